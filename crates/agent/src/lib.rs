@@ -1,0 +1,1 @@
+//! An unlocked identity, and the use cases that span capabilities.

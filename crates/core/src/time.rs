@@ -1,0 +1,70 @@
+use serde::{Deserialize, Serialize};
+
+pub const MINUTE_MS: i64 = 60_000;
+pub const DAY_MS: i64 = 24 * 60 * MINUTE_MS;
+
+/// A reading of two clocks. Anyone can set the wall clock; the monotonic one cannot be set, but
+/// compares only within one boot.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Moment {
+    /// Milliseconds since 1970.
+    pub wall: i64,
+    /// Milliseconds since boot, sleep included.
+    pub mono: i64,
+    /// Tells one boot from another; zero where the system cannot.
+    pub boot: u32,
+}
+
+impl Moment {
+    /// Whether every clock agrees that `span_ms` has passed. Budgets come back by this rule.
+    pub fn surely_passed(self, span_ms: i64, now: Self) -> bool {
+        now.wall.saturating_sub(self.wall) >= span_ms
+            && self.mono_elapsed(now).is_none_or(|elapsed| elapsed >= span_ms)
+    }
+
+    /// Whether any clock says that `span_ms` has passed. Permissions lapse by this rule.
+    pub fn possibly_passed(self, span_ms: i64, now: Self) -> bool {
+        let wall = now.wall.saturating_sub(self.wall);
+        match self.mono_elapsed(now) {
+            Some(mono) => wall.max(mono) >= span_ms,
+            // The wall clock went back, and nothing says by how much.
+            None => wall >= span_ms || wall < 0,
+        }
+    }
+
+    fn mono_elapsed(self, now: Self) -> Option<i64> {
+        (self.boot != 0 && self.boot == now.boot).then(|| now.mono.saturating_sub(self.mono))
+    }
+}
+
+/// Milliseconds since 1970 as UTC, for people: `2026-01-31T09:30:00Z`.
+pub fn format_time(ms: i64) -> String {
+    jiff::Timestamp::from_second(ms.div_euclid(1000))
+        .map_or_else(|_| format!("{ms} ms"), |time| time.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const THEN: Moment = Moment { wall: 10 * DAY_MS, mono: 0, boot: 1 };
+
+    fn later(wall_days: i64, mono_days: i64, boot: u32) -> Moment {
+        Moment { wall: THEN.wall + wall_days * DAY_MS, mono: mono_days * DAY_MS, boot }
+    }
+
+    #[test]
+    fn a_clock_change_neither_frees_a_budget_nor_revives_a_permission() {
+        for (now, surely, possibly) in [
+            (later(0, 0, 1), false, false),
+            (later(1, 1, 1), true, true),
+            (later(2, 0, 1), false, true),
+            (later(-2, 1, 1), false, true),
+            (later(-2, 0, 2), false, true),
+            (later(1, 0, 2), true, true),
+        ] {
+            assert_eq!(THEN.surely_passed(DAY_MS, now), surely, "{now:?}");
+            assert_eq!(THEN.possibly_passed(DAY_MS, now), possibly, "{now:?}");
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! The one place that sets modes and replaces files. Folders are 0700 and files 0600.
+
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use sovr_core::text::printable;
+use sovr_core::{Error, Result};
+
+const MAX_TEXT_BYTES: u64 = 1 << 20;
+/// The `v` of every JSON file that [`write_json`] writes.
+const JSON_VERSION: u64 = 1;
+
+/// A small text file without its byte-order mark, or `None` if there is no such file.
+pub fn read_text(path: &Path) -> Result<Option<String>> {
+    let file = match File::open(path) {
+        // A link to nothing is an error: falling back to other settings could loosen them.
+        Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => return Ok(None),
+        opened => opened.map_err(failed("read", path))?,
+    };
+    let mut bytes = Vec::with_capacity(4096);
+    file.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes).map_err(failed("read", path))?;
+    if bytes.len() as u64 > MAX_TEXT_BYTES {
+        let message = format!("{} is larger than the limit of 1 MiB.", path.display());
+        return Err(Error::corrupt(message, "Check that it is the right file."));
+    }
+    let text = str::from_utf8(&bytes).map_err(|_| {
+        Error::corrupt(format!("{} is not UTF-8 text.", path.display()), "Save it as UTF-8.")
+    })?;
+    Ok(Some(text.trim_start_matches('\u{feff}').to_owned()))
+}
+
+/// A JSON object that [`write_json`] wrote. `repair` is the hint for a damaged one.
+pub fn read_json<T: DeserializeOwned>(path: &Path, repair: &str) -> Result<Option<T>> {
+    #[derive(Deserialize)]
+    struct Version {
+        #[serde(default)]
+        v: u64,
+    }
+    let Some(text) = read_text(path)? else { return Ok(None) };
+    let damaged = |cause: serde_json::Error| {
+        let cause = printable(&cause.to_string(), 200);
+        Error::corrupt(format!("{} is damaged: {cause}.", path.display()), repair)
+    };
+    let Version { v } = serde_json::from_str(&text).map_err(damaged)?;
+    if v > JSON_VERSION {
+        return Err(Error::newer_format(path.display(), v, JSON_VERSION));
+    }
+    serde_json::from_str(&text).map(Some).map_err(damaged)
+}
+
+/// Replaces a file with a JSON object and its format version.
+pub fn write_json<T: Serialize>(path: &Path, body: &T) -> Result<()> {
+    #[derive(Serialize)]
+    struct Versioned<'a, T> {
+        v: u64,
+        #[serde(flatten)]
+        body: &'a T,
+    }
+    let versioned = Versioned { v: JSON_VERSION, body };
+    let text = serde_json::to_string_pretty(&versioned).map_err(Error::internal)?;
+    replace(path, format!("{text}\n").as_bytes())
+}
+
+/// Replaces a file atomically, and returns once the new contents would survive a power cut.
+pub fn replace(path: &Path, contents: &[u8]) -> Result<()> {
+    let write = || -> io::Result<()> {
+        let mut draft = tempfile::NamedTempFile::new_in(parent(path))?;
+        draft.write_all(contents)?;
+        draft.as_file().sync_all()?;
+        draft.persist(path)?;
+        Ok(())
+    };
+    write().map_err(failed("write", path))?;
+    sync_parent(path)
+}
+
+/// Removes a file durably, and says whether it was there.
+pub fn remove(path: &Path) -> Result<bool> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        removed => removed.map_err(failed("remove", path)).and(sync_parent(path)).map(|()| true),
+    }
+}
+
+pub fn rename(from: &Path, to: &Path) -> Result<()> {
+    fs::rename(from, to).map_err(failed("create", to))?;
+    sync_parent(to)
+}
+
+/// Creates a folder and its parents, if need be.
+pub fn create_dir(path: &Path) -> Result<()> {
+    if path.is_dir() {
+        return Ok(());
+    }
+    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed("create", path))?;
+    sync_parent(path)
+}
+
+/// A folder's entries in order of name; none if there is no such folder.
+pub fn list(path: &Path) -> Result<Vec<PathBuf>> {
+    let entries = match fs::read_dir(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        opened => opened.map_err(failed("list", path))?,
+    };
+    let paths: io::Result<Vec<_>> = entries.map(|entry| Ok(entry?.path())).collect();
+    let mut paths = paths.map_err(failed("list", path))?;
+    paths.sort();
+    Ok(paths)
+}
+
+/// Opens a file for reading and writing, creating it if need be.
+pub(crate) fn open_private(path: &Path) -> Result<File> {
+    let mut options = OpenOptions::new();
+    options.read(true).write(true).create(true).truncate(false).mode(0o600);
+    options.open(path).map_err(failed("open", path))
+}
+
+/// Turns an I/O error into one that names the file.
+pub fn failed<'a>(verb: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Error + 'a {
+    move |cause| {
+        Error::unavailable(
+            format!("Cannot {verb} {}: {cause}.", path.display()),
+            "Check the free disk space and the file's permissions, then try again.",
+        )
+    }
+}
+
+pub(crate) fn sync_parent(path: &Path) -> Result<()> {
+    let folder = parent(path);
+    File::open(folder).and_then(|folder| folder.sync_all()).map_err(failed("sync", folder))
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn json_is_private_and_versioned_and_a_newer_version_is_refused() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("a.json");
+        write_json(&path, &json!({"x": 1})).unwrap();
+        assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
+        assert_eq!(read_json::<Value>(&path, "").unwrap(), Some(json!({"v": 1, "x": 1})));
+
+        fs::write(&path, "\u{feff}{\"v\": 2}").unwrap();
+        let error = read_json::<Value>(&path, "").unwrap_err();
+        assert!(error.message.contains("a.json has format version 2"), "{error}");
+    }
+
+    #[test]
+    fn an_oversized_file_and_a_dangling_link_are_errors() {
+        let dir = tempfile::tempdir().unwrap();
+        let (big, link) = (dir.path().join("big"), dir.path().join("link"));
+        fs::write(&big, vec![b' '; (1 << 20) + 1]).unwrap();
+        assert!(read_text(&big).unwrap_err().message.contains("1 MiB"));
+        std::os::unix::fs::symlink("nowhere", &link).unwrap();
+        assert!(read_text(&link).is_err());
+    }
+}

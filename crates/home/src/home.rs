@@ -1,0 +1,113 @@
+use std::path::{Path, PathBuf};
+
+use sovr_core::text::{quoted, shell_word};
+use sovr_core::{Address, Code, Error, Result};
+
+use crate::{FileLock, IdentityDir, files};
+
+pub const HOME_VAR: &str = "SOVR_MCP_HOME";
+const DEFAULT_HOME: &str = "~/.sovr-mcp";
+
+/// The folder that holds everything. Any number of processes may share it.
+#[derive(Debug, Clone)]
+pub struct Home {
+    root: PathBuf,
+}
+
+impl Home {
+    /// The flag, else `SOVR_MCP_HOME`, else `~/.sovr-mcp`. Desktop clients pass `~` unexpanded.
+    pub fn locate(flag: Option<&Path>) -> Result<Self> {
+        let variable = std::env::var_os(HOME_VAR).filter(|value| !value.is_empty());
+        let given = flag.or(variable.as_deref().map(Path::new)).unwrap_or(Path::new(DEFAULT_HOME));
+        let expanded = match given.strip_prefix("~") {
+            Err(_) => given.to_owned(),
+            Ok(rest) => std::env::home_dir().map(|user| user.join(rest)).ok_or_else(|| {
+                Error::new(
+                    Code::NotConfigured,
+                    "This user has no home folder for `~` to stand for.",
+                    format!("Pass --home or set {HOME_VAR} to an absolute path."),
+                )
+            })?,
+        };
+        std::path::absolute(&expanded).map(Self::at).map_err(files::failed("find", &expanded))
+    }
+
+    pub fn at(root: impl Into<PathBuf>) -> Self {
+        Self { root: root.into() }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// `--home DIR`, for a command that we tell the owner to run.
+    pub fn flag(&self) -> String {
+        format!("--home {}", shell_word(&self.root.to_string_lossy()))
+    }
+
+    /// Where an identity lives, whether or not it exists.
+    pub fn identity(&self, address: &Address) -> IdentityDir {
+        IdentityDir::new(self.clone(), address.clone(), self.folder().join(address.as_str()))
+    }
+
+    /// Every identity, in order of address.
+    pub fn identities(&self) -> Result<Vec<IdentityDir>> {
+        let address = |path: &PathBuf| path.file_name()?.to_str()?.parse::<Address>().ok();
+        let paths = files::list(&self.folder())?;
+        Ok(paths.iter().filter_map(address).map(|address| self.identity(&address)).collect())
+    }
+
+    /// The identity with this address or name, or the only one when neither is given.
+    pub fn find(&self, selector: Option<&str>) -> Result<IdentityDir> {
+        let all = self.identities()?;
+        let mut matching = all.iter().filter(|dir| selector.is_none_or(|s| dir.answers_to(s)));
+        let root = self.root.display();
+        let choices = || {
+            let labels: Vec<_> = all.iter().map(IdentityDir::label).collect();
+            format!("Name one of: {}.", labels.join(", "))
+        };
+        match (matching.next(), matching.next()) {
+            (Some(only), None) => Ok(only.clone()),
+            (Some(_), Some(_)) => {
+                Err(Error::invalid(format!("{root} has several identities."), choices()))
+            }
+            (None, _) if all.is_empty() => Err(Error::new(
+                Code::NotFound,
+                format!("{root} has no identity."),
+                "Run `sovr init` to make one.",
+            )),
+            (None, _) => Err(Error::new(
+                Code::NotFound,
+                format!("{root} has no identity {}.", quoted(selector.unwrap_or_default())),
+                choices(),
+            )),
+        }
+    }
+
+    /// Makes a whole identity or none: `fill` writes into a hidden folder, which is then renamed.
+    /// One creation runs at a time, so `fill` may check that a name is free.
+    pub fn create_identity(
+        &self,
+        address: &Address,
+        fill: impl FnOnce(&IdentityDir) -> Result<()>,
+    ) -> Result<IdentityDir> {
+        files::create_dir(&self.root)?;
+        files::create_dir(&self.folder())?;
+        let _only_creator = FileLock::acquire(&self.root.join("create.lock"))?;
+        let draft = IdentityDir::new(self.clone(), address.clone(), self.folder().join(".draft"));
+        if draft.path().is_dir() {
+            std::fs::remove_dir_all(draft.path()).map_err(files::failed("remove", draft.path()))?;
+        }
+        files::create_dir(draft.path())?;
+        fill(&draft)?;
+        crate::hooks::point("identity.drafted")?;
+        let finished = self.identity(address);
+        // Renaming onto a folder that has contents fails, so nothing is ever overwritten.
+        files::rename(draft.path(), finished.path())?;
+        Ok(finished)
+    }
+
+    fn folder(&self) -> PathBuf {
+        self.root.join("identities")
+    }
+}

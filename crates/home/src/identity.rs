@@ -1,0 +1,113 @@
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use sovr_core::text::printable;
+use sovr_core::{Address, Code, Error, Result};
+use sovr_keys::{Custody, Keystore, Passphrase, Phrase};
+
+use crate::{Home, files};
+
+const KEYSTORE: &str = "keystore.json";
+const PROFILE: &str = "identity.json";
+const RESTORE: &str = "The owner can run `sovr restore` with the recovery words.";
+
+/// One identity's folder.
+#[derive(Debug, Clone)]
+pub struct IdentityDir {
+    home: Home,
+    address: Address,
+    path: PathBuf,
+}
+
+/// `identity.json`, which holds no secret.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Profile {
+    pub name: String,
+    pub custody: Custody,
+    pub auto_unlock: bool,
+    pub created_at: i64,
+    /// Whether the owner has seen the recovery words.
+    #[serde(default)]
+    pub backed_up: bool,
+    /// Whether it came from existing words, whose other addresses may hold coins.
+    #[serde(default)]
+    pub restored: bool,
+    /// Whether the current passphrase has been a tool's argument.
+    #[serde(default)]
+    pub passphrase_seen_by_model: bool,
+}
+
+impl IdentityDir {
+    pub(crate) fn new(home: Home, address: Address, path: PathBuf) -> Self {
+        Self { home, address, path }
+    }
+
+    pub fn home(&self) -> &Home {
+        &self.home
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+
+    /// The name and address, for people.
+    pub fn label(&self) -> String {
+        match self.profile() {
+            Ok(profile) => format!("{} ({})", printable(&profile.name, 64), self.address),
+            Err(_) => self.address.to_string(),
+        }
+    }
+
+    pub fn answers_to(&self, selector: &str) -> bool {
+        let selector = selector.trim().to_lowercase();
+        // A name must never capture what the owner meant as another identity's address.
+        if selector.starts_with("secret1") {
+            return selector == self.address.as_str();
+        }
+        self.profile().is_ok_and(|profile| profile.name.to_lowercase() == selector)
+    }
+
+    pub fn profile(&self) -> Result<Profile> {
+        let path = self.file(PROFILE);
+        files::read_json(&path, RESTORE)?
+            .ok_or_else(|| Error::corrupt(format!("{} is missing.", path.display()), RESTORE))
+    }
+
+    pub fn write_profile(&self, profile: &Profile) -> Result<()> {
+        files::write_json(&self.file(PROFILE), profile)
+    }
+
+    /// Decrypts the words. This takes a fraction of a second and 128 MiB.
+    pub fn open_keystore(&self, passphrase: &Passphrase) -> Result<Phrase> {
+        let path = self.file(KEYSTORE);
+        let keystore: Keystore = files::read_json(&path, RESTORE)?.ok_or_else(|| {
+            Error::new(Code::NotFound, format!("{} is missing or wiped.", path.display()), RESTORE)
+        })?;
+        let words = keystore.open(self.address.as_str(), passphrase)?;
+        Phrase::parse(str::from_utf8(&words).map_err(Error::internal)?)
+    }
+
+    pub fn write_keystore(&self, phrase: &Phrase, passphrase: &Passphrase) -> Result<()> {
+        let words = phrase.expose();
+        let keystore = Keystore::seal(words.as_bytes(), self.address.as_str(), passphrase)?;
+        files::write_json(&self.file(KEYSTORE), &keystore)
+    }
+
+    pub fn has_keystore(&self) -> bool {
+        self.file(KEYSTORE).is_file()
+    }
+
+    /// Deletes the keystore. Only the recovery words can bring the identity back.
+    pub fn wipe_keystore(&self) -> Result<bool> {
+        files::remove(&self.file(KEYSTORE))
+    }
+}

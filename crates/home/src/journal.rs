@@ -1,0 +1,1 @@
+//! Hash-chained JSON lines.

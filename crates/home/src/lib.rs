@@ -1,0 +1,23 @@
+//! Files, modes, locks, atomic writes and sealed SQLite.
+
+pub mod clock;
+pub mod files;
+mod home;
+pub mod hooks;
+mod identity;
+pub mod journal;
+mod lock;
+pub mod store;
+
+pub use home::{HOME_VAR, Home};
+pub use identity::{IdentityDir, Profile};
+pub use lock::FileLock;
+
+use sovr_core::{Error, Result};
+
+/// Runs disk or key work off the async threads. It finishes even if the caller stops waiting.
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
+}

@@ -1,0 +1,154 @@
+//! SQLite databases, one for each capability, whose private columns are sealed.
+
+use std::path::Path;
+use std::time::Duration;
+
+pub use rusqlite;
+use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
+use rusqlite_migration::{M, Migrations};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use sovr_core::{Error, Result};
+use sovr_keys::{Keys, Zeroizing};
+
+use crate::{FileLock, files};
+
+const BUSY_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// One connection to a database whose commits survive a power cut.
+pub struct Database {
+    connection: Connection,
+}
+
+/// Lets `?` carry both SQLite's errors and ours out of a transaction.
+pub enum StoreError {
+    Sqlite(rusqlite::Error),
+    Other(Error),
+}
+
+pub type StoreResult<T> = Result<T, StoreError>;
+
+impl Database {
+    /// Opens or creates a database, and applies those of `migrations` that it lacks. A released
+    /// migration never changes; their count is the format version.
+    pub fn open(path: &Path, migrations: &[&'static str]) -> Result<Self> {
+        if let Some(folder) = path.parent() {
+            files::create_dir(folder)?;
+        }
+        // Switching to WAL and migrating are not safe against a second process doing the same.
+        let _only_opener = FileLock::acquire(&path.with_extension("lock"))?;
+        // Never for an existing file: closing any descriptor drops SQLite's locks on it.
+        if !path.is_file() {
+            files::open_private(path)?;
+        }
+        let open = || -> StoreResult<Connection> {
+            let mut connection = Connection::open(path)?;
+            connection.busy_timeout(BUSY_TIMEOUT)?;
+            let version: u32 = connection.pragma_query_value(None, "user_version", |r| r.get(0))?;
+            let supported = migrations.len() as u64;
+            if u64::from(version) > supported {
+                return Err(Error::newer_format(path.display(), version.into(), supported).into());
+            }
+            connection.execute_batch(
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON",
+            )?;
+            if u64::from(version) < supported {
+                let steps = Migrations::new(migrations.iter().map(|sql| M::up(sql)).collect());
+                steps.to_latest(&mut connection).map_err(|cause| {
+                    let message = format!("Cannot set up {}: {cause}.", path.display());
+                    Error::unavailable(message, "Check the free disk space, then try again.")
+                })?;
+            }
+            Ok(connection)
+        };
+        open().map(|connection| Self { connection }).map_err(|e| e.naming(&path.to_string_lossy()))
+    }
+
+    /// Reads from one consistent snapshot.
+    pub fn read<T>(&mut self, work: impl FnOnce(&Transaction) -> StoreResult<T>) -> Result<T> {
+        self.transact(TransactionBehavior::Deferred, work)
+    }
+
+    /// Commits all of `work` or none of it, with every other writer excluded from the start.
+    pub fn write<T>(&mut self, work: impl FnOnce(&Transaction) -> StoreResult<T>) -> Result<T> {
+        self.transact(TransactionBehavior::Immediate, work)
+    }
+
+    fn transact<T>(
+        &mut self,
+        behavior: TransactionBehavior,
+        work: impl FnOnce(&Transaction) -> StoreResult<T>,
+    ) -> Result<T> {
+        let run = |connection: &mut Connection| -> StoreResult<T> {
+            let transaction = connection.transaction_with_behavior(behavior)?;
+            let value = work(&transaction)?;
+            transaction.commit()?;
+            Ok(value)
+        };
+        run(&mut self.connection).map_err(|e| e.naming(self.connection.path().unwrap_or_default()))
+    }
+}
+
+/// A value as JSON, sealed for the column of one row. `place` is `table/row`.
+pub fn seal<T: Serialize>(keys: &Keys, place: &str, value: &T) -> Result<Vec<u8>> {
+    keys.seal(place, &Zeroizing::new(serde_json::to_vec(value).map_err(Error::internal)?))
+}
+
+pub fn unseal<T: DeserializeOwned>(keys: &Keys, place: &str, sealed: &[u8]) -> Result<T> {
+    serde_json::from_slice(&keys.open(place, sealed)?).map_err(|_| {
+        Error::corrupt(format!("The sealed record {place} has an unknown shape."), "Upgrade sovr.")
+    })
+}
+
+impl StoreError {
+    fn naming(self, path: &str) -> Error {
+        let cause = match self {
+            Self::Other(error) => return error,
+            Self::Sqlite(cause) => cause,
+        };
+        match cause.sqlite_error_code() {
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
+                Error::corrupt(format!("{path} is damaged: {cause}."), "Restore it from a copy.")
+            }
+            _ => Error::unavailable(
+                format!("Cannot use {path}: {cause}."),
+                "Check the free disk space and the file's permissions, then try again.",
+            ),
+        }
+    }
+}
+
+impl From<rusqlite::Error> for StoreError {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Sqlite(error)
+    }
+}
+
+impl From<Error> for StoreError {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_write_leaves_nothing_and_a_newer_schema_is_refused() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("store/a.db");
+        let schema = ["CREATE TABLE t (x)", "CREATE TABLE u (x)"];
+        let mut database = Database::open(&path, &schema).unwrap();
+        let failed = database.write(|tx| {
+            tx.execute("INSERT INTO t VALUES (1)", [])?;
+            Err::<(), _>(Error::internal("stop").into())
+        });
+        assert!(failed.is_err());
+        let count = |tx: &Transaction| Ok(tx.query_row("SELECT count(*) FROM t", [], |r| r.get(0))?);
+        assert_eq!(database.read(count), Ok(0));
+
+        let error = Database::open(&path, &schema[..1]).err().unwrap();
+        assert!(error.message.contains("a.db has format version 2"), "{error}");
+    }
+}

@@ -1,0 +1,1 @@
+//! The owner's door: approving, caps, freezing and backups.

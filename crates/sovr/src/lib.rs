@@ -1,0 +1,1 @@
+//! Identity, messages and policy-gated wallets for AI agents, over MCP.

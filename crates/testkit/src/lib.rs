@@ -1,0 +1,1 @@
+//! Stand-in nodes for tests.

@@ -1,0 +1,1 @@
+//! Chains: building, signing and following transactions.
