@@ -1,0 +1,107 @@
+// Folders, ports and child processes. Each is released, newest first, when its test file ends.
+import { spawn, type ChildProcess } from "node:child_process";
+import { once } from "node:events";
+import { mkdtemp, rm } from "node:fs/promises";
+import { createServer, type RequestListener } from "node:http";
+import type { AddressInfo } from "node:net";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { text } from "node:stream/consumers";
+import { after } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
+
+export type Env = Record<string, string>;
+
+export interface Finished {
+  status: number | null;
+  stdout: string;
+  stderr: string;
+}
+
+const releases: (() => Promise<unknown>)[] = [];
+
+after(async () => {
+  for (const release of releases.reverse()) await release();
+});
+
+export function atEnd(release: () => Promise<unknown>): void {
+  releases.push(release);
+}
+
+export async function tempDir(name: string): Promise<string> {
+  const dir = await mkdtemp(join(tmpdir(), `sovr-${name}-`));
+  atEnd(() => rm(dir, { recursive: true, force: true }));
+  return dir;
+}
+
+/** An HTTP server on a free loopback port. Returns its URL. */
+export async function serve(handler: RequestListener): Promise<string> {
+  const server = createServer(handler).listen(0, "127.0.0.1");
+  await once(server, "listening");
+  atEnd(() => {
+    server.closeAllConnections();
+    return once(server.close(), "close");
+  });
+  return `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
+}
+
+/** For programs that cannot be told to pick their own port. */
+export async function freePort(): Promise<number> {
+  const server = createServer().listen(0, "127.0.0.1");
+  await once(server, "listening");
+  const { port } = server.address() as AddressInfo;
+  await once(server.close(), "close");
+  return port;
+}
+
+/** Runs a program to its end, with only `env` and PATH in its environment. */
+export async function run(program: string, args: string[], env: Env, input = ""): Promise<Finished> {
+  const child = start(program, args, env, input);
+  const [stdout, stderr] = await Promise.all([text(child.stdout), text(child.stderr), once(child, "close")]);
+  return { status: child.exitCode, stdout, stderr };
+}
+
+/** Starts a server and returns, once `ready` stops throwing, a function that stops it. */
+export async function daemon(
+  program: string,
+  args: string[],
+  options: { env?: Env; input?: string; ready: () => Promise<unknown> },
+): Promise<() => Promise<void>> {
+  const child = start(program, args, options.env ?? {}, options.input ?? "");
+  let output = "";
+  for (const stream of [child.stdout, child.stderr]) stream.on("data", (chunk) => (output += String(chunk)));
+  await once(child, "spawn");
+  atEnd(() => stop(child));
+  try {
+    await eventually(options.ready);
+  } catch (cause) {
+    throw new Error(`${program} did not become ready:\n${output}`, { cause });
+  }
+  return () => stop(child);
+}
+
+/** Repeats `attempt` until it stops throwing, for up to a minute. */
+export async function eventually<T>(attempt: () => Promise<T>): Promise<T> {
+  const deadline = performance.now() + 60_000;
+  for (;;) {
+    try {
+      return await attempt();
+    } catch (error) {
+      if (performance.now() > deadline) throw error;
+      await sleep(100);
+    }
+  }
+}
+
+function start(program: string, args: string[], env: Env, input: string) {
+  const child = spawn(program, args, { env: { PATH: process.env.PATH, ...env } });
+  // A program may exit without reading its input.
+  child.stdin.on("error", () => undefined).end(input);
+  return child;
+}
+
+async function stop(child: ChildProcess): Promise<void> {
+  if (child.exitCode !== null || child.signalCode !== null) return;
+  child.kill();
+  await once(child, "exit");
+}
