@@ -1,1 +1,10 @@
-//! Stand-in nodes for tests.
+//! Stand-in nodes for tests, and a harness that drives the real programs.
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a panic is how a test fails")]
+
+pub mod esplora;
+mod home;
+mod mcp;
+
+pub use home::{PASSPHRASE, Ran, TestHome};
+pub use mcp::{Client, Form, LEGACY, Launch, MODERN, Outcome, Route, Ticket};

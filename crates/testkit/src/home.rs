@@ -1,0 +1,189 @@
+//! A temporary home, and the real programs run against it.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::io::Write;
+use std::net::{SocketAddr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::Launch;
+
+/// The value of `SOVR_PASSPHRASE` in a new [`TestHome`].
+pub const PASSPHRASE: &str = "planted walrus passphrase 7391";
+
+/// Programs started here see none of the test's environment and reach nothing beyond loopback.
+/// Bitcoin is the sandbox chain until a test says otherwise.
+pub struct TestHome {
+    program: PathBuf,
+    scratch: TempDir,
+    env: BTreeMap<String, OsString>,
+    dead_end_visits: Arc<AtomicUsize>,
+}
+
+/// A command that has ended.
+#[derive(Debug)]
+pub struct Ran {
+    /// `None` after a signal.
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl TestHome {
+    /// `program` is the `sovr` binary; the other programs are found beside it.
+    pub fn new(program: impl Into<PathBuf>) -> Self {
+        let mut home = Self {
+            program: program.into(),
+            scratch: TempDir::new().unwrap(),
+            env: BTreeMap::new(),
+            dead_end_visits: Arc::default(),
+        };
+        let dead_end = format!("http://{}", hang_up(Arc::clone(&home.dead_end_visits)));
+        let no_bus = format!("unix:path={}", home.scratch("no-bus").display());
+        home.set_env("HOME", home.scratch(""));
+        home.set_env("DBUS_SESSION_BUS_ADDRESS", no_bus);
+        home.set_env("SOVR_MCP_HOME", home.path());
+        home.set_env("SOVR_PASSPHRASE", PASSPHRASE);
+        home.set_env("SOVR_TEST_FAST_KDF", "1");
+        home.set_env("SOVR_TEST_CLOCK", home.scratch("clock"));
+        home.use_esplora("sandbox", &dead_end);
+        home
+    }
+
+    /// Sets a variable for every program started from now on.
+    pub fn set_env(&mut self, name: &str, value: impl AsRef<OsStr>) {
+        self.env.insert(name.to_owned(), value.as_ref().to_owned());
+    }
+
+    pub fn unset_env(&mut self, name: &str) {
+        self.env.remove(name);
+    }
+
+    pub fn use_esplora(&mut self, network: &str, url: &str) {
+        self.set_env("SOVR_BTC_NETWORK", network);
+        self.set_env("SOVR_BTC_ESPLORA_URL", url);
+    }
+
+    /// Connections to the listener that stands in for every endpoint a test has not replaced.
+    pub fn dead_end_visits(&self) -> usize {
+        self.dead_end_visits.load(Ordering::SeqCst)
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.scratch("home")
+    }
+
+    /// A path outside the home, removed with it.
+    pub fn scratch(&self, name: &str) -> PathBuf {
+        self.scratch.path().join(name)
+    }
+
+    /// A path in one identity's folder.
+    pub fn file(&self, address: &str, name: &str) -> PathBuf {
+        self.path().join("identities").join(address).join(name)
+    }
+
+    /// The content of every file in the home.
+    pub fn files(&self) -> BTreeMap<PathBuf, Vec<u8>> {
+        let (mut files, mut unvisited) = (BTreeMap::new(), vec![self.path()]);
+        while let Some(path) = unvisited.pop() {
+            if let Ok(entries) = fs::read_dir(&path) {
+                unvisited.extend(entries.map(|entry| entry.unwrap().path()));
+            } else if let Ok(content) = fs::read(&path) {
+                files.insert(path, content);
+            }
+        }
+        files
+    }
+
+    /// Replaces one identity's policy in a single step, as a careful editor would.
+    pub fn write_policy(&self, address: &str, yaml: &str) {
+        self.replace(&self.file(address, "sovr-policy.yaml"), yaml);
+    }
+
+    /// Sets how far both clocks are from the real ones, in running programs too.
+    pub fn shift_clocks(&self, wall_ms: i64, monotonic_ms: i64) {
+        self.replace(&self.scratch("clock"), &format!("{wall_ms} {monotonic_ms}"));
+    }
+
+    /// One of the programs, such as `sovr-mcp-approve`, ready for its arguments.
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(self.program.with_file_name(program));
+        command.env_clear().envs(&self.env).current_dir(self.scratch.path());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    /// Runs `sovr`, whatever comes of it.
+    pub fn run(&self, args: &[&str]) -> Ran {
+        Ran::of(self.command("sovr").args(args), "")
+    }
+
+    /// Runs `sovr`, which must succeed, and gives its output.
+    #[track_caller]
+    pub fn ok(&self, args: &[&str]) -> String {
+        let ran = self.run(args);
+        assert_eq!(ran.code, Some(0), "sovr {args:?}: {ran:?}");
+        ran.stdout
+    }
+
+    #[track_caller]
+    pub fn json(&self, args: &[&str]) -> Value {
+        serde_json::from_str(&self.ok(&[&["--json"], args].concat())).unwrap()
+    }
+
+    /// Makes a self-unlocking identity and gives its address.
+    #[track_caller]
+    pub fn init(&self, name: &str) -> String {
+        let made = self.json(&["init", "--name", name, "--custody", "env"]);
+        made["address"].as_str().unwrap().to_owned()
+    }
+
+    /// Prepares `sovr mcp`.
+    pub fn mcp(&self) -> Launch {
+        let mut command = self.command("sovr");
+        command.arg("mcp");
+        Launch::new(command)
+    }
+
+    fn replace(&self, path: &Path, text: &str) {
+        let draft = self.scratch("draft");
+        fs::write(&draft, text).unwrap();
+        fs::rename(draft, path).unwrap();
+    }
+}
+
+impl Ran {
+    /// Runs a command from [`TestHome::command`] with a short input.
+    pub fn of(command: &mut Command, input: &str) -> Self {
+        let mut child = command.spawn().unwrap();
+        // A program may rightly end without reading.
+        child.stdin.take().unwrap().write_all(input.as_bytes()).ok();
+        let output = child.wait_with_output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self {
+            code: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
+    }
+}
+
+/// Listens on loopback, and counts and closes each connection.
+fn hang_up(visits: Arc<AtomicUsize>) -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    std::thread::spawn(move || {
+        for _connection in listener.incoming() {
+            visits.fetch_add(1, Ordering::SeqCst);
+        }
+    });
+    address
+}
