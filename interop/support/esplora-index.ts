@@ -94,7 +94,7 @@ export class Index {
     if (this.#latest?.key === key) return this.#latest.view;
 
     const chain: Block[] = [];
-    for (let hash: string | undefined = tip; hash !== undefined; ) {
+    for (let hash: string | undefined = tip; hash !== undefined;) {
       const block: Block = this.#blocks.get(hash) ?? (await this.#node.rpc<Block>("getblock", hash, 2));
       this.#blocks.set(hash, block);
       chain.push(block);

@@ -60,4 +60,12 @@ export class Home {
     assert.equal(status, 0, `${program} ${args.join(" ")}: ${stderr}`);
     return stdout;
   }
+
+  /** Runs a `sovr` command that insists on a terminal, and returns what the terminal showed. */
+  async runOnTerminal(words: string): Promise<string> {
+    const args = ["--quiet", "--return", "--command", `"$SOVR" ${words}`, "/dev/null"];
+    const { status, stdout } = await run("script", args, { ...this.env, SOVR: programPath("sovr") });
+    assert.equal(status, 0, `sovr ${words}: ${stdout}`);
+    return stdout;
+  }
 }

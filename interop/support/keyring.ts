@@ -49,7 +49,12 @@ export class Keyring {
   }
 
   async lock(): Promise<void> {
-    await this.#send(SECRETS, "/org/freedesktop/secrets", "org.freedesktop.Secret.Service.Lock", `array:objpath:${LOGIN}`);
+    await this.#send(
+      SECRETS,
+      "/org/freedesktop/secrets",
+      "org.freedesktop.Secret.Service.Lock",
+      `array:objpath:${LOGIN}`,
+    );
     assert.equal(await this.#locked(), true);
   }
 

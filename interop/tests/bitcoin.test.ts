@@ -203,7 +203,7 @@ test("the words alone bring back the coins, change included", async () => {
   const { agent, home, identity, address } = await funded();
   const payment = await pay(agent, await order(SMALL));
   await mined(payment);
-  const { words } = JSON.parse(await home.run("sovr", ["backup", "--json"])) as { words: string };
+  const { words } = JSON.parse(await home.runOnTerminal("backup --json")) as { words: string };
   await agent.close();
 
   const elsewhere = await newHome();

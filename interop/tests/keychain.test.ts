@@ -21,7 +21,8 @@ test("the passphrase is in the keyring, and in no result or file", async () => {
   assert.ok(passphrase.length >= 32, "192 bits take at least 32 characters");
   assert.ok(!transcript.includes(passphrase));
   for (const entry of await readdir(home.dir, { recursive: true, withFileTypes: true })) {
-    if (entry.isFile()) assert.ok(!(await readFile(join(entry.parentPath, entry.name))).includes(passphrase), entry.name);
+    if (entry.isFile())
+      assert.ok(!(await readFile(join(entry.parentPath, entry.name))).includes(passphrase), entry.name);
   }
 });
 
@@ -33,8 +34,9 @@ test("a server unlocks itself after it and the keyring restart", async () => {
 
 test("passwd moves an identity out of the keychain and back", async () => {
   const { home, keyring, address } = await created();
-  const withVariable = home.with({ SOVR_PASSPHRASE: "the operator's passphrase" });
-  await withVariable.run("sovr", ["passwd", "--custody", "env"]);
+  const chosen = "the operator's passphrase";
+  await home.with({ SOVR_NEW_PASSPHRASE: chosen }).run("sovr", ["passwd", "--custody", "env"]);
+  const withVariable = home.with({ SOVR_PASSPHRASE: chosen });
   await unlocksItself(withoutBus(withVariable), address, "env");
   assert.equal((await statusOf(home)).unlocked, false);
 

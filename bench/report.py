@@ -1,0 +1,64 @@
+"""Samples in, Markdown tables out."""
+
+import os
+import platform
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+Sample = dict[str, float]
+Samples = dict[str, list[float]]
+
+
+@dataclass(frozen=True)
+class Row:
+    key: str
+    label: str
+    at_most: float | None = None
+    """The target for the second column divided by the first."""
+
+
+def take_turns(runs: int, *subjects: Callable[[], Sample]) -> list[Samples]:
+    """Alternates the subjects, so that load falls on all alike. The first round only warms up."""
+    results: list[Samples] = [defaultdict(list) for _ in subjects]
+    for subject in subjects:
+        subject()
+    for _ in range(runs):
+        for subject, samples in zip(subjects, results, strict=True):
+            for key, value in subject().items():
+                samples[key].append(value)
+    return results
+
+
+def table(rows: Sequence[Row], names: Sequence[str], columns: Sequence[Samples]) -> bool:
+    """Prints medians with their ranges, and returns whether every target was met."""
+    print(f"\n| | {' | '.join(names)} | Ratio | Target |\n|---|--:|--:|--:|---|")
+    all_met = True
+    for row in rows:
+        first, second = (column[row.key] for column in columns)
+        ratio = median(second) / median(first)
+        verdict = ""
+        if row.at_most is not None:
+            met = ratio <= row.at_most
+            all_met &= met
+            verdict = f"at most {row.at_most:.2f}: {'met' if met else 'MISSED'}"
+        print(f"| {row.label} | {_spread(first)} | {_spread(second)} | {ratio:.3f} | {verdict} |")
+    return all_met
+
+
+def machine() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    models = (line.split(":")[1].strip() for line in lines if line.startswith("model name"))
+    cores = len(os.sched_getaffinity(0))
+    return f"{cores} cores of {next(models, platform.machine())}, load {os.getloadavg()[0]:.1f}"
+
+
+def _spread(values: list[float]) -> str:
+    middle = median(values)
+    places = 0 if middle >= 100 else 1 if middle >= 10 else 2
+    text = f"{middle:,.{places}f}"
+    if len(values) == 1:
+        return text
+    return f"{text} ({min(values):,.{places}f}-{max(values):,.{places}f})"
