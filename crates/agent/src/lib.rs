@@ -1,1 +1,21 @@
 //! An unlocked identity, and the use cases that span capabilities.
+
+mod agent;
+mod budget;
+pub mod identity;
+mod payments;
+mod session;
+mod status;
+pub mod unlock_socket;
+mod wallets;
+
+pub use agent::{Agent, CreateIdentity};
+pub use budget::{ChainBudget, PolicyStatus};
+pub use payments::PaymentRequest;
+pub use session::{PublicProfile, Session};
+pub use sovr_gate::Sent;
+pub use sovr_gate::approval::{Answer, Answered, Form, Pending};
+pub use sovr_gate::ledger::Receipt;
+pub use sovr_keys::{Custody, Passphrase};
+pub use status::Status;
+pub use wallets::{ChainBalance, ChainHistory, ReceiveAddress};

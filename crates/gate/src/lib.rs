@@ -1,5 +1,17 @@
 //! Freeze, policy, approval, ledger, audit and the send path.
 
+pub mod approval;
+pub mod audit;
+mod denials;
+mod freeze;
+mod gate;
+pub mod ledger;
+pub mod policy;
 mod rail;
+mod send;
 
+pub use freeze::{FREEZE_FILE, Freeze, FrozenBy};
+pub use gate::{Commit, Gate};
+pub use policy::Policy;
 pub use rail::{Draft, Outcome, Rail, Signed, SpendPermit, Transfer};
+pub use send::{Order, Sent};

@@ -78,6 +78,12 @@ pub fn replace(path: &Path, contents: &[u8]) -> Result<()> {
     sync_parent(path)
 }
 
+/// Makes sure that a file exists, even if empty.
+pub fn touch(path: &Path) -> Result<()> {
+    open_private(path)?;
+    sync_parent(path)
+}
+
 /// Removes a file durably, and says whether it was there.
 pub fn remove(path: &Path) -> Result<bool> {
     match fs::remove_file(path) {

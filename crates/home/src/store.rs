@@ -145,7 +145,8 @@ mod tests {
             Err::<(), _>(Error::internal("stop").into())
         });
         assert!(failed.is_err());
-        let count = |tx: &Transaction| Ok(tx.query_row("SELECT count(*) FROM t", [], |r| r.get(0))?);
+        let count =
+            |tx: &Transaction| Ok(tx.query_row("SELECT count(*) FROM t", [], |r| r.get(0))?);
         assert_eq!(database.read(count), Ok(0));
 
         let error = Database::open(&path, &schema[..1]).err().unwrap();

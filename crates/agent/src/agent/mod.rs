@@ -1,0 +1,175 @@
+//! A server's hold on an identity: which one, and whether its keys are in memory.
+
+mod unlock;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::Duration;
+
+use serde::Serialize;
+use sovr_core::{Address, Code, Error, Result};
+use sovr_gate::Freeze;
+use sovr_gate::audit::Event;
+use sovr_home::{Home, IdentityDir};
+use tokio::task::JoinSet;
+pub use unlock::CreateIdentity;
+
+use crate::{Session, Status, unlock_socket};
+
+const FREEZE_POLL: Duration = Duration::from_millis(250);
+/// Past this, a send that is still under way is left to recovery at the next start.
+const DRAIN_LIMIT: Duration = Duration::from_secs(5);
+
+pub struct Agent {
+    home: Home,
+    /// Set by `--identity`: the only identity that this server will open.
+    pin: Option<IdentityDir>,
+    /// Held while creating, unlocking or locking. Calls wait on it.
+    changing: Arc<tokio::sync::Mutex<()>>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    unlocked: Option<Unlocked>,
+    /// Every identity that this server has held, the present one last. Locking forgets none, so
+    /// that a freeze cannot be left behind.
+    held: Vec<IdentityDir>,
+    self_unlock_failure: Option<Error>,
+    background: JoinSet<()>,
+}
+
+/// Dropping this wipes the keys and stops the session's background work.
+struct Unlocked {
+    session: Arc<Session>,
+    _background: JoinSet<()>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Locked {
+    unlocked: bool,
+    address: Option<Address>,
+}
+
+impl Agent {
+    /// Returns at once. Self-unlock goes on in the background, and calls wait for it.
+    pub fn start(home: Home, pin: Option<&str>) -> Result<Arc<Self>> {
+        let pin = pin.map(|selector| home.find(Some(selector))).transpose()?;
+        let state = State { held: pin.iter().cloned().collect(), ..State::default() };
+        let agent = Arc::new(Self { home, pin, changing: Arc::default(), state: state.into() });
+
+        let changing = agent.changing.clone().try_lock_owned().map_err(Error::internal)?;
+        let starting = agent.clone();
+        let mut state = agent.state();
+        state.background.spawn(async move {
+            starting.self_unlock().await;
+            drop(changing);
+        });
+        state.background.spawn(watch_freeze(Arc::downgrade(&agent)));
+        state.background.spawn(unlock_socket::listen(agent.home.clone(), Arc::downgrade(&agent)));
+        drop(state);
+        Ok(agent)
+    }
+
+    /// Lets sends finish, then wipes the keys.
+    pub async fn shutdown(&self) {
+        let mut background = std::mem::take(&mut self.state().background);
+        background.shutdown().await;
+        if let Some(session) = self.current() {
+            let _ = tokio::time::timeout(DRAIN_LIMIT, session.gate.drain()).await;
+        }
+        self.state().unlocked = None;
+    }
+
+    /// The unlocked identity, or `FROZEN` or `LOCKED`.
+    pub async fn session(&self) -> Result<Arc<Session>> {
+        drop(self.changing.lock().await);
+        self.enforce_freeze()?;
+        self.current().ok_or_else(|| self.why_locked())
+    }
+
+    pub async fn lock(&self) -> Result<Locked> {
+        let _changing = self.changing.lock().await;
+        if let Some(session) = self.current() {
+            self.state().unlocked = None;
+            if let Err(error) = session.gate.audit(Event::routine("identity.locked")).await {
+                tracing::warn!("{error}");
+            }
+        }
+        Ok(Locked { unlocked: false, address: self.held().map(|dir| dir.address().clone()) })
+    }
+
+    pub async fn status(&self) -> Result<Status> {
+        drop(self.changing.lock().await);
+        // A freeze is something to report here, not a reason to refuse.
+        let _ = self.enforce_freeze();
+        let failure = self.state().self_unlock_failure.clone();
+        Status::read(&self.home, self.held().as_ref(), self.current().as_deref(), failure.as_ref())
+    }
+
+    /// Wipes the keys if the present identity is frozen.
+    fn enforce_freeze(&self) -> Result<()> {
+        let mut state = self.state();
+        let frozen = state.held.last().map_or(Ok(()), Freeze::ensure_none);
+        if frozen.is_err() && state.unlocked.take().is_some() {
+            tracing::warn!("The identity is frozen, and its keys have been wiped from memory.");
+        }
+        frozen
+    }
+
+    fn why_locked(&self) -> Error {
+        if let Some(Error { message, hint, .. }) = self.state().self_unlock_failure.clone() {
+            return Error::new(Code::Locked, format!("Self-unlock failed. {message}"), hint);
+        }
+        let hint = if self.home.identities().is_ok_and(|all| all.is_empty()) {
+            "There is none yet. Ask the owner to run `sovr init`, or call sovr_identity_create."
+        } else {
+            "Call sovr_identity_unlock, or ask the owner to run `sovr unlock`."
+        };
+        Error::new(Code::Locked, "No identity is unlocked.", hint)
+    }
+
+    fn install(&self, session: Session) -> Arc<Session> {
+        let session = Arc::new(session);
+        let mut background = JoinSet::new();
+        background.spawn(session.clone().keep_up());
+        let mut state = self.state();
+        state.hold(session.dir());
+        state.self_unlock_failure = None;
+        state.unlocked = Some(Unlocked { session: session.clone(), _background: background });
+        session
+    }
+
+    fn current(&self) -> Option<Arc<Session>> {
+        self.state().unlocked.as_ref().map(|unlocked| unlocked.session.clone())
+    }
+
+    fn held(&self) -> Option<IdentityDir> {
+        self.state().held.last().cloned()
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn hold(&mut self, dir: &IdentityDir) {
+        self.held.retain(|held| held.address() != dir.address());
+        self.held.push(dir.clone());
+    }
+}
+
+impl Drop for Unlocked {
+    fn drop(&mut self) {
+        self.session.keys.wipe();
+    }
+}
+
+/// A frozen server must not keep its keys just because no call comes.
+async fn watch_freeze(agent: Weak<Agent>) {
+    loop {
+        tokio::time::sleep(FREEZE_POLL).await;
+        let Some(agent) = agent.upgrade() else { return };
+        let _ = agent.enforce_freeze();
+    }
+}

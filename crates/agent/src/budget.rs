@@ -1,0 +1,80 @@
+//! What is allowed, what is spent and what waits.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use sovr_core::{Chain, Network, Result};
+use sovr_gate::Commit;
+use sovr_gate::approval::ApprovalView;
+use sovr_gate::ledger::{Payment, Receipt};
+use sovr_gate::policy::{CapsReport, Messaging, Mode};
+
+use crate::Session;
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PolicyStatus {
+    pub autonomy_mode: Mode,
+    pub auto_freeze_denials: u32,
+    pub spending: BTreeMap<Chain, ChainBudget>,
+    pub messaging: Messaging,
+    pub pending_approvals: Vec<ApprovalView>,
+    /// Signed, and not yet decided by the chain.
+    pub unresolved_payments: Vec<Receipt>,
+    pub warnings: Vec<String>,
+}
+
+/// One chain's rolling 24 hours on its configured network, in whole units.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ChainBudget {
+    pub network: String,
+    /// False when the caps that this network needs are missing.
+    pub allowed: bool,
+    #[serde(flatten)]
+    pub caps: CapsReport,
+    pub spent: String,
+    /// `None` without a daily cap.
+    pub remaining: Option<String>,
+    pub fees_spent: String,
+    pub fees_remaining: String,
+}
+
+impl PolicyStatus {
+    /// Needs no keys.
+    pub fn read(commit: &mut Commit, networks: &[Network]) -> Result<Self> {
+        let (policy, now) = (commit.policy()?, commit.now);
+        let pending_approvals = commit.pending_approvals()?;
+        let ledger = commit.ledger()?;
+        let budget = |network: &Network| {
+            let (chain, used) = (network.chain, ledger.usage(network, now));
+            let caps = policy.caps(chain);
+            let budget = ChainBudget {
+                network: network.name.clone(),
+                allowed: caps.missing_on(network).is_none(),
+                caps: caps.report(chain),
+                spent: chain.unit().format(used.amounts),
+                remaining: caps.daily_max.map(|cap| chain.unit().format(cap.minus(used.amounts))),
+                fees_spent: chain.fee_unit().format(used.fees),
+                fees_remaining: chain.fee_unit().format(caps.daily_fee_max.minus(used.fees)),
+            };
+            (chain, budget)
+        };
+        Ok(Self {
+            autonomy_mode: policy.mode,
+            auto_freeze_denials: policy.auto_freeze_denials,
+            spending: networks.iter().map(budget).collect(),
+            messaging: policy.messaging.clone(),
+            pending_approvals,
+            unresolved_payments: ledger.unresolved().filter_map(Payment::receipt).collect(),
+            warnings: policy.warnings(networks),
+        })
+    }
+}
+
+impl Session {
+    pub async fn policy_status(&self) -> Result<PolicyStatus> {
+        let networks = self.settings.networks();
+        self.gate.commit_async(move |commit| PolicyStatus::read(commit, &networks)).await
+    }
+}

@@ -1,0 +1,73 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use sovr_core::{Address, Result};
+use sovr_gate::{Gate, Policy, Rail};
+use sovr_home::IdentityDir;
+use sovr_keys::Keys;
+use sovr_wallet::{WalletSettings, Wallets};
+
+const RECONCILE_EVERY: Duration = Duration::from_secs(30);
+
+/// An unlocked identity. Opening one starts nothing and asks no node.
+pub struct Session {
+    pub(crate) gate: Gate,
+    pub(crate) keys: Keys,
+    pub(crate) settings: WalletSettings,
+    pub(crate) wallets: Wallets,
+}
+
+/// Safe to share with anyone.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PublicProfile {
+    pub address: Address,
+    pub messaging_pubkey: String,
+    pub name: String,
+}
+
+impl Session {
+    /// Fails on a malformed policy or wallet file, so that a mistake shows before money moves.
+    pub fn open(dir: IdentityDir, keys: Keys) -> Result<Self> {
+        let settings = WalletSettings::load(&dir)?;
+        let wallets = Wallets::open(&dir, &keys, &settings)?;
+        let gate = Gate::new(dir);
+        gate.policy()?;
+        Ok(Self { gate, keys, settings, wallets })
+    }
+
+    pub(crate) fn check_settings(dir: &IdentityDir) -> Result<()> {
+        WalletSettings::load(dir).and(Policy::load(dir)).map(drop)
+    }
+
+    pub fn dir(&self) -> &IdentityDir {
+        self.gate.dir()
+    }
+
+    pub async fn profile(&self) -> Result<PublicProfile> {
+        Ok(PublicProfile {
+            address: self.keys.address().clone(),
+            messaging_pubkey: self.keys.messaging_pubkey().to_owned(),
+            name: self.dir().profile()?.name,
+        })
+    }
+
+    /// What a server does between calls, until it is stopped. The first round recovers whatever a
+    /// crash left unfinished.
+    pub(crate) async fn keep_up(self: Arc<Self>) {
+        let mut last_failure = None;
+        loop {
+            let mut failure = None;
+            for wallet in self.wallets.all() {
+                let rail: Arc<dyn Rail> = wallet;
+                failure = failure.or(self.gate.reconcile(&rail, &self.keys).await.err());
+            }
+            if let Some(error) = failure.as_ref().filter(|_| failure != last_failure) {
+                tracing::warn!("Cannot follow up earlier payments. {error}");
+            }
+            last_failure = failure;
+            tokio::time::sleep(RECONCILE_EVERY).await;
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! `sovr_identity_status`, which answers in every state and reports trouble as warnings.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::Serialize;
+use sovr_core::{Address, Chain, Error, Network, Result};
+use sovr_gate::policy::{Mode, PolicyReport};
+use sovr_gate::{Freeze, Policy};
+use sovr_home::{Home, IdentityDir, Profile};
+use sovr_keys::Custody;
+
+use crate::Session;
+use crate::wallets::NO_BACKUP;
+
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    unlocked: bool,
+    /// The identity that this server holds, locked or not.
+    address: Option<Address>,
+    name: Option<String>,
+    custody: Option<Custody>,
+    auto_unlock: Option<bool>,
+    autonomy_mode: Option<Mode>,
+    frozen: bool,
+    freeze_reason: Option<String>,
+    frozen_identities: Vec<Address>,
+    relay: Option<()>,
+    identities: Vec<Listed>,
+    policy: Option<PolicyReport>,
+    networks: BTreeMap<Chain, String>,
+    /// The boundary in force. `model`: the caps bind what comes through MCP, not a shell.
+    protection: &'static str,
+    warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Listed {
+    address: Address,
+    name: Option<String>,
+    custody: Option<Custody>,
+    auto_unlock: bool,
+    frozen: bool,
+}
+
+impl Status {
+    pub(crate) fn read(
+        home: &Home,
+        held: Option<&IdentityDir>,
+        session: Option<&Session>,
+        unlock_failure: Option<&Error>,
+    ) -> Result<Self> {
+        let mut status =
+            Self { protection: "model", unlocked: session.is_some(), ..Self::default() };
+        status.warnings.extend(unlock_failure.map(|error| format!("Self-unlock failed. {error}")));
+        let networks = session.map(|session| session.settings.networks()).unwrap_or_default();
+
+        for dir in home.identities()? {
+            let profile =
+                dir.profile().map_err(|error| status.warnings.push(error.to_string())).ok();
+            let freeze = Freeze::read(&dir);
+            if held.is_some_and(|held| held.address() == dir.address()) {
+                status.describe_held(&dir, profile.as_ref(), freeze.as_ref(), &networks);
+            }
+            status.frozen_identities.extend(freeze.as_ref().map(|_| dir.address().clone()));
+            status.identities.push(Listed {
+                address: dir.address().clone(),
+                custody: profile.as_ref().map(|profile| profile.custody),
+                auto_unlock: profile.as_ref().is_some_and(|profile| profile.auto_unlock),
+                name: profile.map(|profile| profile.name),
+                frozen: freeze.is_some(),
+            });
+        }
+        if let Some(session) = session {
+            status.describe_policy(session.gate.policy(), &networks);
+            status.warnings.extend(session.settings.warnings());
+            status.networks = networks.into_iter().map(|n| (n.chain, n.name)).collect();
+        }
+        Ok(status)
+    }
+
+    fn describe_held(
+        &mut self,
+        dir: &IdentityDir,
+        profile: Option<&Profile>,
+        freeze: Option<&Freeze>,
+        networks: &[Network],
+    ) {
+        self.address = Some(dir.address().clone());
+        self.frozen = freeze.is_some();
+        self.freeze_reason = freeze.map(|freeze| freeze.reason.clone());
+        let Some(profile) = profile else { return };
+        self.name = Some(profile.name.clone());
+        self.custody = Some(profile.custody);
+        self.auto_unlock = Some(profile.auto_unlock);
+        self.warnings.extend(Self::key_warnings(profile, networks));
+    }
+
+    fn describe_policy(&mut self, policy: Result<Arc<Policy>>, networks: &[Network]) {
+        match policy {
+            Ok(policy) => {
+                self.autonomy_mode = Some(policy.mode);
+                self.policy = Some(policy.report());
+                self.warnings.extend(policy.warnings(networks));
+            }
+            Err(error) => self.warnings.push(error.to_string()),
+        }
+    }
+
+    /// What puts this identity's keys at risk.
+    pub fn key_warnings(profile: &Profile, networks: &[Network]) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if profile.passphrase_seen_by_model {
+            warnings.push(
+                "The passphrase has passed through a model, and may be in a transcript. The owner \
+                 should change it with `sovr passwd`."
+                    .to_owned(),
+            );
+        }
+        if !profile.backed_up && networks.iter().any(|network| network.mainnet) {
+            warnings.push(NO_BACKUP.to_owned());
+        }
+        warnings
+    }
+}

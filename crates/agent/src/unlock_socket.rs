@@ -1,0 +1,132 @@
+//! How `sovr unlock` reaches running servers, so that a passphrase never passes through a model.
+//!
+//! Each server listens on a socket in the home's private `run/` folder. A request is a JSON
+//! object, ended by closing the stream, and so is the reply.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+use std::sync::Weak;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use sovr_core::{Address, Error, Result};
+use sovr_home::{Home, files};
+use sovr_keys::{Passphrase, Zeroizing};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{UnixListener, UnixStream};
+
+use crate::Agent;
+
+const FOLDER: &str = "run";
+const MAX_MESSAGE_BYTES: usize = 16 << 10;
+const PATIENCE: Duration = Duration::from_secs(60);
+/// A socket's address holds 104 bytes on macOS and 108 on Linux.
+const MAX_SOCKET_PATH: usize = 100;
+
+/// What one server did with the passphrase.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Reply {
+    Unlocked,
+    /// It holds another identity, and keeps it.
+    OtherIdentity,
+    Failed(String),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Request<P> {
+    address: Address,
+    passphrase: P,
+}
+
+/// Offers the passphrase to every server that runs on this home. This blocks.
+pub fn unlock_running(
+    home: &Home,
+    address: &Address,
+    passphrase: &Passphrase,
+) -> Result<Vec<Reply>> {
+    let mut request = Zeroizing::new(Vec::with_capacity(MAX_MESSAGE_BYTES));
+    let fields = Request { address: address.clone(), passphrase: passphrase.expose() };
+    serde_json::to_writer(&mut *request, &fields).map_err(Error::internal)?;
+
+    let mut replies = Vec::new();
+    for socket in files::list(&home.root().join(FOLDER))? {
+        match ask(&socket, &request) {
+            Ok(reply) => replies.push(reply),
+            // Left by a server that was killed.
+            Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
+                files::remove(&socket)?;
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => replies.push(Reply::Failed(format!("A server did not answer: {error}."))),
+        }
+    }
+    Ok(replies)
+}
+
+/// Serves until it is dropped. A server that cannot listen still works in every other way.
+pub(crate) async fn listen(home: Home, agent: Weak<Agent>) {
+    let (listener, _socket) = match bind(&home) {
+        Ok(bound) => bound,
+        Err(error) => return tracing::warn!("`sovr unlock` cannot reach this server. {error}"),
+    };
+    while let Ok((stream, _)) = listener.accept().await {
+        let Some(agent) = agent.upgrade() else { return };
+        if let Ok(Err(error)) = tokio::time::timeout(PATIENCE, answer(stream, &agent)).await {
+            tracing::debug!("An unlock request broke off: {}", error.kind());
+        }
+    }
+}
+
+/// Removes the socket's file when dropped.
+struct SocketFile(PathBuf);
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        // One that stays is swept by the next `sovr unlock`.
+        let _ = std::fs::remove_file(&self.0);
+    }
+}
+
+fn bind(home: &Home) -> Result<(UnixListener, SocketFile)> {
+    let folder = home.root().join(FOLDER);
+    files::create_dir(&folder)?;
+    let path = folder.join(format!("{}.sock", sovr_keys::random_id()?));
+    let listener = via_short_path(&path, |path| UnixListener::bind(path));
+    Ok((listener.map_err(files::failed("listen on", &path))?, SocketFile(path)))
+}
+
+async fn answer(mut stream: UnixStream, agent: &Agent) -> io::Result<()> {
+    let mut request = Zeroizing::new(Vec::with_capacity(MAX_MESSAGE_BYTES + 1));
+    (&mut stream).take(MAX_MESSAGE_BYTES as u64).read_to_end(&mut request).await?;
+    let Request::<Passphrase> { address, passphrase } = serde_json::from_slice(&request)?;
+    let reply = match agent.unlock_for_owner(&address, passphrase).await {
+        Ok(true) => Reply::Unlocked,
+        Ok(false) => Reply::OtherIdentity,
+        Err(error) => Reply::Failed(error.to_string()),
+    };
+    stream.write_all(&serde_json::to_vec(&reply)?).await
+}
+
+fn ask(socket: &Path, request: &[u8]) -> io::Result<Reply> {
+    let mut stream = via_short_path(socket, |path| std::os::unix::net::UnixStream::connect(path))?;
+    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.write_all(request)?;
+    stream.shutdown(std::net::Shutdown::Write)?;
+    Ok(serde_json::from_reader(stream.take(MAX_MESSAGE_BYTES as u64))?)
+}
+
+/// On Linux, reaches a socket in a deep folder through a descriptor of that folder.
+fn via_short_path<T>(path: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    match (path.parent(), path.file_name()) {
+        (Some(folder), Some(name))
+            if cfg!(target_os = "linux") && path.as_os_str().len() > MAX_SOCKET_PATH =>
+        {
+            let folder = File::open(folder)?;
+            act(&Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(name))
+        }
+        _ => act(path),
+    }
+}

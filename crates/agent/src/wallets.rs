@@ -1,0 +1,97 @@
+//! Looking at wallets.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use serde::Serialize;
+use sovr_core::{Amount, Chain, Error, Result};
+use sovr_gate::audit::Event;
+use sovr_wallet::{TxRecord, Wallet};
+
+use crate::Session;
+
+const DEFAULT_HISTORY: usize = 25;
+const MAX_HISTORY: usize = 500;
+
+#[derive(Debug, Serialize)]
+pub struct ReceiveAddress {
+    pub address: String,
+    pub network: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ChainBalance {
+    pub chain: Chain,
+    pub network: String,
+    pub confirmed: String,
+    pub unconfirmed: String,
+    pub confirmed_base: Amount,
+    pub unconfirmed_base: Amount,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ChainHistory {
+    Records(Vec<TxRecord>),
+    Error(Error),
+}
+
+impl Session {
+    pub async fn addresses(&self) -> Result<BTreeMap<Chain, ReceiveAddress>> {
+        self.gate.audit(Event::routine("wallet.addresses")).await?;
+        let backed_up = self.dir().profile()?.backed_up;
+        let entry = |wallet: &Arc<dyn Wallet>| {
+            let network = wallet.network();
+            let warning = (network.mainnet && !backed_up).then(|| NO_BACKUP.to_owned());
+            let address = wallet.address()?;
+            Ok((network.chain, ReceiveAddress { address, network: network.name.clone(), warning }))
+        };
+        self.wallets.all().iter().map(entry).collect()
+    }
+
+    pub async fn balance(&self, chain: &str) -> Result<ChainBalance> {
+        let chain: Chain = chain.parse()?;
+        let wallet = self.wallets.get(chain)?;
+        self.gate.audit(Event::routine("wallet.balance").with("chain", chain.name())).await?;
+        let in_flight = self.gate.in_flight(wallet.network(), &self.keys).await?;
+        let balance = wallet.balance(&in_flight).await?;
+        Ok(ChainBalance {
+            chain,
+            network: wallet.network().name.clone(),
+            confirmed: chain.unit().format(balance.confirmed),
+            unconfirmed: chain.unit().format(balance.unconfirmed),
+            confirmed_base: balance.confirmed,
+            unconfirmed_base: balance.unconfirmed,
+        })
+    }
+
+    /// Asks the chains side by side. One that fails has its error in place of records.
+    pub async fn history(
+        &self,
+        chain: Option<&str>,
+        limit: Option<usize>,
+    ) -> Result<BTreeMap<Chain, ChainHistory>> {
+        let limit = limit.unwrap_or(DEFAULT_HISTORY);
+        if !(1..=MAX_HISTORY).contains(&limit) {
+            let message = format!("The limit is {limit}.");
+            return Err(Error::invalid(message, format!("Ask for 1 to {MAX_HISTORY} records.")));
+        }
+        let chains: Vec<Chain> = match chain {
+            Some(chain) => vec![chain.parse()?],
+            None => self.wallets.all().iter().map(|wallet| wallet.network().chain).collect(),
+        };
+        self.gate.audit(Event::routine("wallet.history")).await?;
+        let histories = chains.into_iter().map(|chain| async move {
+            let records = async { self.wallets.get(chain)?.history(limit).await }.await;
+            (chain, records.map_or_else(ChainHistory::Error, ChainHistory::Records))
+        });
+        Ok(join_all(histories).await.into_iter().collect())
+    }
+}
+
+pub(crate) const NO_BACKUP: &str = "This identity has a mainnet address and no backup, so a lost \
+    disk would lose its funds. The owner should run `sovr backup` first.";

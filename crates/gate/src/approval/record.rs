@@ -1,0 +1,126 @@
+//! The files in `pending-approvals/`.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use sovr_core::{Address, Amount, Error, Id, MINUTE_MS, Moment, Result};
+use sovr_home::files;
+
+use crate::{Commit, Transfer};
+
+const FOLDER: &str = "pending-approvals";
+const LIFETIME_MS: i64 = 15 * MINUTE_MS;
+/// How long a closed record stays, to explain itself. The audit log keeps it for good.
+const KEPT_MS: i64 = 60 * MINUTE_MS;
+const REPAIR: &str = "It approves nothing. Ask for a new approval.";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Approval {
+    pub id: Id,
+    pub identity: Address,
+    pub transfer: Transfer,
+    /// The quote when it was asked for.
+    pub fee: Amount,
+    pub fee_ceiling: Amount,
+    pub created: Moment,
+    pub status: Status,
+    #[serde(default)]
+    pub(super) form: FormState,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Pending,
+    Approved,
+    Used,
+    Denied,
+    Expired,
+    Void,
+}
+
+/// A record gets one form, and that form one answer.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum FormState {
+    #[default]
+    Unsent,
+    /// With the SHA-256 of the state that an answer must carry.
+    Sent(String),
+    Answered(String),
+}
+
+impl Approval {
+    pub fn is_open(&self) -> bool {
+        matches!(self.status, Status::Pending | Status::Approved)
+    }
+
+    pub fn expires_at(&self) -> i64 {
+        self.created.wall.saturating_add(LIFETIME_MS)
+    }
+
+    pub(super) fn new(
+        commit: &Commit,
+        transfer: Transfer,
+        fee: Amount,
+        fee_ceiling: Amount,
+    ) -> Result<Self> {
+        Ok(Self {
+            id: sovr_keys::random_id()?,
+            identity: commit.dir().address().clone(),
+            transfer,
+            fee,
+            fee_ceiling,
+            created: commit.now,
+            status: Status::Pending,
+            form: FormState::Unsent,
+        })
+    }
+}
+
+impl Commit<'_> {
+    /// One record. If its time is up, that is written down, so no clock change revives it.
+    pub fn approval(&mut self, id: Id) -> Result<Option<Approval>> {
+        let path = self.approval_path(id);
+        let Some(mut approval) = files::read_json::<Approval>(&path, REPAIR)? else {
+            return Ok(None);
+        };
+        if approval.id != id || approval.identity != *self.dir().address() {
+            return Err(Error::corrupt(format!("{} belongs elsewhere.", path.display()), REPAIR));
+        }
+        if approval.is_open() && approval.created.possibly_passed(LIFETIME_MS, self.now) {
+            approval.status = Status::Expired;
+            self.save_approval(&approval)?;
+        }
+        Ok(Some(approval))
+    }
+
+    /// Every readable record, oldest first.
+    pub fn approvals(&mut self) -> Result<Vec<Approval>> {
+        let mut approvals = Vec::new();
+        for path in files::list(&self.dir().file(FOLDER))? {
+            let Some(id) = path.file_stem().and_then(|stem| stem.to_str()?.parse().ok()) else {
+                continue;
+            };
+            match self.approval(id) {
+                Ok(Some(old)) if old.created.surely_passed(KEPT_MS, self.now) => {
+                    files::remove(&path)?;
+                }
+                Ok(found) => approvals.extend(found),
+                Err(error) => tracing::warn!("{error}"),
+            }
+        }
+        approvals.sort_by_key(|approval| approval.created.wall);
+        Ok(approvals)
+    }
+
+    pub(crate) fn save_approval(&mut self, approval: &Approval) -> Result<()> {
+        files::create_dir(&self.dir().file(FOLDER))?;
+        files::write_json(&self.approval_path(approval.id), approval)
+    }
+
+    fn approval_path(&self, id: Id) -> PathBuf {
+        self.dir().file(FOLDER).join(format!("{id}.json"))
+    }
+}

@@ -1,0 +1,96 @@
+//! What the owner reads before answering, the same in a form and in a terminal.
+
+use std::fmt;
+
+use serde::Serialize;
+use sovr_core::text::{printable, quoted_up_to};
+use sovr_core::{Address, Chain, Id, Result, format_time};
+
+use super::{Approval, Status};
+use crate::Commit;
+use crate::send::MAX_MEMO_BYTES;
+
+/// Amounts are in whole units. The budget and the payee are as of now, not as of the request.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ApprovalView {
+    pub id: Id,
+    pub status: Status,
+    pub identity: Address,
+    pub chain: Chain,
+    pub network: String,
+    pub mainnet: bool,
+    pub to: String,
+    pub new_payee: bool,
+    pub amount: String,
+    pub fee: String,
+    pub fee_ceiling: String,
+    pub spent_today: String,
+    /// Before this payment; `None` without a daily cap.
+    pub left_today: Option<String>,
+    pub expires_at: i64,
+    pub memo: Option<String>,
+}
+
+impl Commit<'_> {
+    pub fn view_approval(&mut self, approval: &Approval) -> Result<ApprovalView> {
+        let (transfer, now) = (&approval.transfer, self.now);
+        let chain = transfer.network.chain;
+        let daily_max = self.policy()?.caps(chain).daily_max;
+        let ledger = self.ledger()?;
+        let spent = ledger.usage(&transfer.network, now).amounts;
+        Ok(ApprovalView {
+            id: approval.id,
+            status: approval.status,
+            identity: approval.identity.clone(),
+            chain,
+            network: transfer.network.name.clone(),
+            mainnet: transfer.network.mainnet,
+            to: transfer.to.clone(),
+            new_payee: !ledger.has_paid(&transfer.network, &transfer.to)?,
+            amount: chain.unit().format(transfer.amount),
+            fee: chain.fee_unit().format(approval.fee),
+            fee_ceiling: chain.fee_unit().format(approval.fee_ceiling),
+            spent_today: chain.unit().format(spent),
+            left_today: daily_max.map(|cap| chain.unit().format(cap.minus(spent))),
+            expires_at: approval.expires_at(),
+            memo: transfer.memo.clone(),
+        })
+    }
+
+    /// What waits for the owner, oldest first.
+    pub fn pending_approvals(&mut self) -> Result<Vec<ApprovalView>> {
+        let approvals = self.approvals()?;
+        let pending = approvals.iter().filter(|approval| approval.status == Status::Pending);
+        pending.map(|approval| self.view_approval(approval)).collect()
+    }
+}
+
+/// Every line but the last is the server's own. The agent's memo is last, escaped and quoted.
+impl fmt::Display for ApprovalView {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { chain, amount, fee, fee_ceiling, spent_today, .. } = self;
+        let (coin, fee_coin) = (chain.unit().ticker, chain.fee_unit().ticker);
+        let kind = if self.mainnet { "real money" } else { "test coins" };
+        let payee = if self.new_payee { "NEW, never paid before" } else { "paid before" };
+        let left = match &self.left_today {
+            Some(left) => format!("{left} {coin} before this payment"),
+            None => "no daily cap".to_owned(),
+        };
+        writeln!(f, "Your agent wants to send {amount} {coin}.")?;
+        writeln!(f, "Network:    {chain} {} ({kind})", printable(&self.network, 64))?;
+        writeln!(f, "Recipient:  {}", printable(&self.to, 256))?;
+        writeln!(f, "Payee:      {payee}")?;
+        writeln!(f, "Amount:     {amount} {coin}")?;
+        writeln!(f, "Fee:        {fee} {fee_coin}, at most {fee_ceiling} {fee_coin}")?;
+        writeln!(f, "Left today: {left} ({spent_today} {coin} spent in 24 hours)")?;
+        writeln!(f, "From:       {}", self.identity)?;
+        write!(f, "Approval:   {}, until {}", self.id, format_time(self.expires_at))?;
+        match &self.memo {
+            Some(memo) => {
+                write!(f, "\nMemo, in the agent's words: {}", quoted_up_to(memo, MAX_MEMO_BYTES))
+            }
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! The audit log: what was asked, decided and done.
+
+mod jsonl;
+mod read;
+
+pub use jsonl::JsonlAuditSink;
+pub use read::{Entry, Verification, recent, verify};
+use serde_json::{Map, Value};
+use sovr_core::Result;
+
+pub const AUDIT_FILE: &str = "audit.jsonl";
+
+/// Where events go. The gate calls it under the commit lock, and an error stops the action.
+pub trait AuditSink: Send + Sync {
+    /// Returns once the event is durable. `ts` is in milliseconds since 1970.
+    fn append(&self, ts: i64, event: &Event) -> Result<()>;
+}
+
+/// One thing that happened. It holds no secret, and private text only as a keyed digest.
+#[derive(Debug, Clone)]
+pub struct Event {
+    pub action: &'static str,
+    pub details: Map<String, Value>,
+    routine: bool,
+}
+
+impl Event {
+    /// Money, keys, denials and the owner's acts, which are always logged.
+    pub fn new(action: &'static str) -> Self {
+        Self { action, details: Map::new(), routine: false }
+    }
+
+    /// Everyday activity, which `audit.enabled: false` leaves out.
+    pub fn routine(action: &'static str) -> Self {
+        Self { routine: true, ..Self::new(action) }
+    }
+
+    /// Adds a detail, unless it is null.
+    #[must_use]
+    pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
+        let value = value.into();
+        if !value.is_null() {
+            self.details.insert(key.to_owned(), value);
+        }
+        self
+    }
+
+    /// Adds the code and message of a refusal.
+    #[must_use]
+    pub fn because(self, error: &sovr_core::Error) -> Self {
+        self.with("code", serde_json::json!(error.code)).with("reason", error.message.as_str())
+    }
+
+    pub(crate) fn is_routine(&self) -> bool {
+        self.routine
+    }
+}

@@ -1,0 +1,89 @@
+//! Reads and checks `audit.jsonl`. Neither needs keys or changes the file.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use sovr_core::Result;
+use sovr_home::IdentityDir;
+use sovr_home::journal::{self, Journal, Position};
+
+use super::AUDIT_FILE;
+use super::jsonl::last_line;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    pub seq: u64,
+    pub ts: i64,
+    pub action: String,
+    pub details: Map<String, Value>,
+    pub prev_hash: String,
+    pub hash: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Verification {
+    pub ok: bool,
+    /// How many entries are sound, from the first on.
+    pub entries: u64,
+    /// The hash of the last of them.
+    pub head: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
+}
+
+/// The newest `limit` entries, oldest first. A line that is no entry has the action `unreadable`.
+pub fn recent(dir: &IdentityDir, limit: usize) -> Result<Vec<Entry>> {
+    let Some(log) = Journal::open(&dir.file(AUDIT_FILE))? else { return Ok(Vec::new()) };
+    let mut end = log.stamp()?.len;
+    let mut entries = Vec::new();
+    while end > 0 && entries.len() < limit {
+        let line = last_line(&log, end)?;
+        end -= line.len() as u64;
+        let unreadable = |_| Entry { action: "unreadable".to_owned(), ..Entry::default() };
+        entries.push(serde_json::from_slice(&line).unwrap_or_else(unreadable));
+    }
+    entries.reverse();
+    Ok(entries)
+}
+
+/// Checks every link, and that the log still reaches as far as it once did.
+pub fn verify(dir: &IdentityDir) -> Result<Verification> {
+    let path = dir.file(AUDIT_FILE);
+    // Read first: a writer beside us only ever moves the log past it.
+    let mark = journal::mark(&path);
+    let mut head = Position::start();
+    let problem = match Journal::open(&path)? {
+        None => Some("is missing".to_owned()),
+        Some(log) => first_problem(&log, mark, &mut head)?,
+    };
+    let problem = problem.map(|problem| format!("{} {problem}.", path.display()));
+    Ok(Verification { ok: problem.is_none(), entries: head.seq, head: head.hash, problem })
+}
+
+fn first_problem(
+    log: &Journal,
+    mark: Option<Position>,
+    head: &mut Position,
+) -> Result<Option<String>> {
+    for line in log.lines(0)? {
+        let line = line?;
+        // An entry that is being written, or that a crash interrupted, never took effect.
+        if !line.ends_with(b"\n") && head.could_be_torn_next(&line) {
+            break;
+        }
+        match head.follow(&line) {
+            Ok(next) => *head = next,
+            Err(flaw) => return Ok(Some(format!("is broken: line {} {flaw}", head.seq + 1))),
+        }
+    }
+    Ok(match mark {
+        Some(mark) if mark.seq > head.seq => {
+            Some(format!("has been cut: it had {} entries and has {}", mark.seq, head.seq))
+        }
+        Some(mark) if !log.holds(&mark)? => {
+            Some(format!("has been rewritten: entry {} is not the one that was logged", mark.seq))
+        }
+        _ if head.seq == 0 => Some("is empty".to_owned()),
+        _ => None,
+    })
+}

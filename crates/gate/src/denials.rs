@@ -1,0 +1,57 @@
+//! Counts consecutive denials, for auto-freeze. The counts outlive restarts, and each gate has
+//! its own, so that a success at one cannot excuse denials at another.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use sovr_core::Result;
+use sovr_home::files;
+
+use crate::Commit;
+
+const FILE: &str = "denials.json";
+const REPAIR: &str = "The owner can run `sovr unfreeze`, which starts the count afresh.";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Door {
+    Spending,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Denials {
+    consecutive: BTreeMap<Door, u32>,
+}
+
+impl Commit<'_> {
+    /// Part of unfreezing.
+    pub fn forget_denials(&mut self) -> Result<()> {
+        files::remove(&self.dir().file(FILE)).map(drop)
+    }
+
+    pub(crate) fn count_denial(&mut self, door: Door) -> Result<()> {
+        let limit = self.policy()?.auto_freeze_denials;
+        if limit == 0 {
+            return Ok(());
+        }
+        let mut denials = self.denials()?;
+        let count = denials.consecutive.entry(door).or_default();
+        *count = count.saturating_add(1);
+        if *count >= limit {
+            return self.auto_freeze(&format!("{count} denials in a row"));
+        }
+        files::write_json(&self.dir().file(FILE), &denials)
+    }
+
+    pub(crate) fn clear_denials(&mut self, door: Door) -> Result<()> {
+        let mut denials = self.denials()?;
+        match denials.consecutive.remove(&door) {
+            Some(_) => files::write_json(&self.dir().file(FILE), &denials),
+            None => Ok(()),
+        }
+    }
+
+    fn denials(&self) -> Result<Denials> {
+        Ok(files::read_json(&self.dir().file(FILE), REPAIR)?.unwrap_or_default())
+    }
+}

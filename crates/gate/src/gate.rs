@@ -1,0 +1,127 @@
+use std::sync::{Arc, Mutex, PoisonError};
+
+use sovr_core::{Moment, Result};
+use sovr_home::{FileLock, IdentityDir, blocking, clock};
+use tokio::sync::{OwnedRwLockReadGuard, RwLock};
+
+use crate::Freeze;
+use crate::audit::{AuditSink, Event, JsonlAuditSink};
+use crate::ledger::Ledger;
+use crate::policy::{Policy, PolicyCache};
+
+/// One identity's gate. It needs no keys to read or to stop things, so the owner's commands use
+/// it too. Clones share their caches.
+#[derive(Clone)]
+pub struct Gate(Arc<Shared>);
+
+/// The identity's state under its cross-process lock. Whatever is read here stays true until the
+/// commit ends, and whatever is written is durable when the call returns.
+pub struct Commit<'a> {
+    pub now: Moment,
+    gate: &'a Gate,
+    ledger: &'a mut Ledger,
+}
+
+struct Shared {
+    dir: IdentityDir,
+    audit: Box<dyn AuditSink>,
+    ledger: Mutex<Ledger>,
+    policy: PolicyCache,
+    /// Every send holds a read guard.
+    sending: Arc<RwLock<()>>,
+}
+
+impl Gate {
+    /// Reads nothing yet.
+    pub fn new(dir: IdentityDir) -> Self {
+        let audit = Box::new(JsonlAuditSink::new(&dir));
+        Self::with_audit(dir, audit)
+    }
+
+    pub fn with_audit(dir: IdentityDir, audit: Box<dyn AuditSink>) -> Self {
+        let ledger = Mutex::new(Ledger::new(&dir));
+        Self(Arc::new(Shared {
+            dir,
+            audit,
+            ledger,
+            policy: PolicyCache::default(),
+            sending: Arc::default(),
+        }))
+    }
+
+    pub fn dir(&self) -> &IdentityDir {
+        &self.0.dir
+    }
+
+    /// The policy as it is on disk now.
+    pub fn policy(&self) -> Result<Arc<Policy>> {
+        self.0.policy.load(self.dir())
+    }
+
+    pub fn ensure_not_frozen(&self) -> Result<()> {
+        Freeze::ensure_none(self.dir())
+    }
+
+    /// Runs `work` under the lock. It blocks, and `work` must not wait for a network or a person.
+    pub fn commit<T>(&self, work: impl FnOnce(&mut Commit) -> Result<T>) -> Result<T> {
+        let _lock = FileLock::acquire(&self.dir().file("commit.lock"))?;
+        let mut ledger = self.0.ledger.lock().unwrap_or_else(|poisoned| {
+            let mut ledger = PoisonError::into_inner(poisoned);
+            *ledger = Ledger::new(self.dir());
+            self.0.ledger.clear_poison();
+            ledger
+        });
+        work(&mut Commit { now: clock::now(), gate: self, ledger: &mut ledger })
+    }
+
+    /// [`Gate::commit`] from async code.
+    pub async fn commit_async<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Commit) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let gate = self.clone();
+        blocking(move || gate.commit(work)).await
+    }
+
+    /// Logs an event in a commit of its own.
+    pub async fn audit(&self, event: Event) -> Result<()> {
+        self.commit_async(move |commit| commit.audit(event)).await
+    }
+
+    /// Waits for the sends that are under way in this process.
+    pub async fn drain(&self) {
+        drop(self.0.sending.write().await);
+    }
+
+    pub(crate) async fn begin_send(&self) -> OwnedRwLockReadGuard<()> {
+        self.0.sending.clone().read_owned().await
+    }
+}
+
+impl Commit<'_> {
+    pub fn dir(&self) -> &IdentityDir {
+        self.gate.dir()
+    }
+
+    pub fn policy(&self) -> Result<Arc<Policy>> {
+        self.gate.policy()
+    }
+
+    pub fn ensure_not_frozen(&self) -> Result<()> {
+        self.gate.ensure_not_frozen()
+    }
+
+    /// The ledger, caught up with other processes and recovered from any crash.
+    pub fn ledger(&mut self) -> Result<&mut Ledger> {
+        self.ledger.refresh(self.now)?;
+        Ok(self.ledger)
+    }
+
+    /// Logs an event. Call it before the effect, so that a log which cannot be written stops it.
+    pub fn audit(&self, event: Event) -> Result<()> {
+        if event.is_routine() && self.policy().is_ok_and(|policy| !policy.audit_enabled) {
+            return Ok(());
+        }
+        self.gate.0.audit.append(self.now.wall, &event)
+    }
+}

@@ -1,0 +1,201 @@
+//! `spend-ledger.jsonl`, the only source of truth for spending. Damage never adds room, and a
+//! crash never needs repair by hand.
+
+mod archive;
+mod payment;
+#[cfg(test)]
+mod tests;
+mod window;
+
+use std::path::PathBuf;
+
+use archive::Archive;
+use payment::Line;
+pub(crate) use payment::Step;
+pub use payment::{Payment, Receipt, State};
+use sovr_core::{Error, Id, Moment, Network, Result};
+use sovr_home::journal::{self, Flaw, Journal, Position, Stamp};
+use sovr_home::{IdentityDir, files, hooks};
+use window::Window;
+
+use crate::policy::Usage;
+
+pub const LEDGER_FILE: &str = "spend-ledger.jsonl";
+/// Old payments move to the archive this many at a time.
+const ARCHIVE_BATCH: usize = 64;
+
+/// Reached through [`crate::Commit::ledger`], which holds the lock.
+pub struct Ledger {
+    path: PathBuf,
+    archive: Archive,
+    window: Window,
+    /// The file as the window reflects it.
+    stamp: Option<Stamp>,
+}
+
+impl Ledger {
+    /// Starts an empty ledger, in place of any other.
+    pub fn create(dir: &IdentityDir, now: Moment) -> Result<()> {
+        let path = dir.file(LEDGER_FILE);
+        let (line, _) = Position::start().next_line(&Line { at: now, step: Step::Opened })?;
+        Archive::new(dir).discard()?;
+        files::remove(&journal::mark_path(&path))?;
+        files::replace(&path, &line)
+    }
+
+    /// Signed payments of the last day or so, and all that are unresolved, oldest first.
+    pub fn payments(&self) -> impl DoubleEndedIterator<Item = &Payment> {
+        self.window.payments.iter().filter(|payment| payment.txid.is_some())
+    }
+
+    pub fn unresolved(&self) -> impl Iterator<Item = &Payment> {
+        self.payments().filter(|payment| payment.is_unresolved())
+    }
+
+    pub fn get(&self, id: Id) -> Option<&Payment> {
+        self.window.get(id)
+    }
+
+    pub fn usage(&self, network: &Network, now: Moment) -> Usage {
+        let counted = self
+            .window
+            .payments
+            .iter()
+            .filter(|payment| payment.transfer.network == *network && payment.counts(now));
+        counted.fold(Usage::default(), |used, payment| Usage {
+            amounts: used.amounts.plus(payment.transfer.amount),
+            fees: used.fees.plus(payment.fee),
+        })
+    }
+
+    pub fn has_paid(&self, network: &Network, recipient: &str) -> Result<bool> {
+        let paid = |payment: &Payment| {
+            payment.stands()
+                && payment.transfer.network == *network
+                && payment.transfer.to == recipient
+        };
+        Ok(self.payments().any(paid) || self.archive.has_paid(network, recipient)?)
+    }
+
+    /// The payment, however old, that settles or may settle this reference.
+    pub fn payment_for(&self, reference: &str) -> Result<Option<Payment>> {
+        let settles = |payment: &&Payment| {
+            payment.stands() && payment.transfer.reference.as_deref() == Some(reference)
+        };
+        match self.payments().find(settles) {
+            Some(payment) => Ok(Some(payment.clone())),
+            None => self.archive.payment_for(reference),
+        }
+    }
+
+    pub(crate) fn new(dir: &IdentityDir) -> Self {
+        let window = Window::from(Position::start());
+        Self { path: dir.file(LEDGER_FILE), archive: Archive::new(dir), window, stamp: None }
+    }
+
+    pub(crate) fn append(&mut self, at: Moment, step: Step) -> Result<()> {
+        hooks::point(&format!("ledger.{}", step.name()))?;
+        let file = self.open()?;
+        // If anything below fails, the next commit reads the file afresh.
+        self.stamp = None;
+        let is_signature = matches!(step, Step::Signed { .. });
+        let line = Line { at, step };
+        let (bytes, end) = file.append(&self.window.end, &line)?;
+        // The line is durable, so its step has happened whatever becomes of the mark.
+        if is_signature && let Err(error) = file.set_mark(&end) {
+            tracing::warn!("{error}");
+        }
+        self.window.push(line, &bytes, end);
+        self.stamp = file.stamp().ok();
+        Ok(())
+    }
+
+    pub(crate) fn refresh(&mut self, now: Moment) -> Result<()> {
+        let file = self.open()?;
+        let known = self.stamp.take();
+        if known != Some(file.stamp()?) {
+            let Window { start, end, .. } = &self.window;
+            if known.is_none() || file.digest(start.offset, end.offset)? != self.window.digest() {
+                self.window = Window::from(self.checkpoint(&file)?);
+            }
+            self.read_on(&file)?;
+        }
+        self.stamp = Some(file.stamp()?);
+
+        // Reserving and signing share one commit, so any other commit finds only a crash's remains.
+        if let Some(last) = self.window.payments.last().filter(|p| p.state == State::Reserved) {
+            self.append(now, Step::Failed { id: last.id })?;
+        }
+        self.archive_history(&file, now)
+    }
+
+    fn open(&self) -> Result<Journal> {
+        Journal::open(&self.path)?.ok_or_else(|| self.damaged("is missing"))
+    }
+
+    fn checkpoint(&self, file: &Journal) -> Result<Position> {
+        match self.archive.checkpoint() {
+            Ok(Some(checkpoint)) if file.holds(&checkpoint)? => Ok(checkpoint),
+            _ => self.archive.discard().map(|()| Position::start()),
+        }
+    }
+
+    /// Takes in the lines past the window, and cuts a torn last one.
+    fn read_on(&mut self, file: &Journal) -> Result<()> {
+        let (mut torn, mut lacks_newline) = (false, false);
+        for bytes in file.lines(self.window.end.offset)? {
+            let mut bytes = bytes?;
+            let number = self.window.end.seq + 1;
+            if !bytes.ends_with(b"\n") {
+                torn = self.window.end.follow(&bytes).is_err();
+                if torn {
+                    break;
+                }
+                lacks_newline = true;
+                bytes.push(b'\n');
+            }
+            let end = self.window.end.follow(&bytes).map_err(|flaw| match flaw {
+                Flaw::Newer(version) => Error::newer_format(self.path.display(), version, 1),
+                flaw => self.damaged(&format!("is damaged: line {number} {flaw}")),
+            })?;
+            let line = serde_json::from_slice(&bytes)
+                .map_err(|_| self.damaged(&format!("has an unknown step in line {number}")))?;
+            self.window.push(line, &bytes, end);
+        }
+        if lacks_newline {
+            file.terminate()?;
+        }
+        if self.window.end.seq == 0 {
+            return Err(self.damaged("is empty"));
+        }
+        if let Some(mark) = journal::mark(&self.path)
+            && !file.holds(&mark)?
+        {
+            return Err(self.damaged(&format!("has lost the signed payment in line {}", mark.seq)));
+        }
+        if torn { file.cut(self.window.end.offset) } else { Ok(()) }
+    }
+
+    fn archive_history(&mut self, file: &Journal, now: Moment) -> Result<()> {
+        let payments = &self.window.payments;
+        let count = payments.iter().take_while(|payment| payment.is_history(now)).count();
+        if count < ARCHIVE_BATCH {
+            return Ok(());
+        }
+        let first_kept = payments.get(count).and_then(|kept| kept.before_first_line.clone());
+        let checkpoint = first_kept.unwrap_or_else(|| self.window.end.clone());
+        self.archive.add(&payments[..count], &checkpoint)?;
+        let stamp = self.stamp.take();
+        self.window = Window::from(checkpoint);
+        self.read_on(file)?;
+        self.stamp = stamp;
+        Ok(())
+    }
+
+    fn damaged(&self, how: &str) -> Error {
+        Error::corrupt(
+            format!("{} {how}, so what has been spent is unknown.", self.path.display()),
+            "Spending stays off until the owner restores the file or runs `sovr ledger reset`.",
+        )
+    }
+}

@@ -1,0 +1,88 @@
+//! The part of the ledger that is held in memory: every payment from the checkpoint on.
+
+use std::collections::HashMap;
+
+use sha2::{Digest, Sha256};
+use sovr_core::Id;
+use sovr_home::journal::Position;
+
+use super::payment::{Line, Payment, State, Step};
+
+pub(super) struct Window {
+    pub start: Position,
+    pub end: Position,
+    /// In the order in which they were reserved.
+    pub payments: Vec<Payment>,
+    by_id: HashMap<Id, usize>,
+    bytes: Sha256,
+}
+
+impl Window {
+    pub fn from(start: Position) -> Self {
+        let end = start.clone();
+        Self { start, end, payments: Vec::new(), by_id: HashMap::new(), bytes: Sha256::new() }
+    }
+
+    pub fn get(&self, id: Id) -> Option<&Payment> {
+        self.payments.get(*self.by_id.get(&id)?)
+    }
+
+    /// The SHA-256 of the lines taken in so far.
+    pub fn digest(&self) -> [u8; 32] {
+        self.bytes.clone().finalize().into()
+    }
+
+    /// Takes in the next line, whose text is `bytes` and which ends at `end`.
+    pub fn push(&mut self, line: Line, bytes: &[u8], end: Position) {
+        self.bytes.update(bytes);
+        let before = std::mem::replace(&mut self.end, end);
+        let Line { at, step } = line;
+        let id = match step {
+            Step::Opened => return,
+            Step::Reserved { id, transfer, fee, key, approval } => {
+                self.by_id.insert(id, self.payments.len());
+                self.payments.push(Payment {
+                    id,
+                    transfer,
+                    fee,
+                    state: State::Reserved,
+                    at,
+                    txid: None,
+                    approval,
+                    keys: key.into_iter().collect(),
+                    sealed: None,
+                    last_step: None,
+                    before_first_line: Some(before),
+                });
+                return;
+            }
+            Step::Signed { id, .. }
+            | Step::Submitted { id }
+            | Step::Confirmed { id }
+            | Step::Failed { id }
+            | Step::Expired { id }
+            | Step::Repeated { id, .. } => id,
+        };
+        // An unknown id is a late step of a payment from before the checkpoint.
+        let Some(payment) = self.by_id.get(&id).and_then(|at| self.payments.get_mut(*at)) else {
+            return;
+        };
+        payment.last_step = Some(at);
+        match step {
+            Step::Signed { txid, sealed, .. } => {
+                payment.state = State::Unknown;
+                payment.txid = Some(txid);
+                payment.sealed = Some(sealed);
+            }
+            Step::Submitted { .. } => payment.state = State::Submitted,
+            Step::Confirmed { .. } => payment.state = State::Confirmed,
+            Step::Failed { .. } => payment.state = State::Failed,
+            Step::Expired { .. } => payment.state = State::Expired,
+            Step::Repeated { key, .. } => payment.keys.push(key),
+            Step::Opened | Step::Reserved { .. } => {}
+        }
+        if !payment.is_unresolved() {
+            payment.sealed = None;
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! The two commits that decide a payment: one before the fee is known, and one with it.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use sovr_core::{Amount, Error, Id, Result};
+use sovr_home::hooks;
+
+use super::{Attempt, describe};
+use crate::approval::{Approval, Consent, Pending, Status};
+use crate::denials::Door;
+use crate::ledger::{Payment, Step};
+use crate::policy::{Usage, Verdict};
+use crate::{Commit, Draft, Policy, Rail, Signed, SpendPermit, Transfer};
+
+pub(super) enum Screened {
+    Repeat(Box<Payment>),
+    Waiting(Pending),
+    New,
+}
+
+pub(super) enum Decision {
+    Waiting(Pending),
+    Signed(Box<Payment>, Signed),
+}
+
+impl Attempt {
+    pub(super) fn screen(&self, commit: &mut Commit) -> Result<Screened> {
+        if let Some(first) = self.first_payment(commit)? {
+            return Ok(Screened::Repeat(Box::new(first)));
+        }
+        let named = self.named_approval(commit)?;
+        let needs_owner = self.needs_owner(commit, Amount::ZERO)?;
+        Ok(match named {
+            Some(approval) if needs_owner && approval.status == Status::Pending => {
+                Screened::Waiting(commit.pending(&approval))
+            }
+            _ => Screened::New,
+        })
+    }
+
+    /// The wallet lock has been held since [`Attempt::screen`], so no repeat can have appeared.
+    /// Everything else may have changed.
+    pub(super) fn authorize(&self, commit: &mut Commit, draft: Box<dyn Draft>) -> Result<Decision> {
+        let (fee, now) = (draft.fee(), commit.now);
+        commit.ensure_not_frozen()?;
+        let mut approval = self.named_approval(commit)?;
+        if self.needs_owner(commit, fee)? {
+            match commit.consent(&self.transfer, fee, approval)? {
+                Consent::Given(given) => approval = Some(given),
+                Consent::Awaited(pending) => return Ok(Decision::Waiting(pending)),
+            }
+        }
+
+        let id = sovr_keys::random_id()?;
+        let approval_id = approval.as_ref().map(|approval| approval.id);
+        commit.clear_denials(Door::Spending)?;
+        commit.audit(self.intent(id, fee, approval_id)?)?;
+        let ledger = commit.ledger()?;
+        let (transfer, key) = (self.transfer.clone(), self.key.clone());
+        ledger.append(now, Step::Reserved { id, transfer, fee, key, approval: approval_id })?;
+        hooks::point("send.reserved")?;
+
+        // A failure from here to the next append leaves a reservation that the next commit frees.
+        let signed = draft.sign(SpendPermit::new(self.transfer.clone(), fee))?;
+        let sealed = BASE64_STANDARD.encode(self.keys.seal(&sealed_place(id), &signed.bytes)?);
+        ledger.append(now, Step::Signed { id, txid: signed.txid.clone(), sealed })?;
+        let payment = ledger.get(id).cloned().ok_or_else(|| Error::internal("payment not held"))?;
+
+        // Only for those who list approvals: the ledger's line is what uses one up.
+        if let Some(mut used) = approval {
+            used.status = Status::Used;
+            commit.save_approval(&used).unwrap_or_else(|error| tracing::warn!("{error}"));
+        }
+        Ok(Decision::Signed(Box::new(payment), signed))
+    }
+
+    fn named_approval(&self, commit: &mut Commit) -> Result<Option<Approval>> {
+        self.approval_id.map(|id| commit.named_approval(id, &self.transfer)).transpose()
+    }
+
+    /// Applies the policy. A denial is logged, counted and returned as the error.
+    fn needs_owner(&self, commit: &mut Commit, fee: Amount) -> Result<bool> {
+        let (policy, now) = (commit.policy()?, commit.now);
+        let used = commit.ledger()?.usage(&self.transfer.network, now);
+        let denial = match judge(&policy, &*self.rail, &self.transfer, fee, used) {
+            Verdict::Allow => return Ok(false),
+            Verdict::AskOwner => return Ok(true),
+            Verdict::Deny(denial) => denial,
+        };
+        commit.audit(describe("payment.denied", &self.transfer).because(&denial.error))?;
+        if denial.agents_doing {
+            commit.count_denial(Door::Spending)?;
+        }
+        Err(denial.error)
+    }
+
+    fn intent(&self, id: Id, fee: Amount, approval: Option<Id>) -> Result<crate::audit::Event> {
+        let memo = self.transfer.memo.as_ref().map(|memo| self.keys.digest(memo.as_bytes()));
+        Ok(describe("payment.authorized", &self.transfer)
+            .with("fee", self.transfer.network.chain.fee_unit().format(fee))
+            .with("paymentId", id.to_string())
+            .with("approvalId", approval.map(|id| id.to_string()))
+            .with("reference", self.transfer.reference.clone())
+            .with("memoDigest", memo.transpose()?))
+    }
+}
+
+pub(super) fn judge(
+    policy: &Policy,
+    rail: &dyn Rail,
+    transfer: &Transfer,
+    fee: Amount,
+    used: Usage,
+) -> Verdict {
+    policy
+        .judge(transfer, fee, used, |payee| rail.recipient(payee).is_ok_and(|to| to == transfer.to))
+}
+
+pub(super) fn sealed_place(id: Id) -> String {
+    format!("ledger/{id}")
+}

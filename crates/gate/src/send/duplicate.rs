@@ -1,0 +1,75 @@
+//! One intent, one payment. Models forget idempotency keys and invent new ones, so a key is only
+//! one of the ways in which a repeat is recognised.
+
+use sovr_core::{Code, Error, MINUTE_MS, Result};
+
+use super::{Attempt, describe};
+use crate::ledger::{Payment, State, Step};
+use crate::{Commit, approval};
+
+const KEYLESS_WINDOW_MS: i64 = 10 * MINUTE_MS;
+
+impl Attempt {
+    /// The payment that this call repeats, if any.
+    pub(super) fn first_payment(&self, commit: &mut Commit) -> Result<Option<Payment>> {
+        commit.ensure_not_frozen()?;
+        let Some(first) = self.find_first(commit)? else { return Ok(None) };
+        let now = commit.now;
+        // Without this, the same call would pay once the first payment stopped being `unknown`.
+        if let Some(key) = self.key.clone().filter(|key| !first.keys.contains(key))
+            && let Err(error) = commit.ledger()?.append(now, Step::Repeated { id: first.id, key })
+        {
+            tracing::warn!("{error}");
+        }
+        let event = describe("payment.repeated", &first.transfer);
+        if let Err(error) = commit.audit(event.with("paymentId", first.id.to_string())) {
+            tracing::warn!("{error}");
+        }
+        Ok(Some(first))
+    }
+
+    fn find_first(&self, commit: &mut Commit) -> Result<Option<Payment>> {
+        let now = commit.now;
+        let ledger = &*commit.ledger()?;
+        let alike = |payment: &Payment| payment.transfer == self.transfer;
+
+        if let Some(key) = &self.key
+            && let Some(first) = ledger.payments().find(|payment| payment.keys.contains(key))
+        {
+            return if alike(first) { Ok(Some(first.clone())) } else { Err(key_conflict(first)) };
+        }
+        if let Some(id) = self.approval_id
+            && let Some(first) = ledger.payments().find(|payment| payment.approval == Some(id))
+        {
+            let other = || approval::invalid(id, "was used for another payment");
+            return if alike(first) { Ok(Some(first.clone())) } else { Err(other()) };
+        }
+        if let Some(reference) = &self.transfer.reference
+            && let Some(first) = ledger.payment_for(reference)?
+        {
+            return Ok(Some(first));
+        }
+        let keyless = self.key.is_none();
+        let recent = |payment: &Payment| !payment.at.surely_passed(KEYLESS_WINDOW_MS, now);
+        let repeated = |payment: &&Payment| {
+            alike(payment)
+                && (payment.state == State::Unknown
+                    || (keyless && payment.stands() && recent(payment)))
+        };
+        Ok(ledger.payments().rev().find(repeated).cloned())
+    }
+}
+
+fn key_conflict(first: &Payment) -> Error {
+    let transfer = &first.transfer;
+    Error::new(
+        Code::IdempotencyConflict,
+        format!(
+            "This idempotencyKey has paid {} to {}, and these arguments differ.",
+            transfer.network.chain.unit().label(transfer.amount),
+            transfer.to
+        ),
+        "Repeat the first call exactly, or use a new key for a new payment.",
+    )
+    .with("paymentId", first.id.to_string())
+}

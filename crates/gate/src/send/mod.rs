@@ -1,0 +1,146 @@
+//! The send path, written once for every chain.
+
+mod authorize;
+mod duplicate;
+mod follow;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use authorize::{Decision, Screened};
+use sovr_core::{Code, Error, Id, Result};
+use sovr_home::{FileLock, hooks};
+use sovr_keys::Keys;
+use tokio::time::timeout;
+
+use crate::approval::Pending;
+use crate::audit::Event;
+use crate::ledger::{Payment, Receipt};
+use crate::{Commit, Gate, Rail, Transfer};
+
+pub(crate) const MAX_MEMO_BYTES: usize = 256;
+const MAX_KEY_BYTES: usize = 256;
+/// Under the minute after which desktop clients give up on a call.
+const WALLET_WAIT: Duration = Duration::from_secs(40);
+
+/// A call to pay.
+#[derive(Debug, Clone)]
+pub struct Order {
+    pub transfer: Transfer,
+    pub idempotency_key: Option<String>,
+    pub approval_id: Option<Id>,
+}
+
+#[must_use]
+#[derive(Debug)]
+pub enum Sent {
+    Paid(Receipt),
+    /// No lock is held. Get the owner's answer, then send again with the approval's id.
+    NeedsApproval(Pending),
+}
+
+/// One order on its way through the gate.
+struct Attempt {
+    gate: Gate,
+    rail: Arc<dyn Rail>,
+    keys: Keys,
+    transfer: Transfer,
+    /// The idempotency key's digest.
+    key: Option<String>,
+    approval_id: Option<Id>,
+}
+
+impl Gate {
+    /// Pays, or says why not. Once signed bytes may have left, the answer is never an error. The
+    /// work runs in a task of its own, so a caller that goes away cannot stop it halfway.
+    pub async fn send(&self, rail: Arc<dyn Rail>, keys: &Keys, order: Order) -> Result<Sent> {
+        let Order { transfer, idempotency_key, approval_id } = order;
+        within("memo", transfer.memo.as_deref(), MAX_MEMO_BYTES)?;
+        within("idempotencyKey", idempotency_key.as_deref(), MAX_KEY_BYTES)?;
+        if transfer.network != *rail.network() || rail.recipient(&transfer.to)? != transfer.to {
+            return Err(Error::internal("a transfer was not made for its network"));
+        }
+        rail.check(&transfer)?;
+        let key = idempotency_key.map(|key| keys.digest(key.as_bytes())).transpose()?;
+        let (gate, keys) = (self.clone(), keys.clone());
+        let attempt = Arc::new(Attempt { gate, rail, keys, transfer, key, approval_id });
+        tokio::spawn(attempt.run()).await.map_err(Error::internal)?
+    }
+}
+
+impl Attempt {
+    async fn run(self: Arc<Self>) -> Result<Sent> {
+        let Self { gate, rail, keys, transfer, .. } = &*self;
+        let _sending = gate.begin_send().await;
+
+        let lock = gate.dir().file(&format!("{}.lock", transfer.network.chain));
+        let Ok(wallet) = timeout(WALLET_WAIT, FileLock::wait(&lock)).await else {
+            let first = self.commit(Self::first_payment).await?.ok_or_else(wallet_busy)?;
+            return repeat_of(&first);
+        };
+        let _wallet = wallet?;
+
+        // Whatever can be decided without a node is decided before asking one.
+        match self.commit(Self::screen).await? {
+            Screened::Repeat(first) => return repeat_of(&gate.chase(rail, keys, *first).await),
+            Screened::Waiting(pending) => return Ok(Sent::NeedsApproval(pending)),
+            Screened::New => {}
+        }
+
+        gate.chase_overdue(rail, keys).await;
+        let draft = rail.draft(transfer, &gate.in_flight(rail.network(), keys).await?).await?;
+        hooks::point("send.drafted")?;
+
+        // One commit checks everything again with the fee, reserves, signs and stores the bytes.
+        match self.commit(move |attempt, commit| attempt.authorize(commit, draft)).await? {
+            Decision::Waiting(pending) => Ok(Sent::NeedsApproval(pending)),
+            Decision::Signed(payment, signed) => {
+                receipt(&gate.broadcast_first(rail, *payment, &signed).await).map(Sent::Paid)
+            }
+        }
+    }
+
+    async fn commit<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self, &mut Commit) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let attempt = self.clone();
+        self.gate.commit_async(move |commit| work(&attempt, commit)).await
+    }
+}
+
+/// An audit event about a transfer. The memo is the agent's text, and stays out.
+pub(crate) fn describe(action: &'static str, transfer: &Transfer) -> Event {
+    let chain = transfer.network.chain;
+    Event::new(action)
+        .with("chain", chain.name())
+        .with("network", transfer.network.name.as_str())
+        .with("to", transfer.to.as_str())
+        .with("amount", chain.unit().format(transfer.amount))
+}
+
+fn receipt(payment: &Payment) -> Result<Receipt> {
+    payment.receipt().ok_or_else(|| Error::internal("a signed payment has no txid"))
+}
+
+fn repeat_of(first: &Payment) -> Result<Sent> {
+    Ok(Sent::Paid(Receipt { duplicate: true, ..receipt(first)? }))
+}
+
+fn within(name: &str, text: Option<&str>, limit: usize) -> Result<()> {
+    match text.map(str::len).filter(|len| *len > limit) {
+        Some(len) => Err(Error::invalid(
+            format!("The {name} has {len} bytes; the limit is {limit}."),
+            "Shorten it.",
+        )),
+        None => Ok(()),
+    }
+}
+
+fn wallet_busy() -> Error {
+    Error::new(
+        Code::Unavailable,
+        "Another payment has held this wallet for 40 seconds, so this one was not started.",
+        "Repeat this call unchanged in a moment.",
+    )
+}
