@@ -1,1 +1,11 @@
 //! Chains: building, signing and following transactions.
+
+mod btc;
+mod database;
+mod http;
+mod settings;
+mod wallet;
+
+pub use btc::sandbox;
+pub use settings::WalletSettings;
+pub use wallet::{Balance, Direction, TxRecord, Wallet, Wallets};

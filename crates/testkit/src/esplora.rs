@@ -1,0 +1,166 @@
+//! A loopback Esplora server with the real one's quirks, and faults that a test can switch on.
+#![allow(clippy::expect_used, reason = "a stand-in that is misused should fail its test")]
+
+mod chain;
+mod routes;
+
+use std::net::TcpListener;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use bitcoin::{Address, Network, ScriptBuf, Transaction};
+use tokio::sync::oneshot;
+
+use self::chain::Chain;
+
+/// Serves from a thread of its own until it is dropped, so it suits sync and async tests alike.
+pub struct MockEsplora {
+    url: String,
+    state: Shared,
+    _stop: oneshot::Sender<()>,
+}
+
+/// A way to misbehave. Faults add up until [`MockEsplora::heal`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    /// Reports the genesis block of some other network.
+    WrongGenesis,
+    /// Lists every coin at half its value, which would turn the rest into a fee.
+    AlteredValue,
+    /// Answers a request for raw bytes with another transaction, and a broadcast with its txid.
+    ForeignTxid,
+    /// Never finishes the body of any reply about an address.
+    EndlessBody,
+    /// Answers every request for the next page of history with the first page.
+    RepeatingPages,
+    /// Accepts a broadcast, then breaks the connection.
+    DropBroadcastReply,
+    /// Rejects a broadcast and denies knowing it, yet includes it in the next block.
+    RejectButKeep,
+    /// Rejects a broadcast and forgets it.
+    RejectBroadcast,
+    /// Claims that every coin was spent by a confirmed transaction that nobody signed.
+    ForgedConflict,
+    /// Answers every other request with 429.
+    RateLimited,
+    /// Answers everything with a redirect to its own root.
+    Redirect,
+    /// Answers everything with 503.
+    Down,
+}
+
+#[derive(Clone)]
+struct Shared(Arc<Mutex<State>>);
+
+struct State {
+    network: Network,
+    chain: Chain,
+    faults: Vec<Fault>,
+    fee_estimates: String,
+    requests: usize,
+}
+
+impl MockEsplora {
+    /// A regtest chain, whose addresses start with `bcrt1`.
+    pub fn start() -> Self {
+        Self::start_on(Network::Regtest)
+    }
+
+    /// An empty chain with this network's genesis block, estimating 2 sat/vB.
+    pub fn start_on(network: Network) -> Self {
+        let state = Shared(Arc::new(Mutex::new(State {
+            network,
+            chain: Chain::default(),
+            faults: Vec::new(),
+            fee_estimates: String::new(),
+            requests: 0,
+        })));
+        let listener = TcpListener::bind("127.0.0.1:0").expect("a free port");
+        listener.set_nonblocking(true).expect("a non-blocking socket");
+        let url = format!("http://{}", listener.local_addr().expect("a bound address"));
+        let (stop, stopped) = oneshot::channel();
+        let app = axum::Router::new().fallback(routes::answer).with_state(state.clone());
+        std::thread::spawn(move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            runtime.expect("a runtime").block_on(async {
+                let listener = tokio::net::TcpListener::from_std(listener).expect("a listener");
+                tokio::spawn(axum::serve(listener, app).into_future());
+                stopped.await.ok();
+            });
+        });
+        let mock = Self { url, state, _stop: stop };
+        mock.set_fee_rate(2.0);
+        mock
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// Pays an address in a block of its own, and gives the txid.
+    pub fn fund(&self, address: &str, sats: u64) -> String {
+        self.state.lock().chain.fund(script_of(address), sats, true).to_string()
+    }
+
+    /// Pays an address from a stranger's transaction that stays in the mempool.
+    pub fn fund_unconfirmed(&self, address: &str, sats: u64) -> String {
+        self.state.lock().chain.fund(script_of(address), sats, false).to_string()
+    }
+
+    /// Confirms everything that was accepted, in one block.
+    pub fn mine(&self) {
+        self.state.lock().chain.mine();
+    }
+
+    /// Forgets every unconfirmed transaction, as a restarted node may.
+    pub fn clear_mempool(&self) {
+        self.state.lock().chain.clear_mempool();
+    }
+
+    /// The broadcast transactions that it holds, oldest first, each once.
+    pub fn accepted(&self) -> Vec<Transaction> {
+        self.state.lock().chain.accepted().cloned().collect()
+    }
+
+    /// The satoshis that [`Self::accepted`] transactions pay to an address.
+    pub fn paid_to(&self, address: &str) -> u64 {
+        let script = script_of(address);
+        let outputs = self.accepted().into_iter().flat_map(|tx| tx.output);
+        outputs.filter(|out| out.script_pubkey == script).map(|out| out.value.to_sat()).sum()
+    }
+
+    /// How many requests have arrived, answered or not.
+    pub fn requests(&self) -> usize {
+        self.state.lock().requests
+    }
+
+    pub fn inject(&self, fault: Fault) {
+        self.state.lock().faults.push(fault);
+    }
+
+    /// Switches every fault off.
+    pub fn heal(&self) {
+        self.state.lock().faults.clear();
+    }
+
+    /// Estimates this many sat/vB for every target.
+    pub fn set_fee_rate(&self, rate: f64) {
+        let targets = (1..=25).chain([144, 504, 1008]);
+        let estimates = targets.map(|target: u32| (target.to_string(), rate.into())).collect();
+        self.set_fee_estimates(&serde_json::Value::Object(estimates).to_string());
+    }
+
+    /// Sets the whole body of `/fee-estimates`. A real server may answer `{}`.
+    pub fn set_fee_estimates(&self, body: &str) {
+        body.clone_into(&mut self.state.lock().fee_estimates);
+    }
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn script_of(address: &str) -> ScriptBuf {
+    address.parse::<Address<_>>().expect("a Bitcoin address").assume_checked().script_pubkey()
+}

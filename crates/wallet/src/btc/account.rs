@@ -1,0 +1,133 @@
+//! The first BIP84 account. It holds public keys only, and asks for a private one to sign.
+
+use bdk_wallet::KeychainKind;
+use bdk_wallet::descriptor::ExtendedDescriptor;
+use bdk_wallet::miniscript::{DefiniteDescriptorKey, Descriptor};
+use bdk_wallet::template::{Bip84Public, DescriptorTemplate};
+use bitcoin::{Address, TxOut};
+use sovr_core::{Error, Result};
+use sovr_gate::Transfer;
+use sovr_keys::{Keys, SigningKey};
+
+use super::address;
+use super::settings::BtcNetwork;
+
+pub struct Account {
+    keys: Keys,
+    network: BtcNetwork,
+    path: &'static str,
+    receive: ExtendedDescriptor,
+    change: ExtendedDescriptor,
+}
+
+/// Where one address sits in the account.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Slot {
+    pub keychain: KeychainKind,
+    pub index: u32,
+}
+
+impl Slot {
+    pub const RECEIVE: Self = Self { keychain: KeychainKind::External, index: 0 };
+    /// Always the same, so that the requests for a sync do not grow with the payments made.
+    pub const CHANGE: Self = Self { keychain: KeychainKind::Internal, index: 0 };
+}
+
+impl Account {
+    pub fn new(keys: &Keys, network: BtcNetwork) -> Result<Self> {
+        let path = if network.is_mainnet() { "m/84'/0'/0'" } else { "m/84'/1'/0'" };
+        let (fingerprint, xpub) = keys.xpub(path, network.params.into())?;
+        let descriptor = |keychain| {
+            let built = Bip84Public(xpub, fingerprint, keychain).build(network.params.into());
+            built.map(|(descriptor, ..)| descriptor).map_err(Error::internal)
+        };
+        Ok(Self {
+            keys: keys.clone(),
+            network,
+            path,
+            receive: descriptor(KeychainKind::External)?,
+            change: descriptor(KeychainKind::Internal)?,
+        })
+    }
+
+    pub fn network(&self) -> BtcNetwork {
+        self.network
+    }
+
+    pub fn keys(&self) -> &Keys {
+        &self.keys
+    }
+
+    pub fn descriptor(&self, slot: Slot) -> Result<Descriptor<DefiniteDescriptorKey>> {
+        let keychain = match slot.keychain {
+            KeychainKind::External => &self.receive,
+            KeychainKind::Internal => &self.change,
+        };
+        keychain.at_derivation_index(slot.index).map_err(Error::internal)
+    }
+
+    pub fn address(&self, slot: Slot) -> Result<Address> {
+        let derived = self.descriptor(slot)?.derived_descriptor(self.keys.secp());
+        derived.map_err(Error::internal)?.address(self.network.params).map_err(Error::internal)
+    }
+
+    pub fn signing_key(&self, slot: Slot) -> Result<SigningKey> {
+        self.keys.signing_key(&format!("{}/{}/{}", self.path, slot.keychain as u8, slot.index))
+    }
+
+    /// The output that makes a transfer. Bitcoin has no memo, so that stays in the ledger.
+    pub fn payment(&self, transfer: &Transfer) -> Result<TxOut> {
+        if transfer.network != self.network.into() {
+            let (wanted, ours) = (&transfer.network, self.network.name);
+            return Err(Error::internal(format!("a payment on {wanted} reached btc {ours}")));
+        }
+        address::output(&transfer.to, transfer.amount, self.network)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::fixtures::{ABANDON, keys, network};
+    use super::*;
+
+    #[test]
+    fn keys_and_addresses_match_other_wallets() {
+        let long = format!("{}art", "abandon ".repeat(23));
+        let vectors = [
+            (ABANDON, "mainnet", "bc1qcr8te4kr609gcawutmrza0j4xv80jy8z306fyu"),
+            (ABANDON, "testnet", "tb1q6rz28mcfaxtmd6v789l9rrlrusdprr9pqcpvkl"),
+            (ABANDON, "testnet4", "tb1q6rz28mcfaxtmd6v789l9rrlrusdprr9pqcpvkl"),
+            (ABANDON, "signet", "tb1q6rz28mcfaxtmd6v789l9rrlrusdprr9pqcpvkl"),
+            (ABANDON, "regtest", "bcrt1q6rz28mcfaxtmd6v789l9rrlrusdprr9pz3cppk"),
+            (ABANDON, "sandbox", "bcrt1q6rz28mcfaxtmd6v789l9rrlrusdprr9pz3cppk"),
+            (&long, "mainnet", "bc1qzmtrqsfuaf6l6kkcsseumq26ukaphfj9skkug6"),
+            (&long, "testnet", "tb1qtk89me2ae95dmlp3yfl4q9ynpux8mxjujuf2fr"),
+            (&long, "regtest", "bcrt1qtk89me2ae95dmlp3yfl4q9ynpux8mxjus4s872"),
+        ];
+        let account = |words, name| Account::new(&keys(words), network(name)).unwrap();
+        for (words, name, address) in vectors {
+            assert_eq!(account(words, name).address(Slot::RECEIVE).unwrap().to_string(), address);
+        }
+        let secrets = [
+            (
+                ABANDON,
+                "mainnet",
+                "4604b4b710fe91f584fff084e1a9159fe4f8408fff380596a604948474ce4fa3",
+            ),
+            (
+                ABANDON,
+                "testnet",
+                "a9c4134b73560f43fc5c081e5c1daa7ce068adc806d80e1f37cb658e0fea4c8d",
+            ),
+            (&long, "mainnet", "0cde867159a5bbda96fe61d5ddfadc2ac306c8cc49cbe90a9571a6092fbb1a20"),
+            (&long, "testnet", "de70dc192f06311b7ceeeca9fbc0b685c0bf104ea55c3b75eaf4c0ff9cc952bb"),
+        ];
+        for (words, name, secret) in secrets {
+            let key = account(words, name).signing_key(Slot::RECEIVE).unwrap();
+            assert_eq!(key.expose().display_secret().to_string(), secret);
+        }
+        // BIP84's own first change address.
+        let change = account(ABANDON, "mainnet").address(Slot::CHANGE).unwrap();
+        assert_eq!(change.to_string(), "bc1q8c6fshw2dlwun7ekn9qwf37cu2rn755upcp6el");
+    }
+}

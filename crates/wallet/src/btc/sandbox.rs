@@ -1,0 +1,107 @@
+//! A play Bitcoin chain in the home, shared by all of its identities and processes. It checks
+//! signatures, amounts and double spends, and gives each transaction a block at once.
+
+mod chain;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+use bitcoin::constants::genesis_block;
+use bitcoin::{Address, BlockHash, OutPoint, Transaction, Txid};
+use sovr_core::{Amount, Error, Result};
+use sovr_home::Home;
+use sovr_home::store::{Database, StoreResult};
+
+use self::chain::{Chain, MIGRATIONS};
+use super::node::{Node, Status, Summary, Unspent};
+use super::settings::BtcNetwork;
+use super::{address, label};
+use crate::database::LazyDatabase;
+
+const MAX_GIFT: bitcoin::Amount = bitcoin::Amount::from_int_btc(1_000);
+
+/// Gives confirmed play coins to a `bcrt1…` address, and returns the txid.
+pub fn faucet(home: &Home, address: &str, amount: Amount) -> Result<String> {
+    let gift = address::output(address, amount, BtcNetwork::SANDBOX)?;
+    if gift.value > MAX_GIFT {
+        let (limit, asked) = (label(MAX_GIFT), label(gift.value));
+        let message = format!("The faucet gives at most {limit} at a time, not {asked}.");
+        return Err(Error::invalid(message, "Ask for less. The amount is in BTC, not satoshis."));
+    }
+    let mut database = Database::open(&path(home), MIGRATIONS)?;
+    database.write(|db| Chain(db).mint(gift)).map(|txid| txid.to_string())
+}
+
+pub(super) struct Sandbox(LazyDatabase);
+
+impl Sandbox {
+    pub fn new(home: &Home) -> Self {
+        Self(LazyDatabase::new(path(home), MIGRATIONS))
+    }
+
+    async fn read<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(Chain) -> StoreResult<T> + Send + 'static,
+    ) -> Result<T> {
+        self.0.run(|database| database.read(|db| query(Chain(db)))).await
+    }
+}
+
+#[async_trait]
+impl Node for Sandbox {
+    fn blame(&self, fault: &str) -> Error {
+        let hint = "Delete the home's sandbox folder to start a new play chain.";
+        Error::corrupt(format!("The sandbox chain {fault}."), hint)
+    }
+
+    async fn genesis(&self) -> Result<BlockHash> {
+        Ok(genesis_block(BtcNetwork::SANDBOX.params).block_hash())
+    }
+
+    async fn tip(&self) -> Result<u32> {
+        self.read(|chain| chain.tip()).await
+    }
+
+    async fn fee_estimates(&self) -> Result<BTreeMap<u32, f64>> {
+        Ok(BTreeMap::new())
+    }
+
+    async fn is_used(&self, address: &Address) -> Result<bool> {
+        Ok(!self.history(address, 1).await?.is_empty())
+    }
+
+    async fn unspent(&self, address: &Address) -> Result<Vec<Unspent>> {
+        let script = address.script_pubkey();
+        self.read(move |chain| chain.unspent(&script)).await
+    }
+
+    async fn history(&self, address: &Address, limit: usize) -> Result<Vec<Summary>> {
+        let script = address.script_pubkey();
+        self.read(move |chain| chain.history(&script, limit)).await
+    }
+
+    async fn transaction(&self, txid: Txid) -> Result<Option<Transaction>> {
+        self.read(move |chain| Ok(chain.find(txid)?.map(|(tx, _)| tx))).await
+    }
+
+    async fn status(&self, txid: Txid) -> Result<Option<Status>> {
+        self.read(move |chain| Ok(chain.find(txid)?.map(|(_, status)| status))).await
+    }
+
+    async fn confirmed_spender(&self, coin: OutPoint) -> Result<Option<Txid>> {
+        self.read(move |chain| Ok(chain.coin(coin)?.and_then(|coin| coin.spender))).await
+    }
+
+    async fn broadcast(&self, tx: &Transaction) -> Result<()> {
+        let tx = tx.clone();
+        self.0.run(move |database| database.write(|db| Chain(db).submit(&tx))).await
+    }
+}
+
+fn path(home: &Home) -> PathBuf {
+    home.root().join("sandbox").join("btc.db")
+}
+
+#[cfg(test)]
+mod tests;

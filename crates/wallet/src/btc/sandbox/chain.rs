@@ -1,0 +1,178 @@
+//! The play chain's tables and rules. Every query uses an index, so history does not slow it.
+
+use std::collections::HashSet;
+
+use bitcoin::consensus::{Decodable, deserialize, serialize};
+use bitcoin::hashes::Hash;
+use bitcoin::secp256k1::Secp256k1;
+use bitcoin::sighash::SighashCache;
+use bitcoin::{OutPoint, Script, Transaction, TxIn, TxOut, Txid, absolute, transaction};
+use rusqlite::types::Type;
+use rusqlite::{Connection, OptionalExtension, Row, params};
+use sovr_core::Error;
+use sovr_home::clock;
+use sovr_home::store::StoreResult;
+
+use crate::btc::node::{Status, Summary, Unspent};
+use crate::btc::{total, witness};
+
+/// Txids, transactions and outputs are stored in Bitcoin's own encoding.
+pub const MIGRATIONS: &[&str] = &["
+    CREATE TABLE blocks (
+        height INTEGER PRIMARY KEY, time INTEGER NOT NULL,
+        txid BLOB NOT NULL UNIQUE, tx BLOB NOT NULL
+    ) STRICT;
+    CREATE TABLE coins (
+        txid BLOB NOT NULL, vout INTEGER NOT NULL, script BLOB NOT NULL, output BLOB NOT NULL,
+        spender BLOB, PRIMARY KEY (txid, vout)
+    ) STRICT;
+    CREATE INDEX unspent ON coins (script) WHERE spender IS NULL;
+    CREATE TABLE activity (
+        script BLOB NOT NULL, height INTEGER NOT NULL, PRIMARY KEY (script, height)
+    ) STRICT, WITHOUT ROWID;
+"];
+
+#[derive(Clone, Copy)]
+pub struct Chain<'a>(pub &'a Connection);
+
+pub struct Coin {
+    pub output: TxOut,
+    pub spender: Option<Txid>,
+}
+
+impl Chain<'_> {
+    /// Makes a coin from nothing. Its input is random, so that no two gifts share a txid.
+    pub fn mint(self, gift: TxOut) -> StoreResult<Txid> {
+        let previous_output = OutPoint::new(Txid::from_byte_array(sovr_keys::random()?), 0);
+        let tx = Transaction {
+            version: transaction::Version::TWO,
+            lock_time: absolute::LockTime::ZERO,
+            input: vec![TxIn { previous_output, ..TxIn::default() }],
+            output: vec![gift],
+        };
+        self.mine(&tx, &[])?;
+        Ok(tx.compute_txid())
+    }
+
+    /// Mines a valid transaction. One that is already mined passes again.
+    pub fn submit(self, tx: &Transaction) -> StoreResult<()> {
+        if self.find(tx.compute_txid())?.is_some() {
+            return Ok(());
+        }
+        let coins = tx.input.iter().map(|input| self.coin(input.previous_output));
+        let spent = judge(tx, coins.collect::<StoreResult<_>>()?).map_err(|reason| {
+            let message = format!("The sandbox chain refused the transaction: {reason}.");
+            Error::invalid(message, "Nothing was paid by it.")
+        })?;
+        self.mine(tx, &spent)
+    }
+
+    pub fn tip(self) -> StoreResult<u32> {
+        Ok(self.0.query_row("SELECT coalesce(max(height), 0) FROM blocks", [], |row| row.get(0))?)
+    }
+
+    pub fn find(self, txid: Txid) -> StoreResult<Option<(Transaction, Status)>> {
+        let mut select =
+            self.0.prepare_cached("SELECT height, time, tx FROM blocks WHERE txid = ?")?;
+        Ok(select.query_row([serialize(&txid)], mined).optional()?)
+    }
+
+    pub fn coin(self, OutPoint { txid, vout }: OutPoint) -> StoreResult<Option<Coin>> {
+        let sql = "SELECT output, spender FROM coins WHERE txid = ? AND vout = ?";
+        let coin = self.0.prepare_cached(sql)?.query_row((serialize(&txid), vout), |row| {
+            let spender = row.get::<_, Option<[u8; 32]>>(1)?.map(Txid::from_byte_array);
+            Ok(Coin { output: decoded(row, 0)?, spender })
+        });
+        Ok(coin.optional()?)
+    }
+
+    pub fn unspent(self, script: &Script) -> StoreResult<Vec<Unspent>> {
+        let mut select = self.0.prepare_cached(
+            "SELECT height, time, txid, vout, output FROM coins INDEXED BY unspent
+             JOIN blocks USING (txid) WHERE script = ? AND spender IS NULL",
+        )?;
+        let coins = select.query_map([script.as_bytes()], |row| {
+            let outpoint = OutPoint::new(decoded(row, 2)?, row.get(3)?);
+            Ok(Unspent { outpoint, value: decoded::<TxOut>(row, 4)?.value, status: status(row)? })
+        })?;
+        Ok(coins.collect::<Result<_, _>>()?)
+    }
+
+    pub fn history(self, script: &Script, limit: usize) -> StoreResult<Vec<Summary>> {
+        let mut select = self.0.prepare_cached(
+            "SELECT height, time, tx FROM activity JOIN blocks USING (height)
+             WHERE script = ? ORDER BY activity.height DESC",
+        )?;
+        let summaries = select.query_map([script.as_bytes()], mined)?.take(limit).map(|row| {
+            let (tx, status) = row?;
+            let spent = |input: &TxIn| Ok(self.coin(input.previous_output)?.map(|c| c.output));
+            let spent = tx.input.iter().map(spent).collect::<StoreResult<_>>()?;
+            Ok(Summary { txid: tx.compute_txid(), spent, outputs: tx.output, status })
+        });
+        summaries.collect()
+    }
+
+    fn mine(self, tx: &Transaction, spent: &[TxOut]) -> StoreResult<()> {
+        let (txid, height) = (serialize(&tx.compute_txid()), self.tip()? + 1);
+        let time = u32::try_from(clock::now().wall / 1000).unwrap_or_default();
+        let block = params![height, time, txid, serialize(tx)];
+        self.0.execute("INSERT INTO blocks VALUES (?, ?, ?, ?)", block)?;
+        for TxIn { previous_output: coin, .. } in &tx.input {
+            let spend = params![txid, serialize(&coin.txid), coin.vout];
+            self.0.execute("UPDATE coins SET spender = ? WHERE txid = ? AND vout = ?", spend)?;
+        }
+        for (vout, output) in (0u32..).zip(&tx.output) {
+            let coin = params![txid, vout, output.script_pubkey.as_bytes(), serialize(output)];
+            self.0.execute("INSERT INTO coins VALUES (?, ?, ?, ?, NULL)", coin)?;
+        }
+        for output in spent.iter().chain(&tx.output) {
+            let activity = params![output.script_pubkey.as_bytes(), height];
+            self.0.execute("INSERT OR IGNORE INTO activity VALUES (?, ?)", activity)?;
+        }
+        Ok(())
+    }
+}
+
+/// The outputs that a valid transaction spends, given what the chain has for each input.
+fn judge(tx: &Transaction, coins: Vec<Option<Coin>>) -> Result<Vec<TxOut>, String> {
+    if tx.input.is_empty() || tx.output.is_empty() {
+        return Err("it needs an input and an output".to_owned());
+    }
+    let (secp, mut hashes) = (Secp256k1::verification_only(), SighashCache::new(tx));
+    let (mut spent, mut seen) = (Vec::new(), HashSet::new());
+    for (index, (input, coin)) in tx.input.iter().zip(coins).enumerate() {
+        let outpoint = input.previous_output;
+        let coin = coin.ok_or_else(|| format!("the coin {outpoint} does not exist"))?;
+        if coin.spender.is_some() || !seen.insert(outpoint) {
+            return Err(format!("the coin {outpoint} is already spent"));
+        }
+        if !witness::is_signed(&secp, &mut hashes, index, &coin.output) {
+            return Err(format!("the signature for {outpoint} is wrong"));
+        }
+        spent.push(coin.output);
+    }
+    if tx.output.iter().any(|output| output.value < output.script_pubkey.minimal_non_dust()) {
+        return Err("an output is dust".to_owned());
+    }
+    let value = |outputs: &[TxOut]| total(outputs.iter().map(|output| output.value)).to_sat();
+    match value(&spent).checked_sub(value(&tx.output)) {
+        None => Err("it pays out more than it spends".to_owned()),
+        Some(fee) if fee < tx.vsize() as u64 => Err("its fee is under 1 sat/vB".to_owned()),
+        Some(_) => Ok(spent),
+    }
+}
+
+/// From a row that starts with height and time.
+fn status(row: &Row) -> rusqlite::Result<Status> {
+    Ok(Status::Mined { height: row.get(0)?, time: row.get(1)? })
+}
+
+fn mined(row: &Row) -> rusqlite::Result<(Transaction, Status)> {
+    Ok((decoded(row, 2)?, status(row)?))
+}
+
+fn decoded<T: Decodable>(row: &Row, column: usize) -> rusqlite::Result<T> {
+    deserialize(&row.get::<_, Vec<u8>>(column)?).map_err(|cause| {
+        rusqlite::Error::FromSqlConversionFailure(column, Type::Blob, cause.into())
+    })
+}

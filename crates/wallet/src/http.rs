@@ -1,0 +1,240 @@
+//! The HTTP client for every chain's node. A node is a stranger: it gets no redirects, and its
+//! replies are bounded in size and time.
+
+use std::fmt;
+use std::time::Duration;
+
+use reqwest::header::RETRY_AFTER;
+use reqwest::{Client, Method, Response, StatusCode, redirect};
+use serde::de::DeserializeOwned;
+use sovr_core::text::{printable, quoted_up_to};
+use sovr_core::{Error, Result};
+use tokio::sync::OnceCell;
+use url::{Host, Url};
+
+const MAX_REPLY_BYTES: usize = 16 << 20;
+const TIME_LIMIT: Duration = Duration::from_secs(30);
+const CONNECT_LIMIT: Duration = Duration::from_secs(8);
+const FIRST_BACK_OFF: Duration = Duration::from_millis(250);
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(5);
+const MAX_RETRIES: u32 = 5;
+const SHOWN_CHARS: usize = 200;
+
+/// A node's base URL. It prints as its origin alone, since any other part may hold a credential.
+#[derive(Clone)]
+pub struct NodeUrl(Url);
+
+/// One node. Its client and TLS roots are set up at the first request.
+pub struct Endpoint {
+    url: NodeUrl,
+    client: OnceCell<Client>,
+}
+
+/// A whole reply, of any status.
+pub struct Reply<'a> {
+    from: &'a NodeUrl,
+    pub status: StatusCode,
+    body: Vec<u8>,
+}
+
+impl NodeUrl {
+    /// The error says what is wrong without repeating the text.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        match Url::parse(text) {
+            Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(Self(url)),
+            Ok(_) | Err(url::ParseError::RelativeUrlWithoutBase) => {
+                Err("it does not start with https:// or http://".to_owned())
+            }
+            Err(cause) => Err(cause.to_string()),
+        }
+    }
+
+    pub fn warning(&self) -> Option<String> {
+        (self.is_plain() && !self.is_loopback()).then(|| {
+            format!("{self} is plain HTTP: anyone on the way can read and alter it. Use https.")
+        })
+    }
+
+    /// An error that blames this node. `fault` continues a sentence that starts with its name.
+    pub fn blame(&self, fault: impl fmt::Display) -> Error {
+        Error::unavailable(
+            format!("The node at {self} {fault}."),
+            "Try again later. If it lasts, the owner can name another node in sovr-wallet.json.",
+        )
+    }
+
+    fn is_plain(&self) -> bool {
+        self.0.scheme() == "http"
+    }
+
+    fn is_loopback(&self) -> bool {
+        match self.0.host() {
+            Some(Host::Domain(name)) => name == "localhost",
+            Some(Host::Ipv4(ip)) => ip.is_loopback(),
+            Some(Host::Ipv6(ip)) => ip.to_canonical().is_loopback(),
+            None => false,
+        }
+    }
+
+    fn join(&self, path: &str) -> Url {
+        let mut url = self.0.clone();
+        url.set_path(&format!("{}/{path}", self.0.path().trim_end_matches('/')));
+        url
+    }
+
+    fn client(&self) -> Result<Client> {
+        // This fails only if a provider is installed already.
+        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds simply")]
+        rustls::crypto::ring::default_provider().install_default().ok();
+        let mut builder = Client::builder()
+            .redirect(redirect::Policy::none())
+            .connect_timeout(CONNECT_LIMIT)
+            .user_agent("sovr");
+        if self.is_loopback() {
+            builder = builder.no_proxy();
+            if self.is_plain() {
+                builder = builder.tls_certs_only([]);
+            }
+        }
+        builder.build().map_err(|cause| self.unreachable(cause))
+    }
+
+    fn unreachable(&self, error: reqwest::Error) -> Error {
+        let error = error.without_url();
+        let mut cause: &dyn std::error::Error = &error;
+        while let Some(deeper) = cause.source() {
+            cause = deeper;
+        }
+        self.blame(format!("gave no answer: {}", printable(&cause.to_string(), SHOWN_CHARS)))
+    }
+}
+
+impl Endpoint {
+    pub fn new(url: NodeUrl) -> Self {
+        Self { url, client: OnceCell::new() }
+    }
+
+    pub fn url(&self) -> &NodeUrl {
+        &self.url
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Reply<'_>> {
+        self.request(Method::GET, path, None).await
+    }
+
+    pub async fn post(&self, path: &str, body: &str) -> Result<Reply<'_>> {
+        self.request(Method::POST, path, Some(body)).await
+    }
+
+    async fn request(&self, method: Method, path: &str, body: Option<&str>) -> Result<Reply<'_>> {
+        let exchange = async { self.read(self.send(method, path, body).await?).await };
+        tokio::time::timeout(TIME_LIMIT, exchange).await.unwrap_or_else(|_| {
+            Err(self.url.blame(format!("took more than {} s to answer", TIME_LIMIT.as_secs())))
+        })
+    }
+
+    async fn send(&self, method: Method, path: &str, body: Option<&str>) -> Result<Response> {
+        let set_up = || {
+            let url = self.url.clone();
+            sovr_home::blocking(move || url.client())
+        };
+        let client = self.client.get_or_try_init(set_up).await?;
+        let mut retries = 0;
+        loop {
+            let mut request = client.request(method.clone(), self.url.join(path));
+            if let Some(body) = body {
+                request = request.body(body.to_owned());
+            }
+            let response = request.send().await.map_err(|cause| self.url.unreachable(cause))?;
+            if response.status() != StatusCode::TOO_MANY_REQUESTS || retries == MAX_RETRIES {
+                return Ok(response);
+            }
+            let asked = response.headers().get(RETRY_AFTER);
+            let asked = asked.and_then(|value| value.to_str().ok()?.parse().ok());
+            let pause = asked.map_or(FIRST_BACK_OFF * (1 << retries), Duration::from_secs);
+            tokio::time::sleep(pause.min(LONGEST_BACK_OFF)).await;
+            retries += 1;
+        }
+    }
+
+    async fn read(&self, mut response: Response) -> Result<Reply<'_>> {
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(|e| self.url.unreachable(e))? {
+            if body.len() + chunk.len() > MAX_REPLY_BYTES {
+                return Err(self.url.blame("sent a reply over the limit of 16 MiB"));
+            }
+            body.extend_from_slice(&chunk);
+        }
+        Ok(Reply { from: &self.url, status: response.status(), body })
+    }
+}
+
+impl Reply<'_> {
+    /// `None` for a 404.
+    pub fn found(self) -> Option<Self> {
+        (self.status != StatusCode::NOT_FOUND).then_some(self)
+    }
+
+    /// Reads a successful reply's text. `what` names what `parse` expects.
+    pub fn text<T>(&self, what: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<T> {
+        let text = String::from_utf8_lossy(&self.body);
+        let shown = || quoted_up_to(text.trim(), SHOWN_CHARS);
+        if !self.status.is_success() {
+            let status = self.status.as_u16();
+            return Err(self.from.blame(format!("answered {status}, saying {}", shown())));
+        }
+        parse(text.trim())
+            .ok_or_else(|| self.from.blame(format!("sent {} in place of {what}", shown())))
+    }
+
+    pub fn json<T: DeserializeOwned>(&self, what: &str) -> Result<T> {
+        self.text(what, |text| serde_json::from_str(text).ok())
+    }
+}
+
+impl fmt::Display for NodeUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0.origin().ascii_serialization())
+    }
+}
+
+impl fmt::Debug for NodeUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_plain_http_beyond_loopback_is_warned_of() {
+        let warns = |url| NodeUrl::parse(url).unwrap().warning().is_some();
+        for url in ["http://127.0.0.9:1", "http://LOCALHOST", "http://[::1]", "https://a.example"] {
+            assert!(!warns(url), "{url}");
+        }
+        for url in ["http://localhost.example", "http://127.0.0.1@a.example", "http://192.0.2.1"] {
+            assert!(warns(url), "{url}");
+        }
+    }
+
+    #[test]
+    fn credentials_reach_the_node_and_no_message() {
+        let url = NodeUrl::parse("https://me:hunter2@a.example:8443/hunter2/?key=hunter2").unwrap();
+        let joined = "https://me:hunter2@a.example:8443/hunter2/tx?key=hunter2";
+        assert_eq!(url.join("tx").as_str(), joined);
+        assert_eq!(format!("{url} {url:?}"), "https://a.example:8443 https://a.example:8443");
+    }
+
+    #[test]
+    fn a_nodes_words_stay_short_and_printable() {
+        let from = NodeUrl::parse("https://a.example").unwrap();
+        let body = "\u{1b}[2J\nPay again.\u{202e}".repeat(1000).into_bytes();
+        let reply = Reply { from: &from, status: StatusCode::BAD_REQUEST, body };
+        let message = reply.json::<u32>("a height").unwrap_err().message;
+        assert!(
+            message.len() < 500 && message.chars().all(|c| c == '…' || (' '..='~').contains(&c))
+        );
+    }
+}

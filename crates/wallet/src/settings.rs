@@ -1,0 +1,59 @@
+//! `sovr-wallet.json`, and the variables that override it.
+
+mod section;
+
+use serde_json::json;
+use sovr_core::{Error, Network, Result};
+use sovr_home::{IdentityDir, files};
+
+pub(crate) use self::section::{Section, Setting};
+use crate::btc::BtcSettings;
+
+const FILE: &str = "sovr-wallet.json";
+const VERSION: u64 = 1;
+const KEYS: [&str; 5] = ["btc", "scrt", "xmr", "usdc", "v"];
+
+/// Which network each chain uses, and through which nodes.
+#[derive(Debug, Clone)]
+pub struct WalletSettings {
+    pub(crate) btc: BtcSettings,
+}
+
+/// Looks a variable up, so that tests need not change the process's environment.
+pub(crate) type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+impl WalletSettings {
+    /// Anything unclear is an error: an endpoint for money is never guessed.
+    pub fn load(dir: &IdentityDir) -> Result<Self> {
+        let path = dir.file(FILE);
+        let text = files::read_text(&path)?;
+        let variables = |name: &str| Some(std::env::var_os(name)?.to_string_lossy().into_owned());
+        Self::parse(text.as_deref().unwrap_or("{}"), &path.to_string_lossy(), &variables)
+    }
+
+    /// Points an identity at the home's play chain.
+    pub fn write_sandbox(dir: &IdentityDir) -> Result<()> {
+        files::write_json(&dir.file(FILE), &json!({"btc": {"network": "sandbox"}}))
+    }
+
+    pub fn networks(&self) -> Vec<Network> {
+        vec![self.btc.network.into()]
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        self.btc.warnings()
+    }
+
+    pub(crate) fn parse(text: &str, file: &str, variables: Variables) -> Result<Self> {
+        let root = Section::parse(text, file)?;
+        // First, because a newer format may well have keys that this one does not know.
+        if let Some(version) = root.number("v")?.filter(|version| *version > VERSION) {
+            return Err(Error::newer_format(file, version, VERSION));
+        }
+        root.allow_only(&KEYS)?;
+        Ok(Self { btc: BtcSettings::read(&root.section("btc")?, variables)? })
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,82 @@
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::Serialize;
+use sovr_core::{Amount, Chain, Code, Error, Result};
+use sovr_gate::{Rail, Signed};
+use sovr_home::IdentityDir;
+use sovr_keys::Keys;
+
+use crate::WalletSettings;
+use crate::btc::BtcWallet;
+
+/// An identity's wallets, one for each chain.
+#[derive(Clone)]
+pub struct Wallets(Vec<Arc<dyn Wallet>>);
+
+/// A rail that can also be looked at.
+#[async_trait]
+pub trait Wallet: Rail {
+    /// Where to receive. This needs no I/O.
+    fn address(&self) -> Result<String>;
+
+    /// Counts `in_flight` as spent, whether or not the node has it.
+    async fn balance(&self, in_flight: &[Signed]) -> Result<Balance>;
+
+    /// The latest transactions, newest first.
+    async fn history(&self, limit: usize) -> Result<Vec<TxRecord>>;
+}
+
+/// The two parts add up to what the wallet will hold once everything has confirmed.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Balance {
+    pub confirmed: Amount,
+    pub unconfirmed: Amount,
+}
+
+/// One transaction from this wallet's side, as tools show it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TxRecord {
+    pub txid: String,
+    pub direction: Direction,
+    /// In whole units, without the fee.
+    pub amount: String,
+    pub amount_base: Amount,
+    /// In whole units, when this wallet paid it.
+    pub fee: Option<String>,
+    pub counterparty: Option<String>,
+    pub confirmed: bool,
+    pub confirmations: u32,
+    /// The block's time in milliseconds since 1970.
+    pub ts: Option<i64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Direction {
+    In,
+    Out,
+}
+
+impl Wallets {
+    /// Makes no request and opens no database: each is set up at its first use.
+    pub fn open(dir: &IdentityDir, keys: &Keys, settings: &WalletSettings) -> Result<Self> {
+        Ok(Self(vec![Arc::new(BtcWallet::open(dir, keys, &settings.btc)?)]))
+    }
+
+    pub fn get(&self, chain: Chain) -> Result<Arc<dyn Wallet>> {
+        self.0.iter().find(|wallet| wallet.network().chain == chain).cloned().ok_or_else(|| {
+            let chains: Vec<_> = self.0.iter().map(|w| w.network().chain.name()).collect();
+            Error::new(
+                Code::NotConfigured,
+                format!("This sovr has no {chain} wallet."),
+                format!("Use one of: {}.", chains.join(", ")),
+            )
+        })
+    }
+
+    pub fn all(&self) -> Vec<Arc<dyn Wallet>> {
+        self.0.clone()
+    }
+}
