@@ -1,0 +1,153 @@
+//! The three routes to the owner's approval, for every tool that can need one.
+//!
+//! | The client | Route |
+//! |---|---|
+//! | shows forms, before 2026-07-28 | a form inside the call |
+//! | shows forms, from 2026-07-28 | the call returns the form, and is repeated with the answer |
+//! | shows none | the record waits for the owner's command |
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rmcp::RoleServer;
+use rmcp::model::{
+    ElicitRequest, ElicitRequestParams, ElicitationSchema, InputRequest, InputRequiredResult,
+    InputResponses, ServerRequest,
+};
+use rmcp::service::{PeerRequestOptions, RequestContext};
+use serde_json::{Value, json};
+use sovr_agent::{Agent, Answer, Answered, Form, Sent, Session};
+use sovr_core::{Error, Result};
+
+use crate::args::{Kind, Param};
+use crate::tools::{Reply, reply};
+
+pub(crate) const APPROVAL_ID: Param =
+    Param::optional("approvalId", Kind::Text, "From an earlier refusal of this same request.");
+
+/// Under the minute after which desktop clients give up on a call.
+const FORM_WAIT: Duration = Duration::from_secs(45);
+/// The form's name among a retry's inputs.
+const FORM_KEY: &str = "approval";
+const CHECKBOX: &str = "approve";
+
+/// The other end of one call, as a way to reach the owner.
+pub(crate) struct Client {
+    context: RequestContext<RoleServer>,
+    request_state: Option<String>,
+    responses: InputResponses,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Route {
+    InCall,
+    Retry,
+    Record,
+}
+
+impl Client {
+    pub(crate) fn new(
+        context: RequestContext<RoleServer>,
+        request_state: Option<String>,
+        responses: Option<InputResponses>,
+    ) -> Self {
+        Self { context, request_state, responses: responses.unwrap_or_default() }
+    }
+
+    /// Runs `attempt`, which takes an approval's id. If that needs the owner, it asks by the best
+    /// route that this client has and, on a yes, attempts again.
+    pub(crate) async fn with_approval<F: Future<Output = Result<Sent>>>(
+        &self,
+        agent: &Agent,
+        named: Option<String>,
+        attempt: impl Fn(Arc<Session>, Option<String>) -> F,
+    ) -> Reply {
+        let route = self.route();
+        let (state, answer) = match &self.request_state {
+            Some(state) if route == Route::Retry => {
+                (state.clone(), read_answer(self.responses.get(FORM_KEY).unwrap_or(&Value::Null)))
+            }
+            _ => {
+                // A call that names an approval has already waited, and has no time for a form.
+                let may_ask = route != Route::Record && named.is_none();
+                let pending = match attempt(agent.session().await?, named).await? {
+                    Sent::Paid(receipt) => return reply(receipt),
+                    Sent::NeedsApproval(pending) if may_ask => pending,
+                    Sent::NeedsApproval(pending) => return Err(pending.required()),
+                };
+                let form = agent.session().await?.open_form(pending.id).await?;
+                let Form { state, message } = form.ok_or_else(|| pending.required())?;
+                let request = form_request(message)?;
+                if route == Route::Retry {
+                    let inputs = [(FORM_KEY.to_owned(), InputRequest::Elicitation(request))];
+                    return Ok(InputRequiredResult::new(Some(inputs.into()), Some(state)).into());
+                }
+                (state, self.show(request).await.ok_or_else(|| pending.required())?)
+            }
+        };
+
+        // Fetched afresh: no keys are held while a form is open, and a lock meanwhile must count.
+        let session = agent.session().await?;
+        match session.answer_form(&state, answer).await? {
+            Answered::Dismissed(pending) => Err(pending.dismissed()),
+            Answered::Approved(id) => match attempt(session, Some(id.to_string())).await? {
+                Sent::Paid(receipt) => reply(receipt),
+                Sent::NeedsApproval(pending) => Err(pending.required()),
+            },
+        }
+    }
+
+    fn route(&self) -> Route {
+        let elicitation = self.context.client_capabilities().and_then(|all| all.elicitation);
+        // Before there were modes, the bare capability meant forms.
+        if !elicitation.is_some_and(|modes| modes.form.is_some() || modes.url.is_none()) {
+            return Route::Record;
+        }
+        match self.context.protocol_version() {
+            Some(revision) if !revision.has_initialize() => Route::Retry,
+            _ => Route::InCall,
+        }
+    }
+
+    /// `None` when the client fails, takes too long or cancels the call. The form is then
+    /// withdrawn, and a late answer counts for nothing.
+    async fn show(&self, form: ElicitRequest) -> Option<Answer> {
+        let (request, options) =
+            (ServerRequest::ElicitRequest(form), PeerRequestOptions::default());
+        let mut shown = self.context.peer.send_cancellable_request(request, options).await.ok()?;
+        tokio::select! {
+            biased;
+            () = self.context.ct.cancelled() => {}
+            response = &mut shown.rx => return Some(read_answer(&json!(response.ok()?.ok()?))),
+            () = tokio::time::sleep(form_wait()) => {}
+        }
+        if let Err(cause) = shown.cancel(Some("The call has ended.".to_owned())).await {
+            tracing::debug!(%cause, "cannot withdraw a form");
+        }
+        None
+    }
+}
+
+/// The box has no default, so that a client which submits forms by itself approves nothing.
+fn form_request(message: String) -> Result<ElicitRequest> {
+    let requested_schema = ElicitationSchema::builder()
+        .required_bool_with(CHECKBOX, |checkbox| checkbox.title("Approve"))
+        .build()
+        .map_err(Error::internal)?;
+    let form = ElicitRequestParams::FormElicitationParams { meta: None, message, requested_schema };
+    Ok(ElicitRequest::new(form))
+}
+
+/// Some clients decline without showing the form, or accept it empty. Neither is the owner's word.
+fn read_answer(response: &Value) -> Answer {
+    match (response["action"].as_str(), response["content"][CHECKBOX].as_bool()) {
+        (Some("accept"), Some(true)) => Answer::Approve,
+        (Some("accept"), Some(false)) => Answer::Refuse,
+        _ => Answer::Dismissed,
+    }
+}
+
+fn form_wait() -> Duration {
+    let setting = cfg!(debug_assertions).then(|| std::env::var("SOVR_TEST_FORM_MS").ok());
+    setting.flatten().and_then(|ms| ms.parse().ok()).map_or(FORM_WAIT, Duration::from_millis)
+}

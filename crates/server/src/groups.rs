@@ -1,0 +1,96 @@
+//! The groups of tools that `--tools` chooses among.
+
+use std::str::FromStr;
+
+use sovr_core::text::quoted;
+use sovr_core::{Error, Result};
+
+/// The groups that a server offers. The default is all of them.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ToolGroups(Vec<Group>);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Group {
+    Identity,
+    Contacts,
+    Messaging,
+    Wallet,
+    Secrets,
+    Memory,
+}
+
+impl ToolGroups {
+    pub(crate) fn contains(&self, group: Group) -> bool {
+        self.0.contains(&group)
+    }
+}
+
+impl Default for ToolGroups {
+    fn default() -> Self {
+        Self(Group::ALL.to_vec())
+    }
+}
+
+impl FromStr for ToolGroups {
+    type Err = Error;
+
+    /// Reads names separated by commas, such as `identity,wallet`.
+    fn from_str(text: &str) -> Result<Self> {
+        let names = text.split(',').map(str::trim).filter(|name| !name.is_empty());
+        let groups = names.map(Group::named).collect::<Result<Vec<_>>>()?;
+        if groups.is_empty() {
+            return Err(Error::invalid("The list of tool groups is empty.", Group::choices()));
+        }
+        Ok(Self(groups))
+    }
+}
+
+impl Group {
+    pub(crate) const ALL: [Self; 6] = [
+        Self::Identity,
+        Self::Contacts,
+        Self::Messaging,
+        Self::Wallet,
+        Self::Secrets,
+        Self::Memory,
+    ];
+
+    pub(crate) const fn name(self) -> &'static str {
+        match self {
+            Self::Identity => "identity",
+            Self::Contacts => "contacts",
+            Self::Messaging => "messaging",
+            Self::Wallet => "wallet",
+            Self::Secrets => "secrets",
+            Self::Memory => "memory",
+        }
+    }
+
+    fn named(name: &str) -> Result<Self> {
+        Self::ALL.into_iter().find(|group| group.name().eq_ignore_ascii_case(name)).ok_or_else(
+            || Error::invalid(format!("{} is not a tool group.", quoted(name)), Self::choices()),
+        )
+    }
+
+    fn choices() -> String {
+        format!("Choose from {}, separated by commas.", Self::ALL.map(Self::name).join(", "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_lists_as_people_type_them() {
+        assert_eq!(" Wallet, memory,".parse(), Ok(ToolGroups(vec![Group::Wallet, Group::Memory])));
+        let all = "identity,contacts,messaging,wallet,secrets,memory";
+        assert_eq!(all.parse(), Ok(ToolGroups::default()));
+    }
+
+    #[test]
+    fn a_mistake_never_means_every_tool() {
+        assert!("walet".parse::<ToolGroups>().unwrap_err().message.contains("walet"));
+        assert!(" , ".parse::<ToolGroups>().unwrap_err().message.contains("empty"));
+    }
+}

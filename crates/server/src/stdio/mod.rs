@@ -1,0 +1,132 @@
+//! MCP on standard input and output: one message per line.
+
+mod streams;
+
+use std::sync::Arc;
+use std::time::Duration;
+use std::{future, io, mem};
+
+use rmcp::model::{ClientJsonRpcMessage, JsonRpcMessage, ServerJsonRpcMessage};
+use rmcp::service::ServerInitializeError;
+use rmcp::transport::Transport;
+use rmcp::{RoleServer, ServiceExt};
+use sovr_agent::Agent;
+use sovr_core::{Error, Result};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::sync::mpsc;
+
+use self::streams::{Input, Output, Streams};
+use crate::ToolGroups;
+use crate::handler::Server;
+use crate::wire::{Decoded, Frame};
+
+/// How long a client that has closed our input may take to read the last answers.
+const LAST_WRITES: Duration = Duration::from_secs(5);
+
+/// Serves one client until it closes standard input, then shuts the agent down.
+pub async fn serve_stdio(agent: Arc<Agent>, groups: ToolGroups) -> Result<()> {
+    let served = serve(Server::new(Arc::clone(&agent), groups)).await;
+    agent.shutdown().await;
+    served
+}
+
+async fn serve(server: Server) -> Result<()> {
+    let Streams { input, output, modes: _restored_on_return } = Streams::open().map_err(broken)?;
+    let (outbox, queued) = mpsc::unbounded_channel();
+    let writer = tokio::spawn(write_lines(queued, output));
+    let lines =
+        Lines { input: BufReader::new(input), frame: Frame::default(), outbox, has_asked: false };
+    let served = match server.serve(lines).await {
+        Ok(running) => running.waiting().await.map(drop).map_err(Error::internal),
+        Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
+        Err(cause) => Err(broken(cause)),
+    };
+    if !matches!(tokio::time::timeout(LAST_WRITES, writer).await, Ok(Ok(Ok(())))) {
+        tracing::warn!("the client left without reading every answer");
+    }
+    served
+}
+
+/// The only writer, so that a cancelled call can never leave half a line.
+async fn write_lines(
+    mut queued: mpsc::UnboundedReceiver<Vec<u8>>,
+    mut output: Output,
+) -> io::Result<()> {
+    while let Some(line) = queued.recv().await {
+        output.write_all(&line).await?;
+        output.flush().await?;
+    }
+    Ok(())
+}
+
+fn broken(cause: impl std::fmt::Display) -> Error {
+    Error::unavailable(
+        format!("MCP on standard input and output failed: {cause}."),
+        "Have an MCP client start this command.",
+    )
+}
+
+/// Stands in for rmcp's line transport, whose refusals do not name a limit and which rounds numbers.
+struct Lines {
+    input: BufReader<Input>,
+    /// Kept here because `receive` may be dropped in the middle of a line.
+    frame: Frame,
+    outbox: mpsc::UnboundedSender<Vec<u8>>,
+    has_asked: bool,
+}
+
+impl Lines {
+    async fn next_frame(&mut self) -> io::Result<Option<Frame>> {
+        loop {
+            let chunk = self.input.fill_buf().await?;
+            if chunk.is_empty() {
+                return Ok(Some(mem::take(&mut self.frame)).filter(|last| !last.is_empty()));
+            }
+            let newline = chunk.iter().position(|&byte| byte == b'\n');
+            let end = newline.unwrap_or(chunk.len());
+            self.frame.feed(&chunk[..end]);
+            self.input.consume(end);
+            if newline.is_some() {
+                self.input.consume(1);
+                return Ok(Some(mem::take(&mut self.frame)));
+            }
+        }
+    }
+
+    fn queue(&self, message: &ServerJsonRpcMessage) -> io::Result<()> {
+        let mut line = serde_json::to_vec(message)?;
+        line.push(b'\n');
+        self.outbox.send(line).map_err(|_| io::ErrorKind::BrokenPipe.into())
+    }
+}
+
+impl Transport<RoleServer> for Lines {
+    type Error = io::Error;
+
+    fn send(
+        &mut self,
+        message: ServerJsonRpcMessage,
+    ) -> impl Future<Output = io::Result<()>> + Send + 'static {
+        self.has_asked |= matches!(message, JsonRpcMessage::Request(_));
+        future::ready(self.queue(&message))
+    }
+
+    async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {
+        loop {
+            let frame = self.next_frame().await;
+            let frame = frame.inspect_err(|cause| tracing::error!(%cause, "cannot read stdin"));
+            match frame.ok()??.decode() {
+                // Before the handshake, rmcp would end the session over a stray response.
+                Decoded::Message(JsonRpcMessage::Response(_) | JsonRpcMessage::Error(_))
+                    if !self.has_asked => {}
+                Decoded::Message(message) => return Some(message),
+                Decoded::Refused(answer) => self.queue(&answer).ok()?,
+                Decoded::Blank => {}
+            }
+        }
+    }
+
+    async fn close(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,79 @@
+//! Every tool that a model can call. Each group keeps its rows in a file of its own.
+
+mod identity;
+mod wallet;
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use rmcp::model::{self, CallToolResponse, CallToolResult, ToolAnnotations};
+use serde::Serialize;
+use sovr_agent::Agent;
+use sovr_core::{Error, Result};
+
+use crate::approval::Client;
+use crate::args::{self, Args, Param};
+use crate::groups::Group;
+
+const TABLE: &[(Group, &[Tool])] =
+    &[(Group::Identity, identity::TOOLS), (Group::Wallet, wallet::TOOLS)];
+
+pub(crate) struct Tool {
+    pub(crate) name: &'static str,
+    description: &'static str,
+    effect: Effect,
+    pub(crate) params: &'static [Param],
+    pub(crate) run: fn(Call) -> Pin<Box<dyn Future<Output = Reply> + Send>>,
+}
+
+/// What a handler is given.
+pub(crate) struct Call {
+    pub(crate) agent: Arc<Agent>,
+    pub(crate) args: Args,
+    pub(crate) client: Client,
+}
+
+pub(crate) type Reply = Result<CallToolResponse>;
+
+/// What a call does, which clients use to decide when to ask their user.
+#[derive(Clone, Copy)]
+enum Effect {
+    Reads,
+    ReadsNetwork,
+    /// Adds something on this machine each time.
+    Creates,
+    /// Changes something on this machine that can be changed back. Repeating it does no more.
+    Switches,
+    /// Acts on the outside world, beyond recall.
+    Sends,
+}
+
+pub(crate) fn all() -> impl Iterator<Item = (Group, &'static Tool)> {
+    TABLE.iter().flat_map(|(group, tools)| tools.iter().map(|tool| (*group, tool)))
+}
+
+/// One JSON object, both as structured content and as text.
+pub(crate) fn reply(result: impl Serialize) -> Reply {
+    Ok(CallToolResult::structured(serde_json::to_value(result).map_err(Error::internal)?).into())
+}
+
+impl Tool {
+    pub(crate) fn listing(&self) -> model::Tool {
+        model::Tool::new(self.name, self.description, args::schema(self.params))
+            .with_annotations(self.effect.annotations())
+    }
+}
+
+impl Effect {
+    fn annotations(self) -> ToolAnnotations {
+        let reads = ToolAnnotations::new().read_only(true);
+        let writes = ToolAnnotations::new().read_only(false);
+        match self {
+            Self::Reads => reads.open_world(false),
+            Self::ReadsNetwork => reads.open_world(true),
+            Self::Creates => writes.destructive(false).open_world(false),
+            Self::Switches => writes.destructive(false).idempotent(true).open_world(false),
+            Self::Sends => writes.destructive(true).open_world(true),
+        }
+    }
+}
