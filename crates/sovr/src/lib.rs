@@ -1,1 +1,53 @@
-//! Identity, messages and policy-gated wallets for AI agents, over MCP.
+//! The command line. It parses, asks and prints; the other crates decide.
+
+mod cli;
+mod commands;
+mod demo;
+mod logging;
+mod output;
+mod terminal;
+
+use std::process::ExitCode;
+
+use sovr_core::{Error, Result};
+use sovr_home::Home;
+
+pub use cli::{Program, Sovr, SovrMcp, SovrMcpApprove};
+use output::Output;
+
+/// What every command is given.
+struct Context {
+    home: Home,
+    out: Output,
+}
+
+/// Runs one of the three programs, each of which is a spelling of `sovr`'s command line.
+pub fn run<P: Program>() -> ExitCode {
+    let protected = sovr_keys::forbid_core_dumps();
+    let Sovr { globals, command } = match P::try_parse().and_then(P::into_sovr) {
+        Ok(line) => line,
+        Err(usage) => return output::usage(&usage),
+    };
+    let out = Output::new(globals.json && !command.owns_stdout());
+    let outcome = protected.and_then(|()| {
+        logging::start();
+        command.run(&Context { home: Home::locate(globals.home.as_deref())?, out })
+    });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            out.error(&error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Runs async work on this thread: commands wait for nodes and disks, not for processors.
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(Error::internal)?;
+    let outcome = runtime.block_on(work);
+    // Dropping the runtime would wait for threads that are blocked on stdin or on the keychain.
+    runtime.shutdown_background();
+    outcome
+}

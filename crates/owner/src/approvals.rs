@@ -1,0 +1,79 @@
+//! Deciding payments from outside the MCP client.
+
+use serde::Serialize;
+use sovr_core::{Code, Error, Id, Result};
+use sovr_gate::approval::{Approval, ApprovalView, Status};
+use sovr_gate::{Commit, Gate};
+use sovr_home::{Home, IdentityDir};
+
+/// How the audit log names this way of answering.
+const ROUTE: &str = "cli";
+
+/// A request, with the text that a client's form would show.
+#[derive(Serialize)]
+pub struct Request {
+    #[serde(flatten)]
+    pub view: ApprovalView,
+    pub text: String,
+}
+
+/// What waits for the owner, oldest first.
+pub fn pending(dir: &IdentityDir) -> Result<Vec<Request>> {
+    let views = Gate::new(dir.clone()).commit(|commit| commit.pending_approvals())?;
+    Ok(views.into_iter().map(Request::from).collect())
+}
+
+/// Allows one payment. What cannot be shown is not approved.
+pub fn approve(home: &Home, id: Id) -> Result<Request> {
+    decide(home, id, |commit, approval| {
+        let view = commit.view_approval(&approval)?;
+        commit.grant_approval(approval, ROUTE)?;
+        Ok(ApprovalView { status: Status::Approved, ..view }.into())
+    })
+}
+
+/// Refuses one payment, even if a damaged ledger keeps it from being shown.
+pub fn deny(home: &Home, id: Id) -> Result<Option<Request>> {
+    decide(home, id, |commit, approval| {
+        let view = commit.view_approval(&approval).ok();
+        commit.deny_approval(approval, ROUTE)?;
+        Ok(view.map(|view| ApprovalView { status: Status::Denied, ..view }.into()))
+    })
+}
+
+impl From<ApprovalView> for Request {
+    fn from(view: ApprovalView) -> Self {
+        Self { text: view.to_string(), view }
+    }
+}
+
+/// Runs `act` under the lock of the identity that has this approval.
+fn decide<T>(home: &Home, id: Id, act: impl Fn(&mut Commit, Approval) -> Result<T>) -> Result<T> {
+    let mut unreadable = None;
+    for dir in home.identities()? {
+        let found = Gate::new(dir)
+            .commit(|commit| Ok(commit.approval(id)?.map(|approval| act(commit, approval))));
+        match found {
+            Ok(Some(outcome)) => return outcome.map_err(for_the_owner),
+            Ok(None) => {}
+            Err(error) => unreadable = Some(error),
+        }
+    }
+    Err(unreadable.unwrap_or_else(|| {
+        Error::new(
+            Code::NotFound,
+            format!("{} has no approval {id}.", home.root().display()),
+            "`sovr approvals` lists what waits. A request lapses after 15 minutes.",
+        )
+    }))
+}
+
+/// The gate's hints speak to the agent.
+fn for_the_owner(error: Error) -> Error {
+    let hint = match error.code {
+        Code::ApprovalDeclined => "A denial is final. The agent can make a new request.",
+        Code::Frozen => "After `sovr unfreeze`, the agent can make a new request.",
+        _ => return error,
+    };
+    Error { hint: hint.to_owned(), ..error }
+}

@@ -1,0 +1,124 @@
+//! Getting at a keystore's passphrase, and changing it.
+
+use serde::Serialize;
+use sovr_core::{Address, Code, Error, Result};
+use sovr_gate::Gate;
+use sovr_gate::audit::Event;
+use sovr_home::{IdentityDir, Profile, hooks};
+use sovr_keys::{Custody, PASSPHRASE_VAR, Passphrase, Phrase, keychain};
+
+/// How the owner is asked for a passphrase. No lock is held meanwhile.
+pub trait Prompt {
+    fn current_passphrase(&self, dir: &IdentityDir) -> Result<Passphrase>;
+    fn new_passphrase(&self) -> Result<Passphrase>;
+}
+
+/// A keystore's words, and the passphrase that opened it.
+pub struct Opened {
+    pub phrase: Phrase,
+    pub passphrase: Passphrase,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PassphraseChange {
+    pub address: Address,
+    pub custody: Custody,
+    pub auto_unlock: bool,
+    pub passphrase_changed: bool,
+}
+
+/// Opens the keystore with a passphrase from the environment or the identity's custody.
+pub fn open_unattended(dir: &IdentityDir) -> Result<Opened> {
+    let address = dir.address();
+    let held = dir.profile()?.custody.passphrase(address).and_then(|held| try_open(dir, held));
+    held.or_else(|refusal| match Passphrase::from_env(address) {
+        Some(passphrase) => try_open(dir, passphrase),
+        None => Err(refusal),
+    })
+}
+
+/// Opens the keystore, and asks if nothing else does. An interrupted [`change_passphrase`] leaves
+/// custody and keystore at odds, and this is the way back in.
+pub fn open(dir: &IdentityDir, prompt: &dyn Prompt) -> Result<Opened> {
+    require_keystore(dir)?;
+    match open_unattended(dir) {
+        Err(error) if error.code == Code::Corrupt => Err(error),
+        Err(error) if passphrase_is_set() => {
+            let hint = format!("{} To be asked for it, unset {PASSPHRASE_VAR}.", error.hint);
+            Err(Error { hint, ..error })
+        }
+        Err(error) => {
+            if dir.profile()?.custody == Custody::Keychain {
+                tracing::warn!("{}", error.message);
+            }
+            try_open(dir, prompt.current_passphrase(dir)?)
+        }
+        opened => opened,
+    }
+}
+
+/// Seals the words under a new passphrase, in the same custody or another.
+pub fn change_passphrase(
+    dir: &IdentityDir,
+    custody: Option<Custody>,
+    prompt: &dyn Prompt,
+) -> Result<PassphraseChange> {
+    let Opened { phrase, passphrase: old } = open(dir, prompt)?;
+    let custody = custody.unwrap_or(dir.profile()?.custody);
+    // An entry that the keychain already has is never removed: another home may depend on it.
+    let new = match custody {
+        Custody::Keychain => keychain::provision(dir.address())?,
+        Custody::Human | Custody::Env => prompt.new_passphrase()?,
+    };
+    let passphrase_changed = new.expose() != old.expose();
+
+    Gate::new(dir.clone()).commit(|commit| {
+        // A wipe during the prompts must stay a wipe.
+        require_keystore(dir)?;
+        let before = dir.profile()?;
+        let mut profile = in_custody(before.clone(), custody);
+        let event = Event::new("owner.passwd").with("from", before.custody.to_string());
+        commit.audit(event.with("to", custody.to_string()).with("changed", passphrase_changed))?;
+        // At every moment the keystore opens with something that the owner knows, or that the
+        // profile leads to. The owner never learns a keychain's passphrase, so the profile points
+        // there first.
+        if custody == Custody::Keychain {
+            dir.write_profile(&profile)?;
+        }
+        hooks::point("passwd.before_keystore")?;
+        dir.write_keystore(&phrase, &new)?;
+        hooks::point("passwd.after_keystore")?;
+        profile.passphrase_seen_by_model &= !passphrase_changed;
+        dir.write_profile(&profile)?;
+        let (address, auto_unlock) = (dir.address().clone(), profile.auto_unlock);
+        Ok(PassphraseChange { address, custody, auto_unlock, passphrase_changed })
+    })
+}
+
+pub(crate) fn passphrase_is_set() -> bool {
+    std::env::var_os(PASSPHRASE_VAR).is_some_and(|value| !value.is_empty())
+}
+
+/// Moving to a custody that can unlock by itself turns that on, as `sovr init` does.
+pub(crate) fn in_custody(profile: Profile, custody: Custody) -> Profile {
+    if profile.custody == custody {
+        return profile;
+    }
+    Profile { custody, auto_unlock: custody != Custody::Human, ..profile }
+}
+
+fn try_open(dir: &IdentityDir, passphrase: Passphrase) -> Result<Opened> {
+    Ok(Opened { phrase: dir.open_keystore(&passphrase)?, passphrase })
+}
+
+fn require_keystore(dir: &IdentityDir) -> Result<()> {
+    if dir.has_keystore() {
+        return Ok(());
+    }
+    Err(Error::new(
+        Code::NotFound,
+        format!("The keystore of {} is missing or wiped.", dir.label()),
+        "Run `sovr restore` with the recovery words.",
+    ))
+}

@@ -1,0 +1,214 @@
+//! Making, unlocking, backing up and restoring an identity.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+use sovr_agent::Status;
+use sovr_agent::identity::{NewIdentity, Origin, create, sealing_passphrase};
+use sovr_agent::unlock_socket::{Reply, unlock_running};
+use sovr_core::{Address, Chain, Code, Error, Result};
+use sovr_gate::audit::Event;
+use sovr_gate::policy::POLICY_FILE;
+use sovr_gate::{Freeze, Gate, Policy};
+use sovr_home::{Home, IdentityDir, Profile, files};
+use sovr_keys::{Custody, Keys, PASSPHRASE_VAR, Passphrase, Phrase};
+use sovr_wallet::{WalletSettings, Wallets};
+
+use crate::custody::{self, Prompt};
+
+pub const SANDBOX: &str = "sandbox";
+const STARTER_POLICY: &str = include_str!("starter-policy.yaml");
+
+/// What the owner may choose for a new identity.
+pub struct Setup {
+    pub name: Option<String>,
+    pub custody: Option<Custody>,
+    pub sandbox: bool,
+}
+
+/// An identity as `init` and `restore` leave it.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Identity {
+    pub address: Address,
+    pub name: String,
+    pub custody: Custody,
+    pub btc_address: String,
+    pub btc_network: String,
+    /// The file in force.
+    pub policy: Option<PathBuf>,
+    pub frozen: bool,
+    pub warnings: Vec<String>,
+}
+
+/// Makes an identity that unlocks itself, unless its custody is human.
+pub fn init(home: &Home, setup: Setup, prompt: &dyn Prompt) -> Result<Identity> {
+    make(home, setup, Origin::Owner, prompt)
+}
+
+/// Brings an identity back from its words. In a folder that still exists, only the keystore and
+/// the profile are written, so that restoring neither ends a freeze nor gives back the day's caps.
+pub fn restore(home: &Home, phrase: Phrase, setup: Setup, prompt: &dyn Prompt) -> Result<Identity> {
+    let keys = Keys::derive(&phrase)?;
+    let dir = home.identity(keys.address());
+    if !dir.path().exists() {
+        return make(home, setup, Origin::Words(phrase), prompt);
+    }
+    let custody = setup.custody.or(readable_profile(&dir)?.map(|profile| profile.custody));
+    let custody = custody.unwrap_or_else(default_custody);
+    let passphrase = sealing_passphrase(custody, dir.address(), typed(custody, prompt)?)
+        .map_err(|error| with_alternatives(custody, error))?;
+
+    Gate::new(dir.clone()).commit(|commit| {
+        let before = readable_profile(&dir)?.unwrap_or_else(|| Profile {
+            name: dir.address().to_string(),
+            custody,
+            auto_unlock: custody != Custody::Human,
+            created_at: commit.now.wall,
+            backed_up: true,
+            restored: true,
+            passphrase_seen_by_model: false,
+        });
+        let mut profile = custody::in_custody(before, custody);
+        (profile.backed_up, profile.restored) = (true, true);
+        if profile.passphrase_seen_by_model {
+            profile.passphrase_seen_by_model = dir.open_keystore(&passphrase).is_ok();
+        }
+        let event = Event::new("identity.restored").with("custody", custody.to_string());
+        commit.audit(event.with("by", "owner"))?;
+        dir.write_keystore(&phrase, &passphrase)?;
+        dir.write_profile(&profile)
+    })?;
+    let mut identity = Identity::read(&dir, &keys)?;
+    if setup.sandbox && identity.btc_network != SANDBOX
+        || setup.name.is_some_and(|name| name != identity.name)
+    {
+        identity.warnings.push(format!(
+            "{} exists, so --name and --sandbox were not applied. They are set in its \
+             identity.json and sovr-wallet.json.",
+            dir.path().display()
+        ));
+    }
+    Ok(identity)
+}
+
+/// Hands the words to `show`, after the audit log has recorded that.
+pub fn back_up(
+    dir: &IdentityDir,
+    prompt: &dyn Prompt,
+    show: impl FnOnce(&str) -> Result<()>,
+) -> Result<()> {
+    let phrase = custody::open(dir, prompt)?.phrase;
+    let gate = Gate::new(dir.clone());
+    gate.commit(|commit| commit.audit(Event::new("owner.backup")))?;
+    show(&phrase.expose())?;
+    gate.commit(|_| dir.write_profile(&Profile { backed_up: true, ..dir.profile()? }))
+}
+
+/// Unlocks the servers that run on this home and may hold this identity, and counts them.
+pub fn unlock(dir: &IdentityDir, prompt: &dyn Prompt) -> Result<usize> {
+    Freeze::ensure_none(dir)
+        .map_err(|error| Error { hint: "Run `sovr unfreeze` first.".to_owned(), ..error })?;
+    let passphrase = custody::open(dir, prompt)?.passphrase;
+    let mut unlocked = 0;
+    for reply in unlock_running(dir.home(), dir.address(), &passphrase)? {
+        match reply {
+            Reply::Unlocked => unlocked += 1,
+            Reply::OtherIdentity => {}
+            Reply::Failed(cause) => tracing::warn!("A server stays locked. {cause}"),
+        }
+    }
+    if unlocked == 0 {
+        return Err(Error::new(
+            Code::NotFound,
+            format!("No server running on {} took {}.", dir.home().root().display(), dir.label()),
+            "Start the MCP client first. A server that holds another identity keeps it.",
+        ));
+    }
+    Ok(unlocked)
+}
+
+/// Where an identity receives play coins.
+pub fn sandbox_address(dir: &IdentityDir, prompt: &dyn Prompt) -> Result<String> {
+    let settings = WalletSettings::load(dir)?;
+    if !settings.networks().iter().any(|it| it.chain == Chain::Btc && it.name == SANDBOX) {
+        return Err(Error::invalid(
+            format!("{} is not on the sandbox chain, the only one with a faucet.", dir.label()),
+            "Make a play identity with `sovr init --sandbox`, or set SOVR_BTC_NETWORK=sandbox.",
+        ));
+    }
+    let keys = Keys::derive(&custody::open(dir, prompt)?.phrase)?;
+    Wallets::open(dir, &keys, &settings)?.get(Chain::Btc)?.address()
+}
+
+impl Identity {
+    fn read(dir: &IdentityDir, keys: &Keys) -> Result<Self> {
+        let (profile, settings) = (dir.profile()?, WalletSettings::load(dir)?);
+        let btc = Wallets::open(dir, keys, &settings)?.get(Chain::Btc)?;
+        let networks = settings.networks();
+        let policy_warnings = Policy::load(dir)
+            .map_or_else(|error| vec![error.to_string()], |policy| policy.warnings(&networks));
+        let key_warnings = Status::key_warnings(&profile, &networks);
+        Ok(Self {
+            address: dir.address().clone(),
+            name: profile.name,
+            custody: profile.custody,
+            btc_address: btc.address()?,
+            btc_network: btc.network().name.clone(),
+            policy: Policy::source(dir).ok().flatten().map(|(path, _)| path),
+            frozen: Freeze::read(dir).is_some(),
+            warnings: [key_warnings, settings.warnings(), policy_warnings].concat(),
+        })
+    }
+}
+
+fn make(home: &Home, setup: Setup, origin: Origin, prompt: &dyn Prompt) -> Result<Identity> {
+    let custody = setup.custody.unwrap_or_else(default_custody);
+    let (auto_unlock, passphrase) = (custody != Custody::Human, typed(custody, prompt)?);
+    let new = NewIdentity { name: setup.name, custody, auto_unlock, passphrase, origin };
+    let made = create(home, new, |draft| {
+        if Policy::source(draft)?.is_none() {
+            files::replace(&draft.file(POLICY_FILE), STARTER_POLICY.as_bytes())?;
+        }
+        if setup.sandbox {
+            WalletSettings::write_sandbox(draft)?;
+        }
+        // A mistyped variable must fail now, not once there is an identity that was never shown.
+        WalletSettings::load(draft).map(drop)
+    });
+    let (dir, keys) = made.map_err(|error| with_alternatives(custody, error))?;
+    let mut identity = Identity::read(&dir, &keys)?;
+    if setup.sandbox && identity.btc_network != SANDBOX {
+        let network = &identity.btc_network;
+        identity.warnings.push(format!("SOVR_BTC_NETWORK overrides --sandbox with {network}."));
+    }
+    Ok(identity)
+}
+
+fn default_custody() -> Custody {
+    if custody::passphrase_is_set() { Custody::Env } else { Custody::Keychain }
+}
+
+/// The passphrase that the owner chooses, for the one custody that has no other source.
+fn typed(custody: Custody, prompt: &dyn Prompt) -> Result<Option<Passphrase>> {
+    (custody == Custody::Human).then(|| prompt.new_passphrase()).transpose()
+}
+
+/// Servers and containers often have no keychain.
+fn with_alternatives(custody: Custody, error: Error) -> Error {
+    if custody != Custody::Keychain || !error.message.contains("OS keychain") {
+        return error;
+    }
+    let hint = format!(
+        "Unlock the keychain and try again. Without one, add `--custody human` to type a \
+         passphrase, or set {PASSPHRASE_VAR} and use `--custody env`."
+    );
+    Error { hint, ..error }
+}
+
+fn readable_profile(dir: &IdentityDir) -> Result<Option<Profile>> {
+    match dir.profile() {
+        Err(error) if crate::is_damage(&error) => Ok(None),
+        profile => profile.map(Some),
+    }
+}

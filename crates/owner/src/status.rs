@@ -1,0 +1,106 @@
+//! One identity at a glance. What cannot be read is reported in its place.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use sovr_agent::{ChainBalance, PolicyStatus, Session, Status};
+use sovr_core::{Address, Chain, Error, Network, Result};
+use sovr_gate::{Freeze, Gate};
+use sovr_home::IdentityDir;
+use sovr_keys::{Custody, Keys};
+use sovr_wallet::{WalletSettings, Wallets};
+
+use crate::custody;
+
+/// Someone is waiting at a terminal, so a silent node gets less time than a payment gives it.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Serialize)]
+pub struct Overview {
+    pub address: Address,
+    pub name: Option<String>,
+    pub custody: Option<Custody>,
+    pub frozen: Option<Freeze>,
+    pub wallets: Vec<WalletOverview>,
+    /// Missing when the policy or the ledger cannot be read; a warning then says why.
+    pub policy: Option<PolicyStatus>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct WalletOverview {
+    pub chain: Chain,
+    pub network: String,
+    pub address: Option<String>,
+    #[serde(flatten)]
+    pub funds: Funds,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Funds {
+    Balance(ChainBalance),
+    Error(Error),
+}
+
+impl Overview {
+    /// Never prompts. Opening the keystore blocks for a fraction of a second.
+    pub async fn read(dir: &IdentityDir) -> Self {
+        let mut warnings = Vec::new();
+        let mut warn = |error: Error| warnings.push(error.to_string());
+        let profile = dir.profile().map_err(&mut warn).ok();
+        let settings = WalletSettings::load(dir).map_err(&mut warn).ok();
+        let networks = settings.as_ref().map(WalletSettings::networks).unwrap_or_default();
+        let policy = Gate::new(dir.clone()).commit(|commit| PolicyStatus::read(commit, &networks));
+        let policy = policy.map_err(&mut warn).ok();
+        warnings.extend(profile.iter().flat_map(|it| Status::key_warnings(it, &networks)));
+        warnings.extend(settings.iter().flat_map(WalletSettings::warnings));
+        warnings.extend(policy.iter().flat_map(|policy| policy.warnings.clone()));
+
+        let mut wallets = Vec::new();
+        if let Some(settings) = &settings {
+            let unlocked = unlock(dir, settings);
+            for network in networks {
+                wallets.push(WalletOverview::read(network, unlocked.as_ref()).await);
+            }
+        }
+        Self {
+            address: dir.address().clone(),
+            custody: profile.as_ref().map(|profile| profile.custody),
+            name: profile.map(|profile| profile.name),
+            frozen: Freeze::read(dir),
+            wallets,
+            policy,
+            warnings,
+        }
+    }
+}
+
+impl WalletOverview {
+    async fn read(network: Network, unlocked: Result<&(Wallets, Session), &Error>) -> Self {
+        let chain = network.chain;
+        let (address, balance) = match unlocked {
+            Ok((wallets, session)) => (
+                wallets.get(chain).and_then(|wallet| wallet.address()).ok(),
+                balance(session, chain).await,
+            ),
+            Err(error) => (None, Err(error.clone())),
+        };
+        let funds = balance.map_or_else(Funds::Error, Funds::Balance);
+        Self { chain, network: network.name, address, funds }
+    }
+}
+
+fn unlock(dir: &IdentityDir, settings: &WalletSettings) -> Result<(Wallets, Session)> {
+    let keys = Keys::derive(&custody::open_unattended(dir)?.phrase)?;
+    Ok((Wallets::open(dir, &keys, settings)?, Session::open(dir.clone(), keys)?))
+}
+
+async fn balance(session: &Session, chain: Chain) -> Result<ChainBalance> {
+    tokio::time::timeout(PATIENCE, session.balance(chain.name())).await.map_err(|_| {
+        Error::unavailable(
+            format!("The {chain} node gave no balance within {} s.", PATIENCE.as_secs()),
+            "Check the connection and the node's URL, or try again.",
+        )
+    })?
+}

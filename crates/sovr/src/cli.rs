@@ -1,0 +1,192 @@
+//! The three command lines.
+
+use std::path::PathBuf;
+
+use clap::error::ErrorKind;
+use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
+use sovr_core::{Id, Result};
+
+use crate::commands::{
+    approvals, audit, backup, faucet, freeze, identity, ledger, mcp, policy, status,
+};
+use crate::{Context, demo};
+
+/// Identity and policy-gated wallets for AI agents, over MCP
+#[derive(Parser)]
+#[command(name = "sovr", version, after_help = "New here? Run `sovr demo`, then `sovr init`.")]
+pub struct Sovr {
+    #[command(flatten)]
+    pub(crate) globals: Globals,
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+/// Serve MCP on stdin and stdout; the same as `sovr mcp`
+#[derive(Parser)]
+#[command(name = "sovr-mcp", version)]
+pub struct SovrMcp {
+    #[command(flatten)]
+    globals: Globals,
+    #[command(flatten)]
+    mcp: mcp::Mcp,
+}
+
+/// Approve payments, change caps and freeze; `sovr` does the same, and more
+#[derive(Parser)]
+#[command(name = "sovr-mcp-approve", version, group = ArgGroup::new("decision"))]
+pub struct SovrMcpApprove {
+    #[command(flatten)]
+    globals: Globals,
+    /// The approval to decide
+    #[arg(long, value_name = "APPROVAL", requires = "decision")]
+    id: Option<Id>,
+    /// Allow that one payment
+    #[arg(long, group = "decision", requires = "id")]
+    approve: bool,
+    /// Refuse it, for good
+    #[arg(long, group = "decision", requires = "id")]
+    deny: bool,
+    #[command(subcommand)]
+    command: Option<ApproveCommand>,
+}
+
+/// A command line that means one of `sovr`'s.
+pub trait Program: Parser {
+    fn into_sovr(self) -> Result<Sovr, clap::Error>;
+}
+
+#[derive(Args)]
+pub(crate) struct Globals {
+    /// The folder that holds everything [default: $SOVR_MCP_HOME, else ~/.sovr-mcp]
+    #[arg(long, global = true, help_heading = "Global options", value_name = "DIR")]
+    pub home: Option<PathBuf>,
+    /// Print the result, or the error, as one JSON object
+    #[arg(long, global = true, help_heading = "Global options")]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Watch an agent pay another with play money, offline, in a temporary home
+    Demo,
+    /// Make an identity and a small spending policy
+    Init(identity::Init),
+    /// Serve MCP on stdin and stdout; an MCP client starts this
+    Mcp(mcp::Mcp),
+    /// Show balances, budgets and what waits for you
+    Status(status::Status),
+    /// Give an address confirmed play coins on the sandbox chain
+    Faucet(faucet::Faucet),
+    /// List the payments that wait for your decision
+    Approvals,
+    /// Allow one waiting payment
+    Approve(approvals::Decide),
+    /// Refuse one waiting payment, for good
+    Deny(approvals::Decide),
+    /// Change the mode, a cap or auto-freeze in an identity's policy
+    SetAutonomy(policy::SetAutonomy),
+    /// Work with policy files
+    #[command(subcommand)]
+    Policy(policy::PolicyCommand),
+    /// Stop an identity at once, in every running server
+    Freeze(freeze::Freeze),
+    /// End a freeze
+    Unfreeze(freeze::Unfreeze),
+    /// Unlock running servers, so that no model sees the passphrase
+    Unlock(identity::Unlock),
+    /// Change an identity's passphrase or custody
+    Passwd(identity::Passwd),
+    /// Show an identity's recovery words on the terminal
+    Backup(backup::Backup),
+    /// Bring an identity back from recovery words on stdin
+    Restore(backup::Restore),
+    /// Read the audit log, or verify its hash chain
+    Audit(audit::Audit),
+    /// Repair the spend ledger
+    #[command(subcommand)]
+    Ledger(ledger::LedgerCommand),
+}
+
+#[derive(Subcommand)]
+enum ApproveCommand {
+    /// List the payments that wait for your decision
+    List,
+    /// Change the mode, a cap or auto-freeze in an identity's policy
+    SetAutonomy(policy::SetAutonomy),
+    /// Stop an identity at once, in every running server
+    Freeze(freeze::Freeze),
+    /// End a freeze
+    Unfreeze(freeze::Unfreeze),
+}
+
+impl Command {
+    pub fn run(self, context: &Context) -> Result<()> {
+        match self {
+            Self::Demo => demo::run(context.out),
+            Self::Init(command) => command.run(context),
+            Self::Mcp(command) => command.run(context),
+            Self::Status(command) => command.run(context),
+            Self::Faucet(command) => command.run(context),
+            Self::Approvals => approvals::list(context),
+            Self::Approve(command) => command.approve(context),
+            Self::Deny(command) => command.deny(context),
+            Self::SetAutonomy(command) => command.run(context),
+            Self::Policy(command) => command.run(context),
+            Self::Freeze(command) => command.run(context),
+            Self::Unfreeze(command) => command.run(context),
+            Self::Unlock(command) => command.run(context),
+            Self::Passwd(command) => command.run(context),
+            Self::Backup(command) => command.run(context),
+            Self::Restore(command) => command.run(context),
+            Self::Audit(command) => command.run(context),
+            Self::Ledger(command) => command.run(context),
+        }
+    }
+
+    /// Whether stdout carries a protocol, which an error must stay out of.
+    pub fn owns_stdout(&self) -> bool {
+        matches!(self, Self::Mcp(_))
+    }
+}
+
+impl Program for Sovr {
+    fn into_sovr(self) -> Result<Sovr, clap::Error> {
+        Ok(self)
+    }
+}
+
+impl Program for SovrMcp {
+    fn into_sovr(self) -> Result<Sovr, clap::Error> {
+        Ok(Sovr { globals: self.globals, command: Command::Mcp(self.mcp) })
+    }
+}
+
+impl Program for SovrMcpApprove {
+    fn into_sovr(self) -> Result<Sovr, clap::Error> {
+        let command = match (self.id, self.command) {
+            (Some(id), None) if self.approve => Command::Approve(approvals::Decide { id }),
+            (Some(id), None) => Command::Deny(approvals::Decide { id }),
+            (None, Some(ApproveCommand::List)) => Command::Approvals,
+            (None, Some(ApproveCommand::SetAutonomy(command))) => Command::SetAutonomy(command),
+            (None, Some(ApproveCommand::Freeze(command))) => Command::Freeze(command),
+            (None, Some(ApproveCommand::Unfreeze(command))) => Command::Unfreeze(command),
+            (Some(_), Some(_)) | (None, None) => {
+                let message = "give either a command, or --id with --approve or --deny";
+                return Err(Self::command().error(ErrorKind::ArgumentConflict, message));
+            }
+        };
+        Ok(Sovr { globals: self.globals, command })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_definitions_are_consistent() {
+        Sovr::command().debug_assert();
+        SovrMcp::command().debug_assert();
+        SovrMcpApprove::command().debug_assert();
+    }
+}

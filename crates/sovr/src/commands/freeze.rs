@@ -1,0 +1,107 @@
+//! `sovr freeze` and `sovr unfreeze`.
+
+use clap::Args;
+use serde_json::json;
+use sovr_core::{Error, Result};
+use sovr_home::IdentityDir;
+use sovr_owner::freeze::{self, Stopped};
+
+use super::Who;
+use super::status::describe_payment;
+use crate::Context;
+use crate::output::Page;
+
+#[derive(Args)]
+pub struct Freeze {
+    #[command(flatten)]
+    who: Who,
+    /// Every identity in the home
+    #[arg(long, conflicts_with_all = ["identity", "wipe"])]
+    all: bool,
+    /// Also delete the keystore; without the recovery words, the funds are lost
+    #[arg(long)]
+    wipe: bool,
+    /// Why, for the audit log and for the agent
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Unfreeze {
+    #[command(flatten)]
+    who: Who,
+}
+
+impl Freeze {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let mut dirs = if self.all { context.home.identities()? } else { Vec::new() };
+        // Also for --all in an empty home, which is probably not the one that the owner meant.
+        if dirs.is_empty() {
+            dirs.push(self.who.find(context)?);
+        }
+        let reason = self.reason.unwrap_or_default();
+        let all: Vec<_> = dirs.iter().map(|dir| freeze::freeze(dir, &reason, self.wipe)).collect();
+
+        let mut page = Page::default();
+        for (dir, stopped) in dirs.iter().zip(&all) {
+            describe(page.gap(), context, dir, stopped);
+        }
+        let Some(first) = all.iter().find_map(|stopped| stopped.error.clone()) else {
+            return context.out.show(&json!({"identities": all}), &page);
+        };
+        context.out.say(&page)?;
+        let message = all.iter().filter_map(shortfall).collect::<Vec<_>>().join(" ");
+        Err(Error { message, ..first }.with("identities", json!(all)))
+    }
+}
+
+impl Unfreeze {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let dir = self.who.find(context)?;
+        let was_frozen = freeze::unfreeze(&dir)?;
+        let state = if was_frozen { "is no longer frozen" } else { "was not frozen" };
+        let mut page = Page::of(format_args!("{} {state}.", dir.label()));
+        if !dir.has_keystore() {
+            let restore = context.command("restore");
+            page.line(format_args!("Its keystore is gone. With the recovery words: {restore}"));
+        } else if was_frozen {
+            let unlock = context.command(format_args!("unlock {}", dir.address()));
+            page.line(format_args!("To unlock it in a running server: {unlock}"));
+        }
+        context.out.show(&json!({"address": dir.address(), "wasFrozen": was_frozen}), &page)
+    }
+}
+
+fn describe(page: &mut Page, context: &Context, dir: &IdentityDir, stopped: &Stopped) {
+    if !stopped.frozen {
+        page.line(format_args!("{} is NOT frozen.", dir.label()));
+        return;
+    }
+    page.line(format_args!("{} is frozen, and signs nothing more.", dir.label()));
+    if !stopped.beyond_recall.is_empty() {
+        page.line("These payments were signed already, and are beyond recall:");
+    }
+    for payment in &stopped.beyond_recall {
+        page.indented(&describe_payment(payment));
+    }
+    match (stopped.wiped, stopped.backed_up) {
+        (false, _) => page.line(format_args!(
+            "To end the freeze: {}",
+            context.command(format_args!("unfreeze {}", dir.address()))
+        )),
+        (true, true) => page.line(format_args!(
+            "Its keystore is deleted. Only the recovery words that you backed up can reach its \
+             funds: {}",
+            context.command("restore")
+        )),
+        (true, false) => page.line(
+            "Its keystore is deleted, and no backup is on record. Unless you hold its recovery \
+             words or a copy of keystore.json, its funds are lost for good.",
+        ),
+    };
+}
+
+fn shortfall(stopped: &Stopped) -> Option<String> {
+    let state = if stopped.frozen { "is frozen, but a later step failed" } else { "is NOT frozen" };
+    Some(format!("{} {state}: {}", stopped.address, stopped.error.as_ref()?.message))
+}

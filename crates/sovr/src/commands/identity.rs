@@ -1,0 +1,118 @@
+//! `sovr init`, `sovr unlock` and `sovr passwd`.
+
+use clap::Args;
+use serde_json::json;
+use sovr_core::Result;
+use sovr_core::text::{printable, shell_word};
+use sovr_keys::{Custody, PASSPHRASE_VAR, passphrase_var};
+use sovr_owner::custody;
+use sovr_owner::identity::{self, Identity, Setup};
+
+use super::Who;
+use crate::Context;
+use crate::output::{Page, count};
+use crate::terminal::Terminal;
+
+#[derive(Args)]
+pub struct Init {
+    /// A short name, which commands take in place of the address
+    #[arg(long)]
+    name: Option<String>,
+    /// Who holds the passphrase: keychain, env or human [default: env if SOVR_PASSPHRASE is set,
+    /// else keychain]
+    #[arg(long)]
+    custody: Option<Custody>,
+    /// Use play money on the offline sandbox chain
+    #[arg(long)]
+    sandbox: bool,
+}
+
+#[derive(Args)]
+pub struct Unlock {
+    #[command(flatten)]
+    who: Who,
+}
+
+#[derive(Args)]
+#[command(after_help = "The new passphrase is typed, or taken from SOVR_NEW_PASSPHRASE.")]
+pub struct Passwd {
+    #[command(flatten)]
+    who: Who,
+    /// Who holds the passphrase from now on: keychain, env or human [default: as now]
+    #[arg(long)]
+    custody: Option<Custody>,
+}
+
+impl Init {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let identity = identity::init(&context.home, self.setup(), &Terminal::default())?;
+        let id = shell_word(&identity.name);
+        let mut page = Page::of("Created an identity.");
+        describe(&mut page, &identity);
+        page.gap().line("Next:");
+        let mut step = |what: &str, words: String| {
+            page.row(what, context.command(words));
+        };
+        step("Write down its recovery words", format!("backup {id}"));
+        if identity.btc_network == identity::SANDBOX {
+            step("Give it play money", format!("faucet {id} 0.01"));
+        }
+        step("Have your MCP client start", format!("mcp --identity {}", identity.address));
+        if identity.custody == Custody::Human {
+            step("Unlock it once that runs", format!("unlock {id}"));
+        }
+        if identity.custody == Custody::Env {
+            page.gap().line(format_args!("The client must pass {PASSPHRASE_VAR} to the server."));
+        }
+        context.out.show(&identity, &page)
+    }
+
+    pub fn setup(self) -> Setup {
+        Setup { name: self.name, custody: self.custody, sandbox: self.sandbox }
+    }
+}
+
+impl Unlock {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let dir = self.who.find(context)?;
+        let servers = identity::unlock(&dir, &Terminal::default())?;
+        let running = count(servers, "running server", "running servers");
+        let page = Page::of(format_args!("Unlocked {} in {running}.", dir.label()));
+        context.out.show(&json!({"address": dir.address(), "unlocked": servers}), &page)
+    }
+}
+
+impl Passwd {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let dir = self.who.find(context)?;
+        let prompt = Terminal { new_passphrase_var: "SOVR_NEW_PASSPHRASE" };
+        let change = custody::change_passphrase(&dir, self.custody, &prompt)?;
+        let what = if change.passphrase_changed { "has a new" } else { "keeps its" };
+        let (label, address) = (dir.label(), dir.address());
+        let mut page =
+            Page::of(format_args!("{label} {what} passphrase, in {} custody.", change.custody));
+        match change.custody {
+            Custody::Keychain => page.line("Servers fetch it from the OS keychain."),
+            Custody::Env => page.line(format_args!(
+                "Set {} or {PASSPHRASE_VAR} to it wherever a server starts.",
+                passphrase_var(address)
+            )),
+            Custody::Human => page.line(format_args!(
+                "Whenever a server starts, run: {}",
+                context.command(format_args!("unlock {address}"))
+            )),
+        };
+        context.out.show(&change, &page)
+    }
+}
+
+pub fn describe(page: &mut Page, identity: &Identity) {
+    page.row("Name", printable(&identity.name, 64))
+        .row("Address", &identity.address)
+        .row("Custody", identity.custody)
+        .row("Bitcoin", format_args!("{} ({})", identity.btc_address, identity.btc_network));
+    if let Some(policy) = &identity.policy {
+        page.row("Policy", policy.display());
+    }
+    page.warnings(&identity.warnings);
+}

@@ -1,0 +1,130 @@
+//! `sovr status`.
+
+use clap::Args;
+use serde_json::json;
+use sovr_agent::{ChainBalance, ChainBudget, PolicyStatus};
+use sovr_core::text::printable;
+use sovr_core::{Amount, Chain, Result};
+use sovr_gate::FrozenBy;
+use sovr_gate::ledger::Receipt;
+use sovr_gate::policy::Mode;
+use sovr_home::IdentityDir;
+use sovr_owner::autonomy::mode_name;
+use sovr_owner::status::{Funds, Overview};
+
+use super::Who;
+use crate::output::Page;
+use crate::{Context, block_on};
+
+#[derive(Args)]
+#[command(mut_arg("identity", |id| id.help("One identity's address or name [default: all]")))]
+pub struct Status {
+    #[command(flatten)]
+    who: Who,
+}
+
+impl Status {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let mut overviews = Vec::new();
+        // Each is printed as it is ready, since a node can take seconds.
+        for dir in self.who.or_all(context)? {
+            let overview = block_on(async { Ok(Overview::read(&dir).await) })?;
+            let mut page = if overviews.is_empty() { Page::default() } else { Page::of("") };
+            describe(&mut page, context, &dir, &overview);
+            context.out.say(&page)?;
+            overviews.push(overview);
+        }
+        let (home, mut page) = (context.home.root().to_string_lossy(), Page::default());
+        if overviews.is_empty() {
+            let init = context.command("init");
+            page.line(format_args!("{home} has no identity. To make one: {init}"));
+        }
+        context.out.show(&json!({"home": home, "identities": overviews}), &page)
+    }
+}
+
+pub fn describe_payment(Receipt { chain, network, amount, to, txid, .. }: &Receipt) -> String {
+    let line = format!("{amount} {} to {to} on {network}, txid {txid}", chain.unit().ticker);
+    printable(&line, usize::MAX)
+}
+
+fn describe(page: &mut Page, context: &Context, dir: &IdentityDir, overview: &Overview) {
+    page.line(dir.label());
+    if let Some(freeze) = &overview.frozen {
+        let by = if freeze.by == FrozenBy::Auto { "automatically" } else { "by the owner" };
+        page.row("FROZEN", format!("{by}: {}", freeze.reason).trim_end_matches([':', ' ']));
+        page.row("To end that", context.command(format_args!("unfreeze {}", dir.address())));
+    }
+    if let Some(custody) = overview.custody {
+        page.row("Custody", custody);
+    }
+    if let Some(policy) = &overview.policy {
+        page.row("Mode", mode_name(policy.autonomy_mode));
+    }
+    for wallet in &overview.wallets {
+        page.row("Network", format_args!("{} {}", wallet.chain, wallet.network));
+        if let Some(address) = &wallet.address {
+            page.row("Receives at", address);
+        }
+        match &wallet.funds {
+            Funds::Balance(balance) => page.row("Balance", describe_balance(balance)),
+            Funds::Error(error) => page.row("Balance", format_args!("unknown: {}", error.message)),
+        };
+        if let Some(policy) = &overview.policy
+            && let Some(budget) = policy.spending.get(&wallet.chain)
+        {
+            describe_budget(page, wallet.chain, budget, policy.autonomy_mode);
+        }
+    }
+    if let Some(policy) = &overview.policy {
+        describe_waiting(page, context, policy);
+    }
+    page.warnings(&overview.warnings);
+}
+
+fn describe_balance(balance: &ChainBalance) -> String {
+    let unit = balance.chain.unit();
+    let confirmed = unit.label(balance.confirmed_base);
+    match balance.unconfirmed_base {
+        Amount::ZERO => confirmed,
+        unconfirmed => format!("{confirmed}, and {} unconfirmed", unit.label(unconfirmed)),
+    }
+}
+
+fn describe_budget(page: &mut Page, chain: Chain, budget: &ChainBudget, mode: Mode) {
+    if !budget.allowed {
+        page.row("Spending", "denied, because the policy lacks a cap for this chain");
+        return;
+    }
+    let ChainBudget { caps, spent, fees_spent, fees_remaining, .. } = budget;
+    let (coin, fee_coin) = (chain.unit().ticker, chain.fee_unit().ticker);
+    let each =
+        caps.per_tx_max.as_ref().map_or("no cap".into(), |cap| format!("up to {cap} {coin}"));
+    let asks = match (&caps.require_human_above, mode) {
+        (Some(from), Mode::Guardian) => format!("asks you from {from} {coin}"),
+        _ => "never asks you".to_owned(),
+    };
+    let left = budget.remaining.as_ref().map_or("no cap".into(), |it| format!("{it} {coin} left"));
+    page.row("A payment", format_args!("{each}; {asks}"))
+        .row("Last 24 h", format_args!("{spent} {coin} spent, {left}"))
+        .row(
+            "Fees",
+            format_args!("{fees_spent} {fee_coin} spent, {fees_remaining} {fee_coin} left"),
+        );
+}
+
+fn describe_waiting(page: &mut Page, context: &Context, policy: &PolicyStatus) {
+    for payment in &policy.unresolved_payments {
+        page.row("Unconfirmed", describe_payment(payment));
+    }
+    for request in &policy.pending_approvals {
+        let (coin, to) = (request.chain.unit().ticker, printable(&request.to, 256));
+        page.row(
+            "Waits for you",
+            format_args!("{}: {} {coin} to {to}", request.id, request.amount),
+        );
+    }
+    if !policy.pending_approvals.is_empty() {
+        page.row("To decide", context.command("approvals"));
+    }
+}

@@ -1,0 +1,95 @@
+//! `sovr demo`: a story told from real results. A step that goes otherwise ends it with an error.
+
+mod payments;
+mod stage;
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal};
+
+use serde_json::{Value, json};
+use sovr_core::text::printable;
+use sovr_core::{Error, Result};
+
+use crate::output::{Output, Page};
+use stage::{Client, Stage};
+
+/// The scenes, in order. Each has a title and leaves the story ready for the next.
+const SCENES: &[(&str, Scene)] = &[
+    ("The owner funds the buyer and sets its limits", payments::funding),
+    ("A small payment goes through", payments::small_payment),
+    ("A retry does not pay twice", payments::retry),
+    ("A larger payment waits for the owner", payments::larger_payment),
+    ("A payment over the cap is refused", payments::over_the_cap),
+    ("The money and the log add up", payments::books),
+];
+
+/// A scene tells its part, and returns the result that bears it out.
+type Scene = fn(&mut Story) -> Result<Value>;
+
+struct Story {
+    out: Output,
+    buyer: Client,
+    seller: Client,
+    sales: payments::Sales,
+    // Last, so that the servers end before their home is deleted.
+    stage: Stage,
+}
+
+pub fn run(out: Output) -> Result<()> {
+    out.say(&Page::of(
+        "Two agents, a buyer and a seller, each talk MCP to their own `sovr mcp` process.\n\
+         The coins are play money in a temporary folder, and nothing leaves this machine.",
+    ))?;
+    let stage = Stage::new()?;
+    let hire = |name| {
+        stage.owner(&["init", "--sandbox", "--name", name])?;
+        stage.connect(name)
+    };
+    let (buyer, seller) = (hire("buyer")?, hire("seller")?);
+    let mut story = Story { out, buyer, seller, sales: Default::default(), stage };
+
+    let mut steps = Vec::new();
+    for (number, (title, scene)) in (1..).zip(SCENES) {
+        out.say(&Page::of(format_args!("\n{number}. {title}")))?;
+        steps.push(json!({"step": title, "result": scene(&mut story)?}));
+    }
+    let next = Page::of("\nTo give an agent of your own a play wallet: sovr init --sandbox");
+    out.show(&json!({"steps": steps}), &next)
+}
+
+impl Story {
+    /// One line of the story, or several, by one speaker.
+    fn tell(&self, speaker: &str, what: impl Display) -> Result<()> {
+        let mut page = Page::default();
+        let speakers = std::iter::once(speaker).chain(std::iter::repeat(""));
+        for (speaker, line) in speakers.zip(what.to_string().lines()) {
+            page.line(format!("   {speaker:7} {line}").trim_end());
+        }
+        self.out.say(&page)
+    }
+
+    /// Puts a question to whoever watches. With nobody there, the answer is yes.
+    fn owner_agrees(&self, question: &str) -> Result<bool> {
+        if self.out.is_json() || !io::stdin().is_terminal() || !io::stdout().is_terminal() {
+            return Ok(true);
+        }
+        crate::terminal::confirm(&format!("   {:7} {question}", "you"))
+    }
+}
+
+/// A field that must be text.
+fn text<'a>(result: &'a Value, pointer: &str) -> Result<&'a str> {
+    let found = result.pointer(pointer).and_then(Value::as_str);
+    found.ok_or_else(|| unexpected(&format!("text at {pointer}"), result))
+}
+
+fn ensure(holds: bool, expected: &str, result: &Value) -> Result<()> {
+    if holds { Ok(()) } else { Err(unexpected(expected, result)) }
+}
+
+fn unexpected(expected: &str, result: &Value) -> Error {
+    Error::unavailable(
+        format!("The demo expected {expected}, but got {}.", printable(&result.to_string(), 600)),
+        "If this repeats, report it as a bug in sovr, with this output.",
+    )
+}
