@@ -170,12 +170,12 @@ test("a payment that is reorganised out of its block is mined again, once", asyn
 test("coins that a reorganisation takes back are no longer counted or spent", async () => {
   const { agent, address } = await created();
   const deposit = await node.transaction(await node.send(address, FUNDS));
-  const [block = ""] = await node.mine();
-  assert.equal((await balance(agent, "btc")).confirmed, satoshis(FUNDS));
-
   const inputs = deposit.vin.map(({ txid, vout }) => ({ txid, vout }));
   const unsigned = await node.rpc("createrawtransaction", inputs, { [await node.newAddress()]: FUNDS });
   const conflict = await node.rpc<{ hex: string }>("signrawtransactionwithwallet", unsigned);
+  const [block = ""] = await node.mine();
+  assert.equal((await balance(agent, "btc")).confirmed, satoshis(FUNDS));
+
   await node.reorganise(block, [conflict.hex]);
   assert.deepEqual(await balance(agent, "btc"), { confirmed: 0, unconfirmed: 0 });
   await agent.refusal("INSUFFICIENT_FUNDS", "sovr_payment_send", await order(SMALL));
