@@ -107,12 +107,14 @@ enum Target {
 }
 
 fn find_policy(context: &Context, target: Option<&str>) -> Result<Target> {
+    // A file comes first, since an agent may give an identity any name.
+    if let Some(file) = target.filter(|text| text.contains('/') || Path::new(text).is_file()) {
+        return Ok(Target::File(file.into()));
+    }
     let shared = context.home.root().join(POLICY_FILE);
     match (target, context.home.find(target)) {
         (_, Ok(dir)) => Ok(Target::Identity(dir)),
-        (Some(file), Err(_)) if file.contains(['/', '.']) || Path::new(file).exists() => {
-            Ok(Target::File(file.into()))
-        }
+        (Some(file), Err(_)) if file.contains('.') => Ok(Target::File(file.into())),
         (None, Err(error)) if error.code == Code::NotFound && shared.exists() => {
             Ok(Target::File(shared))
         }

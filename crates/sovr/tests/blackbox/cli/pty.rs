@@ -1,0 +1,74 @@
+//! `sovr` with a person at its terminal.
+
+use std::io::{Read, Write};
+use std::process::Child;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::Duration;
+
+use pty_process::blocking::{Command, Pty};
+use sovr_testkit::TestHome;
+
+/// Turns a hang into a failure.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+pub struct Terminal {
+    child: Child,
+    pty: Arc<Pty>,
+    output: Receiver<Vec<u8>>,
+    screen: Vec<u8>,
+    answered_up_to: usize,
+}
+
+impl Terminal {
+    pub fn run(home: &TestHome, args: &[&str]) -> Self {
+        let template = home.command("sovr");
+        let env = template.get_envs().filter_map(|(name, value)| Some((name, value?)));
+        let (pty, pts) = pty_process::blocking::open().unwrap();
+        let command = Command::new(template.get_program()).env_clear().envs(env).args(args);
+        let child = command.spawn(pts).unwrap();
+        let pty = Arc::new(pty);
+        let (reader, (sender, output)) = (Arc::clone(&pty), mpsc::channel());
+        std::thread::spawn(move || {
+            let mut chunk = [0; 4096];
+            // Linux reports the program's end as an error.
+            while let Ok(length @ 1..) = (&*reader).read(&mut chunk) {
+                sender.send(chunk[..length].to_vec()).ok();
+            }
+        });
+        Self { child, pty, output, screen: Vec::new(), answered_up_to: 0 }
+    }
+
+    #[track_caller]
+    pub fn answer(&mut self, question: &str, line: &str) {
+        while !String::from_utf8_lossy(&self.screen[self.answered_up_to..]).contains(question) {
+            assert!(self.read(), "never asked {question:?}: {}", self.text());
+        }
+        self.answered_up_to = self.screen.len();
+        writeln!(&*self.pty, "{line}").unwrap();
+    }
+
+    /// Waits for this exit status, and gives everything that was shown.
+    #[track_caller]
+    pub fn finish(mut self, code: i32) -> String {
+        while self.read() {}
+        assert_eq!(self.child.wait().unwrap().code(), Some(code), "{}", self.text());
+        self.text()
+    }
+
+    fn read(&mut self) -> bool {
+        let chunk = self.output.recv_timeout(PATIENCE);
+        assert!(chunk != Err(RecvTimeoutError::Timeout), "stuck at: {}", self.text());
+        chunk.map(|chunk| self.screen.extend(chunk)).is_ok()
+    }
+
+    fn text(&self) -> String {
+        String::from_utf8_lossy(&self.screen).into_owned()
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        self.child.kill().and_then(|()| self.child.wait()).ok();
+    }
+}
