@@ -1,5 +1,6 @@
 //! Which coins the wallet has, and which it may spend, once its own payments are counted.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use bitcoin::{OutPoint, ScriptBuf, Transaction, TxOut, Txid};
@@ -10,7 +11,7 @@ use super::total;
 use crate::Balance;
 
 /// Nodes relay a chain of 25 unconfirmed transactions, counting the new one.
-const MAX_UNCONFIRMED_ANCESTORS: usize = 24;
+pub const MAX_UNCONFIRMED_ANCESTORS: usize = 24;
 
 #[derive(Debug, Clone)]
 pub struct Coin {
@@ -34,10 +35,11 @@ pub struct Coins(Vec<Coin>);
 
 impl Coins {
     /// `listed` is what the node has, with every unconfirmed coin still `Waiting`. `in_flight` is
-    /// oldest first.
+    /// oldest first, and only those of it in `unmined` count towards the relay limit.
     pub fn new(
         listed: Vec<Coin>,
         in_flight: &[Transaction],
+        unmined: &HashSet<Txid>,
         ours: &HashMap<ScriptBuf, Slot>,
     ) -> Self {
         let mut coins: BTreeMap<_, _> = listed.into_iter().map(|c| (c.outpoint, c)).collect();
@@ -46,17 +48,21 @@ impl Coins {
         for tx in in_flight {
             let txid = tx.compute_txid();
             let inputs = || tx.input.iter().map(|input| input.previous_output);
-            let inherited = inputs().filter_map(|coin| ancestry.get(&coin.txid)).flatten();
-            ancestry.insert(txid, inherited.copied().chain([txid]).collect());
+            if unmined.contains(&txid) {
+                let inherited = inputs().filter_map(|coin| ancestry.get(&coin.txid)).flatten();
+                ancestry.insert(txid, inherited.copied().chain([txid]).collect());
+            }
             // A node that still lists all of the inputs does not have the transaction.
             let unseen = inputs().filter_map(|coin| coins.remove(&coin)).count() == tx.input.len();
             for (vout, output) in (0..).zip(&tx.output) {
                 let Some(&slot) = ours.get(&output.script_pubkey) else { continue };
                 let (outpoint, state) = (OutPoint { txid, vout }, CoinState::Waiting);
-                if coins.contains_key(&outpoint) {
-                    change.insert(outpoint);
-                } else if unseen {
-                    coins.insert(outpoint, Coin { outpoint, output: output.clone(), slot, state });
+                match coins.entry(outpoint) {
+                    Entry::Occupied(_) => change.extend([outpoint]),
+                    Entry::Vacant(entry) if unseen => {
+                        entry.insert(Coin { outpoint, output: output.clone(), slot, state });
+                    }
+                    Entry::Vacant(_) => {}
                 }
             }
         }

@@ -1,6 +1,6 @@
 //! Learns the wallet's state from one node, and checks it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use bdk_wallet::KeychainKind;
 use bitcoin::{Address, Amount, FeeRate, ScriptBuf, Transaction, Txid};
@@ -8,7 +8,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use sovr_core::Result;
 
 use super::account::{Account, Slot};
-use super::coins::{Coin, CoinState, Coins};
+use super::coins::{Coin, CoinState, Coins, MAX_UNCONFIRMED_ANCESTORS};
 use super::node::{Node, Status, Unspent};
 use super::store::{Scan, Store};
 use super::{fees, history, label, total};
@@ -57,7 +57,8 @@ impl View<'_> {
         if total(coins.iter().map(|coin| coin.output.value)) > Amount::MAX_MONEY {
             return Err(self.node.blame("lists more bitcoin than will ever exist"));
         }
-        Ok(Coins::new(coins, in_flight, &by_script(&watched)))
+        let unmined = self.unmined(&coins, in_flight).await?;
+        Ok(Coins::new(coins, in_flight, &unmined, &by_script(&watched)))
     }
 
     pub async fn fee_rate(self) -> Result<FeeRate> {
@@ -95,6 +96,19 @@ impl View<'_> {
             }
             found => Ok(found),
         }
+    }
+
+    /// The ledger may not have heard yet that a payment was mined. The node is asked only when that
+    /// could decide whether change can be spent.
+    async fn unmined(self, coins: &[Coin], in_flight: &[Transaction]) -> Result<HashSet<Txid>> {
+        if coins.iter().all(|coin| coin.state == CoinState::Confirmed) {
+            return Ok(HashSet::new());
+        }
+        if in_flight.len() <= MAX_UNCONFIRMED_ANCESTORS {
+            return Ok(in_flight.iter().map(Transaction::compute_txid).collect());
+        }
+        let latest = self.node.history(&self.account.address(Slot::CHANGE)?, 1).await?;
+        Ok(latest.iter().filter(|tx| tx.status == Status::InMempool).map(|tx| tx.txid).collect())
     }
 
     /// A signature covers only the value that we state for its own coin, so a node that could

@@ -198,6 +198,21 @@ async fn change_is_spent_up_to_the_relay_limit_at_a_constant_cost() {
 }
 
 #[tokio::test]
+async fn mined_payments_that_the_ledger_still_holds_open_do_not_lock_change() {
+    let (node, wallet, _identity) = funded();
+    let mut in_flight = Vec::new();
+    for made in 1..=30 {
+        let signed = wallet.signed(1_000, &in_flight).await.unwrap();
+        wallet.broadcast(&signed).await.unwrap();
+        in_flight.push(signed);
+        if made == 20 {
+            node.mine();
+        }
+    }
+    assert_eq!(held(&wallet, &in_flight).await, (0, 100_000 - 30 * 1_282));
+}
+
+#[tokio::test]
 async fn a_payment_fails_only_when_a_rival_of_it_or_its_parent_is_mined() {
     let (node, wallet, _identity) = funded();
     let rival = wallet.signed(5_000, &[]).await.unwrap();

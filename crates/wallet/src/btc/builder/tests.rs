@@ -1,4 +1,4 @@
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
 use bitcoin::hashes::Hash;
@@ -29,7 +29,7 @@ fn paying(sats: u64) -> Transfer {
 
 fn draft(coins: Vec<Coin>, sats: u64, change: Slot, rate: u32) -> Result<BtcDraft> {
     let (coins, payment) =
-        (Coins::new(coins, &[], &HashMap::new()), ACCOUNT.payment(&paying(sats))?);
+        (Coins::new(coins, &[], &HashSet::new(), &HashMap::new()), ACCOUNT.payment(&paying(sats))?);
     build(&ACCOUNT, &coins, payment, change, FeeRate::from_sat_per_vb_u32(rate))
 }
 
