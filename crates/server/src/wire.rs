@@ -86,8 +86,14 @@ impl Frame {
                 return refuse(ErrorCode::PARSE_ERROR, message, "Send one JSON object per line.");
             }
         };
-        tidy_tool_call(&mut message, text);
-        // The parser's own complaint could quote an argument, so it is left out.
+        // The complaints of rmcp and serde quote their input, which may hold a passphrase.
+        if message["method"] == "tools/call" {
+            if !matches!(message["params"]["arguments"], Value::Null | Value::Object(_)) {
+                let message = "The arguments are not a JSON object.".into();
+                return refuse(ErrorCode::INVALID_PARAMS, message, "Send them as one, by name.");
+            }
+            tidy_tool_call(&mut message, text);
+        }
         serde_json::from_value(message).map(Decoded::Message).unwrap_or_else(|_| {
             let hint = "Give it \"jsonrpc\": \"2.0\", a method, and params as an object.";
             invalid("The message is not JSON-RPC 2.0.".into(), hint)
@@ -109,9 +115,6 @@ fn tidy_tool_call(message: &mut Value, source: &[u8]) {
         arguments: HashMap<String, &'a RawValue>,
     }
 
-    if message["method"] != "tools/call" {
-        return;
-    }
     let Some(Value::Object(params)) = message.get_mut("params") else { return };
     params.retain(|_, value| !value.is_null());
     let Some(Value::Object(arguments)) = params.get_mut("arguments") else { return };

@@ -6,5 +6,6 @@ pub mod esplora;
 mod home;
 mod mcp;
 
+pub use esplora::MockEsplora;
 pub use home::{PASSPHRASE, Ran, TestHome};
 pub use mcp::{Client, Form, LEGACY, Launch, MODERN, Outcome, Route, Ticket};

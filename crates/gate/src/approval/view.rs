@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 use sovr_core::text::{printable, quoted_up_to};
-use sovr_core::{Address, Chain, Id, Result, format_time};
+use sovr_core::{Address, Chain, Id, Result};
 
 use super::{Approval, Status};
 use crate::Commit;
@@ -84,8 +84,7 @@ impl fmt::Display for ApprovalView {
         writeln!(f, "Amount:     {amount} {coin}")?;
         writeln!(f, "Fee:        {fee} {fee_coin}, at most {fee_ceiling} {fee_coin}")?;
         writeln!(f, "Left today: {left} ({spent_today} {coin} spent in 24 hours)")?;
-        writeln!(f, "From:       {}", self.identity)?;
-        write!(f, "Approval:   {}, until {}", self.id, format_time(self.expires_at))?;
+        write!(f, "From:       {}", self.identity)?;
         match &self.memo {
             Some(memo) => {
                 write!(f, "\nMemo, in the agent's words: {}", quoted_up_to(memo, MAX_MEMO_BYTES))

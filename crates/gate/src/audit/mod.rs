@@ -2,6 +2,8 @@
 
 mod jsonl;
 mod read;
+#[cfg(test)]
+mod tests;
 
 pub use jsonl::JsonlAuditSink;
 pub use read::{Entry, Verification, recent, verify};

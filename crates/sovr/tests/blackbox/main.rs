@@ -1,0 +1,18 @@
+//! The product's promises, tested through its real programs. One binary, because linking is slow.
+
+#![cfg(test)]
+
+mod approval;
+mod approval_binding;
+mod approval_prompt;
+mod arguments;
+mod boundary;
+mod caps;
+mod cli;
+mod clock;
+mod damage;
+mod freeze;
+mod passphrase;
+mod protocol;
+mod send_path;
+mod world;
