@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { Home } from "../support/home.ts";
 import { Keyring } from "../support/keyring.ts";
-import { Agent } from "../support/mcp.ts";
+import { Agent, type Refusal } from "../support/mcp.ts";
 
 interface Status {
   unlocked: boolean;
@@ -54,11 +54,15 @@ test("a locked keyring keeps its passphrase, and works again once unlocked", asy
   await unlocksItself(home, address, "keychain");
 });
 
-test("a missing item is not replaced by a new passphrase", async () => {
+test("a missing item is not replaced until the owner restores the words", async () => {
   const { home, keyring, address } = await created();
+  const { words } = JSON.parse(await home.runOnTerminal("backup --json")) as { words: string };
   await keyring.remove(address);
-  await staysLocked(home, address);
+  assert.match((await staysLocked(home, address)).hint, /sovr restore/);
   assert.deepEqual(await keyring.passphrases(address), []);
+
+  await home.run("sovr", ["restore"], `${words}\n`);
+  await unlocksItself(home, address, "keychain");
 });
 
 test("without a bus nothing changes", async () => {
@@ -109,13 +113,15 @@ async function unlocksItself(home: Home, address: string, custody: string): Prom
 }
 
 /** Self-unlock, the unlock tool and `passwd` all fail, and the keystore keeps its bytes. */
-async function staysLocked(home: Home, address: string): Promise<void> {
+async function staysLocked(home: Home, address: string): Promise<Refusal> {
   const keystore = home.identityFile(address, "keystore.json");
   const before = await readFile(keystore);
   const agent = await Agent.connect(home);
   assert.equal((await agent.call<Status>("sovr_identity_status")).unlocked, false);
-  assert.match((await agent.refusal("UNAVAILABLE", "sovr_identity_unlock", { address })).message, /keychain/);
+  const refusal = await agent.refusal("UNAVAILABLE", "sovr_identity_unlock", { address });
+  assert.match(refusal.message, /keychain/);
   await agent.close();
   assert.equal((await home.attempt("sovr", ["passwd", "--custody", "keychain"])).status, 1);
   assert.deepEqual(await readFile(keystore), before);
+  return refusal;
 }

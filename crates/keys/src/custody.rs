@@ -93,10 +93,16 @@ pub mod keychain {
     ) -> Result<T> {
         Entry::new(SERVICE, address.as_str()).and_then(|entry| act(&entry)).map_err(|cause| {
             let cause = Entry::store_status().as_ref().err().unwrap_or(&cause);
+            let hint = if matches!(cause, keyring::Error::NoEntry) {
+                "Unlock the keychain and start sovr again. If the item is gone, the owner can run \
+                 `sovr restore` with the recovery words."
+            } else {
+                "Unlock the keychain (Linux needs a Secret Service on D-Bus) and start sovr \
+                 again, or use human or env custody."
+            };
             Error::unavailable(
                 format!("The OS keychain could not {verb} the passphrase of {address}: {cause}."),
-                "Unlock the keychain (Linux needs a Secret Service on D-Bus) and start sovr \
-                 again, or use human or env custody.",
+                hint,
             )
         })
     }
