@@ -21,14 +21,16 @@ class Row:
 
 
 def take_turns(runs: int, *subjects: Callable[[], Sample]) -> list[Samples]:
-    """Alternates the subjects, so that load falls on all alike. The first round only warms up."""
+    """Alternates the subjects, and who goes first, so that load and caches favour none."""
     results: list[Samples] = [defaultdict(list) for _ in subjects]
-    for subject in subjects:
-        subject()
+    for warm_up in subjects:
+        warm_up()
+    turns = list(zip(subjects, results, strict=True))
     for _ in range(runs):
-        for subject, samples in zip(subjects, results, strict=True):
+        for subject, samples in turns:
             for key, value in subject().items():
                 samples[key].append(value)
+        turns.reverse()
     return results
 
 
