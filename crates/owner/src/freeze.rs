@@ -22,25 +22,31 @@ pub struct Stopped {
     pub error: Option<Error>,
 }
 
-/// `wipe` also deletes the keystore, once the freeze is in force and the wipe is on record.
-pub fn freeze(dir: &IdentityDir, reason: &str, wipe: bool) -> Stopped {
-    let gate = Gate::new(dir.clone());
-    let backed_up = dir.profile().is_ok_and(|profile| profile.backed_up);
-    let (beyond_recall, mut error) = match gate.freeze(reason) {
+pub fn freeze(dir: &IdentityDir, reason: &str) -> Stopped {
+    let (beyond_recall, error) = match Gate::new(dir.clone()).freeze(reason) {
         Ok(payments) => (payments, None),
         Err(error) => (Vec::new(), Some(error)),
     };
-    let frozen = Freeze::read(dir).is_some();
-    let mut wiped = false;
-    if wipe && frozen {
-        let outcome = gate.commit(|commit| {
-            commit.audit(Event::new("owner.wipe").with("backedUp", backed_up))?;
+    Stopped {
+        address: dir.address().clone(),
+        frozen: Freeze::read(dir).is_some(),
+        wiped: false,
+        backed_up: dir.profile().is_ok_and(|profile| profile.backed_up),
+        beyond_recall,
+        error,
+    }
+}
+
+impl Stopped {
+    /// Deletes the keystore, once that is on record.
+    pub fn wipe(&mut self, dir: &IdentityDir) {
+        let outcome = Gate::new(dir.clone()).commit(|commit| {
+            commit.audit(Event::new("owner.wipe").with("backedUp", self.backed_up))?;
             dir.wipe_keystore()
         });
-        wiped = outcome.is_ok();
-        error = outcome.err().or(error);
+        self.wiped = outcome.is_ok();
+        self.error = outcome.err().or(self.error.take());
     }
-    Stopped { address: dir.address().clone(), frozen, wiped, backed_up, beyond_recall, error }
 }
 
 /// Ends a freeze, and says whether there was one. Either way, denials are counted afresh.

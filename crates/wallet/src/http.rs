@@ -63,6 +63,18 @@ impl NodeUrl {
         )
     }
 
+    /// The start of a node's own words. Error pages echo the URL, which may hold a credential.
+    pub fn quote(&self, said: &str) -> String {
+        let url = &self.0;
+        let parts =
+            [url.username(), url.password().unwrap_or(""), url.path(), url.query().unwrap_or("")];
+        let words = parts.iter().flat_map(|part| part.split(['/', '&', '=']));
+        let decoded = url.query_pairs().map(|(_, value)| value.into_owned());
+        let secrets = words.map(str::to_owned).chain(decoded).filter(|word| word.len() > 3);
+        let said = secrets.fold(said.to_owned(), |said, secret| said.replace(&secret, "…"));
+        format!("(untrusted) {}", quoted_up_to(&said, SHOWN_CHARS))
+    }
+
     fn is_plain(&self) -> bool {
         self.0.scheme() == "http"
     }
@@ -178,7 +190,7 @@ impl Reply<'_> {
     /// Reads a successful reply's text. `what` names what `parse` expects.
     pub fn text<T>(&self, what: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<T> {
         let text = String::from_utf8_lossy(&self.body);
-        let shown = || quoted_up_to(text.trim(), SHOWN_CHARS);
+        let shown = || self.from.quote(text.trim());
         if !self.status.is_success() {
             let status = self.status.as_u16();
             return Err(self.from.blame(format!("answered {status}, saying {}", shown())));
@@ -225,6 +237,7 @@ mod tests {
         let joined = "https://me:hunter2@a.example:8443/hunter2/tx?key=hunter2";
         assert_eq!(url.join("tx").as_str(), joined);
         assert_eq!(format!("{url} {url:?}"), "https://a.example:8443 https://a.example:8443");
+        assert!(!url.quote("Cannot GET /hunter2/tx?key=hunter2").contains("hunter2"));
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! A server's hold on an identity: which one, and whether its keys are in memory.
 
+mod guesses;
 mod unlock;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
@@ -35,6 +36,7 @@ struct State {
     /// that a freeze cannot be left behind.
     held: Vec<IdentityDir>,
     self_unlock_failure: Option<Error>,
+    guesses: guesses::Guesses,
     background: JoinSet<()>,
 }
 
@@ -84,6 +86,7 @@ impl Agent {
     pub async fn session(&self) -> Result<Arc<Session>> {
         drop(self.changing.lock().await);
         self.enforce_freeze()?;
+        self.ensure_no_freeze_is_escaped()?;
         self.current().ok_or_else(|| self.why_locked())
     }
 

@@ -45,10 +45,7 @@ impl Agent {
         if let Some(pin) = &self.pin {
             return Err(pinned_to(pin));
         }
-        // After a restart, a server cannot know that a frozen identity was not its own.
-        if self.held().is_none() {
-            self.home.identities()?.iter().try_for_each(Freeze::ensure_none)?;
-        }
+        self.ensure_no_freeze_is_escaped()?;
         let CreateIdentity { name, custody, auto_unlock, passphrase } = request;
         let new = NewIdentity { name, custody, auto_unlock, passphrase, origin: Origin::Model };
         let home = self.home.clone();
@@ -57,7 +54,7 @@ impl Agent {
             let (dir, keys) = identity::create(&home, new, Session::check_settings)?;
             Session::open(dir, keys)
         });
-        Opened::of(&*self.install(session.await?))
+        Opened::of(&self.install(session.await?))
     }
 
     /// A model's request. `selector` may be left out when only one identity can be meant.
@@ -72,6 +69,7 @@ impl Agent {
             (selector, _) => self.home.find(selector.as_deref())?,
         };
         self.ensure_may_open(&dir)?;
+        self.ensure_no_freeze_is_escaped()?;
         let custody = dir.profile()?.custody;
         let current = self.current().filter(|session| session.dir().address() == dir.address());
         let passphrase = match (passphrase, current) {
@@ -79,14 +77,16 @@ impl Agent {
                 return Err(identity::passphrase_not_wanted(custody));
             }
             (Some(passphrase), _) => {
+                self.state().guesses.admit()?;
                 let session = open(&dir, Ok(passphrase), "agent").await?;
+                self.state().guesses.forgive();
                 session.gate.commit_async(|commit| note_exposure(commit.dir())).await?;
-                return Opened::of(&*self.install(session));
+                return Opened::of(&self.install(session));
             }
             (None, Some(session)) if custody == Custody::Human => return Opened::of(&session),
             (None, _) => from_custody(&dir, custody).await,
         };
-        Opened::of(&*self.install(open(&dir, passphrase, "agent").await?))
+        Opened::of(&self.install(open(&dir, passphrase, "agent").await?))
     }
 
     /// The owner's `sovr unlock`. A server that holds another identity keeps it.
@@ -115,14 +115,16 @@ impl Agent {
         }
     }
 
-    /// Takes the oldest self-unlocking identity whose custody yields a passphrase. A frozen one
+    /// Takes the oldest self-unlocking identity whose custody yields a passphrase. A damaged one
     /// ends the search: moving on would hand its agent another wallet.
     async fn try_self_unlock(&self) -> Result<()> {
+        self.ensure_no_freeze_is_escaped()?;
         let all = self.pin.clone().map_or_else(|| self.home.identities(), |pin| Ok(vec![pin]))?;
-        let mut candidates: Vec<(Profile, IdentityDir)> = all
-            .into_iter()
-            .filter_map(|dir| Some((dir.profile().ok().filter(|p| p.auto_unlock)?, dir)))
-            .collect();
+        let mut candidates = Vec::new();
+        for dir in all {
+            let profile = dir.profile()?;
+            candidates.extend(profile.auto_unlock.then_some((profile, dir)));
+        }
         candidates.sort_by_key(|(profile, _)| profile.created_at);
 
         let mut outcome = Ok(());
@@ -149,6 +151,18 @@ impl Agent {
             Some(pin) if pin.address() != dir.address() => Err(pinned_to(pin)),
             _ => Freeze::ensure_none(dir),
         }
+    }
+
+    /// A server that has held no identity yet cannot know that a frozen one was not its own before
+    /// a restart.
+    pub(super) fn ensure_no_freeze_is_escaped(&self) -> Result<()> {
+        if self.held().is_some() {
+            return Ok(());
+        }
+        self.home.identities()?.iter().try_for_each(Freeze::ensure_none).map_err(|frozen| {
+            let hint = format!("{} A server for another identity needs --identity.", frozen.hint);
+            Error { hint, ..frozen }
+        })
     }
 
     fn ensure_none_held_is_frozen(&self) -> Result<()> {

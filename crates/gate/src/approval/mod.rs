@@ -28,7 +28,7 @@ pub struct Pending {
 
 /// What the records say of a payment that needs approval.
 pub(crate) enum Consent {
-    Given(Approval),
+    Given(Box<Approval>),
     Awaited(Pending),
 }
 
@@ -107,6 +107,7 @@ impl Commit<'_> {
         &mut self,
         transfer: &Transfer,
         fee: Amount,
+        key: Option<&str>,
         named: Option<Approval>,
     ) -> Result<Consent> {
         let approval = match named {
@@ -116,10 +117,10 @@ impl Commit<'_> {
                 return Err(invalid(approval.id, &format!("covers a fee of {ceiling}, not {fee}")));
             }
             Some(approval) => approval,
-            None => self.reuse_or_request(transfer, fee)?,
+            None => self.reuse_or_request(transfer, fee, key)?,
         };
         if approval.status == Status::Approved {
-            return Ok(Consent::Given(approval));
+            return Ok(Consent::Given(Box::new(approval)));
         }
         Ok(Consent::Awaited(self.pending(&approval)))
     }
@@ -134,8 +135,18 @@ impl Commit<'_> {
         }
     }
 
-    fn reuse_or_request(&mut self, transfer: &Transfer, fee: Amount) -> Result<Approval> {
+    fn reuse_or_request(
+        &mut self,
+        transfer: &Transfer,
+        fee: Amount,
+        key: Option<&str>,
+    ) -> Result<Approval> {
         let mut open = self.approvals()?;
+        let retried =
+            |a: &&Approval| key.is_some() && a.key.as_deref() == key && a.transfer == *transfer;
+        if let Some(refused) = open.iter().filter(retried).find(|a| a.status == Status::Denied) {
+            refused.ensure_open()?;
+        }
         // The ledger decides whether one was used: a crash may have kept that from its file.
         let ledger = self.ledger()?;
         open.retain(|approval| {
@@ -154,7 +165,8 @@ impl Commit<'_> {
         }
         // Fees move while the owner thinks, so the approval covers twice the quote.
         let fee_ceiling = fee.plus(fee).min(self.policy()?.caps(transfer.network.chain).fee_max);
-        let approval = Approval::new(self, transfer.clone(), fee, fee_ceiling)?;
+        let mut approval = Approval::new(self, transfer.clone(), fee, fee_ceiling)?;
+        approval.key = key.map(str::to_owned);
         self.audit(approval.event("approval.requested"))?;
         self.save_approval(&approval)?;
         Ok(approval)

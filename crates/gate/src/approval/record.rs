@@ -25,6 +25,9 @@ pub struct Approval {
     pub fee_ceiling: Amount,
     pub created: Moment,
     pub status: Status,
+    /// The digest of the idempotency key that asked for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) key: Option<String>,
     #[serde(default)]
     pub(super) form: FormState,
 }
@@ -74,6 +77,7 @@ impl Approval {
             fee_ceiling,
             created: commit.now,
             status: Status::Pending,
+            key: None,
             form: FormState::Unsent,
         })
     }

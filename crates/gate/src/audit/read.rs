@@ -46,15 +46,16 @@ pub fn recent(dir: &IdentityDir, limit: usize) -> Result<Vec<Entry>> {
     Ok(entries)
 }
 
-/// Checks every link, and that the log still reaches as far as it once did.
-pub fn verify(dir: &IdentityDir) -> Result<Verification> {
+/// Checks every link, and that the log still reaches as far as it once did. `anchor` is a head
+/// from an earlier check, kept outside the home: nothing up to it can have changed if it is found.
+pub fn verify(dir: &IdentityDir, anchor: Option<&str>) -> Result<Verification> {
     let path = dir.file(AUDIT_FILE);
     // Read first: a writer beside us only ever moves the log past it.
     let mark = journal::mark(&path);
     let mut head = Position::start();
     let problem = match Journal::open(&path)? {
         None => Some("is missing".to_owned()),
-        Some(log) => first_problem(&log, mark, &mut head)?,
+        Some(log) => first_problem(&log, mark, anchor, &mut head)?,
     };
     let problem = problem.map(|problem| format!("{} {problem}.", path.display()));
     Ok(Verification { ok: problem.is_none(), entries: head.seq, head: head.hash, problem })
@@ -63,6 +64,7 @@ pub fn verify(dir: &IdentityDir) -> Result<Verification> {
 fn first_problem(
     log: &Journal,
     mark: Option<Position>,
+    mut anchor: Option<&str>,
     head: &mut Position,
 ) -> Result<Option<String>> {
     for line in log.lines(0)? {
@@ -75,6 +77,7 @@ fn first_problem(
             Ok(next) => *head = next,
             Err(flaw) => return Ok(Some(format!("is broken: line {} {flaw}", head.seq + 1))),
         }
+        anchor.take_if(|anchor| anchor.trim().eq_ignore_ascii_case(&head.hash));
     }
     Ok(match mark {
         Some(mark) if mark.seq > head.seq => {
@@ -82,6 +85,9 @@ fn first_problem(
         }
         Some(mark) if !log.holds(&mark)? => {
             Some(format!("has been rewritten: entry {} is not the one that was logged", mark.seq))
+        }
+        _ if anchor.is_some() => {
+            Some("has been cut or rewritten: no entry has the anchor's hash".to_owned())
         }
         _ if head.seq == 0 => Some("is empty".to_owned()),
         _ => None,

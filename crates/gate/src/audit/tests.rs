@@ -34,7 +34,8 @@ fn tampering_is_found_and_later_entries_do_not_hide_it() {
         Some(String::from_utf8(text).unwrap())
     };
     let without = |text: &str, n| Some(text.replace(text.split_inclusive('\n').nth(n)?, ""));
-    let changes: [&dyn Fn(&str) -> Option<String>; 8] = [
+    type Damage<'a> = &'a dyn Fn(&str) -> Option<String>;
+    let changes: [Damage; 8] = [
         &|text| Some(text.replace("\"n\":1", "\"n\":7")),
         &|text| without(text, 1),
         &|text| without(text, 2),
@@ -47,14 +48,14 @@ fn tampering_is_found_and_later_entries_do_not_hide_it() {
     for (case, change) in changes.into_iter().enumerate() {
         let (_folder, dir) = logged(3);
         let path = dir.file(AUDIT_FILE);
-        assert!(verify(&dir).unwrap().ok);
+        assert!(verify(&dir, None).unwrap().ok);
         match change(&fs::read_to_string(&path).unwrap()) {
             Some(text) => fs::write(&path, text).unwrap(),
             None => fs::remove_file(&path).unwrap(),
         }
-        assert!(!verify(&dir).unwrap().ok, "case {case}");
+        assert!(!verify(&dir, None).unwrap().ok, "case {case}");
         log(&dir, 9);
-        assert!(!verify(&dir).unwrap().ok, "case {case}, after another entry");
+        assert!(!verify(&dir, None).unwrap().ok, "case {case}, after another entry");
         let last = recent(&dir, 1).unwrap().remove(0);
         assert_eq!(last.prev_hash.starts_with("CHAIN-BROKEN:"), case != 0, "case {case}");
     }
@@ -70,9 +71,9 @@ fn a_crash_in_mid_write_is_repaired_on_the_record() {
     for cut in whole.len() + 1..longer.len() {
         fs::write(&path, &longer[..cut]).unwrap();
         fs::write(journal::mark_path(&path), &mark).unwrap();
-        assert!(verify(&dir).unwrap().ok);
+        assert!(verify(&dir, None).unwrap().ok);
         log(&dir, 3);
-        assert_eq!(verify(&dir).unwrap().problem, None);
+        assert_eq!(verify(&dir, None).unwrap().problem, None);
         assert_eq!(recent(&dir, 2).unwrap()[0].action, "audit.repaired");
     }
 }
@@ -85,6 +86,6 @@ fn parallel_writers_leave_one_chain() {
             scope.spawn(|| (0..10).for_each(|n| log(&dir, n)));
         }
     });
-    let verification = verify(&dir).unwrap();
+    let verification = verify(&dir, None).unwrap();
     assert_eq!((verification.ok, verification.entries), (true, 80));
 }

@@ -82,6 +82,9 @@ pub struct Payment {
     /// Kept only while it may need sending again.
     #[serde(skip)]
     pub(crate) sealed: Option<String>,
+    /// When it stopped being `unknown`.
+    #[serde(skip)]
+    pub(crate) acknowledged: Option<Moment>,
     #[serde(skip)]
     pub(crate) last_step: Option<Moment>,
     #[serde(skip)]

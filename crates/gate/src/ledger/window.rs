@@ -51,6 +51,7 @@ impl Window {
                     approval,
                     keys: key.into_iter().collect(),
                     sealed: None,
+                    acknowledged: None,
                     last_step: None,
                     before_first_line: Some(before),
                 });
@@ -80,6 +81,9 @@ impl Window {
             Step::Expired { .. } => payment.state = State::Expired,
             Step::Repeated { key, .. } => payment.keys.push(key),
             Step::Opened | Step::Reserved { .. } => {}
+        }
+        if !matches!(payment.state, State::Reserved | State::Unknown) {
+            payment.acknowledged.get_or_insert(at);
         }
         if !payment.is_unresolved() {
             payment.sealed = None;

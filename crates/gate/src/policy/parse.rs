@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 use sovr_core::text::{printable, quoted};
 use sovr_core::{Amount, Chain, DAY_MS, Error, MINUTE_MS, Result, Unit};
 
@@ -40,9 +40,13 @@ struct File {
 struct Spending {
     per_tx_max: ByChain<Option<String>>,
     daily_max: ByChain<Option<String>>,
+    #[serde(default, deserialize_with = "valued")]
     require_human_above: ByChain<Option<String>>,
+    #[serde(default, deserialize_with = "valued")]
     fee_max: ByChain<Option<String>>,
+    #[serde(default, deserialize_with = "valued")]
     daily_fee_max: ByChain<Option<String>>,
+    #[serde(default, deserialize_with = "valued")]
     payees: ByChain<Option<Vec<String>>>,
 }
 
@@ -50,13 +54,16 @@ struct Spending {
 #[serde(deny_unknown_fields)]
 struct Autonomy {
     mode: Option<String>,
+    #[serde(default, deserialize_with = "valued")]
     auto_freeze_denials: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct MessagingKeys {
+    #[serde(default, deserialize_with = "valued")]
     allowlist_only: Option<String>,
+    #[serde(default, deserialize_with = "valued")]
     rate_limit: Option<String>,
     auto_reply_requires: Option<String>,
 }
@@ -64,6 +71,7 @@ struct MessagingKeys {
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Approval {
+    #[serde(default, deserialize_with = "valued")]
     prompt: Option<String>,
     notify_url: Option<String>,
 }
@@ -178,6 +186,12 @@ impl Serialize for RateLimit {
     }
 }
 
+/// For keys whose default may be looser than the value that the owner deleted.
+fn valued<'de, T: Deserialize<'de>, D: Deserializer<'de>>(key: D) -> Result<Option<T>, D::Error> {
+    let value = Option::deserialize(key)?;
+    value.map(Some).ok_or_else(|| de::Error::custom("give a value to the empty key, or remove it,"))
+}
+
 fn by_chain<T>(key: &str, values: ByChain<T>) -> Parsed<Vec<(Chain, T)>> {
     let mut seen = BTreeSet::new();
     let entry = |(name, value): (String, T)| match name.parse::<Chain>() {
@@ -260,6 +274,9 @@ mod tests {
             ("spending: {daily_max: {btc: 999999999999999999999}}", "too large"),
             ("autonomy: {mode: free}", "autonomy.mode"),
             ("messaging: {rate_limit: 30}", "rate_limit"),
+            ("spending:\n  per_tx_max: {btc: 1}\n  payees:\n", "line 3"),
+            ("spending: {require_human_above: }", "empty key"),
+            ("approval: {prompt: }", "empty key"),
             ("version: 2", "version"),
             ("audit: {}\n---\nspending: {}", "document"),
         ] {

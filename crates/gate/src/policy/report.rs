@@ -72,6 +72,11 @@ impl Policy {
                 )),
                 (None, None) => {}
             }
+            if self.mode == Mode::Guardian && caps.require_human_above.is_none() {
+                warnings.push(format!(
+                    "spending.require_human_above has no {chain}, so the owner is never asked."
+                ));
+            }
         }
         if self.notify_url.is_some() {
             warnings.push("approval.notify_url has no effect in this version.".to_owned());

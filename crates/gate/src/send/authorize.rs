@@ -45,8 +45,8 @@ impl Attempt {
         commit.ensure_not_frozen()?;
         let mut approval = self.named_approval(commit)?;
         if self.needs_owner(commit, fee)? {
-            match commit.consent(&self.transfer, fee, approval)? {
-                Consent::Given(given) => approval = Some(given),
+            match commit.consent(&self.transfer, fee, self.key.as_deref(), approval)? {
+                Consent::Given(given) => approval = Some(*given),
                 Consent::Awaited(pending) => return Ok(Decision::Waiting(pending)),
             }
         }
@@ -58,6 +58,11 @@ impl Attempt {
         let ledger = commit.ledger()?;
         let (transfer, key) = (self.transfer.clone(), self.key.clone());
         ledger.append(now, Step::Reserved { id, transfer, fee, key, approval: approval_id })?;
+        // The call that asked for the approval and the one that uses it are one intent.
+        let asked_with = approval.as_ref().and_then(|approval| approval.key.clone());
+        if let Some(key) = asked_with.filter(|key| self.key.as_ref() != Some(key)) {
+            ledger.append(now, Step::Repeated { id, key })?;
+        }
         hooks::point("send.reserved")?;
 
         // A failure from here to the next append leaves a reservation that the next commit frees.

@@ -1,7 +1,7 @@
 //! One intent, one payment. Models forget idempotency keys and invent new ones, so a key is only
 //! one of the ways in which a repeat is recognised.
 
-use sovr_core::{Code, Error, MINUTE_MS, Result};
+use sovr_core::{Code, DAY_MS, Error, MINUTE_MS, Moment, Result};
 
 use super::{Attempt, describe};
 use crate::ledger::{Payment, State, Step};
@@ -50,14 +50,21 @@ impl Attempt {
             return Ok(Some(first));
         }
         let keyless = self.key.is_none();
-        let recent = |payment: &Payment| !payment.at.surely_passed(KEYLESS_WINDOW_MS, now);
         let repeated = |payment: &&Payment| {
             alike(payment)
                 && (payment.state == State::Unknown
-                    || (keyless && payment.stands() && recent(payment)))
+                    || (keyless && payment.stands() && is_recent(payment, now)))
         };
         Ok(ledger.payments().rev().find(repeated).cloned())
     }
+}
+
+/// A payment that went through only after its call had ended left the caller in doubt, and that
+/// caller may come back much later.
+fn is_recent(payment: &Payment, now: Moment) -> bool {
+    let acknowledged = payment.acknowledged.unwrap_or(payment.at);
+    let left_in_doubt = payment.at.possibly_passed(MINUTE_MS, acknowledged);
+    !acknowledged.surely_passed(if left_in_doubt { DAY_MS } else { KEYLESS_WINDOW_MS }, now)
 }
 
 fn key_conflict(first: &Payment) -> Error {

@@ -19,6 +19,8 @@ use crate::{Gate, Outcome, Rail, Signed};
 
 /// How long a call waits for news of earlier payments before it goes on without.
 const CHASE_LIMIT: Duration = Duration::from_secs(10);
+/// Every draft looks at each unresolved payment, so a burst must not let them pile up.
+const BACKLOG: usize = 16;
 
 impl Gate {
     /// This network's signed, unconfirmed transactions, oldest first.
@@ -35,8 +37,9 @@ impl Gate {
     /// Settles what would otherwise hold coins or room that the next payment needs.
     pub(super) async fn chase_overdue(&self, rail: &Arc<dyn Rail>, keys: &Keys) {
         let now = clock::now();
+        let crowded = self.unresolved(rail.network()).await.is_ok_and(|all| all.len() >= BACKLOG);
         let overdue = |payment: &Payment| {
-            payment.state == State::Unknown || payment.at.surely_passed(DAY_MS, now)
+            crowded || payment.state == State::Unknown || payment.at.surely_passed(DAY_MS, now)
         };
         if let Ok(Err(error)) = timeout(CHASE_LIMIT, self.follow_all(rail, keys, overdue)).await {
             tracing::warn!("An earlier payment is still unresolved. {error}");

@@ -26,13 +26,20 @@ pub struct Audit {
 #[derive(Subcommand)]
 enum AuditCommand {
     /// Check the hash chain; exit with 1 if it is broken
-    Verify(Who),
+    Verify {
+        #[command(flatten)]
+        who: Who,
+        /// A head that an earlier check printed, which the log must still hold
+        #[arg(long, value_name = "HEAD")]
+        anchor: Option<String>,
+    },
 }
 
 impl Audit {
     pub fn run(self, context: &Context) -> Result<()> {
-        if let Some(AuditCommand::Verify(who)) = self.command {
-            return verify(context, &Who { identity: who.identity.or(self.who.identity) });
+        if let Some(AuditCommand::Verify { who, anchor }) = self.command {
+            let who = Who { identity: who.identity.or(self.who.identity) };
+            return verify(context, &who, anchor.as_deref());
         }
         let entries = audit::recent(&self.who.find(context)?, self.last)?;
         let mut page = Page::default();
@@ -48,8 +55,8 @@ impl Audit {
     }
 }
 
-fn verify(context: &Context, who: &Who) -> Result<()> {
-    let verification = audit::verify(&who.find(context)?)?;
+fn verify(context: &Context, who: &Who, anchor: Option<&str>) -> Result<()> {
+    let verification = audit::verify(&who.find(context)?, anchor)?;
     if let Some(problem) = verification.problem {
         let hint = "Trust nothing in it from there on. Compare it with a copy and with the \
                     wallet's history; if you suspect tampering, run `sovr freeze`.";

@@ -1,5 +1,7 @@
 //! `sovr freeze` and `sovr unfreeze`.
 
+use std::io::{self, IsTerminal};
+
 use clap::Args;
 use serde_json::json;
 use sovr_core::{Error, Result};
@@ -10,6 +12,7 @@ use super::Who;
 use super::status::describe_payment;
 use crate::Context;
 use crate::output::Page;
+use crate::terminal::confirm;
 
 #[derive(Args)]
 pub struct Freeze {
@@ -40,7 +43,15 @@ impl Freeze {
             dirs.push(self.who.find(context)?);
         }
         let reason = self.reason.unwrap_or_default();
-        let all: Vec<_> = dirs.iter().map(|dir| freeze::freeze(dir, &reason, self.wipe)).collect();
+        let mut all: Vec<_> = dirs.iter().map(|dir| freeze::freeze(dir, &reason)).collect();
+        // The freeze never waits for the question.
+        if let ([dir], [stopped]) = (&dirs[..], &mut all[..])
+            && self.wipe
+            && stopped.frozen
+            && (stopped.backed_up || accepts_loss()?)
+        {
+            stopped.wipe(dir);
+        }
 
         let mut page = Page::default();
         for (dir, stopped) in dirs.iter().zip(&all) {
@@ -70,6 +81,13 @@ impl Unfreeze {
         }
         context.out.show(&json!({"address": dir.address(), "wasFrozen": was_frozen}), &page)
     }
+}
+
+/// A script cannot be asked, and gets what it ordered.
+fn accepts_loss() -> Result<bool> {
+    let question = "No backup is on record. Without the recovery words, deleting the keystore \
+                    loses this identity's funds and messages for good. Delete it?";
+    if io::stdin().is_terminal() { confirm(question) } else { Ok(true) }
 }
 
 fn describe(page: &mut Page, context: &Context, dir: &IdentityDir, stopped: &Stopped) {

@@ -38,8 +38,7 @@ fn no_memo_changes_another_line_of_the_form_or_the_terminal() {
     let mut client = world.client_with_forms(MODERN);
     let forms = memos.map(|memo| client.ask(SEND, with(payment(LARGE), "memo", memo)).message);
     let listing = world.home.ok(&["approvals"]);
-    // Only the approval's id and expiry, on the line before the memo, differ between requests.
-    let facts = |form: &str| form.rsplit_once("\nApproval:").unwrap().0.to_owned();
+    let facts = |form: &str| form.rsplit_once('\n').unwrap().0.to_owned();
     for form in &forms {
         let memo = form.lines().last().unwrap();
         assert_eq!(facts(form), facts(&forms[0]));
@@ -62,4 +61,18 @@ fn requests_are_reused_and_their_number_is_bounded() {
     assert_eq!(request_approval(&mut world.client(), request(3)), ids[3]);
     world.home.ok(&["deny", &ids[0]]);
     request_approval(&mut client, request(20));
+}
+
+#[test]
+fn the_key_that_asked_is_bound_to_the_owners_answer() {
+    let world = World::new(POLICY);
+    let mut client = world.client();
+    let keyed = |key| with(payment(LARGE), "idempotencyKey", key);
+    let id = request_approval(&mut client, keyed("rent"));
+    world.home.ok(&["approve", &id]);
+    client.call(SEND, with(payment(LARGE), "approvalId", id)).ok();
+    assert_eq!(client.call(SEND, keyed("rent")).ok()["duplicate"], true);
+
+    world.home.ok(&["deny", &request_approval(&mut client, keyed("gift"))]);
+    client.call(SEND, keyed("gift")).refused("APPROVAL_DECLINED");
 }

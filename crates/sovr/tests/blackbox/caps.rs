@@ -79,6 +79,8 @@ fn a_wild_fee_estimate_is_refused_and_is_no_strike() {
     let world = World::new(&format!("{POLICY}autonomy: {{ auto_freeze_denials: 1 }}"));
     let mut client = world.client();
     world.node.set_fee_rate(50_000.0);
+    assert_mentions(&client.call(SEND, payment(SMALL)).refused("UNAVAILABLE"), "sat/vB");
+    world.node.set_fee_rate(1_000.0);
     assert_mentions(&client.call(SEND, payment(SMALL)).refused("POLICY_DENIED"), "fee_max");
     world.node.set_fee_rate(2.0);
     client.call(SEND, payment(SMALL)).ok();

@@ -1,5 +1,7 @@
 //! Changing the clock adds no room and revives no approval.
 
+use sovr_testkit::esplora::Fault;
+
 use crate::world::{
     LARGE, POLICY, SEND, SMALL, World, approved_payment, budget, payment, request_approval,
 };
@@ -42,4 +44,18 @@ fn an_approval_expires_on_either_clock_and_stays_expired() {
         world.home.shift_clocks(0, 0);
         world.client().call(SEND, approved_payment(&id)).refused("APPROVAL_INVALID");
     }
+}
+
+#[test]
+fn a_payment_that_was_long_in_doubt_is_not_repeated_hours_later() {
+    let world = World::new(POLICY);
+    let mut client = world.client();
+    world.node.inject(Fault::RejectBroadcast);
+    assert_eq!(client.call(SEND, payment(SMALL)).ok()["state"], "unknown");
+    world.node.heal();
+    for later in [DAY_MS / 4, DAY_MS / 2] {
+        world.home.shift_clocks(later, later);
+        assert_eq!(client.call(SEND, payment(SMALL)).ok()["duplicate"], true);
+    }
+    assert_eq!(world.payments(), 1);
 }

@@ -118,3 +118,14 @@ fn denials_in_a_row_freeze_across_restarts_and_other_successes() {
     deny();
     deny();
 }
+
+#[test]
+fn a_restart_does_not_trade_a_frozen_identity_for_another() {
+    let world = World::new(POLICY);
+    world.home.init("bob");
+    world.home.ok(&["freeze", "bob"]);
+    let mut restarted = world.client();
+    restarted.call(SEND, payment(SMALL)).refused("FROZEN");
+    restarted.call("sovr_identity_unlock", json!({ "address": world.address })).refused("FROZEN");
+    world.home.mcp().env("SOVR_IDENTITY", "alice").start().call(SEND, payment(SMALL)).ok();
+}

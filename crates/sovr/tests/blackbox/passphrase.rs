@@ -92,3 +92,14 @@ fn assert_kept_secret(home: &TestHome, client: Client, secrets: &[&str]) {
         }
     }
 }
+
+#[test]
+fn guessing_a_passphrase_is_slowed() {
+    let home = empty_home();
+    home.ok(&["init", "--custody", "human"]);
+    let mut client = without_variable(&home);
+    (0..5).for_each(|_| assert!(client.call(UNLOCK, json!({ "passphrase": TYPED })).is_error));
+    client.call(UNLOCK, json!({ "passphrase": PASSPHRASE })).refused("RATE_LIMITED");
+    home.shift_clocks(60_000, 60_000);
+    client.call(UNLOCK, json!({ "passphrase": PASSPHRASE })).ok();
+}

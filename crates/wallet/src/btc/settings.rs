@@ -27,7 +27,7 @@ impl BtcSettings {
         section.allow_only(&["network", "esploraUrl"])?;
         let named = |setting: Option<Setting>| setting.as_ref().map(BtcNetwork::named).transpose();
         let listed = |setting: Option<Setting>| setting.as_ref().map(Setting::urls).transpose();
-        let file_network = named(section.text("network")?)?.unwrap_or(BtcNetwork::TESTNET);
+        let file_network = named(section.word("network")?)?.unwrap_or(BtcNetwork::TESTNET);
         let file_urls = listed(section.list("esploraUrl")?)?;
         let network = named(Setting::variable(NETWORK_VAR, variables))?.unwrap_or(file_network);
         let urls = match (listed(Setting::variable(URL_VAR, variables))?, file_urls) {

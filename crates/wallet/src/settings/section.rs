@@ -70,6 +70,15 @@ impl<'a> Section<'a> {
         Ok(Setting::new(self.value(key, "a string")?, self.origin(key)))
     }
 
+    /// Like [`Section::text`], for a key whose emptiness must not pass for its default.
+    pub fn word(&self, key: &str) -> Result<Option<Setting>> {
+        let present = self.entries.iter().any(|(name, _)| name.eq_ignore_ascii_case(key));
+        match self.text(key)? {
+            None if present => Err(self.mistyped(key, "filled in")),
+            setting => Ok(setting),
+        }
+    }
+
     /// A string, or a list of strings joined by commas.
     pub fn list(&self, key: &str) -> Result<Option<Setting>> {
         const EXPECTED: &str = "a string or a list of strings";

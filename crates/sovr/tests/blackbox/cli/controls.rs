@@ -41,7 +41,7 @@ fn a_denial_is_final_and_an_old_request_cannot_be_approved() {
     refused(&shop.home, &["approve", &denied], "APPROVAL_DECLINED");
     refused(&shop.home, &["approve", "0123456789abcdef"], "NOT_FOUND");
     shop.home.shift_clocks(16 * 60_000, 0);
-    assert_contains(&refused(&shop.home, &["approve", &late], "APPROVAL_INVALID"), "expired");
+    assert_contains(refused(&shop.home, &["approve", &late], "APPROVAL_INVALID"), "expired");
     assert_eq!(shop.home.json(&["approvals"])["approvals"], json!([]));
 }
 
