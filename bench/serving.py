@@ -148,6 +148,8 @@ def main() -> int:
         met &= table(AS_FILES_GROW, [f"{size:,} lines" for size in sizes], columns)
 
     print(f"\nLoad at the end: {os.getloadavg()[0]:.1f}.")
+    if options.smoke:
+        print("The benchmark works. A smoke run's figures and verdicts mean nothing.")
     return 0 if met or options.smoke else 1
 
 
