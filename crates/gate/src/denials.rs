@@ -16,6 +16,7 @@ const REPAIR: &str = "The owner can run `sovr unfreeze`, which starts the count 
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Door {
     Spending,
+    Messaging,
 }
 
 #[derive(Default, Serialize, Deserialize)]

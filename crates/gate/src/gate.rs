@@ -7,6 +7,7 @@ use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 use crate::Freeze;
 use crate::audit::{AuditSink, Event, JsonlAuditSink};
 use crate::ledger::Ledger;
+use crate::messaging::SendTimes;
 use crate::policy::{Policy, PolicyCache};
 
 /// One identity's gate. It needs no keys to read or to stop things, so the owner's commands use
@@ -27,6 +28,7 @@ struct Shared {
     audit: Box<dyn AuditSink>,
     ledger: Mutex<Ledger>,
     policy: PolicyCache,
+    send_times: SendTimes,
     /// Every send holds a read guard.
     sending: Arc<RwLock<()>>,
 }
@@ -41,6 +43,7 @@ impl Gate {
     pub fn with_audit(dir: IdentityDir, audit: Box<dyn AuditSink>) -> Self {
         let ledger = Mutex::new(Ledger::new(&dir));
         Self(Arc::new(Shared {
+            send_times: SendTimes::new(&dir),
             dir,
             audit,
             ledger,
@@ -115,6 +118,10 @@ impl Commit<'_> {
     pub fn ledger(&mut self) -> Result<&mut Ledger> {
         self.ledger.refresh(self.now)?;
         Ok(self.ledger)
+    }
+
+    pub(crate) fn send_times(&self) -> &SendTimes {
+        &self.gate.0.send_times
     }
 
     /// Logs an event. Call it before the effect, so that a log which cannot be written stops it.

@@ -6,12 +6,14 @@ mod denials;
 mod freeze;
 mod gate;
 pub mod ledger;
+mod messaging;
 pub mod policy;
 mod rail;
 mod send;
 
 pub use freeze::{FREEZE_FILE, Freeze, FrozenBy};
 pub use gate::{Commit, Gate};
+pub use messaging::{MessagePermit, Standing};
 pub use policy::Policy;
 pub use rail::{Draft, Outcome, Rail, Signed, SpendPermit, Transfer};
 pub use send::{Order, Sent};

@@ -1,6 +1,7 @@
 //! SQLite databases, one for each capability, whose private columns are sealed.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 pub use rusqlite;
@@ -18,6 +19,15 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(20);
 /// One connection to a database whose commits survive a power cut.
 pub struct Database {
     connection: Connection,
+    synced: bool,
+}
+
+/// A database that opens at its first use. Clones share the connection.
+#[derive(Clone)]
+pub struct LazyDatabase {
+    path: PathBuf,
+    migrations: &'static [&'static str],
+    opened: Arc<Mutex<Option<Database>>>,
 }
 
 /// Lets `?` carry both SQLite's errors and ours out of a transaction.
@@ -44,6 +54,7 @@ impl Database {
         let open = || -> StoreResult<Connection> {
             let mut connection = Connection::open(path)?;
             connection.busy_timeout(BUSY_TIMEOUT)?;
+            connection.set_prepared_statement_cache_capacity(64);
             let version: u32 = connection.pragma_query_value(None, "user_version", |r| r.get(0))?;
             let supported = migrations.len() as u64;
             if u64::from(version) > supported {
@@ -61,7 +72,9 @@ impl Database {
             }
             Ok(connection)
         };
-        open().map(|connection| Self { connection }).map_err(|e| e.naming(&path.to_string_lossy()))
+        open()
+            .map(|connection| Self { connection, synced: true })
+            .map_err(|e| e.naming(&path.to_string_lossy()))
     }
 
     /// Reads from one consistent snapshot.
@@ -71,7 +84,27 @@ impl Database {
 
     /// Commits all of `work` or none of it, with every other writer excluded from the start.
     pub fn write<T>(&mut self, work: impl FnOnce(&Transaction) -> StoreResult<T>) -> Result<T> {
+        self.set_synced(true)?;
         self.transact(TransactionBehavior::Immediate, work)
+    }
+
+    /// Like [`Database::write`], without waiting for the disk. It survives a kill; a power cut may
+    /// undo it, but never a synced write after it.
+    pub fn write_unsynced<T>(
+        &mut self,
+        work: impl FnOnce(&Transaction) -> StoreResult<T>,
+    ) -> Result<T> {
+        self.set_synced(false)?;
+        self.transact(TransactionBehavior::Immediate, work)
+    }
+
+    fn set_synced(&mut self, synced: bool) -> Result<()> {
+        if self.synced != synced {
+            let level = if synced { "FULL" } else { "NORMAL" };
+            self.connection.pragma_update(None, "synchronous", level).map_err(Error::internal)?;
+            self.synced = synced;
+        }
+        Ok(())
     }
 
     fn transact<T>(
@@ -86,6 +119,29 @@ impl Database {
             Ok(value)
         };
         run(&mut self.connection).map_err(|e| e.naming(self.connection.path().unwrap_or_default()))
+    }
+}
+
+impl LazyDatabase {
+    pub fn new(path: PathBuf, migrations: &'static [&'static str]) -> Self {
+        Self { path, migrations, opened: Arc::default() }
+    }
+
+    /// Blocks the thread.
+    pub fn with<T>(&self, work: impl FnOnce(&mut Database) -> Result<T>) -> Result<T> {
+        match &mut *self.opened.lock().unwrap_or_else(PoisonError::into_inner) {
+            Some(database) => work(database),
+            unopened => work(unopened.insert(Database::open(&self.path, self.migrations)?)),
+        }
+    }
+
+    /// [`LazyDatabase::with`] from async code.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Database) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let database = self.clone();
+        crate::blocking(move || database.with(work)).await
     }
 }
 

@@ -30,14 +30,20 @@ struct Shared {
     address: Address,
     messaging_pubkey: String,
     secp: Secp256k1<All>,
-    seed: RwLock<Option<Box<Seed>>>,
+    secrets: RwLock<Option<Box<Secrets>>>,
+}
+
+struct Secrets {
+    seed: Seed,
+    /// Kept, because every message needs it and deriving costs more than encrypting.
+    messaging: SigningKey,
 }
 
 type Seed = Zeroizing<[u8; 64]>;
 
 impl Keys {
     pub fn derive(phrase: &Phrase) -> Result<Self> {
-        let seed = Box::new(phrase.seed());
+        let seed = phrase.seed();
         let mut secp = Secp256k1::new();
         secp.seeded_randomize(&crate::random()?);
         let public_key = |path| -> Result<PublicKey> {
@@ -45,11 +51,12 @@ impl Keys {
         };
         let key_hash = hash160::Hash::hash(&public_key(IDENTITY_PATH)?.serialize());
         let messaging_pubkey = public_key(MESSAGING_PATH)?.x_only_public_key().0.to_string();
+        let messaging = derive(&secp, &seed, MESSAGING_PATH, |key| SigningKey(key.private_key))?;
         Ok(Self(Arc::new(Shared {
             address: Address::from_key_hash(key_hash.to_byte_array()),
             messaging_pubkey,
             secp,
-            seed: RwLock::new(Some(seed)),
+            secrets: RwLock::new(Some(Box::new(Secrets { seed, messaging }))),
         })))
     }
 
@@ -68,7 +75,7 @@ impl Keys {
 
     /// Overwrites the seed, for every clone.
     pub fn wipe(&self) {
-        self.0.seed.write().unwrap_or_else(PoisonError::into_inner).take();
+        self.0.secrets.write().unwrap_or_else(PoisonError::into_inner).take();
     }
 
     /// The extended public key at a BIP32 path, with the master key's fingerprint.
@@ -84,6 +91,15 @@ impl Keys {
     /// The private key at a BIP32 path.
     pub fn signing_key(&self, path: &str) -> Result<SigningKey> {
         self.with_seed(|seed| derive(self.secp(), seed, path, |key| SigningKey(key.private_key)))
+    }
+
+    /// The key behind the identity's address.
+    pub fn identity_key(&self) -> Result<SigningKey> {
+        self.signing_key(IDENTITY_PATH)
+    }
+
+    pub fn messaging_key(&self) -> Result<SigningKey> {
+        self.with_secrets(|secrets| Ok(SigningKey(secrets.messaging.0)))
     }
 
     /// Encrypts a record for this identity. `place` names its table and row, and must be given
@@ -131,8 +147,12 @@ impl Keys {
     }
 
     fn with_seed<T>(&self, use_seed: impl FnOnce(&Seed) -> Result<T>) -> Result<T> {
-        match self.0.seed.read().unwrap_or_else(PoisonError::into_inner).as_deref() {
-            Some(seed) => use_seed(seed),
+        self.with_secrets(|secrets| use_seed(&secrets.seed))
+    }
+
+    fn with_secrets<T>(&self, work: impl FnOnce(&Secrets) -> Result<T>) -> Result<T> {
+        match self.0.secrets.read().unwrap_or_else(PoisonError::into_inner).as_deref() {
+            Some(secrets) => work(secrets),
             None => Err(Error::new(
                 Code::Locked,
                 "The identity was locked while this call was under way.",

@@ -4,6 +4,7 @@ mod custody;
 mod keys;
 mod keystore;
 mod phrase;
+pub mod statement;
 
 pub use custody::{Custody, PASSPHRASE_VAR, keychain, passphrase_var};
 pub use keys::{Keys, SigningKey};

@@ -1,7 +1,6 @@
 //! Chains: building, signing and following transactions.
 
 mod btc;
-mod database;
 mod http;
 mod settings;
 mod wallet;

@@ -17,7 +17,7 @@ use self::chain::{Chain, MIGRATIONS};
 use super::node::{Node, Status, Summary, Unspent};
 use super::settings::BtcNetwork;
 use super::{address, label};
-use crate::database::LazyDatabase;
+use sovr_home::store::LazyDatabase;
 
 const MAX_GIFT: bitcoin::Amount = bitcoin::Amount::from_int_btc(1_000);
 

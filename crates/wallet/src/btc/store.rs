@@ -13,7 +13,7 @@ use tokio::sync::OnceCell;
 
 use super::account::Slot;
 use super::settings::BtcNetwork;
-use crate::database::LazyDatabase;
+use sovr_home::store::LazyDatabase;
 
 const MIGRATIONS: &[&str] = &["
     CREATE TABLE transactions (name TEXT PRIMARY KEY, sealed BLOB NOT NULL) STRICT;

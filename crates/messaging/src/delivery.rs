@@ -1,0 +1,173 @@
+//! What a messenger does between calls: receiving, acknowledging and sending again.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nostr::event::Event;
+use sovr_core::{Error, Result};
+use sovr_home::hooks;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use crate::envelope::{Arrival, Parcel, nostr_keys};
+use crate::receiving::Outcome;
+use crate::sending::{Dispatch, LEASE_MS};
+use crate::{Messenger, State};
+
+/// How soon timers, and the writes of other processes, are noticed.
+const TICK: Duration = Duration::from_millis(200);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
+/// Within the lease, so that no two processes publish one letter.
+const PUBLISH_LIMIT: Duration = Duration::from_millis(LEASE_MS as u64 * 2 / 3);
+/// Bounds the memory that a flood can take, and the length of one commit.
+const BATCH: usize = 128;
+const MAX_PUBLISHING: usize = 256;
+
+/// Writes at most one warning a second, whatever a flood provokes.
+#[derive(Default)]
+struct Complaints {
+    last: Option<Instant>,
+    unreported: usize,
+}
+
+impl Messenger {
+    /// Never returns. Dropping it closes every connection and ends all sending.
+    pub async fn run(self: Arc<Self>) {
+        let mut complaints = Complaints::default();
+        let announcements = loop {
+            match self.card().await.and_then(|card| card.announcements(&self.mailbox.keys)) {
+                Ok(events) => break events,
+                Err(error) => complaints.add(format_args!("Messaging cannot start. {error}")),
+            }
+            sleep(15 * PAUSE_AFTER_FAILURE).await;
+        };
+        let (arrived, wraps) = mpsc::channel(BATCH);
+        tokio::join!(self.relays.run(announcements, arrived), self.receive(wraps), self.resend());
+    }
+
+    /// Hands a letter to a relay, records how that went, and gives its message's state.
+    pub(crate) async fn dispatch(
+        self: &Arc<Self>,
+        dispatch: Dispatch,
+        limit: Duration,
+    ) -> Result<State> {
+        let Dispatch { seq, number, parcel } = dispatch;
+        let published = self.publish(parcel, limit).await;
+        hooks::point("message.published")?;
+        let accepted = published.is_ok();
+        let state = self.with(move |mailbox| mailbox.note_published(seq, number, accepted)).await;
+        published.and(state)
+    }
+
+    async fn publish(self: &Arc<Self>, parcel: Parcel, limit: Duration) -> Result<()> {
+        let (from, relays) = (self.card().await?.clone(), parcel.to.relays().to_vec());
+        let wrap = self.with(move |mailbox| {
+            mailbox.gate.ensure_not_frozen()?;
+            parcel.wrap(&nostr_keys(&mailbox.keys)?, &from)
+        });
+        let wrap = wrap.await?;
+        timeout(limit, self.relays.publish(&wrap, &relays)).await.map_err(|_| {
+            Error::unavailable(
+                "No relay has taken the message yet.",
+                "See relay in sovr_identity_status.",
+            )
+        })?
+    }
+
+    async fn receive(self: &Arc<Self>, mut wraps: mpsc::Receiver<Event>) {
+        let (mut complaints, mut acknowledging) = (Complaints::default(), JoinSet::new());
+        let mut batch = Vec::new();
+        while wraps.recv_many(&mut batch, BATCH).await > 0 {
+            let events = Arc::new(std::mem::take(&mut batch));
+            // Relays offer an event once, so a batch is kept until the store takes it.
+            let Outcome { receipts, dropped } = loop {
+                match self.store(events.clone()).await {
+                    Ok(outcome) => break outcome,
+                    Err(error) => complaints.add(format_args!("Cannot store messages. {error}")),
+                }
+                sleep(PAUSE_AFTER_FAILURE).await;
+            };
+            for reason in dropped {
+                complaints.add(format_args!("Dropped an envelope from {reason}."));
+            }
+            self.relays.delete(events.iter().map(|event| event.id).collect());
+            while acknowledging.try_join_next().is_some() {}
+            // A receipt that is skipped or lost here is asked for again by a resend.
+            for receipt in receipts.into_iter().take(MAX_PUBLISHING - acknowledging.len()) {
+                let messenger = self.clone();
+                acknowledging.spawn(async move { messenger.publish(receipt, PUBLISH_LIMIT).await });
+            }
+            self.due.notify_one();
+        }
+    }
+
+    async fn store(self: &Arc<Self>, wraps: Arc<Vec<Event>>) -> Result<Outcome> {
+        let messenger = self.clone();
+        self.with(move |mailbox| {
+            let signer = nostr_keys(&mailbox.keys)?;
+            let (mut arrivals, mut dropped) = (Vec::new(), Vec::new());
+            for wrap in wraps.iter() {
+                match Arrival::unwrap(wrap, &signer, mailbox.keys.address()) {
+                    Ok(arrival) => arrivals.push(arrival),
+                    Err(reason) => dropped.push(format!("a relay: {reason}")),
+                }
+            }
+            let mut outcome = mailbox.receive(arrivals)?;
+            outcome.dropped.append(&mut dropped);
+            hooks::point("message.stored")?;
+            messenger.notice_newest()?;
+            Ok(outcome)
+        })
+        .await
+    }
+
+    async fn resend(self: &Arc<Self>) {
+        let (mut complaints, mut publishing) = (Complaints::default(), JoinSet::new());
+        loop {
+            while let Some(ended) = publishing.try_join_next() {
+                if let Ok(Err(error)) = ended {
+                    tracing::debug!("A message stays in the outbox. {error}");
+                }
+            }
+            let (messenger, room) = (self.clone(), MAX_PUBLISHING - publishing.len());
+            let due =
+                self.with(move |mailbox| messenger.notice_newest().and(mailbox.take_due(room)));
+            match due.await {
+                Ok(due) => {
+                    for dispatch in due {
+                        let messenger = self.clone();
+                        publishing.spawn(async move {
+                            messenger.dispatch(dispatch, PUBLISH_LIMIT).await
+                        });
+                    }
+                }
+                Err(error) => {
+                    complaints.add(format_args!("Cannot work the outbox. {error}"));
+                    sleep(PAUSE_AFTER_FAILURE).await;
+                }
+            }
+            let _woken_or_not = timeout(TICK, self.due.notified()).await;
+        }
+    }
+
+    fn notice_newest(&self) -> Result<()> {
+        let newest = self.mailbox.read(|desk| desk.last_seq())?;
+        self.newest.send_if_modified(|known| std::mem::replace(known, newest) != newest);
+        Ok(())
+    }
+}
+
+impl Complaints {
+    fn add(&mut self, complaint: std::fmt::Arguments) {
+        if self.last.is_some_and(|last| last.elapsed() < Duration::from_secs(1)) {
+            self.unreported += 1;
+            return tracing::debug!("{complaint}");
+        }
+        self.last = Some(Instant::now());
+        match std::mem::take(&mut self.unreported) {
+            0 => tracing::warn!("{complaint}"),
+            more => tracing::warn!("{complaint} ({more} earlier warnings were left out.)"),
+        }
+    }
+}

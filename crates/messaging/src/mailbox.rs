@@ -1,0 +1,103 @@
+use sovr_core::{Address, Result};
+use sovr_gate::{Commit, Gate};
+use sovr_home::clock;
+use sovr_home::store::{LazyDatabase, StoreResult};
+use sovr_keys::Keys;
+
+use crate::card::{Claims, parse_pubkey};
+use crate::store::{Desk, MIGRATIONS};
+use crate::{Card, Direction, Kind, Message, Page, Query};
+
+/// Checks a text that has a form of its own, such as an invoice, given its sender. It may give a
+/// label by which the message can be found later.
+pub type Vet = fn(&Address, Kind, &str) -> Result<Option<String>>;
+
+/// An identity's contacts, ratchets and messages. Its methods block, and use no network. Any number
+/// of processes may have it open.
+pub struct Mailbox {
+    pub(crate) gate: Gate,
+    pub(crate) keys: Keys,
+    pub(crate) vet: Vet,
+    pub(crate) clock: Box<dyn Fn() -> i64 + Send + Sync>,
+    database: LazyDatabase,
+}
+
+impl Mailbox {
+    /// Opens nothing yet.
+    pub fn new(gate: Gate, keys: Keys, vet: Vet) -> Self {
+        let database = LazyDatabase::new(gate.dir().file("store/messages.db"), MIGRATIONS);
+        Self { gate, keys, vet, clock: Box::new(|| clock::now().wall), database }
+    }
+
+    /// Our card, signed anew if the name or the relays have changed.
+    pub fn card(&self, relays: Vec<String>) -> Result<Card> {
+        let name = self.gate.dir().profile()?.name;
+        let pubkey = parse_pubkey(self.keys.messaging_pubkey())?;
+        self.write(|desk| {
+            let last = desk.own_card()?;
+            let serial = last.as_ref().map_or(0, |last| last.claims.serial);
+            let claims = Claims { pubkey, name, prekeys: desk.account()?.1, relays, serial };
+            if let Some(last) = last.filter(|last| last.claims == claims) {
+                return Ok(last);
+            }
+            let card =
+                Card::sign(&self.keys, Claims { serial: desk.now.max(serial + 1), ..claims })?;
+            desk.save_own_card(&card).map(|()| card)
+        })
+    }
+
+    pub fn messages(&self, query: &Query) -> Result<Page> {
+        self.read(|desk| desk.page(query))
+    }
+
+    /// The first message that arrived with this label from [`Vet`].
+    pub fn labelled(&self, label: &str) -> Result<Option<Message>> {
+        self.read(|desk| desk.labelled(Direction::In, label))
+    }
+
+    /// How many waking messages have ever arrived.
+    pub fn arrivals(&self) -> Result<i64> {
+        self.read(|desk| Kind::WAKING.into_iter().map(|kind| desk.received(kind)).sum())
+    }
+
+    pub(crate) fn read<T>(&self, work: impl FnOnce(&Desk) -> StoreResult<T>) -> Result<T> {
+        self.database.with(|database| database.read(|tx| work(&self.desk(tx))))
+    }
+
+    pub(crate) fn write<T>(&self, work: impl FnOnce(&Desk) -> StoreResult<T>) -> Result<T> {
+        self.database.with(|database| database.write(|tx| work(&self.desk(tx))))
+    }
+
+    /// For bookkeeping whose loss in a power cut costs only a repeat. Never for a ratchet.
+    pub(crate) fn jot<T>(&self, work: impl FnOnce(&Desk) -> StoreResult<T>) -> Result<T> {
+        self.database.with(|database| database.write_unsynced(|tx| work(&self.desk(tx))))
+    }
+
+    /// A write under the gate's lock, for whatever must be judged or logged.
+    pub(crate) fn commit<T>(
+        &self,
+        work: impl FnOnce(&mut Commit, &Desk) -> StoreResult<T>,
+    ) -> Result<T> {
+        self.gate.commit(|commit| self.write(|desk| work(commit, desk)))
+    }
+
+    fn desk<'a>(&'a self, tx: &'a rusqlite::Transaction<'a>) -> Desk<'a> {
+        Desk { tx, keys: &self.keys, now: (self.clock)() }
+    }
+}
+
+impl Desk<'_> {
+    pub(crate) fn page(&self, query: &Query) -> StoreResult<Page> {
+        let found = match &query.peer {
+            None => self.select(query, None)?,
+            Some(selector) => match self.find_peer(selector)? {
+                Some(peer) => self.select(query, Some(&peer))?,
+                None => Vec::new(),
+            },
+        };
+        let cursor = found.last().copied().or(query.after).map_or_else(|| self.last_seq(), Ok)?;
+        let messages =
+            found.into_iter().map(|seq| self.message(seq)).collect::<StoreResult<_>>()?;
+        Ok(Page { messages, cursor })
+    }
+}

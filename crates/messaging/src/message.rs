@@ -1,0 +1,141 @@
+//! Messages as an agent reads them.
+
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use sovr_core::text::quoted;
+use sovr_core::{Address, DAY_MS, Error, Id, Result};
+
+pub(crate) const MAX_TEXT_BYTES: usize = 16 << 10;
+/// How long delivery is tried.
+pub(crate) const LIFETIME_MS: i64 = DAY_MS;
+
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Message {
+    pub id: Id,
+    pub peer: Address,
+    /// Whether the peer is a contact now.
+    pub contact: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peer_name: Option<String>,
+    pub direction: Direction,
+    #[serde(rename = "type")]
+    pub kind: Kind,
+    pub text: String,
+    /// When it was stored here, by our clock.
+    pub ts: i64,
+    /// When it was written, by its sender's clock.
+    pub sent_at: i64,
+    pub state: State,
+    pub untrusted: bool,
+    #[serde(skip)]
+    pub(crate) seq: i64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Direction {
+    In,
+    Out,
+}
+
+/// The numbers are stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Text = 0,
+    Invoice = 1,
+    Receipt = 2,
+    /// Wakes nobody. Under `allowlist_only`, whatever is not from a trusted contact.
+    Request = 3,
+}
+
+/// The numbers are stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Queued = 0,
+    /// A relay has it.
+    Sent = 1,
+    /// Its recipient has stored it.
+    Delivered = 2,
+    Expired = 3,
+}
+
+/// Without `after` or `since`, it means the newest messages.
+#[derive(Debug, Clone)]
+pub struct Query {
+    /// An address or a contact's name.
+    pub peer: Option<String>,
+    /// Whether our own messages belong in it.
+    pub both_ways: bool,
+    pub kinds: Vec<Kind>,
+    /// An earlier page's cursor.
+    pub after: Option<i64>,
+    pub since: Option<i64>,
+    pub limit: usize,
+}
+
+/// Oldest first.
+#[derive(Debug, Default)]
+pub struct Page {
+    pub messages: Vec<Message>,
+    pub cursor: i64,
+}
+
+impl Kind {
+    pub const ALL: [Self; 4] = [Self::Text, Self::Invoice, Self::Receipt, Self::Request];
+    /// What is read by default, and what wakes an agent.
+    pub const WAKING: [Self; 2] = [Self::Text, Self::Invoice];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Text => "text",
+            Self::Invoice => "invoice",
+            Self::Receipt => "receipt",
+            Self::Request => "request",
+        }
+    }
+}
+
+impl FromStr for Kind {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let found =
+            Self::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(text.trim()));
+        found.ok_or_else(|| {
+            Error::invalid(
+                format!("{} is not a message type.", quoted(text)),
+                format!("Use one of: {}.", Self::ALL.map(Self::name).join(", ")),
+            )
+        })
+    }
+}
+
+impl State {
+    /// Expiry is read off the clock, so it shows even if no server was running at the time.
+    pub(crate) fn at(stored: u8, age_ms: i64) -> Self {
+        match stored {
+            2 => Self::Delivered,
+            3 => Self::Expired,
+            _ if age_ms >= LIFETIME_MS => Self::Expired,
+            1 => Self::Sent,
+            _ => Self::Queued,
+        }
+    }
+}
+
+impl Query {
+    pub fn newest(kinds: &[Kind], limit: usize) -> Self {
+        Self {
+            peer: None,
+            both_ways: false,
+            kinds: kinds.to_vec(),
+            after: None,
+            since: None,
+            limit,
+        }
+    }
+}

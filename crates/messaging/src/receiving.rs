@@ -1,0 +1,205 @@
+//! The recipient's side: letters are opened in their sender's order, stored once, and only then
+//! acknowledged.
+
+use std::collections::BTreeMap;
+
+use sovr_core::{Address, Result};
+use sovr_gate::Standing;
+use sovr_home::hooks;
+use sovr_home::store::StoreResult;
+
+use crate::card::Prekeys;
+use crate::contacts::Update;
+use crate::envelope::{Arrival, Body, Letter, Parcel, Receipt};
+use crate::message::{LIFETIME_MS, MAX_TEXT_BYTES};
+use crate::ratchet::Header;
+use crate::sending::WINDOW;
+use crate::store::{Desk, NewMessage, Peer};
+use crate::{Direction, Kind, Mailbox, Vet};
+
+const MAX_EARLY_FROM_STRANGERS: i64 = 500;
+/// Keeps a receipt well under what relays accept.
+const IDS_PER_RECEIPT: usize = 500;
+
+/// What follows from a batch of arrivals, once it is committed.
+#[derive(Default)]
+pub(crate) struct Outcome {
+    pub receipts: Vec<Parcel>,
+    /// Why things were dropped, for the log.
+    pub dropped: Vec<String>,
+}
+
+/// One sender's part of a batch.
+struct Intake<'a> {
+    desk: &'a Desk<'a>,
+    vet: Vet,
+    peer: Peer,
+    /// Whether its messages are held as requests.
+    held: bool,
+    receipt: Receipt,
+    outcome: &'a mut Outcome,
+}
+
+impl Mailbox {
+    pub(crate) fn receive(&self, arrivals: Vec<Arrival>) -> Result<Outcome> {
+        self.gate.ensure_not_frozen()?;
+        let allowlist_only = self.gate.policy()?.messaging.allowlist_only;
+        let mut by_sender = BTreeMap::<Address, Vec<Arrival>>::new();
+        for arrival in arrivals {
+            by_sender.entry(arrival.from.address.clone()).or_default().push(arrival);
+        }
+        self.write(|desk| {
+            let mut outcome = Outcome::default();
+            let mut from_strangers = false;
+            for mut arrivals in by_sender.into_values() {
+                arrivals.retain(|arrival| arrival.expires > desk.now);
+                arrivals.sort_by_key(|arrival| match &arrival.body {
+                    Body::Letter(letter) => (0, letter.number),
+                    // Acknowledgements first, so that a restart repeats as little as possible.
+                    Body::Receipt(receipt) => (1, receipt.unreadable.len() as i64),
+                });
+                let Some(first) = arrivals.first() else { continue };
+                let peer = desk.peer_for(&first.from)?;
+                from_strangers |= peer.entry.is_none();
+                let held = allowlist_only && peer.standing() != Standing::Trusted;
+                let receipt = Receipt::default();
+                Intake { desk, vet: self.vet, peer, held, receipt, outcome: &mut outcome }
+                    .run(arrivals)?;
+            }
+            if from_strangers {
+                desk.trim_strangers()?;
+                desk.trim_strangers_messages()?;
+            }
+            hooks::point("message.decrypted")?;
+            Ok(outcome)
+        })
+    }
+}
+
+impl Intake<'_> {
+    fn run(mut self, arrivals: Vec<Arrival>) -> StoreResult<()> {
+        for Arrival { from, expires, body } in arrivals {
+            if self.peer.take_card(&from) == Update::KeyChanged {
+                self.drop_because("its key has changed; the owner can run `sovr contact trust`");
+                continue;
+            }
+            match body {
+                Body::Receipt(receipt) => self.desk.take_receipt(&mut self.peer, &receipt)?,
+                Body::Letter(letter) => self.take_letter(letter, from.claims.prekeys, expires)?,
+            }
+        }
+        self.desk.save_peer(&self.peer)?;
+        self.acknowledge();
+        Ok(())
+    }
+
+    fn take_letter(&mut self, letter: Letter, prekeys: Prekeys, expires: i64) -> StoreResult<()> {
+        let desk = self.desk;
+        self.peer.expected = self.peer.expected.max(letter.floor);
+        let ahead = letter.number - self.peer.expected;
+        if ahead == 0 {
+            self.open(&letter, prekeys)?;
+        } else if ahead < 0 {
+            match desk.seq_of(&self.peer, Direction::In, letter.id)? {
+                Some(_) => self.receipt.stored.push(letter.id),
+                // A new message under a used number: its sender's state has gone back in time.
+                None => self.receipt.unreadable.push(letter.number),
+            }
+        } else if ahead < WINDOW
+            && (self.peer.entry.is_some()
+                || desk.early_from_strangers()? < MAX_EARLY_FROM_STRANGERS)
+        {
+            desk.put_early(&self.peer, &letter, prekeys, expires.min(desk.now + LIFETIME_MS))?;
+        } else {
+            self.drop_because("too many wait for an earlier one; it will be sent again");
+        }
+        while let Some((letter, prekeys)) = desk.take_early(&self.peer)? {
+            self.open(&letter, prekeys)?;
+        }
+        Ok(())
+    }
+
+    /// Opens the letter whose turn it is. The ratchet is saved only together with its message.
+    fn open(&mut self, letter: &Letter, prekeys: Prekeys) -> StoreResult<()> {
+        let desk = self.desk;
+        let mut ratchets = desk.ratchets(&self.peer)?;
+        let Some((header, text)) =
+            ratchets.decrypt(&mut desk.account()?.0, prekeys, &letter.ciphertext)
+        else {
+            self.receipt.unreadable.push(letter.number);
+            self.drop_because("no session opens it; its sender is asked to start a new one");
+            return Ok(());
+        };
+        self.peer.expected += 1;
+        let label = match self.vet(letter, &header, &text) {
+            Ok(label) => label,
+            Err(reason) => {
+                self.drop_because(&reason);
+                return Ok(());
+            }
+        };
+        if desk.seq_of(&self.peer, Direction::In, letter.id)?.is_none() {
+            let (kind, label) =
+                if self.held { (Kind::Request, None) } else { (header.kind, label.as_deref()) };
+            let direction = Direction::In;
+            let new = NewMessage {
+                id: letter.id,
+                direction,
+                kind,
+                text: &text,
+                sent_at: header.ts,
+                label,
+            };
+            desk.insert_message(&self.peer, &new)?;
+        }
+        desk.save_ratchets(&self.peer, &ratchets)?;
+        desk.note_heard(&mut self.peer);
+        self.peer.has_written = true;
+        // The session that just worked is the peer's present one, so there is no need for another.
+        self.peer.needs_session &= prekeys != self.peer.card.claims.prekeys;
+        self.receipt.stored.push(letter.id);
+        Ok(())
+    }
+
+    fn vet(&self, letter: &Letter, header: &Header, text: &str) -> Result<Option<String>, String> {
+        let Header { from, to, id, kind, .. } = header;
+        if (from, to, id) != (&self.peer.card.address, self.desk.keys.address(), &letter.id) {
+            return Err("it was written for another envelope".to_owned());
+        }
+        if text.len() > MAX_TEXT_BYTES {
+            return Err(format!("it is over the limit of {MAX_TEXT_BYTES} bytes"));
+        }
+        (self.vet)(from, *kind, text)
+            .map_err(|_| format!("it is not a valid {} of that sender", kind.name()))
+    }
+
+    fn acknowledge(self) {
+        let Receipt { stored, mut unreadable, .. } = self.receipt;
+        let mut to = self.peer.card;
+        // A stranger must not be able to make us connect to a host of its choosing.
+        if !self.peer.pinned {
+            to.claims.relays.clear();
+        }
+        let mut batches: Vec<_> = stored.chunks(IDS_PER_RECEIPT).map(<[_]>::to_vec).collect();
+        if batches.is_empty() && !unreadable.is_empty() {
+            batches.push(Vec::new());
+        }
+        for stored in batches {
+            let receipt = Receipt {
+                stored,
+                unreadable: std::mem::take(&mut unreadable),
+                expected: self.peer.expected,
+            };
+            let expires = self.desk.now + LIFETIME_MS;
+            self.outcome.receipts.push(Parcel {
+                to: to.clone(),
+                expires,
+                body: Body::Receipt(receipt),
+            });
+        }
+    }
+
+    fn drop_because(&mut self, reason: &str) {
+        self.outcome.dropped.push(format!("{}: {reason}", self.peer.card.address));
+    }
+}

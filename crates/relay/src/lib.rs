@@ -1,0 +1,1 @@
+//! A small Nostr relay, and its event store.
