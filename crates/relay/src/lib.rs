@@ -1,1 +1,7 @@
 //! A small Nostr relay, and its event store.
+
+mod event;
+mod store;
+
+pub use event::{MAX_CONTENT_BYTES, Refusal, Verdict, Verified};
+pub use store::{EventStore, MAX_LIMIT, Quotas, Usage};
