@@ -17,11 +17,19 @@ pub struct PolicyStatus {
     pub autonomy_mode: Mode,
     pub auto_freeze_denials: u32,
     pub spending: BTreeMap<Chain, ChainBudget>,
-    pub messaging: Messaging,
+    pub messaging: MessagingBudget,
     pub pending_approvals: Vec<ApprovalView>,
     /// Signed, and not yet decided by the chain.
     pub unresolved_payments: Vec<Receipt>,
     pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MessagingBudget {
+    #[serde(flatten)]
+    pub rules: Messaging,
+    pub used_this_window: u32,
 }
 
 /// One chain's rolling 24 hours on its configured network, in whole units.
@@ -45,6 +53,7 @@ impl PolicyStatus {
     pub fn read(commit: &mut Commit, networks: &[Network]) -> Result<Self> {
         let (policy, now) = (commit.policy()?, commit.now);
         let pending_approvals = commit.pending_approvals()?;
+        let used_this_window = commit.messages_in_window()?;
         let ledger = commit.ledger()?;
         let budget = |network: &Network| {
             let (chain, used) = (network.chain, ledger.usage(network, now));
@@ -64,7 +73,7 @@ impl PolicyStatus {
             autonomy_mode: policy.mode,
             auto_freeze_denials: policy.auto_freeze_denials,
             spending: networks.iter().map(budget).collect(),
-            messaging: policy.messaging.clone(),
+            messaging: MessagingBudget { rules: policy.messaging.clone(), used_this_window },
             pending_approvals,
             unresolved_payments: ledger.unresolved().filter_map(Payment::receipt).collect(),
             warnings: policy.warnings(networks),

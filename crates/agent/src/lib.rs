@@ -2,7 +2,10 @@
 
 mod agent;
 mod budget;
+mod contacts;
 pub mod identity;
+mod inbox;
+mod messages;
 mod payments;
 mod session;
 mod status;
@@ -11,6 +14,9 @@ mod wallets;
 
 pub use agent::{Agent, CreateIdentity};
 pub use budget::{ChainBudget, PolicyStatus};
+pub use contacts::AddContact;
+pub use inbox::{InboxWatch, Selection};
+pub use messages::{MessageRequest, vet};
 pub use payments::PaymentRequest;
 pub use session::{PublicProfile, Session};
 pub use sovr_gate::Sent;

@@ -6,6 +6,7 @@ use sovr_core::{Address, Result};
 use sovr_gate::{Gate, Policy, Rail};
 use sovr_home::IdentityDir;
 use sovr_keys::Keys;
+use sovr_messaging::{Mailbox, Messenger, RelaySettings};
 use sovr_wallet::{WalletSettings, Wallets};
 
 const RECONCILE_EVERY: Duration = Duration::from_secs(30);
@@ -16,6 +17,8 @@ pub struct Session {
     pub(crate) keys: Keys,
     pub(crate) settings: WalletSettings,
     pub(crate) wallets: Wallets,
+    pub(crate) messenger: Arc<Messenger>,
+    pub(crate) relay_warnings: Vec<String>,
 }
 
 /// Safe to share with anyone.
@@ -32,13 +35,20 @@ impl Session {
     pub fn open(dir: IdentityDir, keys: Keys) -> Result<Self> {
         let settings = WalletSettings::load(&dir)?;
         let wallets = Wallets::open(&dir, &keys, &settings)?;
+        let relays = RelaySettings::load(dir.home())?;
+        let relay_warnings = relays.warnings();
         let gate = Gate::new(dir);
         gate.policy()?;
-        Ok(Self { gate, keys, settings, wallets })
+        let messenger =
+            Messenger::new(Mailbox::new(gate.clone(), keys.clone(), crate::vet), relays);
+        Ok(Self { gate, keys, settings, wallets, messenger, relay_warnings })
     }
 
     pub(crate) fn check_settings(dir: &IdentityDir) -> Result<()> {
-        WalletSettings::load(dir).and(Policy::load(dir)).map(drop)
+        WalletSettings::load(dir)
+            .and(Policy::load(dir))
+            .and(RelaySettings::load(dir.home()))
+            .map(drop)
     }
 
     pub fn dir(&self) -> &IdentityDir {

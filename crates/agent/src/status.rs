@@ -9,6 +9,7 @@ use sovr_gate::policy::{Mode, PolicyReport};
 use sovr_gate::{Freeze, Policy};
 use sovr_home::{Home, IdentityDir, Profile};
 use sovr_keys::Custody;
+use sovr_messaging::RelayStatus;
 
 use crate::Session;
 use crate::wallets::NO_BACKUP;
@@ -26,13 +27,20 @@ pub struct Status {
     frozen: bool,
     freeze_reason: Option<String>,
     frozen_identities: Vec<Address>,
-    relay: Option<()>,
+    relay: Option<RelayReport>,
     identities: Vec<Listed>,
     policy: Option<PolicyReport>,
     networks: BTreeMap<Chain, String>,
     /// The boundary in force. `model`: the caps bind what comes through MCP, not a shell.
     protection: &'static str,
     warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+struct RelayReport {
+    /// Whether any is.
+    connected: bool,
+    relays: Vec<RelayStatus>,
 }
 
 #[derive(Debug, Serialize)]
@@ -76,6 +84,10 @@ impl Status {
         if let Some(session) = session {
             status.describe_policy(session.gate.policy(), &networks);
             status.warnings.extend(session.settings.warnings());
+            status.warnings.extend(session.relay_warnings.iter().cloned());
+            let relays = session.messenger.relay_status();
+            status.relay =
+                Some(RelayReport { connected: relays.iter().any(|relay| relay.connected), relays });
             status.networks = networks.into_iter().map(|n| (n.chain, n.name)).collect();
         }
         Ok(status)

@@ -97,26 +97,30 @@ impl Messenger {
         Ok(card)
     }
 
-    /// Once the message is in the outbox, the answer is never an error.
-    pub async fn send(self: &Arc<Self>, to: Introduction, draft: Draft) -> Result<Posted> {
-        draft.check()?;
-        let to = self.resolve(to).await?;
+    /// Passes the gate and commits the message. What this gives then offers it to a relay, and
+    /// cannot fail: the outbox takes over.
+    pub async fn post(
+        self: &Arc<Self>,
+        to: Card,
+        draft: Draft,
+    ) -> Result<impl Future<Output = Posted> + use<>> {
         self.card().await?;
         let (mut posted, dispatch) = self.with(move |mailbox| mailbox.post(&to, &draft)).await?;
-        let Some(dispatch) = dispatch else { return Ok(posted) };
-        let published = async {
-            hooks::point("message.queued")?;
-            self.dispatch(dispatch, PUBLISH_WAIT).await
-        };
-        match published.await {
-            Ok(state) => posted.state = state,
-            Err(Error { message, .. }) => {
-                posted.note = Some(format!(
-                    "{message} sovr keeps trying for 24 hours; do not send it again."
-                ));
+        let messenger = self.clone();
+        Ok(async move {
+            let Some(dispatch) = dispatch else { return posted };
+            let published = async {
+                hooks::point("message.queued")?;
+                messenger.dispatch(dispatch, PUBLISH_WAIT).await
+            };
+            match published.await {
+                Ok(state) => posted.state = state,
+                Err(Error { message, .. }) => {
+                    posted.note = Some(format!("{message} sovr keeps trying; do not resend it."));
+                }
             }
-        }
-        Ok(posted)
+            posted
+        })
     }
 
     pub async fn read(self: &Arc<Self>, query: Query) -> Result<Page> {

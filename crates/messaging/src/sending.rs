@@ -53,7 +53,7 @@ pub(crate) struct Dispatch {
 }
 
 impl Draft {
-    pub(crate) fn check(&self) -> Result<()> {
+    pub fn check(&self) -> Result<()> {
         let key = self.idempotency_key.as_deref().unwrap_or_default();
         for (name, len, limit) in [
             ("text", self.text.len(), MAX_TEXT_BYTES),

@@ -3,6 +3,7 @@
 
 pub mod approvals;
 pub mod autonomy;
+pub mod contacts;
 pub mod custody;
 pub mod freeze;
 pub mod identity;

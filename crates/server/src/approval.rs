@@ -97,6 +97,11 @@ impl Client {
         }
     }
 
+    /// Ends when the client gives the call up, or goes away.
+    pub(crate) async fn cancelled(&self) {
+        self.context.ct.cancelled().await;
+    }
+
     fn route(&self) -> Route {
         let elicitation = self.context.client_capabilities().and_then(|all| all.elicitation);
         // Before there were modes, the bare capability meant forms.

@@ -24,6 +24,8 @@ pub(crate) enum Kind {
     Amount,
     Flag,
     Count,
+    /// Of texts.
+    List,
 }
 
 /// Arguments that match their parameters. It has no `Debug`, since one may be a passphrase.
@@ -46,6 +48,7 @@ pub(crate) fn schema(params: &[Param]) -> Map<String, Value> {
             Kind::Text | Kind::Amount => json!({ "type": "string" }),
             Kind::Choice(choices) => json!({ "type": "string", "enum": choices }),
             Kind::Flag => json!({ "type": "boolean" }),
+            Kind::List => json!({ "type": "array", "items": { "type": "string" } }),
             Kind::Count => json!({ "type": "integer" }),
         };
         property["description"] = param.description.into();
@@ -116,6 +119,13 @@ impl Kind {
             }
             (Self::Count, Value::Number(number)) => count(&number.to_string()),
             (Self::Count, Value::String(text)) => count(text.trim()),
+            (Self::List, Value::Array(items)) => {
+                items.into_iter().map(|item| Self::Text.convert(item)).collect()
+            }
+            (Self::List, Value::String(text)) if text.trim_start().starts_with('[') => {
+                self.convert(serde_json::from_str(&text).ok()?)
+            }
+            (Self::List, one @ Value::String(_)) => Some(json!([one])),
             _ => None,
         }
     }
@@ -124,6 +134,7 @@ impl Kind {
         match self {
             Self::Text | Self::Choice(_) => "a string",
             Self::Amount => "a decimal string, such as \"0.01\"",
+            Self::List => "a list of strings",
             Self::Flag => "true or false",
             Self::Count => "a whole number, zero or more",
         }

@@ -7,6 +7,7 @@ mod approval;
 mod args;
 mod groups;
 mod handler;
+mod inbox;
 mod stdio;
 mod tools;
 mod wire;

@@ -7,11 +7,11 @@ use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
 use sovr_core::{Id, Result};
 
 use crate::commands::{
-    approvals, audit, backup, faucet, freeze, identity, ledger, mcp, policy, status,
+    approvals, audit, backup, contact, faucet, freeze, identity, ledger, mcp, policy, status,
 };
 use crate::{Context, demo};
 
-/// Identity and policy-gated wallets for AI agents, over MCP
+/// Identity, encrypted messages and policy-gated wallets for AI agents, over MCP
 #[derive(Parser)]
 #[command(name = "sovr", version, after_help = "New here? Run `sovr demo`, then `sovr init`.")]
 pub struct Sovr {
@@ -88,6 +88,9 @@ pub(crate) enum Command {
     /// Work with policy files
     #[command(subcommand)]
     Policy(policy::PolicyCommand),
+    /// List, trust or remove an identity's contacts
+    #[command(subcommand)]
+    Contact(contact::ContactCommand),
     /// Stop an identity at once, in every running server
     Freeze(freeze::Freeze),
     /// End a freeze
@@ -126,6 +129,7 @@ impl Command {
             Self::Init(command) => command.run(context),
             Self::Mcp(command) => command.run(context),
             Self::Status(command) => command.run(context),
+            Self::Contact(command) => command.run(context),
             Self::Faucet(command) => command.run(context),
             Self::Approvals => approvals::list(context),
             Self::Approve(command) => command.approve(context),

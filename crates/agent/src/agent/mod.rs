@@ -90,6 +90,13 @@ impl Agent {
         self.current().ok_or_else(|| self.why_locked())
     }
 
+    /// Ends once this session is no longer the server's.
+    pub async fn ends(&self, session: &Arc<Session>) {
+        while self.current().is_some_and(|current| Arc::ptr_eq(&current, session)) {
+            tokio::time::sleep(FREEZE_POLL).await;
+        }
+    }
+
     pub async fn lock(&self) -> Result<Locked> {
         let _changing = self.changing.lock().await;
         if let Some(session) = self.current() {
@@ -135,6 +142,7 @@ impl Agent {
         let session = Arc::new(session);
         let mut background = JoinSet::new();
         background.spawn(session.clone().keep_up());
+        background.spawn(session.messenger.clone().run());
         let mut state = self.state();
         state.hold(session.dir());
         state.self_unlock_failure = None;

@@ -1,6 +1,8 @@
 //! Every tool that a model can call. Each group keeps its rows in a file of its own.
 
+mod contacts;
 mod identity;
+mod messaging;
 mod wallet;
 
 use std::pin::Pin;
@@ -15,8 +17,12 @@ use crate::approval::Client;
 use crate::args::{self, Args, Param};
 use crate::groups::Group;
 
-const TABLE: &[(Group, &[Tool])] =
-    &[(Group::Identity, identity::TOOLS), (Group::Wallet, wallet::TOOLS)];
+const TABLE: &[(Group, &[Tool])] = &[
+    (Group::Identity, identity::TOOLS),
+    (Group::Contacts, contacts::TOOLS),
+    (Group::Messaging, messaging::TOOLS),
+    (Group::Wallet, wallet::TOOLS),
+];
 
 pub(crate) struct Tool {
     pub(crate) name: &'static str,
@@ -44,6 +50,8 @@ enum Effect {
     Creates,
     /// Changes something on this machine that can be changed back. Repeating it does no more.
     Switches,
+    /// Takes something away on this machine.
+    Removes,
     /// Acts on the outside world, beyond recall.
     Sends,
 }
@@ -73,6 +81,7 @@ impl Effect {
             Self::ReadsNetwork => reads.open_world(true),
             Self::Creates => writes.destructive(false).open_world(false),
             Self::Switches => writes.destructive(false).idempotent(true).open_world(false),
+            Self::Removes => writes.destructive(true).idempotent(true).open_world(false),
             Self::Sends => writes.destructive(true).open_world(true),
         }
     }

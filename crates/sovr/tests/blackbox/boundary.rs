@@ -18,6 +18,15 @@ const TOOLS: &[(&str, &[&str])] = &[
     ("sovr_identity_lock", &[]),
     ("sovr_identity_status", &[]),
     ("sovr_identity_profile", &[]),
+    ("sovr_contact_card", &[]),
+    ("sovr_contact_add", &["card", "address", "pubkey", "name", "notes"]),
+    ("sovr_contact_list", &[]),
+    ("sovr_contact_remove", &["address"]),
+    ("sovr_message_send", &["to", "text", "pubkey", "type", "idempotencyKey"]),
+    ("sovr_group_send", &["members", "text", "idempotencyKey"]),
+    ("sovr_message_inbox", &["peer", "types", "cursor", "since", "limit"]),
+    ("sovr_message_wait", &["timeoutMs", "types", "cursor", "limit"]),
+    ("sovr_thread_history", &["peer", "types", "cursor", "since", "limit"]),
     ("sovr_wallet_addresses", &[]),
     ("sovr_wallet_balance", &["chain"]),
     ("sovr_payment_send", &["chain", "to", "amount", "memo", "idempotencyKey", "approvalId"]),
@@ -146,6 +155,7 @@ fn call_everything(world: &World, client: &mut Client, approval_id: &str) {
         let plain = match name {
             SEND => payment(SMALL),
             "sovr_wallet_balance" => json!({ "chain": "btc" }),
+            "sovr_message_wait" => json!({ "timeoutMs": 0 }),
             "sovr_identity_create" => json!({ "custody": "env" }),
             _ => json!({}),
         };

@@ -12,6 +12,8 @@ mod cli;
 mod clock;
 mod damage;
 mod freeze;
+mod messaging;
+mod messaging_policy;
 mod passphrase;
 mod protocol;
 mod send_path;

@@ -1,0 +1,102 @@
+//! Cards and contacts, as a model may handle them. Trusting one is the owner's.
+
+use serde::Serialize;
+use sovr_core::{Address, Error, Result};
+use sovr_gate::audit::Event;
+use sovr_messaging::{Card, Contact, Introduction, NewContact};
+
+use crate::Session;
+
+pub struct AddContact {
+    pub card: Option<String>,
+    pub address: Option<String>,
+    pub pubkey: Option<String>,
+    pub name: Option<String>,
+    pub notes: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct OwnCard {
+    address: Address,
+    pubkey: String,
+    name: String,
+    relays: Vec<String>,
+    card: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Added {
+    contact: Contact,
+    /// The name may be the one that the peer gave itself.
+    untrusted: bool,
+    warnings: Vec<String>,
+}
+
+impl Session {
+    pub async fn card(&self) -> Result<OwnCard> {
+        let card = self.messenger.card().await?;
+        Ok(OwnCard {
+            address: card.address.clone(),
+            pubkey: card.pubkey(),
+            name: card.name(),
+            relays: card.relays().to_vec(),
+            card: card.signed.clone(),
+        })
+    }
+
+    pub async fn add_contact(&self, request: AddContact) -> Result<Added> {
+        let AddContact { card, address, pubkey, name, notes } = request;
+        let introduction = match (card, address.clone()) {
+            (Some(card), _) => Introduction::Card(card),
+            (None, Some(selector)) => Introduction::Peer { selector, pubkey: pubkey.clone() },
+            (None, None) => {
+                let hint = "Give the peer's card, or its address and pubkey.";
+                return Err(Error::invalid("Nothing says whom to add.", hint));
+            }
+        };
+        let by_card = matches!(introduction, Introduction::Card(_));
+        let card = self.messenger.resolve(introduction).await?;
+        if by_card {
+            ensure_agrees(&card, address.as_deref(), pubkey.as_deref())?;
+        }
+        let mut warnings = Vec::new();
+        if !self.messenger.can_reach(&card) {
+            warnings.push(NO_SHARED_RELAY.to_owned());
+        }
+        let new = NewContact { card, name, notes };
+        let contact = self.messenger.with(|mailbox| mailbox.add_contact(new)).await?;
+        if !contact.trusted && self.gate.policy()?.messaging.allowlist_only {
+            let command = format!("sovr contact trust {}", contact.address);
+            warnings.push(format!("Under allowlist_only, the owner must first run `{command}`."));
+        }
+        Ok(Added { contact, untrusted: true, warnings })
+    }
+
+    pub async fn contacts(&self) -> Result<Vec<Contact>> {
+        self.gate.audit(Event::routine("contact.listed")).await?;
+        self.messenger.with(|mailbox| mailbox.contacts()).await
+    }
+
+    pub async fn remove_contact(&self, selector: String) -> Result<Contact> {
+        self.messenger.with(move |mailbox| mailbox.remove_contact(&selector, "agent")).await
+    }
+}
+
+const NO_SHARED_RELAY: &str = "This card names no relay that this server may use, so messages \
+    will probably expire. The owners can give both agents the same SOVR_RELAY_URL.";
+
+fn ensure_agrees(card: &Card, address: Option<&str>, pubkey: Option<&str>) -> Result<()> {
+    let same = |given: Option<&str>, signed: &str| {
+        given.is_none_or(|text| text.trim().eq_ignore_ascii_case(signed))
+    };
+    if same(address, card.address.as_str()) && same(pubkey, &card.pubkey()) {
+        return Ok(());
+    }
+    Err(Error::invalid(
+        format!(
+            "The card is that of {}, and the address or pubkey beside it differs.",
+            card.address
+        ),
+        "Find out which is the peer's, then pass only that.",
+    ))
+}

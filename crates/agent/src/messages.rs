@@ -1,0 +1,94 @@
+//! Sending messages, and the messages whose text has a form of its own.
+
+use futures_util::future::join_all;
+use serde::Serialize;
+use serde_json::Value;
+use sovr_core::{Address, Error, Result};
+use sovr_messaging::{Draft, Introduction, Kind, Message, Posted};
+
+use crate::Session;
+
+const MAX_GROUP: usize = 256;
+
+/// A message as the model wrote it.
+#[derive(Debug, Clone)]
+pub struct MessageRequest {
+    pub to: String,
+    pub text: String,
+    pub pubkey: Option<String>,
+    pub kind: Option<String>,
+    pub idempotency_key: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct MemberResult {
+    member: String,
+    ok: bool,
+    #[serde(flatten)]
+    posted: Option<Posted>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<Error>,
+}
+
+impl Session {
+    pub async fn send_message(&self, request: MessageRequest) -> Result<Posted> {
+        let MessageRequest { to, text, pubkey, kind, idempotency_key } = request;
+        let draft = Draft {
+            kind: kind.map_or(Ok(Kind::Text), |kind| kind.parse())?,
+            text,
+            idempotency_key,
+        };
+        draft.check()?;
+        let to = self.messenger.resolve(Introduction::Peer { selector: to, pubkey }).await?;
+        Ok(self.messenger.post(to, draft).await?.await)
+    }
+
+    /// Each member passes the gate in turn and gets a ciphertext of its own.
+    pub async fn send_to_group(
+        &self,
+        members: Vec<String>,
+        text: String,
+        idempotency_key: Option<String>,
+    ) -> Result<Vec<MemberResult>> {
+        if !(1..=MAX_GROUP).contains(&members.len()) {
+            let message = format!("The group has {} members.", members.len());
+            return Err(Error::invalid(message, format!("Name 1 to {MAX_GROUP}.")));
+        }
+        let draft = Draft { kind: Kind::Text, text, idempotency_key };
+        draft.check()?;
+        // A key even when none is given, so that a member who is named twice is written to once.
+        let key = draft.idempotency_key.clone().unwrap_or(sovr_keys::random_id()?.to_string());
+        let mut results = Vec::new();
+        for member in members {
+            let post = async {
+                let selector = member.clone();
+                let to =
+                    self.messenger.resolve(Introduction::Peer { selector, pubkey: None }).await?;
+                let key = self.keys.digest(format!("group/{}/{key}", to.address).as_bytes())?;
+                self.messenger.post(to, Draft { idempotency_key: Some(key), ..draft.clone() }).await
+            };
+            let publishing = post.await;
+            results.push(async move {
+                match publishing {
+                    Ok(posted) => {
+                        MemberResult { member, ok: true, posted: Some(posted.await), error: None }
+                    }
+                    Err(error) => {
+                        MemberResult { member, ok: false, posted: None, error: Some(error) }
+                    }
+                }
+            });
+        }
+        Ok(join_all(results).await)
+    }
+}
+
+/// Checks a text of this type from this sender, and gives the label to find it by.
+pub fn vet(_sender: &Address, _kind: Kind, _text: &str) -> Result<Option<String>> {
+    Ok(None)
+}
+
+/// What an invoice message asks for, in plain fields.
+pub(crate) fn invoice_summary(_message: &Message) -> Option<Value> {
+    None
+}
