@@ -5,6 +5,7 @@ mod amount;
 mod chain;
 mod error;
 mod id;
+pub mod net;
 pub mod text;
 mod time;
 

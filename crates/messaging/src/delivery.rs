@@ -1,7 +1,7 @@
 //! What a messenger does between calls: receiving, acknowledging and sending again.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nostr::event::Event;
 use sovr_core::{Error, Result};
@@ -10,6 +10,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use crate::complaints::Complaints;
 use crate::envelope::{Arrival, Parcel, nostr_keys};
 use crate::receiving::Outcome;
 use crate::sending::{Dispatch, LEASE_MS};
@@ -23,13 +24,6 @@ const PUBLISH_LIMIT: Duration = Duration::from_millis(LEASE_MS as u64 * 2 / 3);
 /// Bounds the memory that a flood can take, and the length of one commit.
 const BATCH: usize = 128;
 const MAX_PUBLISHING: usize = 256;
-
-/// Writes at most one warning a second, whatever a flood provokes.
-#[derive(Default)]
-struct Complaints {
-    last: Option<Instant>,
-    unreported: usize,
-}
 
 impl Messenger {
     /// Never returns. Dropping it closes every connection and ends all sending.
@@ -155,19 +149,5 @@ impl Messenger {
         let newest = self.mailbox.read(|desk| desk.last_seq())?;
         self.newest.send_if_modified(|known| std::mem::replace(known, newest) != newest);
         Ok(())
-    }
-}
-
-impl Complaints {
-    fn add(&mut self, complaint: std::fmt::Arguments) {
-        if self.last.is_some_and(|last| last.elapsed() < Duration::from_secs(1)) {
-            self.unreported += 1;
-            return tracing::debug!("{complaint}");
-        }
-        self.last = Some(Instant::now());
-        match std::mem::take(&mut self.unreported) {
-            0 => tracing::warn!("{complaint}"),
-            more => tracing::warn!("{complaint} ({more} earlier warnings were left out.)"),
-        }
     }
 }

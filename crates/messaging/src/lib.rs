@@ -4,6 +4,7 @@
 //! from the relays.
 
 mod card;
+mod complaints;
 mod contacts;
 mod delivery;
 mod envelope;

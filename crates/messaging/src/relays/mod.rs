@@ -1,16 +1,49 @@
 //! The relays that an identity uses, as one.
 
+mod address;
+mod back_off;
+mod deletions;
+mod dial;
+mod folder;
+mod intake;
+mod link;
+mod listen;
+mod pool;
+#[cfg(test)]
+mod scripted;
+mod session;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod wire;
+
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
 use nostr::event::{Event, EventId};
 use nostr::filter::Filter;
 use serde::Serialize;
 use sovr_core::{Error, Result};
-use sovr_home::Home;
 use sovr_keys::Keys;
 use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout_at};
 
-/// `SOVR_RELAY_URL`.
-#[derive(Debug, Clone)]
-pub struct RelaySettings;
+use self::address::RelayUrl;
+use self::folder::Folder;
+use self::intake::{Intake, is_genuine};
+use self::link::Link;
+use self::pool::Pool;
+pub use self::settings::RelaySettings;
+use self::settings::{LOCAL, Place};
+use crate::envelope::nostr_keys;
+
+/// How many of a peer's relays are offered one event.
+const MAX_ROUTES: usize = 3;
+const FETCH_LIMIT: Duration = Duration::from_secs(10);
+/// How long the other relays have, once one has found something.
+const FETCH_GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Serialize)]
 pub struct RelayStatus {
@@ -20,56 +53,167 @@ pub struct RelayStatus {
     pub error: Option<String>,
 }
 
-pub(crate) struct Relays;
+pub(crate) struct Relays {
+    keys: Keys,
+    own: Vec<Own>,
+    pool: Pool,
+}
 
-impl RelaySettings {
-    pub fn load(_home: &Home) -> Result<Self> {
-        Ok(Self)
-    }
+/// A relay that the owner has named.
+enum Own {
+    Folder(Folder),
+    Server(Link),
+}
 
-    /// The `ws` and `wss` URLs that our card names.
-    pub(crate) fn advertised(&self) -> Vec<String> {
-        Vec::new()
-    }
-
-    pub fn warnings(&self) -> Vec<String> {
-        Vec::new()
-    }
+enum Route<'a> {
+    Own(&'a Own),
+    Foreign(RelayUrl),
 }
 
 impl Relays {
     /// Makes no connection and opens no file.
-    pub fn new(_settings: RelaySettings, _keys: Keys) -> Self {
-        Self
+    pub fn new(settings: RelaySettings, keys: Keys) -> Self {
+        let own = settings.places.into_iter().map(|place| match place {
+            Place::Folder { name, path } => Own::Folder(Folder::new(name, path, keys.clone())),
+            Place::Server(url) => Own::Server(Link::new(url, keys.clone())),
+        });
+        Self { own: own.collect(), pool: Pool::new(keys.clone()), keys }
     }
 
     /// Never returns. Keeps our own relays connected, publishes `announcements` on each at every
     /// connection, and passes on every gift wrap for our key, old and new. Every connection,
     /// to a peer's relay too, lives only while this future does.
-    pub async fn run(&self, _announcements: Vec<Event>, _arrived: mpsc::Sender<Event>) {
-        std::future::pending().await
+    pub async fn run(&self, announcements: Vec<Event>, arrived: mpsc::Sender<Event>) {
+        let intake = match nostr_keys(&self.keys).map(|keys| keys.public_key()) {
+            Ok(owner) => Intake::new(owner, arrived),
+            Err(error) => {
+                tracing::warn!("Messaging cannot start. {error}");
+                return std::future::pending().await;
+            }
+        };
+        let own = self.own.iter().map(|own| async {
+            match own {
+                Own::Folder(folder) => folder.stay(&announcements, &intake).await,
+                Own::Server(link) => link.stay(&announcements, &intake).await,
+            }
+        });
+        tokio::join!(join_all(own), self.pool.run());
     }
 
     /// Offers an event to those of a peer's relays that we may dial, or to our own if there are
     /// none, and returns at the first acceptance. The caller sets the time limit.
-    pub async fn publish(&self, _event: &Event, _theirs: &[String]) -> Result<()> {
-        Err(Error::internal("no relay"))
+    pub async fn publish(&self, event: &Event, theirs: &[String]) -> Result<()> {
+        let mut routes = self.routes(theirs);
+        if routes.is_empty() {
+            routes.extend(self.own.iter().map(Route::Own));
+        }
+        let mut offers: FuturesUnordered<_> =
+            routes.iter().map(|route| self.offer(route, event)).collect();
+        let mut failures = Vec::new();
+        while let Some(outcome) = offers.next().await {
+            match outcome {
+                Ok(()) => return Ok(()),
+                Err(error) => failures.push(error),
+            }
+        }
+        Err(all_of(failures))
     }
 
     /// Asks our own relays for stored events. An error means that none answered.
-    pub async fn fetch(&self, _filter: Filter) -> Result<Vec<Event>> {
-        Err(Error::internal("no relay"))
+    pub async fn fetch(&self, filter: Filter) -> Result<Vec<Event>> {
+        let mut asked: FuturesUnordered<_> =
+            self.own.iter().map(|own| own.fetch(&filter)).collect();
+        let (mut found, mut failures) = (None::<Vec<Event>>, Vec::new());
+        let mut deadline = Instant::now() + FETCH_LIMIT;
+        while let Ok(Some(answer)) = timeout_at(deadline, asked.next()).await {
+            match answer {
+                Ok(events) => {
+                    let found = found.get_or_insert_default();
+                    found.extend(events.into_iter().filter(|event| is_genuine(event, &filter)));
+                    if !found.is_empty() {
+                        deadline = deadline.min(Instant::now() + FETCH_GRACE);
+                    }
+                }
+                Err(error) => failures.push(error),
+            }
+        }
+        found.ok_or_else(|| all_of(failures))
     }
 
     /// Asks our own relays, soon and in batches, to delete wraps that we have dealt with.
-    pub fn delete(&self, _wraps: Vec<EventId>) {}
+    pub fn delete(&self, wraps: Vec<EventId>) {
+        for own in &self.own {
+            match own {
+                Own::Folder(folder) => folder.delete(&wraps),
+                Own::Server(link) => link.delete(&wraps),
+            }
+        }
+    }
 
-    /// Whether a card that names these relays is within reach.
-    pub fn can_reach(&self, _theirs: &[String]) -> bool {
-        false
+    /// Whether a card that names these relays is within reach. Cards name no folders, so one with
+    /// no relays may share ours, and one whose relays we may not dial may know ours by other names.
+    pub fn can_reach(&self, theirs: &[String]) -> bool {
+        let may_be_shared = |own: &Own| match own {
+            Own::Folder(folder) => theirs.is_empty() || folder.name != LOCAL,
+            Own::Server(_) => !theirs.is_empty(),
+        };
+        !self.routes(theirs).is_empty() || self.own.iter().any(may_be_shared)
     }
 
     pub fn status(&self) -> Vec<RelayStatus> {
-        Vec::new()
+        let status = |own: &Own| match own {
+            Own::Folder(folder) => folder.status(),
+            Own::Server(link) => link.status(),
+        };
+        self.own.iter().map(status).collect()
     }
+
+    /// Those of a peer's relays that we may dial, starting with any that we are connected to.
+    fn routes(&self, theirs: &[String]) -> Vec<Route<'_>> {
+        let mut urls: Vec<RelayUrl> = Vec::new();
+        for url in theirs.iter().filter_map(|text| RelayUrl::from_card(text)) {
+            if !urls.contains(&url) {
+                urls.push(url);
+            }
+        }
+        let route = |url: RelayUrl| {
+            let own =
+                self.own.iter().find(|own| matches!(own, Own::Server(link) if link.url == url));
+            own.map(Route::Own).or_else(|| url.looks_public().then_some(Route::Foreign(url)))
+        };
+        let mut routes: Vec<_> = urls.into_iter().filter_map(route).collect();
+        routes.sort_by_key(|route| match route {
+            Route::Own(Own::Server(link)) => !link.status().connected,
+            _ => true,
+        });
+        routes.truncate(MAX_ROUTES);
+        routes
+    }
+
+    async fn offer(&self, route: &Route<'_>, event: &Event) -> Result<()> {
+        match route {
+            Route::Own(Own::Folder(folder)) => folder.publish(event).await,
+            Route::Own(Own::Server(link)) => link.publish(event).await,
+            Route::Foreign(url) => self.pool.publish(url, event).await,
+        }
+    }
+}
+
+impl Own {
+    async fn fetch(&self, filter: &Filter) -> Result<Vec<Event>> {
+        match self {
+            Self::Folder(folder) => folder.fetch(filter).await,
+            Self::Server(link) => link.fetch(filter).await,
+        }
+    }
+}
+
+fn all_of(failures: Vec<Error>) -> Error {
+    let joined = failures.into_iter().reduce(|mut all, next| {
+        all.message = format!("{} {}", all.message, next.message);
+        all
+    });
+    joined.unwrap_or_else(|| {
+        Error::unavailable("No relay answered in time.", "See relay in sovr_identity_status.")
+    })
 }
