@@ -5,8 +5,9 @@ use serde::Serialize;
 use serde_json::Value;
 use sovr_core::{Address, Error, Result};
 use sovr_messaging::{Draft, Introduction, Kind, Message, Posted};
+use sovr_wallet::invoices::Invoice;
 
-use crate::Session;
+use crate::{Session, invoices};
 
 const MAX_GROUP: usize = 256;
 
@@ -84,11 +85,17 @@ impl Session {
 }
 
 /// Checks a text of this type from this sender, and gives the label to find it by.
-pub fn vet(_sender: &Address, _kind: Kind, _text: &str) -> Result<Option<String>> {
-    Ok(None)
+pub fn vet(sender: &Address, kind: Kind, text: &str) -> Result<Option<String>> {
+    match kind {
+        Kind::Invoice => Ok(Some(invoices::issued_by(sender, text)?.id.to_string())),
+        Kind::Text | Kind::Receipt | Kind::Request => Ok(None),
+    }
 }
 
 /// What an invoice message asks for, in plain fields.
-pub(crate) fn invoice_summary(_message: &Message) -> Option<Value> {
-    None
+pub(crate) fn invoice_summary(message: &Message) -> Option<Value> {
+    if message.kind != Kind::Invoice {
+        return None;
+    }
+    serde_json::to_value(invoices::Summary::of(&Invoice::check(&message.text).ok()?)).ok()
 }

@@ -60,7 +60,7 @@ impl Session {
     }
 
     /// A call that names a pending approval gives the owner a little time to answer it.
-    async fn send(&self, rail: Arc<dyn Rail>, order: Order) -> Result<Sent> {
+    pub(crate) async fn send(&self, rail: Arc<dyn Rail>, order: Order) -> Result<Sent> {
         let sent = self.gate.send(rail.clone(), &self.keys, order.clone()).await?;
         match (&sent, order.approval_id) {
             (Sent::NeedsApproval(_), Some(id)) if self.owner_answers(id).await? => {
@@ -84,7 +84,7 @@ impl Session {
     }
 
     /// The gate logs its own denials, together with their count.
-    async fn logging_refusal(&self, sent: Result<Sent>) -> Result<Sent> {
+    pub(crate) async fn logging_refusal(&self, sent: Result<Sent>) -> Result<Sent> {
         if let Some(refusal) = sent.as_ref().err().filter(|error| error.code != Code::PolicyDenied)
             && let Err(error) =
                 self.gate.audit(Event::new("payment.refused").because(refusal)).await
@@ -96,6 +96,6 @@ impl Session {
 }
 
 /// Models fill optional arguments with empty strings.
-fn given(text: Option<String>) -> Option<String> {
+pub(crate) fn given(text: Option<String>) -> Option<String> {
     text.filter(|text| !text.trim().is_empty())
 }

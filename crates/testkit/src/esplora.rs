@@ -111,6 +111,11 @@ impl MockEsplora {
         self.state.lock().chain.mine();
     }
 
+    /// Undoes the latest block, whose transactions return to the mempool.
+    pub fn undo_block(&self) {
+        self.state.lock().chain.undo_block();
+    }
+
     /// Forgets every unconfirmed transaction, as a restarted node may.
     pub fn clear_mempool(&self) {
         self.state.lock().chain.clear_mempool();

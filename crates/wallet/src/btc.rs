@@ -8,12 +8,14 @@ mod coins;
 mod esplora;
 mod fees;
 mod history;
+mod inbound;
 mod node;
 mod outcome;
 pub mod sandbox;
 mod settings;
 mod store;
 mod sync;
+mod watch;
 mod witness;
 
 use std::sync::Arc;
@@ -32,8 +34,9 @@ use self::node::{Node, Nodes};
 use self::sandbox::Sandbox;
 use self::settings::BtcNetwork;
 pub use self::settings::BtcSettings;
-use self::store::Store;
+use self::store::{AWAKE_MS, Store};
 use self::sync::View;
+use crate::invoices::{Look, Marking, Payee, Received};
 use crate::{Balance, TxRecord, Wallet};
 
 pub struct BtcWallet {
@@ -117,6 +120,34 @@ impl Wallet for BtcWallet {
 
     async fn history(&self, limit: usize) -> Result<Vec<TxRecord>> {
         self.nodes.check_and_ask(|node| self.view(node).history(limit)).await
+    }
+}
+
+#[async_trait]
+impl Payee for BtcWallet {
+    fn marking(&self) -> Marking {
+        Marking::Address
+    }
+
+    async fn first_free_position(&self) -> Result<u32> {
+        if self.store.awaits_scan()? {
+            self.nodes.ask(|node| self.view(node).scan_if_restored()).await?;
+        }
+        Ok(self.store.last_used().await? + 1)
+    }
+
+    async fn invoice_address(&self, position: u32, expires_at: i64) -> Result<String> {
+        let slot = Slot::invoice(position);
+        self.store.wake(slot, expires_at.saturating_add(AWAKE_MS)).await?;
+        Ok(self.account.address(slot)?.to_string())
+    }
+
+    fn uri(&self, address: &str, amount: Amount) -> Option<String> {
+        Some(format!("bitcoin:{address}?amount={}", Chain::Btc.unit().format(amount)))
+    }
+
+    async fn received(&self, look: Look) -> Result<Received> {
+        self.nodes.check_and_ask(|node| self.view(node).received(look)).await
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod btc;
 mod http;
+pub mod invoices;
 mod settings;
 mod wallet;
 

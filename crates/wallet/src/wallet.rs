@@ -9,14 +9,18 @@ use sovr_keys::Keys;
 
 use crate::WalletSettings;
 use crate::btc::BtcWallet;
+use crate::invoices::{Invoices, Payee};
 
 /// An identity's wallets, one for each chain.
 #[derive(Clone)]
-pub struct Wallets(Vec<Arc<dyn Wallet>>);
+pub struct Wallets {
+    chains: Vec<Arc<dyn Wallet>>,
+    invoices: Invoices,
+}
 
-/// A rail that can also be looked at.
+/// A rail that can also be looked at and paid.
 #[async_trait]
-pub trait Wallet: Rail {
+pub trait Wallet: Rail + Payee {
     /// Where to receive. This needs no I/O.
     fn address(&self) -> Result<String>;
 
@@ -62,21 +66,28 @@ pub enum Direction {
 impl Wallets {
     /// Makes no request and opens no database: each is set up at its first use.
     pub fn open(dir: &IdentityDir, keys: &Keys, settings: &WalletSettings) -> Result<Self> {
-        Ok(Self(vec![Arc::new(BtcWallet::open(dir, keys, &settings.btc)?)]))
+        let btc = Arc::new(BtcWallet::open(dir, keys, &settings.btc)?);
+        Ok(Self { chains: vec![btc], invoices: Invoices::new(dir, keys) })
     }
 
     pub fn get(&self, chain: Chain) -> Result<Arc<dyn Wallet>> {
-        self.0.iter().find(|wallet| wallet.network().chain == chain).cloned().ok_or_else(|| {
-            let chains: Vec<_> = self.0.iter().map(|w| w.network().chain.name()).collect();
-            Error::new(
-                Code::NotConfigured,
-                format!("This sovr has no {chain} wallet."),
-                format!("Use one of: {}.", chains.join(", ")),
-            )
-        })
+        self.chains.iter().find(|wallet| wallet.network().chain == chain).cloned().ok_or_else(
+            || {
+                let chains: Vec<_> = self.chains.iter().map(|w| w.network().chain.name()).collect();
+                Error::new(
+                    Code::NotConfigured,
+                    format!("This sovr has no {chain} wallet."),
+                    format!("Use one of: {}.", chains.join(", ")),
+                )
+            },
+        )
     }
 
     pub fn all(&self) -> Vec<Arc<dyn Wallet>> {
-        self.0.clone()
+        self.chains.clone()
+    }
+
+    pub fn invoices(&self) -> &Invoices {
+        &self.invoices
     }
 }

@@ -30,6 +30,14 @@ pub struct ApprovalView {
     pub left_today: Option<String>,
     pub expires_at: i64,
     pub memo: Option<String>,
+    pub invoice: Option<InvoiceView>,
+}
+
+/// The invoice that a payment settles. Its signature was checked before the owner was asked.
+#[derive(Debug, Serialize)]
+pub struct InvoiceView {
+    pub id: String,
+    pub issuer: String,
 }
 
 impl Commit<'_> {
@@ -55,6 +63,7 @@ impl Commit<'_> {
             left_today: daily_max.map(|cap| chain.unit().format(cap.minus(spent))),
             expires_at: approval.expires_at(),
             memo: transfer.memo.clone(),
+            invoice: transfer.reference.as_deref().and_then(InvoiceView::from_reference),
         })
     }
 
@@ -63,6 +72,13 @@ impl Commit<'_> {
         let approvals = self.approvals()?;
         let pending = approvals.iter().filter(|approval| approval.status == Status::Pending);
         pending.map(|approval| self.view_approval(approval)).collect()
+    }
+}
+
+impl InvoiceView {
+    fn from_reference(reference: &str) -> Option<Self> {
+        let (issuer, id) = reference.strip_prefix("invoice:")?.split_once(':')?;
+        Some(Self { id: printable(id, 64), issuer: printable(issuer, 64) })
     }
 }
 
@@ -77,7 +93,13 @@ impl fmt::Display for ApprovalView {
             Some(left) => format!("{left} {coin} before this payment"),
             None => "no daily cap".to_owned(),
         };
-        writeln!(f, "Your agent wants to send {amount} {coin}.")?;
+        if let Some(InvoiceView { id, issuer }) = &self.invoice {
+            writeln!(f, "Your agent wants to pay an invoice for {amount} {coin}.")?;
+            writeln!(f, "Invoice:    {id}")?;
+            writeln!(f, "Signed by:  {issuer}")?;
+        } else {
+            writeln!(f, "Your agent wants to send {amount} {coin}.")?;
+        }
         writeln!(f, "Network:    {chain} {} ({kind})", printable(&self.network, 64))?;
         writeln!(f, "Recipient:  {}", printable(&self.to, 256))?;
         writeln!(f, "Payee:      {payee}")?;

@@ -2,6 +2,7 @@
 
 mod contacts;
 mod identity;
+mod invoices;
 mod messaging;
 mod wallet;
 
@@ -22,6 +23,7 @@ const TABLE: &[(Group, &[Tool])] = &[
     (Group::Contacts, contacts::TOOLS),
     (Group::Messaging, messaging::TOOLS),
     (Group::Wallet, wallet::TOOLS),
+    (Group::Wallet, invoices::TOOLS),
 ];
 
 pub(crate) struct Tool {

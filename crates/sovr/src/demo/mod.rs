@@ -1,5 +1,6 @@
 //! `sovr demo`: a story told from real results. A step that goes otherwise ends it with an error.
 
+mod invoice;
 mod payments;
 mod stage;
 
@@ -16,9 +17,12 @@ use stage::{Client, Stage};
 /// The scenes, in order. Each has a title and leaves the story ready for the next.
 const SCENES: &[(&str, Scene)] = &[
     ("The owner funds the buyer and sets its limits", payments::funding),
-    ("A small payment goes through", payments::small_payment),
+    ("The agents exchange signed cards", invoice::cards),
+    ("The seller sends an invoice", invoice::billing),
+    ("Paying it waits for the owner", invoice::approval),
+    ("The seller checks that it is paid", invoice::settlement),
+    ("A small payment needs nobody", payments::small_payment),
     ("A retry does not pay twice", payments::retry),
-    ("A larger payment waits for the owner", payments::larger_payment),
     ("A payment over the cap is refused", payments::over_the_cap),
     ("The money and the log add up", payments::books),
 ];
@@ -31,6 +35,8 @@ struct Story {
     buyer: Client,
     seller: Client,
     sales: payments::Sales,
+    invoice_id: String,
+    approved: bool,
     // Last, so that the servers end before their home is deleted.
     stage: Stage,
 }
@@ -46,7 +52,8 @@ pub fn run(out: Output) -> Result<()> {
         stage.connect(name)
     };
     let (buyer, seller) = (hire("buyer")?, hire("seller")?);
-    let mut story = Story { out, buyer, seller, sales: Default::default(), stage };
+    let (sales, invoice_id) = Default::default();
+    let mut story = Story { out, buyer, seller, sales, invoice_id, approved: false, stage };
 
     let mut steps = Vec::new();
     for (number, (title, scene)) in (1..).zip(SCENES) {

@@ -1,4 +1,4 @@
-//! The scenes in which the buyer pays the seller.
+//! The scenes in which the buyer pays the seller directly.
 
 use serde_json::{Value, json};
 use sovr_core::{Amount, Chain, Result, Unit};
@@ -9,7 +9,6 @@ const BTC: Unit = Chain::Btc.unit();
 const FUNDS: &str = "0.01";
 // These straddle the limits in the policy that `sovr init` writes.
 const SMALL: &str = "0.0001";
-const LARGER: &str = "0.0006";
 const TOO_LARGE: &str = "0.005";
 
 /// What the story has paid so far.
@@ -38,13 +37,12 @@ pub fn funding(story: &mut Story) -> Result<Value> {
             cap("requireHumanAbove")?
         ),
     )?;
-    story.tell("seller", format_args!("is paid at {}", story.sales.seller_address))?;
     Ok(checked)
 }
 
 pub fn small_payment(story: &mut Story) -> Result<Value> {
-    story.tell("buyer", format_args!("asks to pay {SMALL} BTC"))?;
-    let payment = pay(story, SMALL, None)?;
+    story.tell("buyer", format_args!("tips the seller {SMALL} BTC"))?;
+    let payment = pay(story, SMALL)?;
     story.sales.first_txid = text(&payment, "/txid")?.to_owned();
     record(story, &payment)?;
     Ok(payment)
@@ -52,39 +50,16 @@ pub fn small_payment(story: &mut Story) -> Result<Value> {
 
 pub fn retry(story: &mut Story) -> Result<Value> {
     story.tell("buyer", "repeats the call, as clients do after a time-out")?;
-    let payment = pay(story, SMALL, None)?;
+    let payment = pay(story, SMALL)?;
     let same = payment["duplicate"] == true && payment["txid"] == story.sales.first_txid;
     ensure(same, "the first payment again", &payment)?;
     story.tell("sovr", format_args!("already paid: the same transaction, {}", txid(&payment)?))?;
     Ok(payment)
 }
 
-pub fn larger_payment(story: &mut Story) -> Result<Value> {
-    story.tell("buyer", format_args!("asks to pay {LARGER} BTC"))?;
-    let held = pay(story, LARGER, None)?;
-    ensure(held["code"] == "APPROVAL_REQUIRED", "a request for approval", &held)?;
-    let id = text(&held, "/approvalId")?;
-    let waiting = story.stage.owner(&["approvals"])?;
-    story.tell("sovr", text(&waiting, "/approvals/0/text")?)?;
-
-    let approved = story.owner_agrees("Approve this payment?")?;
-    let decision = if approved { "approve" } else { "deny" };
-    story.stage.owner(&[decision, id])?;
-    story.tell("owner", format_args!("$ sovr {decision} {id}"))?;
-
-    story.tell("buyer", "calls again with the approval's id")?;
-    let answer = pay(story, LARGER, Some(id))?;
-    if approved {
-        record(story, &answer)?;
-    } else {
-        refusal(story, &answer, "APPROVAL_DECLINED")?;
-    }
-    Ok(answer)
-}
-
 pub fn over_the_cap(story: &mut Story) -> Result<Value> {
     story.tell("buyer", format_args!("asks to pay {TOO_LARGE} BTC"))?;
-    let answer = pay(story, TOO_LARGE, None)?;
+    let answer = pay(story, TOO_LARGE)?;
     refusal(story, &answer, "POLICY_DENIED")?;
     Ok(answer)
 }
@@ -107,15 +82,12 @@ pub fn books(story: &mut Story) -> Result<Value> {
     Ok(log)
 }
 
-fn pay(story: &mut Story, amount: &str, approval: Option<&str>) -> Result<Value> {
-    let mut arguments = json!({"chain": "btc", "to": story.sales.seller_address, "amount": amount});
-    if let Some(id) = approval {
-        arguments["approvalId"] = id.into();
-    }
+fn pay(story: &mut Story, amount: &str) -> Result<Value> {
+    let arguments = json!({"chain": "btc", "to": story.sales.seller_address, "amount": amount});
     story.buyer.call("sovr_payment_send", arguments)
 }
 
-fn record(story: &mut Story, payment: &Value) -> Result<()> {
+pub fn record(story: &mut Story, payment: &Value) -> Result<()> {
     let sent = payment["state"] == "submitted" || payment["state"] == "confirmed";
     ensure(sent && payment["duplicate"] == false, "a new payment", payment)?;
     let fee = BTC.parse(text(payment, "/fee")?)?;
@@ -125,7 +97,7 @@ fn record(story: &mut Story, payment: &Value) -> Result<()> {
     story.tell("sovr", format_args!("paid in transaction {txid}, for a fee of {fee}"))
 }
 
-fn refusal(story: &Story, answer: &Value, code: &str) -> Result<()> {
+pub fn refusal(story: &Story, answer: &Value, code: &str) -> Result<()> {
     ensure(answer["code"] == code, code, answer)?;
     story.tell("sovr", format_args!("{code}: {}", text(answer, "/message")?))
 }

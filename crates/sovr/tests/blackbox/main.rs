@@ -12,6 +12,7 @@ mod cli;
 mod clock;
 mod damage;
 mod freeze;
+mod invoices;
 mod messaging;
 mod messaging_policy;
 mod passphrase;

@@ -67,6 +67,13 @@ impl Chain {
         }
     }
 
+    pub fn undo_block(&mut self) {
+        for entry in self.entries.values_mut() {
+            entry.height.take_if(|height| *height == self.tip);
+        }
+        self.tip -= 1;
+    }
+
     pub fn clear_mempool(&mut self) {
         self.entries.retain(|_, entry| entry.height.is_some());
         self.arrivals.retain(|txid| self.entries.contains_key(txid));

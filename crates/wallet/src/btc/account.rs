@@ -1,5 +1,8 @@
 //! The first BIP84 account. It holds public keys only, and asks for a private one to sign.
 
+use std::collections::HashMap;
+use std::sync::{Mutex, PoisonError};
+
 use bdk_wallet::KeychainKind;
 use bdk_wallet::descriptor::ExtendedDescriptor;
 use bdk_wallet::miniscript::{DefiniteDescriptorKey, Descriptor};
@@ -18,10 +21,12 @@ pub struct Account {
     path: &'static str,
     receive: ExtendedDescriptor,
     change: ExtendedDescriptor,
+    /// Deriving takes two curve operations, and each invoice adds an address.
+    derived: Mutex<HashMap<Slot, Address>>,
 }
 
 /// Where one address sits in the account.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Slot {
     pub keychain: KeychainKind,
     pub index: u32,
@@ -31,6 +36,11 @@ impl Slot {
     pub const RECEIVE: Self = Self { keychain: KeychainKind::External, index: 0 };
     /// Always the same, so that the requests for a sync do not grow with the payments made.
     pub const CHANGE: Self = Self { keychain: KeychainKind::Internal, index: 0 };
+    pub const FIXED: [Self; 2] = [Self::RECEIVE, Self::CHANGE];
+
+    pub const fn invoice(index: u32) -> Self {
+        Self { keychain: KeychainKind::External, index }
+    }
 }
 
 impl Account {
@@ -47,6 +57,7 @@ impl Account {
             path,
             receive: descriptor(KeychainKind::External)?,
             change: descriptor(KeychainKind::Internal)?,
+            derived: Mutex::default(),
         })
     }
 
@@ -67,8 +78,13 @@ impl Account {
     }
 
     pub fn address(&self, slot: Slot) -> Result<Address> {
-        let derived = self.descriptor(slot)?.derived_descriptor(self.keys.secp());
-        derived.map_err(Error::internal)?.address(self.network.params).map_err(Error::internal)
+        let mut derived = self.derived.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(address) = derived.get(&slot) {
+            return Ok(address.clone());
+        }
+        let key = self.descriptor(slot)?.derived_descriptor(self.keys.secp());
+        let address = key.map_err(Error::internal)?.address(self.network.params);
+        Ok(derived.entry(slot).or_insert(address.map_err(Error::internal)?).clone())
     }
 
     pub fn signing_key(&self, slot: Slot) -> Result<SigningKey> {

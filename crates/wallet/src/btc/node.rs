@@ -77,6 +77,13 @@ struct Peer {
 }
 
 impl Status {
+    pub fn height(self) -> Option<u32> {
+        match self {
+            Self::InMempool => None,
+            Self::Mined { height, .. } => Some(height),
+        }
+    }
+
     /// Zero in the mempool. A block that is newer than `tip` counts as one.
     pub fn confirmations(self, tip: u32) -> u32 {
         match self {

@@ -9,7 +9,7 @@ use sovr_core::Result;
 use sovr_gate::Outcome;
 
 use super::node::Status;
-use super::sync::{View, by_script};
+use super::sync::View;
 use super::witness;
 
 /// Well past the 25 unconfirmed ancestors that nodes relay.
@@ -26,7 +26,7 @@ pub async fn of(view: View<'_>, tx: &Transaction) -> Result<Outcome> {
 
 /// Whether a mined transaction took a coin of `tx`, or of an ancestor that the node lacks too.
 async fn is_displaced(view: View<'_>, tx: &Transaction) -> Result<bool> {
-    let ours = by_script(&view.watched().await?);
+    let ours = view.every_script().await?;
     let (mut unseen, mut visited) = (vec![tx.clone()], HashSet::new());
     for _ in 0..MAX_ANCESTORS {
         let Some(tx) = unseen.pop() else { break };

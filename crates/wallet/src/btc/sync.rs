@@ -17,12 +17,12 @@ use crate::TxRecord;
 /// Public servers allow about five requests a second.
 const PARALLEL_REQUESTS: usize = 4;
 /// Long work is saved after this many requests, so that an interrupted call loses little.
-const BATCH: usize = 25;
+pub const BATCH: usize = 25;
 const SCAN_GAP: u32 = 250;
 const MAX_SCANNED: u32 = 20_000;
 const MAX_COINS: usize = 20_000;
-const MAX_HISTORY: usize = 1_000;
-const COINBASE_MATURITY: u32 = 100;
+pub const MAX_HISTORY: usize = 1_000;
+pub const COINBASE_MATURITY: u32 = 100;
 
 /// The wallet as one node shows it.
 #[derive(Clone, Copy)]
@@ -41,11 +41,12 @@ struct Claim<'a> {
 
 impl View<'_> {
     pub async fn coins(self, in_flight: &[Transaction]) -> Result<Coins> {
-        let watched = self.watched().await?;
+        let watched = self.due().await?;
         let lists = few_at_a_time(watched.iter().map(|(_, a)| self.node.unspent(a))).await?;
         if lists.iter().map(Vec::len).sum::<usize>() > MAX_COINS {
             return Err(self.node.blame(&format!("lists more than {MAX_COINS} coins")));
         }
+        self.note_activity(&watched, &lists, in_flight).await?;
         let mut claims = BTreeMap::<Txid, Vec<Claim>>::new();
         for ((slot, address), list) in watched.iter().zip(lists) {
             for coin in list {
@@ -69,23 +70,12 @@ impl View<'_> {
 
     pub async fn history(self, limit: usize) -> Result<Vec<TxRecord>> {
         let limit = limit.min(MAX_HISTORY);
-        let watched = self.watched().await?;
+        let watched = self.with_history(limit).await?;
         // Change first: its list holds our payments in the order that we made them.
         let lists = watched.iter().rev().map(|(_, address)| self.node.history(address, limit));
         let summaries = few_at_a_time(lists).await?.into_iter().flatten().collect();
         let (tip, network) = (self.node.tip().await?, self.account.network());
-        Ok(history::records(summaries, &by_script(&watched), network, tip, limit))
-    }
-
-    /// Every address that may hold coins.
-    pub async fn watched(self) -> Result<Vec<(Slot, Address)>> {
-        let scan = async {
-            self.scan(KeychainKind::External).await?;
-            self.scan(KeychainKind::Internal).await
-        };
-        self.store.scan_if_restored(scan).await?;
-        let slots = self.store.watched().await?;
-        slots.into_iter().map(|slot| Ok((slot, self.account.address(slot)?))).collect()
+        Ok(history::records(summaries, &self.every_script().await?, network, tip, limit))
     }
 
     /// Bytes from the node that are sure to hash to `txid`.
@@ -149,7 +139,7 @@ impl View<'_> {
     }
 
     /// Also says whether any had to be fetched.
-    async fn parents(self, txids: &[Txid]) -> Result<(HashMap<Txid, Transaction>, bool)> {
+    pub async fn parents(self, txids: &[Txid]) -> Result<(HashMap<Txid, Transaction>, bool)> {
         let mut parents = self.store.transactions(txids).await?;
         let missing: Vec<_> =
             txids.iter().copied().filter(|id| !parents.contains_key(id)).collect();
@@ -167,7 +157,7 @@ impl View<'_> {
     }
 
     /// Finds the addresses that these words used before, here or in another wallet.
-    async fn scan(self, keychain: KeychainKind) -> Result<()> {
+    pub async fn scan(self, keychain: KeychainKind) -> Result<()> {
         let mut scan = self.store.scan(keychain).await?;
         while scan.gap < SCAN_GAP {
             if scan.next >= MAX_SCANNED {
@@ -182,7 +172,7 @@ impl View<'_> {
             let used: Vec<u32> = answers.into_iter().flatten().collect();
             let gap_start = used.last().map_or(scan.next - scan.gap, |last| last + 1);
             scan = Scan { next: batch.end, gap: batch.end - gap_start };
-            self.store.save_scan(keychain, scan, used).await?;
+            self.store.save_scan(keychain, batch.start, scan, used).await?;
             let kind = if keychain == KeychainKind::External { "receiving" } else { "change" };
             let (checked, left) = (scan.next, SCAN_GAP - scan.gap);
             tracing::info!("btc: searched {checked} {kind} addresses, at least {left} to go");
@@ -196,7 +186,7 @@ pub fn by_script(watched: &[(Slot, Address)]) -> HashMap<ScriptBuf, Slot> {
 }
 
 /// The answers in order, or the first error.
-fn few_at_a_time<T, Request: Future<Output = Result<T>>>(
+pub fn few_at_a_time<T, Request: Future<Output = Result<T>>>(
     requests: impl Iterator<Item = Request>,
 ) -> stream::TryCollect<stream::Buffered<stream::Iter<std::vec::IntoIter<Request>>>, Vec<T>> {
     // Collected first: the compiler cannot show that a stream over a borrowing closure is `Send`.

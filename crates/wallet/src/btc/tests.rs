@@ -258,7 +258,7 @@ async fn a_restored_wallet_finds_and_spends_coins_within_the_gap() {
 
     let (later, before) = (identity.wallet("regtest", node.url()), node.requests());
     later.broadcast(&later.signed(25_000, &[]).await.unwrap()).await.unwrap();
-    assert_eq!((node.paid_to(PAYEE), node.requests() - before), (25_000, 8));
+    assert_eq!((node.paid_to(PAYEE), node.requests() - before), (25_000, 12));
 }
 
 #[tokio::test]

@@ -1,0 +1,275 @@
+//! Issuing, paying and following invoices.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use sovr_core::{Address, Chain, Code, DAY_MS, Error, Result, format_time};
+use sovr_gate::audit::Event;
+use sovr_gate::ledger::Receipt;
+use sovr_gate::{Order, Rail, Sent, Transfer};
+use sovr_home::clock;
+use sovr_messaging::{Card, Draft, Introduction, Kind, Posted};
+use sovr_wallet::invoices::{Invoice, InvoiceId, Search, Settlement};
+
+use crate::Session;
+use crate::payments::given;
+
+const DEFAULT_LIFETIME_MS: i64 = DAY_MS;
+const MAX_LIFETIME_SECONDS: u64 = 30 * 24 * 60 * 60;
+const DEFAULT_DEPTH: u32 = 1;
+
+/// An invoice as the model asked for it.
+#[derive(Debug)]
+pub struct InvoiceRequest {
+    pub chain: String,
+    pub amount: String,
+    pub memo: Option<String>,
+    pub to: Option<String>,
+    pub expires_in: Option<u64>,
+}
+
+/// Names an invoice by its signed string, or by the id of one in the inbox.
+#[derive(Debug, Clone)]
+pub struct InvoicePayment {
+    pub invoice: Option<String>,
+    pub invoice_id: Option<String>,
+    pub approval_id: Option<String>,
+}
+
+/// Names an invoice by its id, or describes a payment by the other fields.
+#[derive(Debug)]
+pub struct InvoiceQuery {
+    pub invoice_id: Option<String>,
+    pub chain: Option<String>,
+    pub amount: Option<String>,
+    pub memo: Option<String>,
+    pub from: Option<String>,
+    pub since: Option<u64>,
+    pub min_confirmations: Option<u64>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CreatedInvoice {
+    #[serde(flatten)]
+    summary: Summary,
+    address: String,
+    uri: Option<String>,
+    invoice: String,
+    #[serde(flatten)]
+    delivery: Option<Delivery>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warning: Option<&'static str>,
+}
+
+/// What an invoice asks for, in plain fields.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Summary {
+    invoice_id: InvoiceId,
+    chain: Chain,
+    network: String,
+    amount: String,
+    memo: Option<String>,
+    expires_at: i64,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+enum Delivery {
+    Message(Posted),
+    NotSent(Error),
+}
+
+impl Session {
+    /// Once the invoice exists, the answer is a result, even if it cannot be sent.
+    pub async fn create_invoice(&self, request: InvoiceRequest) -> Result<CreatedInvoice> {
+        let chain: Chain = request.chain.parse()?;
+        let amount = chain.unit().parse_positive(&request.amount)?;
+        let lifetime = request.expires_in.map_or(Ok(DEFAULT_LIFETIME_MS), lifetime_ms)?;
+        let wallet = self.wallets.get(chain)?;
+        let payer = match given(request.to) {
+            Some(selector) => {
+                Some(self.messenger.resolve(Introduction::Peer { selector, pubkey: None }).await?)
+            }
+            None => None,
+        };
+        let at_risk = wallet.network().mainnet && !self.dir().profile()?.backed_up;
+
+        let invoices = self.wallets.invoices();
+        let invoice = invoices.issue(&*wallet, amount, given(request.memo), lifetime).await?;
+        let event = Event::routine("invoice.created")
+            .with("invoiceId", invoice.id.to_string())
+            .with("chain", chain.name())
+            .with("amount", chain.unit().format(amount));
+        self.gate.audit(event).await?;
+        let delivery = match payer {
+            Some(payer) => Some(self.deliver(&invoice, payer).await),
+            None => None,
+        };
+        Ok(CreatedInvoice {
+            summary: Summary::of(&invoice),
+            uri: wallet.uri(&invoice.terms.address, amount),
+            address: invoice.terms.address,
+            invoice: invoice.signed,
+            delivery,
+            warning: at_risk.then_some(crate::wallets::NO_BACKUP),
+        })
+    }
+
+    pub async fn pay_invoice(&self, request: InvoicePayment) -> Result<Sent> {
+        let sent = async {
+            let invoice = self.named_invoice(request.invoice, request.invoice_id).await?;
+            if invoice.issuer == *self.keys.address() {
+                return Err(Error::invalid(
+                    format!("Invoice {} is this identity's own.", invoice.id),
+                    "Give it to whoever owes it. sovr_invoice_status shows whether it is paid.",
+                ));
+            }
+            let wallet = self.wallets.get(invoice.terms.network.chain)?;
+            let transfer = invoice.transfer(&*wallet)?;
+            if invoice.is_expired(clock::now().wall) {
+                let first = self.earlier_payment(transfer).await?;
+                return first.map(Sent::Paid).ok_or_else(|| expired(&invoice));
+            }
+            let approval_id = given(request.approval_id).map(|id| id.parse()).transpose()?;
+            let rail: Arc<dyn Rail> = wallet;
+            self.send(rail, Order { transfer, idempotency_key: None, approval_id }).await
+        };
+        self.logging_refusal(sent.await).await
+    }
+
+    pub async fn invoice_status(&self, query: InvoiceQuery) -> Result<Settlement> {
+        let InvoiceQuery { invoice_id, chain, amount, memo, from, since, min_confirmations } =
+            query;
+        let depth = min_confirmations.map_or(DEFAULT_DEPTH, |n| n.try_into().unwrap_or(u32::MAX));
+        let chain = chain.map(|chain| chain.parse::<Chain>()).transpose()?;
+        let invoices = self.wallets.invoices();
+        self.gate.audit(Event::routine("invoice.status")).await?;
+
+        if let Some(id) = given(invoice_id) {
+            let id = id.parse()?;
+            let issued = invoices.find(id).await?.ok_or_else(|| not_issued(id))?;
+            let wallet = self.wallets.get(issued.invoice.terms.network.chain)?;
+            return invoices.status(&*wallet, &issued, depth).await;
+        }
+        let (Some(chain), Some(amount)) = (chain, amount) else {
+            let hint = "Give its invoiceId, or else both chain and amount.";
+            return Err(Error::invalid("Nothing says which invoice is meant.", hint));
+        };
+        let wallet = self.wallets.get(chain)?;
+        let search = Search {
+            amount: chain.unit().parse_positive(&amount)?,
+            memo: given(memo),
+            from: given(from).map(|from| wallet.recipient(from.trim())).transpose()?,
+            since: since.map(|ms| ms.try_into().unwrap_or(i64::MAX)),
+            depth,
+        };
+        invoices.search(&*wallet, &search).await
+    }
+
+    async fn deliver(&self, invoice: &Invoice, payer: Card) -> Delivery {
+        let draft =
+            Draft { kind: Kind::Invoice, text: invoice.signed.clone(), idempotency_key: None };
+        match self.messenger.post(payer, draft).await {
+            Ok(posted) => Delivery::Message(posted.await),
+            Err(mut refusal) => {
+                refusal.hint += " The invoice is valid, so do not make another: send its string \
+                    with sovr_message_send and type invoice.";
+                Delivery::NotSent(refusal)
+            }
+        }
+    }
+
+    async fn named_invoice(&self, text: Option<String>, id: Option<String>) -> Result<Invoice> {
+        let id = given(id).map(|id| id.parse::<InvoiceId>()).transpose()?;
+        let text = match (given(text), id) {
+            (Some(text), _) => text,
+            (None, Some(id)) => {
+                let find = self.messenger.with(move |mailbox| mailbox.labelled(&id.to_string()));
+                find.await?.ok_or_else(|| not_received(id))?.text
+            }
+            (None, None) => {
+                let hint = "Give the invoiceId from the inbox, or the whole invoice string.";
+                return Err(Error::invalid("Nothing says which invoice to pay.", hint));
+            }
+        };
+        let invoice = Invoice::check(&text)?;
+        match id.filter(|id| *id != invoice.id) {
+            Some(id) => Err(Error::invalid(
+                format!("The invoice's id is {}, and the invoiceId beside it is {id}.", invoice.id),
+                "Pass only the one that you mean to pay.",
+            )),
+            None => Ok(invoice),
+        }
+    }
+
+    async fn earlier_payment(&self, transfer: Transfer) -> Result<Option<Receipt>> {
+        let Some(reference) = transfer.reference else { return Ok(None) };
+        let first = self.gate.commit_async(move |commit| {
+            commit.ensure_not_frozen()?;
+            commit.ledger()?.payment_for(&reference)
+        });
+        let receipt = first.await?.and_then(|payment| payment.receipt());
+        Ok(receipt.map(|receipt| Receipt { duplicate: true, ..receipt }))
+    }
+}
+
+impl Summary {
+    pub(crate) fn of(Invoice { id, terms, .. }: &Invoice) -> Self {
+        let chain = terms.network.chain;
+        Self {
+            invoice_id: *id,
+            chain,
+            network: terms.network.name.clone(),
+            amount: chain.unit().format(terms.amount),
+            memo: terms.memo.clone(),
+            expires_at: terms.expires_at,
+        }
+    }
+}
+
+/// A message's invoice must be its sender's own, so that nobody can pass another's off as theirs.
+pub(crate) fn issued_by(sender: &Address, text: &str) -> Result<Invoice> {
+    let invoice = Invoice::check(text)?;
+    if invoice.issuer != *sender {
+        return Err(Error::invalid(
+            format!("This invoice is signed by {}, not by its sender {sender}.", invoice.issuer),
+            "To pass on another's invoice, send it as a text.",
+        ));
+    }
+    Ok(invoice)
+}
+
+fn lifetime_ms(seconds: u64) -> Result<i64> {
+    if !(1..=MAX_LIFETIME_SECONDS).contains(&seconds) {
+        return Err(Error::invalid(
+            format!("expiresIn is {seconds} seconds."),
+            format!("Give 1 to {MAX_LIFETIME_SECONDS} seconds, which is 30 days."),
+        ));
+    }
+    Ok(seconds.cast_signed() * 1000)
+}
+
+fn expired(invoice: &Invoice) -> Error {
+    Error::invalid(
+        format!("Invoice {} expired at {}.", invoice.id, format_time(invoice.terms.expires_at)),
+        "Nothing was paid. Ask its issuer for a new one.",
+    )
+}
+
+fn not_issued(id: InvoiceId) -> Error {
+    Error::new(
+        Code::NotFound,
+        format!("This identity has no record of issuing invoice {id}."),
+        "Use an invoiceId from sovr_invoice_create. What you paid is in sovr_payment_history.",
+    )
+}
+
+fn not_received(id: InvoiceId) -> Error {
+    Error::new(
+        Code::NotFound,
+        format!("No invoice {id} is in the inbox."),
+        "Look with sovr_message_inbox, or pass the whole invoice string as invoice.",
+    )
+}

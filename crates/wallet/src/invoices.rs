@@ -1,0 +1,143 @@
+//! Invoices, for every chain. `signed` is what a payer gets, `matching` decides from plain data,
+//! and `book` remembers. A chain only implements [`Payee`].
+
+mod book;
+mod matching;
+mod payee;
+mod signed;
+
+use std::time::Duration;
+
+use sovr_core::{Amount, Code, Error, Result, format_time};
+use sovr_gate::Transfer;
+use sovr_home::{FileLock, IdentityDir, clock};
+use sovr_keys::Keys;
+use tokio::time::timeout;
+
+use self::book::Book;
+use self::matching::Start;
+pub use self::matching::{Issued, Search, Settlement};
+pub use self::payee::{Inbound, Look, Marking, Payee, Received};
+pub use self::signed::{Invoice, InvoiceId, Terms};
+use crate::Wallet;
+
+/// Under the gap of 250 unused addresses at which a restored wallet stops searching.
+const MAX_UNPAID: u32 = 200;
+/// How many unpaid invoices are looked up on the chain before a new one is refused.
+const MAX_RECHECKED: u32 = 8;
+/// An invoice can be made while the node is away.
+const START_WAIT: Duration = Duration::from_secs(3);
+
+/// The invoices that an identity has issued.
+#[derive(Clone)]
+pub struct Invoices {
+    dir: IdentityDir,
+    keys: Keys,
+    book: Book,
+}
+
+/// Where the next invoice goes.
+struct Room {
+    position: u32,
+    /// The expired invoice that gives its place up.
+    replaces: Option<InvoiceId>,
+}
+
+impl Invoices {
+    pub(crate) fn new(dir: &IdentityDir, keys: &Keys) -> Self {
+        Self { dir: dir.clone(), keys: keys.clone(), book: Book::new(dir, keys) }
+    }
+
+    /// The invoice is on disk, and its address watched, before anyone can see it.
+    pub async fn issue(
+        &self,
+        wallet: &dyn Wallet,
+        amount: Amount,
+        memo: Option<String>,
+        lifetime_ms: i64,
+    ) -> Result<Invoice> {
+        let network = wallet.network().clone();
+        signed::check_memo(memo.as_deref())?;
+        let to = wallet.address()?;
+        wallet.check(&Transfer {
+            network: network.clone(),
+            to,
+            amount,
+            memo: None,
+            reference: None,
+        })?;
+
+        let lock = self.dir.file(&format!("{}-invoices.lock", network.chain));
+        let _only_issuer = FileLock::wait(&lock).await?;
+        let Room { position, replaces } = self.room(wallet).await?;
+        let created_at = clock::now().wall;
+        let expires_at = created_at.saturating_add(lifetime_ms);
+        let address = wallet.invoice_address(position, expires_at).await?;
+        let before = timeout(START_WAIT, wallet.received(Look::At(position))).await;
+        let start = before.ok().and_then(Result::ok).as_ref().map(Start::after);
+
+        let nonce = sovr_keys::random_id()?;
+        let terms = Terms { network, address, amount, memo, created_at, expires_at, nonce };
+        let invoice = Invoice::sign(&self.keys, terms)?;
+        self.book.add(&Issued { invoice: invoice.clone(), position, start }, replaces).await?;
+        Ok(invoice)
+    }
+
+    pub async fn find(&self, id: InvoiceId) -> Result<Option<Issued>> {
+        self.book.find(id).await
+    }
+
+    /// Asks the chain every time, so a payment that was replaced or reorganised stops counting.
+    pub async fn status(
+        &self,
+        wallet: &dyn Wallet,
+        issued: &Issued,
+        depth: u32,
+    ) -> Result<Settlement> {
+        issued.invoice.ensure_on(wallet.network())?;
+        let marking = wallet.marking();
+        let mut payments = wallet.received(Look::At(issued.position)).await?.payments;
+        payments.retain(|payment| issued.accepts(payment, marking));
+        let now = clock::now().wall;
+        let claims = self.book.claim(&issued.invoice, payments, marking, now).await?;
+        Ok(Settlement::of(&issued.invoice, &claims, marking, depth, now))
+    }
+
+    /// Looks for a payment that no invoice has claimed, and claims nothing itself.
+    pub async fn search(&self, wallet: &dyn Wallet, search: &Search) -> Result<Settlement> {
+        let payments = wallet.received(Look::For(search.amount)).await?.payments;
+        let unclaimed = self.book.unclaimed(wallet.network(), payments).await?;
+        Ok(search.among(&unclaimed, wallet.network().chain, wallet.marking()))
+    }
+
+    async fn room(&self, wallet: &dyn Wallet) -> Result<Room> {
+        let network = wallet.network();
+        let first_free = wallet.first_free_position().await?;
+        let position = self.book.next_position(network).await?.max(first_free);
+        let fresh = Room { position, replaces: None };
+        let (unpaid, first_expiry) = self.book.backlog(network).await?;
+        if unpaid < MAX_UNPAID {
+            return Ok(fresh);
+        }
+        // Some may have been paid without anyone asking.
+        let now = clock::now().wall;
+        for issued in self.book.unpaid(network, now, MAX_RECHECKED).await? {
+            let untouched = self.status(wallet, &issued, 1).await?.txid.is_none();
+            if self.book.backlog(network).await?.0 < MAX_UNPAID {
+                return Ok(fresh);
+            }
+            if untouched && issued.invoice.is_expired(now) {
+                return Ok(Room { position: issued.position, replaces: Some(issued.invoice.id) });
+            }
+        }
+        let soonest = format_time(first_expiry);
+        Err(Error::new(
+            Code::RateLimited,
+            format!("{MAX_UNPAID} invoices on {network} are unpaid, which is the limit."),
+            format!(
+                "Check those that were paid with sovr_invoice_status, or wait for one to expire. \
+                 The earliest expiry is {soonest}."
+            ),
+        ))
+    }
+}

@@ -1,0 +1,192 @@
+//! Issued invoices, and the payments that each has claimed. Terms are sealed, and ids and outputs
+//! are keyed digests; positions and times are in the clear.
+
+use rusqlite::{OptionalExtension, Transaction, params};
+use sovr_core::{Network, Result};
+use sovr_home::IdentityDir;
+use sovr_home::store::{LazyDatabase, StoreResult, seal, unseal};
+use sovr_keys::Keys;
+
+use super::matching::Claim;
+use super::{Inbound, Invoice, InvoiceId, Issued, Marking};
+
+/// The primary key of `claims` is what keeps one output from settling two invoices.
+const MIGRATIONS: &[&str] = &["
+    CREATE TABLE invoices (
+        name TEXT PRIMARY KEY, network TEXT NOT NULL, position INTEGER NOT NULL,
+        expires_at INTEGER NOT NULL, checked_at INTEGER NOT NULL DEFAULT 0,
+        standing TEXT NOT NULL DEFAULT 'unpaid' CHECK (standing IN ('unpaid', 'paid', 'replaced')),
+        sealed BLOB NOT NULL
+    ) STRICT;
+    CREATE INDEX by_position ON invoices (network, position);
+    CREATE INDEX by_standing ON invoices (network, standing, expires_at);
+    CREATE TABLE claims (
+        output TEXT PRIMARY KEY, invoice TEXT NOT NULL REFERENCES invoices,
+        first_seen INTEGER NOT NULL
+    ) STRICT;
+"];
+
+#[derive(Clone)]
+pub struct Book {
+    database: LazyDatabase,
+    keys: Keys,
+}
+
+impl Book {
+    pub fn new(dir: &IdentityDir, keys: &Keys) -> Self {
+        let path = dir.file("store").join("invoices.db");
+        Self { database: LazyDatabase::new(path, MIGRATIONS), keys: keys.clone() }
+    }
+
+    /// The invoice that it `replaces` can claim nothing more.
+    pub async fn add(&self, issued: &Issued, replaces: Option<InvoiceId>) -> Result<()> {
+        let Invoice { id, terms, .. } = &issued.invoice;
+        let name = self.name(*id)?;
+        let sealed = seal(&self.keys, &name, issued)?;
+        let row = (name, terms.network.to_string(), issued.position, terms.expires_at, sealed);
+        let replaced = replaces.map(|id| self.name(id)).transpose()?;
+        let write = move |db: &Transaction| {
+            db.execute("UPDATE invoices SET standing = 'replaced' WHERE name = ?", [replaced])?;
+            db.execute(
+                "INSERT INTO invoices (name, network, position, expires_at, sealed)
+                 VALUES (?, ?, ?, ?, ?)",
+                row,
+            )?;
+            Ok(())
+        };
+        self.database.run(move |db| db.write(write)).await
+    }
+
+    pub async fn find(&self, id: InvoiceId) -> Result<Option<Issued>> {
+        let (name, keys) = (self.name(id)?, self.keys.clone());
+        self.read(move |db| {
+            let select = "SELECT sealed FROM invoices WHERE name = ?";
+            let sealed =
+                db.query_row(select, [&name], |row| row.get::<_, Vec<u8>>(0)).optional()?;
+            Ok(sealed.map(|sealed| unseal(&keys, &name, &sealed)).transpose()?)
+        })
+        .await
+    }
+
+    pub async fn next_position(&self, network: &Network) -> Result<u32> {
+        let network = network.to_string();
+        let select = "SELECT coalesce(max(position), 0) + 1 FROM invoices WHERE network = ?";
+        self.read(move |db| Ok(db.query_row(select, [network], |row| row.get(0))?)).await
+    }
+
+    /// How many invoices have had no payment in a block, and the earliest expiry among them.
+    pub async fn backlog(&self, network: &Network) -> Result<(u32, i64)> {
+        let network = network.to_string();
+        let select = "SELECT count(*), coalesce(min(expires_at), 0) FROM invoices
+                      WHERE network = ? AND standing = 'unpaid'";
+        self.read(move |db| Ok(db.query_row(select, [network], |row| row.try_into())?)).await
+    }
+
+    /// The longest expired first, and then those that have gone longest without a check.
+    pub async fn unpaid(&self, network: &Network, now: i64, limit: u32) -> Result<Vec<Issued>> {
+        let (network, keys) = (network.to_string(), self.keys.clone());
+        self.read(move |db| {
+            let mut select = db.prepare_cached(
+                "SELECT name, sealed FROM invoices WHERE network = ? AND standing = 'unpaid'
+                 ORDER BY min(expires_at, ?), checked_at, position LIMIT ?",
+            )?;
+            let rows = select.query_map((network, now, limit), |row| row.try_into())?;
+            let open = |row: rusqlite::Result<(String, Vec<u8>)>| {
+                let (name, sealed) = row?;
+                Ok(unseal(&keys, &name, &sealed)?)
+            };
+            rows.map(open).collect()
+        })
+        .await
+    }
+
+    /// Gives the invoice those of `payments` that are free, and returns those that are now its own.
+    pub async fn claim(
+        &self,
+        invoice: &Invoice,
+        payments: Vec<Inbound>,
+        marking: Marking,
+        now: i64,
+    ) -> Result<Vec<Claim>> {
+        let name = self.name(invoice.id)?;
+        let payments = self.named(&invoice.terms.network, payments)?;
+        let changes_nothing_lasting = payments.is_empty();
+        let write = move |db: &Transaction| {
+            let (mut claims, mut free) = (Vec::new(), Vec::new());
+            for (output, payment) in payments {
+                match claimant(db, &output)? {
+                    Some((by, first_seen)) if by == name => {
+                        claims.push(Claim { payment, first_seen })
+                    }
+                    Some(_) => {}
+                    None => free.push((output, payment)),
+                }
+            }
+            let select = "SELECT standing = 'replaced' FROM invoices WHERE name = ?";
+            if db.query_row(select, [&name], |row| row.get(0))? {
+                free.clear();
+            } else if marking == Marking::Amount {
+                free.truncate(usize::from(claims.is_empty()));
+            }
+            for (output, payment) in free {
+                db.execute("INSERT INTO claims VALUES (?, ?, ?)", params![output, name, now])?;
+                claims.push(Claim { payment, first_seen: now });
+            }
+            let mined = claims.iter().any(|claim| claim.payment.height.is_some());
+            db.execute(
+                "UPDATE invoices SET checked_at = ?, standing = iif(?, 'paid', 'unpaid')
+                 WHERE name = ? AND standing != 'replaced'",
+                params![now, mined, name],
+            )?;
+            Ok(claims)
+        };
+        self.database
+            .run(
+                move |db| {
+                    if changes_nothing_lasting { db.write_unsynced(write) } else { db.write(write) }
+                },
+            )
+            .await
+    }
+
+    pub async fn unclaimed(&self, network: &Network, all: Vec<Inbound>) -> Result<Vec<Inbound>> {
+        let all = self.named(network, all)?;
+        self.read(move |db| {
+            let mut unclaimed = Vec::new();
+            for (output, payment) in all {
+                if claimant(db, &output)?.is_none() {
+                    unclaimed.push(payment);
+                }
+            }
+            Ok(unclaimed)
+        })
+        .await
+    }
+
+    fn name(&self, id: InvoiceId) -> Result<String> {
+        Ok(format!("invoices/{}", self.keys.digest(id.to_string().as_bytes())?))
+    }
+
+    /// Each output once, however often a node listed it.
+    fn named(&self, network: &Network, payments: Vec<Inbound>) -> Result<Vec<(String, Inbound)>> {
+        let mut seen = std::collections::HashSet::new();
+        let name = |payment: Inbound| {
+            Ok((self.keys.digest(format!("{network} {}", payment.name()).as_bytes())?, payment))
+        };
+        payments.into_iter().filter(|payment| seen.insert(payment.name())).map(name).collect()
+    }
+
+    async fn read<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Transaction) -> StoreResult<T> + Send + 'static,
+    ) -> Result<T> {
+        self.database.run(move |db| db.read(query)).await
+    }
+}
+
+/// The invoice that has claimed an output, and when.
+fn claimant(db: &Transaction, output: &str) -> StoreResult<Option<(String, i64)>> {
+    let mut select =
+        db.prepare_cached("SELECT invoice, first_seen FROM claims WHERE output = ?")?;
+    Ok(select.query_row([output], |row| row.try_into()).optional()?)
+}

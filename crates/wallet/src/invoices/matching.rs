@@ -1,0 +1,209 @@
+//! Which payments belong to an invoice, and what they add up to. There is no I/O here.
+
+use serde::{Deserialize, Serialize};
+use sovr_core::{Amount, Chain, MINUTE_MS};
+
+use super::{Inbound, Invoice, InvoiceId, Marking, Received};
+
+/// A reorganisation this deep can move a payment to either side of an invoice's creation.
+const UNSTEADY_BLOCKS: u64 = 6;
+/// How far behind a block's clock may be.
+const BLOCK_TIME_SLACK_MS: i64 = 120 * MINUTE_MS;
+
+/// One of our own invoices.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Issued {
+    pub invoice: Invoice,
+    pub(super) position: u32,
+    /// `None` if the node did not answer when it was made.
+    pub(super) start: Option<Start>,
+}
+
+/// What an address had received when an invoice was made.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Start {
+    /// Everything up to this block is older than the invoice.
+    height: u64,
+    /// So are these, wherever they end up.
+    outputs: Vec<String>,
+}
+
+/// A payment that belongs to an invoice for good, and that the chain shows now.
+pub(super) struct Claim {
+    pub payment: Inbound,
+    pub first_seen: i64,
+}
+
+/// A payment described without an invoice's id.
+#[derive(Debug, Clone)]
+pub struct Search {
+    pub amount: Amount,
+    pub memo: Option<String>,
+    pub from: Option<String>,
+    pub since: Option<i64>,
+    pub depth: u32,
+}
+
+/// Amounts are in whole units.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Settlement {
+    pub settled: bool,
+    state: State,
+    matched_by: MatchedBy,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    invoice_id: Option<InvoiceId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expires_at: Option<i64>,
+    chain: Chain,
+    amount: String,
+    /// At the required depth.
+    received: String,
+    /// Seen, and not yet at that depth.
+    pending: String,
+    /// Still to be sent.
+    missing: String,
+    /// The payment that completes the amount, or else the latest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub txid: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    confirmed: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    confirmations: Option<u32>,
+    /// Whether the amount was completed only after the invoice expired.
+    late: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum State {
+    Unpaid,
+    Underpaid,
+    Confirming,
+    Settled,
+    Expired,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum MatchedBy {
+    Invoice,
+    Memo,
+    Amount,
+}
+
+impl Issued {
+    /// Whether the payment is for this invoice, unless another has claimed it.
+    pub(super) fn accepts(&self, payment: &Inbound, marking: Marking) -> bool {
+        let Invoice { id, terms, .. } = &self.invoice;
+        let is_new = match &self.start {
+            Some(Start { height, outputs }) => {
+                payment.height.is_none_or(|mined| mined > *height)
+                    && !outputs.contains(&payment.name())
+            }
+            None => payment.ts.is_none_or(|ts| ts >= terms.created_at - BLOCK_TIME_SLACK_MS),
+        };
+        match marking {
+            Marking::Address => is_new,
+            Marking::Memo => payment.memo.as_deref().is_some_and(|memo| memo.parse() == Ok(*id)),
+            Marking::Amount => is_new && payment.amount == terms.amount,
+        }
+    }
+}
+
+impl Start {
+    pub fn after(received: &Received) -> Self {
+        let height = received.tip.saturating_sub(UNSTEADY_BLOCKS);
+        let recent = received.payments.iter().filter(|p| p.height.is_none_or(|at| at > height));
+        Self { height, outputs: recent.map(Inbound::name).collect() }
+    }
+}
+
+impl Search {
+    /// A memo counts on a chain that has memos, so a payment without one cannot pass for it.
+    pub(super) fn among(&self, payments: &[Inbound], chain: Chain, marking: Marking) -> Settlement {
+        let memo = self.memo.as_ref().filter(|_| marking == Marking::Memo);
+        let fits = |payment: &&Inbound| {
+            payment.amount == self.amount
+                && memo.is_none_or(|memo| payment.memo.as_ref() == Some(memo))
+                && self.from.as_ref().is_none_or(|from| payment.from.contains(from))
+                && self.since.zip(payment.ts).is_none_or(|(since, ts)| ts >= since - since % 1000)
+        };
+        let newest_settled = payments.iter().filter(fits).max_by_key(|p| p.counts_at(self.depth));
+        let matched_by = if memo.is_some() { MatchedBy::Memo } else { MatchedBy::Amount };
+        let found = newest_settled.into_iter().collect();
+        Settlement { matched_by, ..Settlement::sum(chain, self.amount, found, self.depth) }
+    }
+}
+
+impl Settlement {
+    /// Parts add up, and money that came late still settles.
+    pub(super) fn of(
+        invoice: &Invoice,
+        claims: &[Claim],
+        marking: Marking,
+        depth: u32,
+        now: i64,
+    ) -> Self {
+        let terms = &invoice.terms;
+        let payments = claims.iter().map(|claim| &claim.payment).collect();
+        let sum = Self::sum(terms.network.chain, terms.amount, payments, depth);
+        let in_time = claims.iter().filter(|claim| !invoice.is_expired(claim.arrival()));
+        let in_time: Amount = in_time.map(|claim| claim.payment.amount).sum();
+        let lapsed = sum.state == State::Unpaid && invoice.is_expired(now);
+        Self {
+            state: if lapsed { State::Expired } else { sum.state },
+            matched_by: if marking == Marking::Amount { MatchedBy::Amount } else { sum.matched_by },
+            invoice_id: Some(invoice.id),
+            expires_at: Some(terms.expires_at),
+            late: matches!(sum.state, State::Settled | State::Confirming) && in_time < terms.amount,
+            ..sum
+        }
+    }
+
+    fn sum(chain: Chain, asked: Amount, mut payments: Vec<&Inbound>, depth: u32) -> Self {
+        payments.sort_by_key(|payment| (payment.locked, std::cmp::Reverse(payment.confirmations)));
+        let seen: Amount = payments.iter().map(|payment| payment.amount).sum();
+        let deep = payments.iter().filter(|payment| payment.counts_at(depth));
+        let received: Amount = deep.map(|payment| payment.amount).sum();
+        let mut so_far = Amount::ZERO;
+        let completing = payments.iter().find(|payment| {
+            so_far = so_far.plus(payment.amount);
+            so_far >= asked
+        });
+        let last = completing.or(payments.last());
+        let state = match last {
+            None => State::Unpaid,
+            Some(_) if received >= asked => State::Settled,
+            Some(_) if seen >= asked => State::Confirming,
+            Some(_) => State::Underpaid,
+        };
+        let unit = chain.unit();
+        Self {
+            settled: state == State::Settled,
+            state,
+            matched_by: MatchedBy::Invoice,
+            invoice_id: None,
+            expires_at: None,
+            chain,
+            amount: unit.format(asked),
+            received: unit.format(received),
+            pending: unit.format(seen.minus(received)),
+            missing: unit.format(asked.minus(seen)),
+            txid: last.map(|payment| payment.txid.clone()),
+            confirmed: last.map(|payment| payment.confirmations > 0),
+            confirmations: last.map(|payment| payment.confirmations),
+            late: false,
+        }
+    }
+}
+
+impl Claim {
+    /// The earliest time by which it is known to have been sent.
+    fn arrival(&self) -> i64 {
+        self.payment.ts.map_or(self.first_seen, |mined| mined.min(self.first_seen))
+    }
+}
+
+#[cfg(test)]
+mod tests;

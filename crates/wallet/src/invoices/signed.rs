@@ -1,0 +1,125 @@
+//! An invoice as its payer gets it: terms under the signature of the payee's identity.
+
+use std::fmt;
+use std::str::FromStr;
+
+use bitcoin::hashes::{Hash, sha256};
+use serde::{Deserialize, Serialize};
+use sovr_core::text::{printable, quoted};
+use sovr_core::{Address, Amount, Error, Id, Network, Result};
+use sovr_gate::Transfer;
+use sovr_keys::{Keys, statement};
+
+use super::Marking;
+use crate::Wallet;
+
+const FORM: &str = "invoice";
+const MAX_MEMO_BYTES: usize = 256;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Invoice {
+    pub id: InvoiceId,
+    pub issuer: Address,
+    pub terms: Terms,
+    /// The one string that is passed around.
+    pub signed: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Terms {
+    pub network: Network,
+    pub address: String,
+    pub amount: Amount,
+    /// A note for the payer. It reaches no chain and no ledger.
+    pub memo: Option<String>,
+    pub created_at: i64,
+    pub expires_at: i64,
+    /// Keeps the id, which may be public, from confirming a guess at the terms.
+    pub nonce: Id,
+}
+
+/// A hash of the issuer and the terms, so nobody can put another's id on an invoice.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InvoiceId(#[serde(with = "hex")] [u8; 16]);
+
+impl Invoice {
+    pub(super) fn sign(keys: &Keys, terms: Terms) -> Result<Self> {
+        let (signed, issuer) = (statement::sign(keys, FORM, &terms)?, keys.address().clone());
+        Ok(Self { id: InvoiceId::of(&issuer, &terms)?, issuer, terms, signed })
+    }
+
+    /// Checks the signature and the limits, but neither the network nor the time.
+    pub fn check(text: &str) -> Result<Self> {
+        let statement::Checked { signer, signed, claims } = statement::check::<Terms>(FORM, text)?;
+        check_memo(claims.memo.as_deref())?;
+        if claims.amount == Amount::ZERO {
+            return Err(Error::invalid("This invoice asks for nothing.", "Ask for another."));
+        }
+        Ok(Self { id: InvoiceId::of(&signer, &claims)?, issuer: signer, terms: claims, signed })
+    }
+
+    pub fn is_expired(&self, now: i64) -> bool {
+        now >= self.terms.expires_at
+    }
+
+    /// The payment that settles it. Its reference has the gate pay it at most once.
+    pub fn transfer(&self, wallet: &dyn Wallet) -> Result<Transfer> {
+        self.ensure_on(wallet.network())?;
+        Ok(Transfer {
+            network: wallet.network().clone(),
+            to: wallet.recipient(&self.terms.address)?,
+            amount: self.terms.amount,
+            memo: (wallet.marking() == Marking::Memo).then(|| self.id.to_string()),
+            reference: Some(format!("invoice:{}:{}", self.issuer, self.id)),
+        })
+    }
+
+    pub(super) fn ensure_on(&self, ours: &Network) -> Result<()> {
+        if self.terms.network == *ours {
+            return Ok(());
+        }
+        let theirs = printable(&self.terms.network.to_string(), 40);
+        Err(Error::invalid(
+            format!("Invoice {} is for {theirs}, and this wallet is on {ours}.", self.id),
+            format!("Use an invoice for {ours}. Only the owner can change the network."),
+        ))
+    }
+}
+
+impl InvoiceId {
+    fn of(issuer: &Address, terms: &Terms) -> Result<Self> {
+        let content = serde_json::to_vec(&(FORM, issuer, terms)).map_err(Error::internal)?;
+        let hash = sha256::Hash::hash(&content).to_byte_array();
+        Ok(Self(std::array::from_fn(|at| hash[at])))
+    }
+}
+
+impl FromStr for InvoiceId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        hex::FromHex::from_hex(text.trim()).map(Self).map_err(|_| {
+            Error::invalid(
+                format!("{} is not an invoice's id.", quoted(text)),
+                "An invoiceId is 32 hex digits. Copy it exactly as it was given.",
+            )
+        })
+    }
+}
+
+impl fmt::Display for InvoiceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&hex::encode(self.0))
+    }
+}
+
+pub(super) fn check_memo(memo: Option<&str>) -> Result<()> {
+    match memo.map(str::len).filter(|len| *len > MAX_MEMO_BYTES) {
+        Some(len) => Err(Error::invalid(
+            format!("The invoice's memo has {len} bytes; the limit is {MAX_MEMO_BYTES}."),
+            "It must be made with a shorter one.",
+        )),
+        None => Ok(()),
+    }
+}
