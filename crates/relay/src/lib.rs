@@ -1,7 +1,9 @@
 //! A small Nostr relay, and its event store.
 
 mod event;
+mod server;
 mod store;
 
 pub use event::{MAX_CONTENT_BYTES, Refusal, Verdict, Verified};
+pub use server::{Config, Relay};
 pub use store::{EventStore, MAX_LIMIT, Quotas, Usage};

@@ -1,6 +1,8 @@
 //! Events in SQLite. Several processes may share one file.
 
 mod read;
+#[cfg(test)]
+mod tests;
 mod write;
 
 use std::path::Path;

@@ -7,7 +7,7 @@ use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
 use sovr_core::{Id, Result};
 
 use crate::commands::{
-    approvals, audit, backup, contact, faucet, freeze, identity, ledger, mcp, policy, status,
+    approvals, audit, backup, contact, faucet, freeze, identity, ledger, mcp, policy, relay, status,
 };
 use crate::{Context, demo};
 
@@ -108,6 +108,8 @@ pub(crate) enum Command {
     /// Repair the spend ledger
     #[command(subcommand)]
     Ledger(ledger::LedgerCommand),
+    /// Run a Nostr relay that holds messages until their recipients fetch them
+    Relay(relay::Relay),
 }
 
 #[derive(Subcommand)]
@@ -144,6 +146,7 @@ impl Command {
             Self::Restore(command) => command.run(context),
             Self::Audit(command) => command.run(context),
             Self::Ledger(command) => command.run(context),
+            Self::Relay(command) => command.run(context),
         }
     }
 

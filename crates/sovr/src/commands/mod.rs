@@ -10,6 +10,7 @@ pub mod identity;
 pub mod ledger;
 pub mod mcp;
 pub mod policy;
+pub mod relay;
 pub mod status;
 
 use clap::Args;

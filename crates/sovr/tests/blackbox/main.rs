@@ -17,5 +17,6 @@ mod messaging;
 mod messaging_policy;
 mod passphrase;
 mod protocol;
+mod relay;
 mod send_path;
 mod world;
