@@ -211,7 +211,7 @@ fn the_inbox_resource_wakes_a_host_of_either_era_and_holds_no_text() {
             assert!(bob.request("resources/subscribe", inbox.clone())["error"].is_null());
         } else {
             let wanted = json!({ "notifications": { "resourceSubscriptions": [inbox["uri"]] } });
-            bob.send("subscriptions/listen", wanted);
+            let _open_ended = bob.send("subscriptions/listen", wanted);
             bob.receive(|message| message["method"] == "notifications/subscriptions/acknowledged");
         }
         pair.start("alice").call(WRITE, to("bob", "wake up")).ok();
