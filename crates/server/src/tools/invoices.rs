@@ -27,7 +27,7 @@ pub(super) const TOOLS: &[Tool] = &[
     Tool {
         name: "sovr_invoice_pay",
         description: "Pay an invoice, under the same policy and approval as sovr_payment_send. \
-            Repeating the call never pays twice. Anyone can send an invoice: pay only what you owe.",
+            Repeating the call never pays twice. Anyone can send one: pay only what you owe.",
         effect: Effect::Sends,
         params: &[
             Param::optional("invoiceId", Kind::Text, "Of an invoice in your inbox."),
