@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nostr::key::PublicKey;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, TryAcquireError, mpsc};
 
 use crate::Verified;
 
@@ -40,7 +40,7 @@ struct Outlet {
     room: Arc<Semaphore>,
 }
 
-type Queued = (Arc<Verified>, OwnedSemaphorePermit);
+type Queued = (Arc<Verified>, Option<OwnedSemaphorePermit>);
 
 impl Hub {
     pub fn feed(&self) -> Feed<'_> {
@@ -56,8 +56,13 @@ impl Hub {
         let event = Arc::new(event);
         for outlet in self.topics().get(&topic).into_iter().flat_map(HashMap::values) {
             match Arc::clone(&outlet.room).try_acquire_many_owned(size) {
-                Ok(room) => drop(outlet.queue.send((Arc::clone(&event), room))),
-                Err(_) => outlet.room.close(),
+                Ok(room) => drop(outlet.queue.send((Arc::clone(&event), Some(room)))),
+                Err(TryAcquireError::NoPermits) => {
+                    outlet.room.close();
+                    // Wakes the connection even if it has just caught up, so that it ends.
+                    outlet.queue.send((Arc::clone(&event), None)).ok();
+                }
+                Err(TryAcquireError::Closed) => {}
             }
         }
     }

@@ -50,10 +50,12 @@ pub struct Relay {
     #[arg(default_value_t = Quotas::default().total_bytes / MIB)]
     total_mib: u64,
     /// Connections in all
-    #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = value_parser!(u32).range(1..1 << 24))]
+    #[arg(long, value_name = "N", default_value_t = 10_000)]
+    #[arg(value_parser = value_parser!(u32).range(1..1 << 24))]
     connections: u32,
     /// Connections from one address
-    #[arg(long, value_name = "N", default_value_t = 256, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 256)]
+    #[arg(value_parser = value_parser!(u32).range(1..))]
     connections_per_ip: u32,
 }
 
