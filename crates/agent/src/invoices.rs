@@ -26,6 +26,7 @@ pub struct InvoiceRequest {
     pub memo: Option<String>,
     pub to: Option<String>,
     pub expires_in: Option<u64>,
+    pub idempotency_key: Option<String>,
 }
 
 /// Names an invoice by its signed string, or by the id of one in the inbox.
@@ -96,15 +97,26 @@ impl Session {
         };
         let at_risk = wallet.network().mainnet && !self.dir().profile()?.backed_up;
 
-        let invoices = self.wallets.invoices();
-        let invoice = invoices.issue(&*wallet, amount, given(request.memo), lifetime).await?;
-        let event = Event::routine("invoice.created")
-            .with("invoiceId", invoice.id.to_string())
-            .with("chain", chain.name())
-            .with("amount", chain.unit().format(amount));
-        self.gate.audit(event).await?;
+        let (memo, key) = (given(request.memo), request.idempotency_key);
+        let invoice = match self.invoice_sent_with(key.clone()).await? {
+            Some(Invoice { terms, id, .. })
+                if (terms.network.chain, terms.amount, &terms.memo) != (chain, amount, &memo) =>
+            {
+                return Err(key_conflict(id));
+            }
+            Some(first) => first,
+            None => {
+                let invoice =
+                    self.wallets.invoices().issue(&*wallet, amount, memo, lifetime).await?;
+                let event = Event::routine("invoice.created")
+                    .with("invoiceId", invoice.id.to_string())
+                    .with("chain", chain.name())
+                    .with("amount", chain.unit().format(amount));
+                self.gate.audit(event).await.map(|()| invoice)?
+            }
+        };
         let delivery = match payer {
-            Some(payer) => Some(self.deliver(&invoice, payer).await),
+            Some(payer) => Some(self.deliver(&invoice, payer, key).await),
             None => None,
         };
         Ok(CreatedInvoice {
@@ -168,9 +180,22 @@ impl Session {
         invoices.search(&*wallet, &search).await
     }
 
-    async fn deliver(&self, invoice: &Invoice, payer: Card) -> Delivery {
-        let draft =
-            Draft { kind: Kind::Invoice, text: invoice.signed.clone(), idempotency_key: None };
+    /// Only a sent invoice can be paid twice by a retry, so the key is that of its message.
+    async fn invoice_sent_with(&self, key: Option<String>) -> Result<Option<Invoice>> {
+        let Some(key) = key else { return Ok(None) };
+        let sent = self.messenger.with(move |mailbox| mailbox.sent_with(&key)).await?;
+        sent.filter(|sent| sent.kind == Kind::Invoice)
+            .map(|sent| Invoice::check(&sent.text))
+            .transpose()
+    }
+
+    async fn deliver(
+        &self,
+        invoice: &Invoice,
+        payer: Card,
+        idempotency_key: Option<String>,
+    ) -> Delivery {
+        let draft = Draft { kind: Kind::Invoice, text: invoice.signed.clone(), idempotency_key };
         match self.messenger.post(payer, draft).await {
             Ok(posted) => Delivery::Message(posted.await),
             Err(mut refusal) => {
@@ -255,6 +280,14 @@ fn expired(invoice: &Invoice) -> Error {
     Error::invalid(
         format!("Invoice {} expired at {}.", invoice.id, format_time(invoice.terms.expires_at)),
         "Nothing was paid. Ask its issuer for a new one.",
+    )
+}
+
+fn key_conflict(id: InvoiceId) -> Error {
+    Error::new(
+        Code::IdempotencyConflict,
+        format!("This idempotencyKey has sent invoice {id}, and these arguments differ."),
+        "Repeat the first call exactly, or use a new key for a new invoice.",
     )
 }
 

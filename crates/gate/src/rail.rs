@@ -77,6 +77,13 @@ pub trait Draft: Send {
     fn sign(self: Box<Self>, permit: SpendPermit) -> Result<Signed>;
 }
 
+impl Transfer {
+    /// The issuer and id of the invoice that this pays, whose signature has been checked.
+    pub(crate) fn invoice(&self) -> Option<(&str, &str)> {
+        self.reference.as_deref()?.strip_prefix("invoice:")?.split_once(':')
+    }
+}
+
 impl SpendPermit {
     pub(crate) fn new(transfer: Transfer, fee: Amount) -> Self {
         Self { transfer, fee }

@@ -55,6 +55,11 @@ impl Mailbox {
         self.read(|desk| desk.labelled(Direction::In, label))
     }
 
+    /// The message that we sent with this idempotency key.
+    pub fn sent_with(&self, key: &str) -> Result<Option<Message>> {
+        self.read(|desk| desk.labelled(Direction::Out, key))
+    }
+
     /// How many waking messages have ever arrived.
     pub fn arrivals(&self) -> Result<i64> {
         self.read(|desk| Kind::WAKING.into_iter().map(|kind| desk.received(kind)).sum())

@@ -63,7 +63,10 @@ impl Commit<'_> {
             left_today: daily_max.map(|cap| chain.unit().format(cap.minus(spent))),
             expires_at: approval.expires_at(),
             memo: transfer.memo.clone(),
-            invoice: transfer.reference.as_deref().and_then(InvoiceView::from_reference),
+            invoice: transfer.invoice().map(|(issuer, id)| InvoiceView {
+                id: printable(id, 64),
+                issuer: printable(issuer, 64),
+            }),
         })
     }
 
@@ -72,13 +75,6 @@ impl Commit<'_> {
         let approvals = self.approvals()?;
         let pending = approvals.iter().filter(|approval| approval.status == Status::Pending);
         pending.map(|approval| self.view_approval(approval)).collect()
-    }
-}
-
-impl InvoiceView {
-    fn from_reference(reference: &str) -> Option<Self> {
-        let (issuer, id) = reference.strip_prefix("invoice:")?.split_once(':')?;
-        Some(Self { id: printable(id, 64), issuer: printable(issuer, 64) })
     }
 }
 

@@ -117,8 +117,11 @@ pub(super) fn judge(
     fee: Amount,
     used: Usage,
 ) -> Verdict {
-    policy
-        .judge(transfer, fee, used, |payee| rail.recipient(payee).is_ok_and(|to| to == transfer.to))
+    // Each invoice may have a new address, so a list of payees can name its issuer instead.
+    policy.judge(transfer, fee, used, |payee| {
+        rail.recipient(payee).is_ok_and(|to| to == transfer.to)
+            || transfer.invoice().is_some_and(|(issuer, _)| issuer.eq_ignore_ascii_case(payee))
+    })
 }
 
 pub(super) fn sealed_place(id: Id) -> String {

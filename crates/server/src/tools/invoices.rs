@@ -21,6 +21,11 @@ pub(super) const TOOLS: &[Tool] = &[
             Param::optional("memo", Kind::Text, "What it is for; only the payer sees it."),
             Param::optional("to", Kind::Text, "A contact to send it to."),
             Param::optional("expiresIn", Kind::Count, "Seconds; default 86400."),
+            Param::optional(
+                "idempotencyKey",
+                Kind::Text,
+                "Repeat it to retry without sending twice.",
+            ),
         ],
         run: |call| Box::pin(create(call)),
     },
@@ -61,6 +66,7 @@ async fn create(Call { agent, mut args, .. }: Call) -> Reply {
         memo: args.take("memo")?,
         to: args.take("to")?,
         expires_in: args.take("expiresIn")?,
+        idempotency_key: args.take("idempotencyKey")?,
     };
     reply(agent.session().await?.create_invoice(request).await?)
 }

@@ -32,7 +32,7 @@ const TOOLS: &[(&str, &[&str])] = &[
     ("sovr_payment_send", &["chain", "to", "amount", "memo", "idempotencyKey", "approvalId"]),
     ("sovr_payment_history", &["chain", "limit"]),
     ("sovr_policy_status", &[]),
-    ("sovr_invoice_create", &["chain", "amount", "memo", "to", "expiresIn"]),
+    ("sovr_invoice_create", &["chain", "amount", "memo", "to", "expiresIn", "idempotencyKey"]),
     ("sovr_invoice_pay", &["invoiceId", "invoice", "approvalId"]),
     (
         "sovr_invoice_status",

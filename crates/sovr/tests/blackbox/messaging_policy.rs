@@ -144,3 +144,23 @@ fn a_freeze_ends_a_wait_and_keeps_a_queued_message_at_home() {
         json!([])
     );
 }
+
+#[test]
+fn a_retried_invoice_is_sent_once_and_a_payee_list_can_name_its_issuer() {
+    let pair = Pair::new();
+    pair.home.ok(&["faucet", "alice", "0.01"]);
+    let (mut alice, mut bob) = (pair.start("alice"), pair.start("bob"));
+    let bill = json!({ "chain": "btc", "amount": "0.0001", "to": "alice", "idempotencyKey": "k" });
+    let [first, again] = [(); 2].map(|()| bob.call("sovr_invoice_create", bill.clone()).ok());
+    assert_eq!(
+        (&again["invoice"], &again["message"]["duplicate"]),
+        (&first["invoice"], &json!(true))
+    );
+    bob.call("sovr_invoice_create", with(bill, "amount", "0.0002")).refused("IDEMPOTENCY_CONFLICT");
+
+    for (payee, is_refused) in [(&pair.alice, true), (&pair.bob, false)] {
+        pair.home.write_policy(&pair.alice, &format!("{POLICY}  payees: {{ btc: [{payee}] }}"));
+        let paid = alice.call("sovr_invoice_pay", json!({ "invoice": first["invoice"] }));
+        assert_eq!(paid.is_error, is_refused);
+    }
+}
