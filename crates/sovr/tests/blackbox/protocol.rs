@@ -51,7 +51,10 @@ fn schemas_are_flat_annotated_and_small() {
         assert!(schema.keys().all(|key| ["type", "properties", "required"].contains(&&**key)));
         for property in schema["properties"].as_object().unwrap().values() {
             let mut keys = property.as_object().unwrap().keys();
-            assert!(keys.all(|key| ["type", "enum", "description"].contains(&&**key)), "{tool}");
+            assert!(
+                keys.all(|key| ["type", "enum", "items", "description"].contains(&&**key)),
+                "{tool}"
+            );
             assert!(property["type"].is_string() && property["description"].is_string());
         }
         assert!(tool["annotations"]["readOnlyHint"].is_boolean(), "{tool}");
