@@ -106,3 +106,23 @@ async fn fall_idle(seat: &watch::Sender<Option<Guest>>) {
         sleep_until(deadline).await;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use sovr_keys::Phrase;
+
+    use super::*;
+
+    #[test]
+    fn a_full_pool_shares_seats_and_gives_up_only_idle_ones() {
+        let pool = Pool::new(Keys::derive(&Phrase::generate().unwrap()).unwrap());
+        let seat = |n| pool.seat(&RelayUrl::parse(&format!("wss://{n}.example")).unwrap());
+        let mut busy: Vec<_> = (0..SEATS).map(|n| seat(n).unwrap()).collect();
+        assert!(Arc::ptr_eq(&seat(3).unwrap().link, &busy[3].link));
+        assert!(seat(SEATS).is_none());
+
+        let idle = Arc::downgrade(&busy.remove(5).link);
+        let newcomer = seat(SEATS);
+        assert!(newcomer.is_some() && idle.upgrade().is_none() && seat(5).is_none());
+    }
+}
