@@ -17,6 +17,8 @@ use crate::payments::given;
 const DEFAULT_LIFETIME_MS: i64 = DAY_MS;
 const MAX_LIFETIME_SECONDS: u64 = 30 * 24 * 60 * 60;
 const DEFAULT_DEPTH: u32 = 1;
+const FORGOTTEN_INVOICES: &str = "This identity was restored lately. An invoice from before may \
+    still be open at this address, so ask the payer for the txid before trusting `settled`.";
 
 /// An invoice as the model asked for it.
 #[derive(Debug)]
@@ -95,7 +97,13 @@ impl Session {
             }
             None => None,
         };
-        let at_risk = wallet.network().mainnet && !self.dir().profile()?.backed_up;
+        let profile = self.dir().profile()?;
+        let age_seconds = (clock::now().wall - profile.created_at).unsigned_abs() / 1000;
+        let warning = if profile.restored && age_seconds < MAX_LIFETIME_SECONDS {
+            Some(FORGOTTEN_INVOICES)
+        } else {
+            (wallet.network().mainnet && !profile.backed_up).then_some(crate::wallets::NO_BACKUP)
+        };
 
         let (memo, key) = (given(request.memo), request.idempotency_key);
         let invoice = match self.invoice_sent_with(key.clone()).await? {
@@ -125,7 +133,7 @@ impl Session {
             address: invoice.terms.address,
             invoice: invoice.signed,
             delivery,
-            warning: at_risk.then_some(crate::wallets::NO_BACKUP),
+            warning,
         })
     }
 

@@ -59,16 +59,25 @@ impl Session {
         draft.check()?;
         // A key even when none is given, so that a member who is named twice is written to once.
         let key = draft.idempotency_key.clone().unwrap_or(sovr_keys::random_id()?.to_string());
-        let mut results = Vec::new();
+        let (mut results, mut too_fast) = (Vec::new(), None::<Error>);
         for member in members {
+            let selector = member.clone();
             let post = async {
-                let selector = member.clone();
                 let to =
                     self.messenger.resolve(Introduction::Peer { selector, pubkey: None }).await?;
                 let key = self.keys.digest(format!("group/{}/{key}", to.address).as_bytes())?;
                 self.messenger.post(to, Draft { idempotency_key: Some(key), ..draft.clone() }).await
             };
-            let publishing = post.await;
+            // Meeting the rate limit is one denial, however many members are left.
+            let publishing = match too_fast.clone() {
+                Some(denial) => Err(denial),
+                None => post.await,
+            };
+            too_fast = publishing
+                .as_ref()
+                .err()
+                .filter(|error| error.details.contains_key("rateLimit"))
+                .cloned();
             results.push(async move {
                 match publishing {
                     Ok(posted) => {

@@ -160,4 +160,5 @@ fn too_fast(limit: RateLimit) -> Error {
         format!("messaging.rate_limit is {limit}, and that is used up."),
         "Nothing was sent. Wait before sending again; sovr_policy_status shows what is used.",
     )
+    .with("rateLimit", limit.to_string())
 }

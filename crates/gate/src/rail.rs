@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use sovr_core::{Amount, Network, Result};
+use sovr_core::{Amount, Chain, Network, Result};
 
 /// One exact payment. Two payments are alike when these are equal.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,6 +78,17 @@ pub trait Draft: Send {
 }
 
 impl Transfer {
+    /// Whether one of the two pays an invoice, and the other pays that same invoice by hand.
+    pub(crate) fn pays_same_invoice(&self, other: &Self) -> bool {
+        let names_it = match self.network.chain {
+            Chain::Btc | Chain::Xmr => true,
+            Chain::Scrt | Chain::Usdc => self.memo.is_some() && self.memo == other.memo,
+        };
+        names_it
+            && self.invoice().is_some() != other.invoice().is_some()
+            && (&self.network, &self.to, self.amount) == (&other.network, &other.to, other.amount)
+    }
+
     /// The issuer and id of the invoice that this pays, whose signature has been checked.
     pub(crate) fn invoice(&self) -> Option<(&str, &str)> {
         self.reference.as_deref()?.strip_prefix("invoice:")?.split_once(':')

@@ -117,6 +117,7 @@ impl Mailbox {
                 Event::new("owner.contact_trusted").with("peer", peer.card.address.as_str());
             commit.audit(event.with("pubkey", peer.card.pubkey()))?;
             desk.save_peer(&peer)?;
+            desk.release_messages_of(&peer, self.vet)?;
             Ok(peer.contact().ok_or_else(|| not_found(selector))?)
         })
     }

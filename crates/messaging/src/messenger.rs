@@ -19,6 +19,9 @@ use crate::{Card, Draft, Kind, Mailbox, Page, Posted, Query, RelaySettings, Rela
 /// How long a call waits for a relay, before it leaves its message to the outbox.
 const PUBLISH_WAIT: Duration = Duration::from_secs(5);
 
+/// A peer that has only just started may still be publishing its card.
+const CARD_WAIT: Duration = Duration::from_millis(750);
+
 pub struct Messenger {
     pub(crate) mailbox: Mailbox,
     pub(crate) relays: Relays,
@@ -202,10 +205,18 @@ impl Messenger {
 
     /// Whatever a relay returns, only a card that this address signed for this key counts.
     async fn fetch_card(&self, address: &Address, pubkey: nostr::key::PublicKey) -> Result<Card> {
-        let events = self.relays.fetch(Card::published_by(pubkey)).await?;
-        let cards = events.iter().filter_map(|event| Card::parse(&event.content).ok());
-        let genuine = cards.filter(|card| card.address == *address && card.claims.pubkey == pubkey);
-        genuine.max_by_key(|card| card.claims.serial).ok_or_else(|| {
+        let fetch = || async {
+            let events = self.relays.fetch(Card::published_by(pubkey)).await?;
+            let cards = events.iter().filter_map(|event| Card::parse(&event.content).ok());
+            let genuine =
+                cards.filter(|card| card.address == *address && card.claims.pubkey == pubkey);
+            Ok::<_, Error>(genuine.max_by_key(|card| card.claims.serial))
+        };
+        if let Some(card) = fetch().await? {
+            return Ok(card);
+        }
+        tokio::time::sleep(CARD_WAIT).await;
+        fetch().await?.ok_or_else(|| {
             Error::new(
                 Code::NotFound,
                 format!("Our relays have no card in which {address} vouches for that pubkey."),

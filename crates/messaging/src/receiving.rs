@@ -15,7 +15,7 @@ use crate::message::{LIFETIME_MS, MAX_TEXT_BYTES};
 use crate::ratchet::Header;
 use crate::sending::WINDOW;
 use crate::store::{Desk, NewMessage, Peer};
-use crate::{Direction, Kind, Mailbox, Vet};
+use crate::{Direction, Mailbox, Vet};
 
 const MAX_EARLY_FROM_STRANGERS: i64 = 500;
 /// Keeps a receipt well under what relays accept.
@@ -51,20 +51,31 @@ impl Mailbox {
         self.write(|desk| {
             let mut outcome = Outcome::default();
             let mut from_strangers = false;
-            for mut arrivals in by_sender.into_values() {
+            for (sender, mut arrivals) in by_sender {
+                let count = arrivals.len();
                 arrivals.retain(|arrival| arrival.expires > desk.now);
+                if arrivals.len() < count {
+                    outcome.dropped.push(format!("{sender}: it has expired"));
+                }
                 arrivals.sort_by_key(|arrival| match &arrival.body {
                     Body::Letter(letter) => (0, letter.number),
                     // Acknowledgements first, so that a restart repeats as little as possible.
                     Body::Receipt(receipt) => (1, receipt.unreadable.len() as i64),
                 });
-                let Some(first) = arrivals.first() else { continue };
-                let peer = desk.peer_for(&first.from)?;
-                from_strangers |= peer.entry.is_none();
-                let held = allowlist_only && peer.standing() != Standing::Trusted;
-                let receipt = Receipt::default();
-                Intake { desk, vet: self.vet, peer, held, receipt, outcome: &mut outcome }
-                    .run(arrivals)?;
+                let Some(card) = arrivals.first().map(|first| first.from.clone()) else { continue };
+                let taken = desk.apart(|| {
+                    let peer = desk.peer_for(&card)?;
+                    from_strangers |= peer.entry.is_none();
+                    let held = allowlist_only && peer.standing() != Standing::Trusted;
+                    let receipt = Receipt::default();
+                    Intake { desk, vet: self.vet, peer, held, receipt, outcome: &mut outcome }
+                        .run(arrivals)
+                });
+                if let Err(error) = taken? {
+                    outcome
+                        .dropped
+                        .push(format!("{sender}: {}", error.message.trim_end_matches('.')));
+                }
             }
             if from_strangers {
                 desk.trim_strangers()?;
@@ -122,6 +133,10 @@ impl Intake<'_> {
     /// Opens the letter whose turn it is. The ratchet is saved only together with its message.
     fn open(&mut self, letter: &Letter, prekeys: Prekeys) -> StoreResult<()> {
         let desk = self.desk;
+        if !desk.has_room_for(&self.peer)? {
+            self.drop_because("too much from non-contacts is unread; it will be sent again");
+            return Ok(());
+        }
         let mut ratchets = desk.ratchets(&self.peer)?;
         let Some((header, text)) =
             ratchets.decrypt(&mut desk.account()?.0, prekeys, &letter.ciphertext)
@@ -139,16 +154,14 @@ impl Intake<'_> {
             }
         };
         if desk.seq_of(&self.peer, Direction::In, letter.id)?.is_none() {
-            let (kind, label) =
-                if self.held { (Kind::Request, None) } else { (header.kind, label.as_deref()) };
-            let direction = Direction::In;
             let new = NewMessage {
                 id: letter.id,
-                direction,
-                kind,
+                direction: Direction::In,
+                kind: header.kind,
                 text: &text,
                 sent_at: header.ts,
-                label,
+                label: label.as_deref(),
+                held: self.held,
             };
             desk.insert_message(&self.peer, &new)?;
         }
@@ -176,8 +189,8 @@ impl Intake<'_> {
     fn acknowledge(self) {
         let Receipt { stored, mut unreadable, .. } = self.receipt;
         let mut to = self.peer.card;
-        // A stranger must not be able to make us connect to a host of its choosing.
-        if !self.peer.pinned {
+        // Under an allowlist, nobody outside it can make us connect to a host of their choosing.
+        if self.held {
             to.claims.relays.clear();
         }
         let mut batches: Vec<_> = stored.chunks(IDS_PER_RECEIPT).map(<[_]>::to_vec).collect();

@@ -150,13 +150,19 @@ impl Mailbox {
 
 impl Desk<'_> {
     pub(crate) fn take_receipt(&self, peer: &mut Peer, receipt: &Receipt) -> StoreResult<()> {
+        let floor = self.lowest_pending(peer)?;
         for id in &receipt.stored {
             let Some(seq) = self.seq_of(peer, Direction::Out, *id)? else { continue };
             self.advance_state(seq, State::Delivered)?;
             if self.remove_pending(seq)? {
                 (peer.restarts, peer.silent_rounds) = (0, 0);
-                peer.retry_at = self.lowest_pending(peer)?.map(|_| self.now + FIRST_RETRY_MS);
+                self.note_heard(peer);
             }
+        }
+        // Receipts for later letters must not put off the resend of an earlier one.
+        let new_floor = self.lowest_pending(peer)?;
+        if new_floor != floor {
+            peer.retry_at = new_floor.map(|_| self.now + FIRST_RETRY_MS);
         }
         // A restart renumbers everything, so a replay of this receipt names nothing.
         for number in &receipt.unreadable {
@@ -215,6 +221,7 @@ impl Desk<'_> {
             text: &draft.text,
             sent_at: self.now,
             label: draft.idempotency_key.as_deref(),
+            held: false,
         };
         let message = self.message(self.insert_message(peer, &new)?)?;
         let mut ratchets = self.sending_ratchets(peer)?;

@@ -49,6 +49,12 @@ impl Attempt {
         {
             return Ok(Some(first));
         }
+        let by_the_other_route = |payment: &&Payment| {
+            payment.stands() && payment.transfer.pays_same_invoice(&self.transfer)
+        };
+        if let Some(first) = ledger.payments().find(by_the_other_route) {
+            return Ok(Some(first.clone()));
+        }
         let keyless = self.key.is_none();
         let repeated = |payment: &&Payment| {
             alike(payment)

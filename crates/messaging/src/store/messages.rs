@@ -5,9 +5,11 @@ use sovr_core::Id;
 use sovr_home::store::StoreResult;
 
 use super::{Desk, Peer};
-use crate::{Direction, Kind, Message, Query, State};
+use crate::message::LIFETIME_MS;
+use crate::{Direction, Kind, Message, Query, State, Vet};
 
 const MAX_FROM_STRANGERS: i64 = 1000;
+const MAX_UNREAD_FROM_ONE: i64 = 400;
 
 pub(crate) struct NewMessage<'a> {
     pub id: Id,
@@ -17,22 +19,28 @@ pub(crate) struct NewMessage<'a> {
     pub sent_at: i64,
     /// What [`Desk::labelled`] finds it by.
     pub label: Option<&'a str>,
+    /// Whether it counts as a request until the owner trusts its sender.
+    pub held: bool,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Content {
     kind: Kind,
+    /// The real type of a message that is held as a request.
+    held: Option<Kind>,
     text: String,
     sent_at: i64,
 }
 
 impl Desk<'_> {
     pub fn insert_message(&self, peer: &Peer, new: &NewMessage) -> StoreResult<i64> {
-        let NewMessage { id, direction, kind, text, sent_at, label } = *new;
+        let NewMessage { id, direction, kind, text, sent_at, label, held } = *new;
+        let (kind, held, label) =
+            if held { (Kind::Request, Some(kind), None) } else { (kind, None, label) };
         let outbound = direction == Direction::Out;
         let state = if outbound { State::Queued } else { State::Delivered };
         let label = label.map(|label| self.label_digest(direction, label)).transpose()?;
-        let content = Content { kind, text: text.to_owned(), sent_at };
+        let content = Content { kind, held, text: text.to_owned(), sent_at };
         let sealed = self.seal(&place(peer.row, outbound, id), &content)?;
         let stranger = !outbound && peer.entry.is_none();
         self.run(
@@ -63,7 +71,8 @@ impl Desk<'_> {
         let (row, outbound, id, state, ts, sealed): (i64, bool, _, u8, i64, Vec<u8>) =
             self.tx.prepare_cached(select)?.query_row([seq], |row| row.try_into())?;
         let (id, peer) = (Id(id), self.peer(row)?);
-        let Content { kind, text, sent_at } = self.unseal(&place(row, outbound, id), &sealed)?;
+        let Content { kind, text, sent_at, .. } =
+            self.unseal(&place(row, outbound, id), &sealed)?;
         Ok(Message {
             id,
             contact: peer.entry.is_some(),
@@ -140,12 +149,51 @@ impl Desk<'_> {
         self.run("UPDATE messages SET stranger = 0 WHERE stranger AND peer = ?", [peer.row])
     }
 
+    /// Stores again, as new arrivals of their real type, the messages that were held.
+    pub fn release_messages_of(&self, peer: &Peer, vet: Vet) -> StoreResult<()> {
+        let select = "SELECT seq, id, sealed FROM messages WHERE peer = ? AND outbound = 0 AND kind = ? ORDER BY seq";
+        let requests = self.rows(select, (peer.row, Kind::Request as u8), |row| {
+            Ok(<(i64, [u8; 8], Vec<u8>)>::try_from(row)?)
+        })?;
+        for (seq, id, sealed) in requests {
+            let id = Id(id);
+            let Content { held, text, sent_at, .. } =
+                self.unseal(&place(peer.row, false, id), &sealed)?;
+            let Some(kind) = held else { continue };
+            let label = vet(&peer.card.address, kind, &text)?;
+            self.run("DELETE FROM messages WHERE seq = ?", [seq])?;
+            let (direction, label) = (Direction::In, label.as_deref());
+            self.insert_message(
+                peer,
+                &NewMessage { id, direction, kind, text: &text, sent_at, label, held: false },
+            )?;
+        }
+        Ok(())
+    }
+
+    /// What was acknowledged is not deleted unread within a day, so a flood is refused instead.
+    pub fn has_room_for(&self, peer: &Peer) -> StoreResult<bool> {
+        if peer.entry.is_some() {
+            return Ok(true);
+        }
+        let select = "SELECT count(*) FILTER (WHERE peer = ?) < ? AND (? OR count(*) < ?)
+            FROM strangers_mail WHERE unread AND ts > ?";
+        let params = (
+            peer.row,
+            MAX_UNREAD_FROM_ONE,
+            peer.pinned,
+            MAX_FROM_STRANGERS,
+            self.now - LIFETIME_MS,
+        );
+        Ok(self.value(select, params)?.unwrap_or(false))
+    }
+
     pub fn trim_strangers_messages(&self) -> StoreResult<()> {
         self.run(
             "DELETE FROM messages WHERE seq IN (
-                SELECT seq FROM messages INDEXED BY from_strangers WHERE stranger
-                ORDER BY seq DESC LIMIT -1 OFFSET ?)",
-            [MAX_FROM_STRANGERS],
+                SELECT seq FROM (SELECT * FROM strangers_mail ORDER BY seq DESC LIMIT -1 OFFSET ?)
+                WHERE NOT unread OR ts <= ?)",
+            [MAX_FROM_STRANGERS, self.now - LIFETIME_MS],
         )
     }
 

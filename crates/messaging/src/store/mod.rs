@@ -11,7 +11,8 @@ pub(crate) use queues::Pending;
 use rusqlite::{OptionalExtension, Params, Row, Transaction};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use sovr_home::store::{self, StoreResult};
+use sovr_core::{Code, Result};
+use sovr_home::store::{self, StoreError, StoreResult};
 use sovr_keys::Keys;
 use vodozemac::olm::{Account, AccountPickle};
 
@@ -45,6 +46,10 @@ pub(crate) const MIGRATIONS: &[&str] = &["
         kind INTEGER PRIMARY KEY, received INTEGER NOT NULL, handed_out INTEGER NOT NULL
     ) STRICT;
     INSERT INTO kinds VALUES (0, 0, 0), (1, 0, 0), (2, 0, 0), (3, 0, 0);
+
+    CREATE VIEW strangers_mail AS
+        SELECT seq, peer, ts, seq > handed_out AS unread
+        FROM messages INDEXED BY from_strangers CROSS JOIN kinds USING (kind) WHERE stranger;
 
     CREATE TABLE outbox (
         seq INTEGER PRIMARY KEY REFERENCES messages ON DELETE CASCADE,
@@ -87,6 +92,22 @@ impl Desk<'_> {
         let (account, prekeys) = new_account()?;
         self.save_own("account", &OwnAccount { pickle: account.pickle(), prekeys })?;
         Ok((account, prekeys))
+    }
+
+    /// Undoes `work` alone if it fails for a reason that trying again cannot cure, such as one
+    /// peer's bad keys.
+    pub fn apart(&self, work: impl FnOnce() -> StoreResult<()>) -> StoreResult<Result<()>> {
+        self.run("SAVEPOINT apart", [])?;
+        let outcome = match work() {
+            Err(StoreError::Other(error))
+                if matches!(error.code, Code::InvalidInput | Code::Corrupt) =>
+            {
+                self.run("ROLLBACK TO apart", [])?;
+                Err(error)
+            }
+            outcome => Ok(outcome?),
+        };
+        self.run("RELEASE apart", []).map(|()| outcome)
     }
 
     pub fn own_card(&self) -> StoreResult<Option<Card>> {

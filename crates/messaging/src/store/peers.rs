@@ -8,6 +8,7 @@ use sovr_home::store::StoreResult;
 
 use super::Desk;
 use crate::Card;
+use crate::message::LIFETIME_MS;
 use crate::ratchet::Ratchets;
 
 const MAX_STRANGERS: i64 = 200;
@@ -135,12 +136,13 @@ impl Desk<'_> {
         self.run("UPDATE peers SET ratchets = ? WHERE id = ?", (sealed, peer.row))
     }
 
-    /// Forgets the strangers that have been silent longest, with their messages.
+    /// Forgets the strangers that have been silent longest, unless their mail is new and unread.
     pub fn trim_strangers(&self) -> StoreResult<()> {
         self.run(
             "DELETE FROM peers WHERE id IN (
-                SELECT id FROM peers WHERE NOT pinned ORDER BY touched DESC, id DESC LIMIT -1 OFFSET ?)",
-            [MAX_STRANGERS],
+                SELECT id FROM peers WHERE NOT pinned ORDER BY touched DESC, id DESC LIMIT -1 OFFSET ?
+            ) AND id NOT IN (SELECT peer FROM strangers_mail WHERE unread AND ts > ?)",
+            [MAX_STRANGERS, self.now - LIFETIME_MS],
         )
     }
 

@@ -3,13 +3,13 @@
 use nostr::event::Event;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use sovr_core::Code;
+use sovr_core::{Code, DAY_MS};
 
 use super::{Clock, Node, draft};
 use crate::card::Claims;
-use crate::envelope::{Arrival, nostr_keys};
+use crate::envelope::{Arrival, Body, Receipt, nostr_keys};
 use crate::message::MAX_TEXT_BYTES;
-use crate::{Card, Draft, Kind};
+use crate::{Card, Draft, Kind, State};
 
 #[test]
 fn the_largest_message_fits_a_relays_frame() {
@@ -87,23 +87,39 @@ fn a_flood_of_strangers_is_bounded_and_displaces_no_contact() {
     let clock = Clock::start();
     let [a, b] = Node::friends(&clock);
     b.receive(vec![a.write(&b.card, "from a contact")]);
-    let loud = Node::new("loud", &clock);
-    b.receive((0..1010).map(|_| loud.write(&b.card, "spam")).collect());
-    let log = b.log(false);
-    assert_eq!((log.len(), log[0].contact, log[1].contact), (1001, true, false));
+    let loud = ["x", "y", "z"].map(|name| Node::new(name, &clock));
+    let acknowledged = loud.each_ref().map(|node| {
+        node.receive(b.receive((0..405).map(|_| node.write(&b.card, "spam")).collect()));
+        node.log(true).iter().filter(|message| message.state == State::Delivered).count()
+    });
+    assert_eq!((acknowledged, b.inbox().len()), ([400, 400, 200], 1001));
+    b.receive(vec![a.write(&b.card, "still heard")]);
 
-    clock.advance(1);
-    let letter = loud.write(&b.card, "spam");
+    clock.advance(DAY_MS);
+    let letter = loud[0].write(&b.card, "spam");
     let crowd = (0..=200).map(|n| {
         let address = sovr_core::Address::from_key_hash([n; 20]);
-        Arrival { from: Card { address, ..loud.card.clone() }, ..letter.clone() }
+        Arrival { from: Card { address, ..loud[0].card.clone() }, ..letter.clone() }
     });
     b.receive(crowd.collect());
     let count = |desk: &crate::store::Desk| {
         Ok(desk.tx.query_row("SELECT count(*) FROM peers", [], |row| row.get(0))?)
     };
     assert_eq!(b.mailbox.read(count), Ok(201));
-    assert_eq!(b.inbox(), ["from a contact"]);
+    assert_eq!(b.inbox(), ["from a contact", "still heard"]);
+}
+
+#[test]
+fn one_peers_unusable_keys_hold_up_nobody_else() {
+    let clock = Clock::start();
+    let ([a, b], mallory) = (Node::friends(&clock), Node::new("m", &clock));
+    let Body::Letter(letter) = b.write(&mallory.card, "hello").body else { panic!() };
+    let mut from = mallory.card.clone();
+    from.claims.prekeys.fallback = [0; 32].into();
+    let body = Body::Receipt(Receipt { unreadable: vec![letter.number], ..Receipt::default() });
+    let batch = vec![Arrival { from, body, expires: i64::MAX }, a.write(&b.card, "honest")];
+    assert!(b.mailbox.receive(batch).unwrap().dropped[0].contains("unusable"));
+    assert_eq!(b.inbox(), ["honest"]);
 }
 
 #[test]

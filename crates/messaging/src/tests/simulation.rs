@@ -139,6 +139,17 @@ fn a_day_without_a_receipt_shows_as_expired_and_blocks_nothing() {
     assert_eq!(b.inbox(), ["hello", "next day"]);
 }
 
+#[test]
+fn later_receipts_do_not_put_off_the_resend_for_a_lost_one() {
+    let [a, b] = conversing();
+    b.receive(vec![a.write(&b.card, "its receipt is lost")]);
+    for _ in 0..3 {
+        a.clock.advance(5000);
+        a.receive(b.receive([vec![a.write(&b.card, "busy")], a.resend()].concat()));
+    }
+    assert!(a.has_nothing_left_to_send());
+}
+
 fn conversing() -> [Node; 2] {
     let nodes = Node::friends(&Clock::start());
     for me in [0, 1] {

@@ -12,6 +12,8 @@ use crate::{Refusal, Verdict, Verified};
 /// A message's 24 hours, and two more for clocks that disagree. It runs from arrival, because
 /// senders backdate wraps.
 const WRAP_LIFETIME_S: i64 = 26 * 60 * 60;
+/// A server publishes its card at every start, so only abandoned ones lapse and give room back.
+const PUBLIC_LIFETIME_S: i64 = 90 * 24 * 60 * 60;
 const MOST_AHEAD_S: i64 = 15 * 60;
 /// What one key may publish, wraps aside.
 const AUTHOR_BYTES: u64 = 1 << 20;
@@ -34,7 +36,7 @@ pub fn apply(
 ) -> StoreResult<Verdict> {
     let (event, now) = (new.event(), seconds(now));
     let created_at = seconds(event.created_at);
-    let mut expires_at = event.tags.expiration().map(seconds);
+    let expires_at = event.tags.expiration().map(seconds);
     if let Some(refusal) = untimely(created_at, expires_at, now) {
         return Ok(Verdict::Refused(refusal));
     }
@@ -62,9 +64,8 @@ pub fn apply(
     if let Some(old) = old {
         tx.prepare_cached("DELETE FROM events WHERE seq = ?")?.execute([old.seq])?;
     }
-    if new.is_wrap() {
-        expires_at = Some(expires_at.unwrap_or(i64::MAX).min(now.saturating_add(WRAP_LIFETIME_S)));
-    }
+    let lifetime = if new.is_wrap() { WRAP_LIFETIME_S } else { PUBLIC_LIFETIME_S };
+    let expires_at = expires_at.unwrap_or(i64::MAX).min(now.saturating_add(lifetime));
     tx.prepare_cached(
         "INSERT INTO events
              (id, author, owner, wrap, kind, slot, created_at, expires_at, size, json)

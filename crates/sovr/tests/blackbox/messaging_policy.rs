@@ -23,6 +23,7 @@ fn a_model_cannot_widen_the_allowlist() {
 
     pair.home.ok(&["contact", "trust", "bob", "--identity", "alice"]);
     assert_eq!(pair.home.json(&["contact", "list", "alice"])["contacts"][0]["trusted"], true);
+    assert_eq!(next_texts(&mut alice, 1), ["let me in"]);
     alice.call(WRITE, to("bob", "hi")).ok();
     pair.home.ok(&["contact", "remove", &pair.bob, "--identity", "alice"]);
     alice.call(ADD, card(&mut bob)).ok();
@@ -163,4 +164,18 @@ fn a_retried_invoice_is_sent_once_and_a_payee_list_can_name_its_issuer() {
         let paid = alice.call("sovr_invoice_pay", json!({ "invoice": first["invoice"] }));
         assert_eq!(paid.is_error, is_refused);
     }
+    let by_hand = json!({ "chain": "btc", "to": first["address"], "amount": "0.0001" });
+    assert_eq!(alice.call(SEND, by_hand).ok()["duplicate"], true);
+}
+
+#[test]
+fn a_group_that_meets_the_rate_limit_is_one_denial() {
+    let pair = Pair::new();
+    let policy = "messaging: { rate_limit: 0/hour }\nautonomy: { auto_freeze_denials: 2 }";
+    pair.home.write_policy(&pair.alice, policy);
+    let mut alice = pair.start("alice");
+    let sent =
+        alice.call("sovr_group_send", json!({ "members": vec!["bob"; 3], "text": "all" })).ok();
+    assert_eq!(sent["results"][2]["error"]["code"], "RATE_LIMITED");
+    assert_eq!(alice.call(STATUS, json!({})).ok()["frozen"], false);
 }
