@@ -53,6 +53,7 @@ impl TestHome {
         home.set_env("SOVR_PASSPHRASE", PASSPHRASE);
         home.set_env("SOVR_TEST_FAST_KDF", "1");
         home.set_env("SOVR_TEST_CLOCK", home.scratch("clock"));
+        home.set_env("SOVR_SCRT_LCD_URL", &dead_end);
         home.use_esplora("sandbox", &dead_end);
         home
     }
