@@ -37,7 +37,7 @@ pub use self::settings::BtcSettings;
 use self::store::{AWAKE_MS, Store};
 use self::sync::View;
 use crate::invoices::{Look, Marking, Payee, Received};
-use crate::{Balance, TxRecord, Wallet};
+use crate::{Balance, Probe, TxRecord, Wallet};
 
 pub struct BtcWallet {
     network: Network,
@@ -120,6 +120,10 @@ impl Wallet for BtcWallet {
 
     async fn history(&self, limit: usize) -> Result<Vec<TxRecord>> {
         self.nodes.check_and_ask(|node| self.view(node).history(limit)).await
+    }
+
+    async fn probe(&self) -> Vec<Probe> {
+        self.nodes.probe().await
     }
 }
 

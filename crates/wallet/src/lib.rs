@@ -8,4 +8,4 @@ mod wallet;
 
 pub use btc::sandbox;
 pub use settings::WalletSettings;
-pub use wallet::{Balance, Direction, TxRecord, Wallet, Wallets};
+pub use wallet::{Balance, Direction, Probe, TxRecord, Wallet, Wallets};

@@ -29,6 +29,22 @@ pub trait Wallet: Rail + Payee {
 
     /// The latest transactions, newest first.
     async fn history(&self, limit: usize) -> Result<Vec<TxRecord>>;
+
+    /// Asks each configured endpoint by itself, side by side, and changes nothing. A chain with
+    /// no endpoint gives an empty list.
+    async fn probe(&self) -> Vec<Probe>;
+}
+
+/// How one endpoint answered just now.
+#[derive(Debug, Clone)]
+pub struct Probe {
+    /// Its origin, without any credential.
+    pub endpoint: String,
+    /// `Ok` if it can be reached and serves the configured network.
+    pub outcome: Result<()>,
+    /// What works but is unsafe, with the remedy. Those of [`WalletSettings::warnings`] may be
+    /// left out.
+    pub warnings: Vec<String>,
 }
 
 /// The two parts add up to what the wallet will hold once everything has confirmed.

@@ -104,6 +104,10 @@ impl Esplora {
 
 #[async_trait]
 impl Node for Esplora {
+    fn name(&self) -> String {
+        self.0.url().to_string()
+    }
+
     fn blame(&self, fault: &str) -> Error {
         self.0.url().blame(fault)
     }

@@ -7,13 +7,18 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use async_trait::async_trait;
 use bitcoin::constants::genesis_block;
 use bitcoin::{Address, Amount, BlockHash, OutPoint, Transaction, TxOut, Txid};
+use futures_util::future::join_all;
 use sovr_core::{Code, Error, Result};
 
 use super::settings::BtcNetwork;
+use crate::Probe;
 
 /// Answers are claims. The wallet checks whatever can be checked.
 #[async_trait]
 pub trait Node: Send + Sync {
+    /// Safe to show: it holds no credential.
+    fn name(&self) -> String;
+
     /// An error that names this node. `fault` continues the sentence.
     fn blame(&self, fault: &str) -> Error;
 
@@ -134,6 +139,15 @@ impl Nodes {
             }
         }
         Err(failures)
+    }
+
+    pub async fn probe(&self) -> Vec<Probe> {
+        let probes = self.peers.iter().map(|peer| async move {
+            peer.on_network.store(false, Relaxed);
+            let outcome = tokio::try_join!(self.check(peer), peer.node.tip()).map(drop);
+            Probe { endpoint: peer.node.name(), outcome, warnings: Vec::new() }
+        });
+        join_all(probes).await
     }
 
     async fn check(&self, peer: &Peer) -> Result<()> {

@@ -50,6 +50,10 @@ impl Sandbox {
 
 #[async_trait]
 impl Node for Sandbox {
+    fn name(&self) -> String {
+        "the sandbox chain".to_owned()
+    }
+
     fn blame(&self, fault: &str) -> Error {
         let hint = "Delete the home's sandbox folder to start a new play chain.";
         Error::corrupt(format!("The sandbox chain {fault}."), hint)
