@@ -17,6 +17,7 @@ from pathlib import Path
 from statistics import median
 
 from messaging_peers import Pair, Peer
+from offline import OFFLINE
 from report import Row, Sample, machine, table, take_turns
 
 INTEROP = Path(__file__).resolve().parent.parent / "interop"
@@ -62,7 +63,7 @@ def agents(stack: ExitStack, sovr: Path, folder: Path, extra_env: dict[str, str]
             "HOME": str(home),
             "SOVR_MCP_HOME": str(home),
             "SOVR_PASSPHRASE": "a benchmark's passphrase",
-            "SOVR_BTC_NETWORK": "sandbox",
+            **OFFLINE,
             **extra_env,
         }
         init = [str(sovr), "--json", "init", "--custody", "env", "--sandbox"]

@@ -16,6 +16,7 @@ from statistics import median
 
 import history
 from client import Json, Session, connect
+from offline import OFFLINE
 from report import Row, Sample, machine, table, take_turns
 
 CALLS = 200
@@ -53,7 +54,7 @@ class Home:
             "HOME": str(folder),
             "SOVR_MCP_HOME": str(folder),
             "SOVR_PASSPHRASE": "a benchmark's passphrase",
-            "SOVR_BTC_NETWORK": "sandbox",
+            **OFFLINE,
             **extra_env,
         }
         self._memos = itertools.count()

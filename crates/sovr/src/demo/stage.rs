@@ -1,6 +1,7 @@
 //! A temporary home, and real `sovr` processes that work in it.
 
 use std::io::{BufRead, BufReader, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
@@ -16,6 +17,8 @@ pub struct Stage {
     home: TempDir,
     program: PathBuf,
     passphrase: Passphrase,
+    /// Takes the place of every public node, so that the demo stays offline.
+    dead_end: SocketAddr,
 }
 
 /// An MCP client of one `sovr mcp` process. It shows no forms, so approvals go to the owner's
@@ -35,7 +38,8 @@ impl Stage {
             )
         })?;
         let program = std::env::current_exe().map_err(Error::internal)?;
-        Ok(Self { home, program, passphrase: Passphrase::generate()? })
+        let dead_end = hang_up().map_err(Error::internal)?;
+        Ok(Self { home, program, passphrase: Passphrase::generate()?, dead_end })
     }
 
     /// Runs one of the owner's commands, which must succeed.
@@ -74,6 +78,7 @@ impl Stage {
         }
         command.env(PASSPHRASE_VAR, self.passphrase.expose());
         command.env(sovr_home::HOME_VAR, self.home.path());
+        command.env("SOVR_SCRT_LCD_URL", format!("http://{}", self.dead_end));
         command
     }
 }
@@ -113,4 +118,12 @@ impl Drop for Client {
     fn drop(&mut self) {
         let _ = self.server.wait();
     }
+}
+
+/// Listens on loopback, and closes each connection.
+fn hang_up() -> std::io::Result<SocketAddr> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    let address = listener.local_addr()?;
+    std::thread::Builder::new().spawn(move || listener.incoming().for_each(drop))?;
+    Ok(address)
 }
