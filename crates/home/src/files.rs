@@ -106,6 +106,11 @@ pub fn create_dir(path: &Path) -> Result<()> {
     sync_parent(path)
 }
 
+/// Fails unless a file can be made in this folder. It leaves nothing behind.
+pub fn ensure_writable(folder: &Path) -> Result<()> {
+    tempfile::tempfile_in(folder).map(drop).map_err(failed("write in", folder))
+}
+
 /// A folder's entries in order of name; none if there is no such folder.
 pub fn list(path: &Path) -> Result<Vec<PathBuf>> {
     let entries = match fs::read_dir(path) {

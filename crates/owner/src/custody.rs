@@ -112,7 +112,7 @@ fn try_open(dir: &IdentityDir, passphrase: Passphrase) -> Result<Opened> {
     Ok(Opened { phrase: dir.open_keystore(&passphrase)?, passphrase })
 }
 
-fn require_keystore(dir: &IdentityDir) -> Result<()> {
+pub(crate) fn require_keystore(dir: &IdentityDir) -> Result<()> {
     if dir.has_keystore() {
         return Ok(());
     }

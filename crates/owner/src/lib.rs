@@ -5,6 +5,7 @@ pub mod approvals;
 pub mod autonomy;
 pub mod contacts;
 pub mod custody;
+pub mod doctor;
 pub mod freeze;
 pub mod identity;
 pub mod ledger;

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use serde::Serialize;
 use sovr_agent::{ChainBalance, PolicyStatus, Session, Status};
 use sovr_core::{Address, Chain, Error, Network, Result};
-use sovr_gate::{Freeze, Gate};
+use sovr_gate::{Freeze, Gate, Policy};
 use sovr_home::IdentityDir;
 use sovr_keys::{Custody, Keys};
 use sovr_wallet::{WalletSettings, Wallets};
@@ -41,6 +42,8 @@ pub struct WalletOverview {
 pub enum Funds {
     Balance(ChainBalance),
     Error(Error),
+    /// No node was asked, for this reason.
+    Skipped(&'static str),
 }
 
 impl Overview {
@@ -60,9 +63,8 @@ impl Overview {
         let mut wallets = Vec::new();
         if let Some(settings) = &settings {
             let unlocked = unlock(dir, settings);
-            for network in networks {
-                wallets.push(WalletOverview::read(network, unlocked.as_ref()).await);
-            }
+            let read = |network| WalletOverview::read(dir, network, unlocked.as_ref());
+            wallets = join_all(networks.into_iter().map(read)).await;
         }
         Self {
             address: dir.address().clone(),
@@ -77,18 +79,31 @@ impl Overview {
 }
 
 impl WalletOverview {
-    async fn read(network: Network, unlocked: Result<&(Wallets, Session), &Error>) -> Self {
+    async fn read(
+        dir: &IdentityDir,
+        network: Network,
+        unlocked: Result<&(Wallets, Session), &Error>,
+    ) -> Self {
         let chain = network.chain;
-        let (address, balance) = match unlocked {
-            Ok((wallets, session)) => (
-                wallets.get(chain).and_then(|wallet| wallet.address()).ok(),
-                balance(session, chain).await,
-            ),
-            Err(error) => (None, Err(error.clone())),
+        let address =
+            unlocked.ok().and_then(|(wallets, _)| wallets.get(chain).ok()?.address().ok());
+        let funds = match unlocked {
+            _ if !is_in_use(dir, chain) => {
+                Funds::Skipped("neither the policy nor the settings name this chain")
+            }
+            Ok((_, session)) => {
+                balance(session, chain).await.map_or_else(Funds::Error, Funds::Balance)
+            }
+            Err(error) => Funds::Error(error.clone()),
         };
-        let funds = balance.map_or_else(Funds::Error, Funds::Balance);
         Self { chain, network: network.name, address, funds }
     }
+}
+
+/// Whether the policy or the settings name a chain. A file that cannot be read names none.
+pub(crate) fn is_in_use(dir: &IdentityDir, chain: Chain) -> bool {
+    Policy::load(dir).is_ok_and(|policy| policy.spending.contains_key(&chain))
+        || WalletSettings::names(dir, chain).unwrap_or(false)
 }
 
 fn unlock(dir: &IdentityDir, settings: &WalletSettings) -> Result<(Wallets, Session)> {

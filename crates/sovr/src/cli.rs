@@ -7,7 +7,8 @@ use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
 use sovr_core::{Id, Result};
 
 use crate::commands::{
-    approvals, audit, backup, contact, faucet, freeze, identity, ledger, mcp, policy, relay, status,
+    approvals, audit, backup, contact, doctor, faucet, freeze, identity, ledger, mcp, policy,
+    relay, status,
 };
 use crate::{Context, demo};
 
@@ -75,6 +76,8 @@ pub(crate) enum Command {
     Mcp(mcp::Mcp),
     /// Show balances, budgets and what waits for you
     Status(status::Status),
+    /// Check files, keys, nodes and relays, and say how to mend what is wrong
+    Doctor(doctor::Doctor),
     /// Give an address confirmed play coins on the sandbox chain
     Faucet(faucet::Faucet),
     /// List the payments that wait for your decision
@@ -131,6 +134,7 @@ impl Command {
             Self::Init(command) => command.run(context),
             Self::Mcp(command) => command.run(context),
             Self::Status(command) => command.run(context),
+            Self::Doctor(command) => command.run(context),
             Self::Contact(command) => command.run(context),
             Self::Faucet(command) => command.run(context),
             Self::Approvals => approvals::list(context),

@@ -1,5 +1,6 @@
 //! `sovr-wallet.json`, and the variables that override it.
 
+mod named;
 mod section;
 
 use serde_json::json;

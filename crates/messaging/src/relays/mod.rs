@@ -9,6 +9,7 @@ mod intake;
 mod link;
 mod listen;
 mod pool;
+mod probe;
 #[cfg(test)]
 mod scripted;
 mod session;

@@ -4,6 +4,7 @@ pub mod approvals;
 pub mod audit;
 pub mod backup;
 pub mod contact;
+pub mod doctor;
 pub mod faucet;
 pub mod freeze;
 pub mod identity;

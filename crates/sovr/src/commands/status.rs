@@ -69,6 +69,10 @@ fn describe(page: &mut Page, context: &Context, dir: &IdentityDir, overview: &Ov
         match &wallet.funds {
             Funds::Balance(balance) => page.row("Balance", describe_balance(balance)),
             Funds::Error(error) => page.row("Balance", format_args!("unknown: {}", error.message)),
+            Funds::Skipped(reason) => {
+                page.row("Balance", format_args!("not asked for: {reason}"));
+                continue;
+            }
         };
         if let Some(policy) = &overview.policy
             && let Some(budget) = policy.spending.get(&wallet.chain)

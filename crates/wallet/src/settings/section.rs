@@ -62,6 +62,10 @@ impl<'a> Section<'a> {
         Ok(Self { file: self.file, prefix: format!("{}{key}.", self.prefix), entries })
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
     pub fn number(&self, key: &str) -> Result<Option<u64>> {
         self.value(key, "a whole number")
     }

@@ -1,0 +1,86 @@
+//! What is wrong, and how to mend it. One check failing never keeps another from running, and
+//! nothing here prompts.
+
+mod endpoints;
+mod modes;
+mod records;
+
+use serde::Serialize;
+use sovr_core::{Address, Error, Result};
+use sovr_home::{Home, IdentityDir};
+use sovr_wallet::WalletSettings;
+
+/// One thing that was looked at.
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    /// Such as `policy`, `relay` or a chain's name.
+    pub check: &'static str,
+    pub level: Level,
+    pub message: String,
+    /// What to do, unless the message says it.
+    pub hint: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Ok,
+    /// It works, at a risk; or it could not be checked.
+    Warning,
+    /// Something that the owner has set up does not work.
+    Problem,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Checkup {
+    pub address: Address,
+    pub name: Option<String>,
+    pub findings: Vec<Finding>,
+}
+
+/// What all identities share: the folder and the relays.
+pub async fn examine_home(home: &Home) -> Vec<Finding> {
+    let mut findings = vec![modes::examine(home)];
+    findings.extend(endpoints::relays(home).await);
+    findings
+}
+
+/// Opening the keystore blocks for a fraction of a second.
+pub async fn examine_identity(dir: &IdentityDir) -> Checkup {
+    let (profile, settings) = (dir.profile(), WalletSettings::load(dir));
+    let networks = settings.as_ref().map(WalletSettings::networks).unwrap_or_default();
+    let (custody, keys) = records::custody(dir);
+
+    let mut findings = vec![custody];
+    findings.extend(profile.iter().flat_map(|profile| records::backup(profile, &networks)));
+    findings.push(records::freeze(dir));
+    findings.extend(records::policy(dir, &networks));
+    findings.extend([records::ledger(dir), records::audit_log(dir)]);
+    match &settings {
+        Ok(settings) => findings.extend(endpoints::chains(dir, settings, keys).await),
+        Err(error) => findings.push(Finding::problem("settings", error.clone())),
+    }
+    Checkup { address: dir.address().clone(), name: profile.ok().map(|it| it.name), findings }
+}
+
+impl Finding {
+    fn ok(check: &'static str, message: impl Into<String>) -> Self {
+        Self { check, level: Level::Ok, message: message.into(), hint: None }
+    }
+
+    fn warning(check: &'static str, message: impl Into<String>) -> Self {
+        Self { level: Level::Warning, ..Self::ok(check, message) }
+    }
+
+    fn problem(check: &'static str, Error { message, hint, .. }: Error) -> Self {
+        Self { check, level: Level::Problem, message, hint: Some(hint) }
+    }
+
+    fn of(check: &'static str, outcome: Result<String>) -> Self {
+        outcome.map_or_else(|error| Self::problem(check, error), |good| Self::ok(check, good))
+    }
+
+    fn advise(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
+    }
+}

@@ -1,0 +1,93 @@
+//! The checks that ask nodes and relays.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use sovr_core::{Chain, Result};
+use sovr_home::{Home, IdentityDir};
+use sovr_keys::{Keys, Phrase};
+use sovr_messaging::RelaySettings;
+use sovr_wallet::{Probe, Wallet, WalletSettings, Wallets};
+
+use super::{Finding, Level};
+use crate::status::is_in_use;
+
+pub async fn relays(home: &Home) -> Vec<Finding> {
+    const CHECK: &str = "relay";
+    let settings = match RelaySettings::load(home) {
+        Ok(settings) => settings,
+        Err(error) => return vec![Finding::problem(CHECK, error)],
+    };
+    let probes = settings.probe().await.into_iter().map(|(relay, outcome)| match outcome {
+        Ok(()) => Finding::ok(CHECK, format!("{relay} can be reached.")),
+        Err(error) => {
+            Finding::problem(CHECK, error).advise("Check SOVR_RELAY_URL, and that the relay runs.")
+        }
+    });
+    probes.chain(settings.warnings().into_iter().map(|it| Finding::warning(CHECK, it))).collect()
+}
+
+pub async fn chains(
+    dir: &IdentityDir,
+    settings: &WalletSettings,
+    keys: Option<Keys>,
+) -> Vec<Finding> {
+    let has_keys = keys.is_some();
+    let wallets = match open(dir, settings, keys) {
+        Ok(wallets) => wallets,
+        Err(error) => return vec![Finding::problem("settings", error)],
+    };
+    let probed = join_all(wallets.iter().map(|wallet| chain(dir, wallet.as_ref(), has_keys))).await;
+    let probed: Vec<_> = probed.into_iter().flatten().collect();
+
+    let mut warnings = settings.warnings();
+    warnings.retain(|warning| probed.iter().all(|finding| finding.message != *warning));
+    let mut findings: Vec<_> =
+        warnings.into_iter().map(|warning| Finding::warning("settings", warning)).collect();
+    if findings.is_empty() {
+        findings.push(Finding::ok("settings", "Valid."));
+    }
+    findings.extend(probed);
+    findings
+}
+
+/// A probe tells a node nothing about the wallet, so throwaway keys will do for want of the real.
+fn open(
+    dir: &IdentityDir,
+    settings: &WalletSettings,
+    keys: Option<Keys>,
+) -> Result<Vec<Arc<dyn Wallet>>> {
+    let keys = keys.map_or_else(|| Keys::derive(&Phrase::generate()?), Ok)?;
+    Ok(Wallets::open(dir, &keys, settings)?.all())
+}
+
+async fn chain(dir: &IdentityDir, wallet: &dyn Wallet, has_keys: bool) -> Vec<Finding> {
+    let (chain, network) = (wallet.network().chain, &wallet.network().name);
+    let (check, in_use) = (chain.name(), is_in_use(dir, chain));
+    // monero-wallet-rpc holds a wallet of its own, and is judged by whether that is ours.
+    if chain == Chain::Xmr && !has_keys && in_use {
+        let message = "monero-wallet-rpc was not checked, since that takes this identity's keys.";
+        let hint = "Run this again with SOVR_PASSPHRASE set.";
+        return vec![Finding::warning(check, message).advise(hint)];
+    }
+
+    let mut findings = Vec::new();
+    for Probe { endpoint, outcome, warnings } in wallet.probe().await {
+        let mut finding =
+            Finding::of(check, outcome.map(|()| format!("{network}, served by {endpoint}.")));
+        if finding.level == Level::Problem && !in_use {
+            finding.level = Level::Warning;
+        }
+        findings.push(finding);
+        findings.extend(warnings.into_iter().map(|warning| Finding::warning(check, warning)));
+    }
+    if findings.is_empty() {
+        let message = format!("{network}, with no endpoint: it has an address, and cannot pay.");
+        findings.push(if in_use {
+            Finding::warning(check, message).advise("Name an endpoint in sovr-wallet.json.")
+        } else {
+            Finding::ok(check, message)
+        });
+    }
+    findings
+}

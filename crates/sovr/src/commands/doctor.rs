@@ -1,0 +1,77 @@
+//! `sovr doctor`.
+
+use clap::Args;
+use serde_json::json;
+use sovr_core::{Error, Result};
+use sovr_owner::doctor::{self, Finding, Level};
+
+use super::Who;
+use crate::output::{Page, count};
+use crate::{Context, block_on};
+
+#[derive(Args)]
+#[command(mut_arg("identity", |id| id.help("One identity's address or name [default: all]")))]
+pub struct Doctor {
+    #[command(flatten)]
+    who: Who,
+}
+
+impl Doctor {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let (home, dirs) = (context.home.root().to_string_lossy(), self.who.or_all(context)?);
+        // Each part is printed as it is ready, since a silent node takes its full time limit.
+        context.out.say(&Page::of(&home))?;
+        let findings = block_on(async { Ok(doctor::examine_home(&context.home).await) })?;
+        context.out.say(&describe(&findings))?;
+        let mut identities = Vec::new();
+        for dir in &dirs {
+            context.out.say(&Page::of(dir.label()))?;
+            let checkup = block_on(async { Ok(doctor::examine_identity(dir).await) })?;
+            context.out.say(&describe(&checkup.findings))?;
+            identities.push(checkup);
+        }
+
+        let all = findings.iter().chain(identities.iter().flat_map(|it| &it.findings));
+        let at = |level| all.clone().filter(|finding| finding.level == level).count();
+        let problems = at(Level::Problem);
+        let summary = format!(
+            "Found {} and {}.",
+            count(problems, "problem", "problems"),
+            count(at(Level::Warning), "warning", "warnings")
+        );
+        if problems > 0 {
+            let error =
+                Error::unavailable(summary, "Follow each problem's advice, and run it again.");
+            let error =
+                error.with("ok", false).with("home", home).with("findings", json!(findings));
+            return Err(error.with("identities", json!(identities)));
+        }
+        let mut page = Page::of(summary);
+        if dirs.is_empty() {
+            page.line(format_args!(
+                "There is no identity. To make one: {}",
+                context.command("init")
+            ));
+        }
+        let report =
+            json!({"ok": true, "home": home, "findings": findings, "identities": identities});
+        context.out.show(&report, &page)
+    }
+}
+
+fn describe(findings: &[Finding]) -> Page {
+    let mut page = Page::default();
+    for Finding { check, level, message, hint } in findings {
+        let level = match level {
+            Level::Ok => "ok",
+            Level::Warning => "warning",
+            Level::Problem => "PROBLEM",
+        };
+        page.row(format_args!("{level:7}  {check}"), message);
+        if let Some(hint) = hint {
+            page.row("", hint);
+        }
+    }
+    page.gap();
+    page
+}
