@@ -1,4 +1,4 @@
-//! Caps and fee budgets hold at their edges, under parallel calls, and across processes.
+//! Missing caps, fee budgets and payee lists. Each cap's edge is tested in `chains`.
 
 use serde_json::json;
 
@@ -6,18 +6,6 @@ use crate::world::{
     OTHER_PAYEE, PAYEE, POLICY, SEND, SMALL, World, assert_mentions, budget, empty_home,
     eventually, payment, text, with,
 };
-
-#[test]
-fn fifty_parallel_sends_from_two_processes_stop_at_the_cap() {
-    let world = World::new("spending: { per_tx_max: { btc: 1 }, daily_max: { btc: 0.0003 } }");
-    let mut clients = [world.client(), world.client()];
-    let send = |n: usize| with(payment(SMALL), "idempotencyKey", n.to_string());
-    let calls: Vec<_> = (0..50).map(|n| clients[n % 2].begin(SEND, send(n))).collect();
-    let outcomes = calls.into_iter().enumerate().map(|(n, call)| clients[n % 2].finish(call));
-    let denied = outcomes.filter(|outcome| outcome.body["code"] == "POLICY_DENIED").count();
-    assert_eq!((world.payments(), denied), (3, 47));
-    world.home.ok(&["audit", "verify"]);
-}
 
 #[test]
 fn another_process_takes_over_from_a_killed_lock_holder() {
@@ -34,21 +22,6 @@ fn another_process_takes_over_from_a_killed_lock_holder() {
     drop(holder);
     other.finish(waiting).ok();
     assert_eq!(budget(&mut other)["spent"], SMALL);
-}
-
-#[test]
-fn a_denial_gives_the_figures_and_exactly_the_cap_is_allowed() {
-    let world = World::new(&format!("{POLICY}autonomy: {{ mode: sovereign }}"));
-    let mut client = world.client();
-    let over = client.call(SEND, payment("0.00100001")).refused("POLICY_DENIED");
-    assert_mentions(&over["message"], "0.001 BTC");
-    assert_mentions(&over["hint"], "--raise-cap");
-    client.call(SEND, payment("0.001")).ok();
-    client.call(SEND, payment("0.0006")).ok();
-    let over = client.call(SEND, payment("0.00040001")).refused("POLICY_DENIED");
-    assert_mentions(&over["message"], "leaves 0.0004 BTC");
-    client.call(SEND, payment("0.0004")).ok();
-    assert_eq!(budget(&mut client)["remaining"], "0");
 }
 
 #[test]
@@ -105,17 +78,9 @@ fn a_payee_list_admits_only_its_addresses_in_any_spelling() {
 }
 
 #[test]
-fn bad_input_is_named_and_logged_before_any_request() {
+fn dust_is_refused_before_any_request() {
     let world = World::new(POLICY);
     let (mut client, before) = (world.client(), world.node.requests());
-    let amounts = ["-1", "0", "1e-7", "NaN", "0.000000001", "0,001", "99999999999999999999"];
-    for amount in amounts {
-        assert_mentions(&client.call(SEND, payment(amount)).refused("INVALID_INPUT"), amount);
-    }
-    let mainnet = "bc1qcr8te4kr609gcawutmrza0j4xv80jy8z306fyu";
-    for (name, value) in [("to", mainnet), ("amount", "0.00000001"), ("memo", &"é".repeat(129))] {
-        client.call(SEND, with(payment(SMALL), name, value)).refused("INVALID_INPUT");
-    }
-    assert_eq!(world.node.requests(), before);
-    assert_eq!(world.audited("payment.refused"), amounts.len() + 3);
+    client.call(SEND, payment("0.00000001")).refused("INVALID_INPUT");
+    assert_eq!((world.node.requests(), world.audited("payment.refused")), (before, 1));
 }

@@ -8,6 +8,7 @@ mod approval_prompt;
 mod arguments;
 mod boundary;
 mod caps;
+mod chains;
 mod cli;
 mod clock;
 mod damage;

@@ -1,0 +1,55 @@
+use sovr_core::Chain;
+use sovr_testkit::esplora::Fault;
+use sovr_testkit::{MockEsplora, TestHome};
+
+use super::stand_in::{StandIn, Trouble};
+
+impl StandIn for MockEsplora {
+    const CHAIN: Chain = Chain::Btc;
+    const PAYEE: &str = crate::world::PAYEE;
+    const FOREIGN_PAYEE: &str = "bc1qcr8te4kr609gcawutmrza0j4xv80jy8z306fyu";
+    const SMALL: u64 = 10_000;
+
+    fn start() -> Self {
+        Self::start()
+    }
+
+    fn enrol(&self, home: &mut TestHome, name: &str) -> String {
+        home.use_esplora("regtest", self.url());
+        home.init(name)
+    }
+
+    fn fund(&self, address: &str, amount: u64) {
+        self.fund(address, amount);
+    }
+
+    fn confirm(&self) {
+        self.mine();
+    }
+
+    fn cause(&self, trouble: Trouble) {
+        self.inject(match trouble {
+            Trouble::LostReply => Fault::DropBroadcastReply,
+            Trouble::RejectedButKept => Fault::RejectButKeep,
+            Trouble::Rejected => Fault::RejectBroadcast,
+            Trouble::Down => Fault::Down,
+            Trouble::Impostor => Fault::WrongGenesis,
+        });
+    }
+
+    fn heal(&self) {
+        self.heal();
+    }
+
+    fn payments(&self) -> Vec<String> {
+        self.accepted().iter().map(|tx| tx.compute_txid().to_string()).collect()
+    }
+
+    fn paid_to(&self, address: &str) -> u64 {
+        self.paid_to(address)
+    }
+
+    fn requests(&self) -> usize {
+        self.requests()
+    }
+}

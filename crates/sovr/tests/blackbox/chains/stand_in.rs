@@ -1,0 +1,113 @@
+//! What the shared suite needs of a chain, and the setting that its tests start from.
+
+use serde_json::{Value, json};
+use sovr_core::{Amount, Chain};
+use sovr_testkit::{Client, TestHome};
+
+use crate::world::{empty_home, text, with};
+
+/// Amounts are in base units.
+pub trait StandIn {
+    const CHAIN: Chain;
+    const PAYEE: &str;
+    /// Well formed, for some other network.
+    const FOREIGN_PAYEE: &str;
+    /// An ordinary payment, well above dust.
+    const SMALL: u64;
+    /// The ways in which a payment can go out with no word that it did.
+    const MISHAPS: &[Trouble] = &[Trouble::LostReply, Trouble::RejectedButKept, Trouble::Rejected];
+
+    fn start() -> Self;
+
+    /// Points the programs that `home` starts from now on at this node, and makes an identity
+    /// whose wallet works there.
+    fn enrol(&self, home: &mut TestHome, name: &str) -> String;
+
+    /// Spendable at once.
+    fn fund(&self, address: &str, amount: u64);
+
+    /// Takes everything that was accepted as deep as an invoice needs.
+    fn confirm(&self);
+
+    fn cause(&self, trouble: Trouble);
+
+    fn heal(&self);
+
+    /// The id of each transaction that it has accepted.
+    fn payments(&self) -> Vec<String>;
+
+    fn paid_to(&self, address: &str) -> u64;
+
+    fn requests(&self) -> usize;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Trouble {
+    /// Accepts a payment, then breaks the connection.
+    LostReply,
+    /// Rejects a payment, and mines it all the same.
+    RejectedButKept,
+    Rejected,
+    Down,
+    /// Answers for another network, or another wallet.
+    Impostor,
+}
+
+/// Alice, who can pay [`StandIn::SMALL`] a thousand times. No server is running.
+pub struct Payer<N> {
+    pub home: TestHome,
+    pub node: N,
+    pub address: String,
+}
+
+impl<N: StandIn> Payer<N> {
+    /// Under caps that are out of the way.
+    pub fn new() -> Self {
+        let (mut home, node) = (empty_home(), N::start());
+        let address = node.enrol(&mut home, "alice");
+        let payer = Self { home, node, address };
+        payer.set_caps(&[]);
+        let addresses = payer.client().call("sovr_wallet_addresses", json!({})).ok();
+        payer.node.fund(text(&addresses[N::CHAIN.name()]["address"]), 1000 * N::SMALL);
+        payer
+    }
+
+    /// Replaces the policy. `per_tx_max` and `daily_max` are generous unless given.
+    pub fn set_caps(&self, caps: &[(&str, u64)]) {
+        let generous = [("per_tx_max", 100 * N::SMALL), ("daily_max", 100 * N::SMALL)];
+        let mut spending = json!({});
+        for (key, cap) in generous.iter().chain(caps) {
+            let unit = if key.contains("fee") { N::CHAIN.fee_unit() } else { N::CHAIN.unit() };
+            spending[key] = json!({ N::CHAIN.name(): unit.format(Amount(*cap)) });
+        }
+        self.home.write_policy(&self.address, &json!({ "spending": spending }).to_string());
+    }
+
+    pub fn client(&self) -> Client {
+        self.home.mcp().args(&["--identity", "alice"]).start()
+    }
+
+    pub fn faulty_client(&self, fault: &str) -> Client {
+        self.home.mcp().env("SOVR_TEST_FAULT", fault).start()
+    }
+
+    /// The arguments of a payment to [`StandIn::PAYEE`].
+    pub fn payment(&self, amount: u64) -> Value {
+        json!({ "chain": N::CHAIN, "to": N::PAYEE, "amount": self.decimal(amount) })
+    }
+
+    pub fn keyed(&self, key: &str) -> Value {
+        with(self.payment(N::SMALL), "idempotencyKey", key)
+    }
+
+    pub fn decimal(&self, amount: u64) -> String {
+        N::CHAIN.unit().format(Amount(amount))
+    }
+
+    /// What counts against the daily cap.
+    #[track_caller]
+    pub fn spent(&self, client: &mut Client) -> u64 {
+        let status = client.call("sovr_policy_status", json!({})).ok();
+        N::CHAIN.unit().parse(text(&status["spending"][N::CHAIN.name()]["spent"])).unwrap().0
+    }
+}
