@@ -109,6 +109,32 @@ test("every kind of address is paid, at the estimated rate and the stated fee", 
   }
 });
 
+test("one agent pays another's invoice, which settles once it is mined and leaves its twin open", async () => {
+  const [{ agent: buyer }, { agent: seller }] = [await funded(), await created()];
+  type Invoice = Record<"invoiceId" | "invoice" | "address", string>;
+  const bill = () => seller.call<Invoice>("sovr_invoice_create", { chain: "btc", amount: SMALL });
+  const status = ({ invoiceId }: Invoice) =>
+    seller.call<{ state: string; settled: boolean; txid?: string }>("sovr_invoice_status", { invoiceId });
+  const [twin, invoice] = [await bill(), await bill()];
+  const settle = () => buyer.call<Payment>("sovr_invoice_pay", { invoice: invoice.invoice });
+
+  const payment = await settle();
+  assert.equal(payment.to, invoice.address);
+  assert.deepEqual(await node.mempool(), [payment.txid]);
+  assert.equal((await status(invoice)).state, "confirming");
+
+  await node.mine();
+  const { settled, txid } = await status(invoice);
+  assert.deepEqual([settled, txid], [true, payment.txid]);
+  assert.equal((await status(twin)).settled, false);
+  assert.equal((await settle()).duplicate, true);
+  assert.deepEqual(await balance(seller, "btc"), { confirmed: satoshis(SMALL), unconfirmed: 0 });
+  assert.deepEqual(await balance(buyer, "btc"), { confirmed: leftAfter(payment), unconfirmed: 0 });
+
+  // Only the seller's own key for that address can get this past bitcoind.
+  await mined(await pay(seller, await order("0.0005")));
+});
+
 test("payments chain on their own unconfirmed change", async () => {
   const { agent } = await funded();
   const payments: Payment[] = [];
