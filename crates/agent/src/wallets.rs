@@ -31,6 +31,17 @@ pub struct ChainBalance {
     pub unconfirmed: String,
     pub confirmed_base: Amount,
     pub unconfirmed_base: Amount,
+    #[serde(flatten)]
+    pub locked: Option<LockedFunds>,
+}
+
+/// The part of a balance that cannot be spent yet.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LockedFunds {
+    pub locked: String,
+    pub locked_base: Amount,
+    pub blocks_to_unlock: u64,
 }
 
 #[derive(Debug, Serialize)]
@@ -66,6 +77,11 @@ impl Session {
             unconfirmed: chain.unit().format(balance.unconfirmed),
             confirmed_base: balance.confirmed,
             unconfirmed_base: balance.unconfirmed,
+            locked: wallet.locked().await?.map(|locked| LockedFunds {
+                locked: chain.unit().format(locked.amount),
+                locked_base: locked.amount,
+                blocks_to_unlock: locked.blocks,
+            }),
         })
     }
 

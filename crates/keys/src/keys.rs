@@ -136,7 +136,7 @@ impl Keys {
             .map_err(Error::internal)
     }
 
-    fn subkey(&self, purpose: &str) -> Result<Zeroizing<[u8; 32]>> {
+    pub(crate) fn subkey(&self, purpose: &str) -> Result<Zeroizing<[u8; 32]>> {
         self.with_seed(|seed| {
             let mut key = Zeroizing::new([0; 32]);
             Hkdf::<Sha256>::new(None, seed.as_slice())

@@ -3,12 +3,14 @@
 mod custody;
 mod keys;
 mod keystore;
+mod monero;
 mod phrase;
 pub mod statement;
 
 pub use custody::{Custody, PASSPHRASE_VAR, keychain, passphrase_var};
 pub use keys::{Keys, SigningKey};
 pub use keystore::{Keystore, Passphrase};
+pub use monero::{MoneroKeys, MoneroPublicKeys};
 pub use phrase::Phrase;
 pub use zeroize::Zeroizing;
 

@@ -10,6 +10,7 @@ pub mod freeze;
 pub mod identity;
 pub mod ledger;
 pub mod status;
+pub mod xmr;
 mod yaml;
 
 use sovr_core::{Code, Error};

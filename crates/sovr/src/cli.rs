@@ -8,7 +8,7 @@ use sovr_core::{Id, Result};
 
 use crate::commands::{
     approvals, audit, backup, contact, doctor, faucet, freeze, identity, ledger, mcp, policy,
-    relay, status,
+    relay, status, xmr,
 };
 use crate::{Context, demo};
 
@@ -106,6 +106,9 @@ pub(crate) enum Command {
     Backup(backup::Backup),
     /// Bring an identity back from recovery words on stdin
     Restore(backup::Restore),
+    /// Connect an identity to monero-wallet-rpc
+    #[command(subcommand)]
+    Xmr(xmr::XmrCommand),
     /// Read the audit log, or verify its hash chain
     Audit(audit::Audit),
     /// Repair the spend ledger
@@ -148,6 +151,7 @@ impl Command {
             Self::Passwd(command) => command.run(context),
             Self::Backup(command) => command.run(context),
             Self::Restore(command) => command.run(context),
+            Self::Xmr(command) => command.run(context),
             Self::Audit(command) => command.run(context),
             Self::Ledger(command) => command.run(context),
             Self::Relay(command) => command.run(context),

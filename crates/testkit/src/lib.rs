@@ -5,7 +5,9 @@
 pub mod esplora;
 mod home;
 mod mcp;
+pub mod monero;
 
 pub use esplora::MockEsplora;
 pub use home::{PASSPHRASE, Ran, TestHome};
 pub use mcp::{Client, Form, LEGACY, Launch, MODERN, Outcome, Route, Ticket};
+pub use monero::MockWalletRpc;

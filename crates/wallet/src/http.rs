@@ -1,6 +1,8 @@
 //! The HTTP client for every chain's node. A node is a stranger: it gets no redirects, and its
 //! replies are bounded in size and time.
 
+mod digest;
+
 use std::fmt;
 use std::time::Duration;
 
@@ -11,6 +13,8 @@ use sovr_core::text::{printable, quoted_up_to};
 use sovr_core::{Error, Result};
 use tokio::sync::OnceCell;
 use url::{Host, Url};
+
+pub use self::digest::{DigestEndpoint, Login};
 
 const MAX_REPLY_BYTES: usize = 16 << 20;
 const TIME_LIMIT: Duration = Duration::from_secs(30);
@@ -49,8 +53,13 @@ impl NodeUrl {
         }
     }
 
+    /// Whether others can read and alter what is sent there.
+    pub fn is_exposed(&self) -> bool {
+        self.is_plain() && !self.is_loopback()
+    }
+
     pub fn warning(&self) -> Option<String> {
-        (self.is_plain() && !self.is_loopback()).then(|| {
+        self.is_exposed().then(|| {
             format!("{self} is plain HTTP: anyone on the way can read and alter it. Use https.")
         })
     }
@@ -139,18 +148,25 @@ impl Endpoint {
     }
 
     async fn request(&self, method: Method, path: &str, body: Option<&str>) -> Result<Reply<'_>> {
-        let exchange = async { self.read(self.send(method, path, body).await?).await };
+        self.in_time(async { self.read(self.send(method, path, body).await?).await }).await
+    }
+
+    async fn in_time<T>(&self, exchange: impl Future<Output = Result<T>>) -> Result<T> {
         tokio::time::timeout(TIME_LIMIT, exchange).await.unwrap_or_else(|_| {
             Err(self.url.blame(format!("took more than {} s to answer", TIME_LIMIT.as_secs())))
         })
     }
 
-    async fn send(&self, method: Method, path: &str, body: Option<&str>) -> Result<Response> {
+    async fn client(&self) -> Result<&Client> {
         let set_up = || {
             let url = self.url.clone();
             sovr_home::blocking(move || url.client())
         };
-        let client = self.client.get_or_try_init(set_up).await?;
+        self.client.get_or_try_init(set_up).await
+    }
+
+    async fn send(&self, method: Method, path: &str, body: Option<&str>) -> Result<Response> {
+        let client = self.client().await?;
         let mut retries = 0;
         loop {
             let mut request = client.request(method.clone(), self.url.join(path));

@@ -5,7 +5,9 @@ mod http;
 pub mod invoices;
 mod settings;
 mod wallet;
+mod xmr;
 
 pub use btc::sandbox;
 pub use settings::WalletSettings;
-pub use wallet::{Balance, Direction, Probe, TxRecord, Wallet, Wallets};
+pub use wallet::{Balance, Direction, Locked, Probe, TxRecord, Wallet, Wallets};
+pub use xmr::XmrSetup;

@@ -9,6 +9,7 @@ use sovr_home::{IdentityDir, files};
 
 pub(crate) use self::section::{Section, Setting};
 use crate::btc::BtcSettings;
+use crate::xmr::XmrSettings;
 
 const FILE: &str = "sovr-wallet.json";
 const VERSION: u64 = 1;
@@ -18,6 +19,7 @@ const KEYS: [&str; 5] = ["btc", "scrt", "xmr", "usdc", "v"];
 #[derive(Debug, Clone)]
 pub struct WalletSettings {
     pub(crate) btc: BtcSettings,
+    pub(crate) xmr: XmrSettings,
 }
 
 /// Looks a variable up, so that tests need not change the process's environment.
@@ -37,12 +39,13 @@ impl WalletSettings {
         files::write_json(&dir.file(FILE), &json!({"btc": {"network": "sandbox"}}))
     }
 
+    /// Monero is left out until it has a wallet to use.
     pub fn networks(&self) -> Vec<Network> {
-        vec![self.btc.network.into()]
+        [self.btc.network.into()].into_iter().chain(self.xmr.network_in_use()).collect()
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        self.btc.warnings()
+        [self.btc.warnings(), self.xmr.warnings()].concat()
     }
 
     pub(crate) fn parse(text: &str, file: &str, variables: Variables) -> Result<Self> {
@@ -52,7 +55,10 @@ impl WalletSettings {
             return Err(Error::newer_format(file, version, VERSION));
         }
         root.allow_only(&KEYS)?;
-        Ok(Self { btc: BtcSettings::read(&root.section("btc")?, variables)? })
+        Ok(Self {
+            btc: BtcSettings::read(&root.section("btc")?, variables)?,
+            xmr: XmrSettings::read(&root.section("xmr")?, variables)?,
+        })
     }
 }
 

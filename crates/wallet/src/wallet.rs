@@ -10,6 +10,7 @@ use sovr_keys::Keys;
 use crate::WalletSettings;
 use crate::btc::BtcWallet;
 use crate::invoices::{Invoices, Payee};
+use crate::xmr::XmrWallet;
 
 /// An identity's wallets, one for each chain.
 #[derive(Clone)]
@@ -26,6 +27,11 @@ pub trait Wallet: Rail + Payee {
 
     /// Counts `in_flight` as spent, whether or not the node has it.
     async fn balance(&self, in_flight: &[Signed]) -> Result<Balance>;
+
+    /// `None` on a chain where whatever is held can be spent.
+    async fn locked(&self) -> Result<Option<Locked>> {
+        Ok(None)
+    }
 
     /// The latest transactions, newest first.
     async fn history(&self, limit: usize) -> Result<Vec<TxRecord>>;
@@ -52,6 +58,14 @@ pub struct Probe {
 pub struct Balance {
     pub confirmed: Amount,
     pub unconfirmed: Amount,
+}
+
+/// The part of a balance that cannot be spent yet.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Locked {
+    pub amount: Amount,
+    /// Until all of it can.
+    pub blocks: u64,
 }
 
 /// One transaction from this wallet's side, as tools show it.
@@ -83,7 +97,8 @@ impl Wallets {
     /// Makes no request and opens no database: each is set up at its first use.
     pub fn open(dir: &IdentityDir, keys: &Keys, settings: &WalletSettings) -> Result<Self> {
         let btc = Arc::new(BtcWallet::open(dir, keys, &settings.btc)?);
-        Ok(Self { chains: vec![btc], invoices: Invoices::new(dir, keys) })
+        let xmr = Arc::new(XmrWallet::open(keys, &settings.xmr));
+        Ok(Self { chains: vec![btc, xmr], invoices: Invoices::new(dir, keys) })
     }
 
     pub fn get(&self, chain: Chain) -> Result<Arc<dyn Wallet>> {

@@ -13,6 +13,7 @@ pub mod mcp;
 pub mod policy;
 pub mod relay;
 pub mod status;
+pub mod xmr;
 
 use clap::Args;
 use sovr_core::Result;

@@ -1,0 +1,102 @@
+//! What the wallet holds, and what of that can be spent.
+
+use serde::Deserialize;
+use serde_json::json;
+use sovr_core::{Amount, Chain, Code, Error, Result};
+
+use super::prepared::Prepared;
+use super::rpc::Rpc;
+use crate::{Balance, Locked};
+
+/// Every new output, change included, waits this many blocks.
+const LOCK_BLOCKS: u64 = 10;
+const MINUTES_PER_BLOCK: u64 = 2;
+
+#[derive(Deserialize)]
+pub struct Funds {
+    /// With what is still in the pool.
+    balance: u64,
+    unlocked_balance: u64,
+    #[serde(default)]
+    blocks_to_unlock: u64,
+}
+
+/// The outputs in blocks that the wallet takes for unspent.
+#[derive(Deserialize)]
+pub struct Coins {
+    #[serde(default)]
+    transfers: Vec<Coin>,
+}
+
+#[derive(Deserialize)]
+struct Coin {
+    amount: u64,
+    key_image: String,
+}
+
+impl Funds {
+    pub async fn read(rpc: &Rpc) -> Result<Self> {
+        rpc.call("get_balance", json!({"account_index": 0})).await
+    }
+
+    pub fn could_cover(&self, amount: Amount) -> bool {
+        self.unlocked_balance > amount.0
+    }
+
+    pub fn locked(&self) -> Locked {
+        let amount = Amount(self.balance).minus(Amount(self.unlocked_balance));
+        // The wallet counts no blocks for what is still in the pool.
+        let in_pool = amount != Amount::ZERO && self.blocks_to_unlock == 0;
+        Locked { amount, blocks: if in_pool { LOCK_BLOCKS } else { self.blocks_to_unlock } }
+    }
+
+    pub fn balance(&self, coins: &Coins, in_flight: &[Prepared]) -> Balance {
+        let (mut total, mut confirmed) = (Amount(self.balance), coins.value(|_| true));
+        for payment in in_flight.iter().filter(|payment| coins.offers_inputs_of(payment)) {
+            total = total.minus(payment.cost());
+            confirmed = confirmed.minus(coins.value(|coin| payment.spends(&coin.key_image)));
+        }
+        let confirmed = confirmed.min(total);
+        Balance { confirmed, unconfirmed: total.minus(confirmed) }
+    }
+
+    pub fn too_little_for(&self, amount: Amount) -> Error {
+        let (xmr, spendable) = (Chain::Xmr.unit(), Amount(self.unlocked_balance));
+        let Locked { amount: locked, blocks } = self.locked();
+        let mut message = format!(
+            "The wallet can spend {}, which does not cover {} and the fee.",
+            xmr.label(spendable),
+            xmr.label(amount)
+        );
+        if locked != Amount::ZERO {
+            message +=
+                &format!(" Another {} is locked for {blocks} more blocks.", xmr.label(locked));
+        }
+        let hint = if locked != Amount::ZERO && self.balance > amount.0 {
+            format!("Send it again in about {} minutes.", blocks.saturating_mul(MINUTES_PER_BLOCK))
+        } else {
+            "Send less, or have the wallet funded.".to_owned()
+        };
+        Error::new(Code::InsufficientFunds, message, hint)
+            .with("available", xmr.format(spendable))
+            .with("locked", xmr.format(locked))
+            .with("blocksToUnlock", blocks)
+    }
+}
+
+impl Coins {
+    pub async fn read(rpc: &Rpc) -> Result<Self> {
+        let params = json!({"transfer_type": "available", "account_index": 0});
+        rpc.call("incoming_transfers", params).await
+    }
+
+    /// Whether the wallet could give this payment's inputs to another.
+    pub fn offers_inputs_of(&self, payment: &Prepared) -> bool {
+        self.transfers.iter().any(|coin| payment.spends(&coin.key_image))
+    }
+
+    fn value(&self, counted: impl Fn(&Coin) -> bool) -> Amount {
+        let coins = self.transfers.iter().filter(|coin| counted(coin));
+        coins.map(|coin| Amount(coin.amount)).fold(Amount::ZERO, Amount::plus)
+    }
+}

@@ -1,0 +1,108 @@
+use sovr_core::text::quoted;
+use sovr_core::{Chain, Error, Network, Result};
+
+use crate::http::{Login, NodeUrl};
+use crate::settings::{Section, Setting, Variables};
+
+const NETWORK_VAR: &str = "SOVR_XMR_NETWORK";
+pub const URL_VAR: &str = "SOVR_XMR_WALLET_RPC_URL";
+const USER_VAR: &str = "SOVR_XMR_WALLET_RPC_USER";
+const PASSWORD_VAR: &str = "SOVR_XMR_WALLET_RPC_PASSWORD";
+
+#[derive(Debug, Clone)]
+pub struct XmrSettings {
+    pub network: XmrNetwork,
+    pub url: Option<NodeUrl>,
+    pub login: Option<Login>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct XmrNetwork(pub monero_address::Network);
+
+impl XmrSettings {
+    pub fn read(section: &Section, variables: Variables) -> Result<Self> {
+        section.allow_only(&["network", "walletRpcUrl", "walletRpcUser", "walletRpcPassword"])?;
+        let variable = |name| Setting::variable(name, variables);
+        let named = |setting: Option<Setting>| setting.as_ref().map(XmrNetwork::named).transpose();
+        let parsed = |setting: Option<Setting>| setting.as_ref().map(one_url).transpose();
+
+        let file_network = named(section.word("network")?)?;
+        let network = named(variable(NETWORK_VAR))?.or(file_network).unwrap_or(XmrNetwork::MAINNET);
+        let file_url = parsed(section.text("walletRpcUrl")?)?;
+        let variable_url = parsed(variable(URL_VAR))?;
+        let (file_user, file_password) =
+            (section.text("walletRpcUser")?, section.text("walletRpcPassword")?);
+        let file_login = login(file_user, file_password)?;
+        let login = login(variable(USER_VAR), variable(PASSWORD_VAR))?
+            .or_else(|| variable_url.as_ref()?.login())
+            .or(file_login);
+        let url = variable_url.or(file_url);
+        Ok(Self { network, login: login.or_else(|| url.as_ref()?.login()), url })
+    }
+
+    /// The network, if there is a wallet to use on it.
+    pub fn network_in_use(&self) -> Option<Network> {
+        self.url.is_some().then(|| self.network.into())
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        self.url.iter().filter_map(NodeUrl::warning).collect()
+    }
+}
+
+impl XmrNetwork {
+    pub const MAINNET: Self = Self(monero_address::Network::Mainnet);
+    pub const ALL: [Self; 3] = [
+        Self::MAINNET,
+        Self(monero_address::Network::Stagenet),
+        Self(monero_address::Network::Testnet),
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self.0 {
+            monero_address::Network::Mainnet => "mainnet",
+            monero_address::Network::Stagenet => "stagenet",
+            monero_address::Network::Testnet => "testnet",
+        }
+    }
+
+    fn named(Setting { text, origin }: &Setting) -> Result<Self> {
+        Self::ALL.into_iter().find(|it| it.name().eq_ignore_ascii_case(text)).ok_or_else(|| {
+            // A URL that was put here by mistake may hold a password.
+            let shown = if text.contains([':', '/']) { "a URL".to_owned() } else { quoted(text) };
+            Error::invalid(
+                format!("{origin} is {shown}, which is not a Monero network."),
+                format!("Use one of: {}.", Self::ALL.map(Self::name).join(", ")),
+            )
+        })
+    }
+}
+
+impl From<XmrNetwork> for Network {
+    fn from(network: XmrNetwork) -> Self {
+        let mainnet = network == XmrNetwork::MAINNET;
+        Self { chain: Chain::Xmr, name: network.name().to_owned(), mainnet }
+    }
+}
+
+fn one_url(Setting { text, origin }: &Setting) -> Result<NodeUrl> {
+    NodeUrl::parse(text).map_err(|why| {
+        Error::invalid(
+            format!("{origin} is wrong: {why}."),
+            "Give one URL, such as http://127.0.0.1:18083/json_rpc.",
+        )
+    })
+}
+
+fn login(user: Option<Setting>, password: Option<Setting>) -> Result<Option<Login>> {
+    match (user, password) {
+        (Some(user), Some(password)) => {
+            Ok(Some(Login { user: user.text, password: password.text.into() }))
+        }
+        (None, None) => Ok(None),
+        (Some(half), None) | (None, Some(half)) => Err(Error::invalid(
+            format!("{} is only half of a login.", half.origin),
+            "Give both the user and the password there, or neither.",
+        )),
+    }
+}
