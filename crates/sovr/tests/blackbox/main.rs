@@ -21,3 +21,4 @@ mod protocol;
 mod relay;
 mod send_path;
 mod world;
+mod xmr;
