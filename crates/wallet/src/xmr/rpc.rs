@@ -113,3 +113,14 @@ fn without_keys(message: &str) -> String {
     let pieces = message.split_inclusive(|c: char| !c.is_ascii_hexdigit());
     pieces.map(|piece| if piece.len() < 32 { piece } else { "…" }).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_that_an_error_echoes_is_left_out() {
+        let said = format!("Failed to parse {}", "ab12".repeat(16));
+        assert_eq!(without_keys(&said), "Failed to parse …");
+    }
+}

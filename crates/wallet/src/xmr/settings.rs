@@ -106,3 +106,30 @@ fn login(user: Option<Setting>, password: Option<Setting>) -> Result<Option<Logi
         )),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> Result<XmrSettings> {
+        XmrSettings::read(&Section::parse(text, "file")?, &|_| None)
+    }
+
+    #[test]
+    fn a_login_in_the_url_is_decoded_and_never_printed() {
+        let settings = read(r#"{"walletRpcUrl": "http://me:hunter%402@127.0.0.1:1"}"#).unwrap();
+        assert!(!format!("{settings:?}").contains("hunter"));
+        assert_eq!(*settings.login.unwrap().password, "hunter@2");
+    }
+
+    #[test]
+    fn unclear_settings_are_refused_without_their_values() {
+        for text in [
+            r#"{"walletRpcPassword": "hunter2"}"#,
+            r#"{"walletRpcUrl": "me:hunter2@127.0.0.1"}"#,
+            r#"{"network": "http://me:hunter2@127.0.0.1"}"#,
+        ] {
+            assert!(!read(text).unwrap_err().message.contains("hunter2"));
+        }
+    }
+}

@@ -48,3 +48,21 @@ impl XmrSetup {
         super::login_warning(self.0.unguarded()).await.into_iter().collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use sovr_keys::Phrase;
+
+    use super::*;
+
+    #[test]
+    fn the_key_travels_only_over_https_or_loopback() {
+        let keys = Keys::derive(&Phrase::generate().unwrap()).unwrap();
+        let allowed = |url: &str| {
+            let text = format!(r#"{{"xmr": {{"walletRpcUrl": "{url}"}}}}"#);
+            XmrSetup::new(&keys, &WalletSettings::parse(&text, "file", &|_| None).unwrap()).is_ok()
+        };
+        assert!(allowed("http://127.0.0.1:1") && allowed("https://a.example"));
+        assert!(!allowed("http://a.example") && !allowed("http://127.0.0.1@192.0.2.1"));
+    }
+}

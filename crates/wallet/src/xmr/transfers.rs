@@ -165,6 +165,7 @@ impl Entry {
             confirmations: self.depth(),
             ts: self.block_time(),
             txid: self.txid,
+            memo: None,
         }
     }
 }
