@@ -8,6 +8,7 @@ use sovr_gate::approval::{Answer, Answered, Form, Status};
 use sovr_gate::audit::Event;
 use sovr_gate::{Order, Rail, Sent, Transfer};
 use sovr_home::hooks;
+use sovr_wallet::Name;
 use tokio::time::{Instant, sleep};
 
 use crate::Session;
@@ -30,6 +31,9 @@ impl Session {
     pub async fn pay(&self, request: PaymentRequest) -> Result<Sent> {
         let sent = async {
             let (rail, order) = self.order(request)?;
+            if Name::is_meant(&order.transfer.to) {
+                return self.pay_name(rail, order).await;
+            }
             self.send(rail, order).await
         };
         self.logging_refusal(sent.await).await
@@ -48,9 +52,10 @@ impl Session {
         let chain: Chain = request.chain.parse()?;
         let amount = chain.unit().parse_positive(&request.amount)?;
         let rail: Arc<dyn Rail> = self.wallets.get(chain)?;
+        let to = request.to.trim();
         let transfer = Transfer {
             network: rail.network().clone(),
-            to: rail.recipient(request.to.trim())?,
+            to: if Name::is_meant(to) { to.to_owned() } else { rail.recipient(to)? },
             amount,
             memo: given(request.memo),
             reference: None,

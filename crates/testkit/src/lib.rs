@@ -4,10 +4,12 @@
 
 pub mod esplora;
 mod home;
+pub mod lcd;
 mod mcp;
 pub mod monero;
 
 pub use esplora::MockEsplora;
 pub use home::{PASSPHRASE, Ran, TestHome};
+pub use lcd::MockLcd;
 pub use mcp::{Client, Form, LEGACY, Launch, MODERN, Outcome, Route, Ticket};
 pub use monero::MockWalletRpc;

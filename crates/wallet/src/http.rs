@@ -99,6 +99,10 @@ impl NodeUrl {
 
     fn join(&self, path: &str) -> Url {
         let mut url = self.0.clone();
+        let (path, query) = path.split_once('?').unwrap_or((path, ""));
+        if !query.is_empty() {
+            url.query_pairs_mut().extend_pairs(url::form_urlencoded::parse(query.as_bytes()));
+        }
         url.set_path(&format!("{}/{path}", self.0.path().trim_end_matches('/')));
         url
     }
@@ -213,6 +217,11 @@ impl Reply<'_> {
         }
         parse(text.trim())
             .ok_or_else(|| self.from.blame(format!("sent {} in place of {what}", shown())))
+    }
+
+    /// The body of an unsuccessful reply, if it has this shape.
+    pub fn failure<T: DeserializeOwned>(&self) -> Option<T> {
+        (!self.status.is_success()).then(|| serde_json::from_slice(&self.body).ok())?
     }
 
     pub fn json<T: DeserializeOwned>(&self, what: &str) -> Result<T> {

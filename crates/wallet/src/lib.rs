@@ -3,11 +3,13 @@
 mod btc;
 mod http;
 pub mod invoices;
+mod scrt;
 mod settings;
 mod wallet;
 mod xmr;
 
 pub use btc::sandbox;
+pub use scrt::{Name, ScrtWallet};
 pub use settings::WalletSettings;
 pub use wallet::{Balance, Direction, Locked, Probe, TxRecord, Wallet, Wallets};
 pub use xmr::XmrSetup;

@@ -9,6 +9,7 @@ use sovr_home::{IdentityDir, files};
 
 pub(crate) use self::section::{Section, Setting};
 use crate::btc::BtcSettings;
+use crate::scrt::ScrtSettings;
 use crate::xmr::XmrSettings;
 
 const FILE: &str = "sovr-wallet.json";
@@ -19,6 +20,7 @@ const KEYS: [&str; 5] = ["btc", "scrt", "xmr", "usdc", "v"];
 #[derive(Debug, Clone)]
 pub struct WalletSettings {
     pub(crate) btc: BtcSettings,
+    pub(crate) scrt: ScrtSettings,
     pub(crate) xmr: XmrSettings,
 }
 
@@ -41,11 +43,11 @@ impl WalletSettings {
 
     /// Monero is left out until it has a wallet to use.
     pub fn networks(&self) -> Vec<Network> {
-        [self.btc.network.into()].into_iter().chain(self.xmr.network_in_use()).collect()
+        [self.btc.network.into(), self.scrt.network.clone()].into_iter().chain(self.xmr.network_in_use()).collect()
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        [self.btc.warnings(), self.xmr.warnings()].concat()
+        [self.btc.warnings(), self.scrt.warnings(), self.xmr.warnings()].concat()
     }
 
     pub(crate) fn parse(text: &str, file: &str, variables: Variables) -> Result<Self> {
@@ -57,6 +59,7 @@ impl WalletSettings {
         root.allow_only(&KEYS)?;
         Ok(Self {
             btc: BtcSettings::read(&root.section("btc")?, variables)?,
+            scrt: ScrtSettings::read(&root.section("scrt")?, variables)?,
             xmr: XmrSettings::read(&root.section("xmr")?, variables)?,
         })
     }

@@ -1,7 +1,8 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
+use serde_json::json;
 use sovr_core::{Amount, Chain, Code, Error, Result};
 use sovr_gate::{Rail, Signed};
 use sovr_home::IdentityDir;
@@ -10,12 +11,14 @@ use sovr_keys::Keys;
 use crate::WalletSettings;
 use crate::btc::BtcWallet;
 use crate::invoices::{Invoices, Payee};
+use crate::scrt::ScrtWallet;
 use crate::xmr::XmrWallet;
 
 /// An identity's wallets, one for each chain.
 #[derive(Clone)]
 pub struct Wallets {
     chains: Vec<Arc<dyn Wallet>>,
+    scrt: Arc<ScrtWallet>,
     invoices: Invoices,
 }
 
@@ -84,6 +87,9 @@ pub struct TxRecord {
     pub confirmations: u32,
     /// The block's time in milliseconds since 1970.
     pub ts: Option<i64>,
+    /// On a chain that carries one. Anyone can write it, so it comes with `untrusted: true`.
+    #[serde(flatten, serialize_with = "untrusted_memo")]
+    pub memo: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -97,8 +103,9 @@ impl Wallets {
     /// Makes no request and opens no database: each is set up at its first use.
     pub fn open(dir: &IdentityDir, keys: &Keys, settings: &WalletSettings) -> Result<Self> {
         let btc = Arc::new(BtcWallet::open(dir, keys, &settings.btc)?);
+        let scrt = Arc::new(ScrtWallet::open(keys, &settings.scrt));
         let xmr = Arc::new(XmrWallet::open(keys, &settings.xmr));
-        Ok(Self { chains: vec![btc, xmr], invoices: Invoices::new(dir, keys) })
+        Ok(Self { chains: vec![btc, scrt.clone(), xmr], scrt, invoices: Invoices::new(dir, keys) })
     }
 
     pub fn get(&self, chain: Chain) -> Result<Arc<dyn Wallet>> {
@@ -121,4 +128,13 @@ impl Wallets {
     pub fn invoices(&self) -> &Invoices {
         &self.invoices
     }
+
+    /// The wallet that knows `.sovr` names.
+    pub fn scrt(&self) -> Arc<ScrtWallet> {
+        self.scrt.clone()
+    }
+}
+
+fn untrusted_memo<S: Serializer>(memo: &Option<String>, to: S) -> Result<S::Ok, S::Error> {
+    memo.as_ref().map(|memo| json!({"memo": memo, "untrusted": true})).serialize(to)
 }

@@ -4,6 +4,7 @@ mod contacts;
 mod identity;
 mod invoices;
 mod messaging;
+mod names;
 mod wallet;
 
 use std::pin::Pin;
@@ -24,6 +25,7 @@ const TABLE: &[(Group, &[Tool])] = &[
     (Group::Messaging, messaging::TOOLS),
     (Group::Wallet, wallet::TOOLS),
     (Group::Wallet, invoices::TOOLS),
+    (Group::Wallet, names::TOOLS),
 ];
 
 pub(crate) struct Tool {

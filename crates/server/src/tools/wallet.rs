@@ -34,9 +34,13 @@ pub(super) const TOOLS: &[Tool] = &[
         effect: Effect::Sends,
         params: &[
             Param::required("chain", CHAIN, "The chain to pay on."),
-            Param::required("to", Kind::Text, "The recipient's address on that chain."),
+            Param::required("to", Kind::Text, "An address on that chain, or on scrt a .sovr name."),
             Param::required("amount", Kind::Amount, "Whole units, such as \"0.01\". Fee is extra."),
-            Param::optional("memo", Kind::Text, "What it is for, in at most 256 bytes."),
+            Param::optional(
+                "memo",
+                Kind::Text,
+                "What it is for, in at most 256 bytes. On scrt it is public.",
+            ),
             Param::optional(
                 "idempotencyKey",
                 Kind::Text,

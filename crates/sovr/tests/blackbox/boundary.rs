@@ -38,6 +38,8 @@ const TOOLS: &[(&str, &[&str])] = &[
         "sovr_invoice_status",
         &["invoiceId", "chain", "amount", "memo", "from", "since", "minConfirmations"],
     ),
+    ("sovr_name_resolve", &["name"]),
+    ("sovr_name_register", &["name", "approvalId"]),
 ];
 
 #[test]

@@ -61,5 +61,6 @@ fn record(
             Status::Mined { time: Some(seconds), .. } => Some(i64::from(*seconds) * 1000),
             _ => None,
         },
+        memo: None,
     }
 }

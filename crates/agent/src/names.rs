@@ -1,0 +1,144 @@
+//! `.sovr` names: looking one up, registering one, and paying one.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use sovr_core::{Address, Chain, Code, Error, MINUTE_MS, Moment, Result};
+use sovr_gate::audit::Event;
+use sovr_gate::ledger::{Payment, Receipt, State};
+use sovr_gate::{Commit, Order, Rail, Sent, Transfer};
+use sovr_home::files;
+use sovr_wallet::Name;
+
+use crate::Session;
+use crate::payments::given;
+
+const FILE: &str = "paid-names.json";
+/// Longer than any call takes to reach the ledger.
+const SETTLING_MS: i64 = 10 * MINUTE_MS;
+
+#[derive(Debug, Serialize)]
+pub struct Resolved {
+    pub name: String,
+    pub address: Address,
+    pub network: String,
+}
+
+/// Where names pointed when they were paid. The gate knows a repeat by its address, so without
+/// this a retry would pay again after a name had moved.
+#[derive(Default, Serialize, Deserialize)]
+struct PaidNames {
+    uses: Vec<Use>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Use {
+    /// A keyed digest.
+    name: String,
+    address: String,
+    at: Moment,
+}
+
+impl Session {
+    pub async fn resolve_name(&self, name: &str) -> Result<Resolved> {
+        let name: Name = name.parse()?;
+        self.gate.audit(Event::routine("name.resolved")).await?;
+        let network = self.wallets.scrt().network().name.clone();
+        Ok(Resolved { address: self.holder_of(&name).await?, name: name.to_string(), network })
+    }
+
+    /// A registration is a payment of the contract's price, and takes the same path as any other.
+    pub async fn register_name(&self, name: &str, approval_id: Option<String>) -> Result<Sent> {
+        let sent = async {
+            let (name, wallet) = (name.parse()?, self.wallets.scrt());
+            let approval_id = given(approval_id).map(|id| id.parse()).transpose()?;
+            let reference = wallet.registration_reference(&name)?;
+            let first = self.gate.commit_async(move |commit| {
+                commit.ensure_not_frozen()?;
+                commit.ledger()?.payment_for(&reference)
+            });
+            // To a retry, the name would look taken.
+            let transfer = match first.await? {
+                Some(first) => first.transfer,
+                None => wallet.registration(&name).await?,
+            };
+            self.send(wallet, Order { transfer, idempotency_key: None, approval_id }).await
+        };
+        self.logging_refusal(sent.await).await
+    }
+
+    /// Pays an order whose recipient is still a name. The gate and the owner see only its address.
+    pub(crate) async fn pay_name(&self, rail: Arc<dyn Rail>, mut order: Order) -> Result<Sent> {
+        let (name, chain) = (order.transfer.to.parse::<Name>()?, rail.network().chain);
+        if chain != Chain::Scrt {
+            return Err(Error::invalid(
+                format!("{name} stands for a Secret Network address, which cannot take {chain}."),
+                format!("Pay it on scrt, or ask for a {chain} address or an invoice."),
+            ));
+        }
+        self.gate.ensure_not_frozen()?;
+        let holder = self.holder_of(&name).await.map(String::from);
+        let digest = self.keys.digest(name.to_string().as_bytes())?;
+        let (transfer, found) = (order.transfer.clone(), holder.clone().ok());
+        let check = move |commit: &mut Commit| earlier_payment(commit, digest, &transfer, found);
+        if let Some(first) = self.gate.commit_async(check).await? {
+            return Ok(Sent::Paid(first));
+        }
+        order.transfer.to = holder?;
+        self.send(rail, order).await
+    }
+
+    async fn holder_of(&self, name: &Name) -> Result<Address> {
+        self.wallets.scrt().resolve(name).await?.ok_or_else(|| {
+            let hint = "Check its spelling, or ask for a plain address.";
+            Error::new(Code::NotFound, format!("Nobody has registered {name}."), hint)
+        })
+    }
+}
+
+/// A payment that `by_name` repeats and that the gate would not recognise, because the name has
+/// moved or did not resolve. If there is none, this notes where the name points now.
+fn earlier_payment(
+    commit: &mut Commit,
+    digest: String,
+    by_name: &Transfer,
+    holder: Option<String>,
+) -> Result<Option<Receipt>> {
+    let (path, now) = (commit.dir().file(FILE), commit.now);
+    let repair = "Check the last day's payments to names, then delete the file.";
+    let PaidNames { mut uses } = files::read_json(&path, repair)?.unwrap_or_default();
+    let ledger = &*commit.ledger()?;
+    let is_fresh = |used: &Use| !used.at.surely_passed(SETTLING_MS, now);
+    uses.retain(|used| is_fresh(used) || ledger.payments().any(|p| p.transfer.to == used.address));
+
+    let is_former = |used: &&Use| used.name == digest && Some(&used.address) != holder.as_ref();
+    let former: Vec<_> = uses.iter().filter(is_former).collect();
+    let is_repeated = |payment: &&Payment| {
+        let alike = |used: &&Use| {
+            payment.transfer == Transfer { to: used.address.clone(), ..by_name.clone() }
+        };
+        let counts =
+            if holder.is_some() { payment.stands() } else { payment.state == State::Unknown };
+        counts && former.iter().any(alike)
+    };
+    if let Some(first) = ledger.payments().rev().find(is_repeated).and_then(Payment::receipt) {
+        let moved = holder.map(|holder| {
+            format!(
+                "This payment went where the name pointed then. It now points to {holder}, which \
+                 was not paid. To pay that too, give it as `to`."
+            )
+        });
+        return Ok(Some(Receipt { duplicate: true, note: moved.or(first.note.clone()), ..first }));
+    }
+    let Some(address) = holder else { return Ok(None) };
+    if let Some(used) = former.into_iter().find(|used| is_fresh(used)) {
+        return Err(Error::unavailable(
+            format!("{} has just moved from {} to {address}.", by_name.to, used.address),
+            "This call paid nothing. Check sovr_payment_history and ask the payee, then give \
+             the right address as `to`, or wait 10 minutes.",
+        ));
+    }
+    uses.retain(|used| (&used.name, &used.address) != (&digest, &address));
+    uses.push(Use { name: digest, address, at: now });
+    files::write_json(&path, &PaidNames { uses }).map(|()| None)
+}

@@ -1,0 +1,166 @@
+//! A loopback Secret Network LCD. It verifies real transactions, runs a names contract, and has the
+//! documented quirks of a node and faults that a test can switch on.
+
+mod chain;
+mod contract;
+mod proto;
+mod routes;
+
+use std::net::TcpListener;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio::sync::oneshot;
+
+use self::chain::Chain;
+pub use self::chain::Tx;
+pub use self::contract::{CODE_HASH, NAMES_CONTRACT, NETWORK_KEY};
+
+pub const CHAIN_ID: &str = "pulsar-3";
+
+/// Serves from a thread of its own until it is dropped, so it suits sync and async tests alike.
+pub struct MockLcd {
+    url: String,
+    state: Shared,
+    _stop: oneshot::Sender<()>,
+}
+
+/// A way to misbehave. Faults add up until [`MockLcd::heal`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    /// Reports the chain id of some other network.
+    WrongChain,
+    /// Accepts a broadcast, then breaks the connection.
+    DropBroadcastReply,
+    /// Rejects a broadcast with a sequence mismatch, yet includes it in the next block.
+    RejectButKeep,
+    /// Rejects a broadcast and forgets it.
+    RejectBroadcast,
+    /// Includes transactions in blocks, where they run out of gas.
+    FailInBlock,
+    /// Finds no transaction by hash or by search, though accounts are up to date.
+    IndexLags,
+    /// Answers every page of history with the first, and claims that there are more.
+    RepeatingPages,
+    /// Answers for accounts and balances with the 404 page of a proxy.
+    ProxyNotFound,
+    /// Offers a key of its own as the network's, and answers queries made with it.
+    ForeignKey,
+    /// Answers everything with 503.
+    Down,
+}
+
+#[derive(Clone, Default)]
+struct Shared(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    chain: Chain,
+    faults: Vec<Fault>,
+    mines_at_once: bool,
+    requests: usize,
+}
+
+impl MockLcd {
+    /// An empty chain with the id [`CHAIN_ID`].
+    pub fn start() -> Self {
+        let state = Shared::default();
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let (stop, stopped) = oneshot::channel();
+        let app = axum::Router::new().fallback(routes::answer).with_state(state.clone());
+        std::thread::spawn(move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            runtime.unwrap().block_on(async {
+                let listener = tokio::net::TcpListener::from_std(listener).unwrap();
+                tokio::spawn(axum::serve(listener, app).into_future());
+                stopped.await.ok();
+            });
+        });
+        Self { url, state, _stop: stop }
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// Pays an address in a block of its own, and gives the txid.
+    pub fn fund(&self, address: &str, uscrt: u64) -> String {
+        self.fund_with_memo(address, uscrt, "")
+    }
+
+    pub fn fund_with_memo(&self, address: &str, uscrt: u64, memo: &str) -> String {
+        self.state.lock().chain.fund(address, uscrt, memo)
+    }
+
+    /// Includes everything that was accepted, in one block.
+    pub fn mine(&self) {
+        self.state.lock().mine();
+    }
+
+    /// From now on, each accepted transaction gets a block at once.
+    pub fn mine_at_once(&self) {
+        self.state.lock().mines_at_once = true;
+    }
+
+    /// Adds empty blocks.
+    pub fn skip_blocks(&self, count: u64) {
+        self.state.lock().chain.height += count;
+    }
+
+    /// Forgets every transaction that is not in a block, as a restarted node may.
+    pub fn clear_mempool(&self) {
+        self.state.lock().chain.mempool.clear();
+    }
+
+    /// The broadcast transactions that it holds, oldest first, each once.
+    pub fn accepted(&self) -> Vec<Tx> {
+        self.state.lock().chain.accepted().cloned().collect()
+    }
+
+    /// The uscrt that [`Self::accepted`] transactions pay to an address, unless they failed.
+    pub fn paid_to(&self, address: &str) -> u64 {
+        let paying = self.accepted().into_iter().filter(|tx| tx.to == address && tx.code == 0);
+        paying.map(|tx| tx.amount).sum()
+    }
+
+    /// Points a name at an address, whoever held it.
+    pub fn set_name(&self, name: &str, address: &str) {
+        self.state.lock().chain.registry.names.insert(name.to_owned(), address.to_owned());
+    }
+
+    /// Names are free until this is called.
+    pub fn set_name_price(&self, uscrt: u64) {
+        self.state.lock().chain.registry.price = uscrt;
+    }
+
+    /// How many requests have arrived, answered or not.
+    pub fn requests(&self) -> usize {
+        self.state.lock().requests
+    }
+
+    pub fn inject(&self, fault: Fault) {
+        self.state.lock().faults.push(fault);
+    }
+
+    /// Switches every fault off.
+    pub fn heal(&self) {
+        self.state.lock().faults.clear();
+    }
+}
+
+impl State {
+    fn has(&self, fault: Fault) -> bool {
+        self.faults.contains(&fault)
+    }
+
+    fn mine(&mut self) {
+        self.chain.mine(self.has(Fault::FailInBlock));
+    }
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

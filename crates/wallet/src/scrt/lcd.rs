@@ -1,0 +1,195 @@
+//! A node's REST interface. Its answers are claims, and nothing here can prove them.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use sovr_core::{Address, Amount, Error, Result};
+use sovr_gate::Signed;
+use url::form_urlencoded::byte_serialize;
+
+use super::DENOM;
+use super::history::{Included, Page};
+use super::tx::Account;
+use crate::http::{Endpoint, NodeUrl, Reply};
+
+/// The SDK's code for bytes that the mempool has seen already.
+const ALREADY_IN_MEMPOOL: u64 = 19;
+
+pub struct Lcd {
+    endpoint: Endpoint,
+    chain_id: String,
+}
+
+/// A node that has just shown that it is on our chain.
+#[derive(Clone, Copy)]
+pub struct Node<'a> {
+    endpoint: &'a Endpoint,
+    /// Read before anything else, so every later answer is at least this new.
+    pub tip: u64,
+}
+
+/// A contract's answer, still encrypted.
+pub enum Queried {
+    Data(Vec<u8>),
+    Refusal(Vec<u8>),
+}
+
+/// The gateway's own error, which a proxy's page is not.
+#[derive(Deserialize)]
+struct GatewayError {
+    #[serde(rename = "code")]
+    _code: u32,
+    message: String,
+}
+
+impl Lcd {
+    pub fn new(url: &NodeUrl, chain_id: &str) -> Self {
+        Self { endpoint: Endpoint::new(url.clone()), chain_id: chain_id.to_owned() }
+    }
+
+    pub fn name(&self) -> String {
+        self.endpoint.url().to_string()
+    }
+
+    pub async fn connect(&self) -> Result<Node<'_>> {
+        let Self { endpoint, chain_id } = self;
+        let (info, block) = tokio::try_join!(
+            endpoint.get("cosmos/base/tendermint/v1beta1/node_info"),
+            endpoint.get("cosmos/base/tendermint/v1beta1/blocks/latest"),
+        )?;
+        let found = read(&info, "its chain id", |info| {
+            info["default_node_info"]["network"].as_str().map(str::to_owned)
+        })?;
+        if found != *chain_id {
+            let (url, found) = (endpoint.url(), endpoint.url().quote(&found));
+            return Err(url.blame(format!("is not on the network {chain_id}, but on {found}")));
+        }
+        let tip = read(&block, "a block", |block| number(&block["block"]["header"]["height"]))?;
+        Ok(Node { endpoint, tip })
+    }
+}
+
+impl Node<'_> {
+    /// An error that names this node. `fault` continues the sentence.
+    pub fn blame(self, fault: &str) -> Error {
+        self.endpoint.url().blame(fault)
+    }
+
+    pub fn quote(self, said: &str) -> String {
+        self.endpoint.url().quote(said)
+    }
+
+    /// `None` for an address that was never funded.
+    pub async fn account(self, address: &Address) -> Result<Option<Account>> {
+        let reply = self.endpoint.get(&format!("cosmos/auth/v1beta1/accounts/{address}")).await?;
+        if denies_knowing(&reply, address.as_str()) {
+            return Ok(None);
+        }
+        read(&reply, "an account", |reply| {
+            let account = &reply["account"];
+            let account = account.pointer("/base_vesting_account/base_account").unwrap_or(account);
+            let (number, sequence) =
+                (number(&account["account_number"])?, number(&account["sequence"])?);
+            (account["address"] == address.as_str()).then_some(Some(Account { number, sequence }))
+        })
+    }
+
+    pub async fn balance(self, address: &Address) -> Result<Amount> {
+        let path = format!("cosmos/bank/v1beta1/balances/{address}/by_denom?denom={DENOM}");
+        read(&self.endpoint.get(&path).await?, "a balance", |reply| {
+            let coin = &reply["balance"];
+            number(&coin["amount"]).filter(|_| coin["denom"] == DENOM).map(Amount)
+        })
+    }
+
+    /// A refusal comes with HTTP 200, and a code other than zero.
+    pub async fn broadcast(self, signed: &Signed) -> Result<()> {
+        let bytes = BASE64_STANDARD.encode(&signed.bytes);
+        let body = json!({"txBytes": bytes, "mode": "BROADCAST_MODE_SYNC"}).to_string();
+        let reply = self.endpoint.post("cosmos/tx/v1beta1/txs", &body).await?;
+        let (code, response) = read(&reply, "a broadcast's result", |reply| {
+            Some((number(&reply["tx_response"]["code"])?, reply["tx_response"].clone()))
+        })?;
+        let text = |key: &str| response[key].as_str().unwrap_or_default();
+        if code != 0 && (text("codespace"), code) != ("sdk", ALREADY_IN_MEMPOOL) {
+            let said = self.quote(text("raw_log"));
+            return Err(self.blame(&format!("refused the transaction with code {code}: {said}")));
+        }
+        if !text("txhash").eq_ignore_ascii_case(&signed.txid) {
+            return Err(self.blame("acknowledged another transaction than the one sent"));
+        }
+        Ok(())
+    }
+
+    /// `None` until it is in a block and in the node's index.
+    pub async fn transaction(self, txid: &str) -> Result<Option<Included>> {
+        let reply = self.endpoint.get(&format!("cosmos/tx/v1beta1/txs/{txid}")).await?;
+        if denies_knowing(&reply, txid) {
+            return Ok(None);
+        }
+        read(&reply, "the transaction asked for", |reply| {
+            Included::parse(&reply["tx_response"]).filter(|found| found.txid == txid).map(Some)
+        })
+    }
+
+    /// Newest first. Pages count from 1, and one past the end is an error.
+    pub async fn search(self, query: &str, page: usize, size: usize) -> Result<Page> {
+        let query = escaped(query);
+        let path = format!(
+            "cosmos/tx/v1beta1/txs?query={query}&page={page}&limit={size}&order_by=ORDER_BY_DESC"
+        );
+        read(&self.endpoint.get(&path).await?, "a page of transactions", Page::parse)
+    }
+
+    pub async fn network_key(self) -> Result<[u8; 32]> {
+        let reply = self.endpoint.get("registration/v1beta1/tx-key").await?;
+        read(&reply, "the network's key", |reply| bytes(reply["key"].as_str()?)?.try_into().ok())
+    }
+
+    pub async fn code_hash(self, contract: &Address) -> Result<[u8; 32]> {
+        let path = format!("compute/v1beta1/code_hash/by_contract_address/{contract}");
+        read(&self.endpoint.get(&path).await?, "a code hash", |reply| {
+            hex::decode(reply["code_hash"].as_str()?).ok()?.try_into().ok()
+        })
+    }
+
+    pub async fn query(self, contract: &Address, sealed: &[u8]) -> Result<Queried> {
+        let query = escaped(&BASE64_STANDARD.encode(sealed));
+        let path = format!("compute/v1beta1/query/{contract}?query={query}");
+        let reply = self.endpoint.get(&path).await?;
+        let refusal = gateway_error(&reply)
+            .and_then(|said| bytes(said.split_once("encrypted: ")?.1.split(':').next()?));
+        if let Some(refusal) = refusal {
+            return Ok(Queried::Refusal(refusal));
+        }
+        read(&reply, "a contract's answer", |reply| bytes(reply["data"].as_str()?))
+            .map(Queried::Data)
+    }
+}
+
+/// Gateways write 64-bit integers as strings, and smaller ones as numbers.
+pub fn number(value: &Value) -> Option<u64> {
+    value.as_u64().or_else(|| value.as_str()?.parse().ok())
+}
+
+fn read<T>(reply: &Reply, what: &str, pick: impl FnOnce(&Value) -> Option<T>) -> Result<T> {
+    reply.text(what, |text| pick(&serde_json::from_str(text).ok()?))
+}
+
+/// Only the node's own denial, which names the subject, counts. A bare 404 says nothing.
+fn denies_knowing(reply: &Reply, subject: &str) -> bool {
+    gateway_error(reply).is_some_and(|said| said.contains(subject) && said.contains("not found"))
+}
+
+fn gateway_error(reply: &Reply) -> Option<String> {
+    reply.failure::<GatewayError>().map(|error| error.message)
+}
+
+fn bytes(base64: &str) -> Option<Vec<u8>> {
+    BASE64_STANDARD.decode(base64).ok()
+}
+
+fn escaped(text: &str) -> String {
+    byte_serialize(text.as_bytes()).collect()
+}

@@ -1,0 +1,86 @@
+//! An account's transactions are numbered, and each number is mined at most once. A node reports
+//! the next number as of its latest block, so only one transaction is in flight at a time.
+
+use std::time::Duration;
+
+use sovr_core::{Address, Error, Result};
+use sovr_gate::Outcome;
+use sovr_home::hooks;
+use tokio::time::{Instant, sleep};
+
+use super::lcd::Node;
+use super::tx::{Account, Stored};
+
+/// Two blocks.
+const TURN_WAIT: Duration = Duration::from_secs(12);
+const POLL: Duration = Duration::from_millis(400);
+/// One URL may hide several nodes, and the one that gave the sequence may be this far behind the
+/// one that gave the height.
+const LAG_BLOCKS: u64 = 10;
+const WAITING_FOR: &str = "waitingFor";
+
+/// The account, once none of `in_flight` can take its next sequence.
+pub async fn wait_for_turn(
+    node: Node<'_>,
+    me: &Address,
+    in_flight: &[Stored],
+) -> Result<Option<Account>> {
+    let shortened = hooks::setting("SOVR_TEST_SCRT_WAIT_MS").and_then(|ms| ms.parse().ok());
+    let deadline = Instant::now() + shortened.map_or(TURN_WAIT, Duration::from_millis);
+    loop {
+        let account = node.account(me).await?;
+        match in_flight.iter().find(|tx| is_live(tx, node.tip, account)) {
+            None => return Ok(account),
+            Some(earlier) if Instant::now() >= deadline => return Err(busy(earlier, node.tip)),
+            Some(_) => sleep(POLL).await,
+        }
+    }
+}
+
+/// Whether it has not been mined and still may be. `tip` must have been read before `account`.
+pub fn is_live(tx: &Stored, tip: u64, account: Option<Account>) -> bool {
+    account.is_none_or(|account| account.sequence <= tx.sequence)
+        && tip <= tx.timeout_height.saturating_add(LAG_BLOCKS)
+}
+
+/// Whether [`wait_for_turn`] gave up, which is no fault of the node.
+pub fn is_busy(error: &Error) -> bool {
+    error.details.contains_key(WAITING_FOR)
+}
+
+/// Where the node cannot say what happened, this is an error, so that the payment stays open.
+pub async fn outcome(node: Node<'_>, me: &Address, tx: &Stored) -> Result<Outcome> {
+    let mined = |succeeded| if succeeded { Outcome::Confirmed } else { Outcome::Failed };
+    if let Some(found) = node.transaction(&tx.txid).await? {
+        return Ok(mined(found.succeeded));
+    }
+    let account = node.account(me).await?.filter(|account| account.sequence >= tx.sequence);
+    let account = account.ok_or_else(|| node.blame("is behind the state that we signed for"))?;
+    if account.sequence == tx.sequence {
+        let live = is_live(tx, node.tip, Some(account));
+        return Ok(if live { Outcome::Unseen } else { Outcome::Expired });
+    }
+
+    // Something took the sequence. It may be this very transaction, not yet indexed.
+    let slot = format!("{me}/{}", tx.sequence);
+    let page = node.search(&format!("tx.acc_seq='{slot}'"), 1, 1).await?;
+    match page.transactions.iter().find(|taker| taker.slots.contains(&slot)) {
+        Some(taker) if taker.txid == tx.txid => Ok(mined(taker.succeeded)),
+        Some(taker) if taker.height > tx.timeout_height => Ok(Outcome::Expired),
+        Some(_) => Ok(Outcome::Failed),
+        None => Err(node.blame(&format!("has not indexed what used sequence {}", tx.sequence))),
+    }
+}
+
+fn busy(earlier: &Stored, tip: u64) -> Error {
+    let Stored { txid, timeout_height, .. } = earlier;
+    let free_at = timeout_height.saturating_add(LAG_BLOCKS + 1);
+    Error::unavailable(
+        format!(
+            "The earlier transaction {txid} is not in a block yet, so this one was not started. \
+             The wallet is free once it is, or at height {free_at}; the chain is at {tip}."
+        ),
+        "Repeat this call unchanged in a moment.",
+    )
+    .with(WAITING_FOR, txid.as_str())
+}
