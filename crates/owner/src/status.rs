@@ -63,6 +63,10 @@ impl Overview {
         let mut wallets = Vec::new();
         if let Some(settings) = &settings {
             let unlocked = unlock(dir, settings);
+            // An open wallet has an address even on a chain for which no endpoint is set.
+            let networks = unlocked.as_ref().map_or(networks, |(wallets, _)| {
+                wallets.all().iter().map(|wallet| wallet.network().clone()).collect()
+            });
             let read = |network| WalletOverview::read(dir, network, unlocked.as_ref());
             wallets = join_all(networks.into_iter().map(read)).await;
         }

@@ -89,9 +89,17 @@ fn describe(page: &mut Page, context: &Context, dir: &IdentityDir, overview: &Ov
 fn describe_balance(balance: &ChainBalance) -> String {
     let unit = balance.chain.unit();
     let confirmed = unit.label(balance.confirmed_base);
-    match balance.unconfirmed_base {
+    let held = match balance.unconfirmed_base {
         Amount::ZERO => confirmed,
         unconfirmed => format!("{confirmed}, and {} unconfirmed", unit.label(unconfirmed)),
+    };
+    match balance.locked.as_ref().filter(|funds| funds.locked_base != Amount::ZERO) {
+        None => held,
+        Some(funds) => format!(
+            "{held}; of that, {} is locked (blocks left: {})",
+            unit.label(funds.locked_base),
+            funds.blocks_to_unlock
+        ),
     }
 }
 
