@@ -1,8 +1,11 @@
 //! What every chain must do. A chain joins with a [`StandIn`] and a line at the end of this file.
 
 mod bitcoin;
+mod history;
 mod limits;
+mod monero;
 mod once;
+mod secret;
 mod stand_in;
 mod trade;
 
@@ -32,3 +35,5 @@ macro_rules! suite {
 }
 
 suite!(btc, sovr_testkit::MockEsplora);
+suite!(scrt, sovr_testkit::MockLcd);
+suite!(xmr, super::monero::WalletRpcs);

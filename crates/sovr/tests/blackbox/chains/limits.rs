@@ -6,6 +6,7 @@ use crate::world::{SEND, assert_mentions, text, with};
 pub fn fifty_parallel_sends_from_two_processes_stop_at_the_cap<N: StandIn>() {
     let alice = Payer::<N>::new();
     alice.set_caps(&[("per_tx_max", N::SMALL), ("daily_max", 3 * N::SMALL)]);
+    alice.node.keep_pace();
     let mut clients = [alice.client(), alice.client()];
     let send = |n: usize| alice.keyed(&n.to_string());
     let calls: Vec<_> = (0..50).map(|n| clients[n % 2].begin(SEND, send(n))).collect();
@@ -20,6 +21,7 @@ pub fn each_cap_holds_to_one_base_unit<N: StandIn>() {
     let (alice, cap) = (Payer::<N>::new(), 2 * N::SMALL);
     let rest = N::SMALL;
     alice.set_caps(&[("per_tx_max", cap), ("daily_max", (cap - 1) + cap + rest)]);
+    alice.node.keep_pace();
     let mut client = alice.client();
     let mut send = |amount| client.call(SEND, alice.payment(amount));
     let ticker = N::CHAIN.unit().ticker;

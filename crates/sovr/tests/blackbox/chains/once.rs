@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::stand_in::{Payer, StandIn};
+use super::stand_in::{Payer, StandIn, Trouble};
 use crate::world::{SEND, eventually, text, with};
 
 /// Every step from the draft to the last write, in order.
@@ -57,10 +57,10 @@ pub fn a_failed_write_is_an_error_only_while_nothing_has_been_signed<N: StandIn>
 }
 
 pub fn a_lost_or_false_reply_never_leads_to_a_second_payment<N: StandIn>() {
-    for mishap in N::MISHAPS {
+    for mishap in [Trouble::LostReply, Trouble::RejectedButKept, Trouble::Rejected] {
         let alice = Payer::<N>::new();
         let mut client = alice.client();
-        alice.node.cause(*mishap);
+        alice.node.cause(mishap);
         let first = client.call(SEND, alice.keyed("first")).ok();
         assert_eq!(first["state"], "unknown", "{mishap:?}");
         assert_eq!(alice.spent(&mut client), N::SMALL);

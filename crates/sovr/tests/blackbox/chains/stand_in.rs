@@ -14,8 +14,6 @@ pub trait StandIn {
     const FOREIGN_PAYEE: &str;
     /// An ordinary payment, well above dust.
     const SMALL: u64;
-    /// The ways in which a payment can go out with no word that it did.
-    const MISHAPS: &[Trouble] = &[Trouble::LostReply, Trouble::RejectedButKept, Trouble::Rejected];
 
     fn start() -> Self;
 
@@ -29,12 +27,20 @@ pub trait StandIn {
     /// Takes everything that was accepted as deep as an invoice needs.
     fn confirm(&self);
 
+    /// Lets payments follow each other, on a chain where each waits for the last one's block.
+    fn keep_pace(&self) {}
+
     fn cause(&self, trouble: Trouble);
 
     fn heal(&self);
 
     /// The id of each transaction that it has accepted.
     fn payments(&self) -> Vec<String>;
+
+    /// The id under which the payee's node lists one of [`Self::payments`].
+    fn txid_for_payee(&self, txid: &str) -> String {
+        txid.to_owned()
+    }
 
     fn paid_to(&self, address: &str) -> u64;
 

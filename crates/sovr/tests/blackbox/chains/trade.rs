@@ -45,7 +45,8 @@ pub fn an_invoice_is_paid_once_and_settles_only_itself<N: StandIn>() {
     alice.node.confirm();
     assert_eq!(status(&mut seller, &twin)["settled"], false);
     let settled = status(&mut seller, &invoice);
-    assert_eq!((&settled["settled"], &settled["txid"]), (&json!(true), &paid["txid"]));
+    assert_eq!(settled["settled"], true, "{settled}");
+    assert_eq!(settled["txid"], alice.node.txid_for_payee(text(&paid["txid"])));
 
     assert_eq!(pay()["duplicate"], true);
     assert_eq!(alice.node.paid_to(text(&invoice["address"])), N::SMALL);

@@ -1,0 +1,89 @@
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
+use sovr_core::Chain;
+use sovr_testkit::monero::Fault;
+use sovr_testkit::{MockWalletRpc, TestHome};
+
+use super::stand_in::{StandIn, Trouble};
+
+/// Change stays locked for this many blocks, and an invoice waits as long.
+const DEPTH: usize = 10;
+/// Funds come as this many coins, so that payments need not wait for change.
+const COINS: u64 = 10;
+
+/// A monero-wallet-rpc holds one wallet, so the payee has its own. The two share no chain:
+/// [`StandIn::confirm`] carries payments across.
+pub struct WalletRpcs {
+    payer: MockWalletRpc,
+    payee: RefCell<Option<MockWalletRpc>>,
+    /// The payee's txid for each of the payer's.
+    carried: RefCell<BTreeMap<String, String>>,
+}
+
+impl StandIn for WalletRpcs {
+    const CHAIN: Chain = Chain::Xmr;
+    const PAYEE: &str = "43SMrTtLZsyZL81653f6b3BWpU5u6XZ2SRdAaM1MxLCGDcTq6mKi9D11ZgN2hbmCdS9j66xu8Wz3J9wgiwkYssLnEK44756";
+    const FOREIGN_PAYEE: &str = "53ePwJoJDV5ZL81653f6b3BWpU5u6XZ2SRdAaM1MxLCGDcTq6mKi9D11ZgN2hbmCdS9j66xu8Wz3J9wgiwkYssLnEExDU4i";
+    const SMALL: u64 = 10_000_000_000;
+
+    fn start() -> Self {
+        Self { payer: MockWalletRpc::start(), payee: None.into(), carried: RefCell::default() }
+    }
+
+    fn enrol(&self, home: &mut TestHome, name: &str) -> String {
+        let mut payee = self.payee.borrow_mut();
+        let is_first = self.payer.connections() == 0;
+        let rpc = if is_first { &self.payer } else { payee.insert(MockWalletRpc::start()) };
+        home.set_env("SOVR_XMR_WALLET_RPC_URL", rpc.url());
+        let address = home.init(name);
+        home.ok(&["xmr", "setup", name]);
+        address
+    }
+
+    fn fund(&self, address: &str, amount: u64) {
+        for _ in 0..COINS {
+            self.payer.fund(address, amount / COINS);
+        }
+    }
+
+    fn confirm(&self) {
+        (0..DEPTH).for_each(|_| self.payer.mine());
+        let Some(payee) = &*self.payee.borrow() else { return };
+        for spend in self.payer.accepted() {
+            let receive = || payee.fund_unconfirmed(&spend.to, spend.amount, 0);
+            self.carried.borrow_mut().entry(spend.txid.clone()).or_insert_with(receive);
+        }
+        (0..DEPTH).for_each(|_| payee.mine());
+    }
+
+    fn cause(&self, trouble: Trouble) {
+        self.payer.inject(match trouble {
+            Trouble::LostReply => Fault::DropBroadcastReply,
+            Trouble::RejectedButKept => Fault::RejectButKeep,
+            Trouble::Rejected => Fault::RejectBroadcast,
+            Trouble::Down => Fault::Down,
+            Trouble::Impostor => Fault::OtherWallet,
+        });
+    }
+
+    fn heal(&self) {
+        self.payer.heal();
+    }
+
+    fn payments(&self) -> Vec<String> {
+        self.payer.accepted().into_iter().map(|spend| spend.txid).collect()
+    }
+
+    fn txid_for_payee(&self, txid: &str) -> String {
+        self.carried.borrow()[txid].clone()
+    }
+
+    fn paid_to(&self, address: &str) -> u64 {
+        self.payer.paid_to(address)
+    }
+
+    fn requests(&self) -> usize {
+        self.payer.connections()
+    }
+}
