@@ -53,10 +53,9 @@ impl Overview {
         let mut warn = |error: Error| warnings.push(error.to_string());
         let profile = dir.profile().map_err(&mut warn).ok();
         let settings = WalletSettings::load(dir).map_err(&mut warn).ok();
-        let networks = settings.as_ref().map(WalletSettings::networks).unwrap_or_default();
+        let mut networks = settings.as_ref().map(WalletSettings::networks).unwrap_or_default();
         let policy = Gate::new(dir.clone()).commit(|commit| PolicyStatus::read(commit, &networks));
         let policy = policy.map_err(&mut warn).ok();
-        warnings.extend(profile.iter().flat_map(|it| Status::key_warnings(it, &networks)));
         warnings.extend(settings.iter().flat_map(WalletSettings::warnings));
         warnings.extend(policy.iter().flat_map(|policy| policy.warnings.clone()));
 
@@ -64,12 +63,13 @@ impl Overview {
         if let Some(settings) = &settings {
             let unlocked = unlock(dir, settings);
             // An open wallet has an address even on a chain for which no endpoint is set.
-            let networks = unlocked.as_ref().map_or(networks, |(wallets, _)| {
+            networks = unlocked.as_ref().map_or(networks, |(wallets, _)| {
                 wallets.all().iter().map(|wallet| wallet.network().clone()).collect()
             });
             let read = |network| WalletOverview::read(dir, network, unlocked.as_ref());
-            wallets = join_all(networks.into_iter().map(read)).await;
+            wallets = join_all(networks.iter().cloned().map(read)).await;
         }
+        warnings.extend(profile.iter().flat_map(|it| Status::key_warnings(it, &networks)));
         Self {
             address: dir.address().clone(),
             custody: profile.as_ref().map(|profile| profile.custody),

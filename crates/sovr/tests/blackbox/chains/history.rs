@@ -106,6 +106,7 @@ fn status_shows_every_chain_and_asks_only_those_that_are_named() {
     assert_eq!(before[btc]["balance"]["confirmed"], "0");
     assert_eq!(before[scrt]["error"]["code"], "UNAVAILABLE", "a variable names it");
     assert!(before[xmr]["address"].is_string() && before[xmr]["skipped"].is_string());
+    assert_mentions(&home.ok(&["status"]), "mainnet address and no backup");
 
     home.write_policy(&address, "spending: { per_tx_max: { xmr: 1 } }");
     assert_eq!(wallets()[xmr]["error"]["code"], "NOT_CONFIGURED");
