@@ -43,7 +43,10 @@ impl WalletSettings {
 
     /// Monero is left out until it has a wallet to use.
     pub fn networks(&self) -> Vec<Network> {
-        [self.btc.network.into(), self.scrt.network.clone()].into_iter().chain(self.xmr.network_in_use()).collect()
+        [self.btc.network.into(), self.scrt.network.clone()]
+            .into_iter()
+            .chain(self.xmr.network_in_use())
+            .collect()
     }
 
     pub fn warnings(&self) -> Vec<String> {
