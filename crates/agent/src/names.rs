@@ -79,8 +79,9 @@ impl Session {
         self.gate.ensure_not_frozen()?;
         let holder = self.holder_of(&name).await.map(String::from);
         let digest = self.keys.digest(name.to_string().as_bytes())?;
-        let (transfer, found) = (order.transfer.clone(), holder.clone().ok());
-        let check = move |commit: &mut Commit| earlier_payment(commit, digest, &transfer, found);
+        let key = order.idempotency_key.as_ref().map(|key| self.keys.digest(key.as_bytes()));
+        let (key, asked, found) = (key.transpose()?, order.clone(), holder.clone().ok());
+        let check = move |commit: &mut Commit| earlier_payment(commit, digest, &asked, key, found);
         if let Some(first) = self.gate.commit_async(check).await? {
             return Ok(Sent::Paid(first));
         }
@@ -101,7 +102,8 @@ impl Session {
 fn earlier_payment(
     commit: &mut Commit,
     digest: String,
-    by_name: &Transfer,
+    Order { transfer: by_name, approval_id, .. }: &Order,
+    key: Option<String>,
     holder: Option<String>,
 ) -> Result<Option<Receipt>> {
     let (path, now) = (commit.dir().file(FILE), commit.now);
@@ -117,11 +119,17 @@ fn earlier_payment(
         let alike = |used: &&Use| {
             payment.transfer == Transfer { to: used.address.clone(), ..by_name.clone() }
         };
-        let counts =
-            if holder.is_some() { payment.stands() } else { payment.state == State::Unknown };
+        let is_recent = !payment.at.surely_passed(SETTLING_MS, now);
+        let counts = payment.answers(key.as_ref(), *approval_id)
+            || payment.state == State::Unknown
+            || payment.stands() && (holder.is_some() || key.is_none() && is_recent);
         counts && former.iter().any(alike)
     };
-    if let Some(first) = ledger.payments().rev().find(is_repeated).and_then(Payment::receipt) {
+    let repeated = ledger.payments().rev().find(is_repeated).cloned();
+    if let Some(payment) = repeated
+        && let Some(first) = payment.receipt()
+    {
+        commit.note_repeat(&payment, key);
         let moved = holder.map(|holder| {
             format!(
                 "This payment went where the name pointed then. It now points to {holder}, which \

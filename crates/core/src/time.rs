@@ -43,6 +43,11 @@ pub fn format_time(ms: i64) -> String {
         .map_or_else(|_| format!("{ms} ms"), |time| time.to_string())
 }
 
+/// An RFC 3339 time as milliseconds since 1970.
+pub fn parse_time(text: &str) -> Option<i64> {
+    text.trim().parse().ok().map(jiff::Timestamp::as_millisecond)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

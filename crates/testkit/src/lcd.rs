@@ -45,6 +45,8 @@ pub enum Fault {
     ProxyNotFound,
     /// Offers a key of its own as the network's, and answers queries made with it.
     ForeignKey,
+    /// Says that its latest block is years old, as a node that is syncing does.
+    Stalled,
     /// Answers everything with 503.
     Down,
 }

@@ -142,11 +142,18 @@ impl Payment {
     pub fn counts(&self, now: Moment) -> bool {
         match self.state {
             State::Reserved | State::Unknown | State::Submitted => true,
-            State::Confirmed | State::Failed => {
+            // On SCRT the deadline is a height, which one false answer can make seem passed.
+            State::Expired if self.transfer.network.chain != Chain::Scrt => false,
+            State::Confirmed | State::Failed | State::Expired => {
                 self.txid.is_some() && !self.at.surely_passed(DAY_MS, now)
             }
-            State::Expired => false,
         }
+    }
+
+    /// Whether a call with this key's digest, or this approval, has been answered with it.
+    pub fn answers(&self, key: Option<&String>, approval: Option<Id>) -> bool {
+        key.is_some_and(|key| self.keys.contains(key))
+            || (approval.is_some() && approval == self.approval)
     }
 
     /// `None` if it was never signed.

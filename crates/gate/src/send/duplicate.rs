@@ -9,22 +9,31 @@ use crate::{Commit, approval};
 
 const KEYLESS_WINDOW_MS: i64 = 10 * MINUTE_MS;
 
+impl Commit<'_> {
+    /// Logs that a call was answered with an earlier payment. A failure must not hide that payment.
+    pub fn note_repeat(&mut self, first: &Payment, key: Option<String>) {
+        let now = self.now;
+        // Without this, the same call would pay once the first payment stopped being `unknown`.
+        if let Some(key) = key.filter(|key| !first.keys.contains(key))
+            && let Err(error) = self
+                .ledger()
+                .and_then(|ledger| ledger.append(now, Step::Repeated { id: first.id, key }))
+        {
+            tracing::warn!("{error}");
+        }
+        let event = describe("payment.repeated", &first.transfer);
+        if let Err(error) = self.audit(event.with("paymentId", first.id.to_string())) {
+            tracing::warn!("{error}");
+        }
+    }
+}
+
 impl Attempt {
     /// The payment that this call repeats, if any.
     pub(super) fn first_payment(&self, commit: &mut Commit) -> Result<Option<Payment>> {
         commit.ensure_not_frozen()?;
         let Some(first) = self.find_first(commit)? else { return Ok(None) };
-        let now = commit.now;
-        // Without this, the same call would pay once the first payment stopped being `unknown`.
-        if let Some(key) = self.key.clone().filter(|key| !first.keys.contains(key))
-            && let Err(error) = commit.ledger()?.append(now, Step::Repeated { id: first.id, key })
-        {
-            tracing::warn!("{error}");
-        }
-        let event = describe("payment.repeated", &first.transfer);
-        if let Err(error) = commit.audit(event.with("paymentId", first.id.to_string())) {
-            tracing::warn!("{error}");
-        }
+        commit.note_repeat(&first, self.key.clone());
         Ok(Some(first))
     }
 

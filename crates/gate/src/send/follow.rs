@@ -12,8 +12,8 @@ use sovr_keys::Keys;
 use tokio::time::timeout;
 
 use super::authorize::{judge, sealed_place};
-use super::describe;
-use crate::ledger::{Payment, State, Step};
+use super::{describe, receipt};
+use crate::ledger::{Payment, Receipt, State, Step};
 use crate::policy::{Usage, Verdict};
 use crate::{Gate, Outcome, Rail, Signed};
 
@@ -67,7 +67,7 @@ impl Gate {
         rail: &Arc<dyn Rail>,
         payment: Payment,
         signed: &Signed,
-    ) -> Payment {
+    ) -> Result<Receipt> {
         let submit = async {
             hooks::point("send.stored")?;
             self.ensure_still_allowed(rail, &payment).await?;
@@ -76,14 +76,16 @@ impl Gate {
             self.advance(&payment, State::Submitted).await
         };
         let cause = match submit.await {
-            Ok(submitted) => return submitted,
+            Ok(submitted) => return receipt(&submitted),
             Err(cause) => cause,
         };
         tracing::warn!("Payment {} is unknown. {cause}", payment.id);
         if let Err(error) = self.audit(event("payment.unknown", &payment).because(&cause)).await {
             tracing::warn!("{error}");
         }
-        payment
+        let unknown = receipt(&payment)?;
+        let note = unknown.note.as_ref().map(|note| format!("{note} The cause: {}", cause.message));
+        Ok(Receipt { note, ..unknown })
     }
 
     async fn follow_all(

@@ -95,7 +95,7 @@ impl Attempt {
         match self.commit(move |attempt, commit| attempt.authorize(commit, draft)).await? {
             Decision::Waiting(pending) => Ok(Sent::NeedsApproval(pending)),
             Decision::Signed(payment, signed) => {
-                receipt(&gate.broadcast_first(rail, *payment, &signed).await).map(Sent::Paid)
+                gate.broadcast_first(rail, *payment, &signed).await.map(Sent::Paid)
             }
         }
     }

@@ -140,3 +140,20 @@ fn a_retry_never_pays_a_name_that_has_moved() {
     assert_eq!(world.node.accepted().len(), 1);
     assert_eq!(client.call(SEND, to_bob("2")).ok()["to"], USURPER);
 }
+
+#[test]
+fn a_key_that_was_answered_while_the_node_was_away_never_pays() {
+    let world = world();
+    let (mut client, keyed) = (world.client(), |key| with(to_bob("1"), "idempotencyKey", key));
+    world.node.inject(Fault::DropBroadcastReply);
+    let first = client.call(SEND, keyed("first")).ok();
+    assert_mentions(&first["note"], "The cause");
+    world.node.inject(Fault::Down);
+    assert_eq!(client.call(SEND, keyed("second")).ok()["txid"], first["txid"]);
+    world.node.heal();
+    world.node.mine();
+    assert_eq!(client.call(SEND, keyed("first")).ok()["state"], "confirmed");
+    assert_eq!(client.call(SEND, keyed("second")).ok()["txid"], first["txid"]);
+    world.node.inject(Fault::Down);
+    assert_eq!(client.call(SEND, keyed("first")).ok()["txid"], first["txid"]);
+}

@@ -199,3 +199,18 @@ fn an_invoice_is_settled_by_its_id_in_the_memo() {
     assert_eq!(status()["settled"], true);
     assert_eq!(world.node.accepted()[0].memo, invoice["invoiceId"]);
 }
+
+#[test]
+fn a_stalled_node_gives_no_balance_and_an_expiry_gives_no_room() {
+    let world = Secret::new();
+    let mut client = world.client();
+    world.node.inject(Fault::RejectBroadcast);
+    assert_eq!(state(&mut client, "1"), "unknown");
+    world.node.skip_blocks(1000);
+    assert_eq!(state(&mut client, "1"), "expired");
+    assert_eq!(client.call("sovr_policy_status", json!({})).ok()["spending"]["scrt"]["spent"], "1");
+
+    world.node.inject(Fault::Stalled);
+    let balance = client.call("sovr_wallet_balance", json!({ "chain": "scrt" }));
+    assert_mentions(&balance.refused("UNAVAILABLE")["message"], "2021-11-10");
+}

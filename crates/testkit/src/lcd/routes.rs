@@ -76,7 +76,10 @@ impl State {
                 json!({"default_node_info": {"network": chain_id}})
             }
             ["cosmos", "base", "tendermint", "v1beta1", "blocks", "latest"] => {
-                let header = json!({"chain_id": chain_id, "height": chain.height.to_string()});
+                let mut header = json!({"chain_id": chain_id, "height": chain.height.to_string()});
+                if self.has(Fault::Stalled) {
+                    header["time"] = "2021-11-10T15:00:00.123456789Z".into();
+                }
                 json!({"block": {"header": header}})
             }
             ["cosmos", "auth", "v1beta1", "accounts", address] => {

@@ -15,6 +15,8 @@ use crate::http::{Endpoint, NodeUrl, Reply};
 
 /// The SDK's code for bytes that the mempool has seen already.
 const ALREADY_IN_MEMPOOL: u64 = 19;
+/// Blocks come every few seconds, and an old state would pass for an empty wallet.
+const STALE_MS: i64 = 30 * sovr_core::MINUTE_MS;
 
 pub struct Lcd {
     endpoint: Endpoint,
@@ -66,6 +68,15 @@ impl Lcd {
             return Err(url.blame(format!("is not on the network {chain_id}, but on {found}")));
         }
         let tip = read(&block, "a block", |block| number(&block["block"]["header"]["height"]))?;
+        let time = read(&block, "a block", |block| {
+            Some(block["block"]["header"]["time"].as_str().and_then(sovr_core::parse_time))
+        })?;
+        if let Some(time) = time.filter(|time| sovr_home::clock::now().wall - time > STALE_MS) {
+            let time = sovr_core::format_time(time);
+            return Err(endpoint
+                .url()
+                .blame(format!("has stalled or is syncing: its last block is of {time}")));
+        }
         Ok(Node { endpoint, tip })
     }
 }

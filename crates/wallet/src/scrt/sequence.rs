@@ -17,6 +17,8 @@ const POLL: Duration = Duration::from_millis(400);
 /// One URL may hide several nodes, and the one that gave the sequence may be this far behind the
 /// one that gave the height.
 const LAG_BLOCKS: u64 = 10;
+/// Far beyond a transaction's lifetime and any honest node's lag.
+const REACH_BLOCKS: u64 = 2000;
 const WAITING_FOR: &str = "waitingFor";
 
 /// The account, once none of `in_flight` can take its next sequence.
@@ -39,8 +41,11 @@ pub async fn wait_for_turn(
 
 /// Whether it has not been mined and still may be. `tip` must have been read before `account`.
 pub fn is_live(tx: &Stored, tip: u64, account: Option<Account>) -> bool {
-    account.is_none_or(|account| account.sequence <= tx.sequence)
-        && tip <= tx.timeout_height.saturating_add(LAG_BLOCKS)
+    // One that was drafted from a node's false figures must not hold the wallet for good.
+    let is_in_reach = tx.timeout_height <= tip.saturating_add(REACH_BLOCKS);
+    account.is_none_or(|account| {
+        account.sequence == tx.sequence || (account.sequence < tx.sequence && is_in_reach)
+    }) && tip <= tx.timeout_height.saturating_add(LAG_BLOCKS)
 }
 
 /// Whether [`wait_for_turn`] gave up, which is no fault of the node.
