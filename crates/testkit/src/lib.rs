@@ -2,12 +2,14 @@
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a panic is how a test fails")]
 
+pub mod embeddings;
 pub mod esplora;
 mod home;
 pub mod lcd;
 mod mcp;
 pub mod monero;
 
+pub use embeddings::MockEmbeddings;
 pub use esplora::MockEsplora;
 pub use home::{PASSPHRASE, Ran, TestHome};
 pub use lcd::MockLcd;

@@ -1,0 +1,84 @@
+//! Fetching a pinned file from a model hub, going on from where an earlier attempt stopped.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use reqwest::header::RANGE;
+use reqwest::{StatusCode, redirect};
+use sovr_core::{Code, Error, Result};
+use sovr_home::{blocking, files};
+use tokio::io::AsyncWriteExt;
+use url::Url;
+
+use super::model_files::{Pinned, REPOSITORY, size};
+use super::{http, settings};
+
+const DEFAULT_HUB: &str = "https://huggingface.co";
+
+pub struct Hub(Url);
+
+impl Hub {
+    pub fn chosen() -> Result<Self> {
+        let text = settings::variable("HF_ENDPOINT");
+        http::parse_url(text.as_deref().unwrap_or(DEFAULT_HUB)).map(Self).ok_or_else(|| {
+            let message = "HF_ENDPOINT is not an http or https URL.";
+            Error::new(Code::NotConfigured, message, "Correct it, or unset it.")
+        })
+    }
+
+    /// The caller holds the folder's lock.
+    pub async fn fetch(&self, file: Pinned, folder: &Path) -> Result<()> {
+        let (draft, path) = (file.draft(folder), folder.join(file.name));
+        let held = size(&draft).unwrap_or(0);
+        if held < file.bytes {
+            self.complete(file, &draft, held).await?;
+        }
+        let wrong = self.blame(format!("sent a {} without the pinned SHA-256", file.name));
+        blocking(move || match file.genuine(&draft)? {
+            Some(_) => files::rename(&draft, &path),
+            None => files::remove(&draft).and(Err(wrong)),
+        })
+        .await
+    }
+
+    async fn complete(&self, file: Pinned, draft: &Path, mut held: u64) -> Result<()> {
+        let mut url = self.0.clone();
+        let base = self.0.path().trim_end_matches('/');
+        url.set_path(&format!("{base}/{REPOSITORY}/resolve/main/{}", file.published_at));
+        // The hub redirects to its storage. The hash vouches for whatever arrives.
+        let mut request = http::client(&url, redirect::Policy::limited(5)).await?.get(url);
+        if held > 0 {
+            request = request.header(RANGE, format!("bytes={held}-"));
+        }
+        let broke = |error| self.blame(format!("failed: {}", http::cause(error)));
+        let mut response = request.send().await.map_err(broke)?;
+        match response.status() {
+            StatusCode::OK => held = 0,
+            StatusCode::PARTIAL_CONTENT => {}
+            status => return Err(self.blame(format!("answered {}", status.as_u16()))),
+        }
+
+        let unwritten = files::failed("write", draft);
+        let mut options = tokio::fs::File::options();
+        options.create(true).append(true).mode(0o600);
+        let mut out = options.open(draft).await.map_err(&unwritten)?;
+        out.set_len(held).await.map_err(&unwritten)?;
+        while held <= file.bytes
+            && let Some(chunk) = response.chunk().await.map_err(broke)?
+        {
+            out.write_all(&chunk).await.map_err(&unwritten)?;
+            // No write may still be under way once the lock is given up.
+            out.flush().await.map_err(&unwritten)?;
+            held += chunk.len() as u64;
+        }
+        out.sync_all().await.map_err(unwritten)
+    }
+
+    fn blame(&self, fault: impl Display) -> Error {
+        Error::unavailable(
+            format!("Cannot download the embedding model: {} {fault}.", http::origin(&self.0)),
+            "Try again. The owner can also name a mirror in HF_ENDPOINT, or install the model \
+             from a folder: see `sovr memory setup --help`.",
+        )
+    }
+}

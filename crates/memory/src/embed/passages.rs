@@ -1,0 +1,108 @@
+//! Cutting a long text into overlapping passages. A vector is an average of its text, so one
+//! sentence is lost in a passage much longer than these.
+
+use std::ops::Range;
+
+const MAX_TOKENS: usize = 64;
+/// Only the last passage may be shorter.
+const MIN_TOKENS: usize = 40;
+/// A passage repeats whole sentences of the one before, up to this many tokens.
+const MAX_OVERLAP: usize = 24;
+/// What it repeats when no sentence starts so near.
+const WORD_OVERLAP: usize = 12;
+/// Bounds a "word" in scripts without spaces.
+const MAX_WORD_BYTES: usize = 16;
+
+/// Where a token starts and ends in its text, in bytes.
+pub type Span = (usize, usize);
+
+/// The tokens of each passage. There is always at least one passage.
+pub fn split(text: &str, tokens: &[Span]) -> Vec<Range<usize>> {
+    let gap = |at: usize| text.get(tokens[at - 1].1..tokens[at].0).unwrap_or("");
+    let starts_word = |&at: &usize| !gap(at).is_empty();
+    let starts_sentence = |&at: &usize| {
+        let before = text.get(..tokens[at - 1].1).unwrap_or("");
+        let last = before.chars().rev().take(3).find(|c| !"\"')”’".contains(*c));
+        match last {
+            Some('。' | '！' | '？') => true,
+            Some('.' | '!' | '?') => starts_word(&at),
+            _ => gap(at).matches('\n').count() > 1,
+        }
+    };
+
+    let (mut passages, mut start) = (Vec::new(), 0);
+    while tokens.len() - start > MAX_TOKENS {
+        let ends = || start + MIN_TOKENS..=start + MAX_TOKENS;
+        let end = ends().rfind(starts_sentence).or_else(|| ends().rfind(starts_word));
+        let end = end.unwrap_or(start + MAX_TOKENS);
+        passages.push(start..end);
+        start = (end - MAX_OVERLAP..end)
+            .find(starts_sentence)
+            .or_else(|| (end - WORD_OVERLAP..end).find(starts_word))
+            .unwrap_or(end - WORD_OVERLAP);
+    }
+    passages.push(start..tokens.len());
+    passages
+}
+
+/// Passages for a model whose tokenizer is unknown.
+pub fn of_words(text: &str) -> Vec<&str> {
+    let words = words(text);
+    if words.is_empty() {
+        return vec![text];
+    }
+    let passages = split(text, &words).into_iter();
+    passages.map(|passage| &text[words[passage.start].0..words[passage.end - 1].1]).collect()
+}
+
+pub fn words(text: &str) -> Vec<Span> {
+    let mut words: Vec<Span> = Vec::new();
+    for (at, c) in text.char_indices().filter(|(_, c)| !c.is_whitespace()) {
+        match words.last_mut() {
+            Some((start, end)) if *end == at && at - *start < MAX_WORD_BYTES => {
+                *end += c.len_utf8();
+            }
+            _ => words.push((at, at + c.len_utf8())),
+        }
+    }
+    words
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn prose_is_cut_between_sentences() {
+        let text = "She said \"version 1.2 of the plan is quite good.\" ".repeat(40);
+        let passages = of_words(&text);
+        assert!(passages.len() > 5);
+        for passage in passages {
+            assert!(passage.starts_with("She") && passage.ends_with("good.\""), "{passage}");
+        }
+        assert_eq!(of_words("Short. Whole."), ["Short. Whole."]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            ..ProptestConfig::with_cases(64)
+        })]
+
+        #[test]
+        fn passages_are_bounded_overlap_and_cover_the_text(text in "[aé語 .。\"\n]{0,2000}") {
+            let tokens = words(&text);
+            let passages = split(&text, &tokens);
+            prop_assert_eq!(passages.len(), of_words(&text).len());
+            prop_assert_eq!((passages[0].start, passages.last().unwrap().end), (0, tokens.len()));
+            prop_assert!(passages.iter().all(|passage| passage.len() <= MAX_TOKENS));
+            for pair in passages.windows(2) {
+                prop_assert!(pair[1].start < pair[0].end);
+                prop_assert!(pair[1].start >= pair[0].start + MIN_TOKENS - MAX_OVERLAP);
+            }
+        }
+    }
+}

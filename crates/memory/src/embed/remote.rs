@@ -1,0 +1,137 @@
+//! Embedding by an OpenAI-compatible endpoint. It gets no redirects, and its replies are bounded.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use reqwest::header::CONTENT_TYPE;
+use reqwest::{Client, StatusCode, redirect};
+use secrecy::ExposeSecret;
+use serde::Deserialize;
+use serde_json::json;
+use sovr_core::{Error, Result};
+use tokio::sync::OnceCell;
+
+use super::settings::Endpoint;
+use super::{Embedder, MAX_QUERY_TOKENS, Model, http, passages};
+
+/// The most that Text Embeddings Inference takes by default, and less than others do.
+const BATCH: usize = 32;
+const TIME_LIMIT: Duration = Duration::from_secs(40);
+/// Room for one number, pretty-printed on a line of its own.
+const BYTES_PER_NUMBER: usize = 48;
+const ENVELOPE_BYTES: usize = 64 << 10;
+
+pub struct Remote {
+    endpoint: Endpoint,
+    client: OnceCell<Client>,
+}
+
+#[derive(Deserialize)]
+struct Reply {
+    data: Vec<Item>,
+}
+
+#[derive(Deserialize)]
+struct Item {
+    index: usize,
+    embedding: Vec<f32>,
+}
+
+#[async_trait]
+impl Embedder for Remote {
+    fn model(&self) -> Result<Model> {
+        Ok(self.endpoint.model.clone())
+    }
+
+    async fn embed_documents(&self, documents: Vec<String>) -> Result<Vec<Vec<Vec<f32>>>> {
+        let split: Vec<_> = documents.iter().map(|text| passages::of_words(text)).collect();
+        let mut vectors = Vec::new();
+        for batch in split.concat().chunks(BATCH) {
+            vectors.extend(self.embed(batch).await?);
+        }
+        let mut vectors = vectors.into_iter();
+        Ok(split.iter().map(|passages| vectors.by_ref().take(passages.len()).collect()).collect())
+    }
+
+    async fn embed_query(&self, text: String) -> Result<Vec<f32>> {
+        let end = passages::words(&text).get(MAX_QUERY_TOKENS).map_or(text.len(), |word| word.0);
+        Ok(self.embed(&[&text[..end]]).await?.concat())
+    }
+}
+
+impl Remote {
+    pub fn new(endpoint: Endpoint) -> Self {
+        if http::is_exposed(&endpoint.url) {
+            let origin = http::origin(&endpoint.url);
+            tracing::warn!("{origin} is plain HTTP: anyone on the way can read the text and key.");
+        }
+        Self { endpoint, client: OnceCell::new() }
+    }
+
+    async fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>> {
+        let body = self.post(texts).await?;
+        let Reply { mut data } =
+            serde_json::from_slice(&body).map_err(|_| self.blame("sent no list of embeddings"))?;
+        data.sort_by_key(|item| item.index);
+        if !data.iter().map(|item| item.index).eq(0..texts.len()) {
+            return Err(self.blame("did not send one vector for each text"));
+        }
+        let wanted = self.endpoint.model.dimensions as usize;
+        let check = |Item { embedding, .. }| match embedding.len() {
+            sent if sent != wanted => {
+                Err(self.blame(format!("sent {sent} dimensions, and the setting says {wanted}")))
+            }
+            _ if embedding.iter().all(|value| value.is_finite()) => Ok(embedding),
+            _ => Err(self.blame("sent a number out of range")),
+        };
+        data.into_iter().map(check).collect()
+    }
+
+    async fn post(&self, texts: &[&str]) -> Result<Vec<u8>> {
+        let Endpoint { url, model, key } = &self.endpoint;
+        let client = self.client.get_or_try_init(|| http::client(url, redirect::Policy::none()));
+        // `dimensions` is left out: models that cannot shorten their vectors refuse it.
+        let body = json!({"model": model.name, "input": texts, "encoding_format": "float"});
+        let mut request = client.await?.post(url.clone()).timeout(TIME_LIMIT);
+        if let Some(key) = key {
+            request = request.bearer_auth(key.expose_secret());
+        }
+        let request = request.header(CONTENT_TYPE, "application/json").body(body.to_string());
+        let silent = |error| self.blame(format!("gave no answer: {}", http::cause(error)));
+        let mut response = request.send().await.map_err(silent)?;
+        if !response.status().is_success() {
+            return Err(self.refusal(response.status()));
+        }
+        let limit = ENVELOPE_BYTES + texts.len() * model.dimensions as usize * BYTES_PER_NUMBER;
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(silent)? {
+            if body.len() + chunk.len() > limit {
+                let fault = format!("sent over {limit} bytes, too many for the dimensions set");
+                return Err(self.blame(fault));
+            }
+            body.extend_from_slice(&chunk);
+        }
+        Ok(body)
+    }
+
+    /// The endpoint's own words are left out: they echo the key, whole or in part.
+    fn refusal(&self, status: StatusCode) -> Error {
+        let meaning = match status.as_u16() {
+            300..=399 => "a redirect, which is not followed",
+            401 | 403 => "the key is missing or wrong",
+            404 => "the URL or the model is unknown",
+            429 => "a rate limit or a quota is used up",
+            _ => "it did not embed the text",
+        };
+        self.blame(format!("answered {}: {meaning}", status.as_u16()))
+    }
+
+    fn blame(&self, fault: impl Display) -> Error {
+        Error::unavailable(
+            format!("The embedding endpoint at {} {fault}.", http::origin(&self.endpoint.url)),
+            "Try again later. If it lasts, the owner can check sovr-embedding.json and the \
+             SOVR_EMBED_ variables.",
+        )
+    }
+}
