@@ -1,0 +1,29 @@
+//! Collections of vectors, with attributes, filters and local embedding.
+//!
+//! A [`Memory`] has one method for each route of the REST API, and takes and gives that route's
+//! bodies. The tools and the commands call the same methods.
+
+pub mod api;
+mod attribute;
+mod collection;
+mod collections;
+pub mod embed;
+mod filter;
+mod memory;
+mod problem;
+mod reads;
+mod search;
+mod store;
+#[cfg(test)]
+mod tests;
+mod vector;
+mod vector_bytes;
+mod view;
+mod writes;
+
+pub use attribute::{AttributeType, Scalar};
+pub use collection::{Column, Definition, IndexSpec, Ttl, VectorType};
+pub use memory::{Memory, PRIVATE_COLLECTION};
+pub use problem::{Fault, Problem};
+pub use sovr_index::kernel;
+pub use store::Idempotency;

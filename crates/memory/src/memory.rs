@@ -1,0 +1,185 @@
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockWriteGuard};
+use std::time::Duration;
+
+use sovr_core::Result;
+use sovr_home::store::StoreResult;
+use sovr_home::{Home, IdentityDir, blocking, clock};
+use sovr_keys::Keys;
+use tokio::time::{Instant, sleep};
+
+use crate::api::Consistency;
+use crate::embed::{Embedder, Model};
+use crate::problem::ranged;
+use crate::store::{Desk, Shelf, Store, block_at};
+use crate::view::View;
+use crate::{Definition, Fault};
+
+/// The name of every identity's own collection, which the home therefore cannot use.
+pub const PRIVATE_COLLECTION: &str = "memory";
+const BLOCK_POLL: Duration = Duration::from_millis(100);
+
+/// The home's collections, or one identity's. Nothing is opened before its first use, and clones
+/// share what is.
+#[derive(Clone)]
+pub struct Memory(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub store: Store,
+    pub embedder: Arc<dyn Embedder>,
+    views: Mutex<HashMap<String, Arc<RwLock<View>>>>,
+}
+
+impl Memory {
+    pub fn of_home(home: &Home, embedder: Arc<dyn Embedder>) -> Self {
+        Self::new(Store::new(home.root().join("store/memory.db"), None), embedder)
+    }
+
+    /// Sealed, with the one collection [`PRIVATE_COLLECTION`]. The caller minds the gate.
+    pub fn of_identity(dir: &IdentityDir, keys: &Keys, embedder: Arc<dyn Embedder>) -> Self {
+        Self::new(Store::new(dir.file("store/memory.db"), Some(keys.clone())), embedder)
+    }
+
+    fn new(store: Store, embedder: Arc<dyn Embedder>) -> Self {
+        Self(Arc::new(Shared { store, embedder, views: Mutex::default() }))
+    }
+
+    pub(crate) async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Shared) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let shared = self.0.clone();
+        blocking(move || shared.ensure_private_collection().and_then(|()| work(&shared))).await
+    }
+
+    /// Local blocks pass with the clock, so a later one can only be waited for.
+    pub(crate) async fn reach(&self, name: &str, consistency: Option<Consistency>) -> Result<()> {
+        let Consistency { min_block, timeout_ms } = consistency.unwrap_or_default();
+        let patience = ranged("/consistency/timeout_ms", timeout_ms, 0..=60_000, 5000)?;
+        let Some(wanted) = min_block.filter(|wanted| *wanted > block_at(clock::now().wall)) else {
+            return Ok(());
+        };
+        let deadline = Instant::now() + Duration::from_millis(patience as u64);
+        loop {
+            let name = name.to_owned();
+            let block = self
+                .run(move |shared| shared.store.read(|desk| Ok(desk.shelf(&name)?.block)))
+                .await?;
+            if block >= wanted {
+                return Ok(());
+            }
+            if Instant::now() >= deadline {
+                let detail = format!("Block {wanted} has not come; this is block {block}.");
+                return Err(Fault::ConsistencyTimeout
+                    .error(detail, "Try again later.")
+                    .with("as_of_block", block));
+            }
+            sleep(BLOCK_POLL).await;
+        }
+    }
+}
+
+impl Shared {
+    /// Reads a snapshot of the store together with a view that reflects exactly it.
+    pub fn viewing<T>(
+        &self,
+        name: &str,
+        work: impl Fn(&Desk, &Shelf, &View) -> StoreResult<T>,
+    ) -> Result<T> {
+        let lock = self.view_of(name)?;
+        if let Ok(view) = lock.read() {
+            let if_current = |desk: &Desk| {
+                let shelf = desk.shelf(name)?;
+                view.reflects(&shelf).then(|| work(desk, &shelf, &view)).transpose()
+            };
+            if let Some(done) = self.store.read(if_current)? {
+                return Ok(done);
+            }
+        }
+        let mut view = exclusive(&lock);
+        self.store.read(|desk| {
+            let shelf = desk.shelf(name)?;
+            view.catch_up(desk, &shelf)?;
+            work(desk, &shelf, &RwLockWriteGuard::downgrade(view))
+        })
+    }
+
+    /// Only a collection that exists gets one, so that made-up names take no room.
+    pub fn view_of(&self, name: &str) -> Result<Arc<RwLock<View>>> {
+        let mut views = self.views.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(view) = views.get(name) {
+            return Ok(view.clone());
+        }
+        self.store.read(|desk| desk.shelf(name))?;
+        Ok(views.entry(name.to_owned()).or_default().clone())
+    }
+
+    pub fn forget_view(&self, name: &str) {
+        self.views.lock().unwrap_or_else(PoisonError::into_inner).remove(name);
+    }
+
+    /// The model with which text may be embedded for this collection. An empty one without a model
+    /// takes ours.
+    pub fn model_for(&self, desk: &Desk, shelf: &Shelf) -> StoreResult<Model> {
+        let (model, Definition { name, column, model: recorded, .. }) =
+            (self.embedder.model()?, &shelf.definition);
+        let detail = match recorded {
+            Some(recorded) if *recorded != model.name => {
+                format!(
+                    "The collection {name} holds vectors of {}, and text is embedded by {}.",
+                    sovr_core::text::quoted(recorded),
+                    model.name
+                )
+            }
+            _ if column.dimensions != i64::from(model.dimensions)
+                || column.kind == crate::VectorType::Bit =>
+            {
+                format!(
+                    "The collection {name} is {}({}), and {} gives {} numbers.",
+                    column.kind.name(),
+                    column.dimensions,
+                    model.name,
+                    model.dimensions
+                )
+            }
+            None if desk.totals(shelf)?.0 > 0 => {
+                format!("The collection {name} does not say which model made its vectors.")
+            }
+            _ => return Ok(model),
+        };
+        let hint = "Embed the text yourself with that collection's model, and pass vector.";
+        Err(Fault::InvalidArgument.error(detail, hint).into())
+    }
+
+    /// While it has never been written to, it follows the owner's choice of model.
+    fn ensure_private_collection(&self) -> Result<()> {
+        let unused = |desk: &Desk| {
+            Ok(desk
+                .find_shelf(PRIVATE_COLLECTION)?
+                .map_or(Some(None), |shelf| (shelf.changes == 0).then_some(Some(shelf))))
+        };
+        if !self.store.is_sealed() {
+            return Ok(());
+        }
+        let Some(empty) = self.store.read(unused)? else { return Ok(()) };
+        let wanted = Definition::for_text(PRIVATE_COLLECTION, self.embedder.model()?).resolve(0)?;
+        if empty.is_some_and(|shelf| shelf.definition == wanted) {
+            return Ok(());
+        }
+        self.store.write(|desk| match unused(desk)? {
+            Some(Some(shelf)) => desk.save_shelf(&Shelf { definition: wanted, ..shelf }),
+            Some(None) => desk.add_shelf(&wanted).map(drop),
+            None => Ok(()),
+        })
+    }
+}
+
+/// A view that a panic left half changed is started afresh.
+pub(crate) fn exclusive(lock: &RwLock<View>) -> RwLockWriteGuard<'_, View> {
+    lock.write().unwrap_or_else(|poisoned| {
+        let mut view = poisoned.into_inner();
+        *view = View::default();
+        lock.clear_poison();
+        view
+    })
+}

@@ -1,0 +1,85 @@
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+use serde_json::json;
+
+use super::{Fixture, NAME, body, found, refusal};
+use crate::Fault;
+use crate::api::Op;
+
+#[tokio::test]
+async fn under_churn_every_process_finds_exactly_the_live_rows() {
+    let (mut rng, fixture) = (Rng::with_seed(2), Fixture::new("halfvec", 2, "l1").await);
+    let (other, mut live) = (fixture.reopened(), BTreeMap::new());
+    for _ in 0..150 {
+        let (id, point) = (rng.u8(..40).to_string(), [rng.i32(-3..4), rng.i32(-3..4)]);
+        if rng.u8(..3) == 0 {
+            let deleted = other.delete(NAME.into(), body(json!({ "refs": [id] })), None).await;
+            assert_eq!(deleted.is_ok(), live.remove(&id).is_some());
+        } else {
+            let written = fixture.upsert(json!([{ "id": id, "vector": point }])).await.unwrap();
+            live.insert(id, (written.results[0].key.clone(), point));
+        }
+        let distance = |at: &[i32; 2]| (at[0] - point[0]).abs() + (at[1] - point[1]).abs();
+        let mut wanted: Vec<_> =
+            live.iter().map(|(id, (key, at))| (distance(at), key, id)).collect();
+        wanted.sort();
+        let wanted: Vec<_> = wanted
+            .iter()
+            .take(3)
+            .map(|(distance, _, id)| ((*id).clone(), *distance as f32))
+            .collect();
+        for memory in [&fixture.memory, &other, &fixture.reopened()] {
+            assert_eq!(found(memory, json!({ "vector": point, "k": 3 })).await, wanted);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_long_document_is_one_hit_by_its_nearest_passage() {
+    let fixture = Fixture::new("vector", 2, "l2").await;
+    let long = (0..100).map(|n| format!("[{n},0]\n")).collect::<String>();
+    let entities =
+        json!([{ "id": "long", "document": long }, { "id": "far", "document": "[99,500]" }]);
+    fixture.upsert(entities).await.unwrap();
+    let hits = found(&fixture.memory, json!({ "text": "[99,0]", "k": 2 })).await;
+    assert_eq!(hits, [("long".to_owned(), 0.0), ("far".to_owned(), 500.0)]);
+    assert_eq!(
+        fixture.memory.collection(NAME.into()).await.unwrap().definition.model.unwrap(),
+        "literal"
+    );
+}
+
+#[tokio::test]
+async fn text_is_refused_among_vectors_of_an_unknown_model() {
+    let fixture = Fixture::new("vector", 2, "l2").await;
+    fixture.upsert(json!([{ "id": "a", "vector": [1, 2] }])).await.unwrap();
+    let error = fixture.upsert(json!([{ "id": "b", "document": "[1,2]" }])).await.unwrap_err();
+    assert!(error.message.contains("which model"), "{error}");
+}
+
+#[tokio::test]
+async fn a_patch_merges_and_a_refused_batch_writes_nothing() {
+    let fixture = Fixture::new("vector", 2, "l2").await;
+    let first =
+        json!({ "id": "a", "vector": [1, 2], "document": "kept", "attributes": { "x": 1 } });
+    for (entity, op) in [
+        (first.clone(), Op::Create),
+        (first, Op::Noop),
+        (json!({ "id": "a", "attributes": { "y": 2 } }), Op::Patch),
+    ] {
+        assert_eq!(fixture.upsert(json!([entity])).await.unwrap().results[0].op, op);
+    }
+    let batch = json!([{ "id": "a", "vector": [9, 9], "document": "lost" }, { "id": "new" }]);
+    assert_eq!(
+        refusal(fixture.upsert(batch).await, "field"),
+        (Fault::InvalidArgument, json!("/entities/1/vector"))
+    );
+
+    let include = Some(vec!["attributes".into(), "document".into()]);
+    let entity = fixture.memory.get(NAME.into(), "a".into(), include, None).await.unwrap().entity;
+    assert_eq!(
+        (entity.attributes.unwrap().len(), entity.document.unwrap()),
+        (2, "kept".to_owned())
+    );
+}
