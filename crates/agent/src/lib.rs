@@ -1,11 +1,13 @@
 //! An unlocked identity, and the use cases that span capabilities.
 
+pub mod access;
 mod agent;
 mod budget;
 mod contacts;
 pub mod identity;
 mod inbox;
 mod invoices;
+pub mod memory;
 mod messages;
 mod names;
 mod payments;
@@ -19,6 +21,7 @@ pub use budget::{ChainBudget, PolicyStatus};
 pub use contacts::AddContact;
 pub use inbox::{InboxWatch, Selection};
 pub use invoices::{InvoicePayment, InvoiceQuery, InvoiceRequest};
+pub use memory::Library;
 pub use messages::{MessageRequest, vet};
 pub use names::Resolved;
 pub use payments::PaymentRequest;

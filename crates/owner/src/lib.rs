@@ -1,6 +1,7 @@
 //! The owner's door: approving, caps, freezing and backups. Nothing that a model can call depends
 //! on this crate.
 
+pub mod api_keys;
 pub mod approvals;
 pub mod autonomy;
 pub mod contacts;
@@ -9,6 +10,7 @@ pub mod doctor;
 pub mod freeze;
 pub mod identity;
 pub mod ledger;
+pub mod memory;
 pub mod status;
 pub mod xmr;
 mod yaml;

@@ -5,6 +5,8 @@
 //! | shows forms, before 2026-07-28 | a form inside the call |
 //! | shows forms, from 2026-07-28 | the call returns the form, and is repeated with the answer |
 //! | shows none | the record waits for the owner's command |
+//!
+//! Whoever holds an API key can play the client, so over HTTP a form needs a key that allows it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -36,6 +38,16 @@ pub(crate) struct Client {
     context: RequestContext<RoleServer>,
     request_state: Option<String>,
     responses: InputResponses,
+    forms: Forms,
+}
+
+/// The forms that a connection can carry, and is trusted with.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Forms {
+    Any,
+    /// Without a session, the answer to a request of ours would have no way back.
+    ByRetry,
+    Never,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,8 +62,9 @@ impl Client {
         context: RequestContext<RoleServer>,
         request_state: Option<String>,
         responses: Option<InputResponses>,
+        forms: Forms,
     ) -> Self {
-        Self { context, request_state, responses: responses.unwrap_or_default() }
+        Self { context, request_state, responses: responses.unwrap_or_default(), forms }
     }
 
     /// Runs `attempt`, which takes an approval's id. If that needs the owner, it asks by the best
@@ -108,8 +121,10 @@ impl Client {
         if !elicitation.is_some_and(|modes| modes.form.is_some() || modes.url.is_none()) {
             return Route::Record;
         }
-        match self.context.protocol_version() {
-            Some(revision) if !revision.has_initialize() => Route::Retry,
+        match (self.forms, self.context.protocol_version()) {
+            (Forms::Never, _) => Route::Record,
+            (_, Some(revision)) if !revision.has_initialize() => Route::Retry,
+            (Forms::ByRetry, _) => Route::Record,
             _ => Route::InCall,
         }
     }

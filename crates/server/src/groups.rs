@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use sovr_agent::access::Scope;
 use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
 
@@ -63,6 +64,18 @@ impl Group {
             Self::Wallet => "wallet",
             Self::Secrets => "secrets",
             Self::Memory => "memory",
+        }
+    }
+
+    /// The least that a key needs for any tool of this group.
+    pub(crate) const fn scope(self) -> Scope {
+        match self {
+            Self::Identity => Scope::Identity,
+            Self::Contacts => Scope::Contacts,
+            Self::Messaging => Scope::Messaging,
+            Self::Wallet => Scope::Wallet,
+            Self::Secrets => Scope::Secrets,
+            Self::Memory => Scope::Read,
         }
     }
 

@@ -1,4 +1,4 @@
-//! The model's door: MCP.
+//! The model's door: MCP, on stdio and HTTP, and the memory API.
 //!
 //! Everything a model can ask for is a row in `tools`. This crate reaches the home only through
 //! `sovr-agent`, so nothing here can change a cap, the autonomy mode or a freeze.
@@ -7,10 +7,12 @@ mod approval;
 mod args;
 mod groups;
 mod handler;
+mod http;
 mod inbox;
 mod stdio;
 mod tools;
 mod wire;
 
 pub use groups::ToolGroups;
+pub use http::{Caller, HttpConfig, HttpServer, Rate};
 pub use stdio::serve_stdio;

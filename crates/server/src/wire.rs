@@ -11,8 +11,8 @@ use sovr_core::Error;
 
 use crate::args::{EXACT_DIGITS, significant_digits};
 
-const MAX_MEBIBYTES: usize = 32;
-const MAX_DEPTH: usize = 64;
+pub(crate) const MAX_MEBIBYTES: usize = 32;
+pub(crate) const MAX_DEPTH: usize = 64;
 const MAX_OUTLINE_BYTES: usize = 4096;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
@@ -83,11 +83,15 @@ impl Frame {
             Ok(message) => message,
             Err(cause) => {
                 let message = format!("The message is not JSON: {cause}.");
-                return refuse(ErrorCode::PARSE_ERROR, message, "Send one JSON object per line.");
+                return refuse(ErrorCode::PARSE_ERROR, message, "Send one JSON object at a time.");
             }
         };
         // The complaints of rmcp and serde quote their input, which may hold a passphrase.
         if message["method"] == "tools/call" {
+            if !message["params"]["name"].is_string() {
+                let message = "The call names no tool.".into();
+                return refuse(ErrorCode::INVALID_PARAMS, message, "Give a name from tools/list.");
+            }
             if !matches!(message["params"]["arguments"], Value::Null | Value::Object(_)) {
                 let message = "The arguments are not a JSON object.".into();
                 return refuse(ErrorCode::INVALID_PARAMS, message, "Send them as one, by name.");
@@ -99,6 +103,12 @@ impl Frame {
             invalid("The message is not JSON-RPC 2.0.".into(), hint)
         })
     }
+}
+
+pub(crate) fn nests_too_deep(json: &[u8]) -> bool {
+    let mut outline = Outline::default();
+    json.iter().for_each(|&byte| outline.feed(byte));
+    outline.deepest > MAX_DEPTH
 }
 
 /// Drops null fields, and gives fractional arguments back the digits that were written: as `f64`,

@@ -7,8 +7,8 @@ use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
 use sovr_core::{Id, Result};
 
 use crate::commands::{
-    approvals, audit, backup, contact, doctor, faucet, freeze, identity, ledger, mcp, policy,
-    relay, status, xmr,
+    approvals, audit, backup, contact, doctor, faucet, freeze, identity, key, ledger, mcp, memory, policy,
+    relay, serve, status, xmr,
 };
 use crate::{Context, demo};
 
@@ -74,6 +74,11 @@ pub(crate) enum Command {
     Init(identity::Init),
     /// Serve MCP on stdin and stdout; an MCP client starts this
     Mcp(mcp::Mcp),
+    /// Serve MCP and the memory API over HTTP
+    Serve(serve::Serve),
+    /// Add, list or revoke the API keys of `sovr serve`
+    #[command(subcommand)]
+    Key(key::KeyCommand),
     /// Show balances, budgets and what waits for you
     Status(status::Status),
     /// Check files, keys, nodes and relays, and say how to mend what is wrong
@@ -109,6 +114,9 @@ pub(crate) enum Command {
     /// Connect an identity to monero-wallet-rpc
     #[command(subcommand)]
     Xmr(xmr::XmrCommand),
+    /// Make, fill, search and export collections of text or vectors
+    #[command(subcommand)]
+    Memory(memory::MemoryCommand),
     /// Read the audit log, or verify its hash chain
     Audit(audit::Audit),
     /// Repair the spend ledger
@@ -136,6 +144,8 @@ impl Command {
             Self::Demo => demo::run(context.out),
             Self::Init(command) => command.run(context),
             Self::Mcp(command) => command.run(context),
+            Self::Serve(command) => command.run(context),
+            Self::Key(command) => command.run(context),
             Self::Status(command) => command.run(context),
             Self::Doctor(command) => command.run(context),
             Self::Contact(command) => command.run(context),
@@ -152,6 +162,7 @@ impl Command {
             Self::Backup(command) => command.run(context),
             Self::Restore(command) => command.run(context),
             Self::Xmr(command) => command.run(context),
+            Self::Memory(command) => command.run(context),
             Self::Audit(command) => command.run(context),
             Self::Ledger(command) => command.run(context),
             Self::Relay(command) => command.run(context),

@@ -5,6 +5,7 @@
 pub mod embeddings;
 pub mod esplora;
 mod home;
+mod http;
 pub mod lcd;
 mod mcp;
 pub mod monero;
@@ -12,6 +13,7 @@ pub mod monero;
 pub use embeddings::MockEmbeddings;
 pub use esplora::MockEsplora;
 pub use home::{PASSPHRASE, Ran, TestHome};
+pub use http::{HttpClient, HttpReply, Served};
 pub use lcd::MockLcd;
 pub use mcp::{Client, Form, LEGACY, Launch, MODERN, Outcome, Route, Ticket};
 pub use monero::MockWalletRpc;

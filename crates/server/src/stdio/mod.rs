@@ -10,7 +10,7 @@ use rmcp::model::{ClientJsonRpcMessage, JsonRpcMessage, ServerJsonRpcMessage};
 use rmcp::service::ServerInitializeError;
 use rmcp::transport::Transport;
 use rmcp::{RoleServer, ServiceExt};
-use sovr_agent::Agent;
+use sovr_agent::{Agent, Library};
 use sovr_core::{Error, Result};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc;
@@ -24,8 +24,8 @@ use crate::wire::{Decoded, Frame};
 const LAST_WRITES: Duration = Duration::from_secs(5);
 
 /// Serves one client until it closes standard input, then shuts the agent down.
-pub async fn serve_stdio(agent: Arc<Agent>, groups: ToolGroups) -> Result<()> {
-    let served = serve(Server::new(Arc::clone(&agent), groups)).await;
+pub async fn serve_stdio(agent: Arc<Agent>, library: Library, groups: ToolGroups) -> Result<()> {
+    let served = serve(Server::local(Arc::clone(&agent), library, groups)).await;
     agent.shutdown().await;
     served
 }

@@ -3,6 +3,7 @@
 mod contacts;
 mod identity;
 mod invoices;
+mod memory;
 mod messaging;
 mod names;
 mod wallet;
@@ -12,7 +13,8 @@ use std::sync::Arc;
 
 use rmcp::model::{self, CallToolResponse, CallToolResult, ToolAnnotations};
 use serde::Serialize;
-use sovr_agent::Agent;
+use sovr_agent::access::Scope;
+use sovr_agent::{Agent, Library};
 use sovr_core::{Error, Result};
 
 use crate::approval::Client;
@@ -28,19 +30,34 @@ const TABLE: &[(Group, &[Tool])] = &[
     (Group::Wallet, names::TOOLS),
 ];
 
-pub(crate) struct Tool {
+pub(crate) struct Tool<C = Call> {
     pub(crate) name: &'static str,
     description: &'static str,
     effect: Effect,
     pub(crate) params: &'static [Param],
-    pub(crate) run: fn(Call) -> Pin<Box<dyn Future<Output = Reply> + Send>>,
+    pub(crate) run: fn(C) -> Pin<Box<dyn Future<Output = Reply> + Send>>,
 }
 
-/// What a handler is given.
+/// A tool of either kind.
+#[derive(Clone, Copy)]
+pub(crate) enum Entry {
+    AsIdentity(Group, &'static Tool),
+    Memory(&'static Tool<MemoryCall>),
+}
+
+/// What a handler that acts as an identity is given.
 pub(crate) struct Call {
     pub(crate) agent: Arc<Agent>,
     pub(crate) args: Args,
     pub(crate) client: Client,
+}
+
+/// What a memory tool is given. The scope and `--read-only` have been checked.
+pub(crate) struct MemoryCall {
+    pub(crate) library: Library,
+    /// Over HTTP there is none, unless the key names an identity.
+    pub(crate) agent: Option<Arc<Agent>>,
+    pub(crate) args: Args,
 }
 
 pub(crate) type Reply = Result<CallToolResponse>;
@@ -60,8 +77,11 @@ enum Effect {
     Sends,
 }
 
-pub(crate) fn all() -> impl Iterator<Item = (Group, &'static Tool)> {
-    TABLE.iter().flat_map(|(group, tools)| tools.iter().map(|tool| (*group, tool)))
+pub(crate) fn all() -> impl Iterator<Item = Entry> {
+    let as_identity = TABLE
+        .iter()
+        .flat_map(|(group, tools)| tools.iter().map(|tool| Entry::AsIdentity(*group, tool)));
+    as_identity.chain(memory::TOOLS.iter().map(Entry::Memory))
 }
 
 /// One JSON object, both as structured content and as text.
@@ -69,8 +89,41 @@ pub(crate) fn reply(result: impl Serialize) -> Reply {
     Ok(CallToolResult::structured(serde_json::to_value(result).map_err(Error::internal)?).into())
 }
 
-impl Tool {
-    pub(crate) fn listing(&self) -> model::Tool {
+impl Entry {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::AsIdentity(_, tool) => tool.name,
+            Self::Memory(tool) => tool.name,
+        }
+    }
+
+    pub(crate) fn group(self) -> Group {
+        match self {
+            Self::AsIdentity(group, _) => group,
+            Self::Memory(_) => Group::Memory,
+        }
+    }
+
+    /// What a caller over HTTP must hold.
+    pub(crate) fn scope(self) -> Scope {
+        match self {
+            Self::Memory(tool) if !matches!(tool.effect, Effect::Reads | Effect::ReadsNetwork) => {
+                Scope::Write
+            }
+            _ => self.group().scope(),
+        }
+    }
+
+    pub(crate) fn listing(self) -> model::Tool {
+        match self {
+            Self::AsIdentity(_, tool) => tool.listing(),
+            Self::Memory(tool) => tool.listing(),
+        }
+    }
+}
+
+impl<C> Tool<C> {
+    fn listing(&self) -> model::Tool {
         model::Tool::new(self.name, self.description, args::schema(self.params))
             .with_annotations(self.effect.annotations())
     }

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 
 use clap::Args;
-use sovr_agent::Agent;
+use sovr_agent::{Agent, Library};
 use sovr_core::Result;
 use sovr_server::{ToolGroups, serve_stdio};
 
@@ -28,7 +28,7 @@ impl Mcp {
         let pin = self.identity.as_deref().filter(|pin| !pin.is_empty());
         block_on(async {
             let agent = Agent::start(context.home.clone(), pin)?;
-            serve_stdio(agent, self.tools.unwrap_or_default()).await
+            serve_stdio(agent, Library::open(&context.home), self.tools.unwrap_or_default()).await
         })
     }
 }

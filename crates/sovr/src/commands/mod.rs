@@ -8,10 +8,13 @@ pub mod doctor;
 pub mod faucet;
 pub mod freeze;
 pub mod identity;
+pub mod key;
 pub mod ledger;
 pub mod mcp;
+pub mod memory;
 pub mod policy;
 pub mod relay;
+pub mod serve;
 pub mod status;
 pub mod xmr;
 

@@ -1,0 +1,141 @@
+//! What happens to every request before a route sees it, and to every response afterwards.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use axum::Extension;
+use axum::body::{Body, HttpBody};
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, HeaderValue, Uri, header};
+use axum::middleware::Next;
+use axum::response::Response;
+use futures_util::StreamExt;
+use sovr_agent::memory::Fault;
+use sovr_core::{Error, Result};
+
+use super::{API_VERSION, Caller, Shared, problem};
+use crate::wire::{self, MAX_DEPTH, MAX_MEBIBYTES};
+
+const REQUEST_ID: &str = "x-request-id";
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+/// A caller who has shown no key cannot make the server hold more than this.
+const STRANGERS_BODY_BYTES: usize = 64 << 10;
+
+tokio::task_local! {
+    static SERVING: String;
+}
+
+pub(super) async fn pass(
+    State(shared): State<Arc<Shared>>,
+    Extension(peer): Extension<IpAddr>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let started = Instant::now();
+    let id = given_id(request.headers()).unwrap_or_else(new_request_id);
+    let answer = async {
+        match admit(&shared, peer, request).await {
+            Ok(request) => next.run(request).await,
+            Err(error) => problem(error),
+        }
+    };
+    let mut response = SERVING.scope(id.clone(), answer).await;
+    let headers = response.headers_mut();
+    headers.insert("arkivector-api-version", HeaderValue::from_static(API_VERSION));
+    if let Ok(id) = HeaderValue::try_from(id) {
+        headers.insert(REQUEST_ID, id);
+    }
+    shared.metrics.record(response.status(), started.elapsed());
+    response
+}
+
+/// The id of the request that this task serves.
+pub(super) fn request_id() -> String {
+    SERVING.try_with(String::clone).unwrap_or_else(|_| new_request_id())
+}
+
+/// A ULID: 48 bits of time and 80 of chance. It labels a request and protects nothing.
+pub(crate) fn new_request_id() -> String {
+    const DIGITS: &[u8; 32] = b"0123456789ABCDEFGHJKMNPQRSTVWXYZ";
+    let millis = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
+    let bits = millis << 80 | fastrand::u128(..1 << 80);
+    (0..26).rev().map(|place| char::from(DIGITS[(bits >> (5 * place)) as usize & 31])).collect()
+}
+
+async fn admit(shared: &Shared, peer: IpAddr, request: Request) -> Result<Request> {
+    let (mut head, body) = request.into_parts();
+    shared.site.check_host(&head.headers)?;
+    let keys = shared.keys.current().await.map_err(|error| {
+        tracing::error!("{error}");
+        Fault::NotReady.error("The API keys cannot be read.", "Ask the owner to look at the log.")
+    })?;
+    shared.site.check_origin(&head.headers, keys.is_some())?;
+    let caller = Caller::identify(keys.as_ref(), &head.headers, request_id());
+
+    if let Some(trimmed) = without_trailing_slash(&head.uri) {
+        head.uri = trimmed;
+    }
+    let path = head.uri.path();
+    if let Some(limiter) = shared.limiter.as_ref().filter(|_| path != "/healthz") {
+        limiter.admit(caller.key_id(), peer, Instant::now())?;
+    }
+    if body.size_hint().upper().is_none_or(|bytes| bytes > STRANGERS_BODY_BYTES as u64) {
+        caller.require_known()?;
+    }
+    let body = read_json(&head.headers, body).await?;
+    // MCP has its own form of this refusal.
+    if path != "/mcp" && wire::nests_too_deep(&body) {
+        let detail = format!("The body nests deeper than the limit of {MAX_DEPTH} levels.");
+        return Err(Fault::BadRequest.error(detail, "Flatten it."));
+    }
+    head.extensions.insert(caller);
+    Ok(Request::from_parts(head, Body::from(body)))
+}
+
+/// A web page can send a form or plain text to any address unasked, but not JSON.
+async fn read_json(headers: &HeaderMap, body: Body) -> Result<Vec<u8>> {
+    if body.is_end_stream() {
+        return Ok(Vec::new());
+    }
+    let label = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    let media_type = label.and_then(|label| label.split(';').next()).unwrap_or_default();
+    let is_encoded = headers.get(header::CONTENT_ENCODING).is_some_and(|name| name != "identity");
+    if !media_type.trim().eq_ignore_ascii_case("application/json") || is_encoded {
+        let hint = "Send it uncompressed, with `Content-Type: application/json`.";
+        return Err(Fault::UnsupportedMediaType.error("The body is not labelled as JSON.", hint));
+    }
+    ensure_fits(body.size_hint().lower())?;
+    let read = async {
+        let (mut bytes, mut chunks) = (Vec::new(), body.into_data_stream());
+        while let Some(chunk) = chunks.next().await {
+            let broke = |_| Fault::BadRequest.error("The body broke off.", "Send it again.");
+            bytes.extend_from_slice(&chunk.map_err(broke)?);
+            ensure_fits(bytes.len() as u64)?;
+        }
+        Ok::<_, Error>(bytes)
+    };
+    tokio::time::timeout(BODY_TIMEOUT, read).await.map_err(|_| {
+        let detail = format!("The body did not arrive within {} s.", BODY_TIMEOUT.as_secs());
+        Fault::Timeout.error(detail, "Send less at a time.")
+    })?
+}
+
+fn ensure_fits(bytes: u64) -> Result<()> {
+    if bytes <= (MAX_MEBIBYTES as u64) << 20 {
+        return Ok(());
+    }
+    let detail = format!("The body is longer than the limit of {MAX_MEBIBYTES} MiB.");
+    Err(Fault::PayloadTooLarge.error(detail, "Send less at a time."))
+}
+
+fn given_id(headers: &HeaderMap) -> Option<String> {
+    let id = headers.get(REQUEST_ID)?.to_str().ok()?;
+    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    ((1..=64).contains(&id.len()) && id.bytes().all(plain)).then(|| id.to_owned())
+}
+
+fn without_trailing_slash(uri: &Uri) -> Option<Uri> {
+    let path = uri.path().strip_suffix('/').filter(|path| !path.is_empty())?;
+    uri.query().map_or_else(|| path.parse(), |query| format!("{path}?{query}").parse()).ok()
+}

@@ -1,0 +1,104 @@
+//! HTTP: MCP at `/mcp`, the memory API under `/v1`, and what operators poll.
+//!
+//! Every request passes `guard` first. A handler therefore finds a [`Caller`] among the
+//! extensions, and a body that is in memory, labelled JSON, and within the limits on size and
+//! depth. A trailing slash is gone, and the version and request id headers are added afterwards.
+
+mod auth;
+mod guard;
+mod listener;
+mod mcp;
+mod memory;
+mod metrics;
+mod rate;
+mod site;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router, middleware};
+use serde_json::json;
+use sovr_agent::Library;
+use sovr_agent::access::{Agents, ApiKeys};
+use sovr_agent::memory::{Fault, Problem};
+use sovr_core::Error;
+use tokio::sync::watch;
+
+pub use auth::Caller;
+pub(crate) use guard::new_request_id;
+pub use listener::HttpServer;
+pub use rate::Rate;
+pub(crate) use sovr_agent::access::Scope;
+
+/// Of the memory API.
+const API_VERSION: &str = "1.1.0";
+
+pub struct HttpConfig {
+    pub listen: SocketAddr,
+    /// Turns memory writes off.
+    pub read_only: bool,
+    /// Names that clients dial, beyond those of loopback.
+    pub hosts: Vec<String>,
+    /// If any are given, the only foreign origins whose pages may call with a key.
+    pub origins: Vec<String>,
+    pub rate: Option<Rate>,
+}
+
+/// The state of every route, as `State<Arc<Shared>>`.
+pub(crate) struct Shared {
+    pub(crate) library: Library,
+    pub(crate) read_only: bool,
+    pub(crate) keys: ApiKeys,
+    agents: Agents,
+    site: site::Site,
+    limiter: Option<rate::Limiter>,
+    metrics: metrics::Metrics,
+    stopping: watch::Sender<bool>,
+}
+
+/// An error as `application/problem+json`, under the id of the request being served.
+pub(crate) fn problem(error: Error) -> Response {
+    let problem = Problem::new(error, guard::request_id());
+    let status = StatusCode::from_u16(problem.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    let mut response =
+        (status, [(header::CONTENT_TYPE, "application/problem+json")], Json(problem))
+            .into_response();
+    let (name, value) = match status {
+        StatusCode::UNAUTHORIZED => (header::WWW_AUTHENTICATE, "Bearer"),
+        StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
+            (header::RETRY_AFTER, "1")
+        }
+        _ => return response,
+    };
+    response.headers_mut().insert(name, HeaderValue::from_static(value));
+    response
+}
+
+fn routes(shared: Arc<Shared>, extra: Router) -> Router {
+    let routes = memory::routes()
+        .route_layer(middleware::from_fn(auth::readers_only))
+        .route("/mcp", post(mcp::answer))
+        .route("/healthz", get(async || Json(json!({ "status": "ok" }))))
+        .route("/metrics", get(metrics))
+        .route("/openapi.json", get(async || Json(memory::openapi())))
+        .with_state(Arc::clone(&shared))
+        .merge(extra)
+        .fallback(async || {
+            problem(Fault::RouteNotFound.error("There is no such route.", "See /openapi.json."))
+        })
+        .layer(DefaultBodyLimit::disable());
+    // Outside the router, so that the guard can change the path before a route is chosen.
+    Router::new()
+        .fallback_service(routes)
+        .layer(middleware::from_fn_with_state(shared, guard::pass))
+}
+
+async fn metrics(State(shared): State<Arc<Shared>>) -> Response {
+    // Each connection holds one receiver.
+    let text = shared.metrics.render(shared.stopping.receiver_count());
+    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text).into_response()
+}
