@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use serde::Serialize;
@@ -6,6 +6,7 @@ use sovr_core::{Address, Result};
 use sovr_gate::{Gate, Policy, Rail};
 use sovr_home::IdentityDir;
 use sovr_keys::Keys;
+use sovr_memory::Memory;
 use sovr_messaging::{Mailbox, Messenger, RelaySettings};
 use sovr_wallet::{WalletSettings, Wallets};
 
@@ -19,6 +20,7 @@ pub struct Session {
     pub(crate) wallets: Wallets,
     pub(crate) messenger: Arc<Messenger>,
     pub(crate) relay_warnings: Vec<String>,
+    pub(crate) memory: OnceLock<Memory>,
 }
 
 /// Safe to share with anyone.
@@ -41,7 +43,8 @@ impl Session {
         gate.policy()?;
         let messenger =
             Messenger::new(Mailbox::new(gate.clone(), keys.clone(), crate::vet), relays);
-        Ok(Self { gate, keys, settings, wallets, messenger, relay_warnings })
+        let memory = OnceLock::new();
+        Ok(Self { gate, keys, settings, wallets, messenger, relay_warnings, memory })
     }
 
     pub(crate) fn check_settings(dir: &IdentityDir) -> Result<()> {

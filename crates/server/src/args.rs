@@ -26,12 +26,20 @@ pub(crate) enum Kind {
     Count,
     /// Of texts.
     List,
+    /// Numbers. Its text and sparse forms pass too, for the collection to read.
+    Vector,
+    Object,
+    /// A list of objects.
+    Objects,
 }
 
 /// Arguments that match their parameters. It has no `Debug`, since one may be a passphrase.
 pub(crate) struct Args(Map<String, Value>);
 
 impl Param {
+    /// Among a tool's parameters, it has unknown arguments dropped rather than refused.
+    pub(crate) const IGNORE_OTHERS: Self = Self::optional("*", Kind::Text, "");
+
     pub(crate) const fn required(name: &'static str, kind: Kind, about: &'static str) -> Self {
         Self { name, kind, required: true, description: about }
     }
@@ -39,17 +47,24 @@ impl Param {
     pub(crate) const fn optional(name: &'static str, kind: Kind, about: &'static str) -> Self {
         Self { name, kind, required: false, description: about }
     }
+
+    fn is_named(&self) -> bool {
+        self.name != Self::IGNORE_OTHERS.name
+    }
 }
 
 /// A flat JSON Schema: some model APIs reject every tool when one schema is anything more.
 pub(crate) fn schema(params: &[Param]) -> Map<String, Value> {
-    let properties = params.iter().map(|param| {
+    let properties = params.iter().filter(|param| param.is_named()).map(|param| {
         let mut property = match param.kind {
             Kind::Text | Kind::Amount => json!({ "type": "string" }),
             Kind::Choice(choices) => json!({ "type": "string", "enum": choices }),
             Kind::Flag => json!({ "type": "boolean" }),
             Kind::List => json!({ "type": "array", "items": { "type": "string" } }),
             Kind::Count => json!({ "type": "integer" }),
+            Kind::Vector => json!({ "type": "array", "items": { "type": "number" } }),
+            Kind::Object => json!({ "type": "object" }),
+            Kind::Objects => json!({ "type": "array", "items": { "type": "object" } }),
         };
         property["description"] = param.description.into();
         (param.name, property)
@@ -70,9 +85,14 @@ impl Args {
         let refuse = |message: String| Error::invalid(message, usage(params));
         let mut checked = Map::new();
         for (name, value) in given.into_iter().filter(|(_, value)| !value.is_null()) {
-            let param = params.iter().find(|param| param.name == name).ok_or_else(|| {
-                refuse(format!("{} is not an argument of this tool.", quoted(&name)))
-            })?;
+            let param = match params.iter().find(|param| param.name == name && param.is_named()) {
+                Some(param) => param,
+                None if !params.iter().all(Param::is_named) => continue,
+                None => {
+                    let name = quoted(&name);
+                    return Err(refuse(format!("{name} is not an argument of this tool.")));
+                }
+            };
             // Models that must fill in every field leave the ones they do not mean empty.
             if value == "" && !param.required {
                 continue;
@@ -102,7 +122,7 @@ pub(crate) fn significant_digits(number: &str) -> usize {
 }
 
 impl Kind {
-    fn convert(self, value: Value) -> Option<Value> {
+    pub(crate) fn convert(self, value: Value) -> Option<Value> {
         match (self, value) {
             (Self::Text | Self::Choice(_) | Self::Amount, text @ Value::String(_)) => Some(text),
             (Self::Text | Self::Amount, Value::Number(whole)) if !whole.is_f64() => {
@@ -122,10 +142,23 @@ impl Kind {
             (Self::List, Value::Array(items)) => {
                 items.into_iter().map(|item| Self::Text.convert(item)).collect()
             }
-            (Self::List, Value::String(text)) if text.trim_start().starts_with('[') => {
+            (Self::List | Self::Objects, Value::String(text))
+                if text.trim_start().starts_with('[') =>
+            {
                 self.convert(serde_json::from_str(&text).ok()?)
             }
             (Self::List, one @ Value::String(_)) => Some(json!([one])),
+            (Self::Vector, form @ (Value::Array(_) | Value::String(_) | Value::Object(_))) => {
+                Some(form)
+            }
+            (Self::Object, object @ Value::Object(_)) => Some(object),
+            (Self::Object, Value::String(text)) => {
+                serde_json::from_str(&text).ok().map(Value::Object)
+            }
+            (Self::Objects, Value::Array(items)) => {
+                items.into_iter().map(|item| Self::Object.convert(item)).collect()
+            }
+            (Self::Objects, one) => Self::Object.convert(one).map(|one| json!([one])),
             _ => None,
         }
     }
@@ -135,6 +168,9 @@ impl Kind {
             Self::Text | Self::Choice(_) => "a string",
             Self::Amount => "a decimal string, such as \"0.01\"",
             Self::List => "a list of strings",
+            Self::Vector => "a list of numbers",
+            Self::Object => "an object",
+            Self::Objects => "a list of objects",
             Self::Flag => "true or false",
             Self::Count => "a whole number, zero or more",
         }
@@ -150,7 +186,8 @@ fn usage(params: &[Param]) -> String {
         return "Call it without arguments.".to_owned();
     }
     let label = |p: &Param| format!("{}{}", p.name, if p.required { " (required)" } else { "" });
-    format!("Its arguments are: {}.", params.iter().map(label).collect::<Vec<_>>().join(", "))
+    let labels: Vec<_> = params.iter().filter(|param| param.is_named()).map(label).collect();
+    format!("Its arguments are: {}.", labels.join(", "))
 }
 
 #[cfg(test)]
@@ -175,6 +212,9 @@ mod tests {
             (Kind::Flag, json!(""), Value::Null),
             (Kind::Text, json!(42), json!("42")),
             (Kind::Amount, json!(5e-7), json!("0.0000005")),
+            (Kind::Object, json!(r#"{"a": 1}"#), json!({ "a": 1 })),
+            (Kind::Objects, json!(r#"[{"a": 1}]"#), json!([{ "a": 1 }])),
+            (Kind::Objects, json!({ "a": 1 }), json!([{ "a": 1 }])),
         ] {
             assert_eq!(check(kind, given), Ok(meant));
         }
@@ -187,6 +227,8 @@ mod tests {
             (Kind::Count, json!(-1)),
             (Kind::Flag, json!("hunter2")),
             (Kind::Flag, json!(1)),
+            (Kind::Object, json!("hunter2")),
+            (Kind::Objects, json!(["hunter2"])),
             (Kind::Text, json!(["hunter2"])),
             (Kind::Amount, json!(0.1 + 0.2)),
         ] {

@@ -292,12 +292,18 @@ impl Outcome {
     pub fn of(response: &Value) -> Self {
         let result = &response["result"];
         let text = result["content"][0]["text"].as_str().unwrap_or_default();
-        let body: Value = serde_json::from_str(text).unwrap_or_default();
+        let body: Value = match &result["structuredContent"] {
+            // Its text is a summary.
+            list if list["collections"].is_array() => list.clone(),
+            _ => serde_json::from_str(text).unwrap_or_default(),
+        };
         assert!(body.is_object(), "not a tool's result: {response}");
         let is_error = result["isError"] == true;
         if is_error {
             let filled = |field| body[field].as_str().is_some_and(|text| !text.is_empty());
-            assert!(["code", "message", "hint"].into_iter().all(filled), "incomplete: {body}");
+            let cause =
+                if body["status"].is_u64() && filled("type") { "detail" } else { "message" };
+            assert!(["code", cause, "hint"].into_iter().all(filled), "incomplete: {body}");
         } else {
             assert_eq!(result["structuredContent"], body);
         }

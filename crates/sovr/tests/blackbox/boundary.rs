@@ -40,6 +40,15 @@ const TOOLS: &[(&str, &[&str])] = &[
     ),
     ("sovr_name_resolve", &["name"]),
     ("sovr_name_register", &["name", "approvalId"]),
+    ("arkivector_list_collections", &[]),
+    (
+        "arkivector_search",
+        &["collection", "text", "vector", "k", "where", "filter", "include_document"],
+    ),
+    ("arkivector_get", &["collection", "ref", "include_document"]),
+    ("arkivector_count", &["collection", "where", "filter"]),
+    ("arkivector_upsert", &["collection", "entities", "wait"]),
+    ("arkivector_delete", &["collection", "refs"]),
 ];
 
 #[test]

@@ -87,7 +87,7 @@ fn unlocking_does_not_change_the_tool_list() {
 #[test]
 fn a_group_that_is_off_is_neither_listed_nor_callable() {
     let home = empty_home();
-    let by_flag = home.mcp().args(&["--tools", "Identity, memory"]);
+    let by_flag = home.mcp().args(&["--tools", " Identity,"]);
     let by_variable = Launch::new(home.command("sovr-mcp")).env("SOVR_TOOLS", "identity");
     for mut client in [by_flag.start(), by_variable.start()] {
         let tools = client.tools();

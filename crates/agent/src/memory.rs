@@ -1,0 +1,67 @@
+//! The home's collections, and the way through the gate to an identity's own.
+
+use std::sync::Arc;
+
+use sovr_core::{Code, Result};
+use sovr_gate::audit::Event;
+use sovr_home::Home;
+use sovr_memory::embed::{self, Embedder};
+pub use sovr_memory::{Definition, Fault, Idempotency, Memory, PRIVATE_COLLECTION, Problem};
+pub use sovr_memory::{api, kernel};
+
+use crate::{Agent, Session};
+
+/// What a server remembers with. Clones share the collections and the one loaded model.
+#[derive(Clone)]
+pub struct Library {
+    home: Memory,
+    embedder: Arc<dyn Embedder>,
+}
+
+/// What the audit log says of a use of the private collection. It never has ids or text.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    Read,
+    Write { entities: usize },
+    Delete { entities: usize },
+}
+
+impl Library {
+    /// Reads nothing yet.
+    pub fn open(home: &Home) -> Self {
+        let embedder = embed::configured(home);
+        Self { home: Memory::of_home(home, embedder.clone()), embedder }
+    }
+
+    /// The collections that belong to no identity.
+    pub fn home(&self) -> &Memory {
+        &self.home
+    }
+
+    /// The private collection, once the freeze is checked and the use is logged. Hold it for one
+    /// call only, so that what is decrypted goes when the session does.
+    pub async fn private(&self, session: &Session, purpose: Purpose) -> Result<Memory> {
+        let event = match purpose {
+            Purpose::Read => Event::routine("memory.read"),
+            Purpose::Write { entities } => Event::routine("memory.write").with("count", entities),
+            Purpose::Delete { entities } => Event::routine("memory.delete").with("count", entities),
+        };
+        let admit = session.gate.commit_async(|commit| {
+            commit.ensure_not_frozen()?;
+            commit.audit(event)
+        });
+        admit.await?;
+        let open = || Memory::of_identity(session.dir(), &session.keys, self.embedder.clone());
+        Ok(session.memory.get_or_init(open).clone())
+    }
+}
+
+impl Agent {
+    /// For work that needs no identity, but that a freeze stops all the same.
+    pub async fn session_if_unlocked(&self) -> Result<Option<Arc<Session>>> {
+        match self.session().await {
+            Err(error) if error.code == Code::Locked => Ok(None),
+            session => session.map(Some),
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! From each route's request to the engine's method, and back.
+
+use std::collections::BTreeMap;
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use sovr_agent::memory::api::{Collection, Consistency, Selection, SyncStatus, Upsert};
+use sovr_agent::memory::{Fault, kernel};
+use sovr_core::{Error, Result};
+use utoipa::ToSchema;
+
+use super::Request;
+use crate::http::{API_VERSION, Scope};
+
+const CAPABILITIES: &[&str] = &[
+    "ops.version",
+    "ops.sync",
+    "ops.metrics",
+    "collections.read",
+    "entities.read",
+    "search.exact",
+    "search.batch",
+    "search.explain",
+    "search.filter.json",
+    "search.filter.where",
+    "scroll",
+    "count",
+    "consistency.min_block",
+    "auth.api_keys",
+    "mcp",
+];
+const WRITE_CAPABILITIES: &[&str] = &["collections.write", "entities.write", "idempotency"];
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Readiness {
+    ready: bool,
+    /// Empty for a caller who may not read.
+    collections: BTreeMap<String, String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Version {
+    daemon_version: &'static str,
+    api_version: &'static str,
+    /// Of the pgvector whose types and operators these are.
+    pgvector_version: &'static str,
+    kernel_tier: &'static str,
+    /// 0, for no chain.
+    chain_id: u64,
+    writes_enabled: bool,
+    signer: Option<Value>,
+    capabilities: Vec<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct SyncList {
+    collections: Vec<SyncStatus>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct CollectionList {
+    collections: Vec<Collection>,
+}
+
+#[derive(Deserialize)]
+struct GetOptions {
+    include: Option<String>,
+    #[serde(default)]
+    verify: bool,
+    min_block: Option<u64>,
+    timeout_ms: Option<i64>,
+}
+
+pub(super) async fn ready(request: Request) -> Result<Response> {
+    let listed = request.memory.collections().await;
+    let ready = listed.inspect_err(|error| tracing::warn!("{error}")).ok();
+    let status = if ready.is_some() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    let shown = ready.iter().flatten().filter(|_| request.caller.has(Scope::Read));
+    let collections = shown.map(|one| (one.sync.name.clone(), one.sync.state.clone())).collect();
+    Ok((status, Json(Readiness { ready: ready.is_some(), collections })).into_response())
+}
+
+pub(super) async fn version(request: Request) -> Result<Response> {
+    let writing = if request.read_only { &[] } else { WRITE_CAPABILITIES };
+    let version = Version {
+        daemon_version: env!("CARGO_PKG_VERSION"),
+        api_version: API_VERSION,
+        pgvector_version: "0.8",
+        kernel_tier: kernel(),
+        chain_id: 0,
+        writes_enabled: !request.read_only,
+        signer: None,
+        capabilities: CAPABILITIES.iter().chain(writing).map(|&name| name.to_owned()).collect(),
+    };
+    Ok(Json(version).into_response())
+}
+
+pub(super) async fn sync(request: Request) -> Result<Response> {
+    let collections = request.memory.collections().await?.into_iter().map(|one| one.sync).collect();
+    Ok(Json(SyncList { collections }).into_response())
+}
+
+pub(super) async fn list(request: Request) -> Result<Response> {
+    Ok(Json(CollectionList { collections: request.memory.collections().await? }).into_response())
+}
+
+pub(super) async fn create(request: Request) -> Result<Response> {
+    let definition = request.body().await?;
+    let created = request.memory.create_collection(definition, request.idempotency).await?;
+    Ok((StatusCode::CREATED, Json(created)).into_response())
+}
+
+pub(super) async fn describe(request: Request) -> Result<Response> {
+    let collection = request.memory.collection(request.name).await?;
+    Ok(as_of(collection.sync.as_of_block, collection))
+}
+
+pub(super) async fn destroy(request: Request) -> Result<Response> {
+    request.memory.delete_collection(request.name, request.idempotency).await?;
+    Ok(StatusCode::NO_CONTENT.into_response())
+}
+
+pub(super) async fn upsert(request: Request) -> Result<Response> {
+    let body: Upsert = request.body().await?;
+    let wait = body.wait.clone();
+    Ok(written(wait, request.memory.upsert(request.name, body, request.idempotency).await?))
+}
+
+pub(super) async fn get(request: Request) -> Result<Response> {
+    let GetOptions { include, verify, min_block, timeout_ms } = request.query()?;
+    if verify {
+        return Err(no_chain());
+    }
+    let include = include.map(|list| list.split_terminator(',').map(str::to_owned).collect());
+    let consistency = Some(Consistency { min_block, timeout_ms });
+    let found = request.memory.get(request.name, request.reference, include, consistency).await?;
+    Ok(as_of(found.as_of_block, found))
+}
+
+pub(super) async fn delete_one(request: Request) -> Result<Response> {
+    let one = Selection { refs: Some(vec![request.reference]), ..Selection::default() };
+    Ok(written(None, request.memory.delete(request.name, one, request.idempotency).await?))
+}
+
+pub(super) async fn delete(request: Request) -> Result<Response> {
+    let body: Selection = request.body().await?;
+    let wait = body.wait.clone();
+    Ok(written(wait, request.memory.delete(request.name, body, request.idempotency).await?))
+}
+
+pub(super) async fn extend(request: Request) -> Result<Response> {
+    let body: Selection = request.body().await?;
+    let wait = body.wait.clone();
+    Ok(written(wait, request.memory.extend(request.name, body, request.idempotency).await?))
+}
+
+pub(super) async fn search(request: Request) -> Result<Response> {
+    let body = request.body().await?;
+    let searched = request.memory.search(request.name, body).await?;
+    Ok(as_of(searched.as_of_block, searched))
+}
+
+pub(super) async fn search_batch(request: Request) -> Result<Response> {
+    let body = request.body().await?;
+    let searched = request.memory.search_batch(request.name, body).await?;
+    Ok(as_of(searched.as_of_block, searched))
+}
+
+pub(super) async fn scroll(request: Request) -> Result<Response> {
+    let body = request.body().await?;
+    let page = request.memory.scroll(request.name, body).await?;
+    Ok(as_of(page.as_of_block, page))
+}
+
+pub(super) async fn count(request: Request) -> Result<Response> {
+    let body = request.body().await?;
+    let counted = request.memory.count(request.name, body).await?;
+    Ok(as_of(counted.as_of_block, counted))
+}
+
+pub(super) fn no_chain() -> Error {
+    Fault::NotImplemented.error(
+        "This needs a chain, and these collections are local.",
+        "GET /v1/version lists what this server can do.",
+    )
+}
+
+fn as_of(block: u64, body: impl Serialize) -> Response {
+    ([("arkivector-as-of-block", block.to_string())], Json(body)).into_response()
+}
+
+/// A client that would not wait gets the answer that it expects, though the write is done.
+fn written(wait: Option<String>, body: impl Serialize) -> Response {
+    if wait.as_deref() != Some("none") {
+        return Json(body).into_response();
+    }
+    let mut body = json!(body);
+    body["block_number"] = Value::Null;
+    (StatusCode::ACCEPTED, Json(body)).into_response()
+}

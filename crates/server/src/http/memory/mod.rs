@@ -1,0 +1,137 @@
+//! The memory REST API, on the home's collections only.
+//!
+//! One table gives the router, each route's scope and the OpenAPI document.
+
+mod handlers;
+mod openapi;
+mod request;
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::State;
+use axum::response::Response;
+use axum::routing::{MethodFilter, on};
+use sovr_agent::memory::{Definition, api};
+use sovr_core::Result;
+
+pub(super) use self::openapi::openapi;
+use self::openapi::{Shape, shape};
+use self::request::Request;
+use super::{Scope, Shared, problem};
+
+#[derive(Clone, Copy)]
+struct Route {
+    method: Method,
+    path: &'static str,
+    /// `None` needs no key. Whatever needs more than `Read` is a write.
+    scope: Option<Scope>,
+    summary: &'static str,
+    body: Option<Shape>,
+    status: u16,
+    reply: Option<Shape>,
+    run: Handler,
+}
+
+#[derive(Clone, Copy)]
+enum Method {
+    Get,
+    Post,
+    Delete,
+}
+
+type Handler = fn(Request) -> Pin<Box<dyn Future<Output = Result<Response>> + Send>>;
+
+pub(super) fn routes() -> Router<Arc<Shared>> {
+    table().into_iter().fold(Router::new(), |router, route| {
+        let method = match route.method {
+            Method::Get => MethodFilter::GET,
+            Method::Post => MethodFilter::POST,
+            Method::Delete => MethodFilter::DELETE,
+        };
+        let answer = move |State(shared): State<Arc<Shared>>, request: axum::extract::Request| async move {
+            route.answer(&shared, request).await.unwrap_or_else(problem)
+        };
+        router.route(route.path, on(method, answer))
+    })
+}
+
+#[rustfmt::skip]
+fn table() -> Vec<Route> {
+    use Method::{Delete, Get, Post};
+    use handlers::*;
+
+    let (read, write, admin) = (Some(Scope::Read), Some(Scope::Write), Some(Scope::Admin));
+    let needs_chain = |path, scope| {
+        Route::new(Post, path, scope, "Needs a chain", |_| Box::pin(async { Err(no_chain()) })).status(501)
+    };
+    vec![
+        Route::new(Get, "/readyz", None, "Readiness", |r| Box::pin(ready(r))).gives::<Readiness>(),
+        Route::new(Get, "/v1/version", None, "Versions and capabilities", |r| Box::pin(version(r)))
+            .gives::<Version>(),
+        Route::new(Get, "/v1/sync", read, "Each collection's state", |r| Box::pin(sync(r)))
+            .gives::<SyncList>(),
+        Route::new(Get, "/v1/collections", read, "List the collections", |r| Box::pin(list(r)))
+            .gives::<CollectionList>(),
+        Route::new(Post, "/v1/collections", admin, "Make a collection", |r| Box::pin(create(r)))
+            .takes::<Definition>().status(201).gives::<api::Collection>(),
+        Route::new(Get, "/v1/collections/{name}", read, "Describe a collection", |r| Box::pin(describe(r)))
+            .gives::<api::Collection>(),
+        Route::new(Delete, "/v1/collections/{name}", admin, "Delete a collection", |r| Box::pin(destroy(r)))
+            .status(204),
+        Route::new(Post, "/v1/collections/{name}/entities", write, "Create or patch entities", |r| Box::pin(upsert(r)))
+            .takes::<api::Upsert>().gives::<api::Upserted>(),
+        Route::new(Get, "/v1/collections/{name}/entities/{ref}", read, "Get an entity", |r| Box::pin(get(r)))
+            .gives::<api::Found>(),
+        Route::new(Delete, "/v1/collections/{name}/entities/{ref}", write, "Delete an entity", |r| Box::pin(delete_one(r)))
+            .gives::<api::Affected>(),
+        Route::new(Post, "/v1/collections/{name}/entities:delete", write, "Delete entities", |r| Box::pin(delete(r)))
+            .takes::<api::Selection>().gives::<api::Affected>(),
+        Route::new(Post, "/v1/collections/{name}/entities:extend", write, "Let entities live longer", |r| Box::pin(extend(r)))
+            .takes::<api::Selection>().gives::<api::Affected>(),
+        Route::new(Post, "/v1/collections/{name}/search", read, "Find the nearest entities", |r| Box::pin(search(r)))
+            .takes::<api::Search>().gives::<api::Searched>(),
+        Route::new(Post, "/v1/collections/{name}/search:batch", read, "Search one snapshot several times", |r| Box::pin(search_batch(r)))
+            .takes::<api::SearchBatch>().gives::<api::SearchedBatch>(),
+        Route::new(Post, "/v1/collections/{name}/scroll", read, "Page through entities", |r| Box::pin(scroll(r)))
+            .takes::<api::Scroll>().gives::<api::Scrolled>(),
+        Route::new(Post, "/v1/collections/{name}/count", read, "Count entities", |r| Box::pin(count(r)))
+            .takes::<api::Count>().gives::<api::Counted>(),
+        needs_chain("/v1/collections:follow", admin),
+        needs_chain("/v1/collections/{name}/entities:prepare", write),
+        needs_chain("/v1/collections/{name}/entities:submit", write),
+    ]
+}
+
+impl Route {
+    fn new(
+        method: Method,
+        path: &'static str,
+        scope: Option<Scope>,
+        summary: &'static str,
+        run: Handler,
+    ) -> Self {
+        Self { method, path, scope, summary, body: None, status: 200, reply: None, run }
+    }
+
+    fn takes<T: utoipa::ToSchema>(self) -> Self {
+        Self { body: Some(shape::<T>), ..self }
+    }
+
+    fn gives<T: utoipa::ToSchema>(self) -> Self {
+        Self { reply: Some(shape::<T>), ..self }
+    }
+
+    fn status(self, status: u16) -> Self {
+        Self { status, ..self }
+    }
+
+    fn writes(&self) -> bool {
+        self.scope.is_some_and(|scope| scope != Scope::Read)
+    }
+
+    async fn answer(self, shared: &Shared, request: axum::extract::Request) -> Result<Response> {
+        (self.run)(Request::admit(&self, shared, request).await?).await
+    }
+}
