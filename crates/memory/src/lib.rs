@@ -8,6 +8,7 @@ mod attribute;
 mod collection;
 mod collections;
 pub mod embed;
+pub mod files;
 mod filter;
 mod memory;
 mod problem;
