@@ -4,8 +4,10 @@
 use std::ops::Range;
 
 const MAX_TOKENS: usize = 64;
-/// Only the last passage may be shorter.
+/// Only the last passage of a paragraph may be shorter.
 const MIN_TOKENS: usize = 40;
+/// A shorter paragraph, such as a heading, joins the next.
+const MIN_PARAGRAPH_TOKENS: usize = 8;
 /// A passage repeats whole sentences of the one before, up to this many tokens.
 const MAX_OVERLAP: usize = 24;
 /// What it repeats when no sentence starts so near.
@@ -18,30 +20,15 @@ pub type Span = (usize, usize);
 
 /// The tokens of each passage. There is always at least one passage.
 pub fn split(text: &str, tokens: &[Span]) -> Vec<Range<usize>> {
-    let gap = |at: usize| text.get(tokens[at - 1].1..tokens[at].0).unwrap_or("");
-    let starts_word = |&at: &usize| !gap(at).is_empty();
-    let starts_sentence = |&at: &usize| {
-        let before = text.get(..tokens[at - 1].1).unwrap_or("");
-        let last = before.chars().rev().take(3).find(|c| !"\"')”’".contains(*c));
-        match last {
-            Some('。' | '！' | '？') => true,
-            Some('.' | '!' | '?') => starts_word(&at),
-            _ => gap(at).matches('\n').count() > 1,
-        }
-    };
-
     let (mut passages, mut start) = (Vec::new(), 0);
-    while tokens.len() - start > MAX_TOKENS {
-        let ends = || start + MIN_TOKENS..=start + MAX_TOKENS;
-        let end = ends().rfind(starts_sentence).or_else(|| ends().rfind(starts_word));
-        let end = end.unwrap_or(start + MAX_TOKENS);
-        passages.push(start..end);
-        start = (end - MAX_OVERLAP..end)
-            .find(starts_sentence)
-            .or_else(|| (end - WORD_OVERLAP..end).find(starts_word))
-            .unwrap_or(end - WORD_OVERLAP);
+    for at in 1..tokens.len() {
+        let follows_blank_line = gap(text, tokens, at).matches('\n').count() > 1;
+        if follows_blank_line && at - start >= MIN_PARAGRAPH_TOKENS {
+            passages.extend(split_paragraph(text, &tokens[..at], start));
+            start = at;
+        }
     }
-    passages.push(start..tokens.len());
+    passages.extend(split_paragraph(text, tokens, start));
     passages
 }
 
@@ -68,6 +55,39 @@ pub fn words(text: &str) -> Vec<Span> {
     words
 }
 
+/// The paragraph runs from `start` to the last of `tokens`.
+fn split_paragraph(text: &str, tokens: &[Span], mut start: usize) -> Vec<Range<usize>> {
+    let starts_word = |&at: &usize| !gap(text, tokens, at).is_empty();
+    let starts_sentence = |&at: &usize| {
+        let before = text.get(..tokens[at - 1].1).unwrap_or("");
+        let last = before.chars().rev().take(3).find(|c| !"\"')”’".contains(*c));
+        match last {
+            Some('。' | '！' | '？') => true,
+            Some('.' | '!' | '?') => starts_word(&at),
+            _ => false,
+        }
+    };
+
+    let mut passages = Vec::new();
+    while tokens.len() - start > MAX_TOKENS {
+        let ends = || start + MIN_TOKENS..=start + MAX_TOKENS;
+        let end = ends().rfind(starts_sentence).or_else(|| ends().rfind(starts_word));
+        let end = end.unwrap_or(start + MAX_TOKENS);
+        passages.push(start..end);
+        start = (end - MAX_OVERLAP..end)
+            .find(starts_sentence)
+            .or_else(|| (end - WORD_OVERLAP..end).find(starts_word))
+            .unwrap_or(end - WORD_OVERLAP);
+    }
+    passages.push(start..tokens.len());
+    passages
+}
+
+/// What lies between a token and the one before it.
+fn gap<'a>(text: &'a str, tokens: &[Span], at: usize) -> &'a str {
+    text.get(tokens[at - 1].1..tokens[at].0).unwrap_or("")
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -86,6 +106,12 @@ mod tests {
         assert_eq!(of_words("Short. Whole."), ["Short. Whole."]);
     }
 
+    #[test]
+    fn a_paragraph_stands_alone_with_its_heading() {
+        let first = "# Keys\n\nThe spare one is under the blue flowerpot.";
+        assert_eq!(of_words(&format!("{first}\r\n\r\nRent is due.")), [first, "Rent is due."]);
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig {
             rng_seed: RngSeed::Fixed(1),
@@ -93,15 +119,16 @@ mod tests {
         })]
 
         #[test]
-        fn passages_are_bounded_overlap_and_cover_the_text(text in "[aé語 .。\"\n]{0,2000}") {
+        fn passages_are_bounded_overlap_and_cover_the_text(text in "([aé語 .。\"]{0,900}\n{1,2}){0,4}") {
             let tokens = words(&text);
             let passages = split(&text, &tokens);
             prop_assert_eq!(passages.len(), of_words(&text).len());
             prop_assert_eq!((passages[0].start, passages.last().unwrap().end), (0, tokens.len()));
             prop_assert!(passages.iter().all(|passage| passage.len() <= MAX_TOKENS));
             for pair in passages.windows(2) {
-                prop_assert!(pair[1].start < pair[0].end);
-                prop_assert!(pair[1].start >= pair[0].start + MIN_TOKENS - MAX_OVERLAP);
+                let ends_paragraph = gap(&text, &tokens, pair[0].end).matches('\n').count() > 1;
+                prop_assert!(pair[1].start < pair[0].end + usize::from(ends_paragraph));
+                prop_assert!(pair[1].start >= pair[0].start + MIN_PARAGRAPH_TOKENS);
             }
         }
     }

@@ -1,0 +1,38 @@
+// The real embedding model, as install/model.sh left it, and a loopback hub that serves it.
+import { readFile } from "node:fs/promises";
+import { homedir } from "node:os";
+import { basename, join } from "node:path";
+import { serve } from "./system.ts";
+
+const cache =
+  process.env.SOVR_INTEROP_CACHE ?? join(process.env.XDG_CACHE_HOME ?? join(homedir(), ".cache"), "sovr-interop");
+
+export function modelFolder(home = join(cache, "model-home")): string {
+  return join(home, "models/all-MiniLM-L6-v2");
+}
+
+export interface Hub {
+  url: string;
+  /** Each download: the file's name, and the byte that it started from. */
+  downloads: string[];
+}
+
+/** Like Hugging Face, it redirects to its storage, which honours ranges. `deliver` may cut or delay a body. */
+export async function startHub(deliver = (body: Buffer) => Promise.resolve(body)): Promise<Hub> {
+  const downloads: string[] = [];
+  const url = await serve(({ url = "", headers }, response) => {
+    const name = basename(url);
+    if (!url.startsWith("/storage/")) {
+      response.writeHead(302, { location: `/storage/${name}` }).end();
+      return;
+    }
+    const from = Number(/\d+/.exec(headers.range ?? "")?.[0] ?? 0);
+    downloads.push(`${name} ${from}`);
+    void readFile(join(modelFolder(), name)).then(async (whole) => {
+      const body = await deliver(whole.subarray(from));
+      const head = { "content-length": whole.length - from, connection: "close" };
+      response.writeHead(from > 0 ? 206 : 200, head).end(body);
+    });
+  });
+  return { url, downloads };
+}
