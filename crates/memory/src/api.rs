@@ -26,7 +26,7 @@ pub struct Upsert {
     pub timeout_ms: Option<i64>,
 }
 
-#[derive(Debug, Default, Deserialize, ToSchema)]
+#[derive(Debug, Clone, Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct EntityInput {
     pub id: String,

@@ -159,6 +159,23 @@ impl Scalar {
         }
     }
 
+    /// Zero, unless it is of type `bytes`.
+    pub(crate) fn blob_len(&self) -> usize {
+        if let Self::Bytes(bytes) = self { bytes.len() } else { 0 }
+    }
+
+    pub(crate) fn as_decimal(&self) -> Option<Self> {
+        let scale = I256::exp10(DECIMALS.into());
+        let whole = match self {
+            Self::Dec(_) => return Some(self.clone()),
+            Self::I32(number) => I256::try_from(*number).ok(),
+            Self::U64(number) => I256::try_from(*number).ok(),
+            Self::U256(number) => I256::try_from(*number).ok(),
+            _ => None,
+        };
+        whole.map(|whole| Self::Dec(whole.saturating_mul(scale)))
+    }
+
     /// Values of different types have no order.
     pub(crate) fn compare(&self, other: &Self) -> Option<Ordering> {
         (self.kind() == other.kind()).then(|| self.cmp(other))

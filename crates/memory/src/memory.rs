@@ -13,7 +13,7 @@ use crate::embed::{Embedder, Model};
 use crate::problem::ranged;
 use crate::store::{Desk, Shelf, Store, block_at};
 use crate::view::View;
-use crate::{Definition, Fault};
+use crate::{Definition, Fault, VectorType};
 
 /// The name of every identity's own collection, which the home therefore cannot use.
 pub const PRIVATE_COLLECTION: &str = "memory";
@@ -132,10 +132,10 @@ impl Shared {
                 )
             }
             _ if column.dimensions != i64::from(model.dimensions)
-                || column.kind == crate::VectorType::Bit =>
+                || !matches!(column.kind, VectorType::Vector | VectorType::Halfvec) =>
             {
                 format!(
-                    "The collection {name} is {}({}), and {} gives {} numbers.",
+                    "The collection {name} is {}({}), and {} gives dense vectors of {}.",
                     column.kind.name(),
                     column.dimensions,
                     model.name,

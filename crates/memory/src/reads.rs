@@ -17,6 +17,9 @@ use crate::{AttributeType, Fault, Memory, Scalar, vector_bytes};
 /// Nobody signs for a local entity.
 const NOBODY: &str = "0x0000000000000000000000000000000000000000";
 
+/// A page of a scroll ends at half of this.
+const MAX_REPLY_BYTES: usize = 64 << 20;
+
 /// The optional parts of an entity.
 #[derive(Clone, Copy)]
 pub(crate) struct Include {
@@ -59,9 +62,13 @@ impl Memory {
                 let mut matching = view
                     .in_key_order(after)
                     .filter(|record| filter.as_ref().is_none_or(|filter| filter.matches(record)));
-                let page =
-                    matching.by_ref().take(limit).map(|record| include.fetch(desk, shelf, record));
-                let entities: Vec<_> = page.collect::<StoreResult<_>>()?;
+                let mut entities = Vec::new();
+                while entities.len() < limit
+                    && desk.reply_bytes.get() < MAX_REPLY_BYTES / 2
+                    && let Some(record) = matching.next()
+                {
+                    entities.push(include.fetch(desk, shelf, record)?);
+                }
                 let next_cursor = matching.next().and(entities.last()).map(|last| last.key.clone());
                 Ok(Scrolled { as_of_block: shelf.block, entities, next_cursor })
             })
@@ -108,15 +115,22 @@ impl Include {
 
     /// Goes to the store only for what is not held in memory.
     pub(crate) fn fetch(self, desk: &Desk, shelf: &Shelf, record: &Record) -> StoreResult<Entity> {
-        if !self.document && !self.vector {
-            return Ok(self.of(Stored {
-                record: record.clone(),
-                vectors: Vec::new(),
-                document: None,
-            }));
+        let stored = match self.document || self.vector {
+            true => desk.entity(shelf, record.key)?,
+            false => Some(Stored { record: record.clone(), vectors: Vec::new(), document: None }),
+        };
+        let entity =
+            self.of(stored.ok_or_else(|| Error::internal("a view is ahead of its store"))?);
+        let texts = [&entity.document, &entity.vector_bytes].into_iter().flatten().map(String::len);
+        let values = entity.attributes.iter().flatten().map(|(_, value)| 128 + value.blob_len());
+        desk.reply_bytes.set(desk.reply_bytes.get() + texts.chain(values).sum::<usize>());
+        if desk.reply_bytes.get() > MAX_REPLY_BYTES {
+            let hint = "Ask for fewer results, or include less.";
+            return Err(Fault::PayloadTooLarge
+                .error("The reply would pass the limit of 64 MiB.", hint)
+                .into());
         }
-        let stored = desk.entity(shelf, record.key)?;
-        Ok(self.of(stored.ok_or_else(|| Error::internal("a view is ahead of its store"))?))
+        Ok(entity)
     }
 
     fn of(self, Stored { record, vectors, document }: Stored) -> Entity {

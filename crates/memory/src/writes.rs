@@ -24,7 +24,7 @@ const MAX_MATCHES: usize = 10_000;
 const MAX_ID_BYTES: usize = 128;
 const MAX_ATTRIBUTES: usize = 29;
 /// What a vector, a document and `bytes` values share.
-const MAX_PAYLOAD_BYTES: usize = 131_072;
+pub(crate) const MAX_PAYLOAD_BYTES: usize = 131_072;
 
 /// An entity of a request, checked. What it leaves out survives a patch.
 struct Patch {
@@ -275,12 +275,7 @@ impl Patch {
             (new.vectors, new.record.embedded) = (vectors, embedded);
         }
         if new.vectors.is_empty() {
-            return Err(invalid(
-                "/vector",
-                "A new entity has nothing to be found by.",
-                "Give a vector or a document.",
-            )
-            .into());
+            return Err(nothing_to_be_found_by().into());
         }
         new.document = document.or(new.document);
         new.record.attributes.extend(attributes);
@@ -295,6 +290,12 @@ impl Patch {
         }
         Ok(Written { id, key: key.to_string(), op })
     }
+}
+
+/// Holds an entity to the rules for a new one, without writing or embedding it.
+pub(crate) fn check_new(input: &EntityInput, definition: &Definition, block: u64) -> Result<()> {
+    let patch = Patch::read(input.clone(), definition, block)?;
+    if patch.vectors.is_empty() && !patch.embedded { Err(nothing_to_be_found_by()) } else { Ok(()) }
 }
 
 fn read_patches(entities: Vec<EntityInput>, shelf: &Shelf) -> Result<Vec<Patch>> {
@@ -333,13 +334,15 @@ fn check_payload(
     document: Option<&str>,
     attributes: &Attributes,
 ) -> Result<()> {
-    let blobs = attributes
-        .values()
-        .map(|value| if let Scalar::Bytes(bytes) = value { bytes.len() } else { 0 });
+    let blobs = attributes.values().map(Scalar::blob_len);
     let size = vector.map_or(0, |vector| vector_bytes::encode(vector).len())
         + document.map_or(0, str::len)
         + blobs.sum::<usize>();
     if size <= MAX_PAYLOAD_BYTES { Ok(()) } else { Err(too_large(size)) }
+}
+
+fn nothing_to_be_found_by() -> Error {
+    invalid("/vector", "A new entity has nothing to be found by.", "Give a vector or a document.")
 }
 
 fn too_large(size: usize) -> Error {

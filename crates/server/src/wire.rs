@@ -13,6 +13,8 @@ use crate::args::{EXACT_DIGITS, significant_digits};
 
 pub(crate) const MAX_MEBIBYTES: usize = 32;
 pub(crate) const MAX_DEPTH: usize = 64;
+/// As a tree, a value takes a few hundred bytes, however short its text.
+const MAX_VALUES: usize = 500_000;
 const MAX_OUTLINE_BYTES: usize = 4096;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
@@ -38,6 +40,8 @@ struct Outline {
     text: Vec<u8>,
     depth: usize,
     deepest: usize,
+    /// About one for each value.
+    commas: usize,
     in_string: bool,
     escaped: bool,
 }
@@ -71,6 +75,10 @@ impl Frame {
         if self.outline.deepest > MAX_DEPTH {
             let message = format!("The message nests deeper than the limit of {MAX_DEPTH} levels.");
             return invalid(message, "Flatten it.");
+        }
+        if self.outline.commas > MAX_VALUES {
+            let message = format!("The message has more than the limit of {MAX_VALUES} values.");
+            return invalid(message, "Send less at a time, or vectors as vector_bytes.");
         }
         let text = without_mark(&self.bytes).trim_ascii();
         if text.is_empty() {
@@ -148,6 +156,7 @@ fn without_mark(bytes: &[u8]) -> &[u8] {
 
 impl Outline {
     fn feed(&mut self, byte: u8) {
+        self.commas += usize::from(byte == b',' && !self.in_string);
         let before = self.depth;
         match byte {
             _ if self.escaped => self.escaped = false,

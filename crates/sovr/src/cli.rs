@@ -7,8 +7,8 @@ use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
 use sovr_core::{Id, Result};
 
 use crate::commands::{
-    approvals, audit, backup, contact, doctor, faucet, freeze, identity, key, ledger, mcp, memory, policy,
-    relay, serve, status, xmr,
+    approvals, audit, backup, contact, doctor, faucet, freeze, identity, key, ledger, mcp, memory,
+    policy, relay, serve, status, xmr,
 };
 use crate::{Context, demo};
 

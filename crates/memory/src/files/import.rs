@@ -9,10 +9,10 @@ use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
 use sovr_home::clock;
 
-use super::check::check;
 use super::source::Source;
 use crate::api::{EntityInput, Op, Upsert};
 use crate::store::block_at;
+use crate::writes::check_new;
 use crate::{Definition, Memory};
 
 const BATCH_ENTITIES: usize = 1000;
@@ -125,7 +125,7 @@ fn survey(
             let (place, entity) = entry?;
             if !has_expired(&entity) {
                 let block = block_at(clock::now().wall);
-                check(&entity, definition, block).map_err(|error| place.blame(error))?;
+                check_new(&entity, definition, block).map_err(|error| place.blame(error))?;
             }
             if let Some(earlier) = places.insert(entity.id.clone(), place.clone()) {
                 let message = format!("The id {} is also in {earlier}.", quoted(&entity.id));

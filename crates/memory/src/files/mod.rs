@@ -1,6 +1,5 @@
 //! Import from JSON Lines, CSV, text and Markdown, and export to JSON Lines.
 
-mod check;
 mod export;
 mod import;
 mod jsonl;

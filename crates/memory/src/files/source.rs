@@ -5,11 +5,11 @@ use std::{fs, iter};
 
 use sovr_core::{Error, Result};
 
-use super::check::MAX_PAYLOAD_BYTES;
 use super::lines::Lines;
 use super::{Entries, Place, jsonl, shown, table, unreadable};
 use crate::Definition;
 use crate::api::EntityInput;
+use crate::writes::MAX_PAYLOAD_BYTES;
 
 pub(super) struct Source {
     path: PathBuf,

@@ -102,24 +102,29 @@ impl<'a> Reader<'a> {
 
     fn condition(&mut self) -> Parsed<Filter> {
         let (field, declared) = self.field()?;
+        let numeric = |test| Test::Numeric(Box::new(test));
         let test = if self.keyword("BETWEEN") {
             let low = self.literal()?;
             if !self.keyword("AND") {
                 return Err(self.expected("AND"));
             }
             let high = self.literal()?;
-            // In `BETWEEN 1 AND 2.5` both are meant as decimals.
-            let decimal =
-                [&low, &high].iter().any(|end| matches!(end, Literal::Bare(AttributeType::Dec, _)));
-            let declared = declared.or(decimal.then_some(AttributeType::Dec));
-            Test::between(low.typed(declared)?, high.typed(declared)?)
+            if declared.is_none() && (low.is_bare_decimal() || high.is_bare_decimal()) {
+                let decimal = Some(AttributeType::Dec);
+                Test::between(low.typed(decimal)?, high.typed(decimal)?).map(numeric)
+            } else {
+                Test::between(low.typed(declared)?, high.typed(declared)?)
+            }
         } else if self.keyword("STARTSWITH") {
             Test::starts_with(self.literal()?.typed(Some(AttributeType::Str))?)
         } else {
             let found = COMPARISONS.iter().find(|(symbol, _)| self.symbol(symbol));
             let (_, comparison) =
                 found.ok_or_else(|| self.expected("a comparison, BETWEEN or STARTSWITH"))?;
-            Test::compare(*comparison, self.literal()?.typed(declared)?)
+            let literal = self.literal()?;
+            let by_value = declared.is_none() && literal.is_bare_decimal();
+            let test = Test::compare(*comparison, literal.typed(declared)?);
+            if by_value { test.map(numeric) } else { test }
         };
         Ok(Filter::Leaf(field, test?))
     }
@@ -220,6 +225,10 @@ impl<'a> Reader<'a> {
 }
 
 impl Literal {
+    fn is_bare_decimal(&self) -> bool {
+        matches!(self, Self::Bare(AttributeType::Dec, _))
+    }
+
     /// A bare value takes the declared type, as it does when it is stored.
     fn typed(self, declared: Option<AttributeType>) -> Parsed<Scalar> {
         match self {

@@ -43,6 +43,8 @@ pub(crate) enum Test {
     StartsWith(String),
     Exists,
     HasType(AttributeType),
+    /// A test with decimals, which whole numbers take by their value.
+    Numeric(Box<Test>),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -111,6 +113,7 @@ impl Test {
             Self::StartsWith(prefix) => {
                 matches!(value, Scalar::Str(text) if text.starts_with(prefix))
             }
+            Self::Numeric(test) => value.as_decimal().is_some_and(|value| test.passes(&value)),
             Self::Exists => true,
             Self::HasType(kind) => value.kind() == *kind,
         }

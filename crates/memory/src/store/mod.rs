@@ -4,6 +4,7 @@
 mod entities;
 mod idempotency;
 
+use std::cell::Cell;
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
@@ -51,6 +52,8 @@ pub(crate) struct Desk<'a> {
     tx: &'a Transaction<'a>,
     keys: Option<&'a Keys>,
     pub now: i64,
+    /// Roughly how much of a reply has been gathered in it.
+    pub reply_bytes: Cell<usize>,
 }
 
 /// A collection as one transaction sees it.
@@ -95,7 +98,7 @@ impl Store {
     }
 
     fn desk<'a>(&'a self, tx: &'a Transaction<'a>) -> Desk<'a> {
-        Desk { tx, keys: self.keys.as_ref(), now: clock::now().wall }
+        Desk { tx, keys: self.keys.as_ref(), now: clock::now().wall, reply_bytes: Cell::new(0) }
     }
 }
 

@@ -53,12 +53,30 @@ async fn both_forms_agree_with_an_oracle() {
     }
 }
 
+#[tokio::test]
+async fn a_bare_decimal_is_compared_with_whole_numbers_too() {
+    let fixture = Fixture::new("vector", 2, "l2").await;
+    fixture
+        .upsert(json!([{ "id": "a", "vector": [0, 0], "attributes": { "p": 5 } }]))
+        .await
+        .unwrap();
+    for (clause, count) in
+        [("p > 4.5", 1), ("NOT p > 4.5", 0), ("p BETWEEN 1 AND 5.0", 1), ("p > dec(4.5)", 0)]
+    {
+        let counted = fixture.memory.count(NAME.into(), body(json!({ "where": clause }))).await;
+        assert_eq!(counted.unwrap().count, count, "{clause}");
+    }
+}
+
 #[test]
 fn a_clause_reads_as_models_write_it() {
     let same = |one, other| assert_eq!(read(one).unwrap(), read(other).unwrap(), "{one}");
     same("a = 1 or b = 2 And not c = 3", "a = i32(1) OR (b = 2 AND (NOT c = 3))");
-    same("lang == \"en\" -- comment\n AND x<>4.50", "lang = str('en') AND x != dec(4.5)");
-    same("lang = en AND x BETWEEN 1 AND 2.5", "lang = 'en' AND x BETWEEN dec(1) AND dec(2.5)");
+    same("lang == \"en\" -- comment\n AND x<>4.50", "lang = str('en') AND x != 4.5");
+    same(
+        "lang = en AND price BETWEEN 1 AND 2.5",
+        "lang = 'en' AND price BETWEEN dec(1) AND dec(2.5)",
+    );
     same("$expiresAt > 7", "$expiresAt > u64(7)");
 }
 
@@ -99,7 +117,12 @@ proptest! {
 
 fn read(clause: &str) -> sovr_core::Result<Option<Filter>> {
     let column = Column { kind: VectorType::Vector, dimensions: 2 };
-    Filter::read(None, Some(clause), &Definition::new(NAME, column, "l2"))
+    let attributes = [("price".to_owned(), crate::AttributeType::Dec)].into();
+    Filter::read(
+        None,
+        Some(clause),
+        &Definition { attributes, ..Definition::new(NAME, column, "l2") },
+    )
 }
 
 fn decimal(tenths: i64) -> String {

@@ -83,3 +83,18 @@ async fn a_patch_merges_and_a_refused_batch_writes_nothing() {
         (2, "kept".to_owned())
     );
 }
+
+#[tokio::test]
+async fn a_reply_is_bounded_and_text_needs_a_dense_column() {
+    let fixture = Fixture::new("sparsevec", 2, "l2").await;
+    let error = fixture.upsert(json!([{ "id": "a", "document": "[1,0]" }])).await.unwrap_err();
+    assert!(error.message.contains("dense"), "{error}");
+
+    let large =
+        |n: u8| json!({ "id": n.to_string(), "vector": [n, 1], "document": "x".repeat(130_000) });
+    fixture.upsert((0..10).map(large).collect()).await.unwrap();
+    let searches = vec![json!({ "vector": [0, 0], "include": ["document"] }); 64];
+    let batch =
+        fixture.memory.search_batch(NAME.into(), body(json!({ "searches": searches }))).await;
+    assert_eq!(refusal(batch, "field").0, Fault::PayloadTooLarge);
+}

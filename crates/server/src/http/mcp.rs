@@ -56,6 +56,7 @@ pub(super) async fn answer(
         &asked.request,
         ClientRequest::CallToolRequest(call) if call.params.name == "sovr_message_wait"
     ));
+    drop(message);
     // rmcp insists on both, which curl does not send.
     let accept = HeaderValue::from_static("application/json, text/event-stream");
     head.headers.insert(header::ACCEPT, accept);

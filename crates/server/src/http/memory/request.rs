@@ -47,6 +47,10 @@ impl Request {
             let hint = "The owner can start `sovr serve` without --read-only.";
             return Err(Fault::WriteDisabled.error("This server does not write.", hint));
         }
+        // A key that names a frozen identity is stopped here as it is at the tools.
+        if let Some(agent) = shared.agent(&caller)? {
+            agent.session_if_unlocked().await?;
+        }
         let Path(Names { name, reference }) = parts.extract().await.map_err(bad_url)?;
         // The guard has read the body already, and held it to its limits.
         let body = to_bytes(body, usize::MAX).await.map_err(Error::internal)?;
