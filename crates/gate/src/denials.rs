@@ -17,6 +17,7 @@ const REPAIR: &str = "The owner can run `sovr unfreeze`, which starts the count 
 pub(crate) enum Door {
     Spending,
     Messaging,
+    Secrets,
 }
 
 #[derive(Default, Serialize, Deserialize)]

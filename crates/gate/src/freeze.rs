@@ -47,7 +47,7 @@ impl Freeze {
 
     pub fn ensure_none(dir: &IdentityDir) -> Result<()> {
         let Some(Self { reason, .. }) = Self::read(dir) else { return Ok(()) };
-        let address = dir.address();
+        let address = dir.selector();
         let reason = if reason.is_empty() { reason } else { format!(": {reason}") };
         Err(Error::new(
             Code::Frozen,
@@ -73,6 +73,9 @@ impl Gate {
         Freeze::write(self.dir(), FrozenBy::Owner, reason)?;
         self.commit(|commit| {
             commit.finish_freeze(FrozenBy::Owner, reason)?;
+            if commit.dir().is_commons() {
+                return Ok(Vec::new());
+            }
             Ok(commit.ledger()?.unresolved().filter_map(|payment| payment.receipt()).collect())
         })
     }

@@ -9,6 +9,7 @@ pub mod ledger;
 mod messaging;
 pub mod policy;
 mod rail;
+mod secrets;
 mod send;
 
 pub use freeze::{FREEZE_FILE, Freeze, FrozenBy};
@@ -16,4 +17,5 @@ pub use gate::{Commit, Gate};
 pub use messaging::{MessagePermit, Standing};
 pub use policy::Policy;
 pub use rail::{Draft, Outcome, Rail, Signed, SpendPermit, Transfer};
+pub use secrets::{SecretPermit, SecretUse};
 pub use send::{Order, Sent};

@@ -6,6 +6,8 @@ use sovr_core::{Address, Code, Error, Result};
 use crate::{FileLock, IdentityDir, files};
 
 pub const HOME_VAR: &str = "SOVR_MCP_HOME";
+/// Names the home itself where a command takes an identity.
+pub const COMMONS: &str = "@home";
 const DEFAULT_HOME: &str = "~/.sovr-mcp";
 
 /// The folder that holds everything. Any number of processes may share it.
@@ -48,6 +50,12 @@ impl Home {
     /// Where an identity lives, whether or not it exists.
     pub fn identity(&self, address: &Address) -> IdentityDir {
         IdentityDir::new(self.clone(), address.clone(), self.folder().join(address.as_str()))
+    }
+
+    /// The root, as the folder of what belongs to no identity. It has an audit log, approvals and a
+    /// freeze of the same form, and no keys.
+    pub fn commons(&self) -> IdentityDir {
+        IdentityDir::new(self.clone(), Address::from_key_hash([0; 20]), self.root.clone())
     }
 
     /// Every identity, in order of address.

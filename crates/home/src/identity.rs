@@ -59,11 +59,20 @@ impl IdentityDir {
         self.path.join(name)
     }
 
+    pub fn is_commons(&self) -> bool {
+        self.path == self.home.root()
+    }
+
+    /// What names it in a command.
+    pub fn selector(&self) -> &str {
+        if self.is_commons() { crate::COMMONS } else { self.address.as_str() }
+    }
+
     /// The name and address, for people.
     pub fn label(&self) -> String {
         match self.profile() {
             Ok(profile) => format!("{} ({})", printable(&profile.name, 64), self.address),
-            Err(_) => self.address.to_string(),
+            Err(_) => self.selector().to_owned(),
         }
     }
 

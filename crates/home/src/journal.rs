@@ -146,6 +146,13 @@ impl Journal {
         Ok((line, position))
     }
 
+    /// Like [`Journal::append`], without waiting for the disk. The next durable line covers it.
+    pub fn append_unsynced<T: Serialize>(&self, after: &Position, body: &T) -> Result<Position> {
+        let (line, position) = after.next_line(body)?;
+        self.file.write_all_at(&line, after.offset).map_err(failed("write", &self.path))?;
+        Ok(position)
+    }
+
     /// Ends a last line that lacks only its newline.
     pub fn terminate(&self) -> Result<()> {
         self.write_at(self.stamp()?.len, b"\n")

@@ -9,7 +9,7 @@ pub mod journal;
 mod lock;
 pub mod store;
 
-pub use home::{HOME_VAR, Home};
+pub use home::{COMMONS, HOME_VAR, Home};
 pub use identity::{IdentityDir, Profile};
 pub use lock::FileLock;
 

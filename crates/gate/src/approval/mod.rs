@@ -1,14 +1,15 @@
 //! Requests for the owner's approval. Every route (a client's form, its retry, the owner's
-//! command) ends in the same record on disk, which permits one exact payment once.
+//! command) ends in the same record on disk, which permits one exact action once.
 
 mod form;
 mod record;
 mod view;
 
 pub use form::{Answer, Answered, Form};
-pub use record::{Approval, Status};
+pub use record::{Approval, Status, Subject};
+use sovr_core::text::quoted;
 use sovr_core::{Amount, Code, Error, Id, Result};
-pub use view::ApprovalView;
+pub use view::{ApprovalView, PaymentView, SubjectView};
 
 use crate::audit::Event;
 use crate::denials::Door;
@@ -17,7 +18,15 @@ use crate::{Commit, Transfer};
 
 const MAX_PENDING: usize = 20;
 
-/// A payment that waits for the owner.
+/// What comes of an action that may need the owner.
+#[must_use]
+pub enum Gated<T> {
+    Done(T),
+    /// No lock is held. Get the owner's answer, then ask again with the approval's id.
+    NeedsApproval(Pending),
+}
+
+/// An action that waits for the owner.
 #[derive(Debug, Clone)]
 pub struct Pending {
     pub id: Id,
@@ -26,7 +35,7 @@ pub struct Pending {
     home_flag: String,
 }
 
-/// What the records say of a payment that needs approval.
+/// What the records say of an action that needs approval.
 pub(crate) enum Consent {
     Given(Box<Approval>),
     Awaited(Pending),
@@ -36,21 +45,21 @@ impl Pending {
     /// The refusal for a call that ends with the owner still to answer.
     pub fn required(&self) -> Error {
         let Self { id, summary, .. } = self;
-        let message = format!("Sending {summary} needs the owner's approval (id: {id}).");
+        let message = format!("The owner's approval is needed for {summary} (id: {id}).");
         self.refusal(Code::ApprovalRequired, message)
     }
 
     /// The refusal for a form that was closed without an answer, perhaps without being shown.
     pub fn dismissed(&self) -> Error {
         let Self { id, summary, .. } = self;
-        let message = format!("The form for sending {summary} was dismissed (id: {id}).");
+        let message = format!("The form for {summary} was dismissed (id: {id}).");
         self.refusal(Code::ApprovalDeclined, message)
     }
 
     fn refusal(&self, code: Code, message: String) -> Error {
         let Self { id, home_flag, expires_at, .. } = self;
         let hint = format!(
-            "Nothing was paid. Ask the owner to run `sovr-mcp-approve {home_flag} --id {id} \
+            "Nothing was done. Ask the owner to run `sovr-mcp-approve {home_flag} --id {id} \
              --approve` before {}. Then repeat this call with approvalId \"{id}\".",
             sovr_core::format_time(*expires_at)
         );
@@ -72,7 +81,11 @@ impl Commit<'_> {
         // Saved first: a log that cannot be written must not keep an approval alive.
         self.save_approval(&approval)?;
         self.audit(approval.event("approval.denied").with("route", route))?;
-        self.count_denial(Door::Spending)
+        match approval.subject {
+            Subject::Payment { .. } => self.count_denial(Door::Spending),
+            Subject::Secret { .. } if self.dir().is_commons() => Ok(()),
+            Subject::Secret { .. } => self.count_denial(Door::Secrets),
+        }
     }
 
     /// Records the owner's consent. Only the owner's commands and an answered form call this.
@@ -93,13 +106,20 @@ impl Commit<'_> {
         Ok(())
     }
 
-    /// The open record that a call names, if it is for this very transfer.
-    pub(crate) fn named_approval(&mut self, id: Id, transfer: &Transfer) -> Result<Approval> {
+    /// The open record that a call names, if it is for this very action.
+    pub(crate) fn named_approval(
+        &mut self,
+        id: Id,
+        is_it: impl Fn(&Subject) -> bool,
+    ) -> Result<Approval> {
         let approval = self.approval(id)?.ok_or_else(|| invalid(id, "does not exist"))?;
-        if approval.transfer != *transfer {
-            return Err(invalid(id, "is for another network, recipient, amount or memo"));
+        match approval.subject {
+            _ if is_it(&approval.subject) => approval.ensure_open().map(|()| approval),
+            Subject::Payment { .. } => {
+                Err(invalid(id, "is for another network, recipient, amount or memo"))
+            }
+            Subject::Secret { .. } => Err(invalid(id, "is for another use of a secret")),
         }
-        approval.ensure_open().map(|()| approval)
     }
 
     /// Finds the owner's consent to this transfer at this fee, or asks for it.
@@ -110,72 +130,102 @@ impl Commit<'_> {
         key: Option<&str>,
         named: Option<Approval>,
     ) -> Result<Consent> {
-        let approval = match named {
-            Some(approval) if fee > approval.fee_ceiling => {
+        let ceiling = |approval: &Approval| approval.subject.ceiling_for(transfer);
+        if let Some(approval) = named {
+            if let Some(ceiling) = ceiling(&approval).filter(|ceiling| fee > *ceiling) {
                 let fees = |amount| transfer.network.chain.fee_unit().label(amount);
-                let (ceiling, fee) = (fees(approval.fee_ceiling), fees(fee));
-                return Err(invalid(approval.id, &format!("covers a fee of {ceiling}, not {fee}")));
+                return Err(invalid(
+                    approval.id,
+                    &format!("covers a fee of {}, not {}", fees(ceiling), fees(fee)),
+                ));
             }
-            Some(approval) => approval,
-            None => self.reuse_or_request(transfer, fee, key)?,
-        };
-        if approval.status == Status::Approved {
-            return Ok(Consent::Given(Box::new(approval)));
+            return Ok(self.consent_of(approval));
         }
-        Ok(Consent::Awaited(self.pending(&approval)))
+        let mut known = self.approvals()?;
+        let retried =
+            |a: &&Approval| key.is_some() && a.key.as_deref() == key && ceiling(a).is_some();
+        if let Some(refused) = known.iter().filter(retried).find(|a| a.status == Status::Denied) {
+            refused.ensure_open()?;
+        }
+        // The ledger decides whether one was used: a crash may have kept that from its file.
+        let ledger = self.ledger()?;
+        known.retain(|approval| !ledger.payments().any(|paid| paid.approval == Some(approval.id)));
+        // Fees move while the owner thinks, so the approval covers twice the quote.
+        let fee_ceiling = fee.plus(fee).min(self.policy()?.caps(transfer.network.chain).fee_max);
+        let subject = Subject::Payment { transfer: transfer.clone(), fee, fee_ceiling };
+        self.reuse_or_request(known, |approval| ceiling(approval) >= Some(fee), subject, key)
+    }
+
+    pub(crate) fn consent_to_secret(
+        &mut self,
+        subject: Subject,
+        named: Option<Approval>,
+    ) -> Result<Consent> {
+        if let Some(approval) = named {
+            return Ok(self.consent_of(approval));
+        }
+        let known = self.approvals()?;
+        self.reuse_or_request(known, |approval| approval.subject == subject, subject.clone(), None)
     }
 
     pub(crate) fn pending(&self, approval: &Approval) -> Pending {
-        let Transfer { network, to, amount, .. } = &approval.transfer;
+        let summary = match &approval.subject {
+            Subject::Payment { transfer: Transfer { network, to, amount, .. }, .. } => {
+                format!("sending {} to {to} on {network}", network.chain.unit().label(*amount))
+            }
+            Subject::Secret { secret } => format!("using the secret {}", quoted(&secret.label)),
+        };
         Pending {
             id: approval.id,
-            summary: format!("{} to {to} on {network}", network.chain.unit().label(*amount)),
+            summary,
             expires_at: approval.expires_at(),
             home_flag: self.dir().home().flag(),
         }
     }
 
+    fn consent_of(&self, approval: Approval) -> Consent {
+        match approval.status {
+            Status::Approved => Consent::Given(Box::new(approval)),
+            _ => Consent::Awaited(self.pending(&approval)),
+        }
+    }
+
     fn reuse_or_request(
         &mut self,
-        transfer: &Transfer,
-        fee: Amount,
+        known: Vec<Approval>,
+        covers: impl Fn(&Approval) -> bool,
+        subject: Subject,
         key: Option<&str>,
-    ) -> Result<Approval> {
-        let mut open = self.approvals()?;
-        let retried =
-            |a: &&Approval| key.is_some() && a.key.as_deref() == key && a.transfer == *transfer;
-        if let Some(refused) = open.iter().filter(retried).find(|a| a.status == Status::Denied) {
-            refused.ensure_open()?;
-        }
-        // The ledger decides whether one was used: a crash may have kept that from its file.
-        let ledger = self.ledger()?;
-        open.retain(|approval| {
-            approval.is_open() && !ledger.payments().any(|paid| paid.approval == Some(approval.id))
-        });
-        if let Some(same) = open.iter().find(|a| a.transfer == *transfer && fee <= a.fee_ceiling) {
-            return Ok(same.clone());
-        }
-        if open.iter().filter(|approval| approval.status == Status::Pending).count() >= MAX_PENDING
+    ) -> Result<Consent> {
+        let waiting = known.iter().filter(|approval| approval.status == Status::Pending).count();
+        if let Some(same) =
+            known.into_iter().find(|approval| approval.is_open() && covers(approval))
         {
+            return Ok(self.consent_of(same));
+        }
+        if waiting >= MAX_PENDING {
             return Err(Error::new(
                 Code::RateLimited,
                 format!("{MAX_PENDING} approvals already wait for the owner, which is the limit."),
                 "Wait until the owner answers some (`sovr approvals`), or they expire.",
             ));
         }
-        // Fees move while the owner thinks, so the approval covers twice the quote.
-        let fee_ceiling = fee.plus(fee).min(self.policy()?.caps(transfer.network.chain).fee_max);
-        let mut approval = Approval::new(self, transfer.clone(), fee, fee_ceiling)?;
-        approval.key = key.map(str::to_owned);
+        let approval = Approval::new(self, subject, key)?;
         self.audit(approval.event("approval.requested"))?;
         self.save_approval(&approval)?;
-        Ok(approval)
+        Ok(self.consent_of(approval))
     }
 }
 
 impl Approval {
     fn event(&self, action: &'static str) -> Event {
-        describe(action, &self.transfer).with("approvalId", self.id.to_string())
+        let event = match &self.subject {
+            Subject::Payment { transfer, .. } => describe(action, transfer),
+            Subject::Secret { secret } => Event::new(action)
+                .with("itemId", secret.item_id.as_str())
+                .with("use", secret.action.as_str()),
+        };
+        event.with("approvalId", self.id.to_string())
     }
 
     fn ensure_open(&self) -> Result<()> {
@@ -185,7 +235,7 @@ impl Approval {
             Status::Denied => Err(Error::new(
                 Code::ApprovalDeclined,
                 format!("The owner refused approval {id}."),
-                "That is final. Do not ask again for this payment.",
+                "That is final. Do not ask again for this.",
             )
             .with("approvalId", id.to_string())),
             Status::Used => Err(invalid(id, "has been used")),

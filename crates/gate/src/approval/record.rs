@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use sovr_core::{Address, Amount, Error, Id, MINUTE_MS, Moment, Result};
 use sovr_home::files;
 
-use crate::{Commit, Transfer};
+use crate::{Commit, SecretUse, Transfer};
 
 const FOLDER: &str = "pending-approvals";
 const LIFETIME_MS: i64 = 15 * MINUTE_MS;
@@ -19,10 +19,8 @@ const REPAIR: &str = "It approves nothing. Ask for a new approval.";
 pub struct Approval {
     pub id: Id,
     pub identity: Address,
-    pub transfer: Transfer,
-    /// The quote when it was asked for.
-    pub fee: Amount,
-    pub fee_ceiling: Amount,
+    #[serde(flatten)]
+    pub subject: Subject,
     pub created: Moment,
     pub status: Status,
     /// The digest of the idempotency key that asked for it.
@@ -30,6 +28,21 @@ pub struct Approval {
     pub(crate) key: Option<String>,
     #[serde(default)]
     pub(super) form: FormState,
+}
+
+/// What is asked for.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(untagged, rename_all_fields = "camelCase")]
+pub enum Subject {
+    /// `fee` is the quote when it was asked for.
+    Payment {
+        transfer: Transfer,
+        fee: Amount,
+        fee_ceiling: Amount,
+    },
+    Secret {
+        secret: SecretUse,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,6 +67,16 @@ pub(super) enum FormState {
     Answered(String),
 }
 
+impl Subject {
+    /// The highest fee that it covers, if it is for this transfer.
+    pub(crate) fn ceiling_for(&self, wanted: &Transfer) -> Option<Amount> {
+        match self {
+            Self::Payment { transfer, fee_ceiling, .. } if transfer == wanted => Some(*fee_ceiling),
+            _ => None,
+        }
+    }
+}
+
 impl Approval {
     pub fn is_open(&self) -> bool {
         matches!(self.status, Status::Pending | Status::Approved)
@@ -63,21 +86,14 @@ impl Approval {
         self.created.wall.saturating_add(LIFETIME_MS)
     }
 
-    pub(super) fn new(
-        commit: &Commit,
-        transfer: Transfer,
-        fee: Amount,
-        fee_ceiling: Amount,
-    ) -> Result<Self> {
+    pub(super) fn new(commit: &Commit, subject: Subject, key: Option<&str>) -> Result<Self> {
         Ok(Self {
             id: sovr_keys::random_id()?,
             identity: commit.dir().address().clone(),
-            transfer,
-            fee,
-            fee_ceiling,
+            subject,
             created: commit.now,
             status: Status::Pending,
-            key: None,
+            key: key.map(str::to_owned),
             form: FormState::Unsent,
         })
     }

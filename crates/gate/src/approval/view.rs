@@ -4,18 +4,36 @@ use std::fmt;
 
 use serde::Serialize;
 use sovr_core::text::{printable, quoted_up_to};
-use sovr_core::{Address, Chain, Id, Result};
+use sovr_core::{Address, Amount, Chain, Id, Result};
 
-use super::{Approval, Status};
-use crate::Commit;
+use super::{Approval, Status, Subject};
 use crate::send::MAX_MEMO_BYTES;
+use crate::{Commit, SecretUse, Transfer};
 
-/// Amounts are in whole units. The budget and the payee are as of now, not as of the request.
+/// The longest request or command that the vault takes, so that none is ever shown in part.
+const MAX_ACTION_CHARS: usize = 16 << 10;
+
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ApprovalView {
     pub id: Id,
     pub status: Status,
+    pub expires_at: i64,
+    #[serde(flatten)]
+    pub subject: SubjectView,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
+pub enum SubjectView {
+    Payment(Box<PaymentView>),
+    Secret { secret: SecretUse },
+}
+
+/// Amounts are in whole units. The budget and the payee are as of now, not as of the request.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PaymentView {
     pub identity: Address,
     pub chain: Chain,
     pub network: String,
@@ -28,7 +46,6 @@ pub struct ApprovalView {
     pub spent_today: String,
     /// Before this payment; `None` without a daily cap.
     pub left_today: Option<String>,
-    pub expires_at: i64,
     pub memo: Option<String>,
     pub invoice: Option<InvoiceView>,
 }
@@ -42,26 +59,43 @@ pub struct InvoiceView {
 
 impl Commit<'_> {
     pub fn view_approval(&mut self, approval: &Approval) -> Result<ApprovalView> {
-        let (transfer, now) = (&approval.transfer, self.now);
+        let subject = match &approval.subject {
+            Subject::Payment { transfer, fee, fee_ceiling } => {
+                SubjectView::Payment(Box::new(self.view_payment(transfer, *fee, *fee_ceiling)?))
+            }
+            Subject::Secret { secret } => SubjectView::Secret { secret: secret.clone() },
+        };
+        Ok(ApprovalView {
+            id: approval.id,
+            status: approval.status,
+            expires_at: approval.expires_at(),
+            subject,
+        })
+    }
+
+    fn view_payment(
+        &mut self,
+        transfer: &Transfer,
+        fee: Amount,
+        fee_ceiling: Amount,
+    ) -> Result<PaymentView> {
+        let (identity, now) = (self.dir().address().clone(), self.now);
         let chain = transfer.network.chain;
         let daily_max = self.policy()?.caps(chain).daily_max;
         let ledger = self.ledger()?;
         let spent = ledger.usage(&transfer.network, now).amounts;
-        Ok(ApprovalView {
-            id: approval.id,
-            status: approval.status,
-            identity: approval.identity.clone(),
+        Ok(PaymentView {
+            identity,
             chain,
             network: transfer.network.name.clone(),
             mainnet: transfer.network.mainnet,
             to: transfer.to.clone(),
             new_payee: !ledger.has_paid(&transfer.network, &transfer.to)?,
             amount: chain.unit().format(transfer.amount),
-            fee: chain.fee_unit().format(approval.fee),
-            fee_ceiling: chain.fee_unit().format(approval.fee_ceiling),
+            fee: chain.fee_unit().format(fee),
+            fee_ceiling: chain.fee_unit().format(fee_ceiling),
             spent_today: chain.unit().format(spent),
             left_today: daily_max.map(|cap| chain.unit().format(cap.minus(spent))),
-            expires_at: approval.expires_at(),
             memo: transfer.memo.clone(),
             invoice: transfer.invoice().map(|(issuer, id)| InvoiceView {
                 id: printable(id, 64),
@@ -78,8 +112,37 @@ impl Commit<'_> {
     }
 }
 
-/// Every line but the last is the server's own. The agent's memo is last, escaped and quoted.
+impl SubjectView {
+    /// One line.
+    pub fn summary(&self) -> String {
+        match self {
+            Self::Payment(payment) => {
+                let PaymentView { amount, chain, to, .. } = &**payment;
+                format!("{amount} {} to {}", chain.unit().ticker, printable(to, 256))
+            }
+            Self::Secret { secret } => format!("a use of {}", printable(&secret.label, 255)),
+        }
+    }
+}
+
 impl fmt::Display for ApprovalView {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let SecretUse { who, label, action, purpose, .. } = match &self.subject {
+            SubjectView::Payment(payment) => return payment.fmt(f),
+            SubjectView::Secret { secret } => secret,
+        };
+        writeln!(f, "Your agent wants to use a secret once.")?;
+        writeln!(f, "Secret:  {}", printable(label, 255))?;
+        writeln!(f, "Agent:   {}", printable(who, 64))?;
+        write!(f, "For:     {}", printable(action, MAX_ACTION_CHARS))?;
+        purpose.iter().try_for_each(|purpose| {
+            write!(f, "\nPurpose, in the agent's words: {}", quoted_up_to(purpose, MAX_MEMO_BYTES))
+        })
+    }
+}
+
+/// Every line but the last is the server's own. The agent's memo is last, escaped and quoted.
+impl fmt::Display for PaymentView {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { chain, amount, fee, fee_ceiling, spent_today, .. } = self;
         let (coin, fee_coin) = (chain.unit().ticker, chain.fee_unit().ticker);

@@ -75,6 +75,9 @@ fn write(log: &Journal, head: &Position, ts: i64, event: &Event) -> Result<Posit
     if entry.to_string().len() as u64 > MAX_ENTRY_BYTES / 2 {
         return Err(Error::invalid("An audit entry would pass 128 KiB.", "Give shorter text."));
     }
+    if !event.synced {
+        return log.append_unsynced(head, &entry);
+    }
     let (_, position) = log.append(head, &entry)?;
     log.set_mark(&position)?;
     Ok(position)

@@ -14,7 +14,7 @@ pub const AUDIT_FILE: &str = "audit.jsonl";
 
 /// Where events go. The gate calls it under the commit lock, and an error stops the action.
 pub trait AuditSink: Send + Sync {
-    /// Returns once the event is durable. `ts` is in milliseconds since 1970.
+    /// Returns once the event is durable, unless it is unsynced. `ts` is in milliseconds since 1970.
     fn append(&self, ts: i64, event: &Event) -> Result<()>;
 }
 
@@ -24,17 +24,24 @@ pub struct Event {
     pub action: &'static str,
     pub details: Map<String, Value>,
     routine: bool,
+    synced: bool,
 }
 
 impl Event {
     /// Money, keys, denials and the owner's acts, which are always logged.
     pub fn new(action: &'static str) -> Self {
-        Self { action, details: Map::new(), routine: false }
+        Self { action, details: Map::new(), routine: false, synced: true }
     }
 
     /// Everyday activity, which `audit.enabled: false` leaves out.
     pub fn routine(action: &'static str) -> Self {
         Self { routine: true, ..Self::new(action) }
+    }
+
+    /// For what has happened already, so that nothing waits for the disk. A power cut may lose it.
+    #[must_use]
+    pub fn unsynced(self) -> Self {
+        Self { synced: false, ..self }
     }
 
     /// Adds a detail, unless it is null.

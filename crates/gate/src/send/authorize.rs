@@ -6,7 +6,7 @@ use sovr_core::{Amount, Error, Id, Result};
 use sovr_home::hooks;
 
 use super::{Attempt, describe};
-use crate::approval::{Approval, Consent, Pending, Status};
+use crate::approval::{Approval, Consent, Pending, Status, Subject};
 use crate::denials::Door;
 use crate::ledger::{Payment, Step};
 use crate::policy::{Usage, Verdict};
@@ -80,7 +80,8 @@ impl Attempt {
     }
 
     fn named_approval(&self, commit: &mut Commit) -> Result<Option<Approval>> {
-        self.approval_id.map(|id| commit.named_approval(id, &self.transfer)).transpose()
+        let is_it = |subject: &Subject| subject.ceiling_for(&self.transfer).is_some();
+        self.approval_id.map(|id| commit.named_approval(id, is_it)).transpose()
     }
 
     /// Applies the policy. A denial is logged, counted and returned as the error.

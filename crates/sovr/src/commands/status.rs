@@ -130,11 +130,7 @@ fn describe_waiting(page: &mut Page, context: &Context, policy: &PolicyStatus) {
         page.row("Unconfirmed", describe_payment(payment));
     }
     for request in &policy.pending_approvals {
-        let (coin, to) = (request.chain.unit().ticker, printable(&request.to, 256));
-        page.row(
-            "Waits for you",
-            format_args!("{}: {} {coin} to {to}", request.id, request.amount),
-        );
+        page.row("Waits for you", format_args!("{}: {}", request.id, request.subject.summary()));
     }
     if !policy.pending_approvals.is_empty() {
         page.row("To decide", context.command("approvals"));

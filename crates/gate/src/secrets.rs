@@ -1,0 +1,81 @@
+//! The gate for secrets. The vault's grants say whether a use is allowed; here it meets the freeze,
+//! the owner's approval and the log.
+
+use serde::{Deserialize, Serialize};
+use sovr_core::{Error, Id, Result};
+
+use crate::approval::{Consent, Gated, Status, Subject};
+use crate::audit::Event;
+use crate::denials::Door;
+use crate::{Commit, Freeze};
+
+/// One exact use of one secret.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SecretUse {
+    /// An identity's address, or a keypair agent's id.
+    pub who: String,
+    pub item_id: String,
+    pub label: String,
+    /// The request or the command, as the owner reads it.
+    pub action: String,
+    /// Binds an approval to all that `action` leaves out, such as a body.
+    pub digest: String,
+    /// The agent's own words.
+    pub purpose: Option<String>,
+}
+
+/// Leave to attach one secret once. Only the gate makes one, after the log has it, and it cannot be
+/// copied.
+#[must_use]
+pub struct SecretPermit(SecretUse);
+
+impl Commit<'_> {
+    /// With `ask`, it needs the owner's approval, and uses that up. `event` is logged first.
+    pub fn permit_secret(
+        &mut self,
+        wanted: SecretUse,
+        ask: bool,
+        named: Option<Id>,
+        event: Event,
+    ) -> Result<Gated<SecretPermit>> {
+        self.ensure_secrets_not_frozen()?;
+        let subject = Subject::Secret { secret: wanted.clone() };
+        let mut approval =
+            named.map(|id| self.named_approval(id, |asked| *asked == subject)).transpose()?;
+        if ask {
+            match self.consent_to_secret(subject, approval)? {
+                Consent::Given(given) => approval = Some(*given),
+                Consent::Awaited(pending) => return Ok(Gated::NeedsApproval(pending)),
+            }
+        }
+        if let Some(used) = &mut approval {
+            used.status = Status::Used;
+            self.save_approval(used)?;
+        }
+        self.clear_denials(Door::Secrets)?;
+        self.audit(event.with("approvalId", approval.map(|used| used.id.to_string())))?;
+        Ok(Gated::Done(SecretPermit(wanted)))
+    }
+
+    /// Logs a use that no grant allows, and gives its error back.
+    pub fn deny_secret(&mut self, event: Event, denial: Error) -> Result<Error> {
+        self.audit(event.because(&denial))?;
+        // At the home's gate, one agent's denials would freeze every other.
+        if !self.dir().is_commons() {
+            self.count_denial(Door::Secrets)?;
+        }
+        Ok(denial)
+    }
+
+    /// The vault is the home's, so the home's freeze stops everyone.
+    pub fn ensure_secrets_not_frozen(&self) -> Result<()> {
+        self.ensure_not_frozen().and(Freeze::ensure_none(&self.dir().home().commons()))
+    }
+}
+
+impl SecretPermit {
+    pub fn covers(&self) -> &SecretUse {
+        &self.0
+    }
+}

@@ -1,0 +1,260 @@
+//! The path of every use of a secret: freeze, grant, approval, log, and only then the value.
+
+use serde_json::{Value, json};
+use sovr_core::{Code, Error, Id, Result};
+use sovr_gate::approval::Gated;
+use sovr_gate::audit::Event;
+use sovr_gate::{Commit, Freeze, Gate, SecretPermit, SecretUse};
+use sovr_home::store::StoreResult;
+
+use crate::evaluate::decide;
+use crate::vault::Desk;
+use crate::{Content, Grant, Item, Refusal, Use, Vault, Want};
+
+const MAX_ACTION_BYTES: usize = 16 << 10;
+const MAX_PURPOSE_BYTES: usize = 256;
+
+/// Who asks, as a session or a key has proved.
+#[derive(Clone)]
+pub struct Caller {
+    /// An identity's address, or a keypair agent's id.
+    pub who: String,
+    /// That identity's gate, or else the home's.
+    pub gate: Gate,
+    /// False where a caller must not get a shell on the vault's machine.
+    pub may_run_any_command: bool,
+    /// `stdio`, `mcp` or `api`, for the log.
+    pub surface: &'static str,
+}
+
+#[derive(Debug, Clone)]
+pub struct Request {
+    /// An id or a label. A fetch may leave it out.
+    pub item: Option<String>,
+    pub field: Option<String>,
+    pub want: Want,
+    pub purpose: Option<String>,
+    pub approval_id: Option<Id>,
+    /// All else that an approval must be bound to, such as headers and a body.
+    pub particulars: Vec<u8>,
+}
+
+/// A secret that may be used once, as `want` says. Whatever attaches it takes this by value.
+#[must_use]
+pub struct Access {
+    pub item: Item,
+    pub grant: Grant,
+    pub want: Want,
+    field: Option<String>,
+    content: Content,
+    permit: SecretPermit,
+    caller: Caller,
+    vault: Vault,
+}
+
+/// What the vault says before the gate is asked.
+struct Allowed {
+    item: Item,
+    grant: Grant,
+    content: Content,
+}
+
+impl Vault {
+    pub fn access(&self, caller: &Caller, request: Request) -> Result<Gated<Access>> {
+        let action = request.want.describe();
+        for (what, len, limit) in [
+            ("request", action.len(), MAX_ACTION_BYTES),
+            ("purpose", request.purpose.as_ref().map_or(0, String::len), MAX_PURPOSE_BYTES),
+        ] {
+            if len > limit {
+                return Err(Refusal::ValidationError.error(
+                    format!("The {what} has {len} bytes; the limit is {limit}."),
+                    "Shorten it.",
+                ));
+            }
+        }
+        let (mut logged, mut lapsed) = (None, Vec::new());
+        let outcome = caller.gate.commit(|commit| {
+            commit.ensure_secrets_not_frozen()?;
+            let mut found = None;
+            let allowed =
+                self.read(|desk| desk.allow(caller, &request, commit, &mut found, &mut lapsed));
+            let event = request.event(caller, found.as_ref(), &action);
+            let Allowed { item, grant, content } = match allowed {
+                Err(denial) if matches!(denial.code, Code::PolicyDenied | Code::NotFound) => {
+                    let expired = Refusal::of(&denial) == Some(Refusal::PermissionExpired);
+                    let event = event.with("result", if expired { "expired" } else { "denied" });
+                    logged = Some(event.clone().because(&denial));
+                    return Err(commit.deny_secret(event, denial)?);
+                }
+                allowed => allowed?,
+            };
+            let field = request.field.clone().or(grant.field.clone());
+            let bound =
+                json!([grant.id, field, self.keys.digest(&request.particulars)?]).to_string();
+            let wanted = SecretUse {
+                who: caller.who.clone(),
+                item_id: item.id.clone(),
+                label: item.label.clone(),
+                action: action.clone(),
+                digest: self.keys.digest(bound.as_bytes())?,
+                purpose: request.purpose.clone(),
+            };
+            let event = event.with("result", "allowed").with("permissionId", grant.id.as_str());
+            Ok(
+                match commit.permit_secret(wanted, grant.ask, request.approval_id, event.clone())? {
+                    Gated::NeedsApproval(pending) => Gated::NeedsApproval(pending),
+                    Gated::Done(permit) => {
+                        logged = Some(event);
+                        let (want, caller, vault) =
+                            (request.want.clone(), caller.clone(), self.clone());
+                        Gated::Done(Access {
+                            item,
+                            grant,
+                            want,
+                            field,
+                            content,
+                            permit,
+                            caller,
+                            vault,
+                        })
+                    }
+                },
+            )
+        });
+        logged.into_iter().for_each(|event| self.copy_to_home(caller, event));
+        self.note_lapsed(&lapsed);
+        outcome
+    }
+
+    /// The home's log has every use, whichever identity's log has it first.
+    fn copy_to_home(&self, caller: &Caller, event: Event) {
+        if !caller.gate.dir().is_commons() {
+            log_afterwards(&self.gate, event);
+        }
+    }
+
+    fn note_lapsed(&self, ids: &[String]) {
+        let note = |desk: &Desk, id: &String| match desk.grant(id)? {
+            Some(grant) => desk.save_grant(&Grant { lapsed: true, ..grant }),
+            None => Ok(()),
+        };
+        if !ids.is_empty()
+            && let Err(error) = self.change(|desk, _| ids.iter().try_for_each(|id| note(desk, id)))
+        {
+            tracing::warn!("{error}");
+        }
+    }
+}
+
+impl Desk<'_> {
+    /// `found` and `lapsed` are filled in even if the answer is no.
+    fn allow(
+        &self,
+        caller: &Caller,
+        request: &Request,
+        commit: &Commit,
+        found: &mut Option<Item>,
+        lapsed: &mut Vec<String>,
+    ) -> StoreResult<Allowed> {
+        let (who, field, now) = (caller.who.as_str(), request.field.as_deref(), commit.now);
+        let item =
+            found.insert(self.meant(who, request.item.as_deref(), &request.want, now)?).clone();
+        let mut grants = self.grants_on(who, &item)?;
+        lapsed.extend(
+            grants
+                .iter()
+                .filter(|grant| !grant.lapsed && !grant.is_live(now))
+                .map(|grant| grant.id.clone()),
+        );
+        let mut grant = decide(&grants, who, &item, &request.want, field, now)?;
+        if grant.usage == Use::AnyCommand
+            && !caller.may_run_any_command
+            && matches!(request.want, Want::Run { .. } | Want::Mount)
+        {
+            grants.retain(|grant| grant.usage != Use::AnyCommand);
+            grant = decide(&grants, who, &item, &request.want, field, now)
+                .map_err(|_| no_remote_shell())?;
+        }
+        let content = self.content(&item)?;
+        // Found now, so that no approval is spent on a use that cannot be made.
+        let field = field.or(grant.field.as_deref());
+        if field.is_some() || !matches!(request.want, Want::Read | Want::Deliver { .. }) {
+            content.payload()?.value(field)?;
+        }
+        Ok(Allowed { item, grant, content })
+    }
+}
+
+impl Request {
+    fn event(&self, caller: &Caller, item: Option<&Item>, action: &str) -> Event {
+        let name = match self.want {
+            Want::Fetch { .. } => "access.fetch",
+            Want::Run { .. } | Want::Deliver { as_file: false } => "access.mount_env",
+            Want::Mount | Want::Deliver { as_file: true } => "access.mount_file",
+            Want::Read if item.is_some_and(|item| item.zero_knowledge) => "access.ciphertext",
+            Want::Read => "access.reveal",
+        };
+        item.map_or_else(|| Event::new(name), |item| item.event(name))
+            .with("agentId", caller.who.as_str())
+            .with("surface", caller.surface)
+            .with("use", action)
+            .with("field", self.field.as_deref().map(|field| sovr_core::text::printable(field, 64)))
+            .with("purpose", self.purpose.clone())
+    }
+}
+
+impl Access {
+    /// The one value that was asked for.
+    pub fn value(&self) -> Result<&str> {
+        self.content.payload()?.value(self.field.as_deref())
+    }
+
+    /// The field that was asked for or that the grant fixes, if any.
+    pub fn field(&self) -> Option<&str> {
+        self.field.as_deref()
+    }
+
+    /// The whole item, for scrubbing and for the broker's `read`.
+    pub fn content(&self) -> &Content {
+        &self.content
+    }
+
+    /// For a use that lasts: fails once there is a freeze, or the grant has gone.
+    pub fn ensure_still_allowed(&self) -> Result<()> {
+        Freeze::ensure_none(self.caller.gate.dir())
+            .and(Freeze::ensure_none(self.vault.gate.dir()))?;
+        if self.vault.still_grants(&self.grant.id)? {
+            return Ok(());
+        }
+        Err(Refusal::PermissionDenied
+            .error("The grant has been revoked, or has expired.", "Ask the owner."))
+    }
+
+    /// Logs how it went, such as a status or an exit code.
+    pub fn finish(self, outcome: Value) {
+        let SecretUse { who, action, .. } = self.permit.covers();
+        let event = self
+            .item
+            .event("access.outcome")
+            .with("agentId", who.as_str())
+            .with("use", action.as_str())
+            .with("outcome", outcome);
+        self.vault.copy_to_home(&self.caller, event.clone());
+        log_afterwards(&self.caller.gate, event);
+    }
+}
+
+/// What has happened cannot be stopped by a log that fails.
+fn log_afterwards(gate: &Gate, event: Event) {
+    if let Err(error) = gate.commit(|commit| commit.audit(event.unsynced())) {
+        tracing::warn!("{error}");
+    }
+}
+
+fn no_remote_shell() -> Error {
+    Refusal::InvalidCapability.error(
+        "A grant for any command is a shell as the server's user, so it does not hold over HTTP.",
+        "The owner can grant the one command with `sovr secret grant LABEL --run`.",
+    )
+}

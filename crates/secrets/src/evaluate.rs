@@ -1,0 +1,257 @@
+//! The one evaluator. Listing, explaining and enforcing all ask [`Grant::judge`], so a use that is
+//! listed works, and one that is not is refused.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::json;
+use sovr_core::text::{quoted, shell_word};
+use sovr_core::{Error, Moment, Result};
+use sovr_home::clock;
+use sovr_home::store::StoreResult;
+use url::Url;
+
+use crate::items::{ambiguous, no_item};
+use crate::vault::Desk;
+use crate::{Grant, Item, Refusal, Target, Use, Vault};
+
+/// What an agent means to do with a secret.
+#[derive(Debug, Clone)]
+pub enum Want {
+    /// The URL comes from [`crate::normalise_url`], and the method is in capitals.
+    Fetch {
+        method: String,
+        url: Url,
+    },
+    Run {
+        command: String,
+        args: Vec<String>,
+    },
+    /// A file for a later command, on the machine that holds the vault.
+    Mount,
+    /// The value itself, for a command on the agent's own machine, whose choice nobody can check.
+    Deliver {
+        as_file: bool,
+    },
+    Read,
+}
+
+/// An item, with the live grants by which an agent reaches it.
+#[derive(Debug)]
+pub struct Granted {
+    pub item: Item,
+    pub grants: Vec<Grant>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Explanation {
+    pub grant: Grant,
+    /// `None` if it allows the use.
+    pub objection: Option<String>,
+}
+
+enum Objection {
+    /// The end of a sentence about the grant.
+    Uncovered(String),
+    Expired,
+}
+
+impl Vault {
+    pub fn granted_to(&self, who: &str) -> Result<Vec<Granted>> {
+        let now = clock::now();
+        self.read(|desk| {
+            let mut all = Vec::new();
+            for item in desk.items_under(desk.grants_to(who, None)?)? {
+                let mut grants = desk.grants_on(who, &item)?;
+                grants.retain(|grant| grant.judge(&item, None, None, now).is_ok());
+                all.extend((!grants.is_empty()).then_some(Granted { item, grants }));
+            }
+            Ok(all)
+        })
+    }
+
+    /// Each of an agent's grants on an item, and what it says of a use, or of any use.
+    pub fn explain(
+        &self,
+        who: &str,
+        item: &str,
+        want: Option<&Want>,
+        field: Option<&str>,
+    ) -> Result<Vec<Explanation>> {
+        let now = clock::now();
+        self.read(|desk| {
+            let item = desk.item(item)?;
+            let explain = |grant: Grant| Explanation {
+                objection: grant.judge(&item, want, field, now).err().map(Objection::into_text),
+                grant,
+            };
+            Ok(desk.grants_on(who, &item)?.into_iter().map(explain).collect())
+        })
+    }
+}
+
+impl Desk<'_> {
+    /// The item that is meant. Without a selector, it is the only one that is granted for the URL.
+    pub(crate) fn meant(
+        &self,
+        who: &str,
+        selector: Option<&str>,
+        want: &Want,
+        now: Moment,
+    ) -> StoreResult<Item> {
+        let mut candidates = match (selector, want) {
+            (Some(selector), _) => self.items_called(selector)?,
+            (None, Want::Fetch { url, .. }) => self.items_under(self.grants_to(who, Some(url))?)?,
+            (None, _) => Vec::new(),
+        };
+        let mut allowed = Vec::new();
+        for item in &candidates {
+            if self
+                .grants_on(who, item)?
+                .iter()
+                .any(|grant| grant.judge(item, Some(want), None, now).is_ok())
+            {
+                allowed.push(item.clone());
+            }
+        }
+        match (allowed.pop(), allowed.first(), selector) {
+            (Some(only), None, _) => Ok(only),
+            (Some(_), Some(_), Some(selector)) => Err(ambiguous(selector).into()),
+            (Some(one), Some(other), None) => {
+                let message = format!(
+                    "Both {} and {} are granted for this URL.",
+                    quoted(&other.label),
+                    quoted(&one.label)
+                );
+                Err(Refusal::ValidationError.error(message, "Name one as secret.").into())
+            }
+            // It is refused next, with the reason of its grants.
+            (None, ..) => Ok(candidates
+                .pop()
+                .ok_or_else(|| selector.map_or_else(|| uncovered_url(who), no_item))?),
+        }
+    }
+
+    fn items_under(&self, grants: Vec<Grant>) -> StoreResult<Vec<Item>> {
+        let mut items = BTreeMap::new();
+        for grant in grants {
+            let found = match &grant.target {
+                Target::Item(id) => self.items_called(id)?,
+                Target::Profile(id) => self.items_in(id)?,
+            };
+            items.extend(
+                found.into_iter().map(|item| ((item.label.clone(), item.id.clone()), item)),
+            );
+        }
+        Ok(items.into_values().collect())
+    }
+}
+
+/// The grant under which a use goes ahead. One that asks the owner wins over one that does not, so
+/// that a wide grant cannot silence a narrow one; then the owner's own command wins over any.
+pub(crate) fn decide(
+    grants: &[Grant],
+    who: &str,
+    item: &Item,
+    want: &Want,
+    field: Option<&str>,
+    now: Moment,
+) -> Result<Grant> {
+    let verdicts: Vec<_> =
+        grants.iter().map(|grant| (grant, grant.judge(item, Some(want), field, now))).collect();
+    let allowing = verdicts.iter().filter(|(_, verdict)| verdict.is_ok()).map(|(grant, _)| *grant);
+    if let Some(grant) = allowing.min_by_key(|grant| (!grant.ask, grant.usage == Use::AnyCommand)) {
+        return Ok(grant.clone());
+    }
+    let (label, expired) = (
+        quoted(&item.label),
+        verdicts.iter().any(|(_, verdict)| matches!(verdict, Err(Objection::Expired))),
+    );
+    let reasons = verdicts.into_iter().filter_map(|(grant, verdict)| {
+        Some(format!(" The grant to {} {}.", grant.usage, verdict.err()?.into_text()))
+    });
+    let message =
+        format!("No grant allows this use of {label}.{}", reasons.take(5).collect::<String>());
+    let hint = format!(
+        "Only the owner can allow it: `sovr secret grant {} --to {who} {}`.",
+        shell_word(&item.label),
+        want.flag()
+    );
+    let refusal = if expired { Refusal::PermissionExpired } else { Refusal::PermissionDenied };
+    let capability = if matches!(want, Want::Read) { "read" } else { "use" };
+    let meta = json!({ "agentId": who, "itemId": item.id, "capability": capability, "action": capability });
+    Err(refusal.error(message, hint).with("meta", meta))
+}
+
+impl Grant {
+    /// Without a `want`, whether it allows anything.
+    fn judge(
+        &self,
+        item: &Item,
+        want: Option<&Want>,
+        field: Option<&str>,
+        now: Moment,
+    ) -> Result<(), Objection> {
+        let covered = match (&self.usage, want) {
+            (usage, _) if item.zero_knowledge && !matches!(usage, Use::Read | Use::AnyCommand) => {
+                Err("cannot open a zero-knowledge item".to_owned())
+            }
+            _ if field.is_some() && self.field.is_some() && field != self.field.as_deref() => {
+                Err("is for another field".to_owned())
+            }
+            (Use::Url(rule), Some(Want::Fetch { method, url })) => rule.admits(method, url),
+            (Use::Run(rule), Some(Want::Run { command, args })) => rule.admits(command, args),
+            (_, None)
+            | (Use::Run(_) | Use::AnyCommand, Some(Want::Mount))
+            | (Use::AnyCommand, Some(Want::Run { .. } | Want::Deliver { .. }))
+            | (Use::Read, Some(Want::Read)) => Ok(()),
+            _ => Err("is for another kind of use".to_owned()),
+        };
+        covered.map_err(Objection::Uncovered)?;
+        if self.is_live(now) { Ok(()) } else { Err(Objection::Expired) }
+    }
+}
+
+impl Objection {
+    fn into_text(self) -> String {
+        match self {
+            Self::Uncovered(why) => why,
+            Self::Expired => "has expired".to_owned(),
+        }
+    }
+}
+
+impl Want {
+    /// For the owner and the log.
+    pub(crate) fn describe(&self) -> String {
+        match self {
+            Self::Fetch { method, url } => format!("{method} {url}"),
+            Self::Run { command, args } => [command]
+                .into_iter()
+                .chain(args)
+                .map(|word| shell_word(word))
+                .collect::<Vec<_>>()
+                .join(" "),
+            Self::Mount => "a file for a later command".to_owned(),
+            Self::Deliver { .. } => "delivery of the value to the agent's machine".to_owned(),
+            Self::Read => "reading the value".to_owned(),
+        }
+    }
+
+    /// With placeholders, since what an agent wrote must not end up in a command that its owner pastes.
+    fn flag(&self) -> &'static str {
+        match self {
+            Self::Fetch { .. } => "--url PREFIX",
+            Self::Run { .. } | Self::Mount => "--run 'PROGRAM ARG {slot}'",
+            Self::Deliver { .. } => "--any-command",
+            Self::Read => "--read",
+        }
+    }
+}
+
+fn uncovered_url(who: &str) -> Error {
+    Refusal::PermissionDenied.error(
+        "No grant covers this URL, and sovr fetches nothing else.",
+        format!("See list_items. Only the owner can allow it: `sovr secret grant LABEL --to {who} --url PREFIX`."),
+    )
+}

@@ -1,0 +1,69 @@
+use serde::{Deserialize, Serialize};
+use sovr_core::Moment;
+
+use crate::{CommandRule, UrlRule};
+
+/// Leave for one agent to use an item, or every item of a profile, in one way.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Grant {
+    pub id: String,
+    /// An identity's address, or a keypair agent's id.
+    pub who: String,
+    pub target: Target,
+    pub usage: Use,
+    /// With one, no other field of the item can be used.
+    pub field: Option<String>,
+    /// Whether each use needs the owner's approval.
+    pub ask: bool,
+    pub created: Moment,
+    pub expires_at: Option<i64>,
+    /// Set once it has been seen expired, so that no change of the clock revives it.
+    #[serde(default)]
+    pub lapsed: bool,
+}
+
+/// By id.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Target {
+    Item(String),
+    Profile(String),
+}
+
+/// None implies another.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Use {
+    Url(UrlRule),
+    Run(CommandRule),
+    /// A shell as the server's user.
+    AnyCommand,
+    Read,
+}
+
+impl Grant {
+    pub fn is_live(&self, now: Moment) -> bool {
+        let is_over =
+            |end: i64| self.created.possibly_passed(end.saturating_sub(self.created.wall), now);
+        !self.lapsed && !self.expires_at.is_some_and(is_over)
+    }
+}
+
+impl Target {
+    pub fn id(&self) -> &str {
+        let (Self::Item(id) | Self::Profile(id)) = self;
+        id
+    }
+}
+
+/// In words that an agent can act on. It holds no part of a secret.
+impl std::fmt::Display for Use {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Url(rule) => write!(f, "fetch {rule}"),
+            Self::Run(rule) => write!(f, "run {rule}"),
+            Self::AnyCommand => f.write_str("run any command, with its output withheld"),
+            Self::Read => f.write_str("read through the broker"),
+        }
+    }
+}

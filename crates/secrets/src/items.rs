@@ -1,0 +1,283 @@
+//! The owner's work on profiles and items.
+
+use sovr_core::text::quoted;
+use sovr_core::{Error, Result};
+use sovr_gate::audit::Event;
+use sovr_home::store::StoreResult;
+
+use crate::item::check_name;
+use crate::vault::{Desk, new_id};
+use crate::{Content, Item, Profile, Refusal, Vault};
+
+const DEFAULT_PROFILE: &str = "default";
+
+impl Vault {
+    pub fn profiles(&self) -> Result<Vec<Profile>> {
+        self.change(|desk, events| {
+            desk.profile_or_default(None, events)?;
+            desk.records("profiles", "SELECT id, sealed FROM profiles ORDER BY rowid", [])
+        })
+    }
+
+    /// By id or name.
+    pub fn profile(&self, selector: &str) -> Result<Profile> {
+        self.read(|desk| desk.profile(selector))
+    }
+
+    pub fn add_profile(&self, name: &str) -> Result<Profile> {
+        self.change(|desk, events| desk.add_profile(name, events))
+    }
+
+    pub fn remove_profile(&self, selector: &str) -> Result<()> {
+        self.change(|desk, events| {
+            let Profile { id, name, .. } = desk.profile(selector)?;
+            if !desk.items_in(&id)?.is_empty() {
+                return Err(Refusal::ProfileNotEmpty
+                    .error(
+                        format!("The profile {} has items.", quoted(&name)),
+                        "Remove them first.",
+                    )
+                    .into());
+            }
+            desk.revoke_all_on(&id, events)?;
+            desk.run("DELETE FROM profiles WHERE id = ?", [&id])?;
+            events.push(Event::new("profile.delete").with("profileId", id));
+            Ok(())
+        })
+    }
+
+    /// Newest first.
+    pub fn items(&self) -> Result<Vec<Item>> {
+        self.read(|desk| {
+            desk.records("items", "SELECT id, sealed FROM items ORDER BY seq DESC", [])
+        })
+    }
+
+    /// By id, label or `PROFILE/LABEL`.
+    pub fn item(&self, selector: &str) -> Result<Item> {
+        self.read(|desk| desk.item(selector))
+    }
+
+    /// Adds all or none. Each is a label, its content, and an id if its maker has chosen one.
+    pub fn add_items(
+        &self,
+        profile: Option<&str>,
+        new: Vec<(String, Content, Option<String>)>,
+    ) -> Result<Vec<Item>> {
+        self.change(|desk, events| {
+            let profile_id = desk.profile_or_default(profile, events)?.id;
+            let add = |(label, content, id): (String, Content, Option<String>)| {
+                let id = id.map_or_else(new_id, |id| uuid::Uuid::try_parse(&id).map(|id| id.to_string()).map_err(|_| not_a_uuid()))?;
+                if desk.value::<i64>("SELECT 1 FROM items WHERE id = ?1 UNION SELECT 1 FROM profiles WHERE id = ?1", [&id])?.is_some() {
+                    return Err(Refusal::ItemAlreadyExists.error(format!("The id {id} is taken."), "Choose another.").into());
+                }
+                let (profile_id, now) = (profile_id.clone(), desk.now);
+                let item = Item { id, label, profile_id, zero_knowledge: false, content_version: 1, created_at: now, updated_at: now };
+                events.push(item.event("item.create"));
+                desk.save_item(item, &content)
+            };
+            new.into_iter().map(add).collect()
+        })
+    }
+
+    /// Keeps its id, and so its grants. With `version`, only if it is still at that one.
+    pub fn update_item(
+        &self,
+        selector: &str,
+        label: Option<String>,
+        content: &Content,
+        version: Option<u32>,
+    ) -> Result<Item> {
+        self.change(|desk, events| {
+            let old = desk.item(selector)?;
+            if version.is_some_and(|version| version != old.content_version) {
+                let message = format!("The item is at version {} now.", old.content_version);
+                return Err(Refusal::StaleVersion
+                    .error(message, "Read it again, then change it.")
+                    .into());
+            }
+            events.push(old.event("item.update"));
+            let label = label.unwrap_or_else(|| old.label.clone());
+            desk.save_item(
+                Item {
+                    label,
+                    content_version: old.content_version + 1,
+                    updated_at: desk.now,
+                    ..old
+                },
+                content,
+            )
+        })
+    }
+
+    /// Its grants go with it.
+    pub fn remove_item(&self, selector: &str) -> Result<Item> {
+        self.change(|desk, events| {
+            let item = desk.item(selector)?;
+            desk.revoke_all_on(&item.id, events)?;
+            desk.run("DELETE FROM items WHERE id = ?", [&item.id])?;
+            events.push(item.event("item.delete"));
+            Ok(item)
+        })
+    }
+
+    /// Gives values without a grant, and logs that. Only the owner's commands call it.
+    pub fn reveal(&self, selectors: &[&str]) -> Result<Vec<(Item, Content)>> {
+        self.change(|desk, events| {
+            let reveal = |selector: &&str| {
+                let item = desk.item(selector)?;
+                events.push(item.event("item.export"));
+                desk.content(&item).map(|content| (item, content))
+            };
+            selectors.iter().map(reveal).collect()
+        })
+    }
+}
+
+impl Desk<'_> {
+    pub(crate) fn item(&self, selector: &str) -> StoreResult<Item> {
+        let mut found = self.items_called(selector)?;
+        match (found.pop(), found.is_empty()) {
+            (Some(only), true) => Ok(only),
+            (Some(_), false) => Err(ambiguous(selector).into()),
+            (None, _) => Err(no_item(selector).into()),
+        }
+    }
+
+    /// Several, if profiles share the label.
+    pub(crate) fn items_called(&self, selector: &str) -> StoreResult<Vec<Item>> {
+        let labelled = |label| {
+            self.records::<Item>(
+                "items",
+                "SELECT id, sealed FROM items WHERE label = ?",
+                [self.label_digest(label)?],
+            )
+        };
+        let mut found =
+            self.records("items", "SELECT id, sealed FROM items WHERE id = ?", [selector])?;
+        if found.is_empty() {
+            found = labelled(selector)?;
+        }
+        if let (true, Some((profile, label))) = (found.is_empty(), selector.split_once('/'))
+            && let Some(profile) = self.find_profile(profile)?
+        {
+            found =
+                labelled(label)?.into_iter().filter(|item| item.profile_id == profile.id).collect();
+        }
+        Ok(found)
+    }
+
+    pub(crate) fn items_in(&self, profile_id: &str) -> StoreResult<Vec<Item>> {
+        self.records(
+            "items",
+            "SELECT id, sealed FROM items WHERE profile = ? ORDER BY seq",
+            [profile_id],
+        )
+    }
+
+    pub(crate) fn content(&self, item: &Item) -> StoreResult<Content> {
+        let found = self
+            .records("contents", "SELECT id, content FROM items WHERE id = ?", [&item.id])?
+            .pop();
+        Ok(found.ok_or_else(|| no_item(&item.id))?)
+    }
+
+    pub(crate) fn profile(&self, selector: &str) -> StoreResult<Profile> {
+        let missing = || {
+            Refusal::ProfileNotFound.error(
+                format!("There is no profile {}.", quoted(selector)),
+                "Check its name or id.",
+            )
+        };
+        Ok(self.find_profile(selector)?.ok_or_else(missing)?)
+    }
+
+    fn find_profile(&self, selector: &str) -> StoreResult<Option<Profile>> {
+        let select = "SELECT id, sealed FROM profiles WHERE id = ? OR name = ?";
+        Ok(self.records("profiles", select, [selector, &self.label_digest(selector)?])?.pop())
+    }
+
+    fn profile_or_default(
+        &self,
+        selector: Option<&str>,
+        events: &mut Vec<Event>,
+    ) -> StoreResult<Profile> {
+        match selector.filter(|selector| *selector != DEFAULT_PROFILE) {
+            Some(selector) => self.profile(selector),
+            None => self
+                .find_profile(DEFAULT_PROFILE)?
+                .map_or_else(|| self.add_profile(DEFAULT_PROFILE, events), Ok),
+        }
+    }
+
+    fn add_profile(&self, name: &str, events: &mut Vec<Event>) -> StoreResult<Profile> {
+        check_name("a profile's name", name)?;
+        if self.find_profile(name)?.is_some() {
+            return Err(Refusal::ProfileAlreadyExists
+                .error(format!("The profile {} exists.", quoted(name)), "Choose another name.")
+                .into());
+        }
+        let profile = Profile { id: new_id()?, name: name.to_owned(), created_at: self.now };
+        let row =
+            (&profile.id, self.label_digest(name)?, self.seal("profiles", &profile.id, &profile)?);
+        self.run("INSERT INTO profiles VALUES (?, ?, ?)", row)?;
+        events.push(Event::new("profile.create").with("profileId", profile.id.as_str()));
+        Ok(profile)
+    }
+
+    fn save_item(&self, mut item: Item, content: &Content) -> StoreResult<Item> {
+        check_name("a label", &item.label).and(content.check())?;
+        item.zero_knowledge = matches!(content, Content::ZeroKnowledge { .. });
+        let label = self.label_digest(&item.label)?;
+        let other = "SELECT 1 FROM items WHERE label = ? AND profile = ? AND id != ?";
+        if self.value::<i64>(other, [&label, &item.profile_id, &item.id])?.is_some() {
+            let message = format!("The profile already has an item {}.", quoted(&item.label));
+            return Err(Refusal::ItemAlreadyExists
+                .error(message, "Overwrite that one, or choose another label.")
+                .into());
+        }
+        self.run(
+            "INSERT INTO items VALUES (NULL, ?1, ?2, ?3, ?4, ?5)
+             ON CONFLICT (id) DO UPDATE SET label = ?3, sealed = ?4, content = ?5",
+            (
+                &item.id,
+                &item.profile_id,
+                label,
+                self.seal("items", &item.id, &item)?,
+                self.seal("contents", &item.id, content)?,
+            ),
+        )?;
+        Ok(item)
+    }
+
+    fn label_digest(&self, label: &str) -> Result<String> {
+        self.digest("label", label.trim())
+    }
+}
+
+impl Item {
+    pub(crate) fn event(&self, action: &'static str) -> Event {
+        Event::new(action)
+            .with("itemId", self.id.as_str())
+            .with("profileId", self.profile_id.as_str())
+            .with("label", self.label.as_str())
+    }
+}
+
+pub(crate) fn no_item(selector: &str) -> Error {
+    Refusal::ItemNotFound.error(
+        format!("There is no item {}.", quoted(selector)),
+        "List the items, and use a label or an id.",
+    )
+}
+
+pub(crate) fn ambiguous(selector: &str) -> Error {
+    Refusal::ValidationError.error(
+        format!("Several profiles have an item {}.", quoted(selector)),
+        "Use its id, or PROFILE/LABEL.",
+    )
+}
+
+fn not_a_uuid() -> Error {
+    Refusal::ValidationError.error("An item's id must be a UUID.", "Make a random one.")
+}

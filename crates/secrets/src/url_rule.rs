@@ -1,0 +1,181 @@
+//! Where a secret may be sent, and how it is attached.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use sovr_core::text::quoted;
+use sovr_core::{Error, Result};
+use sovr_keys::Zeroizing;
+use url::Url;
+
+use crate::Refusal;
+
+const MAX_URL_BYTES: usize = 8192;
+const DEFAULT_HEADER: &str = "Authorization: Bearer {}";
+/// `TRACE` echoes the request, and `CONNECT` opens a tunnel.
+const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
+/// Servers differ on whether these end a segment, so a prefix cannot be judged past one.
+const DISGUISES: [&str; 6] = ["%2f", "%5c", "%00", "%252e", "%252f", "%255c"];
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct UrlRule {
+    prefix: Url,
+    methods: Vec<String>,
+    header_name: String,
+    /// With `{}` where the secret goes.
+    header_value: String,
+}
+
+/// The one spelling in which a URL is judged, logged and requested.
+pub fn normalise_url(text: &str) -> Result<Url> {
+    let refuse = |why: &str| {
+        invalid(
+            format!("The URL {why}."),
+            "Give a whole URL, such as https://api.example.com/v1/items.",
+        )
+    };
+    if text.len() > MAX_URL_BYTES {
+        return Err(refuse(&format!("has more than {MAX_URL_BYTES} bytes")));
+    }
+    let mut url = Url::parse(text).map_err(|cause| refuse(&format!("is malformed: {cause}")))?;
+    if !matches!(url.scheme(), "http" | "https") {
+        return Err(refuse("is not http or https"));
+    }
+    if !url.username().is_empty() || url.password().is_some() {
+        return Err(refuse("has a user name or password before its host"));
+    }
+    url.set_fragment(None);
+    Ok(url)
+}
+
+impl UrlRule {
+    /// No methods means every usual one.
+    pub fn new(prefix: &str, methods: &[String], header: Option<&str>) -> Result<Self> {
+        let prefix = normalise_url(prefix.trim())?;
+        if prefix.query().is_some() || prefix.as_str().contains('*') {
+            return Err(invalid(
+                "A URL prefix has no query and no wildcard.",
+                "It already covers every path below it.",
+            ));
+        }
+        let named: Vec<_> = methods
+            .iter()
+            .flat_map(|list| list.split(','))
+            .map(|method| method.trim().to_ascii_uppercase())
+            .collect();
+        if let Some(unknown) = named.iter().find(|method| !METHODS.contains(&method.as_str())) {
+            return Err(invalid(
+                format!("{} cannot be granted.", quoted(unknown)),
+                format!("Use any of: {}.", METHODS.join(", ")),
+            ));
+        }
+        let methods = METHODS
+            .map(str::to_owned)
+            .into_iter()
+            .filter(|method| named.is_empty() || named.contains(method))
+            .collect();
+        // Not repeated in the error: an owner may have pasted the secret itself.
+        let malformed = || {
+            invalid(
+                "The header needs a name, a colon, and {} once where the secret goes.",
+                "Write it like 'X-Api-Key: {}'.",
+            )
+        };
+        let (name, value) =
+            header.unwrap_or(DEFAULT_HEADER).split_once(':').ok_or_else(malformed)?;
+        let (name, value) = (name.trim(), value.trim());
+        let is_token = !name.is_empty()
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        if !is_token
+            || name.eq_ignore_ascii_case("host")
+            || value.matches("{}").count() != 1
+            || value.contains(char::is_control)
+        {
+            return Err(malformed());
+        }
+        Ok(Self { prefix, methods, header_name: name.to_owned(), header_value: value.to_owned() })
+    }
+
+    pub fn prefix(&self) -> &Url {
+        &self.prefix
+    }
+
+    /// The header that carries this secret.
+    pub fn header(&self, secret: &str) -> Result<(&str, Zeroizing<String>)> {
+        if secret.contains(char::is_control) {
+            return Err(invalid(
+                "The secret has a line break or a control character, which no header can carry.",
+                "The owner can store it again without.",
+            ));
+        }
+        Ok((&self.header_name, Zeroizing::new(self.header_value.replacen("{}", secret, 1))))
+    }
+
+    pub(crate) fn admits(&self, method: &str, url: &Url) -> Result<(), String> {
+        if url.origin() != self.prefix.origin() {
+            return Err("is for another scheme, host or port".to_owned());
+        }
+        let base = self.prefix.path().trim_end_matches('/');
+        let rest =
+            url.path().strip_prefix(base).filter(|rest| rest.is_empty() || rest.starts_with('/'));
+        let rest = rest.ok_or("does not cover that path")?.to_ascii_lowercase();
+        let climbs = |segment: &str| segment.replace("%2e", ".").starts_with("..");
+        if !base.is_empty()
+            && (DISGUISES.iter().any(|code| rest.contains(code)) || rest.split('/').any(climbs))
+        {
+            return Err(
+                "does not cover a path with an encoded slash or a disguised \"..\"".to_owned()
+            );
+        }
+        if !self.methods.iter().any(|granted| granted == method) {
+            return Err("does not cover that method".to_owned());
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for UrlRule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.methods.len() == METHODS.len() {
+            true => write!(f, "{} with any method", self.prefix),
+            false => write!(f, "{} with {}", self.prefix, self.methods.join(", ")),
+        }
+    }
+}
+
+fn invalid(message: impl Into<String>, hint: impl Into<String>) -> Error {
+    Refusal::ValidationError.error(message, hint)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_is_really_below_the_prefix_is_admitted() {
+        let rule = UrlRule::new("https://api.example.com/v1/", &["get".to_owned()], None).unwrap();
+        let admits = |url| normalise_url(url).is_ok_and(|url| rule.admits("GET", &url).is_ok());
+        for url in
+            ["https://API.example.com:443/v1", "https://api.example.com/v2/../v1/a?to=/../b#c"]
+        {
+            assert!(admits(url), "{url}");
+        }
+        for url in [
+            "http://api.example.com/v1/a",
+            "https://api.example.com:8443/v1/a",
+            "https://api.example.com.evil.example/v1/a",
+            "https://api.example.com@evil.example/v1/a",
+            "https://evil.example\\@api.example.com/v1/a",
+            "https://api.example.com/v1x",
+            "https://api.example.com/v1/../admin",
+            "https://api.example.com/v1/%2E%2e/admin",
+            "https://api.example.com/v1/a/..%2F..%2Fadmin",
+            "https://api.example.com/v1/..;/admin",
+            "https://api.example.com/v1/%252e%252e/admin",
+            "https://api.example.com/v1\\..\\admin",
+        ] {
+            assert!(!admits(url), "{url}");
+        }
+        assert!(rule.admits("POST", rule.prefix()).is_err());
+    }
+}
