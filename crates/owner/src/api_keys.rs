@@ -31,6 +31,11 @@ pub fn add(home: &Home, grant: Grant) -> Result<Zeroizing<String>> {
     Ok(secret)
 }
 
+/// Turns keys on, even if there is none.
+pub(crate) fn require(home: &Home) -> Result<()> {
+    change(home, |_| Ok(()))
+}
+
 pub fn list(home: &Home) -> Result<Vec<ApiKey>> {
     Ok(KeySet::stored(home)?.unwrap_or_default().keys)
 }

@@ -18,6 +18,10 @@ impl Agents {
         Self { home, started: Mutex::default() }
     }
 
+    pub fn home(&self) -> &Home {
+        &self.home
+    }
+
     pub fn get(&self, address: &Address) -> Result<Arc<Agent>> {
         let mut started = self.started();
         if let Some(agent) = started.get(address) {

@@ -55,6 +55,9 @@ pub struct Grant {
     pub identity: Option<Address>,
     /// Whether the holder's answer to an approval form counts as the owner's.
     pub forms: bool,
+    /// Set for a keypair agent's session, whose secrets are granted to this id and not to its identity.
+    #[serde(skip)]
+    pub agent_id: Option<String>,
 }
 
 impl ApiKeys {
@@ -121,7 +124,7 @@ impl Grant {
         let needs_one = identity.is_some() || scopes.iter().any(|scope| scope.acts_as_identity());
         let identity = needs_one.then(|| home.find(identity)).transpose()?;
         let identity = identity.map(|dir| dir.address().clone());
-        Ok(Self { id: id.to_owned(), scopes, identity, forms })
+        Ok(Self { id: id.to_owned(), scopes, identity, forms, agent_id: None })
     }
 }
 

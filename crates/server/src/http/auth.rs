@@ -10,7 +10,9 @@ use axum::response::Response;
 use sovr_agent::Agent;
 use sovr_agent::access::{Grant, KeySet, Scope};
 use sovr_agent::memory::Fault;
-use sovr_core::Result;
+use sovr_core::{Error, Result};
+use sovr_home::blocking;
+use sovr_secrets::{KeypairAgent, Refusal, SESSION_PREFIX};
 
 use super::{Shared, problem};
 
@@ -29,23 +31,24 @@ enum Standing {
     /// No key has ever been made. The home's memory is open, and nothing else.
     Keyless,
     Granted(Arc<Grant>),
+    /// A keypair agent, with the scopes that the owner gave it.
+    InSession(Arc<Grant>, Arc<KeypairAgent>),
+    /// A session token that is no good, or that a frozen or locked vault cannot check.
+    Rejected(Error),
     /// Keys are on, and this caller showed no good one.
     Unknown,
 }
 
 impl Caller {
-    /// The one place where a bearer becomes a [`Grant`].
-    pub(super) fn identify(keys: Option<&KeySet>, headers: &HeaderMap, request_id: String) -> Self {
-        let standing = keys.map_or(Standing::Keyless, |keys| {
-            let grant = bearer(headers).and_then(|secret| keys.grant_for(secret));
-            grant.map_or(Standing::Unknown, |grant| Standing::Granted(Arc::new(grant.clone())))
-        });
-        Self { request_id, standing }
-    }
-
     /// Fails with 401 for a missing or unknown key, and 403 for too little scope.
     pub fn require(&self, scope: Scope) -> Result<()> {
         self.require_known()?;
+        if let (Standing::InSession(..), false) = (&self.standing, self.has(scope)) {
+            let hint = format!("Ask the owner for one: `sovr agent add NAME --scopes {scope}`.");
+            return Err(
+                Fault::Forbidden.error(format!("This agent lacks the {scope} scope."), hint)
+            );
+        }
         let detail = match self.key_id() {
             _ if self.has(scope) => return Ok(()),
             Some(id) => format!("The key {id} lacks the {scope} scope."),
@@ -56,20 +59,35 @@ impl Caller {
     }
 
     pub(super) fn require_known(&self) -> Result<()> {
-        if !matches!(self.standing, Standing::Unknown) {
-            return Ok(());
+        match &self.standing {
+            Standing::Keyless | Standing::Granted(_) | Standing::InSession(..) => Ok(()),
+            Standing::Rejected(why) if Refusal::of(why) == Some(Refusal::Unauthorized) => {
+                Err(Fault::Unauthorized.error(why.message.clone(), why.hint.clone()))
+            }
+            Standing::Rejected(why) => Err(why.clone()),
+            Standing::Unknown => Err(Fault::Unauthorized.error(
+                "The API key is missing, unknown or revoked.",
+                "Send `Authorization: Bearer KEY`. The owner makes keys with `sovr key add`.",
+            )),
         }
-        Err(Fault::Unauthorized.error(
-            "The API key is missing, unknown or revoked.",
-            "Send `Authorization: Bearer KEY`. The owner makes keys with `sovr key add`.",
-        ))
+    }
+
+    /// `None` if the bearer is no session token.
+    pub(super) fn session(&self) -> Result<Option<&Arc<KeypairAgent>>> {
+        match &self.standing {
+            Standing::InSession(_, agent) => Ok(Some(agent)),
+            Standing::Rejected(why) => Err(why.clone()),
+            Standing::Keyless | Standing::Granted(_) | Standing::Unknown => Ok(None),
+        }
     }
 
     pub fn has(&self, scope: Scope) -> bool {
         match &self.standing {
             Standing::Keyless => Scope::Admin.covers(scope),
-            Standing::Granted(grant) => grant.scopes.iter().any(|held| held.covers(scope)),
-            Standing::Unknown => false,
+            Standing::Granted(grant) | Standing::InSession(grant, _) => {
+                grant.scopes.iter().any(|held| held.covers(scope))
+            }
+            Standing::Rejected(_) | Standing::Unknown => false,
         }
     }
 
@@ -77,15 +95,50 @@ impl Caller {
         self.grant().map(|grant| grant.id.as_str())
     }
 
-    pub(crate) fn grant(&self) -> Option<&Grant> {
+    pub(crate) fn grant(&self) -> Option<&Arc<Grant>> {
         match &self.standing {
-            Standing::Granted(grant) => Some(grant),
-            Standing::Keyless | Standing::Unknown => None,
+            Standing::Granted(grant) | Standing::InSession(grant, _) => Some(grant),
+            Standing::Keyless | Standing::Rejected(_) | Standing::Unknown => None,
         }
     }
 }
 
 impl Shared {
+    /// The one place where a bearer becomes a [`Grant`].
+    pub(super) async fn identify(
+        &self,
+        keys: Option<&KeySet>,
+        headers: &HeaderMap,
+        request_id: String,
+    ) -> Caller {
+        let secret = bearer(headers);
+        let key = keys.zip(secret).and_then(|(keys, secret)| keys.grant_for(secret));
+        let token =
+            secret.filter(|secret| secret.starts_with(SESSION_PREFIX) && self.keeper.exists());
+        let standing = match (key, token, keys) {
+            (Some(grant), ..) => Standing::Granted(Arc::new(grant.clone())),
+            (None, Some(token), _) => {
+                self.resume(token.to_owned()).await.unwrap_or_else(Standing::Rejected)
+            }
+            (None, None, Some(_)) => Standing::Unknown,
+            (None, None, None) => Standing::Keyless,
+        };
+        Caller { request_id, standing }
+    }
+
+    async fn resume(&self, token: String) -> Result<Standing> {
+        let vault = self.keeper.vault().await?;
+        let agent = blocking(move || vault.authenticate(&token)).await?;
+        let grant = Grant {
+            id: agent.id.clone(),
+            scopes: agent.scopes.iter().map(|scope| scope.parse()).collect::<Result<_>>()?,
+            identity: agent.identity.clone(),
+            forms: false,
+            agent_id: Some(agent.id.clone()),
+        };
+        Ok(Standing::InSession(Arc::new(grant), Arc::new(agent)))
+    }
+
     /// The identity that the caller's key names, if it names one.
     pub(crate) fn agent(&self, caller: &Caller) -> Result<Option<Arc<Agent>>> {
         let identity = caller.grant().and_then(|grant| grant.identity.as_ref());

@@ -14,7 +14,7 @@ use futures_util::StreamExt;
 use sovr_agent::memory::Fault;
 use sovr_core::{Error, Result};
 
-use super::{API_VERSION, Caller, Shared, problem};
+use super::{API_VERSION, Shared, problem};
 use crate::wire::{self, MAX_DEPTH, MAX_MEBIBYTES};
 
 const REQUEST_ID: &str = "x-request-id";
@@ -71,7 +71,7 @@ async fn admit(shared: &Shared, peer: IpAddr, request: Request) -> Result<Reques
         Fault::NotReady.error("The API keys cannot be read.", "Ask the owner to look at the log.")
     })?;
     shared.site.check_origin(&head.headers, keys.is_some())?;
-    let caller = Caller::identify(keys.as_ref(), &head.headers, request_id());
+    let caller = shared.identify(keys.as_ref(), &head.headers, request_id()).await;
 
     if let Some(trimmed) = without_trailing_slash(&head.uri) {
         head.uri = trimmed;
@@ -88,6 +88,10 @@ async fn admit(shared: &Shared, peer: IpAddr, request: Request) -> Result<Reques
     if path != "/mcp" && wire::nests_too_deep(&body) {
         let detail = format!("The body nests deeper than the limit of {MAX_DEPTH} levels.");
         return Err(Fault::BadRequest.error(detail, "Flatten it."));
+    }
+    // For the routes of other crates.
+    if let Some(grant) = caller.grant() {
+        head.extensions.insert(Arc::clone(grant));
     }
     head.extensions.insert(caller);
     Ok(Request::from_parts(head, Body::from(body)))

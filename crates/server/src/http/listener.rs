@@ -10,8 +10,9 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use sovr_agent::Library;
 use sovr_agent::access::{Agents, ApiKeys};
+use sovr_agent::secrets::Runner;
+use sovr_agent::{Keeper, Library};
 use sovr_core::{Code, Error, Result};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
@@ -58,6 +59,8 @@ impl HttpServer {
             library,
             read_only: config.read_only,
             keys,
+            keeper: Keeper::new(agents.home().clone()),
+            runner: Runner::start(agents.home()),
             agents,
             site: Site::new(&config),
             limiter: config.rate.map(Limiter::new),
@@ -68,9 +71,15 @@ impl HttpServer {
         Ok(Self { listener, shared, address, live_keys })
     }
 
+    /// The server's one hold on the vault, for `extra` routes to share.
+    pub fn keeper(&self) -> Keeper {
+        self.shared.keeper.clone()
+    }
+
     /// Serves until `stop`, then lets requests and sends finish.
     ///
-    /// `extra` routes are behind the same guard, and must ask their [`super::Caller`] for a scope.
+    /// `extra` routes are behind the same guard, and must check the scopes of the caller's
+    /// `Arc<Grant>`, which is among the extensions if it has one.
     pub async fn serve(self, extra: Router, stop: impl Future<Output = ()>) {
         let Self { listener, shared, .. } = self;
         let routes = super::routes(Arc::clone(&shared), extra);
@@ -87,6 +96,7 @@ impl HttpServer {
         }
         shared.stopping.send_replace(true);
         tokio::time::timeout(GRACE, shared.stopping.closed()).await.ok();
+        shared.runner.shutdown().await;
         shared.agents.shutdown().await;
     }
 }

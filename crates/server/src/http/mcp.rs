@@ -84,12 +84,12 @@ pub(super) async fn answer(
     response.map(|events| Body::from_stream(events.into_data_stream().take_until(ends)))
 }
 
-/// Ends once the key is no longer good, so that a long wait does not outlive it.
+/// Ends once the key or session is no longer good, so that a long wait does not outlive it.
 async fn revocation(shared: Arc<Shared>, caller: Caller, head: Parts) -> Error {
     loop {
         tokio::time::sleep(REVOCATION_POLL).await;
         let Ok(keys) = shared.keys.current().await else { continue };
-        let now = Caller::identify(keys.as_ref(), &head.headers, caller.request_id.clone());
+        let now = shared.identify(keys.as_ref(), &head.headers, caller.request_id.clone()).await;
         if let Err(error) = now.require_known() {
             return error;
         }

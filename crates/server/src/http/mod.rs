@@ -1,10 +1,11 @@
-//! HTTP: MCP at `/mcp`, the memory API under `/v1`, and what operators poll.
+//! HTTP: MCP at `/mcp`, the memory API and the broker under `/v1`, and what operators poll.
 //!
 //! Every request passes `guard` first. A handler therefore finds a [`Caller`] among the
 //! extensions, and a body that is in memory, labelled JSON, and within the limits on size and
 //! depth. A trailing slash is gone, and the version and request id headers are added afterwards.
 
 mod auth;
+mod broker;
 mod guard;
 mod listener;
 mod mcp;
@@ -22,9 +23,10 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
 use serde_json::json;
-use sovr_agent::Library;
 use sovr_agent::access::{Agents, ApiKeys};
 use sovr_agent::memory::{Fault, Problem};
+use sovr_agent::secrets::Runner;
+use sovr_agent::{Keeper, Library};
 use sovr_core::Error;
 use tokio::sync::watch;
 
@@ -53,6 +55,8 @@ pub(crate) struct Shared {
     pub(crate) library: Library,
     pub(crate) read_only: bool,
     pub(crate) keys: ApiKeys,
+    pub(crate) keeper: Keeper,
+    pub(crate) runner: Runner,
     agents: Agents,
     site: site::Site,
     limiter: Option<rate::Limiter>,
@@ -85,8 +89,9 @@ fn routes(shared: Arc<Shared>, extra: Router) -> Router {
         .route("/healthz", get(async || Json(json!({ "status": "ok" }))))
         .route("/metrics", get(metrics))
         .route("/openapi.json", get(async || Json(memory::openapi())))
+        .merge(broker::routes())
         .with_state(Arc::clone(&shared))
-        .merge(extra)
+        .merge(extra.layer(middleware::from_fn_with_state(Arc::clone(&shared), broker::own_share)))
         .fallback(async || {
             problem(Fault::RouteNotFound.error("There is no such route.", "See /openapi.json."))
         })

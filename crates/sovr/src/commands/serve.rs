@@ -4,7 +4,6 @@ use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use axum::Router;
 use clap::Args;
 use serde_json::json;
 use sovr_agent::Library;
@@ -74,7 +73,8 @@ impl Serve {
                 _ = terminate.recv() => {}
             }
         };
-        server.serve(Router::new(), stop).await;
+        let operator_routes = sovr_owner::broker::routes(server.keeper());
+        server.serve(operator_routes, stop).await;
         Ok(())
     }
 }

@@ -1,0 +1,179 @@
+//! What the broker answers, read within limits.
+
+use std::mem;
+
+use reqwest::header::CONTENT_TYPE;
+use reqwest::{Response, StatusCode};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use sovr_core::text::printable;
+use sovr_core::{Code, Error, Result};
+
+use super::events::Events;
+use super::link::BrokerUrl;
+
+const MAX_MEBIBYTES: usize = 32;
+const SHOWN_CHARS: usize = 2000;
+
+/// A reply whose body is still to be read.
+pub struct RemoteReply {
+    from: BrokerUrl,
+    response: Response,
+    events: Events,
+    is_read: bool,
+}
+
+impl RemoteReply {
+    pub(super) fn new(from: BrokerUrl, response: Response) -> Self {
+        Self { from, response, events: Events::default(), is_read: false }
+    }
+
+    /// The next JSON-RPC message from `POST /mcp`, which sends one, none or a stream of them.
+    pub async fn next_message(&mut self) -> Result<Option<Value>> {
+        let Some(text) = self.next_text().await? else { return Ok(None) };
+        let message: Value = serde_json::from_slice(&text).unwrap_or_default();
+        match message["jsonrpc"].as_str() {
+            Some("2.0") => Ok(Some(message)),
+            _ if self.status().is_success() => Err(self.from.broke_off("it is not JSON-RPC")),
+            _ => Err(self.refusal(&message)),
+        }
+    }
+
+    /// For a reply that has ended without the answer to its request.
+    pub fn unanswered(&self) -> Error {
+        self.from.broke_off("the reply ended early")
+    }
+
+    pub(super) fn status(&self) -> StatusCode {
+        self.response.status()
+    }
+
+    pub(super) async fn json<T: DeserializeOwned>(mut self) -> Result<T> {
+        let body = self.body().await?;
+        self.parse(&body)
+    }
+
+    /// `None` if the broker has no such route. A missing item or mount has a code of its own.
+    pub(super) async fn json_if_routed<T: DeserializeOwned>(mut self) -> Result<Option<T>> {
+        let body = self.body().await?;
+        if matches!(self.status(), StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED) {
+            let said: Value = serde_json::from_slice(&body).unwrap_or_default();
+            if said["code"].as_str().is_none_or(|code| code == "NOT_FOUND") {
+                return Ok(None);
+            }
+        }
+        self.parse(&body).map(Some)
+    }
+
+    fn parse<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T> {
+        if !self.status().is_success() {
+            return Err(self.refusal(&serde_json::from_slice(body).unwrap_or_default()));
+        }
+        // serde's complaint would quote the body, which may hold a secret.
+        serde_json::from_slice(body).map_err(|_| self.from.broke_off("it has an unexpected form"))
+    }
+
+    async fn next_text(&mut self) -> Result<Option<Vec<u8>>> {
+        let label = self.response.headers().get(CONTENT_TYPE);
+        let streams = label.is_some_and(|label| label.as_bytes().starts_with(b"text/event-stream"));
+        if !streams {
+            if mem::replace(&mut self.is_read, true) || self.status() == StatusCode::ACCEPTED {
+                return Ok(None);
+            }
+            return self.body().await.map(Some);
+        }
+        loop {
+            if let Some(data) = self.events.pop() {
+                return Ok(Some(data));
+            }
+            let chunk = self.response.chunk().await.map_err(|cause| self.from.failed(cause))?;
+            let Some(chunk) = chunk else { return Ok(None) };
+            self.check_size(self.events.unfinished_bytes() + chunk.len())?;
+            self.events.feed(&chunk);
+        }
+    }
+
+    async fn body(&mut self) -> Result<Vec<u8>> {
+        let mut body = Vec::new();
+        while let Some(chunk) = self.response.chunk().await.map_err(|e| self.from.failed(e))? {
+            self.check_size(body.len() + chunk.len())?;
+            body.extend_from_slice(&chunk);
+        }
+        Ok(body)
+    }
+
+    fn check_size(&self, bytes: usize) -> Result<()> {
+        if bytes > MAX_MEBIBYTES << 20 {
+            return Err(self
+                .from
+                .broke_off(format!("it is over the limit of {MAX_MEBIBYTES} MiB")));
+        }
+        Ok(())
+    }
+
+    fn refusal(&self, said: &Value) -> Error {
+        let status = self.status().as_u16();
+        if self.status().is_redirection() {
+            return Error::unavailable(
+                format!("The broker at {} redirects ({status}), and is not followed.", self.from),
+                "The owner should set the URL to the broker's own address.",
+            );
+        }
+        relayed(status, said)
+            .unwrap_or_else(|| self.from.broke_off(format!("its HTTP status is {status}")))
+    }
+}
+
+/// A broker's error, or one of the problem documents of `sovr serve`, as our own.
+fn relayed(status: u16, said: &Value) -> Option<Error> {
+    let is_code_char = |c: char| c.is_ascii_alphabetic() || c == '_';
+    let name = said["code"].as_str().filter(|n| n.len() <= 64 && n.chars().all(is_code_char))?;
+    let text = |field: &str| said[field].as_str().map(|text| printable(text, SHOWN_CHARS));
+    let message = text("message").or_else(|| text("detail"))?;
+    let hint = text("hint").unwrap_or_else(|| "Tell the broker's owner.".to_owned());
+    let mut error = match Code::deserialize(&said["code"]) {
+        Ok(code) => Error::new(code, message, hint),
+        Err(_) => {
+            let code = match status {
+                401 | 403 => Code::PolicyDenied,
+                404 => Code::NotFound,
+                400..500 => Code::InvalidInput,
+                _ => Code::Unavailable,
+            };
+            Error::new(code, message, hint).with(crate::refusal::DETAIL, name.to_ascii_uppercase())
+        }
+    };
+    if said["meta"].is_object() {
+        error = error.with("meta", said["meta"].clone());
+    }
+    if let Some(id) = said["approvalId"].as_str().or(said["meta"]["approvalId"].as_str()) {
+        error = error.with("approvalId", id);
+    }
+    Some(error)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::Refusal;
+
+    #[test]
+    fn a_refusal_keeps_its_code_and_stays_text() {
+        let meta = json!({ "itemId": "i" });
+        let said = json!({ "code": "PERMISSION_EXPIRED", "message": "a\nb", "meta": meta });
+        let error = relayed(403, &said).unwrap();
+        assert_eq!(Refusal::of(&error), Some(Refusal::PermissionExpired));
+        assert_eq!((error.message.as_str(), &error.details["meta"]), ("a\\nb", &meta));
+
+        let said = json!({ "code": "APPROVAL_REQUIRED", "message": "m", "approvalId": "a1" });
+        let error = relayed(403, &said).unwrap();
+        assert_eq!(
+            (error.code, &error.details["approvalId"]),
+            (Code::ApprovalRequired, &json!("a1"))
+        );
+        assert_eq!(relayed(502, &json!({ "code": "<html>", "message": "m" })), None);
+    }
+}
