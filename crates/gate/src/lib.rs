@@ -17,5 +17,5 @@ pub use gate::{Commit, Gate};
 pub use messaging::{MessagePermit, Standing};
 pub use policy::Policy;
 pub use rail::{Draft, Outcome, Rail, Signed, SpendPermit, Transfer};
-pub use secrets::{SecretPermit, SecretUse};
+pub use secrets::{Enclosed, SecretPermit, SecretUse};
 pub use send::{Order, Sent};

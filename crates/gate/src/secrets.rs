@@ -2,12 +2,14 @@
 //! the owner's approval and the log.
 
 use serde::{Deserialize, Serialize};
-use sovr_core::{Error, Id, Result};
+use sovr_core::{Address, Error, Id, Result};
 
 use crate::approval::{Consent, Gated, Status, Subject};
 use crate::audit::Event;
 use crate::denials::Door;
 use crate::{Commit, Freeze};
+
+const SHOWN_BODY_CHARS: usize = 4096;
 
 /// One exact use of one secret.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -15,14 +17,37 @@ use crate::{Commit, Freeze};
 pub struct SecretUse {
     /// An identity's address, or a keypair agent's id.
     pub who: String,
+    /// The identity that a keypair agent acts as.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub acts_as: Option<Address>,
     pub item_id: String,
     pub label: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub field: Option<String>,
     /// The request or the command, as the owner reads it.
     pub action: String,
     /// Binds an approval to all that `action` leaves out, such as a body.
     pub digest: String,
     /// The agent's own words.
     pub purpose: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub enclosed: Option<Enclosed>,
+}
+
+/// What an agent sends with a request. It is for the owner to read, and never logged.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Enclosed {
+    pub(crate) headers: Vec<String>,
+    pub(crate) body_start: String,
+    pub(crate) body_bytes: usize,
+}
+
+impl Enclosed {
+    pub fn new(headers: Vec<String>, body: &str) -> Self {
+        let body_start = body.chars().take(SHOWN_BODY_CHARS).collect();
+        Self { headers, body_start, body_bytes: body.len() }
+    }
 }
 
 /// Leave to attach one secret once. Only the gate makes one, after the log has it, and it cannot be

@@ -1,7 +1,8 @@
 //! Stopping an identity, and letting it go on.
 
 use serde::Serialize;
-use sovr_core::{Address, Error, Result};
+use sovr_core::{Error, Result};
+use sovr_gate::approval::Subject;
 use sovr_gate::audit::Event;
 use sovr_gate::ledger::Receipt;
 use sovr_gate::{FREEZE_FILE, Freeze, Gate};
@@ -11,7 +12,8 @@ use sovr_home::{IdentityDir, files};
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Stopped {
-    pub address: Address,
+    /// Or `@home`.
+    pub address: String,
     pub frozen: bool,
     pub wiped: bool,
     /// Whether the owner has ever seen the recovery words.
@@ -27,14 +29,31 @@ pub fn freeze(dir: &IdentityDir, reason: &str) -> Stopped {
         Ok(payments) => (payments, None),
         Err(error) => (Vec::new(), Some(error)),
     };
+    let error = error.or(void_secret_approvals_elsewhere(dir).err());
     Stopped {
-        address: dir.address().clone(),
+        address: dir.selector().to_owned(),
         frozen: Freeze::read(dir).is_some(),
         wiped: false,
         backed_up: dir.profile().is_ok_and(|profile| profile.backed_up),
         beyond_recall,
         error,
     }
+}
+
+/// An identity's approvals for secrets are at its own gate, and a keypair agent's at the home's, so
+/// a freeze must reach beyond its own. One gate that fails does not spare the rest.
+fn void_secret_approvals_elsewhere(frozen: &IdentityDir) -> Result<()> {
+    let home = frozen.home();
+    let others = if frozen.is_commons() { home.identities()? } else { vec![home.commons()] };
+    let is_stopped = |subject: &Subject| {
+        matches!(subject, Subject::Secret { secret }
+            if frozen.is_commons() || secret.acts_as.as_ref() == Some(frozen.address()))
+    };
+    let mut outcome = Ok(());
+    for dir in others {
+        outcome = outcome.and(Gate::new(dir).commit(|commit| commit.void_approvals_of(is_stopped)));
+    }
+    outcome
 }
 
 impl Stopped {
@@ -51,6 +70,9 @@ impl Stopped {
 
 /// Ends a freeze, and says whether there was one. Either way, denials are counted afresh.
 pub fn unfreeze(dir: &IdentityDir) -> Result<bool> {
+    if Freeze::read(dir).is_some() {
+        void_secret_approvals_elsewhere(dir)?;
+    }
     Gate::new(dir.clone()).commit(|commit| {
         let was_frozen = Freeze::read(dir).is_some();
         commit.audit(Event::new("owner.unfreeze").with("wasFrozen", was_frozen))?;

@@ -1,13 +1,14 @@
 //! The path of every use of a secret: freeze, grant, approval, log, and only then the value.
 
 use serde_json::{Value, json};
-use sovr_core::{Code, Error, Id, Result};
+use sovr_core::{Address, Code, Error, Id, Result};
 use sovr_gate::approval::Gated;
 use sovr_gate::audit::Event;
 use sovr_gate::{Commit, Freeze, Gate, SecretPermit, SecretUse};
 use sovr_home::store::StoreResult;
 
 use crate::evaluate::decide;
+use crate::fetch::enclosed;
 use crate::vault::Desk;
 use crate::{Content, Grant, Item, Refusal, Use, Vault, Want};
 
@@ -39,7 +40,7 @@ pub struct Request {
     pub particulars: Vec<u8>,
 }
 
-/// A secret that may be used once, as `want` says. Whatever attaches it takes this by value.
+/// A secret that may be used once, as `want` says.
 #[must_use]
 pub struct Access {
     pub item: Item,
@@ -75,7 +76,7 @@ impl Vault {
         }
         let (mut logged, mut lapsed) = (None, Vec::new());
         let outcome = caller.gate.commit(|commit| {
-            commit.ensure_secrets_not_frozen()?;
+            let acts_as = self.ensure_not_frozen_for(caller)?;
             let mut found = None;
             let allowed =
                 self.read(|desk| desk.allow(caller, &request, commit, &mut found, &mut lapsed));
@@ -92,8 +93,12 @@ impl Vault {
             let field = request.field.clone().or(grant.field.clone());
             let bound =
                 json!([grant.id, field, self.keys.digest(&request.particulars)?]).to_string();
+            let is_shown = grant.ask && matches!(request.want, Want::Fetch { .. });
             let wanted = SecretUse {
                 who: caller.who.clone(),
+                acts_as,
+                field: field.clone(),
+                enclosed: is_shown.then(|| enclosed(&request.particulars)),
                 item_id: item.id.clone(),
                 label: item.label.clone(),
                 action: action.clone(),
@@ -125,6 +130,21 @@ impl Vault {
         logged.into_iter().for_each(|event| self.copy_to_home(caller, event));
         self.note_lapsed(&lapsed);
         outcome
+    }
+
+    /// Heeds the caller's freeze, the home's, and that of the identity which a keypair agent acts
+    /// as. It gives that identity.
+    pub(crate) fn ensure_not_frozen_for(&self, caller: &Caller) -> Result<Option<Address>> {
+        caller.gate.ensure_not_frozen()?;
+        let dir = caller.gate.dir();
+        if !dir.is_commons() {
+            return self.gate.ensure_not_frozen().map(|()| None);
+        }
+        let acts_as = self.agent(&caller.who)?.identity;
+        if let Some(address) = &acts_as {
+            Freeze::ensure_none(&dir.home().identity(address))?;
+        }
+        Ok(acts_as)
     }
 
     /// The home's log has every use, whichever identity's log has it first.
@@ -222,8 +242,7 @@ impl Access {
 
     /// For a use that lasts: fails once there is a freeze, or the grant has gone.
     pub fn ensure_still_allowed(&self) -> Result<()> {
-        Freeze::ensure_none(self.caller.gate.dir())
-            .and(Freeze::ensure_none(self.vault.gate.dir()))?;
+        self.vault.ensure_not_frozen_for(&self.caller)?;
         if self.vault.still_grants(&self.grant.id)? {
             return Ok(());
         }
@@ -232,7 +251,7 @@ impl Access {
     }
 
     /// Logs how it went, such as a status or an exit code.
-    pub fn finish(self, outcome: Value) {
+    pub(crate) fn log_outcome(&self, outcome: Value) {
         let SecretUse { who, action, .. } = self.permit.covers();
         let event = self
             .item

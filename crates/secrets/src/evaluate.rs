@@ -148,7 +148,8 @@ impl Desk<'_> {
 }
 
 /// The grant under which a use goes ahead. One that asks the owner wins over one that does not, so
-/// that a wide grant cannot silence a narrow one; then the owner's own command wins over any.
+/// that a wide grant cannot silence a narrow one, even for a respelled URL; then the owner's own
+/// command wins over any.
 pub(crate) fn decide(
     grants: &[Grant],
     who: &str,
@@ -161,7 +162,8 @@ pub(crate) fn decide(
         grants.iter().map(|grant| (grant, grant.judge(item, Some(want), field, now))).collect();
     let allowing = verdicts.iter().filter(|(_, verdict)| verdict.is_ok()).map(|(grant, _)| *grant);
     if let Some(grant) = allowing.min_by_key(|grant| (!grant.ask, grant.usage == Use::AnyCommand)) {
-        return Ok(grant.clone());
+        let ask = grant.ask || grants.iter().any(|other| other.asks_about(want, now));
+        return Ok(Grant { ask, ..grant.clone() });
     }
     let (label, expired) = (
         quoted(&item.label),
@@ -184,6 +186,14 @@ pub(crate) fn decide(
 }
 
 impl Grant {
+    /// Whether the owner wants to be asked about what a server could take this fetch for.
+    fn asks_about(&self, want: &Want, now: Moment) -> bool {
+        let (Use::Url(rule), Want::Fetch { method, url }) = (&self.usage, want) else {
+            return false;
+        };
+        self.ask && self.is_live(now) && rule.resembles(method, url)
+    }
+
     /// Without a `want`, whether it allows anything.
     fn judge(
         &self,
@@ -201,6 +211,9 @@ impl Grant {
             }
             (Use::Url(rule), Some(Want::Fetch { method, url })) => rule.admits(method, url),
             (Use::Run(rule), Some(Want::Run { command, args })) => rule.admits(command, args),
+            (Use::Run(rule), Some(Want::Mount)) if !rule.has_slot() => {
+                Err("has no slot that could take a file".to_owned())
+            }
             (_, None)
             | (Use::Run(_) | Use::AnyCommand, Some(Want::Mount))
             | (Use::AnyCommand, Some(Want::Run { .. } | Want::Deliver { .. }))

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
@@ -45,7 +46,48 @@ pub fn normalise_url(text: &str) -> Result<Url> {
         return Err(refuse("has a user name or password before its host"));
     }
     url.set_fragment(None);
+    url.set_path(&decode_unreserved(url.path()));
     Ok(url)
+}
+
+/// By RFC 3986, these characters mean the same escaped or plain.
+fn decode_unreserved(path: &str) -> String {
+    let mut pieces = path.split('%');
+    let mut plain = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let escaped = piece.split_at_checked(2).and_then(|(code, rest)| {
+            u8::from_str_radix(code, 16).ok().map(|byte| (char::from(byte), rest))
+        });
+        match escaped {
+            Some((c, rest)) if c.is_ascii_alphanumeric() || "-._~".contains(c) => {
+                plain.push(c);
+                plain.push_str(rest);
+            }
+            _ => plain.extend(["%", piece]),
+        }
+    }
+    plain
+}
+
+/// A path's segments as the most forgiving server reads them. `None` if it could lead anywhere.
+fn loose_segments(path: &str) -> Option<Vec<String>> {
+    let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let decoded = decode(&decode(path));
+    // Where a `;parameter` ends depends on whether the server decodes first.
+    if decode(&decoded) != decoded || (decoded.contains(';') && decoded != path) {
+        return None;
+    }
+    let segments: Vec<_> = (decoded.split(['/', '\\']))
+        .filter_map(|segment| segment.split([';', '\0', '?', '#']).next().map(str::trim))
+        .filter(|segment| !matches!(*segment, "" | "."))
+        .map(str::to_lowercase)
+        .collect();
+    (!segments.iter().any(|segment| segment.starts_with(".."))).then_some(segments)
+}
+
+/// Several frameworks take this parameter for the real method.
+fn overrides_method(url: &Url) -> bool {
+    url.query_pairs().any(|(name, _)| name.eq_ignore_ascii_case("_method"))
 }
 
 impl UrlRule {
@@ -127,10 +169,37 @@ impl UrlRule {
                 "does not cover a path with an encoded slash or a disguised \"..\"".to_owned()
             );
         }
-        if !self.methods.iter().any(|granted| granted == method) {
+        if !self.has_method(method) {
             return Err("does not cover that method".to_owned());
         }
+        if overrides_method(url) && self.methods.len() < METHODS.len() {
+            return Err("does not cover a method that is set in the query".to_owned());
+        }
         Ok(())
+    }
+
+    /// Whether some server could take the request for one that this rule covers. It errs towards
+    /// yes, so it may call for an approval but must never allow anything.
+    pub(crate) fn resembles(&self, method: &str, url: &Url) -> bool {
+        let by_method = self.has_method(method)
+            || (method == "HEAD" && self.has_method("GET"))
+            || overrides_method(url);
+        let by_path = match (loose_segments(self.prefix.path()), loose_segments(url.path())) {
+            (Some(base), Some(path)) => {
+                // `/users.json` is often `/users` in another format.
+                let is_same = |(base, segment): (&String, &String)| {
+                    let suffix = segment.strip_prefix(base.as_str());
+                    suffix.is_some_and(|suffix| suffix.is_empty() || suffix.starts_with('.'))
+                };
+                base.len() <= path.len() && base.iter().zip(&path).all(is_same)
+            }
+            _ => true,
+        };
+        url.origin() == self.prefix.origin() && by_method && by_path
+    }
+
+    fn has_method(&self, method: &str) -> bool {
+        self.methods.iter().any(|granted| granted == method)
     }
 }
 
@@ -167,6 +236,7 @@ mod tests {
             "https://api.example.com@evil.example/v1/a",
             "https://evil.example\\@api.example.com/v1/a",
             "https://api.example.com/v1x",
+            "https://api.example.com/v1/a?%5Fmethod=DELETE",
             "https://api.example.com/v1/../admin",
             "https://api.example.com/v1/%2E%2e/admin",
             "https://api.example.com/v1/a/..%2F..%2Fadmin",
@@ -177,5 +247,40 @@ mod tests {
             assert!(!admits(url), "{url}");
         }
         assert!(rule.admits("POST", rule.prefix()).is_err());
+    }
+
+    #[test]
+    fn only_needless_escapes_in_the_path_are_decoded() {
+        let url = normalise_url("https://a.example//%61%7E%2f%25%zz%?q=%61").unwrap();
+        assert_eq!(url.as_str(), "https://a.example//a~%2f%25%zz%?q=%61");
+    }
+
+    #[test]
+    fn every_respelling_resembles_its_rule() {
+        let rule = UrlRule::new("https://a.example/v1/admin", &["GET".to_owned()], None).unwrap();
+        let resembles = |method, path| {
+            rule.resembles(method, &normalise_url(&format!("https://a.example{path}")).unwrap())
+        };
+        for path in [
+            "//v1//ADMIN/x",
+            "/v1%2fadmin",
+            "/v1%5Cadmin",
+            "/v1/%2561dmin",
+            "/v1/%25252561dmin",
+            "/v1/%%36%31dmin",
+            "/v1;a/.;/admin;b/x",
+            "/v1;a%2fb/admin",
+            "/v1/open/..;/admin",
+            "/v1/admin.json",
+            "/v1/admin%20",
+        ] {
+            assert!(resembles("GET", path), "{path}");
+        }
+        assert!(resembles("HEAD", "/v1/admin") && resembles("POST", "/v1/admin?_method=GET"));
+        for path in ["/v1", "/v1/administer", "/v1/open/admin", "/v1/open/a%2fb"] {
+            assert!(!resembles("GET", path), "{path}");
+        }
+        assert!(!resembles("POST", "/v1/admin"));
+        assert!(!rule.resembles("GET", &normalise_url("https://b.example/v1/admin").unwrap()));
     }
 }

@@ -17,9 +17,11 @@ use rmcp::model::{
     InputResponses, ServerRequest,
 };
 use rmcp::service::{PeerRequestOptions, RequestContext};
+use serde::Serialize;
 use serde_json::{Value, json};
-use sovr_agent::{Agent, Answer, Answered, Form, Sent, Session};
-use sovr_core::{Error, Result};
+use sovr_agent::secrets::Secrets;
+use sovr_agent::{Agent, Answer, Answered, Form, Gated, Sent, Session};
+use sovr_core::{Error, Id, Result};
 
 use crate::args::{Kind, Param};
 use crate::tools::{Reply, reply};
@@ -50,6 +52,14 @@ pub(crate) enum Forms {
     Never,
 }
 
+/// Whose records an approval is among. The session is fetched at each step: no keys are held while
+/// a form is open, and a lock meanwhile must count.
+#[derive(Clone, Copy)]
+pub(crate) enum Asking<'a> {
+    Identity(&'a Agent),
+    Secrets(&'a Secrets),
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Route {
     InCall,
@@ -67,13 +77,30 @@ impl Client {
         Self { context, request_state, responses: responses.unwrap_or_default(), forms }
     }
 
-    /// Runs `attempt`, which takes an approval's id. If that needs the owner, it asks by the best
-    /// route that this client has and, on a yes, attempts again.
+    /// [`Self::ask_if_needed`] for a payment.
     pub(crate) async fn with_approval<F: Future<Output = Result<Sent>>>(
         &self,
         agent: &Agent,
         named: Option<String>,
         attempt: impl Fn(Arc<Session>, Option<String>) -> F,
+    ) -> Reply {
+        let attempt = &attempt;
+        let pay = |named| async move {
+            Ok(match attempt(agent.session().await?, named).await? {
+                Sent::Paid(receipt) => Gated::Done(receipt),
+                Sent::NeedsApproval(pending) => Gated::NeedsApproval(pending),
+            })
+        };
+        self.ask_if_needed(Asking::Identity(agent), named, pay).await
+    }
+
+    /// Runs `attempt`, which takes an approval's id. If that needs the owner, it asks by the best
+    /// route that this client has and, on a yes, attempts again.
+    pub(crate) async fn ask_if_needed<T: Serialize, F: Future<Output = Result<Gated<T>>>>(
+        &self,
+        asking: Asking<'_>,
+        named: Option<String>,
+        attempt: impl Fn(Option<String>) -> F,
     ) -> Reply {
         let route = self.route();
         let (state, answer) = match &self.request_state {
@@ -83,12 +110,12 @@ impl Client {
             _ => {
                 // A call that names an approval has already waited, and has no time for a form.
                 let may_ask = route != Route::Record && named.is_none();
-                let pending = match attempt(agent.session().await?, named).await? {
-                    Sent::Paid(receipt) => return reply(receipt),
-                    Sent::NeedsApproval(pending) if may_ask => pending,
-                    Sent::NeedsApproval(pending) => return Err(pending.required()),
+                let pending = match attempt(named).await? {
+                    Gated::Done(result) => return reply(result),
+                    Gated::NeedsApproval(pending) if may_ask => pending,
+                    Gated::NeedsApproval(pending) => return Err(pending.required()),
                 };
-                let form = agent.session().await?.open_form(pending.id).await?;
+                let form = asking.open_form(pending.id).await?;
                 let Form { state, message } = form.ok_or_else(|| pending.required())?;
                 let request = form_request(message)?;
                 if route == Route::Retry {
@@ -99,13 +126,11 @@ impl Client {
             }
         };
 
-        // Fetched afresh: no keys are held while a form is open, and a lock meanwhile must count.
-        let session = agent.session().await?;
-        match session.answer_form(&state, answer).await? {
+        match asking.answer_form(&state, answer).await? {
             Answered::Dismissed(pending) => Err(pending.dismissed()),
-            Answered::Approved(id) => match attempt(session, Some(id.to_string())).await? {
-                Sent::Paid(receipt) => reply(receipt),
-                Sent::NeedsApproval(pending) => Err(pending.required()),
+            Answered::Approved(id) => match attempt(Some(id.to_string())).await? {
+                Gated::Done(result) => reply(result),
+                Gated::NeedsApproval(pending) => Err(pending.required()),
             },
         }
     }
@@ -145,6 +170,22 @@ impl Client {
             tracing::debug!(%cause, "cannot withdraw a form");
         }
         None
+    }
+}
+
+impl Asking<'_> {
+    async fn open_form(self, id: Id) -> Result<Option<Form>> {
+        match self {
+            Self::Identity(agent) => agent.session().await?.open_form(id).await,
+            Self::Secrets(secrets) => secrets.open_form(id).await,
+        }
+    }
+
+    async fn answer_form(self, state: &str, answer: Answer) -> Result<Answered> {
+        match self {
+            Self::Identity(agent) => agent.session().await?.answer_form(state, answer).await,
+            Self::Secrets(secrets) => secrets.answer_form(state, answer).await,
+        }
     }
 }
 

@@ -99,7 +99,13 @@ impl Commit<'_> {
 
     /// Ends every approval that is pending, or granted and unused.
     pub fn void_approvals(&mut self) -> Result<()> {
-        for mut approval in self.approvals()?.into_iter().filter(Approval::is_open) {
+        self.void_approvals_of(|_| true)
+    }
+
+    /// [`Self::void_approvals`] for some subjects only.
+    pub fn void_approvals_of(&mut self, chosen: impl Fn(&Subject) -> bool) -> Result<()> {
+        let open = self.approvals()?.into_iter().filter(Approval::is_open);
+        for mut approval in open.filter(|approval| chosen(&approval.subject)) {
             approval.status = Status::Void;
             self.save_approval(&approval)?;
         }

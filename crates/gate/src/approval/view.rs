@@ -8,7 +8,7 @@ use sovr_core::{Address, Amount, Chain, Id, Result};
 
 use super::{Approval, Status, Subject};
 use crate::send::MAX_MEMO_BYTES;
-use crate::{Commit, SecretUse, Transfer};
+use crate::{Commit, Enclosed, SecretUse, Transfer};
 
 /// The longest request or command that the vault takes, so that none is ever shown in part.
 const MAX_ACTION_CHARS: usize = 16 << 10;
@@ -27,7 +27,7 @@ pub struct ApprovalView {
 #[serde(untagged)]
 pub enum SubjectView {
     Payment(Box<PaymentView>),
-    Secret { secret: SecretUse },
+    Secret { secret: Box<SecretUse> },
 }
 
 /// Amounts are in whole units. The budget and the payee are as of now, not as of the request.
@@ -63,7 +63,7 @@ impl Commit<'_> {
             Subject::Payment { transfer, fee, fee_ceiling } => {
                 SubjectView::Payment(Box::new(self.view_payment(transfer, *fee, *fee_ceiling)?))
             }
-            Subject::Secret { secret } => SubjectView::Secret { secret: secret.clone() },
+            Subject::Secret { secret } => SubjectView::Secret { secret: secret.clone().into() },
         };
         Ok(ApprovalView {
             id: approval.id,
@@ -127,17 +127,38 @@ impl SubjectView {
 
 impl fmt::Display for ApprovalView {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let SecretUse { who, label, action, purpose, .. } = match &self.subject {
+        let SecretUse { who, label, field, action, purpose, enclosed, .. } = match &self.subject {
             SubjectView::Payment(payment) => return payment.fmt(f),
-            SubjectView::Secret { secret } => secret,
+            SubjectView::Secret { secret } => &**secret,
         };
         writeln!(f, "Your agent wants to use a secret once.")?;
         writeln!(f, "Secret:  {}", printable(label, 255))?;
+        if let Some(field) = field {
+            writeln!(f, "Field:   {}", printable(field, 255))?;
+        }
         writeln!(f, "Agent:   {}", printable(who, 64))?;
         write!(f, "For:     {}", printable(action, MAX_ACTION_CHARS))?;
         purpose.iter().try_for_each(|purpose| {
             write!(f, "\nPurpose, in the agent's words: {}", quoted_up_to(purpose, MAX_MEMO_BYTES))
-        })
+        })?;
+        enclosed.iter().try_for_each(|enclosed| enclosed.fmt(f))
+    }
+}
+
+/// Lines that follow the server's own, each escaped and quoted.
+impl fmt::Display for Enclosed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { headers, body_start, body_bytes } = self;
+        let quote = |text| quoted_up_to(text, MAX_ACTION_CHARS);
+        for header in headers {
+            write!(f, "\nHeader, in the agent's words: {}", quote(header))?;
+        }
+        let size = match body_start.len() {
+            0 => return Ok(()),
+            shown if shown < *body_bytes => format!("ONLY THE FIRST {shown} of {body_bytes}"),
+            whole => whole.to_string(),
+        };
+        write!(f, "\nBody ({size} bytes), in the agent's words: {}", quote(body_start))
     }
 }
 

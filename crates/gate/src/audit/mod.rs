@@ -6,7 +6,7 @@ mod read;
 mod tests;
 
 pub use jsonl::JsonlAuditSink;
-pub use read::{Entry, Verification, recent, verify};
+pub use read::{Entry, Verification, recent, search, verify};
 use serde_json::{Map, Value};
 use sovr_core::Result;
 

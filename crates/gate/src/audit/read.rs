@@ -33,6 +33,17 @@ pub struct Verification {
 
 /// The newest `limit` entries, oldest first. A line that is no entry has the action `unreadable`.
 pub fn recent(dir: &IdentityDir, limit: usize) -> Result<Vec<Entry>> {
+    let mut entries = search(dir, limit, |_| true)?;
+    entries.reverse();
+    Ok(entries)
+}
+
+/// The newest `limit` entries that are `wanted`, newest first.
+pub fn search(
+    dir: &IdentityDir,
+    limit: usize,
+    wanted: impl Fn(&Entry) -> bool,
+) -> Result<Vec<Entry>> {
     let Some(log) = Journal::open(&dir.file(AUDIT_FILE))? else { return Ok(Vec::new()) };
     let mut end = log.stamp()?.len;
     let mut entries = Vec::new();
@@ -40,9 +51,9 @@ pub fn recent(dir: &IdentityDir, limit: usize) -> Result<Vec<Entry>> {
         let line = last_line(&log, end)?;
         end -= line.len() as u64;
         let unreadable = |_| Entry { action: "unreadable".to_owned(), ..Entry::default() };
-        entries.push(serde_json::from_slice(&line).unwrap_or_else(unreadable));
+        let entry = serde_json::from_slice(&line).unwrap_or_else(unreadable);
+        entries.extend(wanted(&entry).then_some(entry));
     }
-    entries.reverse();
     Ok(entries)
 }
 

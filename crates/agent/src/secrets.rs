@@ -1,0 +1,129 @@
+//! The secrets that one caller can use, whether the vault is in this home or behind a broker.
+
+mod brokered;
+mod local;
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use sovr_core::{Error, Id, Result};
+use sovr_gate::Gate;
+use sovr_gate::approval::{Answer, Answered, Form, Gated};
+use sovr_home::Home;
+pub use sovr_secrets::{FetchRequest, MountRequest, RunRequest, Runner};
+use sovr_secrets::{Refusal, Remote, RemoteSettings};
+
+use self::brokered::Brokered;
+pub use self::local::Asker;
+use self::local::Local;
+use crate::{Agent, Keeper};
+
+const MAX_AUDIT_ENTRIES: u32 = 100;
+
+/// No method gives a secret's value.
+#[derive(Clone)]
+pub struct Secrets(Source);
+
+#[derive(Clone)]
+enum Source {
+    Local(Local),
+    Brokered(Brokered),
+}
+
+impl Secrets {
+    /// For a server that its client started. With a broker's settings, the first exchange begins.
+    pub fn start(agent: &Arc<Agent>, home: &Home, broker: Option<RemoteSettings>) -> Self {
+        let (agent, runner) = (agent.clone(), Runner::start(home));
+        match broker.map(Remote::start) {
+            Some(remote) => Self(Source::Brokered(Brokered { remote, runner, agent })),
+            None => Self::local(Keeper::new(home.clone()), runner, Asker::OnStdio(agent)),
+        }
+    }
+
+    pub fn local(keeper: Keeper, runner: Runner, asker: Asker) -> Self {
+        Self(Source::Local(Local { keeper, runner, asker }))
+    }
+
+    pub async fn list(&self) -> Result<Value> {
+        match &self.0 {
+            Source::Local(local) => local.list().await,
+            Source::Brokered(brokered) => brokered.remote().await?.list_items().await,
+        }
+    }
+
+    pub async fn audit(&self, item: Option<String>, limit: Option<u64>) -> Result<Value> {
+        let within =
+            |limit| u32::try_from(limit).ok().filter(|n| (1..=MAX_AUDIT_ENTRIES).contains(n));
+        let refusal = || {
+            let message = format!("The limit must be from 1 to {MAX_AUDIT_ENTRIES}.");
+            Refusal::ValidationError.error(message, "Leave it out for 50.")
+        };
+        let limit = limit.map(|limit| within(limit).ok_or_else(refusal)).transpose()?;
+        match &self.0 {
+            Source::Local(local) => local.audit(item, limit).await,
+            Source::Brokered(brokered) => {
+                brokered.remote().await?.audit(item.as_deref(), limit).await
+            }
+        }
+    }
+
+    pub async fn fetch(&self, request: FetchRequest) -> Result<Gated<Value>> {
+        match &self.0 {
+            Source::Local(local) => local.fetch(request).await,
+            Source::Brokered(brokered) => {
+                brokered.remote().await?.fetch(&request).await.map(Gated::Done)
+            }
+        }
+    }
+
+    pub async fn run(&self, request: RunRequest) -> Result<Gated<Value>> {
+        match &self.0 {
+            Source::Local(local) => local.run(request).await,
+            Source::Brokered(brokered) => brokered.run(request).await.map(Gated::Done),
+        }
+    }
+
+    pub async fn mount(&self, request: MountRequest) -> Result<Gated<Value>> {
+        match &self.0 {
+            Source::Local(local) => local.mount(request).await,
+            Source::Brokered(brokered) => brokered.mount(request).await.map(Gated::Done),
+        }
+    }
+
+    pub async fn release(&self, mount_id: &str) -> Result<Value> {
+        match &self.0 {
+            Source::Local(local) => local.release(mount_id).await,
+            Source::Brokered(brokered) => brokered.release(mount_id).await,
+        }
+    }
+
+    pub async fn open_form(&self, id: Id) -> Result<Option<Form>> {
+        self.gate().await?.commit_async(move |commit| commit.open_form(id)).await
+    }
+
+    pub async fn answer_form(&self, state: &str, answer: Answer) -> Result<Answered> {
+        let state = state.to_owned();
+        self.gate().await?.commit_async(move |commit| commit.answer_form(&state, answer)).await
+    }
+
+    /// Removes the files that this server mounted.
+    pub async fn shutdown(&self) {
+        let (Source::Local(Local { runner, .. }) | Source::Brokered(Brokered { runner, .. })) =
+            &self.0;
+        runner.shutdown().await;
+    }
+
+    async fn gate(&self) -> Result<Gate> {
+        match &self.0 {
+            Source::Local(local) => Ok(local.open().await?.1.gate),
+            Source::Brokered(_) => Err(Error::invalid(
+                "A form cannot approve what a broker holds.",
+                "The broker's owner runs `sovr approve`.",
+            )),
+        }
+    }
+}
+
+fn to_value(result: impl serde::Serialize) -> Result<Value> {
+    serde_json::to_value(result).map_err(Error::internal)
+}

@@ -1,0 +1,174 @@
+//! An HTTP request to which the vault adds a secret, and an answer from which it takes it out.
+
+mod body;
+mod exchange;
+mod guard;
+mod outgoing;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use sovr_core::{Error, Id, Result};
+use sovr_gate::approval::Gated;
+use sovr_home::blocking;
+
+pub(crate) use self::exchange::Web;
+use self::exchange::{Answer, Failure};
+use self::outgoing::Outgoing;
+pub(crate) use self::outgoing::enclosed;
+use crate::{Access, Caller, Claim, Once, Request, Scrubber, Use, Vault, Want};
+
+const MAX_BODY_BYTES: usize = 1 << 20;
+/// Cookies are credentials too. The rest describe the bytes on the wire, not the body that is shown.
+const DROPPED_HEADERS: [&str; 6] = [
+    "set-cookie",
+    "set-cookie2",
+    "connection",
+    "keep-alive",
+    "content-encoding",
+    "transfer-encoding",
+];
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct FetchRequest {
+    pub url: String,
+    /// `GET` without one.
+    pub method: Option<String>,
+    pub headers: Option<BTreeMap<String, String>>,
+    pub body: Option<String>,
+    /// An item's id or label. It is needed only if several are granted for the URL.
+    pub secret: Option<String>,
+    pub approval_id: Option<Id>,
+    pub idempotency_key: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FetchResponse {
+    pub status: u16,
+    pub headers: BTreeMap<String, String>,
+    pub body: String,
+    pub truncated: bool,
+    /// Always true: these are a site's words.
+    pub untrusted: bool,
+    /// Whether this is the stored answer to an earlier call with the same key.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub duplicate: bool,
+}
+
+impl Vault {
+    /// Any status is an answer. Once begun it goes on, even if the caller leaves, so that the log and
+    /// the idempotency key get its outcome.
+    pub async fn fetch(
+        &self,
+        caller: &Caller,
+        request: FetchRequest,
+    ) -> Result<Gated<FetchResponse>> {
+        tokio::spawn(self.clone().carry_out(caller.clone(), request))
+            .await
+            .map_err(Error::internal)?
+    }
+
+    async fn carry_out(
+        self,
+        caller: Caller,
+        request: FetchRequest,
+    ) -> Result<Gated<FetchResponse>> {
+        let outgoing = Outgoing::new(&request)?;
+        let wanted = Request {
+            item: request.secret,
+            field: None,
+            want: Want::Fetch { method: outgoing.method.to_string(), url: outgoing.url.clone() },
+            purpose: None,
+            approval_id: request.approval_id,
+            particulars: outgoing.particulars(),
+        };
+        let (vault, key) = (self.clone(), request.idempotency_key);
+        let (access, claim) =
+            match blocking(move || vault.access_once(&caller, key.as_deref(), wanted)).await? {
+                Gated::NeedsApproval(pending) => return Ok(Gated::NeedsApproval(pending)),
+                Gated::Done(Once::Repeat(first)) => {
+                    return Ok(Gated::Done(FetchResponse { duplicate: true, ..first }));
+                }
+                Gated::Done(Once::First(access, claim)) => (Arc::<Access>::from(access), claim),
+            };
+        let scrubber = Scrubber::of(access.content());
+        let added = async {
+            // A freeze of the home or a revocation does not wait for the caller's gate.
+            let held = access.clone();
+            blocking(move || held.ensure_still_allowed()).await?;
+            credential(&access, &outgoing)
+        };
+        // The URL has the very host that the owner wrote in the grant.
+        let answer = self.web.send(&outgoing, added, MAX_BODY_BYTES + scrubber.margin()).await;
+        blocking(move || conclude(answer, &scrubber, &access, claim)).await.map(Gated::Done)
+    }
+}
+
+/// The one header in which the owner said the secret goes.
+fn credential(access: &Access, outgoing: &Outgoing) -> Result<HeaderMap> {
+    let Use::Url(rule) = &access.grant.usage else {
+        return Err(Error::internal("a fetch was allowed by a grant of another kind"));
+    };
+    let (name, value) = rule.header(access.value()?)?;
+    outgoing.ensure_lacks(name)?;
+    let mut value = HeaderValue::from_bytes(value.as_bytes()).map_err(Error::internal)?;
+    value.set_sensitive(true);
+    Ok(HeaderMap::from_iter([(HeaderName::try_from(name).map_err(Error::internal)?, value)]))
+}
+
+/// Scrubs whatever came of the exchange, logs it, and settles the key.
+fn conclude(
+    answer: Result<Answer, Failure>,
+    scrubber: &Scrubber,
+    access: &Access,
+    claim: Claim,
+) -> Result<FetchResponse> {
+    let (error, sent) = match answer {
+        Ok(answer) => {
+            let response = FetchResponse::scrubbed(&answer, scrubber);
+            claim.finish(&response);
+            access
+                .log_outcome(json!({ "status": response.status, "truncated": response.truncated }));
+            return Ok(response);
+        }
+        Err(Failure::Unsent(error)) => {
+            claim.release();
+            (error, "no")
+        }
+        Err(Failure::Unanswered(error)) => (error.with("outcome", "unknown"), "perhaps"),
+    };
+    let error = Error { message: scrubber.scrub(&error.message), ..error };
+    access.log_outcome(json!({ "error": error.message, "sent": sent }));
+    Err(error)
+}
+
+impl FetchResponse {
+    fn scrubbed(answer: &Answer, scrubber: &Scrubber) -> Self {
+        let mut headers = BTreeMap::new();
+        for name in answer.headers.keys().filter(|name| !DROPPED_HEADERS.contains(&name.as_str())) {
+            let values: Vec<_> =
+                answer.headers.get_all(name).iter().map(HeaderValue::as_bytes).collect();
+            headers.insert(scrubber.scrub(name), scrubber.scrub(values.join(&b", "[..])));
+        }
+        let body = answer.body();
+        // A body that breaks off may end in half a secret.
+        let sure = if body.is_whole {
+            usize::MAX
+        } else {
+            body.bytes.len().saturating_sub(scrubber.margin())
+        };
+        let (text, cut) = scrubber.scrub_up_to(&body.bytes, sure.min(MAX_BODY_BYTES));
+        Self {
+            status: answer.status.as_u16(),
+            headers,
+            body: text,
+            truncated: cut || !body.is_whole,
+            untrusted: true,
+            duplicate: false,
+        }
+    }
+}

@@ -1,0 +1,301 @@
+//! `sovr_fetch` against a site that says the secret back.
+
+use std::time::Duration;
+use std::{fs, thread};
+
+use serde_json::{Value, json};
+use sovr_home::FileLock;
+use sovr_testkit::echo::{EchoServer, encodings};
+use sovr_testkit::{Client, Form, Outcome, Ran, TestHome};
+
+use crate::world::{assert_mentions, empty_home, text, with};
+
+const FETCH: &str = "sovr_fetch";
+const SECRET: &str = "sk-planted/Zq7~~~x41???Lm+9w_Tf";
+const LIMIT: usize = 1 << 20;
+
+struct Scene {
+    home: TestHome,
+    address: String,
+    site: EchoServer,
+    client: Client,
+}
+
+impl Scene {
+    /// The secret is granted for `/v1` on the site.
+    fn new(grant_flags: &[&str]) -> Self {
+        let (home, site) = (empty_home(), EchoServer::start());
+        let address = home.init("alice");
+        Ran::of(home.command("sovr").args(["secret", "add", "api"]), SECRET);
+        home.ok(&[&["secret", "grant", "api", "--url", &site.url("/v1")], grant_flags].concat());
+        let client = home.mcp().start();
+        Self { home, address, site, client }
+    }
+
+    fn call(&mut self, path: &str, arguments: Value) -> Outcome {
+        self.client.call(FETCH, with(arguments, "url", self.site.url(path)))
+    }
+
+    fn get(&mut self, path: &str) -> Value {
+        self.call(path, json!({})).ok()
+    }
+
+    fn log(&self) -> String {
+        fs::read_to_string(self.home.file(&self.address, "audit.jsonl")).unwrap()
+    }
+}
+
+#[test]
+fn the_site_gets_the_secret_and_no_result_log_or_file_does() {
+    let mut scene = Scene::new(&[]);
+    let mut said = String::new();
+    for path in ["/v1/echo", "/v1/gzip", "/v1/deflate", "/v1/bare-deflate"] {
+        let answer = scene.call(path, json!({ "idempotencyKey": path })).ok();
+        assert_eq!(
+            (&answer["status"], &answer["truncated"], &answer["untrusted"]),
+            (&json!(200), &json!(false), &json!(true))
+        );
+        let lines: Vec<_> = text(&answer["body"]).lines().collect();
+        assert_eq!(lines.len(), encodings(SECRET).len());
+        assert!(
+            lines.iter().all(|line| line.contains("[REDACTED]") && line.len() <= 14),
+            "{lines:?}"
+        );
+        if path == "/v1/echo" {
+            assert_eq!(answer["headers"]["x-echo"], lines.join(", "));
+        }
+        said += &answer.to_string();
+    }
+    let seen = scene.site.seen();
+    assert_eq!(seen[0].headers["authorization"], format!("Bearer {SECRET}"));
+    assert!(seen.iter().all(|request| request.from == seen[0].from), "one connection serves all");
+    assert_mentions(&scene.log(), &format!("GET {}", scene.site.url("/v1/gzip")));
+    assert_mentions(&scene.log(), "\"status\":200");
+
+    said += &scene.call("/v1/hang-up", json!({})).refused("UNAVAILABLE").to_string();
+    said += &scene.client.close().stderr;
+    said.extend(scene.home.files().values().map(|bytes| String::from_utf8_lossy(bytes)));
+    for form in encodings(SECRET) {
+        assert!(!said.contains(&form), "{form}");
+    }
+}
+
+#[test]
+fn a_body_that_is_cut_or_unreadable_shows_no_part_of_the_secret() {
+    let mut scene = Scene::new(&[]);
+    for path in ["after", "gzip-after"] {
+        let answer = scene.get(&format!("/v1/{path}?{}", LIMIT - 20));
+        assert_eq!(answer["truncated"], true);
+        assert_eq!(text(&answer["body"]).split_at(LIMIT - 21).1, ".[REDACTED]");
+    }
+    for path in ["/v1/broken", "/v1/br"] {
+        let answer = scene.get(path);
+        assert_eq!((&answer["body"], &answer["truncated"]), (&json!(""), &json!(true)));
+    }
+}
+
+#[test]
+fn nothing_is_sent_outside_the_grant() {
+    let mut scene = Scene::new(&["--method", "GET", "--header", "X-Api-Key: {}"]);
+    for path in [
+        "/echo",
+        "/v1x/echo",
+        "/v1/../echo",
+        "/v1/%2e%2e/echo",
+        "/v1/..%2fecho",
+        "/v1/echo?_method=DELETE",
+    ] {
+        scene.call(path, json!({})).refused("POLICY_DENIED");
+        // Denials in a row would freeze the identity.
+        scene.get("/v1/allowed");
+    }
+    scene.call("/v1/echo", json!({ "method": "POST" })).refused("POLICY_DENIED");
+    let other = EchoServer::start();
+    scene.client.call(FETCH, json!({ "url": other.url("/v1/echo") })).refused("POLICY_DENIED");
+    let disguised = scene.site.url(&other.url("/v1/echo").replace("http://", "@"));
+    scene.client.call(FETCH, json!({ "url": disguised })).refused("INVALID_INPUT");
+    for name in ["Host", "x_api_key", "Range", "X-HTTP-Method-Override"] {
+        let refusal =
+            scene.call("/v1/echo", json!({ "headers": { name: "x" } })).refused("INVALID_INPUT");
+        assert_mentions(&refusal, "cannot be set");
+    }
+    assert!(other.seen().is_empty());
+    for request in scene.site.seen() {
+        assert_eq!(request.uri, "/v1/allowed");
+        assert!(
+            request.headers["x-api-key"] == SECRET
+                && !request.headers.contains_key("authorization")
+        );
+    }
+}
+
+#[test]
+fn redirects_cookies_and_proxies_are_left_alone() {
+    let (mut scene, proxy) = (Scene::new(&[]), EchoServer::start());
+    scene.client = scene.home.mcp().env("http_proxy", proxy.url("")).env("no_proxy", "").start();
+    let answer = scene.get("/v1/redirect");
+    assert_eq!((&answer["status"], &answer["headers"]["location"]), (&json!(307), &json!("echo")));
+    assert_eq!(answer["headers"].get("set-cookie"), None);
+
+    let by_name = scene.site.url("/v1/echo").replace("127.0.0.1", "localhost");
+    scene.home.ok(&["secret", "grant", "api", "--url", &by_name]);
+    scene.client.call(FETCH, json!({ "url": by_name })).ok();
+    scene.get("/v1/echo");
+    let seen = scene.site.seen();
+    assert!(seen.len() == 3 && !seen[2].headers.contains_key("cookie") && proxy.seen().is_empty());
+}
+
+#[test]
+fn a_key_sends_once_even_if_the_outcome_is_unknown() {
+    let mut scene = Scene::new(&[]);
+    let order = json!({ "method": "post", "body": "one", "idempotencyKey": "a" });
+    scene.call("/denied", order.clone()).refused("POLICY_DENIED");
+    let first = scene.call("/v1/echo", order.clone()).ok();
+    let lost = with(order.clone(), "idempotencyKey", "b");
+    assert_eq!(
+        scene.call("/v1/hang-up", lost.clone()).refused("UNAVAILABLE")["outcome"],
+        "unknown"
+    );
+
+    scene.client = scene.home.mcp().start();
+    assert_eq!(scene.call("/v1/echo", order.clone()).ok(), with(first, "duplicate", true));
+    assert_mentions(&scene.call("/v1/hang-up", lost).refused("UNAVAILABLE"), "not repeated");
+    scene.call("/v1/echo", with(order.clone(), "body", "two")).refused("IDEMPOTENCY_CONFLICT");
+    let seen = scene.site.seen();
+    assert_eq!((seen.len(), seen[0].method.as_str(), seen[0].body.as_str()), (2, "POST", "one"));
+
+    let racing = with(with(order, "idempotencyKey", "c"), "url", scene.site.url("/v1/echo"));
+    let mut second = scene.home.mcp().start();
+    let tickets = (scene.client.begin(FETCH, racing.clone()), second.begin(FETCH, racing));
+    drop((scene.client.finish(tickets.0), second.finish(tickets.1)));
+    assert_eq!(scene.site.seen().len(), 3);
+}
+
+#[test]
+fn an_approval_covers_one_request_with_its_body() {
+    let mut scene = Scene::new(&["--ask"]);
+    let order = json!({ "url": scene.site.url("/v1/echo"), "method": "POST", "body": "one", "idempotencyKey": "a" });
+    let id =
+        scene.client.call(FETCH, order.clone()).refused("APPROVAL_REQUIRED")["approvalId"].take();
+    scene.home.ok(&["approve", text(&id)]);
+    let approved = with(order.clone(), "approvalId", id);
+    scene.client.call(FETCH, with(approved.clone(), "body", "two")).refused("APPROVAL_INVALID");
+    assert!(scene.site.seen().is_empty());
+    scene.client.call(FETCH, approved).ok();
+
+    let mut client = scene.home.mcp().forms().start();
+    let form = client.ask(FETCH, with(order, "idempotencyKey", "b"));
+    client.answer(&form, Form::accept(true)).ok();
+    assert_eq!(scene.site.seen().len(), 2);
+}
+
+#[test]
+fn a_respelled_url_does_not_slip_past_a_grant_that_asks() {
+    let mut scene = Scene::new(&[]);
+    let admin = scene.site.url("/v1/admin");
+    scene.home.ok(&["secret", "grant", "api", "--url", &admin, "--method", "GET", "--ask"]);
+    let mut id = Value::Null;
+    for path in ["%61dmin/x", "/admin/x", "admin/x?_method=1", "admin;a/x", "ADMIN/x"] {
+        let mut refusal =
+            scene.call(&format!("/v1/{path}"), json!({})).refused("APPROVAL_REQUIRED");
+        id = refusal["approvalId"].take();
+    }
+    assert!(scene.site.seen().is_empty());
+    scene.get("/v1/open");
+    scene.home.ok(&["approve", text(&id)]);
+    scene.call("/v1/ADMIN/x", json!({ "approvalId": id })).ok();
+}
+
+#[test]
+fn a_freeze_after_the_gate_still_stops_the_request() {
+    let mut scene = Scene::new(&[]);
+    scene.get("/v1/first");
+    // This holds the fetch between its identity's gate and the home's log.
+    let lock = FileLock::acquire(&scene.home.path().join("commit.lock")).unwrap();
+    let ticket = scene.client.begin(FETCH, json!({ "url": scene.site.url("/v1/late") }));
+    let passed_the_gate = (0..2000).any(|_| {
+        thread::sleep(Duration::from_millis(5));
+        scene.log().contains("/v1/late")
+    });
+    assert!(passed_the_gate);
+    fs::write(scene.home.path().join("FREEZE.json"), "{}").unwrap();
+    drop(lock);
+    scene.client.finish(ticket).refused("FROZEN");
+    assert_eq!(scene.site.seen().len(), 1);
+    assert_mentions(&scene.log(), "\"sent\":\"no\"");
+}
+
+#[test]
+fn freezing_the_home_voids_an_identitys_approval_for_a_secret() {
+    let mut scene = Scene::new(&["--ask"]);
+    let id = scene.call("/v1/echo", json!({})).refused("APPROVAL_REQUIRED")["approvalId"].take();
+    scene.home.ok(&["approve", text(&id)]);
+    scene.home.ok(&["freeze", "@home"]);
+    scene.home.ok(&["unfreeze", "@home"]);
+    scene.client = scene.home.mcp().start();
+    scene.call("/v1/echo", json!({ "approvalId": id })).refused("APPROVAL_INVALID");
+    scene.call("/v1/echo", json!({})).refused("APPROVAL_REQUIRED");
+    assert!(scene.site.seen().is_empty());
+}
+
+#[test]
+fn freezing_an_identity_stops_the_keypair_agent_that_acts_as_it() {
+    let Scene { home, site, .. } = Scene::new(&[]);
+    let added =
+        home.json(&["agent", "add", "far", "--identity", "alice", "--scopes", "identity,secrets"]);
+    let (agent, url) = (text(&added["agentId"]), site.url("/v1/echo"));
+    home.ok(&["secret", "grant", "api", "--to", agent, "--url", &url, "--ask"]);
+    let (served, elsewhere) = (home.serve(&[]), empty_home());
+    let mut client = (elsewhere.mcp())
+        .env("ABADGE_API_URL", format!("http://{}", served.address))
+        .env("ABADGE_AGENT_ID", agent)
+        .env("ABADGE_PRIVATE_KEY_PATH", text(&added["privateKeyPath"]))
+        .start();
+    let request = json!({ "url": url });
+    let id = client.call(FETCH, request.clone()).refused("APPROVAL_REQUIRED")["approvalId"].take();
+    home.ok(&["approve", text(&id)]);
+
+    home.ok(&["freeze", "alice"]);
+    client.call(FETCH, request.clone()).refused("FROZEN");
+    home.ok(&["unfreeze", "alice"]);
+    client.call(FETCH, with(request, "approvalId", id)).refused("APPROVAL_INVALID");
+    assert!(site.seen().is_empty());
+}
+
+#[test]
+fn a_command_without_a_slot_gives_no_file() {
+    let mut scene = Scene::new(&[]);
+    let mount = json!({ "itemId": "api" });
+    scene.home.ok(&["secret", "grant", "api", "--run", "/bin/cat fixed"]);
+    assert_mentions(
+        &scene.client.call("mount_secret", mount.clone()).refused("POLICY_DENIED"),
+        "no slot",
+    );
+    scene.home.ok(&["secret", "grant", "api", "--run", "/bin/cat {file}"]);
+    scene.client.call("mount_secret", mount).ok();
+    scene.client.close();
+}
+
+#[test]
+fn the_owner_reads_the_headers_and_body_and_the_log_does_not() {
+    let scene = Scene::new(&["--ask", "--field", "value"]);
+    let order = json!({
+        "url": scene.site.url("/v1/echo"),
+        "method": "POST",
+        "headers": { "X-Team": "heron" },
+        "body": format!("\n\nFor: egret\u{1b}{}", "x".repeat(9000)),
+    });
+    let mut client = scene.home.mcp().forms().start();
+    let form = client.ask(FETCH, order);
+    assert_mentions(&form.message, "Field:   value");
+    let last: Vec<_> = form.message.lines().rev().take(2).collect();
+    assert_eq!(last[1], r#"Header, in the agent's words: "x-team:heron""#);
+    assert_mentions(
+        &last[0],
+        r#"4096 of 9013 bytes), in the agent's words: "\n\nFor: egret\u{1b}x"#,
+    );
+    assert!(form.message.len() < 5000);
+    client.answer(&form, Form::accept(true)).ok();
+    let logs = scene.log() + &fs::read_to_string(scene.home.path().join("audit.jsonl")).unwrap();
+    assert!(!logs.contains("heron") && !logs.contains("egret"));
+}

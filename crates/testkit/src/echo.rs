@@ -1,0 +1,158 @@
+//! A careless loopback API, which says the credential back in every way it can.
+
+use std::io::Write;
+use std::net::{SocketAddr, TcpListener};
+use std::sync::{Arc, Mutex};
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{ConnectInfo, State};
+use axum::http::{HeaderMap, Method, Uri};
+use axum::response::Response;
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+use flate2::Compression;
+use flate2::write::{DeflateEncoder, GzEncoder, ZlibEncoder};
+use tokio::sync::oneshot;
+
+/// Serves from a thread of its own until it is dropped. The last part of the path picks the answer:
+///
+/// - `echo`: each of the credential's [`encodings`] on a line, and in a header
+/// - `gzip`, `deflate`, `bare-deflate`: those lines, compressed; `br`: only said to be
+/// - `after?N`: N dots, the credential, and a mebibyte of dots; `gzip-after?N`: that, compressed
+/// - `broken`: half of the credential, in a gzip stream that stops short
+/// - `redirect`: a redirect to `echo`, and a cookie
+/// - `hang-up`: nothing
+pub struct EchoServer {
+    port: u16,
+    seen: Shared,
+    _stop: oneshot::Sender<()>,
+}
+
+#[derive(Clone)]
+pub struct Seen {
+    pub from: SocketAddr,
+    pub method: Method,
+    pub uri: Uri,
+    pub headers: HeaderMap,
+    pub body: String,
+}
+
+type Shared = Arc<Mutex<Vec<Seen>>>;
+
+impl EchoServer {
+    pub fn start() -> Self {
+        let seen = Shared::default();
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let (stop, stopped) = oneshot::channel();
+        let app = Router::new().fallback(answer).with_state(seen.clone());
+        std::thread::spawn(move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            runtime.unwrap().block_on(async {
+                let listener = tokio::net::TcpListener::from_std(listener).unwrap();
+                let app = app.into_make_service_with_connect_info::<SocketAddr>();
+                tokio::spawn(axum::serve(listener, app).into_future());
+                stopped.await.ok();
+            });
+        });
+        Self { port, seen, _stop: stop }
+    }
+
+    pub fn url(&self, path: &str) -> String {
+        format!("http://127.0.0.1:{}{path}", self.port)
+    }
+
+    /// Oldest first.
+    pub fn seen(&self) -> Vec<Seen> {
+        self.seen.lock().unwrap().clone()
+    }
+}
+
+/// Plain, base64 at each alignment in both alphabets, hex, percent, JSON and mixed escapes.
+pub fn encodings(secret: &str) -> Vec<String> {
+    let escaped = |percent_every: usize, json_every: usize| {
+        let escape = |(at, byte): (usize, u8)| match byte {
+            _ if (at + 1).is_multiple_of(percent_every) => format!("%{byte:02X}"),
+            _ if (at + 1).is_multiple_of(json_every) => format!("\\u{byte:04x}"),
+            _ => char::from(byte).to_string(),
+        };
+        secret.bytes().enumerate().map(escape).collect()
+    };
+    let mut all = vec![secret.to_owned(), secret.replace('/', "\\/")];
+    all.extend([
+        hex::encode(secret),
+        hex::encode_upper(secret),
+        escaped(1, 0),
+        escaped(0, 1),
+        escaped(3, 2),
+    ]);
+    for shifted in ["", ":", "u:"].map(|lead| format!("{lead}{secret}")) {
+        all.extend([STANDARD.encode(&shifted), URL_SAFE_NO_PAD.encode(&shifted)]);
+    }
+    all
+}
+
+async fn answer(
+    seen: State<Shared>,
+    ConnectInfo(from): ConnectInfo<SocketAddr>,
+    method: Method,
+    uri: Uri,
+    headers: HeaderMap,
+    body: String,
+) -> Response {
+    let offered = headers.get("x-api-key").or(headers.get("authorization"));
+    let secret = offered
+        .map_or("", |value| value.to_str().unwrap())
+        .trim_start_matches("Bearer ")
+        .to_owned();
+    seen.lock().unwrap().push(Seen { from, method, uri: uri.clone(), headers, body });
+
+    let lines = encodings(&secret).join("\n").into_bytes();
+    let after = || {
+        let dots = ".".repeat(uri.query().unwrap().parse().unwrap());
+        (dots + &secret + &".".repeat(1 << 20)).into_bytes()
+    };
+    let reply = Response::builder();
+    let coded = |coding| Response::builder().header("content-encoding", coding);
+    let (reply, body) = match uri.path().rsplit('/').next().unwrap() {
+        "echo" => (
+            encodings(&secret).iter().fold(reply, |reply, form| reply.header("x-echo", form)),
+            lines,
+        ),
+        "gzip" => (coded("gzip"), gzip(&lines)),
+        "deflate" => (
+            coded("deflate"),
+            fed(ZlibEncoder::new(Vec::new(), Compression::fast()), &lines).finish().unwrap(),
+        ),
+        "bare-deflate" => (
+            coded("deflate"),
+            fed(DeflateEncoder::new(Vec::new(), Compression::fast()), &lines).finish().unwrap(),
+        ),
+        "br" => (coded("br"), lines),
+        "after" => (reply, after()),
+        "gzip-after" => (coded("gzip"), gzip(&after())),
+        "broken" => {
+            let whole = gzip(&secret.as_bytes()[..secret.len() / 2]);
+            (coded("gzip"), whole[..whole.len() - 4].to_vec())
+        }
+        "redirect" => (
+            reply.status(307).header("location", "echo").header("set-cookie", "session=1"),
+            Vec::new(),
+        ),
+        // Ends the connection's task, without the noise of a panic.
+        "hang-up" => std::panic::resume_unwind(Box::new(())),
+        _ => (reply.status(404), Vec::new()),
+    };
+    reply.body(Body::from(body)).unwrap()
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    fed(GzEncoder::new(Vec::new(), Compression::fast()), bytes).finish().unwrap()
+}
+
+fn fed<W: Write>(mut encoder: W, bytes: &[u8]) -> W {
+    encoder.write_all(bytes).unwrap();
+    encoder
+}
