@@ -48,6 +48,27 @@ pub struct CommandRule {
 }
 
 impl CommandRule {
+    /// Without one, no mounted file can be passed to it.
+    pub fn has_slot(&self) -> bool {
+        !self.slots().is_empty()
+    }
+
+    /// The names of the parts that an agent chooses, in order.
+    pub fn slots(&self) -> Vec<&str> {
+        self.args.iter().flat_map(|arg| Word::parse(arg).slots).collect()
+    }
+
+    /// Refuses a word with several slots, since nothing says where one would end.
+    pub fn check_slots(&self) -> Result<()> {
+        let Some(word) = self.args.iter().find(|arg| Word::parse(arg).slots.len() > 1) else {
+            return Ok(());
+        };
+        Err(Refusal::ValidationError.error(
+            format!("{} has more than one slot.", quoted(word)),
+            "Keep one slot in each word. For the text {name} itself, write {{name}}.",
+        ))
+    }
+
     /// An agent may name the program by its path or its file name. `program` runs either way.
     pub(crate) fn admits(&self, command: &str, args: &[String]) -> Result<(), String> {
         if self.program.as_os_str() != command
@@ -59,12 +80,16 @@ impl CommandRule {
             return Err(format!("takes {} arguments", self.args.len()));
         }
         for ((position, template), given) in (1..).zip(&self.args).zip(args) {
-            let fits = match around_slot(template) {
-                Some((before, after)) => given
-                    .strip_prefix(before)
-                    .and_then(|rest| rest.strip_suffix(after))
+            let fits = match Word::parse(template).texts.as_slice() {
+                [whole] if given != whole => {
+                    return Err(format!("needs argument {position} to be {}", quoted(whole)));
+                }
+                [_] => true,
+                [before, after] => given
+                    .strip_prefix(before.as_str())
+                    .and_then(|rest| rest.strip_suffix(after.as_str()))
                     .is_some_and(is_plain),
-                None => given == template,
+                _ => false,
             };
             if !fits {
                 return Err(format!(
@@ -101,14 +126,42 @@ pub fn check_variable(name: &str) -> Result<()> {
         .error(format!("The variable name {} {why}.", quoted(name)), "Use one such as API_TOKEN."))
 }
 
-/// The text before and after the first `{name}`. Other braces, as in JSON or `${VAR}`, are literal.
-fn around_slot(template: &str) -> Option<(&str, &str)> {
-    template.match_indices('{').find_map(|(at, _)| {
-        let (before, (name, after)) = (&template[..at], template[at + 1..].split_once('}')?);
-        let is_name =
-            !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        (is_name && !before.ends_with('$')).then_some((before, after))
-    })
+/// One granted argument: fixed texts, with a slot between each two.
+struct Word<'a> {
+    texts: Vec<String>,
+    slots: Vec<&'a str>,
+}
+
+impl<'a> Word<'a> {
+    /// `{name}` is a slot, and `{{name}}` is the text `{name}`. Other braces, as in JSON, `${VAR}`
+    /// or `%{http_code}`, stand for themselves.
+    fn parse(mut rest: &'a str) -> Self {
+        let (mut texts, mut slots, mut text) = (Vec::new(), Vec::new(), String::new());
+        while let Some((before, inside)) = rest.split_once('{') {
+            text.push_str(before);
+            if let Some((name, after)) = inside.strip_prefix('{').and_then(|it| name_to(it, "}}")) {
+                text.extend(["{", name, "}"]);
+                rest = after;
+            } else if let Some((name, after)) = name_to(inside, "}")
+                && !before.ends_with(['$', '%'])
+            {
+                texts.push(std::mem::take(&mut text));
+                slots.push(name);
+                rest = after;
+            } else {
+                text.push('{');
+                rest = inside;
+            }
+        }
+        texts.push(text + rest);
+        Self { texts, slots }
+    }
+}
+
+/// A name that `close` ends, and what follows that.
+fn name_to<'a>(text: &'a str, close: &str) -> Option<(&'a str, &'a str)> {
+    let end = text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|end| *end > 0)?;
+    Some((&text[..end], text[end..].strip_prefix(close)?))
 }
 
 /// Not an option, a file of further arguments, or a way out of a folder.
@@ -122,6 +175,22 @@ fn is_plain(value: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_bare_name_in_single_braces_is_a_slot() {
+        for (template, texts) in [
+            ("%{http_code}", &["%{http_code}"][..]),
+            ("${HOME}{}{é}{a", &["${HOME}{}{é}{a"]),
+            (r#"{"a":{"b":1}}"#, &[r#"{"a":{"b":1}}"#]),
+            ("{{id}}", &["{id}"]),
+            ("{{.id}}{{{end}}}", &["{{.id}}{{end}}"]),
+            (r#"{"n":{number}}"#, &[r#"{"n":"#, "}"]),
+            ("{{owner}}/{repo}", &["{owner}/", ""]),
+            ("{owner}/{repo}", &["", "/", ""]),
+        ] {
+            assert_eq!(Word::parse(template).texts, texts, "{template}");
+        }
+    }
 
     #[test]
     fn an_agent_fills_slots_and_chooses_nothing_else() {

@@ -1,0 +1,312 @@
+//! Commands that get a secret, in a variable or as a file.
+
+mod deadman;
+mod job;
+mod leave;
+mod process;
+mod wire;
+
+use std::sync::Arc;
+
+use serde_json::json;
+use sovr_core::text::{printable, quoted};
+use sovr_core::{Error, Result};
+use sovr_gate::Gate;
+use sovr_gate::approval::Gated;
+use sovr_home::{Home, blocking};
+
+pub(crate) use self::deadman::Deadman;
+use self::job::Job;
+pub(crate) use self::leave::Leave;
+pub(crate) use self::process::POLL;
+pub use self::wire::{MountRequest, Mounted, Ran, Released, RunRequest};
+use crate::mount::{Mounts, Passed, file_name};
+use crate::{
+    Caller, Content, Delivered, Grant, Refusal, Request, Source, Use, Vault, Want, check_variable,
+};
+
+const MAX_PROFILE_ITEMS: usize = 256;
+/// Whoever the values that a broker delivers belong to: this server has one such caller.
+const BROKERED: &str = "";
+
+/// One server's commands and mounted files. Clones share them.
+#[derive(Clone)]
+pub struct Runner {
+    mounts: Arc<Mounts>,
+    /// The home's, for values that a broker delivers.
+    gate: Gate,
+}
+
+impl Runner {
+    /// Removes the files that dead servers left.
+    pub fn start(home: &Home) -> Self {
+        Self { mounts: Mounts::open(home), gate: Gate::new(home.commons()) }
+    }
+
+    /// A freeze of this home holds even where the vault is another's.
+    pub fn ensure_not_frozen(&self) -> Result<()> {
+        self.gate.ensure_not_frozen()
+    }
+
+    pub async fn run(
+        &self,
+        vault: &Vault,
+        caller: &Caller,
+        request: RunRequest,
+    ) -> Result<Gated<Ran>> {
+        request.source()?;
+        let files = self.mounts.named_in(&caller.who, &request.args)?;
+        let (vault, caller) = (vault.clone(), caller.clone());
+        Ok(match blocking(move || authorise(&vault, &caller, request, files)).await? {
+            Gated::Done(job) => Gated::Done(job.run().await?),
+            Gated::NeedsApproval(pending) => Gated::NeedsApproval(pending),
+        })
+    }
+
+    pub async fn mount(
+        &self,
+        vault: &Vault,
+        caller: &Caller,
+        request: MountRequest,
+    ) -> Result<Gated<Mounted>> {
+        let name = file_name(request.filename.as_deref())?;
+        self.mounts.ensure_room(&caller.who)?;
+        let asked = Request {
+            item: Some(request.item_id.clone()),
+            field: request.field,
+            want: Want::Mount,
+            purpose: request.purpose,
+            approval_id: request.approval_id.map(|id| id.parse()).transpose()?,
+            particulars: name.into(),
+        };
+        let (vault, asker) = (vault.clone(), caller.clone());
+        let access = blocking(move || {
+            if request.or_deliver {
+                refer_to_delivery(&vault, &asker, &asked)?;
+            }
+            vault.access(&asker, asked)
+        });
+        Ok(match access.await? {
+            Gated::Done(access) => Gated::Done(
+                self.mounts.add(&caller.who, name, Leave::Granted(access.into())).await?,
+            ),
+            Gated::NeedsApproval(pending) => Gated::NeedsApproval(pending),
+        })
+    }
+
+    pub async fn release(&self, who: &str, mount_id: &str) -> Released {
+        if self.mounts.holds(who, mount_id) {
+            self.mounts.remove(mount_id, "released").await;
+        }
+        Released { released: true, mount_id: printable(mount_id, 64) }
+    }
+
+    /// Removes every file.
+    pub async fn shutdown(&self) {
+        self.mounts.remove_all().await;
+    }
+
+    /// Runs any command here, with values that a broker has delivered for that.
+    pub async fn run_delivered(&self, request: RunRequest, values: Vec<Delivered>) -> Result<Ran> {
+        let files = self.mounts.named_in(BROKERED, &request.args)?;
+        let whole_profile = matches!(request.source()?, Source::Profile(_));
+        let field = request.field.clone().filter(|_| !whole_profile);
+        let mut secrets = Vec::new();
+        for value in values {
+            if !whole_profile || has_one_text(&value.content) {
+                let leave =
+                    Leave::delivered(&self.gate, value, field.clone(), &request.want()).await?;
+                secrets.push(Arc::new(leave));
+            }
+        }
+        // A command runs only by some item's grant.
+        if secrets.is_empty() {
+            return Err(Refusal::PermissionDenied.error(
+                "The broker delivered no item with exactly one text field.",
+                "Name one item as itemId.",
+            ));
+        }
+        Job { request, secrets, files }.run().await
+    }
+
+    pub async fn mount_delivered(
+        &self,
+        request: MountRequest,
+        delivered: Delivered,
+    ) -> Result<Mounted> {
+        let name = file_name(request.filename.as_deref())?;
+        let leave = Leave::delivered(&self.gate, delivered, request.field, &Want::Mount).await?;
+        self.mounts.add(BROKERED, name, leave).await
+    }
+
+    /// Whether these arguments name files that [`Self::mount_delivered`] made, and no others.
+    pub fn passes_delivered(&self, args: &[String]) -> bool {
+        self.mounts.named_in(BROKERED, args).is_ok_and(|files| !files.is_empty())
+    }
+
+    /// `None` unless [`Self::mount_delivered`] made it.
+    pub async fn release_delivered(&self, mount_id: &str) -> Option<Released> {
+        if self.mounts.holds(BROKERED, mount_id) {
+            Some(self.release(BROKERED, mount_id).await)
+        } else {
+            None
+        }
+    }
+}
+
+impl RunRequest {
+    /// Which secrets it asks for, if it is well formed.
+    pub fn source(&self) -> Result<Source<'_>> {
+        let refuse = |message: &str, hint: &str| Err(Refusal::ValidationError.error(message, hint));
+        if self.command.is_empty()
+            || self.args.iter().chain([&self.command]).any(|word| word.contains('\0'))
+        {
+            return refuse(
+                "The command is empty, or holds a zero byte.",
+                "Name a program, and put its arguments in args.",
+            );
+        }
+        match (&self.item_id, &self.profile_id) {
+            (Some(item), None) => {
+                self.env_var_name.as_deref().map(check_variable).transpose()?;
+                Ok(Source::Item(item))
+            }
+            (None, Some(profile)) => Ok(Source::Profile(profile)),
+            _ => refuse("Exactly one of itemId and profileId is needed.", "See list_items."),
+        }
+    }
+
+    fn want(&self) -> Want {
+        Want::Run { command: self.command.clone(), args: self.args.clone() }
+    }
+
+    fn access_to(&self, item: &str) -> Result<Request> {
+        Ok(Request {
+            item: Some(item.to_owned()),
+            field: self.field.clone().filter(|_| self.profile_id.is_none()),
+            want: self.want(),
+            purpose: self.purpose.clone(),
+            approval_id: self.approval_id.as_ref().map(|id| id.parse()).transpose()?,
+            particulars: json!([self.env_var_name, self.profile_id]).to_string().into(),
+        })
+    }
+}
+
+/// Takes every secret of a run through the gate.
+fn authorise(
+    vault: &Vault,
+    caller: &Caller,
+    request: RunRequest,
+    files: Vec<Passed>,
+) -> Result<Gated<Job>> {
+    files.iter().try_for_each(|file| ensure_may_pass(vault, caller, file, &request))?;
+    let items = match request.source()? {
+        Source::Item(item) => vec![item.to_owned()],
+        Source::Profile(profile) => items_of(vault, caller, profile, &request.want())?,
+    };
+    let mut secrets = Vec::new();
+    for item in items {
+        let asked = request.access_to(&item)?;
+        if request.or_deliver {
+            refer_to_delivery(vault, caller, &asked)?;
+        }
+        match vault.access(caller, asked)? {
+            Gated::Done(access) => secrets.push(Arc::new(Leave::Granted(access.into()))),
+            Gated::NeedsApproval(pending) => return Ok(Gated::NeedsApproval(pending)),
+        }
+    }
+    Ok(Gated::Done(Job { request, secrets, files }))
+}
+
+/// The ids of a profile's items that fit in one variable each. If one is not granted, it is the
+/// only one, so that its refusal is logged and no other is opened.
+fn items_of(vault: &Vault, caller: &Caller, profile: &str, want: &Want) -> Result<Vec<String>> {
+    let refuse = |why: &str| {
+        let message = format!("The profile {} {why}.", quoted(profile));
+        Err(Refusal::PermissionDenied.error(message, "Name one item as itemId."))
+    };
+    let items = vault.read(|desk| desk.items_in(&desk.profile(profile)?.id))?;
+    if items.len() > MAX_PROFILE_ITEMS {
+        return refuse(&format!("has more than {MAX_PROFILE_ITEMS} items"));
+    }
+    let mut ids = Vec::new();
+    for item in items.into_iter().filter(|item| !item.zero_knowledge) {
+        let grants = allowing(vault, caller, &item.id, want, None)?;
+        if grants.is_empty() {
+            return Ok(vec![item.id]);
+        }
+        if grants.iter().any(|grant| grant.ask) {
+            return refuse("has an item whose every use needs the owner's approval");
+        }
+        if vault.read(|desk| Ok(has_one_text(&desk.content(&item)?)))? {
+            ids.push(item.id);
+        }
+    }
+    // A command runs only by some item's grant.
+    if ids.is_empty() { refuse("has no item with exactly one text field") } else { Ok(ids) }
+}
+
+/// One item's grant must not carry another item's file to a command, or past an approval.
+fn ensure_may_pass(vault: &Vault, caller: &Caller, file: &Passed, run: &RunRequest) -> Result<()> {
+    let access = file.leave.access().ok_or_else(|| Error::internal("a mount without a grant"))?;
+    access.ensure_still_allowed()?;
+    let (item, label) = (&access.item, quoted(&access.item.label));
+    let holding = |field| -> Result<Vec<Grant>> {
+        let mut grants = allowing(vault, caller, &item.id, &run.want(), field)?;
+        grants.retain(|grant| caller.may_run_any_command || grant.usage != Use::AnyCommand);
+        Ok(grants)
+    };
+    let asks = |grants: &[Grant]| grants.iter().any(|grant| grant.ask);
+    let mut grants = holding(access.field())?;
+    grants.retain(|grant| grant.field.as_deref().is_none_or(|field| access.field() == Some(field)));
+    if grants.is_empty() {
+        return Err(Refusal::PermissionDenied.error(
+            format!("No grant lets this command have the file of {label}."),
+            "See list_items for the commands that may.",
+        ));
+    }
+    // The owner is asked about the run's own item and field, and no other.
+    let is_own = |selector: &str| vault.item(selector).is_ok_and(|own| own.id == item.id);
+    if !asks(&grants)
+        || (run.item_id.as_deref().is_some_and(is_own) && asks(&holding(run.field.as_deref())?))
+    {
+        return Ok(());
+    }
+    Err(Refusal::PermissionDenied.error(
+        format!("The owner must approve each command that gets the file of {label}."),
+        format!("Call again with the itemId {}, and the field that you mounted.", item.id),
+    ))
+}
+
+/// Turns away a use that only a grant for any command allows, without logging it: the client asks
+/// for delivery next, and that is logged.
+fn refer_to_delivery(vault: &Vault, caller: &Caller, asked: &Request) -> Result<()> {
+    let item = asked.item.as_deref().unwrap_or_default();
+    let grants =
+        allowing(vault, caller, item, &asked.want, asked.field.as_deref()).unwrap_or_default();
+    if grants.is_empty() || grants.iter().any(|grant| grant.usage != Use::AnyCommand) {
+        return Ok(());
+    }
+    Err(Refusal::InvalidCapability.error(
+        "A grant for any command holds on the agent's machine, not the broker's.",
+        "Ask for delivery at the item's use route.",
+    ))
+}
+
+fn allowing(
+    vault: &Vault,
+    caller: &Caller,
+    item: &str,
+    want: &Want,
+    field: Option<&str>,
+) -> Result<Vec<Grant>> {
+    let verdicts = vault.explain(&caller.who, item, Some(want), field)?.into_iter();
+    Ok(verdicts
+        .filter(|verdict| verdict.objection.is_none())
+        .map(|verdict| verdict.grant)
+        .collect())
+}
+
+fn has_one_text(content: &Content) -> bool {
+    content.payload().is_ok_and(|payload| payload.texts().count() == 1)
+}

@@ -1,0 +1,225 @@
+//! What runs, with which variables, and what the agent hears of it.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use sovr_core::text::quoted;
+use sovr_core::{Error, Result};
+use tokio::process::Command;
+
+use super::leave::Leave;
+use super::process::{Captured, End, Finished, supervise};
+use super::wire::{LineCount, Output, Ran, RunRequest};
+use crate::mount::Passed;
+use crate::{CommandRule, Payload, Refusal, Scrubber, Use, check_variable};
+
+const DEFAULT_VARIABLE: &str = "ABADGE_SECRET";
+const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+/// The server's own settings, among them its passphrase and its private key.
+const OWN_PREFIXES: [&str; 2] = ["SOVR_", "ABADGE_"];
+const ANY_COMMAND_SECONDS: u64 = 120;
+const ANY_COMMAND_VALUE_BYTES: usize = 4096;
+const COUNTED_BYTES: usize = 8192;
+const SHOWN_BYTES: usize = 64 << 10;
+
+pub(super) struct Job {
+    pub request: RunRequest,
+    pub secrets: Vec<Arc<Leave>>,
+    pub files: Vec<Passed>,
+}
+
+impl Job {
+    /// Runs to its end and its line in the log, even if the caller stops waiting.
+    pub async fn run(self) -> Result<Ran> {
+        let work = async move {
+            let ran = self.attempt().await;
+            Leave::finish_all(self.secrets, outcome(&ran)).await;
+            ran
+        };
+        tokio::spawn(work).await.map_err(Error::internal)?
+    }
+
+    async fn attempt(&self) -> Result<Ran> {
+        let rule = self.rule()?;
+        let mut command = match rule {
+            Some(rule) => owners_command(rule),
+            None => any_command(&self.request.command),
+        };
+        command.envs(self.variables(rule)?);
+        command.args(self.request.args.iter().map(|arg| self.with_path(arg)));
+
+        let mounted = self.files.iter().map(|file| &file.leave);
+        let leave: Vec<_> = self.secrets.iter().chain(mounted).cloned().collect();
+        let payloads = leave.iter().flat_map(|leave| leave.content().payload());
+        let values = payloads.flat_map(Payload::texts).map(|(_, text)| text);
+        let scrubber =
+            Scrubber::new(values.chain(self.files.iter().filter_map(Passed::folder_name)));
+        let (seconds, kept) = match rule {
+            Some(rule) => (rule.timeout_seconds, SHOWN_BYTES + scrubber.margin()),
+            None => (ANY_COMMAND_SECONDS, COUNTED_BYTES),
+        };
+        if !self.files.is_empty() {
+            let files = self.files.iter().map(|file| file.leave.clone()).collect();
+            Leave::finish_all(files, json!({ "passedTo": self.request.want().describe() })).await;
+        }
+        let Finished { end, duration, stdout, stderr } =
+            supervise(command, seconds, kept, &leave).await?;
+
+        let (timed_out, exited) = (matches!(end, End::TimedOut), matches!(end, End::Exited(_)));
+        let (exit_code, hint) = match (end, rule) {
+            (End::Stopped(error), _) => return Err(stopped(error)),
+            (End::NotStarted(cause), Some(rule)) => return Err(cannot_start(rule, &cause)),
+            (End::NotStarted(cause), None) => (1, Some(format!("It did not start: {cause}."))),
+            (End::TimedOut, _) => (1, Some(format!("It was killed at its limit of {seconds} s."))),
+            (End::Signalled, _) => (1, Some("A signal ended it.".to_owned())),
+            (End::Exited(code @ 1..), None) if stdout.lines() + stderr.lines() > 0 => {
+                (code, Some("Output is withheld under a grant for any command.".to_owned()))
+            }
+            (End::Exited(code), _) => (code, None),
+        };
+        let mut ran = Ran {
+            exit_code,
+            duration_ms: duration.as_millis().try_into().unwrap_or(u64::MAX),
+            output_line_count: LineCount { stdout: stdout.lines(), stderr: stderr.lines() },
+            truncated: stdout.overflowed || stderr.overflowed,
+            output: None,
+            timed_out,
+            injected_count: self.request.profile_id.is_some().then_some(self.secrets.len()),
+            hint,
+        };
+        if rule.is_some() {
+            let scrub = move || Ok([stdout, stderr].map(|stream| show(&stream, &scrubber, exited)));
+            let [(stdout, out_cut), (stderr, err_cut)] = sovr_home::blocking(scrub).await?;
+            ran.truncated |= out_cut || err_cut;
+            ran.output = Some(Output { stdout, stderr, untrusted: true });
+        }
+        Ok(ran)
+    }
+
+    /// The owner's command, or `None` under a grant for any.
+    fn rule(&self) -> Result<Option<&CommandRule>> {
+        let mut rules = self.secrets.iter().map(|secret| match &secret.access()?.grant.usage {
+            Use::Run(rule) => Some(rule),
+            _ => None,
+        });
+        let first = rules.next().flatten();
+        if rules.all(|rule| rule == first) {
+            return Ok(first);
+        }
+        Err(Refusal::PermissionDenied.error(
+            "The profile's items are granted on different terms.",
+            "Use one item, or ask the owner for one grant on the whole profile.",
+        ))
+    }
+
+    fn variables(&self, rule: Option<&CommandRule>) -> Result<BTreeMap<String, &str>> {
+        let mut variables = BTreeMap::new();
+        for secret in &self.secrets {
+            let (label, value) = (quoted(secret.label()), secret.value()?);
+            let name = match (rule, self.request.env_var_name.as_deref()) {
+                _ if self.request.profile_id.is_some() => variable_for(secret.label()),
+                (Some(rule), Some(asked)) if asked != rule.variable => {
+                    let message = format!("The grant puts {label} in {}.", rule.variable);
+                    return Err(Refusal::PermissionDenied.error(message, "Leave envVarName out."));
+                }
+                (Some(rule), _) => rule.variable.clone(),
+                (None, asked) => asked.unwrap_or(DEFAULT_VARIABLE).to_owned(),
+            };
+            check_variable(&name)?;
+            let (why, hint) = if value.contains('\0') {
+                ("holds a zero byte".to_owned(), "Use mount_secret.")
+            } else if rule.is_none() && value.len() > ANY_COMMAND_VALUE_BYTES {
+                (
+                    format!("is over {ANY_COMMAND_VALUE_BYTES} bytes"),
+                    "Ask the owner for a --run grant.",
+                )
+            } else if variables.insert(name.clone(), value).is_some() {
+                (format!("would share the name {name}"), "Ask the owner to rename one item.")
+            } else {
+                continue;
+            };
+            let message = format!("{label} cannot be put in a variable: it {why}.");
+            return Err(Refusal::ValidationError.error(message, hint));
+        }
+        Ok(variables)
+    }
+
+    fn with_path(&self, arg: &str) -> OsString {
+        let replaced = self.files.iter().find_map(|file| {
+            let (before, after) = arg.split_once(&file.id)?;
+            Some([before.as_ref(), file.path.as_os_str(), after.as_ref()].into_iter().collect())
+        });
+        replaced.unwrap_or_else(|| arg.into())
+    }
+}
+
+fn owners_command(rule: &CommandRule) -> Command {
+    let mut command = Command::new(&rule.program);
+    command.current_dir(&rule.directory).env_clear().env("PATH", PATH);
+    command
+}
+
+fn any_command(program: &str) -> Command {
+    let is_own = |name: &OsString| {
+        OWN_PREFIXES.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+    };
+    let mut command = Command::new(program);
+    command.env_clear().envs(std::env::vars_os().filter(|(name, _)| !is_own(name)));
+    command
+}
+
+/// A stream as text, and whether it was cut. Scrubbing comes first, so no cut halves a secret.
+fn show(stream: &Captured, scrubber: &Scrubber, exited: bool) -> (String, bool) {
+    // A command that was killed may have been halfway through one.
+    let sure =
+        if exited { usize::MAX } else { stream.bytes.len().saturating_sub(scrubber.margin()) };
+    scrubber.scrub_up_to(&stream.bytes, sure.min(SHOWN_BYTES))
+}
+
+fn outcome(ran: &Result<Ran>) -> Value {
+    match ran {
+        Ok(Ran { exit_code, duration_ms, timed_out, .. }) => {
+            json!({ "exitCode": exit_code, "durationMs": duration_ms, "timedOut": timed_out })
+        }
+        Err(error) => json!({ "error": error.code, "reason": error.message }),
+    }
+}
+
+/// `stripe-live key` gives `STRIPE_LIVE_KEY`.
+fn variable_for(label: &str) -> String {
+    let mut name = String::new();
+    for c in label.chars() {
+        if c.is_ascii_alphanumeric() {
+            name.push(c.to_ascii_uppercase());
+        } else if !name.ends_with('_') {
+            name.push('_');
+        }
+    }
+    let guard = if name.starts_with(|c: char| c.is_ascii_digit()) { "_" } else { "" };
+    format!("{guard}{}", name.trim_end_matches('_'))
+}
+
+fn stopped(error: Error) -> Error {
+    Error { message: format!("The command was killed. {}", error.message), ..error }
+}
+
+fn cannot_start(rule: &CommandRule, cause: &std::io::Error) -> Error {
+    let (program, directory) = (rule.program.display(), rule.directory.display());
+    Error::unavailable(
+        format!("Cannot start {program} in {directory}: {cause}."),
+        "Ask the owner to check that both are still there.",
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn labels_become_variable_names() {
+        let names = ["stripe-live key", "2fa__code!", "-x", "é"].map(variable_for);
+        assert_eq!(names, ["STRIPE_LIVE_KEY", "_2FA_CODE", "_X", ""]);
+    }
+}

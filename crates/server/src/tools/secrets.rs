@@ -1,0 +1,165 @@
+//! Using secrets without reading them. All but `sovr_fetch` have abadge's names and error fields.
+
+use serde_json::{Value, json};
+use sovr_agent::secrets::{FetchRequest, MountRequest, RunRequest};
+use sovr_core::{Error, Result};
+
+use super::{Effect, Reply, SecretsCall, Tool, reply};
+use crate::approval::{APPROVAL_ID, Asking};
+use crate::args::{Kind, Param};
+
+const FETCH: &str = "sovr_fetch";
+const ITEM: &str = "Id or label.";
+const FIELD: Param = Param::optional("field", Kind::Text, "If the item has several.");
+const PURPOSE: Param = Param::optional("purpose", Kind::Text, "Why, for the owner.");
+
+pub(super) const TOOLS: &[Tool<SecretsCall>] = &[
+    Tool {
+        name: FETCH,
+        description: "Make an HTTP request to which sovr adds a secret. Only for URLs that \
+            list_items shows; redirects are not followed.",
+        effect: Effect::Sends,
+        params: &[
+            Param::required("url", Kind::Text, "With any query."),
+            Param::optional("method", Kind::Text, "Default GET."),
+            Param::optional("headers", Kind::Object, "Without the credential."),
+            Param::optional("body", Kind::Text, "As text."),
+            Param::optional("secret", Kind::Text, "Id or label, if several fit."),
+            Param::optional("idempotencyKey", Kind::Text, "Repeat it to retry safely."),
+            APPROVAL_ID,
+        ],
+        run: |call| Box::pin(fetch(call)),
+    },
+    Tool {
+        name: "list_items",
+        description: "The secrets you may use, and for which URLs or commands. Never their values.",
+        effect: Effect::Reads,
+        params: &[],
+        run: |call| Box::pin(async move { reply(call.secrets.list().await?) }),
+    },
+    Tool {
+        name: "use_secret",
+        description: "Run a granted command, without a shell, with a secret in its environment. \
+            Output is scrubbed, or withheld under an any-command grant.",
+        effect: Effect::Sends,
+        params: &[
+            Param::optional("itemId", Kind::Text, ITEM),
+            Param::optional("profileId", Kind::Text, "Instead: each item of a profile."),
+            Param::required("command", Kind::Text, "The program."),
+            Param::optional("args", Kind::List, "All of them, with each {slot} filled in."),
+            FIELD,
+            Param::optional("envVarName", Kind::Text, "Any-command only; default ABADGE_SECRET."),
+            PURPOSE,
+            APPROVAL_ID,
+        ],
+        run: |call| Box::pin(use_secret(call)),
+    },
+    Tool {
+        name: "mount_secret",
+        description: "Put a secret in a file for 5 minutes. In use_secret's args, its mountId \
+            becomes the path.",
+        effect: Effect::Creates,
+        params: &[
+            Param::required("itemId", Kind::Text, ITEM),
+            FIELD,
+            Param::optional("filename", Kind::Text, "Such as key.pem."),
+            PURPOSE,
+            APPROVAL_ID,
+        ],
+        run: |call| Box::pin(mount(call)),
+    },
+    Tool {
+        name: "release_mount",
+        description: "Remove a mounted file now.",
+        effect: Effect::Removes,
+        params: &[Param::required("mountId", Kind::Text, "From mount_secret.")],
+        run: |call| Box::pin(release(call)),
+    },
+    Tool {
+        name: "get_audit",
+        description: "Your uses of secrets and their outcomes, newest first.",
+        effect: Effect::Reads,
+        params: &[
+            Param::optional("itemId", Kind::Text, ITEM),
+            Param::optional("limit", Kind::Count, "1 to 100, default 50."),
+        ],
+        run: |call| Box::pin(audit(call)),
+    },
+];
+
+/// abadge's tools put the broker's own code in `code`, and the message in `error` too.
+pub(crate) fn refusal(tool: &str, mut error: Error) -> Value {
+    if tool == FETCH {
+        return json!(error);
+    }
+    let brokers_code = error.details.remove("refusal");
+    let mut body = json!(error);
+    body["error"] = error.message.into();
+    if let Some(code) = brokers_code {
+        body["code"] = code;
+    }
+    body
+}
+
+async fn fetch(SecretsCall { secrets, mut args, client }: SecretsCall) -> Reply {
+    let headers: Option<serde_json::Map<String, Value>> = args.take("headers")?;
+    let request = FetchRequest {
+        url: args.take("url")?,
+        method: args.take("method")?,
+        headers: headers.map(|all| all.into_iter().map(header).collect()).transpose()?,
+        body: args.take("body")?,
+        secret: args.take("secret")?,
+        approval_id: None,
+        idempotency_key: args.take("idempotencyKey")?,
+    };
+    let (secrets, request) = (&secrets, &request);
+    let attempt = |named: Option<String>| async move {
+        let approval_id = named.map(|id| id.parse()).transpose()?;
+        secrets.fetch(FetchRequest { approval_id, ..request.clone() }).await
+    };
+    client.ask_if_needed(Asking::Secrets(secrets), args.take("approvalId")?, attempt).await
+}
+
+fn header((name, value): (String, Value)) -> Result<(String, String)> {
+    match value {
+        Value::String(text) => Ok((name, text)),
+        Value::Number(_) | Value::Bool(_) => Ok((name, value.to_string())),
+        _ => Err(Error::invalid("A header's value is not text.", "Give each header one string.")),
+    }
+}
+
+async fn use_secret(SecretsCall { secrets, mut args, client }: SecretsCall) -> Reply {
+    let request = RunRequest {
+        item_id: args.take("itemId")?,
+        profile_id: args.take("profileId")?,
+        command: args.take("command")?,
+        args: args.take::<Option<_>>("args")?.unwrap_or_default(),
+        field: args.take("field")?,
+        env_var_name: args.take("envVarName")?,
+        purpose: args.take("purpose")?,
+        ..RunRequest::default()
+    };
+    let attempt = |approval_id| secrets.run(RunRequest { approval_id, ..request.clone() });
+    client.ask_if_needed(Asking::Secrets(&secrets), args.take("approvalId")?, attempt).await
+}
+
+async fn mount(SecretsCall { secrets, mut args, client }: SecretsCall) -> Reply {
+    let request = MountRequest {
+        item_id: args.take("itemId")?,
+        field: args.take("field")?,
+        filename: args.take("filename")?,
+        purpose: args.take("purpose")?,
+        ..MountRequest::default()
+    };
+    let attempt = |approval_id| secrets.mount(MountRequest { approval_id, ..request.clone() });
+    client.ask_if_needed(Asking::Secrets(&secrets), args.take("approvalId")?, attempt).await
+}
+
+async fn release(SecretsCall { secrets, mut args, .. }: SecretsCall) -> Reply {
+    let mount_id: String = args.take("mountId")?;
+    reply(secrets.release(&mount_id).await?)
+}
+
+async fn audit(SecretsCall { secrets, mut args, .. }: SecretsCall) -> Reply {
+    reply(secrets.audit(args.take("itemId")?, args.take("limit")?).await?)
+}

@@ -1,0 +1,201 @@
+//! `sovr secret add`, `import`, `list`, `show`, `export` and `rm`.
+
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use clap::Args;
+use serde_json::json;
+use sovr_core::text::{printable, shell_word};
+use sovr_core::{Error, Result, format_time};
+use sovr_owner::secrets::items::{self, Import};
+use sovr_owner::secrets::{self, ItemKind, Stored};
+
+use super::open;
+use crate::Context;
+use crate::output::{Page, count, print};
+use crate::terminal::{self, Terminal};
+
+#[derive(Args)]
+pub struct Add {
+    /// The name by which you and your agents call it
+    label: String,
+    /// Read a JSON object of named values, such as a username and a password
+    #[arg(long)]
+    fields: bool,
+    #[command(flatten)]
+    storing: Storing,
+    /// Caught here, because the usage error would repeat what is probably the value.
+    #[arg(hide = true)]
+    misplaced: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct ImportFile {
+    /// The file, or - for stdin
+    file: PathBuf,
+    /// Check the file and list its names, and store nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    storing: Storing,
+}
+
+#[derive(Args)]
+struct Storing {
+    /// A group of secrets, made if need be [default: default]
+    #[arg(long, value_name = "NAME")]
+    profile: Option<String>,
+    /// opaque, api_key, token, login, certificate, ssh_key or json
+    #[arg(long, default_value = "opaque")]
+    kind: ItemKind,
+    /// Replace the value under a label that exists; its grants stay
+    #[arg(long)]
+    overwrite: bool,
+}
+
+#[derive(Args)]
+pub struct InProfile {
+    /// Only this profile's
+    #[arg(long, value_name = "NAME")]
+    profile: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Show {
+    /// A label, PROFILE/LABEL or id
+    label: String,
+    /// Which value, if it has several
+    #[arg(long, value_name = "NAME")]
+    field: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Remove {
+    /// A label, PROFILE/LABEL or id
+    label: String,
+}
+
+impl Add {
+    pub fn run(self, context: &Context) -> Result<()> {
+        if !self.misplaced.is_empty() || self.label.contains('=') {
+            return Err(Error::invalid(
+                "A value is never taken from an argument, where other programs can see it.",
+                "Give only a label, with no \"=\"; then type the value, or pipe it to stdin.",
+            ));
+        }
+        let input = if io::stdin().is_terminal() {
+            terminal::read_value()?
+        } else {
+            items::read(io::stdin())?
+        };
+        let Storing { profile, kind, overwrite } = self.storing;
+        let content =
+            if self.fields { items::several(&input, kind) } else { items::single(&input, kind) }?;
+        let vault = secrets::open_or_create(&context.home, &Terminal::default())?;
+        let mut stored =
+            vault.put_items(profile.as_deref(), vec![(self.label, content)], overwrite)?;
+        let (item, outcome) = stored.pop().ok_or_else(|| Error::internal("nothing was stored"))?;
+        let mut page = Page::of(format_args!("{} is {outcome}.", item.label));
+        if outcome == Stored::Created {
+            suggest_grant(&mut page, context, &shell_word(&item.label));
+        }
+        context.out.show(&json!({"id": item.id, "label": item.label, "outcome": outcome}), &page)
+    }
+}
+
+impl ImportFile {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let input = if self.file.as_os_str() == "-" {
+            items::read(io::stdin())?
+        } else {
+            items::read(File::open(&self.file).map_err(|cause| {
+                Error::invalid(
+                    format!("Cannot read {}: {cause}.", self.file.display()),
+                    "Check the path.",
+                )
+            })?)?
+        };
+        let Storing { profile, kind, overwrite } = self.storing;
+        let Import { items, warnings } = Import::parse(&input, kind)?;
+        let found = count(items.len(), "secret", "secrets");
+        if self.dry_run {
+            let labels: Vec<_> = items.iter().map(|(label, _)| label.as_str()).collect();
+            let mut page = Page::of(format_args!("The file holds {found}. Nothing was stored."));
+            page.indented(&labels.join("\n")).warnings(&warnings);
+            return context.out.show(&json!({"labels": labels, "warnings": warnings}), &page);
+        }
+
+        let vault = secrets::open_or_create(&context.home, &Terminal::default())?;
+        let (mut page, mut stored) = (Page::of(format_args!("Imported {found}.")), Vec::new());
+        for (item, outcome) in vault.put_items(profile.as_deref(), items, overwrite)? {
+            page.row(&item.label, outcome);
+            stored.push(json!({"id": item.id, "label": item.label, "outcome": outcome}));
+        }
+        page.warnings(&warnings).gap();
+        page.line("The file is left as it is. Delete it, or keep it where no agent can read it.");
+        suggest_grant(&mut page, context, "LABEL");
+        context.out.show(&json!({"items": stored, "warnings": warnings}), &page)
+    }
+}
+
+impl InProfile {
+    pub fn list(self, context: &Context) -> Result<()> {
+        let vault = secrets::open_existing(&context.home, &Terminal::default())?;
+        let listed = vault.map(|vault| items::list(&vault, self.profile.as_deref())).transpose()?;
+        let (listed, mut page) = (listed.unwrap_or_default(), Page::default());
+        for profile in listed.chunk_by(|a, b| a.profile == b.profile) {
+            page.gap().line(format_args!("Profile {}", profile[0].profile));
+            for item in profile {
+                let sealed = if item.zero_knowledge { "  zero-knowledge" } else { "" };
+                let changed = format_time(item.updated_at);
+                page.row(&item.label, format_args!("{}  {changed}{sealed}", item.id));
+            }
+        }
+        if listed.is_empty() {
+            let add = context.command("secret add LABEL");
+            page.line(format_args!("There are no secrets. To store one: {add}"));
+        }
+        context.out.show(&json!({"items": listed}), &page)
+    }
+
+    pub fn export(self, context: &Context) -> Result<()> {
+        let revealed = items::export(&open(context)?, self.profile.as_deref())?;
+        if context.out.is_json() {
+            return context.out.show(&json!({"items": revealed}), &Page::default());
+        }
+        items::as_dotenv(&revealed)?.iter().try_for_each(|line| print_value(line))
+    }
+}
+
+impl Show {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let (item, value) = items::show(&open(context)?, &self.label, self.field.as_deref())?;
+        if context.out.is_json() {
+            let shown = json!({"id": item.id, "label": item.label, "value": *value});
+            return context.out.show(&shown, &Page::default());
+        }
+        print_value(&value)
+    }
+}
+
+impl Remove {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let item = open(context)?.remove_item(&self.label)?;
+        let page = Page::of(format_args!("{} is deleted, with its grants.", item.label));
+        context.out.show(&json!({"id": item.id, "label": item.label}), &page)
+    }
+}
+
+fn suggest_grant(page: &mut Page, context: &Context, label: &str) {
+    let grant = context.command(format_args!("secret grant {label} --url PREFIX"));
+    page.line(format_args!("No agent can use a secret until you grant it: {grant}"));
+}
+
+/// Exactly as it is for a pipe or file. A terminal gets nothing that it would obey.
+fn print_value(value: &str) -> Result<()> {
+    if !io::stdout().is_terminal() {
+        return print(value);
+    }
+    value.lines().try_for_each(|line| print(format_args!("{}\n", printable(line, usize::MAX))))
+}

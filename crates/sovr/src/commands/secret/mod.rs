@@ -1,0 +1,56 @@
+//! `sovr secret`.
+
+mod grants;
+mod items;
+
+use clap::Subcommand;
+use sovr_core::Result;
+use sovr_owner::secrets::{self, Vault};
+
+use crate::Context;
+use crate::terminal::Terminal;
+
+#[derive(Subcommand)]
+pub enum SecretCommand {
+    /// Store one secret, typed or from stdin
+    Add(items::Add),
+    /// Store every variable of a .env file, or none
+    Import(items::ImportFile),
+    /// List the secrets, without their values
+    List(items::InProfile),
+    /// Print one value; this is audited
+    Show(items::Show),
+    /// Print every value, as a .env file or with --json; this is audited
+    Export(items::InProfile),
+    /// Delete a secret and its grants
+    Rm(items::Remove),
+    /// Let an identity or agent use a secret in one way
+    Grant(grants::Grant),
+    /// List the grants
+    Grants(grants::List),
+    /// End a grant at once
+    Revoke(grants::Revoke),
+    /// Say whether a use would be allowed, and why
+    Explain(grants::Explain),
+}
+
+impl SecretCommand {
+    pub fn run(self, context: &Context) -> Result<()> {
+        match self {
+            Self::Add(command) => command.run(context),
+            Self::Import(command) => command.run(context),
+            Self::List(command) => command.list(context),
+            Self::Show(command) => command.run(context),
+            Self::Export(command) => command.export(context),
+            Self::Rm(command) => command.run(context),
+            Self::Grant(command) => command.run(context),
+            Self::Grants(command) => command.run(context),
+            Self::Revoke(command) => command.run(context),
+            Self::Explain(command) => command.run(context),
+        }
+    }
+}
+
+fn open(context: &Context) -> Result<Vault> {
+    secrets::open(&context.home, &Terminal::default())
+}
