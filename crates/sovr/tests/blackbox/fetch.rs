@@ -268,7 +268,7 @@ fn a_command_without_a_slot_gives_no_file() {
     let mount = json!({ "itemId": "api" });
     scene.home.ok(&["secret", "grant", "api", "--run", "/bin/cat fixed"]);
     assert_mentions(
-        &scene.client.call("mount_secret", mount.clone()).refused("POLICY_DENIED"),
+        &scene.client.call("mount_secret", mount.clone()).refused("PERMISSION_DENIED"),
         "no slot",
     );
     scene.home.ok(&["secret", "grant", "api", "--run", "/bin/cat {file}"]);
