@@ -126,14 +126,14 @@ fn checked_name(name: &str) -> Result<String> {
     let plain = printable(name, MAX_NAME_CHARS) == name;
     if name.is_empty()
         || !plain
-        || name.starts_with('-')
+        || name.starts_with(['-', '@'])
         || name.to_lowercase().starts_with("secret1")
     {
         return Err(Error::invalid(
             format!("{} cannot be an identity's name.", quoted(name)),
             format!(
-                "Use 1 to {MAX_NAME_CHARS} printable characters that do not begin with \"-\" or \
-                 \"secret1\"."
+                "Use 1 to {MAX_NAME_CHARS} printable characters that do not begin with \"-\", \
+                 \"@\" or \"secret1\"."
             ),
         ));
     }

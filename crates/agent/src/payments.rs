@@ -6,7 +6,7 @@ use std::time::Duration;
 use sovr_core::{Chain, Code, Id, Result};
 use sovr_gate::approval::{Answer, Answered, Form, Status};
 use sovr_gate::audit::Event;
-use sovr_gate::{Order, Rail, Sent, Transfer};
+use sovr_gate::{Gate, Order, Rail, Sent, Transfer};
 use sovr_home::hooks;
 use sovr_wallet::Name;
 use tokio::time::{Instant, sleep};
@@ -68,24 +68,11 @@ impl Session {
     pub(crate) async fn send(&self, rail: Arc<dyn Rail>, order: Order) -> Result<Sent> {
         let sent = self.gate.send(rail.clone(), &self.keys, order.clone()).await?;
         match (&sent, order.approval_id) {
-            (Sent::NeedsApproval(_), Some(id)) if self.owner_answers(id).await? => {
+            (Sent::NeedsApproval(_), Some(id)) if owner_answers(&self.gate, id).await? => {
                 self.gate.send(rail, &self.keys, order).await
             }
             _ => Ok(sent),
         }
-    }
-
-    async fn owner_answers(&self, id: Id) -> Result<bool> {
-        let shortened = hooks::setting("SOVR_TEST_OWNER_WAIT_MS").and_then(|ms| ms.parse().ok());
-        let deadline = Instant::now() + shortened.map_or(OWNER_WAIT, Duration::from_millis);
-        while Instant::now() < deadline {
-            sleep(OWNER_POLL).await;
-            let approval = self.gate.commit_async(move |commit| commit.approval(id)).await?;
-            if approval.is_none_or(|approval| approval.status != Status::Pending) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
     }
 
     /// The gate logs its own denials, together with their count.
@@ -98,6 +85,20 @@ impl Session {
         }
         sent
     }
+}
+
+/// Whether the owner settles an approval within a short wait.
+pub(crate) async fn owner_answers(gate: &Gate, id: Id) -> Result<bool> {
+    let shortened = hooks::setting("SOVR_TEST_OWNER_WAIT_MS").and_then(|ms| ms.parse().ok());
+    let deadline = Instant::now() + shortened.map_or(OWNER_WAIT, Duration::from_millis);
+    while Instant::now() < deadline {
+        sleep(OWNER_POLL).await;
+        let approval = gate.commit_async(move |commit| commit.approval(id)).await?;
+        if approval.is_none_or(|approval| approval.status != Status::Pending) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Models fill optional arguments with empty strings.

@@ -1,7 +1,8 @@
 //! How `sovr unlock` reaches running servers, so that a passphrase never passes through a model.
 //!
-//! Each server listens on a socket in the home's private `run/` folder. A request is a JSON
-//! object, ended by closing the stream, and so is the reply.
+//! Each server listens on a socket in the home's private `run/` folder for its identity, and on
+//! another for the vault. A request is a JSON object, ended by closing the stream, and so is the
+//! reply.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
@@ -17,9 +18,11 @@ use sovr_keys::{Passphrase, Zeroizing};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 
-use crate::Agent;
+use crate::{Agent, vault};
 
 const FOLDER: &str = "run";
+const AGENT_SUFFIX: &str = "sock";
+const VAULT_SUFFIX: &str = "vault";
 const MAX_MESSAGE_BYTES: usize = 16 << 10;
 const PATIENCE: Duration = Duration::from_secs(60);
 /// A socket's address holds 104 bytes on macOS and 108 on Linux.
@@ -33,6 +36,12 @@ pub enum Reply {
     /// It holds another identity, and keeps it.
     OtherIdentity,
     Failed(String),
+}
+
+/// What a socket unlocks.
+pub(crate) enum Listener {
+    Agent(Weak<Agent>),
+    Vault(Weak<vault::Shared>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -52,7 +61,10 @@ pub fn unlock_running(
     serde_json::to_writer(&mut *request, &fields).map_err(Error::internal)?;
 
     let mut replies = Vec::new();
-    for socket in files::list(&home.root().join(FOLDER))? {
+    let suffix = if address == home.commons().address() { VAULT_SUFFIX } else { AGENT_SUFFIX };
+    let mut sockets = files::list(&home.root().join(FOLDER))?;
+    sockets.retain(|path| path.extension().is_some_and(|extension| extension == suffix));
+    for socket in sockets {
         match ask(&socket, &request) {
             Ok(reply) => replies.push(reply),
             // Left by a server that was killed.
@@ -67,14 +79,22 @@ pub fn unlock_running(
 }
 
 /// Serves until it is dropped. A server that cannot listen still works in every other way.
-pub(crate) async fn listen(home: Home, agent: Weak<Agent>) {
-    let (listener, _socket) = match bind(&home) {
+pub(crate) fn listen(home: &Home, target: Listener) -> impl Future<Output = ()> + use<> {
+    let suffix = match target {
+        Listener::Agent(_) => AGENT_SUFFIX,
+        Listener::Vault(_) => VAULT_SUFFIX,
+    };
+    // Bound at once, so that a server which says it is ready can be unlocked.
+    serve(bind(home, suffix), target)
+}
+
+async fn serve(bound: Result<(UnixListener, SocketFile)>, target: Listener) {
+    let (listener, _socket) = match bound {
         Ok(bound) => bound,
         Err(error) => return tracing::warn!("`sovr unlock` cannot reach this server. {error}"),
     };
     while let Ok((stream, _)) = listener.accept().await {
-        let Some(agent) = agent.upgrade() else { return };
-        if let Ok(Err(error)) = tokio::time::timeout(PATIENCE, answer(stream, &agent)).await {
+        if let Ok(Err(error)) = tokio::time::timeout(PATIENCE, answer(stream, &target)).await {
             tracing::debug!("An unlock request broke off: {}", error.kind());
         }
     }
@@ -90,19 +110,34 @@ impl Drop for SocketFile {
     }
 }
 
-fn bind(home: &Home) -> Result<(UnixListener, SocketFile)> {
+fn bind(home: &Home, suffix: &str) -> Result<(UnixListener, SocketFile)> {
     let folder = home.root().join(FOLDER);
     files::create_dir(&folder)?;
-    let path = folder.join(format!("{}.sock", sovr_keys::random_id()?));
+    let path = folder.join(format!("{}.{suffix}", sovr_keys::random_id()?));
     let listener = via_short_path(&path, |path| UnixListener::bind(path));
     Ok((listener.map_err(files::failed("listen on", &path))?, SocketFile(path)))
 }
 
-async fn answer(mut stream: UnixStream, agent: &Agent) -> io::Result<()> {
+async fn answer(mut stream: UnixStream, target: &Listener) -> io::Result<()> {
     let mut request = Zeroizing::new(Vec::with_capacity(MAX_MESSAGE_BYTES + 1));
     (&mut stream).take(MAX_MESSAGE_BYTES as u64).read_to_end(&mut request).await?;
     let Request::<Passphrase> { address, passphrase } = serde_json::from_slice(&request)?;
-    let reply = match agent.unlock_for_owner(&address, passphrase).await {
+    let unlocked = match target {
+        Listener::Agent(agent) => {
+            agent
+                .upgrade()
+                .ok_or(ErrorKind::NotConnected)?
+                .unlock_for_owner(&address, passphrase)
+                .await
+        }
+        Listener::Vault(vault) => vault
+            .upgrade()
+            .ok_or(ErrorKind::NotConnected)?
+            .unlock_for_owner(passphrase)
+            .await
+            .map(|()| true),
+    };
+    let reply = match unlocked {
         Ok(true) => Reply::Unlocked,
         Ok(false) => Reply::OtherIdentity,
         Err(error) => Reply::Failed(error.to_string()),

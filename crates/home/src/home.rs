@@ -53,7 +53,7 @@ impl Home {
     }
 
     /// The root, as the folder of what belongs to no identity. It has an audit log, approvals and a
-    /// freeze of the same form, and no keys.
+    /// freeze of the same form, and its keystore is the vault's.
     pub fn commons(&self) -> IdentityDir {
         IdentityDir::new(self.clone(), Address::from_key_hash([0; 20]), self.root.clone())
     }

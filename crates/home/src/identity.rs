@@ -10,6 +10,8 @@ use crate::{Home, files};
 const KEYSTORE: &str = "keystore.json";
 const PROFILE: &str = "identity.json";
 const RESTORE: &str = "The owner can run `sovr restore` with the recovery words.";
+const RESTORE_VAULT: &str = "The vault has no recovery words. The owner can put `vault/` back from a \
+                             copy, or move it away and add the secrets again.";
 
 /// One identity's folder.
 #[derive(Debug, Clone)]
@@ -71,8 +73,10 @@ impl IdentityDir {
     /// The name and address, for people.
     pub fn label(&self) -> String {
         match self.profile() {
-            Ok(profile) => format!("{} ({})", printable(&profile.name, 64), self.address),
-            Err(_) => self.selector().to_owned(),
+            Ok(profile) if !self.is_commons() => {
+                format!("{} ({})", printable(&profile.name, 64), self.address)
+            }
+            _ => self.selector().to_owned(),
         }
     }
 
@@ -86,37 +90,52 @@ impl IdentityDir {
     }
 
     pub fn profile(&self) -> Result<Profile> {
-        let path = self.file(PROFILE);
-        files::read_json(&path, RESTORE)?
-            .ok_or_else(|| Error::corrupt(format!("{} is missing.", path.display()), RESTORE))
+        let (path, repair) = (self.key_file(PROFILE), self.repair());
+        files::read_json(&path, repair)?
+            .ok_or_else(|| Error::corrupt(format!("{} is missing.", path.display()), repair))
     }
 
     pub fn write_profile(&self, profile: &Profile) -> Result<()> {
-        files::write_json(&self.file(PROFILE), profile)
+        files::write_json(&self.key_file(PROFILE), profile)
     }
 
     /// Decrypts the words. This takes a fraction of a second and 128 MiB.
     pub fn open_keystore(&self, passphrase: &Passphrase) -> Result<Phrase> {
-        let path = self.file(KEYSTORE);
-        let keystore: Keystore = files::read_json(&path, RESTORE)?.ok_or_else(|| {
-            Error::new(Code::NotFound, format!("{} is missing or wiped.", path.display()), RESTORE)
+        let (path, repair) = (self.key_file(KEYSTORE), self.repair());
+        let keystore: Keystore = files::read_json(&path, repair)?.ok_or_else(|| {
+            Error::new(Code::NotFound, format!("{} is missing or wiped.", path.display()), repair)
         })?;
-        let words = keystore.open(self.address.as_str(), passphrase)?;
+        let words = keystore.open(self.selector(), passphrase).map_err(|error| {
+            if self.is_commons() {
+                Error { hint: format!("Check the passphrase. {repair}"), ..error }
+            } else {
+                error
+            }
+        })?;
         Phrase::parse(str::from_utf8(&words).map_err(Error::internal)?)
     }
 
     pub fn write_keystore(&self, phrase: &Phrase, passphrase: &Passphrase) -> Result<()> {
         let words = phrase.expose();
-        let keystore = Keystore::seal(words.as_bytes(), self.address.as_str(), passphrase)?;
-        files::write_json(&self.file(KEYSTORE), &keystore)
+        let keystore = Keystore::seal(words.as_bytes(), self.selector(), passphrase)?;
+        files::write_json(&self.key_file(KEYSTORE), &keystore)
     }
 
     pub fn has_keystore(&self) -> bool {
-        self.file(KEYSTORE).is_file()
+        self.key_file(KEYSTORE).is_file()
     }
 
     /// Deletes the keystore. Only the recovery words can bring the identity back.
     pub fn wipe_keystore(&self) -> Result<bool> {
         files::remove(&self.file(KEYSTORE))
+    }
+
+    /// The home's own key is the vault's.
+    fn key_file(&self, name: &str) -> PathBuf {
+        if self.is_commons() { self.file("vault").join(name) } else { self.file(name) }
+    }
+
+    fn repair(&self) -> &'static str {
+        if self.is_commons() { RESTORE_VAULT } else { RESTORE }
     }
 }

@@ -1,4 +1,4 @@
-//! Deciding payments from outside the MCP client.
+//! Deciding payments and uses of secrets from outside the MCP client.
 
 use serde::Serialize;
 use sovr_core::{Code, Error, Id, Result};
@@ -17,13 +17,20 @@ pub struct Request {
     pub text: String,
 }
 
+/// Every folder that can hold a request. A keypair agent's are the home's.
+pub fn folders(home: &Home) -> Result<Vec<IdentityDir>> {
+    let mut all = home.identities()?;
+    all.extend(crate::secrets::home_is_in_use(home).then(|| home.commons()));
+    Ok(all)
+}
+
 /// What waits for the owner, oldest first.
 pub fn pending(dir: &IdentityDir) -> Result<Vec<Request>> {
     let views = Gate::new(dir.clone()).commit(|commit| commit.pending_approvals())?;
     Ok(views.into_iter().map(Request::from).collect())
 }
 
-/// Allows one payment. What cannot be shown is not approved.
+/// Allows one payment or use. What cannot be shown is not approved.
 pub fn approve(home: &Home, id: Id) -> Result<Request> {
     decide(home, id, |commit, approval| {
         let view = commit.view_approval(&approval)?;
@@ -50,7 +57,7 @@ impl From<ApprovalView> for Request {
 /// Runs `act` under the lock of the identity that has this approval.
 fn decide<T>(home: &Home, id: Id, act: impl Fn(&mut Commit, Approval) -> Result<T>) -> Result<T> {
     let mut unreadable = None;
-    for dir in home.identities()? {
+    for dir in folders(home)? {
         let found = Gate::new(dir)
             .commit(|commit| Ok(commit.approval(id)?.map(|approval| act(commit, approval))));
         match found {

@@ -1,7 +1,8 @@
 //! Getting at a keystore's passphrase, and changing it.
 
 use serde::Serialize;
-use sovr_core::{Address, Code, Error, Result};
+use sovr_agent::Keeper;
+use sovr_core::{Code, Error, Result};
 use sovr_gate::Gate;
 use sovr_gate::audit::Event;
 use sovr_home::{IdentityDir, Profile, hooks};
@@ -11,6 +12,10 @@ use sovr_keys::{Custody, PASSPHRASE_VAR, Passphrase, Phrase, keychain};
 pub trait Prompt {
     fn current_passphrase(&self, dir: &IdentityDir) -> Result<Passphrase>;
     fn new_passphrase(&self) -> Result<Passphrase>;
+    /// For a vault that is made in passing, so that the owner may be told why they are asked.
+    fn new_vault_passphrase(&self) -> Result<Passphrase> {
+        self.new_passphrase()
+    }
 }
 
 /// A keystore's words, and the passphrase that opened it.
@@ -22,7 +27,8 @@ pub struct Opened {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PassphraseChange {
-    pub address: Address,
+    /// Or `@home`.
+    pub address: String,
     pub custody: Custody,
     pub auto_unlock: bool,
     pub passphrase_changed: bool,
@@ -91,7 +97,7 @@ pub fn change_passphrase(
         hooks::point("passwd.after_keystore")?;
         profile.passphrase_seen_by_model &= !passphrase_changed;
         dir.write_profile(&profile)?;
-        let (address, auto_unlock) = (dir.address().clone(), profile.auto_unlock);
+        let (address, auto_unlock) = (dir.selector().to_owned(), profile.auto_unlock);
         Ok(PassphraseChange { address, custody, auto_unlock, passphrase_changed })
     })
 }
@@ -115,6 +121,9 @@ fn try_open(dir: &IdentityDir, passphrase: Passphrase) -> Result<Opened> {
 pub(crate) fn require_keystore(dir: &IdentityDir) -> Result<()> {
     if dir.has_keystore() {
         return Ok(());
+    }
+    if dir.is_commons() {
+        return Keeper::custody(dir.home()).map(drop);
     }
     Err(Error::new(
         Code::NotFound,

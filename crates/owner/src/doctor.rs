@@ -38,10 +38,19 @@ pub struct Checkup {
     pub findings: Vec<Finding>,
 }
 
-/// What all identities share: the folder and the relays.
+/// What all identities share: the folder, the relays and the vault.
 pub async fn examine_home(home: &Home) -> Vec<Finding> {
     let mut findings = vec![modes::examine(home)];
     findings.extend(endpoints::relays(home).await);
+    if crate::secrets::home_is_in_use(home) {
+        let commons = home.commons();
+        findings.extend([records::freeze(&commons), records::audit_log(&commons)]);
+        if commons.file("vault").exists() {
+            let (custody, keys) = records::custody(&commons);
+            findings.push(custody);
+            findings.extend(keys.map(|keys| records::vault(home, keys)));
+        }
+    }
     findings
 }
 

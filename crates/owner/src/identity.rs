@@ -1,12 +1,11 @@
-//! Making, unlocking, backing up and restoring an identity.
+//! Making, backing up and restoring an identity.
 
 use std::path::PathBuf;
 
 use serde::Serialize;
 use sovr_agent::Status;
 use sovr_agent::identity::{NewIdentity, Origin, create, sealing_passphrase};
-use sovr_agent::unlock_socket::{Reply, unlock_running};
-use sovr_core::{Address, Chain, Code, Error, Result};
+use sovr_core::{Address, Chain, Error, Result};
 use sovr_gate::audit::Event;
 use sovr_gate::policy::POLICY_FILE;
 use sovr_gate::{Freeze, Gate, Policy};
@@ -103,29 +102,6 @@ pub fn back_up(
     gate.commit(|commit| commit.audit(Event::new("owner.backup")))?;
     show(&phrase.expose())?;
     gate.commit(|_| dir.write_profile(&Profile { backed_up: true, ..dir.profile()? }))
-}
-
-/// Unlocks the servers that run on this home and may hold this identity, and counts them.
-pub fn unlock(dir: &IdentityDir, prompt: &dyn Prompt) -> Result<usize> {
-    Freeze::ensure_none(dir)
-        .map_err(|error| Error { hint: "Run `sovr unfreeze` first.".to_owned(), ..error })?;
-    let passphrase = custody::open(dir, prompt)?.passphrase;
-    let mut unlocked = 0;
-    for reply in unlock_running(dir.home(), dir.address(), &passphrase)? {
-        match reply {
-            Reply::Unlocked => unlocked += 1,
-            Reply::OtherIdentity => {}
-            Reply::Failed(cause) => tracing::warn!("A server stays locked. {cause}"),
-        }
-    }
-    if unlocked == 0 {
-        return Err(Error::new(
-            Code::NotFound,
-            format!("No server running on {} took {}.", dir.home().root().display(), dir.label()),
-            "Start the MCP client first. A server that holds another identity keeps it.",
-        ));
-    }
-    Ok(unlocked)
 }
 
 /// Where an identity receives play coins.

@@ -1,9 +1,11 @@
 //! The owner's door: approving, caps, freezing and backups. Nothing that a model can call depends
 //! on this crate.
 
+pub mod agents;
 pub mod api_keys;
 pub mod approvals;
 pub mod autonomy;
+pub mod broker;
 pub mod contacts;
 pub mod custody;
 pub mod doctor;
@@ -11,7 +13,9 @@ pub mod freeze;
 pub mod identity;
 pub mod ledger;
 pub mod memory;
+pub mod secrets;
 pub mod status;
+pub mod unlock;
 pub mod xmr;
 mod yaml;
 

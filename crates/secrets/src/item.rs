@@ -34,7 +34,7 @@ pub struct Profile {
     pub created_at: i64,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Content {
     ServerManaged(Payload),
@@ -45,7 +45,7 @@ pub enum Content {
     },
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, PartialEq, Serialize, Deserialize)]
 pub struct Payload {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub v: Option<u32>,
@@ -74,6 +74,15 @@ pub enum ItemKind {
     Json,
 }
 
+/// What storing a value under a label did.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stored {
+    Created,
+    Updated,
+    Unchanged,
+}
+
 impl Content {
     pub fn payload(&self) -> Result<&Payload> {
         match self {
@@ -85,7 +94,8 @@ impl Content {
         }
     }
 
-    pub(crate) fn check(&self) -> Result<()> {
+    /// Whether it is within the limits.
+    pub fn check(&self) -> Result<()> {
         let too_large = |what: &str, len: usize, limit: usize| {
             (len > limit).then(|| {
                 Refusal::ValidationError
@@ -148,6 +158,29 @@ impl ItemKind {
             Self::SshKey => &["private_key", "public_key", "passphrase"],
             Self::Json => &[],
         }
+    }
+}
+
+impl std::str::FromStr for ItemKind {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::deserialize(json!(text.to_lowercase().replace('-', "_"))).map_err(|_| {
+            Refusal::ValidationError.error(
+                format!("{} is not a kind of item.", quoted(text)),
+                "Use opaque, api_key, token, login, certificate, ssh_key or json.",
+            )
+        })
+    }
+}
+
+impl std::fmt::Display for Stored {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Created => "stored",
+            Self::Updated => "overwritten",
+            Self::Unchanged => "unchanged",
+        })
     }
 }
 

@@ -7,7 +7,7 @@ use sovr_home::store::StoreResult;
 
 use crate::item::check_name;
 use crate::vault::{Desk, new_id};
-use crate::{Content, Item, Profile, Refusal, Vault};
+use crate::{Content, Item, Profile, Refusal, Stored, Vault};
 
 const DEFAULT_PROFILE: &str = "default";
 
@@ -67,16 +67,56 @@ impl Vault {
         self.change(|desk, events| {
             let profile_id = desk.profile_or_default(profile, events)?.id;
             let add = |(label, content, id): (String, Content, Option<String>)| {
-                let id = id.map_or_else(new_id, |id| uuid::Uuid::try_parse(&id).map(|id| id.to_string()).map_err(|_| not_a_uuid()))?;
-                if desk.value::<i64>("SELECT 1 FROM items WHERE id = ?1 UNION SELECT 1 FROM profiles WHERE id = ?1", [&id])?.is_some() {
-                    return Err(Refusal::ItemAlreadyExists.error(format!("The id {id} is taken."), "Choose another.").into());
+                let id = id.map_or_else(new_id, |id| canonical_uuid(&id))?;
+                let taken =
+                    "SELECT 1 FROM items WHERE id = ?1 UNION SELECT 1 FROM profiles WHERE id = ?1";
+                if desk.value::<i64>(taken, [&id])?.is_some() {
+                    let message = format!("The id {id} is taken.");
+                    return Err(Refusal::ItemAlreadyExists
+                        .error(message, "Choose another.")
+                        .into());
                 }
-                let (profile_id, now) = (profile_id.clone(), desk.now);
-                let item = Item { id, label, profile_id, zero_knowledge: false, content_version: 1, created_at: now, updated_at: now };
-                events.push(item.event("item.create"));
-                desk.save_item(item, &content)
+                desk.create_item(id, &profile_id, label, &content, events)
             };
             new.into_iter().map(add).collect()
+        })
+    }
+
+    /// Stores all or none by label, in a profile that is made if need be. A label that holds
+    /// something else needs `overwrite`, and keeps its grants.
+    pub fn put_items(
+        &self,
+        profile: Option<&str>,
+        new: Vec<(String, Content)>,
+        overwrite: bool,
+    ) -> Result<Vec<(Item, Stored)>> {
+        self.change(|desk, events| {
+            let name = profile.unwrap_or(DEFAULT_PROFILE);
+            let profile =
+                desk.find_profile(name)?.map_or_else(|| desk.add_profile(name, events), Ok)?;
+            let put = |(label, content): (String, Content)| {
+                let select = "SELECT id, sealed FROM items WHERE label = ? AND profile = ?";
+                let place = [&desk.label_digest(&label)?, &profile.id];
+                match desk.records::<Item>("items", select, place)?.pop() {
+                    None => Ok((
+                        desk.create_item(new_id()?, &profile.id, label, &content, events)?,
+                        Stored::Created,
+                    )),
+                    Some(old) if overwrite => {
+                        Ok((desk.replace_item(old, label, &content, events)?, Stored::Updated))
+                    }
+                    Some(old) if desk.content(&old)? == content => Ok((old, Stored::Unchanged)),
+                    Some(_) => {
+                        let message = format!(
+                            "{} already holds something else, so nothing was stored.",
+                            quoted(&label)
+                        );
+                        let hint = "Add --overwrite, or use another label or --profile.";
+                        Err(Refusal::ItemAlreadyExists.error(message, hint).into())
+                    }
+                }
+            };
+            new.into_iter().map(put).collect()
         })
     }
 
@@ -96,17 +136,8 @@ impl Vault {
                     .error(message, "Read it again, then change it.")
                     .into());
             }
-            events.push(old.event("item.update"));
             let label = label.unwrap_or_else(|| old.label.clone());
-            desk.save_item(
-                Item {
-                    label,
-                    content_version: old.content_version + 1,
-                    updated_at: desk.now,
-                    ..old
-                },
-                content,
-            )
+            desk.replace_item(old, label, content, events)
         })
     }
 
@@ -225,6 +256,39 @@ impl Desk<'_> {
         Ok(profile)
     }
 
+    fn create_item(
+        &self,
+        id: String,
+        profile_id: &str,
+        label: String,
+        content: &Content,
+        events: &mut Vec<Event>,
+    ) -> StoreResult<Item> {
+        let item = Item {
+            id,
+            label,
+            profile_id: profile_id.to_owned(),
+            zero_knowledge: false,
+            content_version: 1,
+            created_at: self.now,
+            updated_at: self.now,
+        };
+        events.push(item.event("item.create"));
+        self.save_item(item, content)
+    }
+
+    fn replace_item(
+        &self,
+        old: Item,
+        label: String,
+        content: &Content,
+        events: &mut Vec<Event>,
+    ) -> StoreResult<Item> {
+        events.push(old.event("item.update"));
+        let content_version = old.content_version + 1;
+        self.save_item(Item { label, content_version, updated_at: self.now, ..old }, content)
+    }
+
     fn save_item(&self, mut item: Item, content: &Content) -> StoreResult<Item> {
         check_name("a label", &item.label).and(content.check())?;
         item.zero_knowledge = matches!(content, Content::ZeroKnowledge { .. });
@@ -278,6 +342,8 @@ pub(crate) fn ambiguous(selector: &str) -> Error {
     )
 }
 
-fn not_a_uuid() -> Error {
-    Refusal::ValidationError.error("An item's id must be a UUID.", "Make a random one.")
+fn canonical_uuid(id: &str) -> Result<String> {
+    uuid::Uuid::try_parse(id).map(|id| id.to_string()).map_err(|_| {
+        Refusal::ValidationError.error("An item's id must be a UUID.", "Make a random one.")
+    })
 }

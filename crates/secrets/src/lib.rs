@@ -4,21 +4,44 @@
 //! needs a grant and the gate's permit, or through [`Vault::reveal`], which only the owner calls.
 
 mod access;
+mod agents;
+mod audit;
 mod command_rule;
 mod evaluate;
+mod fetch;
 mod grant;
 mod grants;
+mod handover;
 mod item;
 mod items;
+mod jwk;
+mod mount;
+mod once;
 mod refusal;
+mod remote;
+mod run;
+mod scrub;
+mod sessions;
+mod tickets;
 mod url_rule;
 mod vault;
+pub mod wire;
 
 pub use access::{Access, Caller, Request};
+pub use agents::{AgentKind, KeypairAgent};
+pub use audit::AuditQuery;
 pub use command_rule::{CommandRule, check_variable};
 pub use evaluate::{Explanation, Granted, Want};
+pub use fetch::{FetchRequest, FetchResponse};
 pub use grant::{Grant, Target, Use};
-pub use item::{Content, Item, ItemKind, Payload, Profile};
+pub use item::{Content, Item, ItemKind, Payload, Profile, Stored};
+pub use jwk::{AgentKey, AgentPublicKey};
+pub use once::{Claim, Once};
 pub use refusal::Refusal;
+pub use remote::{Delivered, Remote, RemoteReply, RemoteSettings, Source};
+pub use run::{MountRequest, Mounted, Ran, Released, RunRequest, Runner};
+pub use scrub::Scrubber;
+pub use sessions::{Challenge, Proof, SESSION_PREFIX};
+pub use tickets::Token;
 pub use url_rule::{UrlRule, normalise_url};
 pub use vault::Vault;

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sovr_core::{Code, Error};
 
-const DETAIL: &str = "refusal";
+pub(crate) const DETAIL: &str = "refusal";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
@@ -23,6 +23,21 @@ pub enum Refusal {
     ItemAlreadyExists,
     ProfileAlreadyExists,
     ProfileNotEmpty,
+    PublicKeyRequired,
+    Unauthorized,
+    SessionRefreshFailed,
+    Forbidden,
+    InvalidBootstrapToken,
+    BootstrapTokenExpired,
+    AgentRevoked,
+    AgentAlreadyEnrolled,
+    EnrollmentRequired,
+    AgentNotEnrolled,
+    AgentChallengeNotFound,
+    AgentChallengeExpired,
+    AgentNotFound,
+    MountNotFound,
+    Conflict,
 }
 
 impl Refusal {
@@ -42,13 +57,33 @@ impl Refusal {
 
     pub fn status(self) -> u16 {
         match self {
-            Self::ValidationError | Self::FieldNotFound | Self::MultiFieldItem => 400,
-            Self::PermissionDenied | Self::PermissionExpired | Self::InvalidCapability => 403,
-            Self::ItemNotFound | Self::ProfileNotFound | Self::PermissionNotFound => 404,
+            Self::ValidationError
+            | Self::FieldNotFound
+            | Self::MultiFieldItem
+            | Self::PublicKeyRequired => 400,
+            Self::Unauthorized | Self::SessionRefreshFailed => 401,
+            Self::PermissionDenied
+            | Self::PermissionExpired
+            | Self::InvalidCapability
+            | Self::Forbidden
+            | Self::InvalidBootstrapToken
+            | Self::BootstrapTokenExpired
+            | Self::AgentRevoked
+            | Self::AgentAlreadyEnrolled
+            | Self::EnrollmentRequired
+            | Self::AgentNotEnrolled
+            | Self::AgentChallengeNotFound
+            | Self::AgentChallengeExpired => 403,
+            Self::ItemNotFound
+            | Self::ProfileNotFound
+            | Self::PermissionNotFound
+            | Self::AgentNotFound
+            | Self::MountNotFound => 404,
             Self::StaleVersion
             | Self::ItemAlreadyExists
             | Self::ProfileAlreadyExists
-            | Self::ProfileNotEmpty => 409,
+            | Self::ProfileNotEmpty
+            | Self::Conflict => 409,
         }
     }
 }

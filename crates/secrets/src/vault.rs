@@ -10,6 +10,9 @@ use sovr_home::store::{self, LazyDatabase, StoreResult};
 use sovr_home::{Home, clock};
 use sovr_keys::Keys;
 
+use crate::fetch::Web;
+use crate::sessions::Rejections;
+
 const MIGRATIONS: &[&str] = &["
     CREATE TABLE profiles (id TEXT PRIMARY KEY, name TEXT NOT NULL UNIQUE, sealed BLOB NOT NULL) STRICT;
     CREATE TABLE items (
@@ -24,6 +27,15 @@ const MIGRATIONS: &[&str] = &["
     ) STRICT;
     CREATE INDEX grants_by_target ON grants (target, who);
     CREATE INDEX grants_by_origin ON grants (who, origin);
+    CREATE TABLE agents (seq INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, sealed BLOB NOT NULL) STRICT;
+    CREATE TABLE tickets (
+        id TEXT PRIMARY KEY, agent TEXT NOT NULL, kind TEXT NOT NULL, expires INTEGER NOT NULL,
+        sealed BLOB NOT NULL
+    ) STRICT;
+    CREATE INDEX tickets_by_agent ON tickets (agent, kind, expires);
+    CREATE INDEX tickets_by_expiry ON tickets (expires);
+    CREATE TABLE once (id TEXT PRIMARY KEY, claimed INTEGER NOT NULL, sealed BLOB NOT NULL) STRICT;
+    CREATE INDEX once_by_age ON once (claimed);
 "];
 
 /// The home's secrets, opened. Its methods block. Clones share one connection.
@@ -32,6 +44,8 @@ pub struct Vault {
     pub(crate) keys: Keys,
     /// The home's own.
     pub(crate) gate: Gate,
+    pub(crate) web: Web,
+    pub(crate) rejections: Rejections,
     database: LazyDatabase,
 }
 
@@ -45,7 +59,13 @@ pub(crate) struct Desk<'a> {
 impl Vault {
     pub fn new(home: &Home, keys: Keys) -> Self {
         let database = LazyDatabase::new(home.root().join("vault/vault.db"), MIGRATIONS);
-        Self { keys, gate: Gate::new(home.commons()), database }
+        Self {
+            keys,
+            gate: Gate::new(home.commons()),
+            rejections: Rejections::default(),
+            web: Web::default(),
+            database,
+        }
     }
 
     pub fn gate(&self) -> &Gate {

@@ -5,6 +5,7 @@
 
 mod approval;
 mod args;
+mod bridge;
 mod groups;
 mod handler;
 mod http;
@@ -13,6 +14,7 @@ mod stdio;
 mod tools;
 mod wire;
 
+pub use bridge::bridge_stdio;
 pub use groups::ToolGroups;
 pub use http::{Caller, HttpConfig, HttpServer, Rate};
 pub use stdio::serve_stdio;

@@ -7,8 +7,8 @@ use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
 use sovr_core::{Id, Result};
 
 use crate::commands::{
-    approvals, audit, backup, contact, doctor, faucet, freeze, identity, key, ledger, mcp, memory,
-    policy, relay, serve, status, xmr,
+    agent, approvals, audit, backup, contact, doctor, faucet, freeze, identity, key, ledger, mcp,
+    memory, policy, relay, secret, serve, status, xmr,
 };
 use crate::{Context, demo};
 
@@ -74,22 +74,25 @@ pub(crate) enum Command {
     Init(identity::Init),
     /// Serve MCP on stdin and stdout; an MCP client starts this
     Mcp(mcp::Mcp),
-    /// Serve MCP and the memory API over HTTP
+    /// Serve MCP, the memory API and the secrets broker over HTTP
     Serve(serve::Serve),
     /// Add, list or revoke the API keys of `sovr serve`
     #[command(subcommand)]
     Key(key::KeyCommand),
+    /// Add, list or remove the keypair agents of `sovr serve`
+    #[command(subcommand)]
+    Agent(agent::AgentCommand),
     /// Show balances, budgets and what waits for you
     Status(status::Status),
     /// Check files, keys, nodes and relays, and say how to mend what is wrong
     Doctor(doctor::Doctor),
     /// Give an address confirmed play coins on the sandbox chain
     Faucet(faucet::Faucet),
-    /// List the payments that wait for your decision
+    /// List the payments and uses of secrets that wait for your decision
     Approvals,
-    /// Allow one waiting payment
+    /// Allow one waiting request
     Approve(approvals::Decide),
-    /// Refuse one waiting payment, for good
+    /// Refuse one waiting request, for good
     Deny(approvals::Decide),
     /// Change the mode, a cap or auto-freeze in an identity's policy
     SetAutonomy(policy::SetAutonomy),
@@ -99,13 +102,13 @@ pub(crate) enum Command {
     /// List, trust or remove an identity's contacts
     #[command(subcommand)]
     Contact(contact::ContactCommand),
-    /// Stop an identity at once, in every running server
+    /// Stop an identity, or with @home every use of secrets, at once, in every running server
     Freeze(freeze::Freeze),
     /// End a freeze
     Unfreeze(freeze::Unfreeze),
     /// Unlock running servers, so that no model sees the passphrase
     Unlock(identity::Unlock),
-    /// Change an identity's passphrase or custody
+    /// Change the passphrase or custody of an identity, or with @home the vault's
     Passwd(identity::Passwd),
     /// Show an identity's recovery words on the terminal
     Backup(backup::Backup),
@@ -114,6 +117,9 @@ pub(crate) enum Command {
     /// Connect an identity to monero-wallet-rpc
     #[command(subcommand)]
     Xmr(xmr::XmrCommand),
+    /// Store secrets, and say which agent may use them, and how
+    #[command(subcommand)]
+    Secret(secret::SecretCommand),
     /// Make, fill, search and export collections of text or vectors
     #[command(subcommand)]
     Memory(memory::MemoryCommand),
@@ -146,6 +152,7 @@ impl Command {
             Self::Mcp(command) => command.run(context),
             Self::Serve(command) => command.run(context),
             Self::Key(command) => command.run(context),
+            Self::Agent(command) => command.run(context),
             Self::Status(command) => command.run(context),
             Self::Doctor(command) => command.run(context),
             Self::Contact(command) => command.run(context),
@@ -162,6 +169,7 @@ impl Command {
             Self::Backup(command) => command.run(context),
             Self::Restore(command) => command.run(context),
             Self::Xmr(command) => command.run(context),
+            Self::Secret(command) => command.run(context),
             Self::Memory(command) => command.run(context),
             Self::Audit(command) => command.run(context),
             Self::Ledger(command) => command.run(context),

@@ -42,6 +42,13 @@ impl Prompt for Terminal {
         }
         Ok(first)
     }
+
+    fn new_vault_passphrase(&self) -> Result<Passphrase> {
+        if passphrase_in(self.new_passphrase_var).is_none() {
+            note("This makes the home's vault. Its passphrase may be the same as an identity's.");
+        }
+        self.new_passphrase()
+    }
 }
 
 fn passphrase_in(variable: &str) -> Option<Passphrase> {
@@ -64,6 +71,12 @@ pub fn read_words() -> Result<Phrase> {
         ));
     }
     Phrase::parse(&text)
+}
+
+/// A secret's value, typed or pasted.
+pub fn read_value() -> Result<Zeroizing<Vec<u8>>> {
+    let typed = rpassword::prompt_password("Value, on one line (not shown): ");
+    Ok(Zeroizing::new(typed.map_err(unreadable)?.into_bytes()))
 }
 
 /// Asks until the answer is yes or no. An empty line and the end of input are no.

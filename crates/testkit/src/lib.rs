@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a panic is how a test fails")]
 
+pub mod echo;
 pub mod embeddings;
 pub mod esplora;
 mod home;

@@ -13,10 +13,11 @@ use sovr_gate::audit::Event;
 use sovr_home::{Home, IdentityDir};
 use tokio::task::JoinSet;
 pub use unlock::CreateIdentity;
+pub(crate) use unlock::from_custody;
 
 use crate::{Session, Status, unlock_socket};
 
-const FREEZE_POLL: Duration = Duration::from_millis(250);
+pub(crate) const FREEZE_POLL: Duration = Duration::from_millis(250);
 /// Past this, a send that is still under way is left to recovery at the next start.
 const DRAIN_LIMIT: Duration = Duration::from_secs(5);
 
@@ -67,7 +68,8 @@ impl Agent {
             drop(changing);
         });
         state.background.spawn(watch_freeze(Arc::downgrade(&agent)));
-        state.background.spawn(unlock_socket::listen(agent.home.clone(), Arc::downgrade(&agent)));
+        let listener = unlock_socket::Listener::Agent(Arc::downgrade(&agent));
+        state.background.spawn(unlock_socket::listen(&agent.home, listener));
         drop(state);
         Ok(agent)
     }

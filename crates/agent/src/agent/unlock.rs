@@ -212,7 +212,7 @@ async fn open(
     .await
 }
 
-async fn from_custody(dir: &IdentityDir, custody: Custody) -> Result<Passphrase> {
+pub(crate) async fn from_custody(dir: &IdentityDir, custody: Custody) -> Result<Passphrase> {
     let address = dir.address().clone();
     let lookup = blocking(move || custody.passphrase(&address));
     tokio::time::timeout(CUSTODY_LIMIT, lookup).await.map_err(|_| {

@@ -6,8 +6,9 @@ use sovr_core::{Code, Error, Network, Result};
 use sovr_gate::ledger::LEDGER_FILE;
 use sovr_gate::{Freeze, Gate, Policy, audit};
 use sovr_home::journal::{Journal, Position};
-use sovr_home::{IdentityDir, Profile};
+use sovr_home::{Home, IdentityDir, Profile};
 use sovr_keys::{Custody, Keys, PASSPHRASE_VAR};
+use sovr_secrets::Vault;
 
 use super::Finding;
 use crate::custody;
@@ -30,12 +31,28 @@ pub fn custody(dir: &IdentityDir) -> (Finding, Option<Keys>) {
             Finding::ok(CHECK, "human; you hold the passphrase, so the keystore was not opened.")
         }
         // The MCP client's configuration may well set what this terminal lacks.
-        (Custody::Env, Code::NotConfigured) => Finding::warning(CHECK, error.message).advise(
-            format!("Set {PASSPHRASE_VAR} here, as for the server, to check the keystore."),
-        ),
+        (Custody::Env, Code::NotConfigured) => Finding::warning(
+            CHECK,
+            if dir.is_commons() {
+                format!("Custody is env, but {PASSPHRASE_VAR} is not set.")
+            } else {
+                error.message
+            },
+        )
+        .advise(format!("Set {PASSPHRASE_VAR} here, as for the server, to check the keystore.")),
         _ => Finding::problem(CHECK, error),
     };
     (finding, None)
+}
+
+/// Opens every record of the vault but its values.
+pub fn vault(home: &Home, keys: Keys) -> Finding {
+    let vault = Vault::new(home, keys);
+    let counts = vault.items().and_then(|items| Ok((items.len(), vault.grants()?.len())));
+    Finding::of(
+        "vault",
+        counts.map(|(items, grants)| format!("Secrets: {items}. Grants: {grants}.")),
+    )
 }
 
 pub fn backup(profile: &Profile, networks: &[Network]) -> Vec<Finding> {
@@ -63,7 +80,7 @@ pub fn freeze(dir: &IdentityDir) -> Finding {
     let Some(freeze) = Freeze::read(dir) else { return Finding::ok(CHECK, "Not frozen.") };
     let message =
         format!("Frozen, so the agent can do nothing. {}", printable(&freeze.reason, 500));
-    let hint = format!("Read `sovr audit {0}`, then run `sovr unfreeze {0}`.", dir.address());
+    let hint = format!("Read `sovr audit {0}`, then run `sovr unfreeze {0}`.", dir.selector());
     Finding::problem(CHECK, Error::new(Code::Frozen, message.trim_end(), hint))
 }
 

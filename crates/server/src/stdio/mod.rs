@@ -10,6 +10,7 @@ use rmcp::model::{ClientJsonRpcMessage, JsonRpcMessage, ServerJsonRpcMessage};
 use rmcp::service::ServerInitializeError;
 use rmcp::transport::Transport;
 use rmcp::{RoleServer, ServiceExt};
+use sovr_agent::secrets::Secrets;
 use sovr_agent::{Agent, Library};
 use sovr_core::{Error, Result};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -21,26 +22,38 @@ use crate::handler::Server;
 use crate::wire::{Decoded, Frame};
 
 /// How long a client that has closed our input may take to read the last answers.
-const LAST_WRITES: Duration = Duration::from_secs(5);
+pub(crate) const LAST_WRITES: Duration = Duration::from_secs(5);
 
 /// Serves one client until it closes standard input, then shuts the agent down.
-pub async fn serve_stdio(agent: Arc<Agent>, library: Library, groups: ToolGroups) -> Result<()> {
-    let served = serve(Server::local(Arc::clone(&agent), library, groups)).await;
+pub async fn serve_stdio(
+    agent: Arc<Agent>,
+    library: Library,
+    secrets: Secrets,
+    groups: ToolGroups,
+) -> Result<()> {
+    let served = serve(Server::local(Arc::clone(&agent), library, secrets.clone(), groups)).await;
+    secrets.shutdown().await;
     agent.shutdown().await;
     served
 }
 
 async fn serve(server: Server) -> Result<()> {
+    with_lines(async |lines| match server.serve(lines).await {
+        Ok(running) => running.waiting().await.map(drop).map_err(Error::internal),
+        Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
+        Err(cause) => Err(broken(cause)),
+    })
+    .await
+}
+
+/// Lends the standard streams to `talk`, and then lets the client read what is still queued.
+pub(crate) async fn with_lines(talk: impl AsyncFnOnce(Lines) -> Result<()>) -> Result<()> {
     let Streams { input, output, modes: _restored_on_return } = Streams::open().map_err(broken)?;
     let (outbox, queued) = mpsc::unbounded_channel();
     let writer = tokio::spawn(write_lines(queued, output));
     let lines =
         Lines { input: BufReader::new(input), frame: Frame::default(), outbox, has_asked: false };
-    let served = match server.serve(lines).await {
-        Ok(running) => running.waiting().await.map(drop).map_err(Error::internal),
-        Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
-        Err(cause) => Err(broken(cause)),
-    };
+    let served = talk(lines).await;
     if !matches!(tokio::time::timeout(LAST_WRITES, writer).await, Ok(Ok(Ok(())))) {
         tracing::warn!("the client left without reading every answer");
     }
@@ -67,7 +80,7 @@ fn broken(cause: impl std::fmt::Display) -> Error {
 }
 
 /// Stands in for rmcp's line transport, whose refusals do not name a limit and which rounds numbers.
-struct Lines {
+pub(crate) struct Lines {
     input: BufReader<Input>,
     /// Kept here because `receive` may be dropped in the middle of a line.
     frame: Frame,
@@ -76,6 +89,11 @@ struct Lines {
 }
 
 impl Lines {
+    /// Takes whole lines for the client.
+    pub(crate) fn outbox(&self) -> mpsc::UnboundedSender<Vec<u8>> {
+        self.outbox.clone()
+    }
+
     async fn next_frame(&mut self) -> io::Result<Option<Frame>> {
         loop {
             let chunk = self.input.fill_buf().await?;

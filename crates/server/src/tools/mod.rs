@@ -6,6 +6,7 @@ mod invoices;
 mod memory;
 mod messaging;
 mod names;
+pub(crate) mod secrets;
 mod wallet;
 
 use std::pin::Pin;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use rmcp::model::{self, CallToolResponse, CallToolResult, ToolAnnotations};
 use serde::Serialize;
 use sovr_agent::access::Scope;
+use sovr_agent::secrets::Secrets;
 use sovr_agent::{Agent, Library};
 use sovr_core::{Error, Result};
 
@@ -38,16 +40,24 @@ pub(crate) struct Tool<C = Call> {
     pub(crate) run: fn(C) -> Pin<Box<dyn Future<Output = Reply> + Send>>,
 }
 
-/// A tool of either kind.
+/// A tool of any kind.
 #[derive(Clone, Copy)]
 pub(crate) enum Entry {
     AsIdentity(Group, &'static Tool),
+    Secrets(&'static Tool<SecretsCall>),
     Memory(&'static Tool<MemoryCall>),
 }
 
 /// What a handler that acts as an identity is given.
 pub(crate) struct Call {
     pub(crate) agent: Arc<Agent>,
+    pub(crate) args: Args,
+    pub(crate) client: Client,
+}
+
+/// What a tool that uses secrets is given. Its caller need not be an identity.
+pub(crate) struct SecretsCall {
+    pub(crate) secrets: Secrets,
     pub(crate) args: Args,
     pub(crate) client: Client,
 }
@@ -81,7 +91,9 @@ pub(crate) fn all() -> impl Iterator<Item = Entry> {
     let as_identity = TABLE
         .iter()
         .flat_map(|(group, tools)| tools.iter().map(|tool| Entry::AsIdentity(*group, tool)));
-    as_identity.chain(memory::TOOLS.iter().map(Entry::Memory))
+    as_identity
+        .chain(secrets::TOOLS.iter().map(Entry::Secrets))
+        .chain(memory::TOOLS.iter().map(Entry::Memory))
 }
 
 /// One JSON object, both as structured content and as text.
@@ -93,6 +105,7 @@ impl Entry {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::AsIdentity(_, tool) => tool.name,
+            Self::Secrets(tool) => tool.name,
             Self::Memory(tool) => tool.name,
         }
     }
@@ -100,6 +113,7 @@ impl Entry {
     pub(crate) fn group(self) -> Group {
         match self {
             Self::AsIdentity(group, _) => group,
+            Self::Secrets(_) => Group::Secrets,
             Self::Memory(_) => Group::Memory,
         }
     }
@@ -117,6 +131,7 @@ impl Entry {
     pub(crate) fn listing(self) -> model::Tool {
         match self {
             Self::AsIdentity(_, tool) => tool.listing(),
+            Self::Secrets(tool) => tool.listing(),
             Self::Memory(tool) => tool.listing(),
         }
     }

@@ -18,7 +18,7 @@ pub struct Decide {
 /// An identity that cannot be read fails the command, but does not hide the others' requests.
 pub fn list(context: &Context) -> Result<()> {
     let (mut requests, mut failure) = (Vec::new(), None);
-    for dir in context.home.identities()? {
+    for dir in approvals::folders(&context.home)? {
         match approvals::pending(&dir) {
             Ok(pending) => requests.extend(pending),
             Err(error) => failure = Some(error),
@@ -46,7 +46,7 @@ impl Decide {
         let request = approvals::approve(&context.home, self.id)?;
         let mut page = Page::of(&request.text);
         page.gap().line(format_args!(
-            "Approved. It is paid once the agent repeats its call with approvalId {}.",
+            "Approved. It goes ahead once the agent repeats its call with approvalId {}.",
             self.id
         ));
         context.out.show(&request, &page)
@@ -55,7 +55,7 @@ impl Decide {
     pub fn deny(self, context: &Context) -> Result<()> {
         let request = approvals::deny(&context.home, self.id)?;
         let mut page = request.as_ref().map(|request| Page::of(&request.text)).unwrap_or_default();
-        page.gap().line(format_args!("Denied. Approval {} will never pay.", self.id));
+        page.gap().line(format_args!("Denied. Approval {} will never be used.", self.id));
         match request {
             Some(request) => context.out.show(&request, &page),
             None => context.out.show(&json!({"id": self.id, "status": "denied"}), &page),

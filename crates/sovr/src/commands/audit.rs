@@ -41,7 +41,7 @@ impl Audit {
             let who = Who { identity: who.identity.or(self.who.identity) };
             return verify(context, &who, anchor.as_deref());
         }
-        let entries = audit::recent(&self.who.find(context)?, self.last)?;
+        let entries = audit::recent(&self.who.find_or_home(context)?, self.last)?;
         let mut page = Page::default();
         match entries.first() {
             None => page.line("The audit log has no entries to show."),
@@ -56,7 +56,7 @@ impl Audit {
 }
 
 fn verify(context: &Context, who: &Who, anchor: Option<&str>) -> Result<()> {
-    let verification = audit::verify(&who.find(context)?, anchor)?;
+    let verification = audit::verify(&who.find_or_home(context)?, anchor)?;
     if let Some(problem) = verification.problem {
         let hint = "Trust nothing in it from there on. Compare it with a copy and with the \
                     wallet's history; if you suspect tampering, run `sovr freeze`.";

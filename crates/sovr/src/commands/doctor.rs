@@ -47,7 +47,7 @@ impl Doctor {
             return Err(error.with("identities", json!(identities)));
         }
         let mut page = Page::of(summary);
-        if dirs.is_empty() {
+        if context.home.identities()?.is_empty() {
             page.line(format_args!(
                 "There is no identity. To make one: {}",
                 context.command("init")

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use clap::Args;
 use serde_json::json;
 use sovr_core::{Error, Result};
-use sovr_home::IdentityDir;
+use sovr_home::{COMMONS, IdentityDir};
 use sovr_owner::freeze::{self, Stopped};
 
 use super::Who;
@@ -18,7 +18,7 @@ use crate::terminal::confirm;
 pub struct Freeze {
     #[command(flatten)]
     who: Who,
-    /// Every identity in the home
+    /// Every identity in the home, and @home
     #[arg(long, conflicts_with_all = ["identity", "wipe"])]
     all: bool,
     /// Also delete the keystore; without the recovery words, the funds are lost
@@ -40,7 +40,15 @@ impl Freeze {
         let mut dirs = if self.all { context.home.identities()? } else { Vec::new() };
         // Also for --all in an empty home, which is probably not the one that the owner meant.
         if dirs.is_empty() {
-            dirs.push(self.who.find(context)?);
+            dirs.push(self.who.find_or_home(context)?);
+        } else {
+            dirs.insert(0, context.home.commons());
+        }
+        if self.wipe && dirs.iter().any(IdentityDir::is_commons) {
+            return Err(Error::invalid(
+                "The vault has no recovery words, so --wipe would destroy it. Nothing was frozen.",
+                "Leave out --wipe. `sovr secret rm` deletes a secret.",
+            ));
         }
         let reason = self.reason.unwrap_or_default();
         let mut all: Vec<_> = dirs.iter().map(|dir| freeze::freeze(dir, &reason)).collect();
@@ -57,29 +65,43 @@ impl Freeze {
         for (dir, stopped) in dirs.iter().zip(&all) {
             describe(page.gap(), context, dir, stopped);
         }
+        let (home, identities): (Vec<_>, Vec<_>) = all.iter().partition(|it| it.address == COMMONS);
         let Some(first) = all.iter().find_map(|stopped| stopped.error.clone()) else {
-            return context.out.show(&json!({"identities": all}), &page);
+            return context
+                .out
+                .show(&json!({"identities": identities, "commons": home.first()}), &page);
         };
         context.out.say(&page)?;
         let message = all.iter().filter_map(shortfall).collect::<Vec<_>>().join(" ");
-        Err(Error { message, ..first }.with("identities", json!(all)))
+        Err(Error { message, ..first }
+            .with("identities", json!(identities))
+            .with("commons", json!(home.first())))
     }
 }
 
 impl Unfreeze {
     pub fn run(self, context: &Context) -> Result<()> {
-        let dir = self.who.find(context)?;
+        let dir = self.who.find_or_home(context)?;
         let was_frozen = freeze::unfreeze(&dir)?;
         let state = if was_frozen { "is no longer frozen" } else { "was not frozen" };
         let mut page = Page::of(format_args!("{} {state}.", dir.label()));
-        if !dir.has_keystore() {
+        if dir.is_commons() {
+            if was_frozen && dir.profile().is_ok_and(|vault| !vault.auto_unlock) {
+                let unlock = context.command(format_args!("unlock {COMMONS}"));
+                page.line(format_args!("To unlock the vault in a running server: {unlock}"));
+            }
+        } else if !dir.has_keystore() {
             let restore = context.command("restore");
             page.line(format_args!("Its keystore is gone. With the recovery words: {restore}"));
         } else if was_frozen {
             let unlock = context.command(format_args!("unlock {}", dir.address()));
             page.line(format_args!("To unlock it in a running server: {unlock}"));
         }
-        context.out.show(&json!({"address": dir.address(), "wasFrozen": was_frozen}), &page)
+        if sovr_gate::Freeze::read(&context.home.commons()).is_some() {
+            let unfreeze = context.command(format_args!("unfreeze {COMMONS}"));
+            page.line(format_args!("Secrets are still frozen. To end that: {unfreeze}"));
+        }
+        context.out.show(&json!({"address": dir.selector(), "wasFrozen": was_frozen}), &page)
     }
 }
 
@@ -95,7 +117,8 @@ fn describe(page: &mut Page, context: &Context, dir: &IdentityDir, stopped: &Sto
         page.line(format_args!("{} is NOT frozen.", dir.label()));
         return;
     }
-    page.line(format_args!("{} is frozen, and signs nothing more.", dir.label()));
+    let effect = if dir.is_commons() { "no agent can use a secret" } else { "signs nothing more" };
+    page.line(format_args!("{} is frozen, and {effect}.", dir.label()));
     if !stopped.beyond_recall.is_empty() {
         page.line("These payments were signed already, and are beyond recall:");
     }
@@ -105,7 +128,7 @@ fn describe(page: &mut Page, context: &Context, dir: &IdentityDir, stopped: &Sto
     match (stopped.wiped, stopped.backed_up) {
         (false, _) => page.line(format_args!(
             "To end the freeze: {}",
-            context.command(format_args!("unfreeze {}", dir.address()))
+            context.command(format_args!("unfreeze {}", dir.selector()))
         )),
         (true, true) => page.line(format_args!(
             "Its keystore is deleted. Only the recovery words that you backed up can reach its \

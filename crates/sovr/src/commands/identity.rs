@@ -7,6 +7,7 @@ use sovr_core::text::{printable, shell_word};
 use sovr_keys::{Custody, PASSPHRASE_VAR, passphrase_var};
 use sovr_owner::custody;
 use sovr_owner::identity::{self, Identity, Setup};
+use sovr_owner::unlock::{Unlocked, unlock};
 
 use super::Who;
 use crate::Context;
@@ -74,28 +75,38 @@ impl Init {
 
 impl Unlock {
     pub fn run(self, context: &Context) -> Result<()> {
-        let dir = self.who.find(context)?;
-        let servers = identity::unlock(&dir, &Terminal::default())?;
-        let running = count(servers, "running server", "running servers");
-        let page = Page::of(format_args!("Unlocked {} in {running}.", dir.label()));
-        context.out.show(&json!({"address": dir.address(), "unlocked": servers}), &page)
+        let dir = self.who.find_or_home(context)?;
+        let Unlocked { identity, vault } = unlock(&dir, &Terminal::default())?;
+        let running = |servers| count(servers, "running server", "running servers");
+        let mut page = Page::default();
+        if !dir.is_commons() {
+            page.line(format_args!("Unlocked {} in {}.", dir.label(), running(identity)));
+        }
+        if vault > 0 {
+            page.line(format_args!("Unlocked the vault in {}.", running(vault)));
+        }
+        let result = json!({"address": dir.selector(), "unlocked": identity, "vault": vault});
+        context.out.show(&result, &page)
     }
 }
 
 impl Passwd {
     pub fn run(self, context: &Context) -> Result<()> {
-        let dir = self.who.find(context)?;
+        let dir = self.who.find_or_home(context)?;
         let prompt = Terminal { new_passphrase_var: "SOVR_NEW_PASSPHRASE" };
         let change = custody::change_passphrase(&dir, self.custody, &prompt)?;
         let what = if change.passphrase_changed { "has a new" } else { "keeps its" };
-        let (label, address) = (dir.label(), dir.address());
+        let (label, address) = (dir.label(), dir.selector());
         let mut page =
             Page::of(format_args!("{label} {what} passphrase, in {} custody.", change.custody));
         match change.custody {
             Custody::Keychain => page.line("Servers fetch it from the OS keychain."),
+            Custody::Env if dir.is_commons() => {
+                page.line(format_args!("Set {PASSPHRASE_VAR} to it wherever a server starts."))
+            }
             Custody::Env => page.line(format_args!(
                 "Set {} or {PASSPHRASE_VAR} to it wherever a server starts.",
-                passphrase_var(address)
+                passphrase_var(dir.address())
             )),
             Custody::Human => page.line(format_args!(
                 "Whenever a server starts, run: {}",

@@ -3,9 +3,10 @@
 use std::io::{self, IsTerminal};
 
 use clap::Args;
-use sovr_agent::{Agent, Library};
-use sovr_core::Result;
-use sovr_server::{ToolGroups, serve_stdio};
+use sovr_agent::secrets::Secrets;
+use sovr_agent::{Agent, Library, RemoteSettings};
+use sovr_core::{Error, Result};
+use sovr_server::{ToolGroups, bridge_stdio, serve_stdio};
 
 use crate::output::note;
 use crate::{Context, block_on};
@@ -18,6 +19,9 @@ pub struct Mcp {
     /// Offer only these groups of tools: identity, contacts, messaging, wallet, secrets, memory
     #[arg(long, value_name = "GROUP,..", env = "SOVR_TOOLS", value_parser = tool_groups)]
     tools: Option<ToolGroups>,
+    /// Pass every call to the `sovr serve` at this URL, as the keypair agent that ABADGE_* names
+    #[arg(long, value_name = "URL")]
+    connect: Option<String>,
 }
 
 impl Mcp {
@@ -26,9 +30,26 @@ impl Mcp {
             note("Serving MCP on stdin and stdout, for an MCP client. Ctrl-D ends it.");
         }
         let pin = self.identity.as_deref().filter(|pin| !pin.is_empty());
+        if let Some(url) = &self.connect {
+            if pin.is_some() || self.tools.is_some_and(|tools| tools != ToolGroups::default()) {
+                return Err(Error::invalid(
+                    "With --connect, the broker's owner chooses the identity and the tools.",
+                    "Leave out --identity, --tools, SOVR_IDENTITY and SOVR_TOOLS.",
+                ));
+            }
+            return block_on(bridge_stdio(RemoteSettings::load_for(url)?));
+        }
+        let broker = RemoteSettings::load()?;
         block_on(async {
             let agent = Agent::start(context.home.clone(), pin)?;
-            serve_stdio(agent, Library::open(&context.home), self.tools.unwrap_or_default()).await
+            let secrets = Secrets::start(&agent, &context.home, broker);
+            serve_stdio(
+                agent,
+                Library::open(&context.home),
+                secrets,
+                self.tools.unwrap_or_default(),
+            )
+            .await
         })
     }
 }

@@ -1,5 +1,6 @@
 //! One module for each group of commands, holding its arguments and its output.
 
+pub mod agent;
 pub mod approvals;
 pub mod audit;
 pub mod backup;
@@ -14,13 +15,15 @@ pub mod mcp;
 pub mod memory;
 pub mod policy;
 pub mod relay;
+pub mod secret;
 pub mod serve;
 pub mod status;
 pub mod xmr;
 
 use clap::Args;
 use sovr_core::Result;
-use sovr_home::{Home, IdentityDir};
+use sovr_home::{COMMONS, Home, IdentityDir};
+use sovr_owner::secrets::home_is_in_use;
 
 use crate::Context;
 
@@ -36,9 +39,28 @@ impl Who {
         context.home.find(self.identity.as_deref())
     }
 
+    /// For commands that also take `@home`, which is meant in a home that has nothing else.
+    pub fn find_or_home(&self, context: &Context) -> Result<IdentityDir> {
+        let home = &context.home;
+        if self.is_home() || (self.covers_home(context) && home.identities()?.is_empty()) {
+            return Ok(home.commons());
+        }
+        self.find(context)
+    }
+
+    /// Whether `@home` is in use, and no identity was named in its place.
+    pub fn covers_home(&self, context: &Context) -> bool {
+        (self.identity.is_none() || self.is_home()) && home_is_in_use(&context.home)
+    }
+
+    fn is_home(&self) -> bool {
+        self.identity.as_ref().is_some_and(|name| name.eq_ignore_ascii_case(COMMONS))
+    }
+
     /// The identity that was named, or else every one.
     pub fn or_all(&self, context: &Context) -> Result<Vec<IdentityDir>> {
         match self.identity {
+            Some(_) if self.is_home() => Ok(Vec::new()),
             Some(_) => Ok(vec![self.find(context)?]),
             None => context.home.identities(),
         }

@@ -5,11 +5,13 @@ use serde_json::json;
 use sovr_agent::{ChainBalance, ChainBudget, PolicyStatus};
 use sovr_core::text::printable;
 use sovr_core::{Amount, Chain, Result};
-use sovr_gate::FrozenBy;
 use sovr_gate::ledger::Receipt;
 use sovr_gate::policy::Mode;
-use sovr_home::IdentityDir;
+use sovr_gate::{Freeze, FrozenBy};
+use sovr_home::{COMMONS, IdentityDir};
+use sovr_owner::approvals::Request;
 use sovr_owner::autonomy::mode_name;
+use sovr_owner::secrets::HomeOverview;
 use sovr_owner::status::{Funds, Overview};
 
 use super::Who;
@@ -35,11 +37,17 @@ impl Status {
             overviews.push(overview);
         }
         let (home, mut page) = (context.home.root().to_string_lossy(), Page::default());
-        if overviews.is_empty() {
+        let commons = self.who.covers_home(context).then(|| HomeOverview::read(&context.home));
+        if let Some(commons) = &commons {
+            page = if overviews.is_empty() { Page::default() } else { Page::of("") };
+            describe_home(&mut page, context, commons);
+        } else if context.home.identities()?.is_empty() {
             let init = context.command("init");
             page.line(format_args!("{home} has no identity. To make one: {init}"));
+        } else if overviews.is_empty() {
+            page.line("This home has no vault.");
         }
-        context.out.show(&json!({"home": home, "identities": overviews}), &page)
+        context.out.show(&json!({"home": home, "identities": overviews, "commons": commons}), &page)
     }
 }
 
@@ -51,9 +59,7 @@ pub fn describe_payment(Receipt { chain, network, amount, to, txid, .. }: &Recei
 fn describe(page: &mut Page, context: &Context, dir: &IdentityDir, overview: &Overview) {
     page.line(dir.label());
     if let Some(freeze) = &overview.frozen {
-        let by = if freeze.by == FrozenBy::Auto { "automatically" } else { "by the owner" };
-        page.row("FROZEN", format!("{by}: {}", freeze.reason).trim_end_matches([':', ' ']));
-        page.row("To end that", context.command(format_args!("unfreeze {}", dir.address())));
+        describe_freeze(page, context, dir.selector(), freeze);
     }
     if let Some(custody) = overview.custody {
         page.row("Custody", custody);
@@ -84,6 +90,27 @@ fn describe(page: &mut Page, context: &Context, dir: &IdentityDir, overview: &Ov
         describe_waiting(page, context, policy);
     }
     page.warnings(&overview.warnings);
+}
+
+fn describe_home(page: &mut Page, context: &Context, overview: &HomeOverview) {
+    page.line(COMMONS);
+    if let Some(freeze) = &overview.frozen {
+        describe_freeze(page, context, COMMONS, freeze);
+    }
+    page.row("Vault", overview.custody.map_or("none".into(), |it| format!("in {it} custody")));
+    if let Some(secrets) = overview.secrets {
+        page.row("Secrets", secrets);
+    }
+    for Request { view, .. } in &overview.pending_approvals {
+        page.row("Waits for you", format_args!("{}: {}", view.id, view.subject.summary()));
+    }
+    page.warnings(&overview.warnings);
+}
+
+fn describe_freeze(page: &mut Page, context: &Context, selector: &str, freeze: &Freeze) {
+    let by = if freeze.by == FrozenBy::Auto { "automatically" } else { "by the owner" };
+    page.row("FROZEN", format!("{by}: {}", freeze.reason).trim_end_matches([':', ' ']));
+    page.row("To end that", context.command(format_args!("unfreeze {selector}")));
 }
 
 fn describe_balance(balance: &ChainBalance) -> String {

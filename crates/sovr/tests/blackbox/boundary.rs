@@ -40,6 +40,15 @@ const TOOLS: &[(&str, &[&str])] = &[
     ),
     ("sovr_name_resolve", &["name"]),
     ("sovr_name_register", &["name", "approvalId"]),
+    ("sovr_fetch", &["url", "method", "headers", "body", "secret", "idempotencyKey", "approvalId"]),
+    ("list_items", &[]),
+    (
+        "use_secret",
+        &["itemId", "profileId", "command", "args", "field", "envVarName", "purpose", "approvalId"],
+    ),
+    ("mount_secret", &["itemId", "field", "filename", "purpose", "approvalId"]),
+    ("release_mount", &["mountId"]),
+    ("get_audit", &["itemId", "limit"]),
     ("arkivector_list_collections", &[]),
     (
         "arkivector_search",

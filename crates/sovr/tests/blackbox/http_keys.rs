@@ -183,6 +183,7 @@ fn scope_of_tool(name: &str) -> &'static str {
         ["sovr", "contact"] => "contacts",
         ["sovr", "message" | "group" | "thread"] => "messaging",
         ["sovr", "wallet" | "payment" | "policy" | "invoice" | "name"] => "wallet",
+        ["sovr", "fetch"] | [_, "items" | "secret" | "mount" | "audit"] => "secrets",
         _ => panic!("say which scope {name} needs"),
     }
 }
