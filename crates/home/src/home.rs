@@ -3,6 +3,7 @@ use std::path::{Path, PathBuf};
 use sovr_core::text::{quoted, shell_word};
 use sovr_core::{Address, Code, Error, Result};
 
+use crate::postgres::Postgres;
 use crate::{FileLock, IdentityDir, files};
 
 pub const HOME_VAR: &str = "SOVR_MCP_HOME";
@@ -14,6 +15,7 @@ const DEFAULT_HOME: &str = "~/.sovr-mcp";
 #[derive(Debug, Clone)]
 pub struct Home {
     root: PathBuf,
+    database: Option<Postgres>,
 }
 
 impl Home {
@@ -35,7 +37,16 @@ impl Home {
     }
 
     pub fn at(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into() }
+        Self { root: root.into(), database: None }
+    }
+
+    /// Keeps what belongs to no identity in PostgreSQL. It contacts nothing yet.
+    pub fn with_database(self, url: &str) -> Result<Self> {
+        Ok(Self { database: Some(Postgres::new(url)?), ..self })
+    }
+
+    pub fn database(&self) -> Option<&Postgres> {
+        self.database.as_ref()
     }
 
     pub fn root(&self) -> &Path {

@@ -1,4 +1,4 @@
-//! Files, modes, locks, atomic writes and sealed SQLite.
+//! Files, modes, locks, atomic writes, sealed SQLite and PostgreSQL.
 
 pub mod clock;
 pub mod files;
@@ -7,6 +7,7 @@ pub mod hooks;
 mod identity;
 pub mod journal;
 mod lock;
+pub mod postgres;
 pub mod store;
 
 pub use home::{COMMONS, HOME_VAR, Home};

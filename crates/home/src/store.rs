@@ -30,9 +30,10 @@ pub struct LazyDatabase {
     opened: Arc<Mutex<Option<Database>>>,
 }
 
-/// Lets `?` carry both SQLite's errors and ours out of a transaction.
+/// Lets `?` carry both a database's errors and ours out of a transaction.
 pub enum StoreError {
     Sqlite(rusqlite::Error),
+    Postgres(tokio_postgres::Error),
     Other(Error),
 }
 
@@ -157,9 +158,10 @@ pub fn unseal<T: DeserializeOwned>(keys: &Keys, place: &str, sealed: &[u8]) -> R
 }
 
 impl StoreError {
-    fn naming(self, path: &str) -> Error {
+    pub(crate) fn naming(self, path: &str) -> Error {
         let cause = match self {
             Self::Other(error) => return error,
+            Self::Postgres(cause) => return crate::postgres::describe(path, &cause),
             Self::Sqlite(cause) => cause,
         };
         match cause.sqlite_error_code() {
@@ -177,6 +179,12 @@ impl StoreError {
 impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
         Self::Sqlite(error)
+    }
+}
+
+impl From<tokio_postgres::Error> for StoreError {
+    fn from(error: tokio_postgres::Error) -> Self {
+        Self::Postgres(error)
     }
 }
 

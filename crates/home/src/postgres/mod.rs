@@ -1,0 +1,131 @@
+//! The PostgreSQL database that replicas of a home share. Its tables are in the schema `sovr`.
+//!
+//! Async code takes a [`Postgres::client`], whose connection its own runtime drives. Blocking code
+//! takes a [`Session`] from a second pool, which a thread of its own drives, so that neither kind
+//! can keep the other waiting for good.
+
+mod schema;
+mod session;
+mod settings;
+mod tls;
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+pub use deadpool_postgres::{Client, GenericClient, Transaction};
+use deadpool_postgres::{Manager, Pool, PoolError, Runtime};
+pub use schema::Schema;
+pub use session::Session;
+use settings::Settings;
+pub use settings::{DATABASE_URL_VAR, PASSWORD_VAR, has_password};
+use sovr_core::text::printable;
+use sovr_core::{Error, Result};
+pub use tokio_postgres;
+
+use crate::store::{StoreError, StoreResult};
+
+const ASYNC_CONNECTIONS: usize = 12;
+const BLOCKING_CONNECTIONS: usize = 6;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// The server cancels a statement that takes longer.
+const STATEMENT_TIMEOUT: Duration = Duration::from_secs(20);
+/// For a server that has stopped answering at all.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(25);
+
+/// Connects at its first use, and again whenever a connection is lost. Clones share the pools.
+#[derive(Clone)]
+pub struct Postgres(Arc<Shared>);
+
+struct Shared {
+    label: String,
+    for_tasks: Pool,
+    for_threads: Pool,
+    /// The schemas that this process has found up to date.
+    migrated: Mutex<Vec<&'static str>>,
+}
+
+impl Postgres {
+    /// Checks the URL, and contacts nothing. Without a password in it, `PGPASSWORD` is used.
+    pub fn new(url: &str) -> Result<Self> {
+        let Settings { config, trust, label } =
+            Settings::parse(url, std::env::var(PASSWORD_VAR).ok())?;
+        let tls = tls::connector(&trust)?;
+        let pool = |size| {
+            Pool::builder(Manager::new(config.clone(), tls.clone()))
+                .max_size(size)
+                .runtime(Runtime::Tokio1)
+                .create_timeout(config.get_connect_timeout().copied())
+                .wait_timeout(Some(2 * CONNECT_TIMEOUT))
+                .build()
+                .map_err(Error::internal)
+        };
+        Ok(Self(Arc::new(Shared {
+            label,
+            for_tasks: pool(ASYNC_CONNECTIONS)?,
+            for_threads: pool(BLOCKING_CONNECTIONS)?,
+            migrated: Mutex::default(),
+        })))
+    }
+
+    /// A connection to a database that has `schema`. Do not wait for a second while holding one.
+    pub async fn client(&self, schema: &Schema) -> Result<Client> {
+        let mut client = self.0.for_tasks.get().await.map_err(|cause| self.unreachable(cause))?;
+        self.migrate(&mut client, schema).await?;
+        Ok(client)
+    }
+
+    /// Waits for `work` for a limited time, and names the database in its errors.
+    pub async fn run<T>(&self, work: impl Future<Output = StoreResult<T>>) -> Result<T> {
+        match tokio::time::timeout(ANSWER_TIMEOUT, work).await {
+            Ok(outcome) => outcome.map_err(|error| self.failure(error)),
+            Err(_) => Err(self.silent()),
+        }
+    }
+
+    /// An error that names the database, and never its password.
+    pub fn failure(&self, error: impl Into<StoreError>) -> Error {
+        error.into().naming(&self.0.label)
+    }
+
+    fn unreachable(&self, cause: PoolError) -> Error {
+        match cause {
+            PoolError::Backend(cause) => self.failure(cause),
+            _ => self.silent(),
+        }
+    }
+
+    fn silent(&self) -> Error {
+        unavailable(&self.0.label, "it did not answer in time")
+    }
+}
+
+/// `postgres://HOST:PORT/DATABASE`, without credentials.
+impl fmt::Display for Postgres {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.label)
+    }
+}
+
+impl fmt::Debug for Postgres {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+pub(crate) fn describe(label: &str, cause: &tokio_postgres::Error) -> Error {
+    let why = match (cause.as_db_error(), std::error::Error::source(cause)) {
+        // Its detail is left out, since that quotes rows.
+        (Some(refusal), _) => refusal.message().to_owned(),
+        (None, Some(source)) => format!("{cause}: {source}"),
+        (None, None) => cause.to_string(),
+    };
+    unavailable(label, &printable(&why, 300))
+}
+
+fn unavailable(label: &str, why: &str) -> Error {
+    Error::unavailable(
+        format!("Cannot use the database {label}: {why}."),
+        "Try again shortly. If it lasts, check that PostgreSQL is up, and the URL and password.",
+    )
+}
