@@ -229,6 +229,9 @@ pub struct Plan {
     pub candidates: u64,
     pub selectivity: f64,
     pub kernel: &'static str,
+    /// The statement, where PostgreSQL did the search.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sql: Option<String>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]

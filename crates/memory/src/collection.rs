@@ -182,6 +182,38 @@ impl Definition {
         Ok(self)
     }
 
+    /// Gives the model back if it may embed text here. `unlabelled` says that there are vectors
+    /// of no recorded model.
+    pub(crate) fn admit(&self, model: Model, unlabelled: bool) -> Result<Model> {
+        let Self { name, column, model: recorded, .. } = self;
+        let detail = match recorded {
+            Some(recorded) if *recorded != model.name => {
+                format!(
+                    "The collection {name} holds vectors of {}, and text is embedded by {}.",
+                    quoted(recorded),
+                    model.name
+                )
+            }
+            _ if column.dimensions != i64::from(model.dimensions)
+                || !matches!(column.kind, VectorType::Vector | VectorType::Halfvec) =>
+            {
+                format!(
+                    "The collection {name} is {}({}), and {} gives dense vectors of {}.",
+                    column.kind.name(),
+                    column.dimensions,
+                    model.name,
+                    model.dimensions
+                )
+            }
+            None if unlabelled => {
+                format!("The collection {name} does not say which model made its vectors.")
+            }
+            _ => return Ok(model),
+        };
+        let hint = "Embed the text yourself with that collection's model, and pass vector.";
+        Err(Fault::InvalidArgument.error(detail, hint))
+    }
+
     pub(crate) fn is_open(&self) -> bool {
         self.membership.as_deref() == Some("open")
     }

@@ -5,14 +5,18 @@ use sovr_home::store::StoreResult;
 
 use crate::api::{Collection, Stats, SyncStatus};
 use crate::memory::Shared;
+use crate::problem::name_taken;
 use crate::store::{Desk, Shelf};
-use crate::{Definition, Fault, Idempotency, Memory, PRIVATE_COLLECTION};
+use crate::{Definition, Idempotency, Memory, PRIVATE_COLLECTION};
 
 /// A local collection has nothing to lag behind.
 pub(crate) const LIVE: &str = "live";
 
 impl Memory {
     pub async fn collections(&self) -> Result<Vec<Collection>> {
+        if let Some(postgres) = &self.0.postgres {
+            return postgres.list().await;
+        }
         self.run(|shared| {
             shared.store.read(|desk| {
                 desk.names()?.iter().map(|name| shared.describe(desk, desk.shelf(name)?)).collect()
@@ -22,6 +26,9 @@ impl Memory {
     }
 
     pub async fn collection(&self, name: String) -> Result<Collection> {
+        if let Some(postgres) = &self.0.postgres {
+            return postgres.describe(&name).await;
+        }
         self.run(move |shared| shared.store.read(|desk| shared.describe(desk, desk.shelf(&name)?)))
             .await
     }
@@ -31,21 +38,16 @@ impl Memory {
         definition: Definition,
         idempotency: Option<Idempotency>,
     ) -> Result<Collection> {
+        if let Some(postgres) = &self.0.postgres {
+            return postgres.create(definition, idempotency).await;
+        }
         self.run(move |shared| {
             shared.store.write(|desk| {
                 let create = || {
                     let definition = definition.resolve(desk.block())?;
                     let name = &definition.name;
                     if name == PRIVATE_COLLECTION || desk.find_shelf(name)?.is_some() {
-                        let whose = if name == PRIVATE_COLLECTION {
-                            "each identity's own"
-                        } else {
-                            "taken"
-                        };
-                        let detail = format!("The name {name} is {whose}.");
-                        return Err(Fault::CollectionExists
-                            .at("/name", detail, "Choose another.")
-                            .into());
+                        return Err(name_taken(name).into());
                     }
                     desk.add_shelf(&definition).map(|shelf| shelf.definition)
                 };
@@ -61,6 +63,9 @@ impl Memory {
         name: String,
         idempotency: Option<Idempotency>,
     ) -> Result<()> {
+        if let Some(postgres) = &self.0.postgres {
+            return postgres.remove(&name, idempotency).await;
+        }
         self.run(move |shared| {
             shared.store.write(|desk| {
                 desk.once(idempotency.as_ref(), || desk.remove_shelf(&desk.shelf(&name)?))
@@ -75,12 +80,20 @@ impl Memory {
 impl Shared {
     fn describe(&self, desk: &Desk, shelf: Shelf) -> StoreResult<Collection> {
         let (live_entities, tombstones) = desk.totals(&shelf)?;
-        let Shelf { definition, block, .. } = shelf;
-        Ok(Collection {
+        let stats = Stats { live_entities, segments: 1, quarantined: 0, tombstones };
+        let private = self.store.is_sealed();
+        Ok(Collection { private, ..Collection::live(shelf.definition, shelf.block, stats) })
+    }
+}
+
+impl Collection {
+    /// One that follows no chain.
+    pub(crate) fn live(definition: Definition, block: u64, stats: Stats) -> Self {
+        Self {
             manifest_key: None,
             open: definition.is_open(),
-            private: self.store.is_sealed(),
-            stats: Stats { live_entities, segments: 1, quarantined: 0, tombstones },
+            private: false,
+            stats,
             sync: SyncStatus {
                 name: definition.name.clone(),
                 state: LIVE.to_owned(),
@@ -90,6 +103,6 @@ impl Shared {
                 last_error: None,
             },
             definition,
-        })
+        }
     }
 }

@@ -10,10 +10,15 @@ mod collections;
 pub mod embed;
 pub mod files;
 mod filter;
+mod include;
 mod memory;
+mod patch;
+mod postgres;
 mod problem;
+mod query;
 mod reads;
 mod search;
+mod selection;
 mod store;
 #[cfg(test)]
 mod tests;

@@ -13,7 +13,7 @@ use crate::embed::{Embedder, Model};
 use crate::problem::ranged;
 use crate::store::{Desk, Shelf, Store, block_at};
 use crate::view::View;
-use crate::{Definition, Fault, VectorType};
+use crate::{Definition, Fault, postgres};
 
 /// The name of every identity's own collection, which the home therefore cannot use.
 pub const PRIVATE_COLLECTION: &str = "memory";
@@ -26,22 +26,29 @@ pub struct Memory(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
     pub store: Store,
+    /// Stands in for the store, where the home has a database.
+    pub postgres: Option<postgres::Collections>,
     pub embedder: Arc<dyn Embedder>,
     views: Mutex<HashMap<String, Arc<RwLock<View>>>>,
 }
 
 impl Memory {
     pub fn of_home(home: &Home, embedder: Arc<dyn Embedder>) -> Self {
-        Self::new(Store::new(home.root().join("store/memory.db"), None), embedder)
+        let postgres = postgres::Collections::of(home, &embedder);
+        Self::new(Store::new(home.root().join("store/memory.db"), None), postgres, embedder)
     }
 
     /// Sealed, with the one collection [`PRIVATE_COLLECTION`]. The caller minds the gate.
     pub fn of_identity(dir: &IdentityDir, keys: &Keys, embedder: Arc<dyn Embedder>) -> Self {
-        Self::new(Store::new(dir.file("store/memory.db"), Some(keys.clone())), embedder)
+        Self::new(Store::new(dir.file("store/memory.db"), Some(keys.clone())), None, embedder)
     }
 
-    fn new(store: Store, embedder: Arc<dyn Embedder>) -> Self {
-        Self(Arc::new(Shared { store, embedder, views: Mutex::default() }))
+    fn new(
+        store: Store,
+        postgres: Option<postgres::Collections>,
+        embedder: Arc<dyn Embedder>,
+    ) -> Self {
+        Self(Arc::new(Shared { store, postgres, embedder, views: Mutex::default() }))
     }
 
     pub(crate) async fn run<T: Send + 'static>(
@@ -62,9 +69,13 @@ impl Memory {
         let deadline = Instant::now() + Duration::from_millis(patience as u64);
         loop {
             let name = name.to_owned();
-            let block = self
-                .run(move |shared| shared.store.read(|desk| Ok(desk.shelf(&name)?.block)))
-                .await?;
+            let block = match &self.0.postgres {
+                Some(postgres) => postgres.block(&name).await?,
+                None => {
+                    self.run(move |shared| shared.store.read(|desk| Ok(desk.shelf(&name)?.block)))
+                        .await?
+                }
+            };
             if block >= wanted {
                 return Ok(());
             }
@@ -121,34 +132,8 @@ impl Shared {
     /// The model with which text may be embedded for this collection. An empty one without a model
     /// takes ours.
     pub fn model_for(&self, desk: &Desk, shelf: &Shelf) -> StoreResult<Model> {
-        let (model, Definition { name, column, model: recorded, .. }) =
-            (self.embedder.model()?, &shelf.definition);
-        let detail = match recorded {
-            Some(recorded) if *recorded != model.name => {
-                format!(
-                    "The collection {name} holds vectors of {}, and text is embedded by {}.",
-                    sovr_core::text::quoted(recorded),
-                    model.name
-                )
-            }
-            _ if column.dimensions != i64::from(model.dimensions)
-                || !matches!(column.kind, VectorType::Vector | VectorType::Halfvec) =>
-            {
-                format!(
-                    "The collection {name} is {}({}), and {} gives dense vectors of {}.",
-                    column.kind.name(),
-                    column.dimensions,
-                    model.name,
-                    model.dimensions
-                )
-            }
-            None if desk.totals(shelf)?.0 > 0 => {
-                format!("The collection {name} does not say which model made its vectors.")
-            }
-            _ => return Ok(model),
-        };
-        let hint = "Embed the text yourself with that collection's model, and pass vector.";
-        Err(Fault::InvalidArgument.error(detail, hint).into())
+        let unlabelled = shelf.definition.model.is_none() && desk.totals(shelf)?.0 > 0;
+        Ok(shelf.definition.admit(self.embedder.model()?, unlabelled)?)
     }
 
     /// While it has never been written to, it follows the owner's choice of model.

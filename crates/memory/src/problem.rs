@@ -3,8 +3,11 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+use sovr_core::text::quoted;
 use sovr_core::{Code, Error};
 use utoipa::ToSchema;
+
+use crate::PRIVATE_COLLECTION;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -161,4 +164,23 @@ pub(crate) fn counted(field: &str, len: usize, most: usize) -> sovr_core::Result
     }
     let detail = format!("{} has {len} items.", field.trim_start_matches('/'));
     Err(Fault::InvalidArgument.at(field, detail, format!("Give 1 to {most}.")))
+}
+
+pub(crate) fn no_collection(name: &str) -> Error {
+    let hint = "List the collections. The owner can make one with `sovr memory create`.";
+    Fault::CollectionNotFound.error(format!("There is no collection {}.", quoted(name)), hint)
+}
+
+pub(crate) fn no_entity(collection: &str, reference: &str) -> Error {
+    let detail = format!("{collection} has no entity {}.", quoted(reference));
+    Fault::EntityNotFound.error(detail, "It may have been deleted, or have expired.")
+}
+
+pub(crate) fn name_taken(name: &str) -> Error {
+    let whose = if name == PRIVATE_COLLECTION { "each identity's own" } else { "taken" };
+    Fault::CollectionExists.at("/name", format!("The name {name} is {whose}."), "Choose another.")
+}
+
+pub(crate) fn replaced(name: &str) -> Error {
+    Fault::NotReady.error(format!("{name} was replaced meanwhile."), "Try again.")
 }

@@ -11,8 +11,8 @@ use sovr_home::clock;
 
 use super::source::Source;
 use crate::api::{EntityInput, Op, Upsert};
+use crate::patch::check_new;
 use crate::store::block_at;
-use crate::writes::check_new;
 use crate::{Definition, Memory};
 
 const BATCH_ENTITIES: usize = 1000;

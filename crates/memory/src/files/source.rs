@@ -9,7 +9,7 @@ use super::lines::Lines;
 use super::{Entries, Place, jsonl, shown, table, unreadable};
 use crate::Definition;
 use crate::api::EntityInput;
-use crate::writes::MAX_PAYLOAD_BYTES;
+use crate::patch::MAX_PAYLOAD_BYTES;
 
 pub(super) struct Source {
     path: PathBuf,

@@ -12,10 +12,12 @@ use crate::Fault;
 
 const MAX_KEY_CHARS: usize = 128;
 
+type KeptReply = (Vec<u8>, Vec<u8>, i64, Vec<u8>);
+
 #[derive(Debug, Clone)]
 pub struct Idempotency {
-    key: String,
-    request: String,
+    pub(crate) key: String,
+    pub(crate) request: String,
 }
 
 impl Idempotency {
@@ -27,6 +29,11 @@ impl Idempotency {
         }
         let body = alloy_primitives::hex::encode(Sha256::digest(body));
         Ok(Self { key: format!("{caller:?}{key}"), request: format!("{body}{route}") })
+    }
+
+    pub(crate) fn conflict() -> Error {
+        let hint = "Repeat the first request exactly, or use a new key.";
+        Fault::IdempotencyConflict.error("This idempotency key was used for another request.", hint)
     }
 }
 
@@ -56,6 +63,12 @@ impl Desk<'_> {
         Ok(reply)
     }
 
+    /// The rows of an unsealed store that still hold: key, request, time and reply.
+    pub fn replies(&self) -> StoreResult<Vec<KeptReply>> {
+        let mut select = self.tx.prepare("SELECT * FROM replies WHERE at > ?")?;
+        Ok(select.query_map([self.now - DAY_MS], |row| row.try_into())?.collect::<Result<_, _>>()?)
+    }
+
     pub fn earlier_reply<T: DeserializeOwned>(
         &self,
         idempotency: &Idempotency,
@@ -68,10 +81,7 @@ impl Desk<'_> {
             select.query_row((key.0, self.now - DAY_MS), |row| row.try_into()).optional()?;
         let Some((request, sealed)) = row else { return Ok(None) };
         if request != self.digest(&idempotency.request)?.0 {
-            let hint = "Repeat the first request exactly, or use a new key.";
-            return Err(Fault::IdempotencyConflict
-                .error("This idempotency key was used for another request.", hint)
-                .into());
+            return Err(Idempotency::conflict().into());
         }
         let reply = self.unseal(|| format!("replies/{key}"), sealed)?;
         Ok(Some(serde_json::from_slice(&reply).map_err(Error::internal)?))

@@ -11,14 +11,14 @@ use std::sync::{Mutex, PoisonError};
 pub(crate) use entities::{Record, Stored};
 pub use idempotency::Idempotency;
 use rusqlite::{OptionalExtension, Transaction};
-use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
 use sovr_home::clock;
 use sovr_home::store::{Database, StoreResult};
 use sovr_keys::Keys;
 
+use crate::Definition;
 use crate::collection::BLOCK_MS;
-use crate::{Definition, Fault};
+use crate::problem::no_collection;
 
 const MIGRATIONS: &[&str] = &["
     CREATE TABLE collections (
@@ -129,11 +129,7 @@ impl Desk<'_> {
     }
 
     pub fn shelf(&self, name: &str) -> StoreResult<Shelf> {
-        Ok(self.find_shelf(name)?.ok_or_else(|| {
-            let hint = "List the collections. The owner can make one with `sovr memory create`.";
-            Fault::CollectionNotFound
-                .error(format!("There is no collection {}.", quoted(name)), hint)
-        })?)
+        Ok(self.find_shelf(name)?.ok_or_else(|| no_collection(name))?)
     }
 
     pub fn add_shelf(&self, definition: &Definition) -> StoreResult<Shelf> {
