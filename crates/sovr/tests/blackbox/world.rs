@@ -62,7 +62,9 @@ impl World {
 }
 
 pub fn empty_home() -> TestHome {
-    TestHome::new(env!("CARGO_BIN_EXE_sovr"))
+    let mut home = TestHome::new(env!("CARGO_BIN_EXE_sovr"));
+    crate::database::attach_if_asked(&mut home);
+    home
 }
 
 /// The arguments of a payment to [`PAYEE`].
