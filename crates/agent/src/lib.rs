@@ -2,6 +2,7 @@
 
 pub mod access;
 mod agent;
+pub mod broker;
 mod budget;
 mod contacts;
 pub mod identity;

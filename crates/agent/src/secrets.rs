@@ -10,8 +10,8 @@ use sovr_core::{Error, Id, Result};
 use sovr_gate::Gate;
 use sovr_gate::approval::{Answer, Answered, Form, Gated};
 use sovr_home::Home;
-pub use sovr_secrets::{FetchRequest, MountRequest, RunRequest, Runner};
-use sovr_secrets::{Refusal, Remote, RemoteSettings};
+pub use sovr_secrets::{FetchRequest, MountRequest, RunRequest};
+use sovr_secrets::{Refusal, Remote, RemoteSettings, Runner};
 
 use self::brokered::Brokered;
 pub use self::local::Asker;
@@ -40,7 +40,7 @@ impl Secrets {
         }
     }
 
-    pub fn local(keeper: Keeper, runner: Runner, asker: Asker) -> Self {
+    pub(crate) fn local(keeper: Keeper, runner: Runner, asker: Asker) -> Self {
         Self(Source::Local(Local { keeper, runner, asker }))
     }
 

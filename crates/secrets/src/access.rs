@@ -1,6 +1,7 @@
 //! The path of every use of a secret: freeze, grant, approval, log, and only then the value.
 
 use serde_json::{Value, json};
+use sovr_core::text::quoted;
 use sovr_core::{Address, Code, Error, Id, Result};
 use sovr_gate::approval::Gated;
 use sovr_gate::audit::Event;
@@ -62,70 +63,70 @@ struct Allowed {
 
 impl Vault {
     pub fn access(&self, caller: &Caller, request: Request) -> Result<Gated<Access>> {
-        let action = request.want.describe();
-        for (what, len, limit) in [
-            ("request", action.len(), MAX_ACTION_BYTES),
-            ("purpose", request.purpose.as_ref().map_or(0, String::len), MAX_PURPOSE_BYTES),
-        ] {
-            if len > limit {
-                return Err(Refusal::ValidationError.error(
-                    format!("The {what} has {len} bytes; the limit is {limit}."),
-                    "Shorten it.",
-                ));
+        Ok(match self.access_all(caller, &[request])? {
+            Gated::NeedsApproval(pending) => Gated::NeedsApproval(pending),
+            Gated::Done(mut all) => {
+                Gated::Done(all.pop().ok_or_else(|| Error::internal("nothing was permitted"))?)
             }
-        }
-        let (mut logged, mut lapsed) = (None, Vec::new());
+        })
+    }
+
+    /// One commit judges every request before it permits any, so a refusal logs only itself.
+    pub fn access_all(&self, caller: &Caller, requests: &[Request]) -> Result<Gated<Vec<Access>>> {
+        requests.iter().try_for_each(Request::check_size)?;
+        let (mut logged, mut lapsed) = (Vec::new(), Vec::new());
         let outcome = caller.gate.commit(|commit| {
             let acts_as = self.ensure_not_frozen_for(caller)?;
-            let mut found = None;
-            let allowed =
-                self.read(|desk| desk.allow(caller, &request, commit, &mut found, &mut lapsed));
-            let event = request.event(caller, found.as_ref(), &action);
-            let Allowed { item, grant, content } = match allowed {
-                Err(denial) if matches!(denial.code, Code::PolicyDenied | Code::NotFound) => {
-                    let expired = Refusal::of(&denial) == Some(Refusal::PermissionExpired);
-                    let event = event.with("result", if expired { "expired" } else { "denied" });
-                    logged = Some(event.clone().because(&denial));
-                    return Err(commit.deny_secret(event, denial)?);
-                }
-                allowed => allowed?,
-            };
-            let field = request.field.clone().or(grant.field.clone());
-            let bound =
-                json!([grant.id, field, self.keys.digest(&request.particulars)?]).to_string();
-            let is_shown = grant.ask && matches!(request.want, Want::Fetch { .. });
-            let wanted = SecretUse {
-                who: caller.who.clone(),
-                acts_as,
-                field: field.clone(),
-                enclosed: is_shown.then(|| enclosed(&request.particulars)),
-                item_id: item.id.clone(),
-                label: item.label.clone(),
-                action: action.clone(),
-                digest: self.keys.digest(bound.as_bytes())?,
-                purpose: request.purpose.clone(),
-            };
-            let event = event.with("result", "allowed").with("permissionId", grant.id.as_str());
-            Ok(
-                match commit.permit_secret(wanted, grant.ask, request.approval_id, event.clone())? {
-                    Gated::NeedsApproval(pending) => Gated::NeedsApproval(pending),
-                    Gated::Done(permit) => {
-                        logged = Some(event);
-                        let (want, caller, vault) =
-                            (request.want.clone(), caller.clone(), self.clone());
-                        Gated::Done(Access {
-                            item,
-                            grant,
-                            want,
-                            field,
-                            content,
-                            permit,
-                            caller,
-                            vault,
-                        })
+            let mut judged = Vec::new();
+            for request in requests {
+                let mut found = None;
+                let allowed = self
+                    .read(|desk| desk.allow(caller, request, commit, &mut found, &mut lapsed))
+                    .and_then(|allowed| allowed.among(requests));
+                let event = request.event(caller, found.as_ref(), &request.want.describe());
+                match allowed {
+                    Err(denial) if matches!(denial.code, Code::PolicyDenied | Code::NotFound) => {
+                        let expired = Refusal::of(&denial) == Some(Refusal::PermissionExpired);
+                        let event =
+                            event.with("result", if expired { "expired" } else { "denied" });
+                        logged.push(event.clone().because(&denial));
+                        return Err(commit.deny_secret(event, denial)?);
                     }
-                },
-            )
+                    allowed => judged.push((request, allowed?, event)),
+                }
+            }
+            let mut accesses = Vec::new();
+            for (request, Allowed { item, grant, content }, event) in judged {
+                let field = request.field.clone().or(grant.field.clone());
+                let bound =
+                    json!([grant.id, field, self.keys.digest(&request.particulars)?]).to_string();
+                let is_shown = grant.ask && matches!(request.want, Want::Fetch { .. });
+                let wanted = SecretUse {
+                    who: caller.who.clone(),
+                    acts_as: acts_as.clone(),
+                    field: field.clone(),
+                    enclosed: is_shown.then(|| enclosed(&request.particulars)),
+                    item_id: item.id.clone(),
+                    label: item.label.clone(),
+                    action: request.want.describe(),
+                    digest: self.keys.digest(bound.as_bytes())?,
+                    purpose: request.purpose.clone(),
+                };
+                let event = event.with("result", "allowed").with("permissionId", grant.id.as_str());
+                let permit = match commit.permit_secret(
+                    wanted,
+                    grant.ask,
+                    request.approval_id,
+                    event.clone(),
+                )? {
+                    Gated::NeedsApproval(pending) => return Ok(Gated::NeedsApproval(pending)),
+                    Gated::Done(permit) => permit,
+                };
+                logged.push(event);
+                let (want, caller, vault) = (request.want.clone(), caller.clone(), self.clone());
+                accesses.push(Access { item, grant, want, field, content, permit, caller, vault });
+            }
+            Ok(Gated::Done(accesses))
         });
         logged.into_iter().for_each(|event| self.copy_to_home(caller, event));
         self.note_lapsed(&lapsed);
@@ -206,7 +207,35 @@ impl Desk<'_> {
     }
 }
 
+impl Allowed {
+    /// An approval covers one item, so it has no place in a use of several.
+    fn among(self, requests: &[Request]) -> Result<Self> {
+        let message = match requests {
+            [_] => return Ok(self),
+            _ if self.grant.ask => {
+                format!("The owner must approve each use of {}.", quoted(&self.item.label))
+            }
+            [first, ..] if first.approval_id.is_some() => "An approval covers one item.".to_owned(),
+            _ => return Ok(self),
+        };
+        Err(Refusal::PermissionDenied.error(message, "Use the items one by one."))
+    }
+}
+
 impl Request {
+    fn check_size(&self) -> Result<()> {
+        for (what, len, limit) in [
+            ("request", self.want.describe().len(), MAX_ACTION_BYTES),
+            ("purpose", self.purpose.as_ref().map_or(0, String::len), MAX_PURPOSE_BYTES),
+        ] {
+            if len > limit {
+                let message = format!("The {what} has {len} bytes; the limit is {limit}.");
+                return Err(Refusal::ValidationError.error(message, "Shorten it."));
+            }
+        }
+        Ok(())
+    }
+
     fn event(&self, caller: &Caller, item: Option<&Item>, action: &str) -> Event {
         let name = match self.want {
             Want::Fetch { .. } => "access.fetch",

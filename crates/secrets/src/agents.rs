@@ -30,6 +30,9 @@ pub struct KeypairAgent {
     pub scopes: Vec<String>,
     pub identity: Option<Address>,
     pub created_by: String,
+    /// Whether an operator's key made it. `created_by` cannot tell, as a key may be called `owner`.
+    #[serde(default)]
+    pub made_by_operator: bool,
     pub created_at: i64,
     pub last_used_at: Option<i64>,
     pub revoked_at: Option<i64>,
@@ -58,6 +61,7 @@ impl KeypairAgent {
             scopes: Vec::new(),
             identity: None,
             created_by: created_by.to_owned(),
+            made_by_operator: false,
             created_at: clock::now().wall,
             last_used_at: None,
             revoked_at: None,

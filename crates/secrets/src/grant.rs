@@ -15,6 +15,8 @@ pub struct Grant {
     pub field: Option<String>,
     /// Whether each use needs the owner's approval.
     pub ask: bool,
+    /// The id of the operator's key, unless the owner made it.
+    pub granted_by: Option<String>,
     pub created: Moment,
     pub expires_at: Option<i64>,
     /// Set once it has been seen expired, so that no change of the clock revives it.
@@ -42,6 +44,10 @@ pub enum Use {
 }
 
 impl Grant {
+    pub(crate) fn grantor(&self) -> &str {
+        self.granted_by.as_deref().unwrap_or("owner")
+    }
+
     pub fn is_live(&self, now: Moment) -> bool {
         let is_over =
             |end: i64| self.created.possibly_passed(end.saturating_sub(self.created.wall), now);

@@ -21,6 +21,7 @@ impl Grant {
             usage,
             field: None,
             ask: false,
+            granted_by: None,
             created,
             expires_at: None,
             lapsed: false,
@@ -56,6 +57,7 @@ impl Vault {
                 events.push(
                     grant
                         .event("permission.create")
+                        .with("by", grant.grantor())
                         .with("ask", grant.ask)
                         .with("expiresAt", expires),
                 );

@@ -3,7 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use sovr_core::{Error, Result};
+use sovr_core::{Code, Error, Result};
+use sovr_gate::Freeze;
 use sovr_gate::audit::Event;
 
 use crate::tickets::{Kind, Token};
@@ -79,10 +80,15 @@ impl Vault {
         })
     }
 
-    /// Once, and only while the grant stands and nothing is frozen. The reservation was logged.
+    /// Once, and only while the grant stands and nothing is frozen. The reservation was logged, so
+    /// only a refusal is logged here.
     pub fn redeem(&self, caller: &Caller, handle: &str) -> Result<Value> {
-        self.change(|desk, _| {
+        let mut reserved_item = None;
+        let redeemed = self.change(|desk, _| {
             caller.gate.ensure_not_frozen().and(self.gate.ensure_not_frozen())?;
+            if let Some(address) = &desk.agent(&caller.who)?.identity {
+                Freeze::ensure_none(&self.gate.dir().home().identity(address))?;
+            }
             let ticket = desk.take_ticket::<Reservation>(Kind::Mount, handle)?;
             let ticket =
                 ticket.filter(|ticket| ticket.agent_id == caller.who && !ticket.has_expired());
@@ -91,6 +97,7 @@ impl Vault {
                 || Refusal::MountNotFound.error("The handle is unknown, spent or expired.", hint);
             let Reservation { item_id, grant_id, field, as_file } =
                 ticket.ok_or_else(missing)?.detail;
+            reserved_item = Some(item_id.clone());
             if !desk.grant(&grant_id)?.is_some_and(|grant| grant.is_live(sovr_home::clock::now())) {
                 let message = "The grant has been revoked, or has expired.";
                 return Err(Refusal::PermissionDenied.error(message, "Ask the owner.").into());
@@ -99,7 +106,20 @@ impl Vault {
             let mut reply = opened(&item, &desk.content(&item)?, field.as_deref());
             reply["delivery"] = json!(if as_file { "file" } else { "env" });
             Ok(reply)
-        })
+        });
+        match redeemed {
+            Err(denial)
+                if matches!(denial.code, Code::Frozen | Code::PolicyDenied | Code::NotFound) =>
+            {
+                let event = Event::new("access.redeem")
+                    .with("agentId", caller.who.as_str())
+                    .with("itemId", reserved_item)
+                    .with("surface", caller.surface)
+                    .with("result", "denied");
+                Err(self.gate.commit(|commit| commit.deny_secret(event, denial))?)
+            }
+            redeemed => redeemed,
+        }
     }
 }
 

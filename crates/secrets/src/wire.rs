@@ -88,7 +88,7 @@ impl Grant {
             "field": self.field,
             "ask": self.ask,
             "expiresAt": self.expires_at.map(time),
-            "grantedBy": "owner",
+            "grantedBy": self.grantor(),
             "createdAt": time(self.created.wall),
         })
     }

@@ -148,11 +148,11 @@ impl Server {
             Reach::Local { secrets, .. } => return Ok(secrets.clone()),
             Reach::Remote { shared, caller } => (shared, caller),
         };
-        let asker = match caller.grant().and_then(|grant| grant.agent_id.clone()) {
-            Some(id) => Asker::Keypair(id),
+        let asker = match caller.session()? {
+            Some(session) => Asker::Keypair { session: session.clone(), surface: "mcp" },
             None => Asker::ByKey(self.identity()?),
         };
-        Ok(Secrets::local(shared.keeper.clone(), shared.runner.clone(), asker))
+        Ok(shared.broker.secrets(asker))
     }
 
     fn forms(&self) -> Forms {

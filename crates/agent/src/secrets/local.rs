@@ -10,6 +10,7 @@ use sovr_home::blocking;
 use sovr_secrets::{Caller, FetchRequest, Granted, MountRequest, RunRequest, Runner, Vault};
 
 use super::to_value;
+use crate::broker::AgentSession;
 use crate::payments::owner_answers;
 use crate::{Agent, Keeper};
 
@@ -20,8 +21,8 @@ pub enum Asker {
     OnStdio(Arc<Agent>),
     /// The identity that an API key names.
     ByKey(Arc<Agent>),
-    /// A keypair agent with a session, by its id.
-    Keypair(String),
+    /// A keypair agent with a session. `surface` is `mcp` or `api`, for the log.
+    Keypair { session: AgentSession, surface: &'static str },
 }
 
 #[derive(Clone)]
@@ -80,19 +81,23 @@ impl Local {
             Asker::OnStdio(agent) | Asker::ByKey(agent) => {
                 agent.session().await?.dir().address().to_string()
             }
-            Asker::Keypair(id) => id.clone(),
+            Asker::Keypair { session, .. } => session.agent_id().to_owned(),
         };
         to_value(self.runner.release(&who, mount_id).await)
     }
 
-    /// An identity must be unlocked, since that is its proof of who it is.
+    /// An identity must be unlocked, since that is its proof of who it is. A session is checked
+    /// again, since it can end while a call waits for the owner.
     pub async fn open(&self) -> Result<(Arc<Vault>, Caller)> {
         let (who, gate) = match &self.asker {
             Asker::OnStdio(agent) | Asker::ByKey(agent) => {
                 let session = agent.session().await?;
                 (session.dir().address().to_string(), Some(session.gate.clone()))
             }
-            Asker::Keypair(id) => (id.clone(), None),
+            Asker::Keypair { session, .. } => {
+                session.ensure_live(self.keeper.vault().await?).await?;
+                (session.agent_id().to_owned(), None)
+            }
         };
         let (vault, on_stdio) =
             (self.keeper.vault().await?, matches!(self.asker, Asker::OnStdio(_)));
@@ -100,7 +105,11 @@ impl Local {
             who,
             gate: gate.unwrap_or_else(|| vault.gate().clone()),
             may_run_any_command: on_stdio,
-            surface: if on_stdio { "stdio" } else { "mcp" },
+            surface: match self.asker {
+                Asker::OnStdio(_) => "stdio",
+                Asker::ByKey(_) => "mcp",
+                Asker::Keypair { surface, .. } => surface,
+            },
         };
         Ok((vault, caller))
     }

@@ -37,6 +37,7 @@ pub(super) fn create(operator: Operator) -> Result<Value> {
         description: new.description,
         metadata: new.metadata.unwrap_or_default(),
         public_key: new.public_key.as_deref().map(AgentPublicKey::parse).transpose()?,
+        made_by_operator: true,
         ..KeypairAgent::new(&new.name, new.kind, &operator.key_id)?
     };
     agents::entitle(&operator.home, &mut agent, vec![Scope::Secrets], None)?;
@@ -62,9 +63,9 @@ pub(super) fn revoke(operator: Operator) -> Result<Value> {
 
 pub(super) fn bootstrap(operator: Operator) -> Result<Value> {
     let agent = operator.vault.agent(&operator.id)?;
-    if agent.scopes.iter().any(|scope| scope != Scope::Secrets.name()) {
+    if !agent.made_by_operator {
         return Err(Refusal::Forbidden.error(
-            "This agent has scopes beyond secrets, which the operator cannot hand out.",
+            "The owner made this agent, so it may hold what the operator cannot hand out.",
             "The owner can remove it and add it again with `sovr agent add --bootstrap`.",
         ));
     }

@@ -66,6 +66,7 @@ pub(super) fn create(operator: Operator) -> Result<Value> {
             field,
             ask,
             expires_at,
+            granted_by: Some(operator.key_id.clone()),
             ..Grant::new(&agent.id, target.clone(), usage)?
         });
     }

@@ -9,10 +9,9 @@ use axum::middleware::Next;
 use axum::response::Response;
 use sovr_agent::Agent;
 use sovr_agent::access::{Grant, KeySet, Scope};
+use sovr_agent::broker::{AgentSession, Refusal};
 use sovr_agent::memory::Fault;
 use sovr_core::{Error, Result};
-use sovr_home::blocking;
-use sovr_secrets::{KeypairAgent, Refusal, SESSION_PREFIX};
 
 use super::{Shared, problem};
 
@@ -32,7 +31,7 @@ enum Standing {
     Keyless,
     Granted(Arc<Grant>),
     /// A keypair agent, with the scopes that the owner gave it.
-    InSession(Arc<Grant>, Arc<KeypairAgent>),
+    InSession(Arc<Grant>, AgentSession),
     /// A session token that is no good, or that a frozen or locked vault cannot check.
     Rejected(Error),
     /// Keys are on, and this caller showed no good one.
@@ -73,9 +72,9 @@ impl Caller {
     }
 
     /// `None` if the bearer is no session token.
-    pub(super) fn session(&self) -> Result<Option<&Arc<KeypairAgent>>> {
+    pub(crate) fn session(&self) -> Result<Option<&AgentSession>> {
         match &self.standing {
-            Standing::InSession(_, agent) => Ok(Some(agent)),
+            Standing::InSession(_, session) => Ok(Some(session)),
             Standing::Rejected(why) => Err(why.clone()),
             Standing::Keyless | Standing::Granted(_) | Standing::Unknown => Ok(None),
         }
@@ -113,30 +112,19 @@ impl Shared {
     ) -> Caller {
         let secret = bearer(headers);
         let key = keys.zip(secret).and_then(|(keys, secret)| keys.grant_for(secret));
-        let token =
-            secret.filter(|secret| secret.starts_with(SESSION_PREFIX) && self.keeper.exists());
+        let token = secret.filter(|secret| self.broker.recognises(secret));
         let standing = match (key, token, keys) {
             (Some(grant), ..) => Standing::Granted(Arc::new(grant.clone())),
-            (None, Some(token), _) => {
-                self.resume(token.to_owned()).await.unwrap_or_else(Standing::Rejected)
-            }
+            (None, Some(token), _) => self.resume(token).await.unwrap_or_else(Standing::Rejected),
             (None, None, Some(_)) => Standing::Unknown,
             (None, None, None) => Standing::Keyless,
         };
         Caller { request_id, standing }
     }
 
-    async fn resume(&self, token: String) -> Result<Standing> {
-        let vault = self.keeper.vault().await?;
-        let agent = blocking(move || vault.authenticate(&token)).await?;
-        let grant = Grant {
-            id: agent.id.clone(),
-            scopes: agent.scopes.iter().map(|scope| scope.parse()).collect::<Result<_>>()?,
-            identity: agent.identity.clone(),
-            forms: false,
-            agent_id: Some(agent.id.clone()),
-        };
-        Ok(Standing::InSession(Arc::new(grant), Arc::new(agent)))
+    async fn resume(&self, token: &str) -> Result<Standing> {
+        let session = self.broker.resume(token).await?;
+        Ok(Standing::InSession(Arc::new(session.grant()?), session))
     }
 
     /// The identity that the caller's key names, if it names one.

@@ -11,7 +11,7 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use sovr_agent::access::{Agents, ApiKeys};
-use sovr_agent::secrets::Runner;
+use sovr_agent::broker::Broker;
 use sovr_agent::{Keeper, Library};
 use sovr_core::{Code, Error, Result};
 use tokio::net::{TcpListener, TcpStream};
@@ -31,6 +31,8 @@ const KEYS_POLL: Duration = Duration::from_secs(1);
 
 /// A server that has its port.
 pub struct HttpServer {
+    /// Only handed on. No route can reach it.
+    keeper: Keeper,
     listener: TcpListener,
     shared: Arc<Shared>,
     pub address: SocketAddr,
@@ -55,12 +57,12 @@ impl HttpServer {
         };
         let listener = TcpListener::bind(config.listen).await.map_err(failed)?;
         let address = listener.local_addr().map_err(failed)?;
+        let keeper = Keeper::new(agents.home().clone());
         let shared = Arc::new(Shared {
             library,
             read_only: config.read_only,
             keys,
-            keeper: Keeper::new(agents.home().clone()),
-            runner: Runner::start(agents.home()),
+            broker: Broker::start(keeper.clone()),
             agents,
             site: Site::new(&config),
             limiter: config.rate.map(Limiter::new),
@@ -68,12 +70,12 @@ impl HttpServer {
             stopping: watch::Sender::new(false),
         });
         start_agents(&shared).await;
-        Ok(Self { listener, shared, address, live_keys })
+        Ok(Self { keeper, listener, shared, address, live_keys })
     }
 
     /// The server's one hold on the vault, for `extra` routes to share.
     pub fn keeper(&self) -> Keeper {
-        self.shared.keeper.clone()
+        self.keeper.clone()
     }
 
     /// Serves until `stop`, then lets requests and sends finish.
@@ -96,7 +98,7 @@ impl HttpServer {
         }
         shared.stopping.send_replace(true);
         tokio::time::timeout(GRACE, shared.stopping.closed()).await.ok();
-        shared.runner.shutdown().await;
+        shared.broker.shutdown().await;
         shared.agents.shutdown().await;
     }
 }

@@ -23,10 +23,10 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
 use serde_json::json;
+use sovr_agent::Library;
 use sovr_agent::access::{Agents, ApiKeys};
+use sovr_agent::broker::Broker;
 use sovr_agent::memory::{Fault, Problem};
-use sovr_agent::secrets::Runner;
-use sovr_agent::{Keeper, Library};
 use sovr_core::Error;
 use tokio::sync::watch;
 
@@ -55,8 +55,7 @@ pub(crate) struct Shared {
     pub(crate) library: Library,
     pub(crate) read_only: bool,
     pub(crate) keys: ApiKeys,
-    pub(crate) keeper: Keeper,
-    pub(crate) runner: Runner,
+    pub(crate) broker: Broker,
     agents: Agents,
     site: site::Site,
     limiter: Option<rate::Limiter>,

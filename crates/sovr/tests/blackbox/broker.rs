@@ -1,6 +1,7 @@
 //! The broker in `sovr serve`: keypair agents, the operator's routes, and what a grant hands out.
 
 use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
 use std::{fs, thread};
 
 use serde_json::{Value, json};
@@ -47,6 +48,14 @@ impl Broker {
     fn grant(&self, agent: &Agent, item: &str, capability: &str) -> String {
         let new = json!({ "agentId": agent.id, "itemId": item, "capabilities": [capability] });
         text(&ok(self.operator.post("/v1/permissions", new))["permissions"][0]["id"]).to_owned()
+    }
+
+    /// One that the owner makes, with `--public-key`.
+    fn owners_agent(&self, more: &[&str]) -> Agent {
+        let (key, file) = (AgentKey::generate().unwrap(), tempfile::NamedTempFile::new().unwrap());
+        fs::write(&file, key.public().to_json()).unwrap();
+        let add = ["agent", "add", "bot", "--public-key", file.path().to_str().unwrap()];
+        Agent { id: text(&self.home.json(&[&add, more].concat())["agentId"]).to_owned(), key }
     }
 
     /// Newest first.
@@ -254,6 +263,9 @@ fn a_stolen_agent_key_yields_no_value_under_url_and_run_grants() {
     assert_eq!(ok(client.post("/v1/access/fetch", json!({ "url": url })))["status"], 200);
     let ran = ok(access("run", json!({ "command": "/usr/bin/printenv", "args": ["TOKEN"] })));
     assert!(ran["outputLineCount"]["stdout"] == 1 && !ran.to_string().contains(SECRET), "{ran}");
+    for event in ["access.fetch", "access.mount_env"] {
+        assert_eq!(broker.logged(event)[0]["surface"], "api");
+    }
     refused(access("mount", json!({})), 403, "PERMISSION_DENIED");
     broker.home.ok(&["secret", "grant", "api", "--to", "bot", "--run", "/usr/bin/wc -c {file}"]);
     let mount = ok(access("mount", json!({})));
@@ -272,6 +284,11 @@ fn a_stolen_agent_key_yields_no_value_under_url_and_run_grants() {
 
     broker.grant(&agent, &item, "use");
     refused(access("run", json!({ "command": "/bin/true" })), 403, "INVALID_CAPABILITY");
+    let shell = json!({ "itemId": item, "command": "/bin/true" });
+    client.call("use_secret", shell).refused("INVALID_CAPABILITY");
+    assert_eq!(broker.logged("access.mount_env")[0]["surface"], "mcp");
+    let granted = ok(broker.operator.get("/v1/permissions"))["permissions"].clone();
+    assert_eq!([text(&granted[0]["grantedBy"]), text(&granted[1]["grantedBy"])], ["ops", "owner"]);
 }
 
 #[test]
@@ -298,6 +315,9 @@ fn a_handle_is_redeemed_once_by_its_agent_while_the_grant_stands() {
     let orphan = reserve();
     ok(broker.operator.send("DELETE", &format!("/v1/permissions/{grant}"), ""));
     refused(client.post(&orphan, ""), 403, "PERMISSION_DENIED");
+    let refusals = broker.logged("access.redeem");
+    assert!(refusals.len() == 4 && refusals.iter().all(|entry| entry["result"] == "denied"));
+    assert_eq!(refusals[0]["itemId"], item);
     assert_eq!(ok(other.get("/v1/audit?eventType=access.mount_env"))["entries"], json!([]));
 }
 
@@ -393,4 +413,77 @@ fn agent_add_makes_a_private_key_whose_session_has_its_scopes_at_mcp() {
     home.ok(&["agent", "rm", "wide"]);
     assert_eq!(wide.rpc("tools/list", json!({})).status, 401);
     assert_mentions(&home.ok(&["agent", "list"]), "revoked");
+}
+
+#[test]
+fn an_agent_added_by_public_key_redeems_nothing_while_its_identity_is_frozen() {
+    let broker = Broker::start();
+    broker.home.init("alice");
+    let (item, agent) = (broker.item("api"), broker.owners_agent(&["--identity", "alice"]));
+    assert!(
+        !broker.home.files().keys().any(|path| path.ends_with(format!("{}.ed25519.jwk", agent.id)))
+    );
+    broker.grant(&agent, &item, "use");
+    let client = agent.client(&broker.served);
+    let handle = ok(client.post("/v1/access/api/use", json!({ "delivery": "env" })));
+    let redeem = format!("/v1/access/mounts/{}/redeem", text(&handle["mountId"]));
+    broker.home.ok(&["freeze", "alice"]);
+    refused(client.post(&redeem, ""), 403, "FROZEN");
+    broker.home.ok(&["unfreeze", "alice"]);
+    assert_mentions(&ok(client.post(&redeem, "")), SECRET);
+}
+
+#[test]
+fn the_operator_cannot_bootstrap_an_agent_that_the_owner_made() {
+    let broker = Broker::start();
+    let namesake = broker.served.with_key(&broker.home.key("owner", "operator", &[]));
+    let added = broker.home.json(&["agent", "add", "bot", "--bootstrap"]);
+    let path = format!("/v1/agents/{}/bootstrap", text(&added["agentId"]));
+    for operator in [&broker.operator, &namesake] {
+        refused(operator.post(&path, ""), 403, "FORBIDDEN");
+    }
+}
+
+#[test]
+fn a_session_revoked_while_it_waits_for_the_owner_does_not_act() {
+    let broker = Broker::start();
+    let (agent, _) = (broker.agent("remote"), broker.item("api"));
+    let url = format!("http://{}/healthz", broker.served.address);
+    broker.home.ok(&["secret", "grant", "api", "--to", "bot", "--url", &url, "--ask"]);
+    let token = agent.token(&broker.served);
+    let fetch = |body| broker.served.with_key(&token).post("/v1/access/fetch", body);
+    let asked = refused(fetch(json!({ "url": url })), 403, "APPROVAL_REQUIRED");
+    let id = text(&asked["meta"]["approvalId"]);
+    thread::scope(|scope| {
+        let waiting = scope.spawn(|| fetch(json!({ "url": url, "approvalId": id })));
+        // Lets the call reach its wait. One that comes late is refused too.
+        thread::sleep(Duration::from_millis(100));
+        ok(broker.operator.send("DELETE", &format!("/v1/agents/sessions/{token}"), ""));
+        broker.home.ok(&["approve", id]);
+        refused(waiting.join().unwrap(), 401, "UNAUTHORIZED");
+    });
+    assert!(broker.logged("access.outcome").is_empty());
+}
+
+#[test]
+fn a_profile_is_used_whole_or_no_item_is_logged_as_used() {
+    let broker = Broker::start();
+    let (agent, items) =
+        (broker.agent("local_cli"), ["a", "b", "c"].map(|label| broker.item(label)));
+    let client = agent.client(&broker.served);
+    let use_all = || client.post("/v1/profiles/default/access/use", json!({ "delivery": "env" }));
+    broker.grant(&agent, &items[0], "use");
+    broker.grant(&agent, &items[2], "use");
+    refused(use_all(), 403, "PERMISSION_DENIED");
+    let asking =
+        json!({ "agentId": agent.id, "itemId": "b", "capabilities": ["use"], "ask": true });
+    ok(broker.operator.post("/v1/permissions", asking));
+    assert_mentions(&refused(use_all(), 403, "PERMISSION_DENIED"), "one by one");
+    let logged = broker.logged("access.mount_env");
+    assert_eq!(
+        logged.iter().map(|entry| text(&entry["result"])).collect::<Vec<_>>(),
+        ["denied"; 2]
+    );
+    broker.grant(&agent, &items[1], "use");
+    assert_eq!(ok(use_all())["items"].as_array().unwrap().len(), 3);
 }
