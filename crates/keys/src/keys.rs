@@ -163,6 +163,14 @@ impl Keys {
 }
 
 impl SigningKey {
+    /// Reads 64 hex digits, with or without `0x`.
+    pub fn from_hex(text: &str) -> Option<Self> {
+        let (text, mut bytes) = (text.trim(), Zeroizing::new([0; 32]));
+        let digits = text.strip_prefix("0x").or(text.strip_prefix("0X")).unwrap_or(text);
+        hex::decode_to_slice(digits, bytes.as_mut_slice()).ok()?;
+        SecretKey::from_slice(bytes.as_slice()).ok().map(Self)
+    }
+
     pub fn expose(&self) -> &SecretKey {
         &self.0
     }

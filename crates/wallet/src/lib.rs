@@ -1,7 +1,6 @@
 //! Chains: building, signing and following transactions.
 
 mod btc;
-mod http;
 pub mod invoices;
 mod scrt;
 mod settings;

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use sovr_core::{Error, Result};
 
 use super::node::{Node, Status, Summary, Unspent};
-use crate::http::{Endpoint, NodeUrl};
+use sovr_node::{Endpoint, NodeUrl};
 
 const MAX_PAGES: usize = 100;
 

@@ -1,8 +1,8 @@
 use sovr_core::text::quoted;
 use sovr_core::{Chain, Code, Error, Network, Result};
 
-use crate::http::NodeUrl;
 use crate::settings::{Section, Setting, Variables};
+use sovr_node::NodeUrl;
 
 const NETWORK_VAR: &str = "SOVR_BTC_NETWORK";
 const URL_VAR: &str = "SOVR_BTC_ESPLORA_URL";

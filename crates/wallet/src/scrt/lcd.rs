@@ -11,7 +11,7 @@ use url::form_urlencoded::byte_serialize;
 use super::DENOM;
 use super::history::{Included, Page};
 use super::tx::Account;
-use crate::http::{Endpoint, NodeUrl, Reply};
+use sovr_node::{Endpoint, NodeUrl, Reply};
 
 /// The SDK's code for bytes that the mempool has seen already.
 const ALREADY_IN_MEMPOOL: u64 = 19;

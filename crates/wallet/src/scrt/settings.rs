@@ -3,8 +3,8 @@ use base64::prelude::BASE64_STANDARD;
 use sovr_core::{Address, Amount, Chain, Error, Network, Result, Unit};
 
 use super::DENOM;
-use crate::http::NodeUrl;
 use crate::settings::{Section, Setting, Variables};
+use sovr_node::NodeUrl;
 
 pub const CONTRACT_VAR: &str = "SOVR_SCRT_CONTRACT_NAMES";
 const NETWORK_VAR: &str = "SOVR_SCRT_NETWORK";

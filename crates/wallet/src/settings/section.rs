@@ -8,7 +8,7 @@ use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
 
 use super::Variables;
-use crate::http::NodeUrl;
+use sovr_node::NodeUrl;
 
 /// One object of a settings file. Its keys match in any letter case.
 pub struct Section<'a> {

@@ -6,7 +6,7 @@ use serde_json::json;
 use sovr_core::{Code, Error, Result};
 use sovr_keys::Zeroizing;
 
-use crate::http::{DigestEndpoint, Login, NodeUrl};
+use sovr_node::{DigestEndpoint, Login, NodeUrl};
 
 pub const UNKNOWN_TXID: i64 = -8;
 pub const NO_WALLET_OPEN: i64 = -13;

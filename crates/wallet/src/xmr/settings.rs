@@ -1,8 +1,8 @@
 use sovr_core::text::quoted;
 use sovr_core::{Chain, Error, Network, Result};
 
-use crate::http::{Login, NodeUrl};
 use crate::settings::{Section, Setting, Variables};
+use sovr_node::{Login, NodeUrl};
 
 const NETWORK_VAR: &str = "SOVR_XMR_NETWORK";
 pub const URL_VAR: &str = "SOVR_XMR_WALLET_RPC_URL";

@@ -6,8 +6,8 @@ mod digest;
 use std::fmt;
 use std::time::Duration;
 
-use reqwest::header::RETRY_AFTER;
-use reqwest::{Client, Method, Response, StatusCode, redirect};
+use reqwest::header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER};
+use reqwest::{Client, RequestBuilder, Response, StatusCode, redirect};
 use serde::de::DeserializeOwned;
 use sovr_core::text::{printable, quoted_up_to};
 use sovr_core::{Error, Result};
@@ -26,7 +26,10 @@ const SHOWN_CHARS: usize = 200;
 
 /// A node's base URL. It prints as its origin alone, since any other part may hold a credential.
 #[derive(Clone)]
-pub struct NodeUrl(Url);
+pub struct NodeUrl {
+    url: Url,
+    access_key: Option<HeaderValue>,
+}
 
 /// One node. Its client and TLS roots are set up at the first request.
 pub struct Endpoint {
@@ -45,12 +48,22 @@ impl NodeUrl {
     /// The error says what is wrong without repeating the text.
     pub fn parse(text: &str) -> Result<Self, String> {
         match Url::parse(text) {
-            Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(Self(url)),
+            Ok(url) if matches!(url.scheme(), "http" | "https") => {
+                Ok(Self { url, access_key: None })
+            }
             Ok(_) | Err(url::ParseError::RelativeUrlWithoutBase) => {
                 Err("it does not start with https:// or http://".to_owned())
             }
             Err(cause) => Err(cause.to_string()),
         }
+    }
+
+    /// Adds a key that goes in the `X-API-KEY` header of [`Endpoint::post_json`].
+    pub fn with_access_key(self, key: &str) -> Result<Self, String> {
+        let key = HeaderValue::from_str(key).ok().filter(|key| key.to_str().is_ok());
+        let mut key = key.ok_or("its access key is not plain ASCII")?;
+        key.set_sensitive(true);
+        Ok(Self { access_key: Some(key), ..self })
     }
 
     /// Whether others can read and alter what is sent there.
@@ -74,22 +87,23 @@ impl NodeUrl {
 
     /// The start of a node's own words. Error pages echo the URL, which may hold a credential.
     pub fn quote(&self, said: &str) -> String {
-        let url = &self.0;
+        let url = &self.url;
         let parts =
             [url.username(), url.password().unwrap_or(""), url.path(), url.query().unwrap_or("")];
         let words = parts.iter().flat_map(|part| part.split(['/', '&', '=']));
         let decoded = url.query_pairs().map(|(_, value)| value.into_owned());
+        let words = self.access_key.iter().filter_map(|key| key.to_str().ok()).chain(words);
         let secrets = words.map(str::to_owned).chain(decoded).filter(|word| word.len() > 3);
         let said = secrets.fold(said.to_owned(), |said, secret| said.replace(&secret, "…"));
         format!("(untrusted) {}", quoted_up_to(&said, SHOWN_CHARS))
     }
 
     fn is_plain(&self) -> bool {
-        self.0.scheme() == "http"
+        self.url.scheme() == "http"
     }
 
     fn is_loopback(&self) -> bool {
-        match self.0.host() {
+        match self.url.host() {
             Some(Host::Domain(name)) => name == "localhost",
             Some(Host::Ipv4(ip)) => ip.is_loopback(),
             Some(Host::Ipv6(ip)) => ip.to_canonical().is_loopback(),
@@ -98,12 +112,12 @@ impl NodeUrl {
     }
 
     fn join(&self, path: &str) -> Url {
-        let mut url = self.0.clone();
+        let mut url = self.url.clone();
         let (path, query) = path.split_once('?').unwrap_or((path, ""));
         if !query.is_empty() {
             url.query_pairs_mut().extend_pairs(url::form_urlencoded::parse(query.as_bytes()));
         }
-        url.set_path(&format!("{}/{path}", self.0.path().trim_end_matches('/')));
+        url.set_path(&format!("{}/{path}", self.url.path().trim_end_matches('/')));
         url
     }
 
@@ -144,15 +158,29 @@ impl Endpoint {
     }
 
     pub async fn get(&self, path: &str) -> Result<Reply<'_>> {
-        self.request(Method::GET, path, None).await
+        self.request(|client| client.get(self.url.join(path))).await
     }
 
     pub async fn post(&self, path: &str, body: &str) -> Result<Reply<'_>> {
-        self.request(Method::POST, path, Some(body)).await
+        self.request(|client| client.post(self.url.join(path)).body(body.to_owned())).await
     }
 
-    async fn request(&self, method: Method, path: &str, body: Option<&str>) -> Result<Reply<'_>> {
-        self.in_time(async { self.read(self.send(method, path, body).await?).await }).await
+    /// Posts to the URL itself.
+    pub async fn post_json(&self, body: &str) -> Result<Reply<'_>> {
+        let NodeUrl { url, access_key } = &self.url;
+        self.request(|client| {
+            let request = client.post(url.clone()).header(CONTENT_TYPE, "application/json");
+            let request = request.body(body.to_owned());
+            match access_key {
+                Some(key) => request.header("x-api-key", key),
+                None => request,
+            }
+        })
+        .await
+    }
+
+    async fn request(&self, build: impl Fn(&Client) -> RequestBuilder) -> Result<Reply<'_>> {
+        self.in_time(async { self.read(self.send(build).await?).await }).await
     }
 
     async fn in_time<T>(&self, exchange: impl Future<Output = Result<T>>) -> Result<T> {
@@ -169,15 +197,12 @@ impl Endpoint {
         self.client.get_or_try_init(set_up).await
     }
 
-    async fn send(&self, method: Method, path: &str, body: Option<&str>) -> Result<Response> {
+    async fn send(&self, build: impl Fn(&Client) -> RequestBuilder) -> Result<Response> {
         let client = self.client().await?;
         let mut retries = 0;
         loop {
-            let mut request = client.request(method.clone(), self.url.join(path));
-            if let Some(body) = body {
-                request = request.body(body.to_owned());
-            }
-            let response = request.send().await.map_err(|cause| self.url.unreachable(cause))?;
+            let response =
+                build(client).send().await.map_err(|cause| self.url.unreachable(cause))?;
             if response.status() != StatusCode::TOO_MANY_REQUESTS || retries == MAX_RETRIES {
                 return Ok(response);
             }
@@ -231,7 +256,7 @@ impl Reply<'_> {
 
 impl fmt::Display for NodeUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0.origin().ascii_serialization())
+        f.pad(&self.url.origin().ascii_serialization())
     }
 }
 
@@ -263,6 +288,7 @@ mod tests {
         assert_eq!(url.join("tx").as_str(), joined);
         assert_eq!(format!("{url} {url:?}"), "https://a.example:8443 https://a.example:8443");
         assert!(!url.quote("Cannot GET /hunter2/tx?key=hunter2").contains("hunter2"));
+        assert!(!url.with_access_key("sesame").unwrap().quote("bad key sesame").contains("sesame"));
     }
 
     #[test]

@@ -34,7 +34,7 @@ impl NodeUrl {
     /// The user and password in the URL, if it has any.
     pub fn login(&self) -> Option<Login> {
         let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let (user, password) = (self.0.username(), self.0.password().unwrap_or(""));
+        let (user, password) = (self.url.username(), self.url.password().unwrap_or(""));
         (!user.is_empty() || !password.is_empty())
             .then(|| Login { user: decode(user), password: decode(password).into() })
     }
@@ -44,9 +44,9 @@ impl DigestEndpoint {
     /// `default_path` serves for a URL that has none.
     pub fn new(mut url: NodeUrl, default_path: &str, login: Option<Login>) -> Self {
         // Left in the URL, they would be sent in the clear as Basic credentials.
-        url.0.set_username("").and(url.0.set_password(None)).ok();
-        if url.0.path() == "/" {
-            url.0.set_path(default_path);
+        url.url.set_username("").and(url.url.set_password(None)).ok();
+        if url.url.path() == "/" {
+            url.url.set_path(default_path);
         }
         Self { endpoint: Endpoint::new(url), login, challenge: Mutex::default() }
     }
@@ -65,7 +65,7 @@ impl DigestEndpoint {
             let client = self.endpoint.client().await?;
             let mut challenge = self.challenge.lock().await;
             for _ in 0..=MAX_CHALLENGES {
-                let mut request = client.post(self.url().0.clone()).body(body.to_owned());
+                let mut request = client.post(self.url().url.clone()).body(body.to_owned());
                 if let (Some(challenge), Some(login)) = (challenge.as_mut(), &self.login) {
                     request = request.header(AUTHORIZATION, self.answer(challenge, login)?);
                 }
@@ -89,7 +89,7 @@ impl DigestEndpoint {
         let params = PasswordParams {
             username: &login.user,
             password: &login.password,
-            uri: &self.url().0[Position::BeforePath..Position::AfterQuery],
+            uri: &self.url().url[Position::BeforePath..Position::AfterQuery],
             method: "POST",
             body: None,
         };

@@ -1,0 +1,108 @@
+//! The standard methods that sending a transaction takes.
+
+use alloy_primitives::{Address, B256, Bytes, U64, U128};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::{Failure, Rpc};
+
+/// Wei per unit of gas.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Fees {
+    pub tip: u128,
+    pub max: u128,
+}
+
+#[derive(Debug, Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Tag {
+    Latest,
+    Pending,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Receipt {
+    pub block_number: U64,
+    pub status: U64,
+    pub logs: Vec<Log>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Log {
+    pub address: Address,
+    pub topics: Vec<B256>,
+    pub data: Bytes,
+    pub block_number: Option<U64>,
+    pub block_hash: Option<B256>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct FeeHistory {
+    base_fee_per_gas: Vec<U128>,
+    #[serde(default)]
+    reward: Vec<Vec<U128>>,
+}
+
+impl Rpc {
+    pub async fn chain_id(&self) -> Result<u64, Failure> {
+        Ok(self.call::<U64>("eth_chainId", json!([])).await?.to())
+    }
+
+    pub async fn block_number(&self) -> Result<u64, Failure> {
+        Ok(self.call::<U64>("eth_blockNumber", json!([])).await?.to())
+    }
+
+    pub async fn nonce(&self, of: Address, at: Tag) -> Result<u64, Failure> {
+        Ok(self.call::<U64>("eth_getTransactionCount", json!([of, at])).await?.to())
+    }
+
+    /// Runs a call without a transaction.
+    pub async fn view(&self, to: Address, data: &Bytes) -> Result<Bytes, Failure> {
+        self.call("eth_call", json!([{ "to": to, "data": data }, Tag::Latest])).await
+    }
+
+    pub async fn estimate_gas(
+        &self,
+        from: Address,
+        to: Address,
+        data: &Bytes,
+    ) -> Result<u64, Failure> {
+        let call = json!([{ "from": from, "to": to, "data": data }]);
+        Ok(self.call::<U64>("eth_estimateGas", call).await?.to())
+    }
+
+    /// The median of recent tips, on top of twice the next base fee. `None` without a history.
+    pub async fn recent_fees(&self, blocks: u64, percentile: f64) -> Result<Option<Fees>, Failure> {
+        let params = json!([U64::from(blocks), Tag::Latest, [percentile]]);
+        let history: FeeHistory = self.call("eth_feeHistory", params).await?;
+        let mut tips: Vec<u128> = history.reward.iter().flatten().map(U128::to).collect();
+        tips.sort_unstable();
+        let both = tips.get(tips.len() / 2).zip(history.base_fee_per_gas.last());
+        Ok(both.map(|(&tip, base)| Fees {
+            tip,
+            max: base.to::<u128>().saturating_mul(2).saturating_add(tip),
+        }))
+    }
+
+    pub async fn gas_price(&self) -> Result<u128, Failure> {
+        Ok(self.call::<U128>("eth_gasPrice", json!([])).await?.to())
+    }
+
+    /// The hash that the node gives back is not needed, and so not trusted.
+    pub async fn send(&self, raw: &Bytes) -> Result<(), Failure> {
+        self.call::<B256>("eth_sendRawTransaction", json!([raw])).await.map(drop)
+    }
+
+    pub async fn receipt(&self, hash: B256) -> Result<Option<Receipt>, Failure> {
+        self.call("eth_getTransactionReceipt", json!([hash])).await
+    }
+}
+
+impl Receipt {
+    pub fn succeeded(&self) -> bool {
+        self.status == U64::from(1)
+    }
+}
