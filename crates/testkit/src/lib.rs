@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a panic is how a test fails")]
 
+pub mod arkiv;
 pub mod echo;
 pub mod embeddings;
 pub mod esplora;
@@ -11,6 +12,7 @@ pub mod lcd;
 mod mcp;
 pub mod monero;
 
+pub use arkiv::MockArkiv;
 pub use embeddings::MockEmbeddings;
 pub use esplora::MockEsplora;
 pub use home::{PASSPHRASE, Ran, TestHome};
