@@ -18,6 +18,16 @@ export interface Finished {
   stderr: string;
 }
 
+interface DaemonOptions {
+  ready: () => Promise<unknown>;
+  env?: Env;
+  input?: string;
+  /** Collects what it prints. */
+  output?: string[];
+  /** What stops it, if not SIGTERM. */
+  signal?: NodeJS.Signals;
+}
+
 const releases: (() => Promise<unknown>)[] = [];
 
 after(async () => {
@@ -62,22 +72,18 @@ export async function run(program: string, args: string[], env: Env, input = "")
 }
 
 /** Starts a server and returns, once `ready` stops throwing, a function that stops it. */
-export async function daemon(
-  program: string,
-  args: string[],
-  options: { env?: Env; input?: string; ready: () => Promise<unknown> },
-): Promise<() => Promise<void>> {
+export async function daemon(program: string, args: string[], options: DaemonOptions): Promise<() => Promise<void>> {
   const child = start(program, args, options.env ?? {}, options.input ?? "");
-  let output = "";
-  for (const stream of [child.stdout, child.stderr]) stream.on("data", (chunk) => (output += String(chunk)));
+  const output = options.output ?? [];
+  for (const stream of [child.stdout, child.stderr]) stream.on("data", (chunk) => output.push(String(chunk)));
   await once(child, "spawn");
-  atEnd(() => stop(child));
+  atEnd(() => stop(child, options.signal));
   try {
     await eventually(options.ready);
   } catch (cause) {
-    throw new Error(`${program} did not become ready:\n${output}`, { cause });
+    throw new Error(`${program} did not become ready:\n${output.join("")}`, { cause });
   }
-  return () => stop(child);
+  return () => stop(child, options.signal);
 }
 
 /** Repeats `attempt` until it stops throwing, for up to a minute. */
@@ -100,8 +106,8 @@ function start(program: string, args: string[], env: Env, input: string) {
   return child;
 }
 
-async function stop(child: ChildProcess): Promise<void> {
+async function stop(child: ChildProcess, signal?: NodeJS.Signals): Promise<void> {
   if (child.exitCode !== null || child.signalCode !== null) return;
-  child.kill();
+  child.kill(signal);
   await once(child, "exit");
 }

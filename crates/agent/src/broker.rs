@@ -71,8 +71,8 @@ impl Broker {
     }
 
     /// Whether a bearer is one for [`Self::resume`].
-    pub fn recognises(&self, bearer: &str) -> bool {
-        bearer.starts_with(SESSION_PREFIX) && self.keeper.exists()
+    pub async fn recognises(&self, bearer: &str) -> bool {
+        bearer.starts_with(SESSION_PREFIX) && self.keeper.exists().await != Ok(false)
     }
 
     pub async fn resume(&self, token: &str) -> Result<AgentSession> {
@@ -117,7 +117,6 @@ impl AgentSession {
             scopes: agent.scopes.iter().map(|scope| scope.parse()).collect::<Result<_>>()?,
             identity: agent.identity.clone(),
             forms: false,
-            agent_id: Some(agent.id.clone()),
         })
     }
 

@@ -7,7 +7,7 @@ use sovr_gate::audit::Event;
 use sovr_home::Home;
 use sovr_memory::embed::{self, Embedder};
 pub use sovr_memory::{Definition, Fault, Idempotency, Memory, PRIVATE_COLLECTION, Problem};
-pub use sovr_memory::{api, kernel};
+pub use sovr_memory::{ServerSettings, Settings, api, kernel};
 
 use crate::{Agent, Session};
 

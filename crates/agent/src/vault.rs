@@ -8,7 +8,7 @@ use sovr_gate::audit::Event;
 use sovr_gate::{Freeze, Gate};
 use sovr_home::{COMMONS, Home, IdentityDir, Profile, blocking, clock, files};
 use sovr_keys::{Custody, Keys, PASSPHRASE_VAR, Passphrase, Phrase};
-use sovr_secrets::Vault;
+use sovr_secrets::{Tables, Vault};
 use tokio::task::JoinSet;
 
 use crate::agent::{FREEZE_POLL, from_custody};
@@ -55,20 +55,26 @@ impl Keeper {
     }
 
     /// Whether the owner has made a vault.
-    pub fn exists(&self) -> bool {
-        self.0.commons.has_keystore()
+    pub async fn exists(&self) -> Result<bool> {
+        let commons = self.0.commons.clone();
+        match commons.database() {
+            None => commons.has_keystore(),
+            Some(_) if self.0.unlocked().is_some() => Ok(true),
+            Some(_) => blocking(move || commons.has_keystore()).await,
+        }
     }
 
     /// The open vault, or `FROZEN` or `LOCKED`. `NOT_CONFIGURED` means only that there is none.
     pub async fn vault(&self) -> Result<Arc<Vault>> {
-        if let Some(vault) = self.0.current()? {
+        if let Some(vault) = self.0.current().await? {
             return Ok(vault);
         }
         let _opening = self.0.opening.lock().await;
-        if let Some(vault) = self.0.current()? {
+        if let Some(vault) = self.0.current().await? {
             return Ok(vault);
         }
-        let custody = Self::custody(self.home())?;
+        let home = self.home().clone();
+        let custody = blocking(move || Self::custody(&home)).await?;
         let passphrase = from_custody(&self.0.commons, custody).await;
         self.0.unlock(passphrase.map_err(|cause| locked(custody, cause))?, "self").await
     }
@@ -76,7 +82,7 @@ impl Keeper {
     /// Who holds the vault's passphrase.
     pub fn custody(home: &Home) -> Result<Custody> {
         let commons = home.commons();
-        if commons.has_keystore() {
+        if commons.has_keystore()? {
             return Ok(commons.profile()?.custody);
         }
         ensure_key_is_not_lost(home)?;
@@ -90,9 +96,9 @@ impl Keeper {
     /// Makes the vault's key, unless another process just has, and opens it. This blocks.
     pub fn create(home: &Home, custody: Custody, passphrase: &Passphrase) -> Result<Vault> {
         let commons = home.commons();
-        files::create_dir(&commons.file("vault"))?;
+        files::create_dir(home.root())?;
         Gate::new(commons.clone()).commit(|commit| {
-            if commons.has_keystore() {
+            if commons.has_keystore()? {
                 return Ok(());
             }
             ensure_key_is_not_lost(home)?;
@@ -121,7 +127,7 @@ impl Shared {
     /// The owner's `sovr unlock`.
     pub(crate) async fn unlock_for_owner(&self, passphrase: Passphrase) -> Result<()> {
         let _opening = self.opening.lock().await;
-        if self.current()?.is_none() {
+        if self.current().await?.is_none() {
             self.unlock(passphrase, "owner").await?;
         }
         Ok(())
@@ -144,11 +150,17 @@ impl Shared {
         Ok(self.unlocked().insert(unlocked).vault.clone())
     }
 
-    /// Wipes the keys if the home is frozen.
-    fn current(&self) -> Result<Option<Arc<Vault>>> {
-        let frozen = Freeze::ensure_none(&self.commons);
+    /// Wipes the keys if the home is frozen. A database that is down refuses the use, but leaves them.
+    async fn current(&self) -> Result<Option<Arc<Vault>>> {
+        let commons = self.commons.clone();
+        let frozen = match commons.database() {
+            None => Freeze::ensure_none(&commons),
+            Some(_) => blocking(move || Freeze::ensure_none(&commons)).await,
+        };
         let mut unlocked = self.unlocked();
-        if frozen.is_err() && unlocked.take().is_some() {
+        if frozen.as_ref().is_err_and(|error| error.code == Code::Frozen)
+            && unlocked.take().is_some()
+        {
             tracing::warn!("The home is frozen, and the vault's key has been wiped from memory.");
         }
         frozen.map(|()| unlocked.as_ref().map(|unlocked| unlocked.vault.clone()))
@@ -170,19 +182,29 @@ async fn watch_freeze(shared: Weak<Shared>) {
     loop {
         tokio::time::sleep(FREEZE_POLL).await;
         let Some(shared) = shared.upgrade() else { return };
-        let _ = shared.current();
+        let holds_key = shared.unlocked().is_some();
+        if holds_key {
+            let _ = shared.current().await;
+        }
     }
 }
 
 /// A fresh key would look like a vault that works, and open none of its records.
 fn ensure_key_is_not_lost(home: &Home) -> Result<()> {
-    let folder = home.root().join("vault");
-    if !folder.join("vault.db").exists() || home.commons().has_keystore() {
+    let commons = home.commons();
+    if !Tables::exist(home)? || commons.has_keystore()? {
         return Ok(());
     }
     Err(Error::corrupt(
-        format!("{} has a database but no keystore.json.", folder.display()),
-        "The owner can put that file back from a copy, or move the folder away to start afresh.",
+        format!("{} has a database but no keystore.json.", commons.place("vault")),
+        match home.database() {
+            Some(_) => {
+                "The owner can restore the database from a copy, or start with an empty one."
+            }
+            None => {
+                "The owner can put that file back from a copy, or move the folder away to start afresh."
+            }
+        },
     ))
 }
 

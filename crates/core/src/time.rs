@@ -1,5 +1,7 @@
 use serde::{Deserialize, Serialize};
 
+/// How far ahead the clock of another replica may be.
+const SKEW_MS: i64 = 5_000;
 pub const MINUTE_MS: i64 = 60_000;
 pub const DAY_MS: i64 = 24 * 60 * MINUTE_MS;
 
@@ -27,8 +29,8 @@ impl Moment {
         let wall = now.wall.saturating_sub(self.wall);
         match self.mono_elapsed(now) {
             Some(mono) => wall.max(mono) >= span_ms,
-            // The wall clock went back, and nothing says by how much.
-            None => wall >= span_ms || wall < 0,
+            // Beyond the skew, the wall clock went back, and nothing says by how much.
+            None => !(-SKEW_MS..span_ms).contains(&wall),
         }
     }
 
@@ -67,6 +69,8 @@ mod tests {
             (later(-2, 1, 1), false, true),
             (later(-2, 0, 2), false, true),
             (later(1, 0, 2), true, true),
+            (Moment { wall: THEN.wall - SKEW_MS, ..later(0, 0, 2) }, false, false),
+            (Moment { wall: THEN.wall - SKEW_MS - 1, ..later(0, 0, 2) }, false, true),
         ] {
             assert_eq!(THEN.surely_passed(DAY_MS, now), surely, "{now:?}");
             assert_eq!(THEN.possibly_passed(DAY_MS, now), possibly, "{now:?}");

@@ -47,10 +47,6 @@ struct FeeHistory {
 }
 
 impl Rpc {
-    pub async fn chain_id(&self) -> Result<u64, Failure> {
-        Ok(self.call::<U64>("eth_chainId", json!([])).await?.to())
-    }
-
     pub async fn block_number(&self) -> Result<u64, Failure> {
         Ok(self.call::<U64>("eth_blockNumber", json!([])).await?.to())
     }

@@ -1,21 +1,29 @@
 //! JSON-RPC over a list of nodes of one chain.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use alloy_primitives::Bytes;
+use alloy_primitives::{Bytes, U64};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use sovr_core::{Code, Error};
 use sovr_node::{Endpoint, NodeUrl};
 
-/// It stays with a node for as long as that answers, and then goes on to the next.
+/// It stays with a node for as long as that answers, and then goes on to the next. A node
+/// hears nothing else until it has named the right chain.
 pub struct Rpc {
-    nodes: Vec<Endpoint>,
+    nodes: Vec<Node>,
+    chain_id: u64,
     current: AtomicUsize,
     time_limit: Duration,
     hint: &'static str,
+}
+
+struct Node {
+    endpoint: Endpoint,
+    /// Cleared by a failure, after which the address may serve another chain.
+    checked: AtomicBool,
 }
 
 #[derive(Debug)]
@@ -56,9 +64,20 @@ struct Complaint {
 
 impl Rpc {
     /// `time_limit` is for one call to one node. `hint` goes with every failure.
-    pub fn new(urls: Vec<NodeUrl>, time_limit: Duration, hint: &'static str) -> Self {
-        let nodes = urls.into_iter().map(Endpoint::new).collect();
-        Self { nodes, current: AtomicUsize::new(0), time_limit, hint }
+    pub fn new(
+        urls: Vec<NodeUrl>,
+        chain_id: u64,
+        time_limit: Duration,
+        hint: &'static str,
+    ) -> Self {
+        let node = |url| Node { endpoint: Endpoint::new(url), checked: AtomicBool::new(false) };
+        Self {
+            nodes: urls.into_iter().map(node).collect(),
+            chain_id,
+            current: AtomicUsize::new(0),
+            time_limit,
+            hint,
+        }
     }
 
     /// `params` is an array.
@@ -67,12 +86,18 @@ impl Rpc {
         method: &str,
         params: Value,
     ) -> Result<T, Failure> {
-        let body =
-            json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params }).to_string();
+        let body = request(method, params);
         let (first, count) = (self.current.load(Ordering::Relaxed), self.nodes.len());
         let mut silence = Error::new(Code::NotConfigured, "No node is named.", self.hint);
         for at in (first..first + count).map(|at| at % count) {
-            match self.ask(&self.nodes[at], method, &body).await {
+            let node = &self.nodes[at];
+            let answer = async {
+                self.check_chain(node).await?;
+                self.ask(&node.endpoint, method, &body).await
+            };
+            let answer = answer.await;
+            node.checked.store(answer.is_ok(), Ordering::Relaxed);
+            match answer {
                 Ok(answer) => {
                     self.current.store(at, Ordering::Relaxed);
                     return answer.map_err(Failure::Refused);
@@ -81,6 +106,21 @@ impl Rpc {
             }
         }
         Err(Failure::Silent(silence))
+    }
+
+    async fn check_chain(&self, node: &Node) -> Result<(), Error> {
+        if node.checked.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        let body = request("eth_chainId", json!([]));
+        let answer = self.ask::<U64>(&node.endpoint, "eth_chainId", &body).await?;
+        let (served, wanted) =
+            (answer.map_err(|refusal| refusal.error)?.to::<u64>(), self.chain_id);
+        if served == wanted {
+            return Ok(());
+        }
+        let fault = format!("serves chain {served}, and the settings name chain {wanted}");
+        Err(Error { code: Code::NotConfigured, ..node.endpoint.url().blame(fault) })
     }
 
     async fn ask<T: DeserializeOwned>(
@@ -108,12 +148,24 @@ impl Rpc {
     }
 }
 
+impl Refusal {
+    /// Whether it is about the node's own state, and not about what was asked.
+    pub fn may_pass(&self) -> bool {
+        // An internal failure, a limit on calls, and a block that is not there yet.
+        self.data.is_none() && matches!(self.code, -32603 | -32005 | 429 | -32006)
+    }
+}
+
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         match failure {
             Failure::Silent(error) | Failure::Refused(Refusal { error, .. }) => error,
         }
     }
+}
+
+fn request(method: &str, params: Value) -> String {
+    json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params }).to_string()
 }
 
 fn present<'de, T: Deserialize<'de>, D: serde::Deserializer<'de>>(

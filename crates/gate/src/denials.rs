@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use sovr_core::Result;
-use sovr_home::files;
 
 use crate::Commit;
 
@@ -28,7 +27,7 @@ struct Denials {
 impl Commit<'_> {
     /// Part of unfreezing.
     pub fn forget_denials(&mut self) -> Result<()> {
-        files::remove(&self.dir().file(FILE)).map(drop)
+        self.dir().remove(FILE).map(drop)
     }
 
     pub(crate) fn count_denial(&mut self, door: Door) -> Result<()> {
@@ -42,18 +41,18 @@ impl Commit<'_> {
         if *count >= limit {
             return self.auto_freeze(&format!("{count} denials in a row"));
         }
-        files::write_json(&self.dir().file(FILE), &denials)
+        self.dir().write_json(FILE, &denials)
     }
 
     pub(crate) fn clear_denials(&mut self, door: Door) -> Result<()> {
         let mut denials = self.denials()?;
         match denials.consecutive.remove(&door) {
-            Some(_) => files::write_json(&self.dir().file(FILE), &denials),
+            Some(_) => self.dir().write_json(FILE, &denials),
             None => Ok(()),
         }
     }
 
     fn denials(&self) -> Result<Denials> {
-        Ok(files::read_json(&self.dir().file(FILE), REPAIR)?.unwrap_or_default())
+        Ok(self.dir().read_json(FILE, REPAIR)?.unwrap_or_default())
     }
 }

@@ -1,17 +1,18 @@
 //! The freeze sentinel. The gate can only set it; lifting it belongs to the owner's crate.
 
-use std::io::ErrorKind;
-
 use serde::{Deserialize, Serialize};
 use sovr_core::text::printable;
 use sovr_core::{Code, Error, Result};
 use sovr_home::{IdentityDir, clock, files};
 
+use crate::approval::Subject;
 use crate::audit::Event;
 use crate::ledger::Receipt;
 use crate::{Commit, Gate};
 
 pub const FREEZE_FILE: &str = "FREEZE.json";
+/// When the home's last freeze ended, for machines whose approvals it could not reach.
+const THAW_FILE: &str = "unfrozen.json";
 const MAX_REASON_CHARS: usize = 300;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -30,23 +31,41 @@ pub enum FrozenBy {
     Auto,
 }
 
+#[derive(Serialize, Deserialize)]
+struct Thaw {
+    at: i64,
+}
+
 impl Freeze {
     /// Anything but a clear "no such file" is a freeze.
     pub fn read(dir: &IdentityDir) -> Option<Self> {
-        let path = dir.file(FREEZE_FILE);
-        if path.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
-            return None;
+        Self::find(dir)
+            .unwrap_or_else(|error| Some(Self { reason: error.message, ..Self::default() }))
+    }
+
+    /// As [`Self::read`], but a database that cannot be asked is an error.
+    pub fn find(dir: &IdentityDir) -> Result<Option<Self>> {
+        // A file still stops this machine, so that the owner needs no database to do that.
+        if dir.database().is_some()
+            && let Some(freeze) = Self::find(&dir.home().without_database().commons())?
+        {
+            return Ok(Some(freeze));
         }
-        Some(match files::read_json::<Self>(&path, "") {
+        if !dir.has(FREEZE_FILE)? {
+            return Ok(None);
+        }
+        Ok(match dir.read_json::<Self>(FREEZE_FILE, "") {
             Ok(Some(freeze)) => {
-                Self { reason: printable(&freeze.reason, MAX_REASON_CHARS), ..freeze }
+                Some(Self { reason: printable(&freeze.reason, MAX_REASON_CHARS), ..freeze })
             }
-            _ => Self { reason: format!("{FREEZE_FILE} cannot be read"), ..Self::default() },
+            // It was lifted in between. A file that reads as absent may be a dangling link.
+            Ok(None) if !dir.has(FREEZE_FILE)? => None,
+            _ => Some(Self { reason: format!("{FREEZE_FILE} cannot be read"), ..Self::default() }),
         })
     }
 
     pub fn ensure_none(dir: &IdentityDir) -> Result<()> {
-        let Some(Self { reason, .. }) = Self::read(dir) else { return Ok(()) };
+        let Some(Self { reason, .. }) = Self::find(dir)? else { return Ok(()) };
         let address = dir.selector();
         let reason = if reason.is_empty() { reason } else { format!(": {reason}") };
         Err(Error::new(
@@ -57,10 +76,19 @@ impl Freeze {
     }
 
     fn write(dir: &IdentityDir, by: FrozenBy, reason: &str) -> Result<()> {
-        let path = dir.file(FREEZE_FILE);
         let freeze = Self { by, reason: reason.to_owned(), at: clock::now().wall };
-        // An empty file freezes too, and can usually still be made on a full disk.
-        files::write_json(&path, &freeze).or_else(|error| files::touch(&path).map_err(|_| error))
+        match dir.write_json(FREEZE_FILE, &freeze) {
+            // An empty file freezes too, and can usually still be made on a full disk.
+            Err(error) if dir.database().is_none() => {
+                files::touch(&dir.file(FREEZE_FILE)).map_err(|_| error)
+            }
+            Err(error) => {
+                Self::write(&dir.home().without_database().commons(), by, reason)?;
+                let message = format!("Only this machine is stopped. {}", error.message);
+                Err(Error { message, ..error })
+            }
+            written => written,
+        }
     }
 }
 
@@ -82,6 +110,27 @@ impl Gate {
 }
 
 impl Commit<'_> {
+    /// Voids what was approved before a freeze that is ending, on every machine.
+    pub fn void_approvals_everywhere(&mut self) -> Result<()> {
+        if self.dir().database().is_some() {
+            self.dir().write_json(THAW_FILE, &Thaw { at: self.now.wall })?;
+        }
+        self.void_approvals()
+    }
+
+    pub(crate) fn void_approvals_frozen_elsewhere(&mut self) -> Result<()> {
+        let commons = self.dir().home().commons();
+        if commons.database().is_none() {
+            return Ok(());
+        }
+        let Some(Thaw { at }) = commons.read_json(THAW_FILE, "Freeze and unfreeze @home.")? else {
+            return Ok(());
+        };
+        self.void_approvals_of(|approval| {
+            approval.created.wall <= at && matches!(approval.subject, Subject::Secret { .. })
+        })
+    }
+
     pub(crate) fn auto_freeze(&mut self, reason: &str) -> Result<()> {
         Freeze::write(self.dir(), FrozenBy::Auto, reason)?;
         self.finish_freeze(FrozenBy::Auto, reason)

@@ -1,11 +1,11 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use sovr_core::{Moment, Result};
-use sovr_home::{FileLock, IdentityDir, blocking, clock};
+use sovr_home::{IdentityDir, blocking, clock};
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 
 use crate::Freeze;
-use crate::audit::{AuditSink, Event, JsonlAuditSink};
+use crate::audit::{AuditSink, Event, JsonlAuditSink, PostgresAuditSink};
 use crate::ledger::Ledger;
 use crate::messaging::SendTimes;
 use crate::policy::{Policy, PolicyCache};
@@ -36,7 +36,10 @@ struct Shared {
 impl Gate {
     /// Reads nothing yet.
     pub fn new(dir: IdentityDir) -> Self {
-        let audit = Box::new(JsonlAuditSink::new(&dir));
+        let audit: Box<dyn AuditSink> = match dir.database() {
+            Some(database) => Box::new(PostgresAuditSink(database.clone())),
+            None => Box::new(JsonlAuditSink::new(&dir)),
+        };
         Self::with_audit(dir, audit)
     }
 
@@ -67,14 +70,15 @@ impl Gate {
 
     /// Runs `work` under the lock. It blocks, and `work` must not wait for a network or a person.
     pub fn commit<T>(&self, work: impl FnOnce(&mut Commit) -> Result<T>) -> Result<T> {
-        let _lock = FileLock::acquire(&self.dir().file("commit.lock"))?;
-        let mut ledger = self.0.ledger.lock().unwrap_or_else(|poisoned| {
-            let mut ledger = PoisonError::into_inner(poisoned);
-            *ledger = Ledger::new(self.dir());
-            self.0.ledger.clear_poison();
-            ledger
-        });
-        work(&mut Commit { now: clock::now(), gate: self, ledger: &mut ledger })
+        self.dir().locked("commit.lock", || {
+            let mut ledger = self.0.ledger.lock().unwrap_or_else(|poisoned| {
+                let mut ledger = PoisonError::into_inner(poisoned);
+                *ledger = Ledger::new(self.dir());
+                self.0.ledger.clear_poison();
+                ledger
+            });
+            work(&mut Commit { now: clock::now(), gate: self, ledger: &mut ledger })
+        })
     }
 
     /// [`Gate::commit`] from async code.

@@ -4,6 +4,7 @@ pub mod approval;
 pub mod audit;
 mod denials;
 mod freeze;
+mod gas;
 mod gate;
 pub mod ledger;
 mod messaging;
@@ -13,6 +14,7 @@ mod secrets;
 mod send;
 
 pub use freeze::{FREEZE_FILE, Freeze, FrozenBy};
+pub use gas::{GLM, GasPermit, GasUse};
 pub use gate::{Commit, Gate};
 pub use messaging::{MessagePermit, Standing};
 pub use policy::Policy;

@@ -65,6 +65,9 @@ impl Commit<'_> {
         event: Event,
     ) -> Result<Gated<SecretPermit>> {
         self.ensure_secrets_not_frozen()?;
+        if ask {
+            self.void_approvals_frozen_elsewhere()?;
+        }
         let subject = Subject::Secret { secret: wanted.clone() };
         let mut approval =
             named.map(|id| self.named_approval(id, |asked| *asked == subject)).transpose()?;

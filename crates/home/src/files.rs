@@ -1,5 +1,6 @@
 //! The one place that sets modes and replaces files. Folders are 0700 and files 0600.
 
+use std::fmt::Display;
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -35,25 +36,36 @@ pub fn read_text(path: &Path) -> Result<Option<String>> {
 
 /// A JSON object that [`write_json`] wrote. `repair` is the hint for a damaged one.
 pub fn read_json<T: DeserializeOwned>(path: &Path, repair: &str) -> Result<Option<T>> {
+    read_text(path)?.map(|text| parse_json(&text, path.display(), repair)).transpose()
+}
+
+pub(crate) fn parse_json<T: DeserializeOwned>(
+    text: &str,
+    place: impl Display,
+    repair: &str,
+) -> Result<T> {
     #[derive(Deserialize)]
     struct Version {
         #[serde(default)]
         v: u64,
     }
-    let Some(text) = read_text(path)? else { return Ok(None) };
     let damaged = |cause: serde_json::Error| {
         let cause = printable(&cause.to_string(), 200);
-        Error::corrupt(format!("{} is damaged: {cause}.", path.display()), repair)
+        Error::corrupt(format!("{place} is damaged: {cause}."), repair)
     };
-    let Version { v } = serde_json::from_str(&text).map_err(damaged)?;
+    let Version { v } = serde_json::from_str(text).map_err(damaged)?;
     if v > JSON_VERSION {
-        return Err(Error::newer_format(path.display(), v, JSON_VERSION));
+        return Err(Error::newer_format(&place, v, JSON_VERSION));
     }
-    serde_json::from_str(&text).map(Some).map_err(damaged)
+    serde_json::from_str(text).map_err(damaged)
 }
 
 /// Replaces a file with a JSON object and its format version.
 pub fn write_json<T: Serialize>(path: &Path, body: &T) -> Result<()> {
+    replace(path, print_json(body)?.as_bytes())
+}
+
+pub(crate) fn print_json<T: Serialize>(body: &T) -> Result<String> {
     #[derive(Serialize)]
     struct Versioned<'a, T> {
         v: u64,
@@ -62,7 +74,7 @@ pub fn write_json<T: Serialize>(path: &Path, body: &T) -> Result<()> {
     }
     let versioned = Versioned { v: JSON_VERSION, body };
     let text = serde_json::to_string_pretty(&versioned).map_err(Error::internal)?;
-    replace(path, format!("{text}\n").as_bytes())
+    Ok(text + "\n")
 }
 
 /// Replaces a file atomically, and returns once the new contents would survive a power cut.

@@ -1,5 +1,6 @@
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
 use sovr_core::text::{quoted, shell_word};
 use sovr_core::{Address, Code, Error, Result};
 
@@ -9,6 +10,7 @@ use crate::{FileLock, IdentityDir, files};
 pub const HOME_VAR: &str = "SOVR_MCP_HOME";
 /// Names the home itself where a command takes an identity.
 pub const COMMONS: &str = "@home";
+const DATABASE_FILE: &str = "database.json";
 const DEFAULT_HOME: &str = "~/.sovr-mcp";
 
 /// The folder that holds everything. Any number of processes may share it.
@@ -16,6 +18,11 @@ const DEFAULT_HOME: &str = "~/.sovr-mcp";
 pub struct Home {
     root: PathBuf,
     database: Option<Postgres>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Remembered {
+    url: String,
 }
 
 impl Home {
@@ -43,6 +50,33 @@ impl Home {
     /// Keeps what belongs to no identity in PostgreSQL. It contacts nothing yet.
     pub fn with_database(self, url: &str) -> Result<Self> {
         Ok(Self { database: Some(Postgres::new(url)?), ..self })
+    }
+
+    /// With the database that this home was moved to, if any.
+    pub fn with_remembered_database(self) -> Result<Self> {
+        let repair = "Pass --database-url, or delete the file to use the folder's old data.";
+        let path = self.root.join(DATABASE_FILE);
+        // A home that cannot be read has better errors further on.
+        if !path.exists() {
+            return Ok(self);
+        }
+        match files::read_json(&path, repair)? {
+            Some(Remembered { url }) => self.with_database(&url),
+            None => Ok(self),
+        }
+    }
+
+    /// So that no program goes on with the folder's old grants and keys for want of a URL.
+    pub fn remember_database(&self) -> Result<()> {
+        let url = self.database().and_then(Postgres::url_without_password).ok_or_else(|| {
+            Error::invalid("The password cannot be left out of this URL.", "Put it in PGPASSWORD.")
+        })?;
+        files::write_json(&self.root.join(DATABASE_FILE), &Remembered { url: url.to_owned() })
+    }
+
+    /// The same folder, with everything in its own files.
+    pub fn without_database(&self) -> Self {
+        Self::at(&self.root)
     }
 
     pub fn database(&self) -> Option<&Postgres> {

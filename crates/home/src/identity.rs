@@ -90,20 +90,24 @@ impl IdentityDir {
     }
 
     pub fn profile(&self) -> Result<Profile> {
-        let (path, repair) = (self.key_file(PROFILE), self.repair());
-        files::read_json(&path, repair)?
-            .ok_or_else(|| Error::corrupt(format!("{} is missing.", path.display()), repair))
+        let (name, repair) = (self.key_file(PROFILE), self.repair());
+        self.read_json(&name, repair)?
+            .ok_or_else(|| Error::corrupt(format!("{} is missing.", self.place(&name)), repair))
     }
 
     pub fn write_profile(&self, profile: &Profile) -> Result<()> {
-        files::write_json(&self.key_file(PROFILE), profile)
+        self.write_json(&self.key_file(PROFILE), profile)
     }
 
     /// Decrypts the words. This takes a fraction of a second and 128 MiB.
     pub fn open_keystore(&self, passphrase: &Passphrase) -> Result<Phrase> {
-        let (path, repair) = (self.key_file(KEYSTORE), self.repair());
-        let keystore: Keystore = files::read_json(&path, repair)?.ok_or_else(|| {
-            Error::new(Code::NotFound, format!("{} is missing or wiped.", path.display()), repair)
+        let (name, repair) = (self.key_file(KEYSTORE), self.repair());
+        let keystore: Keystore = self.read_json(&name, repair)?.ok_or_else(|| {
+            Error::new(
+                Code::NotFound,
+                format!("{} is missing or wiped.", self.place(&name)),
+                repair,
+            )
         })?;
         let words = keystore.open(self.selector(), passphrase).map_err(|error| {
             if self.is_commons() {
@@ -118,11 +122,16 @@ impl IdentityDir {
     pub fn write_keystore(&self, phrase: &Phrase, passphrase: &Passphrase) -> Result<()> {
         let words = phrase.expose();
         let keystore = Keystore::seal(words.as_bytes(), self.selector(), passphrase)?;
-        files::write_json(&self.key_file(KEYSTORE), &keystore)
+        self.write_json(&self.key_file(KEYSTORE), &keystore)
     }
 
-    pub fn has_keystore(&self) -> bool {
-        self.key_file(KEYSTORE).is_file()
+    pub fn has_keystore(&self) -> Result<bool> {
+        self.has(&self.key_file(KEYSTORE))
+    }
+
+    /// The names of the keystore and the profile.
+    pub fn key_files(&self) -> [String; 2] {
+        [KEYSTORE, PROFILE].map(|name| self.key_file(name))
     }
 
     /// Deletes the keystore. Only the recovery words can bring the identity back.
@@ -131,8 +140,8 @@ impl IdentityDir {
     }
 
     /// The home's own key is the vault's.
-    fn key_file(&self, name: &str) -> PathBuf {
-        if self.is_commons() { self.file("vault").join(name) } else { self.file(name) }
+    fn key_file(&self, name: &str) -> String {
+        if self.is_commons() { format!("vault/{name}") } else { name.to_owned() }
     }
 
     fn repair(&self) -> &'static str {

@@ -1,6 +1,7 @@
 //! Files, modes, locks, atomic writes, sealed SQLite and PostgreSQL.
 
 pub mod clock;
+mod documents;
 pub mod files;
 mod home;
 pub mod hooks;

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use alloy_primitives::Address;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 use sovr_core::Result;
 use sovr_core::text::printable;
@@ -119,6 +120,15 @@ pub struct Consistency {
     pub timeout_ms: Option<i64>,
 }
 
+/// A definition alone, or the key of a manifest on the chain and perhaps a name for it here.
+#[derive(Debug, Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Follow {
+    pub definition: Option<Definition>,
+    pub manifest_key: Option<String>,
+    pub name: Option<String>,
+}
+
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Collection {
     #[serde(flatten)]
@@ -127,6 +137,9 @@ pub struct Collection {
     pub open: bool,
     /// Whether it is an identity's own, and sealed.
     pub private: bool,
+    /// Whether it is on the Arkiv chain, where anyone can read it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub public: bool,
     pub stats: Stats,
     pub sync: SyncStatus,
 }
@@ -181,9 +194,15 @@ pub struct Affected {
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Entity {
     pub key: String,
-    pub id: String,
-    pub owner: &'static str,
-    pub creator: &'static str,
+    /// A writer on Arkiv may give none.
+    #[schema(required)]
+    pub id: Option<String>,
+    #[serde(serialize_with = "checksummed")]
+    #[schema(value_type = String)]
+    pub owner: Address,
+    #[serde(serialize_with = "checksummed")]
+    #[schema(value_type = String)]
+    pub creator: Address,
     pub created_at_block: u64,
     pub updated_at_block: u64,
     pub expires_at_block: u64,
@@ -261,6 +280,11 @@ pub struct Scrolled {
 pub struct Counted {
     pub as_of_block: u64,
     pub count: u64,
+}
+
+/// EIP-55. The zero address, which every local entity has, needs no hash.
+fn checksummed<S: Serializer>(address: &Address, serializer: S) -> Result<S::Ok, S::Error> {
+    if address.is_zero() { address.serialize(serializer) } else { serializer.collect_str(address) }
 }
 
 /// Reads a request. Unknown fields and nulls are refused, with where they are.

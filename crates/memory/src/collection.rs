@@ -161,8 +161,7 @@ impl Definition {
         )?;
         one_of("/mode", self.mode.get_or_insert_with(|| "full".to_owned()), &["full", "lite"])?;
         if self.publish_manifest || self.mode.as_deref() == Some("lite") {
-            let detail =
-                "publish_manifest and lite mode need a chain, and this collection is local.";
+            let detail = "This server neither publishes manifests nor has lite mode.";
             return Err(Fault::NotImplemented.error(detail, "Leave them out."));
         }
         self.resolve_writers()?;

@@ -6,11 +6,11 @@ use sovr_home::store::StoreResult;
 use crate::api::{Collection, Stats, SyncStatus};
 use crate::memory::Shared;
 use crate::problem::name_taken;
-use crate::store::{Desk, Shelf};
+use crate::store::{Desk, Shelf, SyncState};
 use crate::{Definition, Idempotency, Memory, PRIVATE_COLLECTION};
 
 /// A local collection has nothing to lag behind.
-pub(crate) const LIVE: &str = "live";
+pub(crate) const LIVE: &str = SyncState::Live.name();
 
 impl Memory {
     pub async fn collections(&self) -> Result<Vec<Collection>> {
@@ -23,6 +23,26 @@ impl Memory {
             })
         })
         .await
+    }
+
+    /// Whether all are live, and each one's state by name. It counts nothing, so a probe is cheap.
+    pub async fn readiness(&self) -> Result<(bool, Vec<(String, String)>)> {
+        let states: Vec<_> = match &self.0.postgres {
+            Some(postgres) => {
+                postgres.names().await?.into_iter().map(|name| (name, LIVE.to_owned())).collect()
+            }
+            None => {
+                let look = |desk: &Desk| {
+                    let state = |name: String| {
+                        let state = desk.shelf(&name)?.state().name().to_owned();
+                        Ok((name, state))
+                    };
+                    desk.names()?.into_iter().map(state).collect()
+                };
+                self.run(move |shared| shared.store.read(look)).await?
+            }
+        };
+        Ok((states.iter().all(|(_, state)| state == LIVE), states))
     }
 
     pub async fn collection(&self, name: String) -> Result<Collection> {
@@ -78,11 +98,24 @@ impl Memory {
 }
 
 impl Shared {
-    fn describe(&self, desk: &Desk, shelf: Shelf) -> StoreResult<Collection> {
+    pub fn describe(&self, desk: &Desk, shelf: Shelf) -> StoreResult<Collection> {
         let (live_entities, tombstones) = desk.totals(&shelf)?;
-        let stats = Stats { live_entities, segments: 1, quarantined: 0, tombstones };
-        let private = self.store.is_sealed();
-        Ok(Collection { private, ..Collection::live(shelf.definition, shelf.block, stats) })
+        let (quarantined, state) = (desk.count_quarantined(&shelf)?, shelf.state());
+        let stats = Stats { live_entities, segments: 1, quarantined, tombstones };
+        let live = Collection::live(shelf.definition, shelf.block, stats);
+        let Some(following) = shelf.following else {
+            return Ok(Collection { private: self.store.is_sealed(), ..live });
+        };
+        let abandoned = (state != following.state).then(|| "No server is following it.".to_owned());
+        let sync = SyncStatus {
+            state: state.name().to_owned(),
+            head_block: following.head,
+            lag_blocks: following.head.saturating_sub(shelf.block),
+            last_error: following.last_error.or(abandoned),
+            ..live.sync
+        };
+        let manifest_key = following.manifest_key.map(|key| key.to_string());
+        Ok(Collection { manifest_key, public: true, sync, ..live })
     }
 }
 
@@ -93,6 +126,7 @@ impl Collection {
             manifest_key: None,
             open: definition.is_open(),
             private: false,
+            public: false,
             stats,
             sync: SyncStatus {
                 name: definition.name.clone(),

@@ -11,9 +11,6 @@ use crate::collection::one_of;
 use crate::store::Stored;
 use crate::{Fault, vector_bytes};
 
-/// Nobody signs for a local entity.
-const NOBODY: &str = "0x0000000000000000000000000000000000000000";
-
 /// A page of a scroll ends at half of this.
 pub(crate) const MAX_REPLY_BYTES: usize = 64 << 20;
 
@@ -39,9 +36,9 @@ impl Include {
         let vector = vectors.first().filter(|_| self.vector);
         Entity {
             key: record.key.to_string(),
-            id: record.id,
-            owner: NOBODY,
-            creator: NOBODY,
+            owner: record.parties().owner,
+            creator: record.parties().creator,
+            id: Some(record.id).filter(|id| !id.is_empty()),
             created_at_block: record.created_at,
             updated_at_block: record.updated_at,
             expires_at_block: record.expires_at,

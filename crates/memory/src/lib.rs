@@ -4,6 +4,7 @@
 //! bodies. The tools and the commands call the same methods.
 
 pub mod api;
+mod arkiv;
 mod attribute;
 mod collection;
 mod collections;
@@ -27,9 +28,11 @@ mod vector_bytes;
 mod view;
 mod writes;
 
+pub use arkiv::{ChainInfo, Prepare, Prepared, ServerSettings, Settings, Submit, Submitted};
 pub use attribute::{AttributeType, Scalar};
 pub use collection::{Column, Definition, IndexSpec, Ttl, VectorType};
 pub use memory::{Memory, PRIVATE_COLLECTION};
+pub use postgres::Copied;
 pub use problem::{Fault, Problem};
 pub use sovr_index::kernel;
 pub use store::Idempotency;

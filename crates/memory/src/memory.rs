@@ -9,11 +9,12 @@ use sovr_keys::Keys;
 use tokio::time::{Instant, sleep};
 
 use crate::api::Consistency;
+use crate::arkiv::Link;
 use crate::embed::{Embedder, Model};
-use crate::problem::ranged;
+use crate::problem::{block_late, ranged};
 use crate::store::{Desk, Shelf, Store, block_at};
 use crate::view::View;
-use crate::{Definition, Fault, postgres};
+use crate::{Definition, postgres};
 
 /// The name of every identity's own collection, which the home therefore cannot use.
 pub const PRIVATE_COLLECTION: &str = "memory";
@@ -28,6 +29,7 @@ pub(crate) struct Shared {
     pub store: Store,
     /// Stands in for the store, where the home has a database.
     pub postgres: Option<postgres::Collections>,
+    pub arkiv: Link,
     pub embedder: Arc<dyn Embedder>,
     views: Mutex<HashMap<String, Arc<RwLock<View>>>>,
 }
@@ -35,20 +37,31 @@ pub(crate) struct Shared {
 impl Memory {
     pub fn of_home(home: &Home, embedder: Arc<dyn Embedder>) -> Self {
         let postgres = postgres::Collections::of(home, &embedder);
-        Self::new(Store::new(home.root().join("store/memory.db"), None), postgres, embedder)
+        Self::new(
+            Store::new(home.root().join("store/memory.db"), None),
+            postgres,
+            Link::of(home),
+            embedder,
+        )
     }
 
     /// Sealed, with the one collection [`PRIVATE_COLLECTION`]. The caller minds the gate.
     pub fn of_identity(dir: &IdentityDir, keys: &Keys, embedder: Arc<dyn Embedder>) -> Self {
-        Self::new(Store::new(dir.file("store/memory.db"), Some(keys.clone())), None, embedder)
+        Self::new(
+            Store::new(dir.file("store/memory.db"), Some(keys.clone())),
+            None,
+            Link::default(),
+            embedder,
+        )
     }
 
     fn new(
         store: Store,
         postgres: Option<postgres::Collections>,
+        arkiv: Link,
         embedder: Arc<dyn Embedder>,
     ) -> Self {
-        Self(Arc::new(Shared { store, postgres, embedder, views: Mutex::default() }))
+        Self(Arc::new(Shared { store, postgres, arkiv, embedder, views: Mutex::default() }))
     }
 
     pub(crate) async fn run<T: Send + 'static>(
@@ -59,14 +72,19 @@ impl Memory {
         blocking(move || shared.ensure_private_collection().and_then(|()| work(&shared))).await
     }
 
-    /// Local blocks pass with the clock, so a later one can only be waited for.
+    /// Holds a read until its collection has come to the block that it asks for.
     pub(crate) async fn reach(&self, name: &str, consistency: Option<Consistency>) -> Result<()> {
         let Consistency { min_block, timeout_ms } = consistency.unwrap_or_default();
         let patience = ranged("/consistency/timeout_ms", timeout_ms, 0..=60_000, 5000)?;
-        let Some(wanted) = min_block.filter(|wanted| *wanted > block_at(clock::now().wall)) else {
-            return Ok(());
-        };
+        let Some(wanted) = min_block else { return Ok(()) };
         let deadline = Instant::now() + Duration::from_millis(patience as u64);
+        if self.is_followed(name).await? {
+            return self.await_block(name, wanted, deadline).await;
+        }
+        // Local blocks pass with the clock.
+        if wanted <= block_at(clock::now().wall) {
+            return Ok(());
+        }
         loop {
             let name = name.to_owned();
             let block = match &self.0.postgres {
@@ -80,10 +98,7 @@ impl Memory {
                 return Ok(());
             }
             if Instant::now() >= deadline {
-                let detail = format!("Block {wanted} has not come; this is block {block}.");
-                return Err(Fault::ConsistencyTimeout
-                    .error(detail, "Try again later.")
-                    .with("as_of_block", block));
+                return Err(block_late(wanted, block));
             }
             sleep(BLOCK_POLL).await;
         }
@@ -100,7 +115,7 @@ impl Shared {
         let lock = self.view_of(name)?;
         if let Ok(view) = lock.read() {
             let if_current = |desk: &Desk| {
-                let shelf = desk.shelf(name)?;
+                let shelf = desk.served(name)?;
                 view.reflects(&shelf).then(|| work(desk, &shelf, &view)).transpose()
             };
             if let Some(done) = self.store.read(if_current)? {
@@ -109,7 +124,7 @@ impl Shared {
         }
         let mut view = exclusive(&lock);
         self.store.read(|desk| {
-            let shelf = desk.shelf(name)?;
+            let shelf = desk.served(name)?;
             view.catch_up(desk, &shelf)?;
             work(desk, &shelf, &RwLockWriteGuard::downgrade(view))
         })

@@ -98,6 +98,7 @@ impl Patch {
                 expires_at,
                 attributes,
                 embedded,
+                parties: None,
             };
             Stored { record, vectors: Vec::new(), document: None }
         });
@@ -174,7 +175,7 @@ pub(crate) fn check_waiting(wait: Option<&str>, timeout_ms: Option<i64>) -> Resu
 }
 
 /// These two limits are the Arkiv chain's, so that any collection can move there.
-fn check_count(attributes: usize, has_document: bool) -> Result<()> {
+pub(crate) fn check_count(attributes: usize, has_document: bool) -> Result<()> {
     if attributes + usize::from(has_document) <= MAX_ATTRIBUTES {
         return Ok(());
     }
@@ -182,7 +183,7 @@ fn check_count(attributes: usize, has_document: bool) -> Result<()> {
     Err(invalid("/attributes", &format!("The entity would have {attributes} attributes."), &hint))
 }
 
-fn check_payload(
+pub(crate) fn check_payload(
     vector: Option<&Vector>,
     document: Option<&str>,
     attributes: &Attributes,
@@ -194,7 +195,7 @@ fn check_payload(
     if size <= MAX_PAYLOAD_BYTES { Ok(()) } else { Err(too_large(size)) }
 }
 
-fn nothing_to_be_found_by() -> Error {
+pub(crate) fn nothing_to_be_found_by() -> Error {
     invalid("/vector", "A new entity has nothing to be found by.", "Give a vector or a document.")
 }
 

@@ -20,6 +20,8 @@ pub enum Fault {
     EntityNotFound,
     RouteNotFound,
     CollectionExists,
+    NotOwner,
+    TxReverted,
     IdempotencyConflict,
     PayloadTooLarge,
     UnsupportedMediaType,
@@ -30,6 +32,7 @@ pub enum Fault {
     RateLimited,
     Internal,
     NotImplemented,
+    ArkivRpcError,
     NotReady,
     Timeout,
     ConsistencyTimeout,
@@ -84,7 +87,10 @@ impl Fault {
             Self::Unauthorized => 401,
             Self::Forbidden | Self::WriteDisabled => 403,
             Self::CollectionNotFound | Self::EntityNotFound | Self::RouteNotFound => 404,
-            Self::CollectionExists | Self::IdempotencyConflict => 409,
+            Self::CollectionExists
+            | Self::NotOwner
+            | Self::TxReverted
+            | Self::IdempotencyConflict => 409,
             Self::PayloadTooLarge => 413,
             Self::UnsupportedMediaType => 415,
             Self::InvalidArgument
@@ -94,6 +100,7 @@ impl Fault {
             Self::RateLimited => 429,
             Self::Internal => 500,
             Self::NotImplemented => 501,
+            Self::ArkivRpcError => 502,
             Self::NotReady => 503,
             Self::Timeout | Self::ConsistencyTimeout => 504,
         }
@@ -183,4 +190,9 @@ pub(crate) fn name_taken(name: &str) -> Error {
 
 pub(crate) fn replaced(name: &str) -> Error {
     Fault::NotReady.error(format!("{name} was replaced meanwhile."), "Try again.")
+}
+
+pub(crate) fn block_late(wanted: u64, block: u64) -> Error {
+    let detail = format!("Block {wanted} has not come; this is block {block}.");
+    Fault::ConsistencyTimeout.error(detail, "Try again later.").with("as_of_block", block)
 }

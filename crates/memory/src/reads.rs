@@ -27,7 +27,7 @@ impl Memory {
         }
         self.run(move |shared| {
             shared.store.read(|desk| {
-                let shelf = desk.shelf(&name)?;
+                let shelf = desk.served(&name)?;
                 Ok(Found {
                     as_of_block: shelf.block,
                     entity: include.of(desk.referenced(&shelf, &reference)?),
@@ -89,8 +89,13 @@ impl Memory {
 
 impl Desk<'_> {
     pub(crate) fn referenced(&self, shelf: &Shelf, reference: &str) -> StoreResult<Stored> {
-        let key = as_key(reference).map_or_else(|| self.key_of(shelf, reference), Ok)?;
-        Ok(self.entity(shelf, key)?.ok_or_else(|| no_entity(&shelf.definition.name, reference))?)
+        let key = match as_key(reference) {
+            None if shelf.following.is_some() => self.key_by_id(shelf, reference)?,
+            None => Some(self.key_of(shelf, reference)?),
+            key => key,
+        };
+        let stored = key.map(|key| self.entity(shelf, key)).transpose()?.flatten();
+        Ok(stored.ok_or_else(|| no_entity(&shelf.definition.name, reference))?)
     }
 }
 

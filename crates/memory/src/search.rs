@@ -7,7 +7,6 @@ use sovr_home::store::StoreResult;
 
 use crate::Memory;
 use crate::api::{Hit, Hits, Plan, Search, SearchBatch, Searched, SearchedBatch};
-use crate::collections::LIVE;
 use crate::problem::{counted, inside};
 use crate::query::{Asked, Query, check_all};
 use crate::store::{Desk, Shelf};
@@ -26,7 +25,12 @@ impl Memory {
             shared.viewing(&name, |desk, shelf, view| {
                 let hits = asked.answer(desk, shelf, view, asked.check(&shelf.definition)?)?;
                 let open_collection = shelf.definition.is_open();
-                Ok(Searched { as_of_block: shelf.block, sync_state: LIVE, open_collection, hits })
+                Ok(Searched {
+                    as_of_block: shelf.block,
+                    sync_state: shelf.state().name(),
+                    open_collection,
+                    hits,
+                })
             })
         })
         .await
@@ -53,7 +57,7 @@ impl Memory {
                     .map(|(asked, query)| asked.answer(desk, shelf, view, query));
                 Ok(SearchedBatch {
                     as_of_block: shelf.block,
-                    sync_state: LIVE,
+                    sync_state: shelf.state().name(),
                     responses: responses.collect::<StoreResult<_>>()?,
                 })
             })

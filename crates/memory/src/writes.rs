@@ -1,4 +1,4 @@
-//! Upserting, deleting and extending. A request is one commit: all of it holds, or none.
+//! Upserting, deleting and extending. A local request is one commit: all of it holds, or none.
 
 use std::collections::BTreeSet;
 
@@ -27,6 +27,9 @@ impl Memory {
         if let Some(postgres) = &self.0.postgres {
             return postgres.upsert(&name, request.entities, idempotency).await;
         }
+        if self.goes_to_chain(&name).await? {
+            return self.upsert_on_chain(&name, request, idempotency).await;
+        }
         let (collection, key) = (name.clone(), idempotency.clone());
         let prepared = self.run(move |shared| {
             shared.store.read(|desk| {
@@ -53,7 +56,7 @@ impl Memory {
         self.run(move |shared| {
             let write = |desk: &Desk| {
                 let mut shelf = desk.shelf(&name)?;
-                if shelf.definition.column != column {
+                if shelf.definition.column != column || shelf.following.is_some() {
                     return Err(replaced(&name).into());
                 }
                 if embeds {
@@ -85,6 +88,9 @@ impl Memory {
         if let Some(postgres) = &self.0.postgres {
             return postgres.delete(&name, &selection, idempotency).await;
         }
+        if self.goes_to_chain(&name).await? {
+            return self.change_on_chain(&name, selection, idempotency).await;
+        }
         let remove = |desk: &Desk, shelf: &mut Shelf, key| desk.remove(shelf, key).map(|()| true);
         self.run(move |shared| shared.change(&name, &selection, idempotency, remove)).await
     }
@@ -102,6 +108,9 @@ impl Memory {
         if let Some(postgres) = &self.0.postgres {
             return postgres.extend(&name, &selection, ttl, idempotency).await;
         }
+        if self.goes_to_chain(&name).await? {
+            return self.change_on_chain(&name, selection, idempotency).await;
+        }
         let extend = move |desk: &Desk, shelf: &mut Shelf, key| {
             let expires_at = ttl.expiry(shelf.block).map_err(inside("/ttl"))?;
             let Some(mut stored) =
@@ -113,6 +122,17 @@ impl Memory {
             desk.put(shelf, stored).map(|()| true)
         };
         self.run(move |shared| shared.change(&name, &selection, idempotency, extend)).await
+    }
+
+    /// A missing collection is left to the local path, which may have kept a reply.
+    async fn goes_to_chain(&self, name: &str) -> Result<bool> {
+        if self.0.store.is_sealed() {
+            return Ok(false);
+        }
+        match self.is_followed(name).await {
+            Err(error) if Fault::of(&error) == Some(Fault::CollectionNotFound) => Ok(false),
+            followed => followed,
+        }
     }
 }
 
@@ -130,6 +150,9 @@ impl Shared {
         let mut view = lock.as_deref().map(exclusive);
         let mut write = |desk: &Desk| {
             let mut shelf = desk.shelf(name)?;
+            if shelf.following.is_some() {
+                return Err(replaced(name).into());
+            }
             let keys: BTreeSet<B256> =
                 match (selection.check(&shelf.definition, shelf.block)?, &mut view) {
                     (Selected::Refs(refs), _) => {

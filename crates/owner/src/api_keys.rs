@@ -1,9 +1,9 @@
 //! Adding and revoking the API keys of `sovr serve`. The home keeps only their digests.
 
-use sovr_agent::access::{ApiKey, Grant, KeySet, digest};
+use sovr_agent::access::{ApiKey, Grant, KEYS_CACHED_FOR, KEYS_FILE, KeySet, digest};
 use sovr_core::text::quoted;
 use sovr_core::{Code, Error, Result};
-use sovr_home::{FileLock, Home, clock, files};
+use sovr_home::{Home, clock, files};
 use sovr_keys::Zeroizing;
 
 const PREFIX: &str = "sovr_";
@@ -33,6 +33,9 @@ pub fn add(home: &Home, grant: Grant) -> Result<Zeroizing<String>> {
 
 /// Turns keys on, even if there is none.
 pub(crate) fn require(home: &Home) -> Result<()> {
+    if KeySet::stored(home)?.is_some() {
+        return Ok(());
+    }
     change(home, |_| Ok(()))
 }
 
@@ -52,10 +55,16 @@ pub fn revoke(home: &Home, id: &str) -> Result<()> {
 }
 
 fn change(home: &Home, edit: impl FnOnce(&mut KeySet) -> Result<()>) -> Result<()> {
-    let path = KeySet::path(home);
+    let commons = home.commons();
     files::create_dir(home.root())?;
-    let _only_writer = FileLock::acquire(&path.with_extension("lock"))?;
-    let mut set = KeySet::stored(home)?.unwrap_or_default();
-    edit(&mut set)?;
-    files::write_json(&path, &set)
+    commons.locked("api-keys.lock", || {
+        let mut set = KeySet::stored(home)?.unwrap_or_default();
+        edit(&mut set)?;
+        commons.write_json(KEYS_FILE, &set)
+    })?;
+    if home.database().is_some() {
+        // So that the change holds at every replica once this returns.
+        std::thread::sleep(KEYS_CACHED_FOR);
+    }
+    Ok(())
 }

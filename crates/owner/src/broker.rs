@@ -91,7 +91,7 @@ impl Operator {
         let params = Path::<Params>::from_request_parts(&mut head, &()).await;
         let (id, uri) = (params.map(|params| params.0.id).unwrap_or_default(), head.uri.clone());
         let body = Bytes::from_request(Request::from_parts(head, body), &()).await;
-        if !keeper.exists() {
+        if !keeper.exists().await? {
             let home = keeper.home().clone();
             blocking(move || secrets::open_or_create(&home, &NoTerminal)).await?;
         }

@@ -119,7 +119,7 @@ fn try_open(dir: &IdentityDir, passphrase: Passphrase) -> Result<Opened> {
 }
 
 pub(crate) fn require_keystore(dir: &IdentityDir) -> Result<()> {
-    if dir.has_keystore() {
+    if dir.has_keystore()? {
         return Ok(());
     }
     if dir.is_commons() {

@@ -42,14 +42,29 @@ pub struct Checkup {
 pub async fn examine_home(home: &Home) -> Vec<Finding> {
     let mut findings = vec![modes::examine(home)];
     findings.extend(endpoints::relays(home).await);
-    if crate::secrets::home_is_in_use(home) {
-        let commons = home.commons();
-        findings.extend([records::freeze(&commons), records::audit_log(&commons)]);
-        if commons.file("vault").exists() {
-            let (custody, keys) = records::custody(&commons);
-            findings.push(custody);
-            findings.extend(keys.map(|keys| records::vault(home, keys)));
+    let commons = home.commons();
+    let has_vault = match (home.database(), commons.has_keystore()) {
+        (_, Err(error)) => {
+            findings.push(Finding::problem("database", error));
+            return findings;
         }
+        (Some(database), Ok(has_vault)) => {
+            findings.push(Finding::ok("database", format!("{database} answers.")));
+            has_vault
+        }
+        (None, Ok(_)) => commons.file("vault").exists(),
+    };
+    if crate::secrets::home_is_in_use(home) {
+        findings.push(records::freeze(&commons));
+        // A new database has logged nothing yet.
+        if has_vault || home.database().is_none() {
+            findings.push(records::audit_log(&commons));
+        }
+    }
+    if has_vault {
+        let (custody, keys) = records::custody(&commons);
+        findings.push(custody);
+        findings.extend(keys.map(|keys| records::vault(home, keys)));
     }
     findings
 }

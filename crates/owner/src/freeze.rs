@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use sovr_core::{Error, Result};
-use sovr_gate::approval::Subject;
+use sovr_gate::approval::{Approval, Subject};
 use sovr_gate::audit::Event;
 use sovr_gate::ledger::Receipt;
 use sovr_gate::{FREEZE_FILE, Freeze, Gate};
@@ -32,7 +32,7 @@ pub fn freeze(dir: &IdentityDir, reason: &str) -> Stopped {
     let error = error.or(void_secret_approvals_elsewhere(dir).err());
     Stopped {
         address: dir.selector().to_owned(),
-        frozen: Freeze::read(dir).is_some(),
+        frozen: matches!(Freeze::find(dir), Ok(Some(_))),
         wiped: false,
         backed_up: dir.profile().is_ok_and(|profile| profile.backed_up),
         beyond_recall,
@@ -45,8 +45,8 @@ pub fn freeze(dir: &IdentityDir, reason: &str) -> Stopped {
 fn void_secret_approvals_elsewhere(frozen: &IdentityDir) -> Result<()> {
     let home = frozen.home();
     let others = if frozen.is_commons() { home.identities()? } else { vec![home.commons()] };
-    let is_stopped = |subject: &Subject| {
-        matches!(subject, Subject::Secret { secret }
+    let is_stopped = |approval: &Approval| {
+        matches!(&approval.subject, Subject::Secret { secret }
             if frozen.is_commons() || secret.acts_as.as_ref() == Some(frozen.address()))
     };
     let mut outcome = Ok(());
@@ -70,16 +70,18 @@ impl Stopped {
 
 /// Ends a freeze, and says whether there was one. Either way, denials are counted afresh.
 pub fn unfreeze(dir: &IdentityDir) -> Result<bool> {
-    if Freeze::read(dir).is_some() {
+    if Freeze::find(dir)?.is_some() {
         void_secret_approvals_elsewhere(dir)?;
     }
     Gate::new(dir.clone()).commit(|commit| {
-        let was_frozen = Freeze::read(dir).is_some();
+        let was_frozen = Freeze::find(dir)?.is_some();
         commit.audit(Event::new("owner.unfreeze").with("wasFrozen", was_frozen))?;
         commit.forget_denials()?;
         if was_frozen {
             // A sentinel that was made by hand, or just before a crash, has voided nothing.
-            commit.void_approvals()?;
+            commit.void_approvals_everywhere()?;
+            dir.remove(FREEZE_FILE)?;
+            // With a database, this machine may have a sentinel of its own too.
             files::remove(&dir.file(FREEZE_FILE))?;
         }
         Ok(was_frozen)

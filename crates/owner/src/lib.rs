@@ -13,6 +13,7 @@ pub mod freeze;
 pub mod identity;
 pub mod ledger;
 pub mod memory;
+pub mod migrate;
 pub mod secrets;
 pub mod status;
 pub mod unlock;

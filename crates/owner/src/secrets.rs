@@ -52,6 +52,8 @@ pub fn open_or_create(home: &Home, prompt: &dyn Prompt) -> Result<Vault> {
     }
     let profiles = home.identities()?.into_iter().filter_map(|dir| dir.profile().ok());
     let custody = match profiles.min_by_key(|profile| profile.created_at) {
+        // Replicas share no keychain.
+        _ if home.database().is_some() && custody::passphrase_is_set() => Custody::Env,
         Some(first) => first.custody,
         None if custody::passphrase_is_set() => Custody::Env,
         None => Custody::Human,
@@ -70,7 +72,8 @@ pub fn open_or_create(home: &Home, prompt: &dyn Prompt) -> Result<Vault> {
 /// Whether there is anything to say about `@home`.
 pub fn home_is_in_use(home: &Home) -> bool {
     let commons = home.commons();
-    ["vault", AUDIT_FILE].iter().any(|name| commons.file(name).exists())
+    home.database().is_some()
+        || ["vault", AUDIT_FILE].iter().any(|name| commons.file(name).exists())
         || Freeze::read(&commons).is_some()
 }
 
@@ -81,9 +84,11 @@ pub fn freeze_on(home: &Home, who: &str) -> Option<Error> {
 }
 
 impl HomeOverview {
-    /// Never prompts. Opening the keystore blocks for a fraction of a second.
-    pub fn read(home: &Home) -> Self {
+    /// Never prompts. Opening the keystore blocks for a fraction of a second. It fails only for a
+    /// database that cannot be asked, of which nothing is known.
+    pub fn read(home: &Home) -> Result<Self> {
         let (commons, mut warnings) = (home.commons(), Vec::new());
+        let frozen = Freeze::find(&commons)?;
         let mut warn = |error: Error| {
             if !matches!(error.code, Code::NotConfigured | Code::Locked) {
                 warnings.push(error.to_string());
@@ -99,6 +104,6 @@ impl HomeOverview {
         if custody == Some(Custody::Env) && secrets.is_none() {
             warnings.push(format!("{PASSPHRASE_VAR}, as set here, does not open {COMMONS}."));
         }
-        Self { frozen: Freeze::read(&commons), custody, secrets, pending_approvals, warnings }
+        Ok(Self { frozen, custody, secrets, pending_approvals, warnings })
     }
 }

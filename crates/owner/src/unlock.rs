@@ -39,7 +39,7 @@ pub fn unlock(dir: &IdentityDir, prompt: &dyn Prompt) -> Result<Unlocked> {
 
 /// An owner who uses one passphrase for both is asked once.
 fn unlock_vault(commons: &IdentityDir, known: &Passphrase, prompt: &dyn Prompt) -> Result<usize> {
-    if !commons.has_keystore() {
+    if !commons.has_keystore()? {
         return Ok(0);
     }
     ensure_not_frozen(commons)?;
@@ -63,5 +63,6 @@ fn offer(dir: &IdentityDir, passphrase: &Passphrase) -> Result<usize> {
 
 fn ensure_not_frozen(dir: &IdentityDir) -> Result<()> {
     let hint = format!("Run `sovr unfreeze {}` first.", dir.selector());
-    Freeze::ensure_none(dir).map_err(|error| Error { hint, ..error })
+    Freeze::ensure_none(dir)
+        .map_err(|error| if error.code == Code::Frozen { Error { hint, ..error } } else { error })
 }

@@ -137,15 +137,27 @@ impl Vault {
     /// as. It gives that identity.
     pub(crate) fn ensure_not_frozen_for(&self, caller: &Caller) -> Result<Option<Address>> {
         caller.gate.ensure_not_frozen()?;
-        let dir = caller.gate.dir();
-        if !dir.is_commons() {
+        if !caller.gate.dir().is_commons() {
             return self.gate.ensure_not_frozen().map(|()| None);
         }
         let acts_as = self.agent(&caller.who)?.identity;
         if let Some(address) = &acts_as {
-            Freeze::ensure_none(&dir.home().identity(address))?;
+            self.ensure_may_act_as(address)?;
         }
         Ok(acts_as)
+    }
+
+    /// An identity's freeze is in its folder, so a replica without that folder cannot rule one out.
+    pub(crate) fn ensure_may_act_as(&self, address: &Address) -> Result<()> {
+        let home = self.gate.dir().home();
+        let identity = home.identity(address);
+        if home.database().is_some() && !identity.path().is_dir() {
+            return Err(Refusal::PermissionDenied.error(
+                format!("This agent acts as {address}, which this replica does not hold."),
+                "Send its requests to the machine that has that identity.",
+            ));
+        }
+        Freeze::ensure_none(&identity)
     }
 
     /// The home's log has every use, whichever identity's log has it first.

@@ -185,17 +185,17 @@ impl Vault {
 impl Desk<'_> {
     pub(crate) fn agent(&self, id: &str) -> StoreResult<KeypairAgent> {
         let found =
-            self.records("agents", "SELECT id, sealed FROM agents WHERE id = ?", [id])?.pop();
+            self.records("agents", "SELECT id, sealed FROM agents WHERE id = $1", [id])?.pop();
         Ok(found.ok_or_else(no_agent)?)
     }
 
     pub(crate) fn save_agent(&self, agent: &KeypairAgent) -> StoreResult<()> {
-        let upsert = "INSERT INTO agents (id, sealed) VALUES (?1, ?2) ON CONFLICT (id) DO UPDATE SET sealed = ?2";
-        self.run(upsert, (&agent.id, self.seal("agents", &agent.id, agent)?)).map(drop)
+        let upsert = "INSERT INTO agents (id, sealed) VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET sealed = $2";
+        self.tx.run(upsert, (&agent.id, self.seal("agents", &agent.id, agent)?))
     }
 
     fn agents(&self) -> StoreResult<Vec<KeypairAgent>> {
-        self.records("agents", "SELECT id, sealed FROM agents ORDER BY seq DESC", [])
+        self.records("agents", "SELECT id, sealed FROM agents ORDER BY seq DESC", ())
     }
 
     fn bootstrap(&self, agent: &KeypairAgent, events: &mut Vec<Event>) -> StoreResult<Token> {

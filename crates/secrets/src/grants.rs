@@ -44,7 +44,7 @@ impl Vault {
         self.change(|desk, events| {
             for grant in grants {
                 desk.check(grant)?;
-                let select = "SELECT id, sealed FROM grants WHERE target = ? AND who = ?";
+                let select = "SELECT id, sealed FROM grants WHERE target = $1 AND who = $2";
                 for old in
                     desk.records::<Grant>("grants", select, [grant.target.id(), &grant.who])?
                 {
@@ -69,7 +69,7 @@ impl Vault {
     /// Newest first, expired ones too.
     pub fn grants(&self) -> Result<Vec<Grant>> {
         self.read(|desk| {
-            desk.records("grants", "SELECT id, sealed FROM grants ORDER BY seq DESC", [])
+            desk.records("grants", "SELECT id, sealed FROM grants ORDER BY seq DESC", ())
         })
     }
 
@@ -97,7 +97,8 @@ impl Desk<'_> {
     pub(crate) fn grants_on(&self, who: &str, item: &Item) -> StoreResult<Vec<Grant>> {
         let mut grants = Vec::new();
         for target in [&item.id, &item.profile_id] {
-            let select = "SELECT id, sealed FROM grants WHERE target = ? AND who = ? ORDER BY seq";
+            let select =
+                "SELECT id, sealed FROM grants WHERE target = $1 AND who = $2 ORDER BY seq";
             let found = self.records::<Grant>("grants", select, [target, who])?;
             // The columns are only an index. What is sealed decides.
             grants.extend(
@@ -112,19 +113,21 @@ impl Desk<'_> {
         match origin {
             Some(url) => self.records(
                 "grants",
-                "SELECT id, sealed FROM grants WHERE who = ? AND origin = ?",
+                "SELECT id, sealed FROM grants WHERE who = $1 AND origin = $2",
                 [who, &self.origin_digest(url)?],
             ),
             None => self.records(
                 "grants",
-                "SELECT id, sealed FROM grants WHERE who = ? ORDER BY seq",
+                "SELECT id, sealed FROM grants WHERE who = $1 ORDER BY seq",
                 [who],
             ),
         }
     }
 
     pub(crate) fn grant(&self, id: &str) -> StoreResult<Option<Grant>> {
-        Ok(self.records("grants", "SELECT id, sealed FROM grants WHERE id = ?", [id.trim()])?.pop())
+        Ok(self
+            .records("grants", "SELECT id, sealed FROM grants WHERE id = $1", [id.trim()])?
+            .pop())
     }
 
     pub(crate) fn save_grant(&self, grant: &Grant) -> StoreResult<()> {
@@ -140,12 +143,16 @@ impl Desk<'_> {
             origin,
             self.seal("grants", &grant.id, grant)?,
         );
-        self.run("INSERT INTO grants VALUES (NULL, ?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET sealed = ?5", row).map(drop)
+        self.tx.run(
+            "INSERT INTO grants (id, who, target, origin, sealed) VALUES ($1, $2, $3, $4, $5)
+             ON CONFLICT (id) DO UPDATE SET sealed = $5",
+            row,
+        )
     }
 
     pub(crate) fn revoke_all_on(&self, target: &str, events: &mut Vec<Event>) -> StoreResult<()> {
         let grants =
-            self.records("grants", "SELECT id, sealed FROM grants WHERE target = ?", [target])?;
+            self.records("grants", "SELECT id, sealed FROM grants WHERE target = $1", [target])?;
         grants.iter().try_for_each(|grant| self.revoke(grant, "permission.revoke_cascade", events))
     }
 
@@ -156,7 +163,7 @@ impl Desk<'_> {
         events: &mut Vec<Event>,
     ) -> StoreResult<()> {
         events.push(grant.event(action));
-        self.run("DELETE FROM grants WHERE id = ?", [&grant.id]).map(drop)
+        self.tx.run("DELETE FROM grants WHERE id = $1", [&grant.id])
     }
 
     /// A grant that is listed must work, so one that cannot is refused here.

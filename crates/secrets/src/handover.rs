@@ -4,7 +4,6 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sovr_core::{Code, Error, Result};
-use sovr_gate::Freeze;
 use sovr_gate::audit::Event;
 
 use crate::tickets::{Kind, Token};
@@ -87,7 +86,7 @@ impl Vault {
         let redeemed = self.change(|desk, _| {
             caller.gate.ensure_not_frozen().and(self.gate.ensure_not_frozen())?;
             if let Some(address) = &desk.agent(&caller.who)?.identity {
-                Freeze::ensure_none(&self.gate.dir().home().identity(address))?;
+                self.ensure_may_act_as(address)?;
             }
             let ticket = desk.take_ticket::<Reservation>(Kind::Mount, handle)?;
             let ticket =

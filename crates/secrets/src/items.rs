@@ -15,7 +15,7 @@ impl Vault {
     pub fn profiles(&self) -> Result<Vec<Profile>> {
         self.change(|desk, events| {
             desk.profile_or_default(None, events)?;
-            desk.records("profiles", "SELECT id, sealed FROM profiles ORDER BY rowid", [])
+            desk.records("profiles", "SELECT id, sealed FROM profiles ORDER BY rowid", ())
         })
     }
 
@@ -40,7 +40,7 @@ impl Vault {
                     .into());
             }
             desk.revoke_all_on(&id, events)?;
-            desk.run("DELETE FROM profiles WHERE id = ?", [&id])?;
+            desk.tx.run("DELETE FROM profiles WHERE id = $1", [&id])?;
             events.push(Event::new("profile.delete").with("profileId", id));
             Ok(())
         })
@@ -49,7 +49,7 @@ impl Vault {
     /// Newest first.
     pub fn items(&self) -> Result<Vec<Item>> {
         self.read(|desk| {
-            desk.records("items", "SELECT id, sealed FROM items ORDER BY seq DESC", [])
+            desk.records("items", "SELECT id, sealed FROM items ORDER BY seq DESC", ())
         })
     }
 
@@ -68,9 +68,9 @@ impl Vault {
             let profile_id = desk.profile_or_default(profile, events)?.id;
             let add = |(label, content, id): (String, Content, Option<String>)| {
                 let id = id.map_or_else(new_id, |id| canonical_uuid(&id))?;
-                let taken =
-                    "SELECT 1 FROM items WHERE id = ?1 UNION SELECT 1 FROM profiles WHERE id = ?1";
-                if desk.value::<i64>(taken, [&id])?.is_some() {
+                let taken = "SELECT (SELECT count(*) FROM items WHERE id = $1)
+                                  + (SELECT count(*) FROM profiles WHERE id = $1)";
+                if desk.tx.count(taken, [&id])? > 0 {
                     let message = format!("The id {id} is taken.");
                     return Err(Refusal::ItemAlreadyExists
                         .error(message, "Choose another.")
@@ -95,7 +95,7 @@ impl Vault {
             let profile =
                 desk.find_profile(name)?.map_or_else(|| desk.add_profile(name, events), Ok)?;
             let put = |(label, content): (String, Content)| {
-                let select = "SELECT id, sealed FROM items WHERE label = ? AND profile = ?";
+                let select = "SELECT id, sealed FROM items WHERE label = $1 AND profile = $2";
                 let place = [&desk.label_digest(&label)?, &profile.id];
                 match desk.records::<Item>("items", select, place)?.pop() {
                     None => Ok((
@@ -146,7 +146,7 @@ impl Vault {
         self.change(|desk, events| {
             let item = desk.item(selector)?;
             desk.revoke_all_on(&item.id, events)?;
-            desk.run("DELETE FROM items WHERE id = ?", [&item.id])?;
+            desk.tx.run("DELETE FROM items WHERE id = $1", [&item.id])?;
             events.push(item.event("item.delete"));
             Ok(item)
         })
@@ -180,12 +180,12 @@ impl Desk<'_> {
         let labelled = |label| {
             self.records::<Item>(
                 "items",
-                "SELECT id, sealed FROM items WHERE label = ?",
+                "SELECT id, sealed FROM items WHERE label = $1",
                 [self.label_digest(label)?],
             )
         };
         let mut found =
-            self.records("items", "SELECT id, sealed FROM items WHERE id = ?", [selector])?;
+            self.records("items", "SELECT id, sealed FROM items WHERE id = $1", [selector])?;
         if found.is_empty() {
             found = labelled(selector)?;
         }
@@ -201,14 +201,14 @@ impl Desk<'_> {
     pub(crate) fn items_in(&self, profile_id: &str) -> StoreResult<Vec<Item>> {
         self.records(
             "items",
-            "SELECT id, sealed FROM items WHERE profile = ? ORDER BY seq",
+            "SELECT id, sealed FROM items WHERE profile = $1 ORDER BY seq",
             [profile_id],
         )
     }
 
     pub(crate) fn content(&self, item: &Item) -> StoreResult<Content> {
         let found = self
-            .records("contents", "SELECT id, content FROM items WHERE id = ?", [&item.id])?
+            .records("contents", "SELECT id, content FROM items WHERE id = $1", [&item.id])?
             .pop();
         Ok(found.ok_or_else(|| no_item(&item.id))?)
     }
@@ -224,7 +224,7 @@ impl Desk<'_> {
     }
 
     fn find_profile(&self, selector: &str) -> StoreResult<Option<Profile>> {
-        let select = "SELECT id, sealed FROM profiles WHERE id = ? OR name = ?";
+        let select = "SELECT id, sealed FROM profiles WHERE id = $1 OR name = $2";
         Ok(self.records("profiles", select, [selector, &self.label_digest(selector)?])?.pop())
     }
 
@@ -251,7 +251,7 @@ impl Desk<'_> {
         let profile = Profile { id: new_id()?, name: name.to_owned(), created_at: self.now };
         let row =
             (&profile.id, self.label_digest(name)?, self.seal("profiles", &profile.id, &profile)?);
-        self.run("INSERT INTO profiles VALUES (?, ?, ?)", row)?;
+        self.tx.run("INSERT INTO profiles VALUES ($1, $2, $3)", row)?;
         events.push(Event::new("profile.create").with("profileId", profile.id.as_str()));
         Ok(profile)
     }
@@ -293,16 +293,16 @@ impl Desk<'_> {
         check_name("a label", &item.label).and(content.check())?;
         item.zero_knowledge = matches!(content, Content::ZeroKnowledge { .. });
         let label = self.label_digest(&item.label)?;
-        let other = "SELECT 1 FROM items WHERE label = ? AND profile = ? AND id != ?";
-        if self.value::<i64>(other, [&label, &item.profile_id, &item.id])?.is_some() {
+        let other = "SELECT count(*) FROM items WHERE label = $1 AND profile = $2 AND id != $3";
+        if self.tx.count(other, [&label, &item.profile_id, &item.id])? > 0 {
             let message = format!("The profile already has an item {}.", quoted(&item.label));
             return Err(Refusal::ItemAlreadyExists
                 .error(message, "Overwrite that one, or choose another label.")
                 .into());
         }
-        self.run(
-            "INSERT INTO items VALUES (NULL, ?1, ?2, ?3, ?4, ?5)
-             ON CONFLICT (id) DO UPDATE SET label = ?3, sealed = ?4, content = ?5",
+        self.tx.run(
+            "INSERT INTO items (id, profile, label, sealed, content) VALUES ($1, $2, $3, $4, $5)
+             ON CONFLICT (id) DO UPDATE SET label = $3, sealed = $4, content = $5",
             (
                 &item.id,
                 &item.profile_id,

@@ -135,13 +135,13 @@ impl Desk<'_> {
     /// Stores the record, or else gives the earlier one with its key.
     fn claim(&self, record: &Record) -> StoreResult<Option<Record>> {
         // More than one for each that is added, so that the table shrinks.
-        let old = "SELECT id, sealed FROM once WHERE claimed < ? ORDER BY claimed LIMIT 4";
+        let old = "SELECT id, sealed FROM once WHERE claimed < $1 ORDER BY claimed LIMIT 4";
         for old in self.records::<Record>("once", old, [self.now - DAY_MS])? {
             if old.claimed.surely_passed(DAY_MS, record.claimed) {
                 self.forget_claim(&old)?;
             }
         }
-        match self.records("once", "SELECT id, sealed FROM once WHERE id = ?", [&record.id])?.pop()
+        match self.records("once", "SELECT id, sealed FROM once WHERE id = $1", [&record.id])?.pop()
         {
             None => self.save_claim(record).map(|()| None),
             earlier => Ok(earlier),
@@ -150,10 +150,13 @@ impl Desk<'_> {
 
     fn save_claim(&self, record: &Record) -> StoreResult<()> {
         let row = (&record.id, record.claimed.wall, self.seal("once", &record.id, record)?);
-        self.run("INSERT OR REPLACE INTO once VALUES (?, ?, ?)", row).map(drop)
+        self.tx.run(
+            "INSERT INTO once VALUES ($1, $2, $3) ON CONFLICT (id) DO UPDATE SET sealed = $3",
+            row,
+        )
     }
 
     fn forget_claim(&self, record: &Record) -> StoreResult<()> {
-        self.run("DELETE FROM once WHERE id = ?", [&record.id]).map(drop)
+        self.tx.run("DELETE FROM once WHERE id = $1", [&record.id])
     }
 }

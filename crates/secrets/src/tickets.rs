@@ -90,9 +90,9 @@ impl Desk<'_> {
         agent_id: &str,
         detail: impl Serialize,
     ) -> StoreResult<()> {
-        self.run("DELETE FROM tickets WHERE expires < ?", [self.now - KEPT_MS])?;
-        let count = "SELECT count(*) FROM tickets WHERE agent = ? AND kind = ? AND expires > ?";
-        if self.value(count, (agent_id, kind.prefix(), self.now))? >= Some(MAX_LIVE_TICKETS) {
+        self.tx.run("DELETE FROM tickets WHERE expires < $1", [self.now - KEPT_MS])?;
+        let count = "SELECT count(*) FROM tickets WHERE agent = $1 AND kind = $2 AND expires > $3";
+        if self.tx.count(count, (agent_id, kind.prefix(), self.now))? >= MAX_LIVE_TICKETS {
             let message = format!(
                 "This agent has {MAX_LIVE_TICKETS} live {} tokens, which is the limit.",
                 kind.prefix()
@@ -113,7 +113,7 @@ impl Desk<'_> {
             self.now + kind.lifetime_ms(),
             self.seal("tickets", &id, &ticket)?,
         );
-        self.run("INSERT INTO tickets VALUES (?, ?, ?, ?, ?)", row).map(drop)
+        self.tx.run("INSERT INTO tickets VALUES ($1, $2, $3, $4, $5)", row)
     }
 
     /// Expired ones too.
@@ -123,7 +123,7 @@ impl Desk<'_> {
         token: &str,
     ) -> StoreResult<Option<Ticket<T>>> {
         let id = self.digest(kind.prefix(), token)?;
-        Ok(self.records("tickets", "SELECT id, sealed FROM tickets WHERE id = ?", [id])?.pop())
+        Ok(self.records("tickets", "SELECT id, sealed FROM tickets WHERE id = $1", [id])?.pop())
     }
 
     /// It is spent only if the transaction commits.
@@ -133,7 +133,7 @@ impl Desk<'_> {
         token: &str,
     ) -> StoreResult<Option<Ticket<T>>> {
         let ticket = self.ticket(kind, token)?;
-        self.run("DELETE FROM tickets WHERE id = ?", [self.digest(kind.prefix(), token)?])?;
+        self.tx.run("DELETE FROM tickets WHERE id = $1", [self.digest(kind.prefix(), token)?])?;
         Ok(ticket)
     }
 }

@@ -1,42 +1,17 @@
-//! `vault/vault.db`. Every record is sealed to its row, so that editing the file forges no grant.
+//! Every record is sealed to its row, so that editing the database forges no grant.
 
-use rusqlite::{OptionalExtension, Params, Transaction};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sovr_core::Result;
 use sovr_gate::Gate;
 use sovr_gate::audit::Event;
-use sovr_home::store::{self, LazyDatabase, StoreResult};
+use sovr_home::store::{self, StoreResult};
 use sovr_home::{Home, clock};
 use sovr_keys::Keys;
 
 use crate::fetch::Web;
 use crate::sessions::Rejections;
-
-const MIGRATIONS: &[&str] = &["
-    CREATE TABLE profiles (id TEXT PRIMARY KEY, name TEXT NOT NULL UNIQUE, sealed BLOB NOT NULL) STRICT;
-    CREATE TABLE items (
-        seq INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE,
-        profile TEXT NOT NULL REFERENCES profiles, label TEXT NOT NULL,
-        sealed BLOB NOT NULL, content BLOB NOT NULL, UNIQUE (label, profile)
-    ) STRICT;
-    CREATE INDEX items_by_profile ON items (profile);
-    CREATE TABLE grants (
-        seq INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, who TEXT NOT NULL,
-        target TEXT NOT NULL, origin TEXT, sealed BLOB NOT NULL
-    ) STRICT;
-    CREATE INDEX grants_by_target ON grants (target, who);
-    CREATE INDEX grants_by_origin ON grants (who, origin);
-    CREATE TABLE agents (seq INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, sealed BLOB NOT NULL) STRICT;
-    CREATE TABLE tickets (
-        id TEXT PRIMARY KEY, agent TEXT NOT NULL, kind TEXT NOT NULL, expires INTEGER NOT NULL,
-        sealed BLOB NOT NULL
-    ) STRICT;
-    CREATE INDEX tickets_by_agent ON tickets (agent, kind, expires);
-    CREATE INDEX tickets_by_expiry ON tickets (expires);
-    CREATE TABLE once (id TEXT PRIMARY KEY, claimed INTEGER NOT NULL, sealed BLOB NOT NULL) STRICT;
-    CREATE INDEX once_by_age ON once (claimed);
-"];
+use crate::tables::{Params, Store, Tx};
 
 /// The home's secrets, opened. Its methods block. Clones share one connection.
 #[derive(Clone)]
@@ -46,25 +21,24 @@ pub struct Vault {
     pub(crate) gate: Gate,
     pub(crate) web: Web,
     pub(crate) rejections: Rejections,
-    database: LazyDatabase,
+    store: Store,
 }
 
 /// One transaction.
 pub(crate) struct Desk<'a> {
-    pub tx: &'a Transaction<'a>,
+    pub tx: Tx<'a>,
     pub keys: &'a Keys,
     pub now: i64,
 }
 
 impl Vault {
     pub fn new(home: &Home, keys: Keys) -> Self {
-        let database = LazyDatabase::new(home.root().join("vault/vault.db"), MIGRATIONS);
         Self {
             keys,
             gate: Gate::new(home.commons()),
             rejections: Rejections::default(),
             web: Web::default(),
-            database,
+            store: Store::of(home),
         }
     }
 
@@ -73,7 +47,7 @@ impl Vault {
     }
 
     pub(crate) fn read<T>(&self, work: impl FnOnce(&Desk) -> StoreResult<T>) -> Result<T> {
-        self.database.with(|database| database.read(|tx| work(&self.desk(tx))))
+        self.store.read(|tx| work(&self.desk(tx)))
     }
 
     /// A change that holds only if the home's log has taken the events that `work` gives.
@@ -82,41 +56,27 @@ impl Vault {
         work: impl FnOnce(&Desk, &mut Vec<Event>) -> StoreResult<T>,
     ) -> Result<T> {
         self.gate.commit(|commit| {
-            self.database.with(|database| {
-                database.write(|tx| {
-                    let mut events = Vec::new();
-                    let value = work(&self.desk(tx), &mut events)?;
-                    // Syncing the last covers those before it.
-                    let last = events.pop();
-                    events
-                        .into_iter()
-                        .map(Event::unsynced)
-                        .chain(last)
-                        .try_for_each(|event| commit.audit(event))?;
-                    Ok(value)
-                })
+            self.store.write(|tx| {
+                let mut events = Vec::new();
+                let value = work(&self.desk(tx), &mut events)?;
+                // Syncing the last covers those before it.
+                let last = events.pop();
+                events
+                    .into_iter()
+                    .map(Event::unsynced)
+                    .chain(last)
+                    .try_for_each(|event| commit.audit(event))?;
+                Ok(value)
             })
         })
     }
 
-    fn desk<'a>(&'a self, tx: &'a Transaction<'a>) -> Desk<'a> {
+    fn desk<'a>(&'a self, tx: Tx<'a>) -> Desk<'a> {
         Desk { tx, keys: &self.keys, now: clock::now().wall }
     }
 }
 
 impl Desk<'_> {
-    pub fn run(&self, sql: &str, params: impl Params) -> StoreResult<usize> {
-        Ok(self.tx.prepare_cached(sql)?.execute(params)?)
-    }
-
-    pub fn value<T: rusqlite::types::FromSql>(
-        &self,
-        sql: &str,
-        params: impl Params,
-    ) -> StoreResult<Option<T>> {
-        Ok(self.tx.prepare_cached(sql)?.query_row(params, |row| row.get(0)).optional()?)
-    }
-
     /// Opens what `select` finds, which must be an id and a record that was sealed under `table`.
     pub fn records<T: DeserializeOwned>(
         &self,
@@ -124,11 +84,10 @@ impl Desk<'_> {
         select: &str,
         params: impl Params,
     ) -> StoreResult<Vec<T>> {
-        let open = |row: &rusqlite::Row| {
-            let (id, sealed): (String, Vec<u8>) = row.try_into()?;
+        let open = |(id, sealed): (String, Vec<u8>)| {
             Ok(store::unseal(self.keys, &format!("{table}/{id}"), &sealed)?)
         };
-        self.tx.prepare_cached(select)?.query_and_then(params, open)?.collect()
+        self.tx.sealed(select, params)?.into_iter().map(open).collect()
     }
 
     pub fn seal(&self, table: &str, id: &str, record: &impl Serialize) -> Result<Vec<u8>> {

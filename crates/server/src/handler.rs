@@ -74,18 +74,25 @@ impl Server {
     }
 
     /// Why this server has the tool for nobody.
-    fn why_off(&self, tool: Entry) -> Option<String> {
+    async fn why_off(&self, tool: Entry) -> Option<String> {
         match &self.reach {
             Reach::Local { groups, .. } => (!groups.contains(tool.group()))
                 .then(|| format!("this server runs without the {} tools", tool.group().name())),
-            Reach::Remote { shared, .. } => (shared.read_only && tool.scope() == Scope::Write)
+            Reach::Remote { shared, .. } => (tool.scope() == Scope::Write
+                && (shared.read_only || self.has_nothing_to_write_to().await))
                 .then(|| "this server's memory is read-only".to_owned()),
         }
     }
 
-    fn tool(&self, name: &str) -> Result<Entry, ErrorData> {
+    /// An identity always has its own collection. A failure here is left for the call to report.
+    async fn has_nothing_to_write_to(&self) -> bool {
+        matches!(self.library.home().is_writable().await, Ok(false))
+            && matches!(self.agent(), Ok(None))
+    }
+
+    async fn tool(&self, name: &str) -> Result<Entry, ErrorData> {
         let message = match tools::all().find(|tool| tool.name() == name) {
-            Some(tool) => match self.why_off(tool) {
+            Some(tool) => match self.why_off(tool).await {
                 Some(reason) => format!("{name} is off: {reason}."),
                 None => return Ok(tool),
             },
@@ -195,9 +202,14 @@ impl ServerHandler for Server {
         _page: Option<PaginatedRequestParams>,
         _context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let offered =
-            tools::all().filter(|tool| self.offers(tool.group()) && self.why_off(*tool).is_none());
-        Ok(ListToolsResult::with_all_items(offered.map(Entry::listing).collect()))
+        let has_chain = matches!(self.library.home().chain_info(), Ok(Some(_)));
+        let mut listed = Vec::new();
+        for tool in Vec::from_iter(tools::all()) {
+            if self.offers(tool.group()) && self.why_off(tool).await.is_none() {
+                listed.push(tool.listing(has_chain));
+            }
+        }
+        Ok(ListToolsResult::with_all_items(listed))
     }
 
     async fn call_tool(
@@ -205,7 +217,7 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let tool = self.tool(&request.name)?;
+        let tool = self.tool(&request.name).await?;
         let client =
             Client::new(context, request.request_state, request.input_responses, self.forms());
         let answer = self.run(tool, request.arguments.unwrap_or_default(), client).await;

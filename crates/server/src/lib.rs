@@ -16,5 +16,5 @@ mod wire;
 
 pub use bridge::bridge_stdio;
 pub use groups::ToolGroups;
-pub use http::{Caller, HttpConfig, HttpServer, Rate};
+pub use http::{Caller, HttpConfig, HttpServer, Limits, Rate};
 pub use stdio::serve_stdio;

@@ -8,7 +8,7 @@ use sovr_core::{Id, Result};
 
 use crate::commands::{
     agent, approvals, audit, backup, contact, doctor, faucet, freeze, identity, key, ledger, mcp,
-    memory, policy, relay, secret, serve, status, xmr,
+    memory, migrate, policy, relay, secret, serve, status, xmr,
 };
 use crate::{Context, demo};
 
@@ -61,6 +61,9 @@ pub(crate) struct Globals {
     /// The folder that holds everything [default: $SOVR_MCP_HOME, else ~/.sovr-mcp]
     #[arg(long, global = true, help_heading = "Global options", value_name = "DIR")]
     pub home: Option<PathBuf>,
+    /// Keep the home's memory, vault and keys in PostgreSQL; the password is $PGPASSWORD [default: $SOVR_DATABASE_URL]
+    #[arg(long, global = true, help_heading = "Global options", value_name = "URL")]
+    pub database_url: Option<String>,
     /// Print the result, or the error, as one JSON object
     #[arg(long, global = true, help_heading = "Global options")]
     pub json: bool,
@@ -123,6 +126,8 @@ pub(crate) enum Command {
     /// Make, fill, search and export collections of text or vectors
     #[command(subcommand)]
     Memory(memory::MemoryCommand),
+    /// Copy the home's memory, vault, keys and audit log to --database-url, and check the copy
+    Migrate,
     /// Read the audit log, or verify its hash chain
     Audit(audit::Audit),
     /// Repair the spend ledger
@@ -171,6 +176,7 @@ impl Command {
             Self::Xmr(command) => command.run(context),
             Self::Secret(command) => command.run(context),
             Self::Memory(command) => command.run(context),
+            Self::Migrate => migrate::run(context),
             Self::Audit(command) => command.run(context),
             Self::Ledger(command) => command.run(context),
             Self::Relay(command) => command.run(context),

@@ -11,13 +11,17 @@ use std::process::ExitCode;
 
 use sovr_core::{Error, Result};
 use sovr_home::Home;
+use sovr_home::postgres::{DATABASE_URL_VAR, PASSWORD_VAR, has_password};
 
+use cli::Globals;
 pub use cli::{Program, Sovr, SovrMcp, SovrMcpApprove};
 use output::Output;
 
 /// What every command is given.
 struct Context {
     home: Home,
+    /// `--database-url`, which holds no password.
+    database_flag: Option<String>,
     out: Output,
 }
 
@@ -31,7 +35,7 @@ pub fn run<P: Program>() -> ExitCode {
     let out = Output::new(globals.json && !command.owns_stdout());
     let outcome = protected.and_then(|()| {
         logging::start();
-        command.run(&Context { home: Home::locate(globals.home.as_deref())?, out })
+        command.run(&Context { home: locate(&globals)?, database_flag: globals.database_url, out })
     });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -39,6 +43,21 @@ pub fn run<P: Program>() -> ExitCode {
             out.error(&error);
             ExitCode::FAILURE
         }
+    }
+}
+
+fn locate(globals: &Globals) -> Result<Home> {
+    let home = Home::locate(globals.home.as_deref())?;
+    if globals.database_url.as_deref().is_some_and(has_password) {
+        return Err(Error::invalid(
+            "--database-url holds a password, which every user of this machine could read.",
+            format!("Put the password in {PASSWORD_VAR}, or the whole URL in {DATABASE_URL_VAR}."),
+        ));
+    }
+    let variable = std::env::var_os(DATABASE_URL_VAR).filter(|url| !url.is_empty());
+    match globals.database_url.as_deref().map(Into::into).or(variable) {
+        Some(url) => home.with_database(&url.to_string_lossy()),
+        None => home.with_remembered_database(),
     }
 }
 

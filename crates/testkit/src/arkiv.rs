@@ -53,8 +53,16 @@ pub enum Fault {
     LostReply,
     /// Refuses transactions for want of funds.
     Unfunded,
+    /// Gives the block before the head as its number, and no entities as of that block.
+    Lagging,
     /// Leaves every event out of `eth_getLogs`.
     MissingLogs,
+    /// Answers `eth_getLogs` as it does for blocks that are too old.
+    LostLogs,
+    /// Refuses to give more than 16 KiB in one answer.
+    SmallReplies,
+    /// Lets the methods that start with this text wait until the fault is gone.
+    Holds(&'static str),
 }
 
 /// What becomes of the transactions in the blocks that a reorg undoes.
@@ -132,6 +140,11 @@ impl MockArkiv {
         (0..=depth).for_each(|_| state.mine());
     }
 
+    /// Takes the newest blocks off the chain, and their transactions with them.
+    pub fn rewind(&self, depth: u64) {
+        self.state.lock().chain.rewind(depth, Orphans::Dropped);
+    }
+
     /// Starts again from another genesis block, as a testnet may.
     pub fn reset(&self) {
         let mut state = self.state.lock();
@@ -170,9 +183,10 @@ impl MockArkiv {
         self.state.lock().access_key = Some(key.to_owned());
     }
 
-    /// How many calls of this method have been answered.
+    /// How many calls have been answered, of the methods that start with this text.
     pub fn calls(&self, method: &str) -> usize {
-        self.state.lock().calls.get(method).copied().unwrap_or_default()
+        let state = self.state.lock();
+        state.calls.iter().filter(|(name, _)| name.starts_with(method)).map(|call| call.1).sum()
     }
 
     /// Whether any request has held this text, plainly or in hex.
@@ -189,6 +203,10 @@ impl MockArkiv {
 
     pub fn inject(&self, fault: Fault) {
         self.state.lock().faults.push(fault);
+    }
+
+    pub fn lift(&self, fault: Fault) {
+        self.state.lock().faults.retain(|other| *other != fault);
     }
 
     /// Switches every fault off, and mines what waits in the pool.
@@ -218,6 +236,10 @@ impl TestHome {
 impl State {
     fn has(&self, fault: Fault) -> bool {
         self.faults.contains(&fault)
+    }
+
+    fn holds(&self, method: &str) -> bool {
+        self.faults.iter().any(|it| matches!(it, Fault::Holds(start) if method.starts_with(start)))
     }
 
     fn mine(&mut self) {

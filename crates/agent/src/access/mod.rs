@@ -5,39 +5,48 @@ mod keys_file;
 mod scope;
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use sovr_core::text::quoted;
-use sovr_core::{Address, Error, Result};
-use sovr_home::{Home, blocking, files};
+use sovr_core::{Address, Code, Error, Result};
+use sovr_home::{Home, blocking};
 use subtle::ConstantTimeEq;
 
 pub use agents::Agents;
 pub use scope::Scope;
 
-const STORE: &str = "api-keys.json";
+pub const KEYS_FILE: &str = "api-keys.json";
+/// How long a replica goes by the keys that it last read, which spares most requests a round trip.
+pub const KEYS_CACHED_FOR: Duration = Duration::from_millis(500);
 const MAX_ID_BYTES: usize = 64;
 
-/// The home's keys and those of a keys file. They are read for every request, so that a
-/// revocation counts at once.
+/// The home's keys and those of a keys file. Without a database they are read for every request,
+/// so that a revocation counts at once.
 #[derive(Clone)]
 pub struct ApiKeys {
     home: Home,
     file: Option<PathBuf>,
     /// Set for good, so that losing the store locks callers out instead of letting them in.
     required: Arc<AtomicBool>,
+    cached: Arc<Mutex<Option<Cached>>>,
+}
+
+struct Cached {
+    asked: Instant,
+    keys: Option<KeySet>,
 }
 
 /// What the home stores. A revoked key stays in it.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct KeySet {
     pub keys: Vec<ApiKey>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ApiKey {
     #[serde(flatten)]
@@ -55,25 +64,40 @@ pub struct Grant {
     pub identity: Option<Address>,
     /// Whether the holder's answer to an approval form counts as the owner's.
     pub forms: bool,
-    /// Set for a keypair agent's session, whose secrets are granted to this id and not to its identity.
-    #[serde(skip)]
-    pub agent_id: Option<String>,
 }
 
 impl ApiKeys {
     pub fn new(home: Home, file: Option<PathBuf>) -> Self {
-        Self { home, file, required: Arc::default() }
+        Self { home, file, required: Arc::default(), cached: Arc::default() }
     }
 
     /// `None` only while there has never been a key.
     pub async fn current(&self) -> Result<Option<KeySet>> {
-        let this = self.clone();
-        blocking(move || this.read()).await
+        if let Some(fresh) =
+            self.cached().as_ref().filter(|it| it.asked.elapsed() < KEYS_CACHED_FOR)
+        {
+            return Ok(fresh.keys.clone());
+        }
+        let (this, asked) = (self.clone(), Instant::now());
+        let keys = blocking(move || this.read()).await?;
+        if self.home.database().is_some() {
+            *self.cached() = Some(Cached { asked, keys: keys.clone() });
+        }
+        Ok(keys)
+    }
+
+    fn cached(&self) -> MutexGuard<'_, Option<Cached>> {
+        self.cached.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn read(&self) -> Result<Option<KeySet>> {
         let stored = KeySet::stored(&self.home);
-        if self.file.is_some() || !matches!(stored, Ok(None)) {
+        let is_found = match &stored {
+            Ok(stored) => stored.is_some(),
+            // A database that is down says nothing about whether it has keys.
+            Err(error) => error.code != Code::Unavailable || self.home.database().is_none(),
+        };
+        if self.file.is_some() || is_found {
             self.required.store(true, Ordering::SeqCst);
         }
         let mut set = stored?.unwrap_or_default();
@@ -85,13 +109,9 @@ impl ApiKeys {
 }
 
 impl KeySet {
-    pub fn path(home: &Home) -> PathBuf {
-        home.root().join(STORE)
-    }
-
     pub fn stored(home: &Home) -> Result<Option<Self>> {
         let repair = "Restore it, or move it away and add the keys again before the next start.";
-        files::read_json(&Self::path(home), repair)
+        home.commons().read_json(KEYS_FILE, repair)
     }
 
     pub fn live(&self) -> impl Iterator<Item = &ApiKey> {
@@ -124,7 +144,7 @@ impl Grant {
         let needs_one = identity.is_some() || scopes.iter().any(|scope| scope.acts_as_identity());
         let identity = needs_one.then(|| home.find(identity)).transpose()?;
         let identity = identity.map(|dir| dir.address().clone());
-        Ok(Self { id: id.to_owned(), scopes, identity, forms, agent_id: None })
+        Ok(Self { id: id.to_owned(), scopes, identity, forms })
     }
 }
 

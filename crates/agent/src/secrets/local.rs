@@ -34,7 +34,7 @@ pub(super) struct Local {
 
 impl Local {
     pub async fn list(&self) -> Result<Value> {
-        if !self.keeper.exists() {
+        if !self.keeper.exists().await? {
             let hint = "The owner adds secrets with `sovr secret add` or `sovr secret import`.";
             return Ok(json!({ "items": [], "hint": hint }));
         }
@@ -44,7 +44,7 @@ impl Local {
     }
 
     pub async fn audit(&self, item: Option<String>, limit: Option<u32>) -> Result<Value> {
-        if !self.keeper.exists() {
+        if !self.keeper.exists().await? {
             return Ok(json!({ "entries": [] }));
         }
         let (vault, caller) = self.open().await?;

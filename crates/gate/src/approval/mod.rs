@@ -6,7 +6,7 @@ mod record;
 mod view;
 
 pub use form::{Answer, Answered, Form};
-pub use record::{Approval, Status, Subject};
+pub use record::{Approval, FOLDER as APPROVALS_FOLDER, Status, Subject};
 use sovr_core::text::quoted;
 use sovr_core::{Amount, Code, Error, Id, Result};
 pub use view::{ApprovalView, PaymentView, SubjectView};
@@ -102,10 +102,10 @@ impl Commit<'_> {
         self.void_approvals_of(|_| true)
     }
 
-    /// [`Self::void_approvals`] for some subjects only.
-    pub fn void_approvals_of(&mut self, chosen: impl Fn(&Subject) -> bool) -> Result<()> {
+    /// [`Self::void_approvals`] for some only.
+    pub fn void_approvals_of(&mut self, chosen: impl Fn(&Approval) -> bool) -> Result<()> {
         let open = self.approvals()?.into_iter().filter(Approval::is_open);
-        for mut approval in open.filter(|approval| chosen(&approval.subject)) {
+        for mut approval in open.filter(chosen) {
             approval.status = Status::Void;
             self.save_approval(&approval)?;
         }

@@ -1,14 +1,13 @@
 //! The files in `pending-approvals/`.
 
-use std::path::PathBuf;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use sovr_core::{Address, Amount, Error, Id, MINUTE_MS, Moment, Result};
-use sovr_home::files;
+use sovr_core::{Address, Amount, Code, Error, Id, MINUTE_MS, Moment, Result};
 
 use crate::{Commit, SecretUse, Transfer};
 
-const FOLDER: &str = "pending-approvals";
+pub const FOLDER: &str = "pending-approvals";
 const LIFETIME_MS: i64 = 15 * MINUTE_MS;
 /// How long a closed record stays, to explain itself. The audit log keeps it for good.
 const KEPT_MS: i64 = 60 * MINUTE_MS;
@@ -102,12 +101,15 @@ impl Approval {
 impl Commit<'_> {
     /// One record. If its time is up, that is written down, so no clock change revives it.
     pub fn approval(&mut self, id: Id) -> Result<Option<Approval>> {
-        let path = self.approval_path(id);
-        let Some(mut approval) = files::read_json::<Approval>(&path, REPAIR)? else {
+        let name = name_of(id);
+        let Some(mut approval) = self.dir().read_json::<Approval>(&name, REPAIR)? else {
             return Ok(None);
         };
         if approval.id != id || approval.identity != *self.dir().address() {
-            return Err(Error::corrupt(format!("{} belongs elsewhere.", path.display()), REPAIR));
+            return Err(Error::corrupt(
+                format!("{} belongs elsewhere.", self.dir().place(&name)),
+                REPAIR,
+            ));
         }
         if approval.is_open() && approval.created.possibly_passed(LIFETIME_MS, self.now) {
             approval.status = Status::Expired;
@@ -119,15 +121,23 @@ impl Commit<'_> {
     /// Every readable record, oldest first.
     pub fn approvals(&mut self) -> Result<Vec<Approval>> {
         let mut approvals = Vec::new();
-        for path in files::list(&self.dir().file(FOLDER))? {
-            let Some(id) = path.file_stem().and_then(|stem| stem.to_str()?.parse().ok()) else {
+        for name in self.dir().list(FOLDER)? {
+            let Some(id) =
+                Path::new(&name).file_stem().and_then(|stem| stem.to_str()?.parse().ok())
+            else {
                 continue;
             };
             match self.approval(id) {
                 Ok(Some(old)) if old.created.surely_passed(KEPT_MS, self.now) => {
-                    files::remove(&path)?;
+                    self.dir().remove(&name)?;
                 }
                 Ok(found) => approvals.extend(found),
+                // A record that a lost connection hid must not escape being voided.
+                Err(error)
+                    if error.code == Code::Unavailable && self.dir().database().is_some() =>
+                {
+                    return Err(error);
+                }
                 Err(error) => tracing::warn!("{error}"),
             }
         }
@@ -136,11 +146,10 @@ impl Commit<'_> {
     }
 
     pub(crate) fn save_approval(&mut self, approval: &Approval) -> Result<()> {
-        files::create_dir(&self.dir().file(FOLDER))?;
-        files::write_json(&self.approval_path(approval.id), approval)
+        self.dir().write_json(&name_of(approval.id), approval)
     }
+}
 
-    fn approval_path(&self, id: Id) -> PathBuf {
-        self.dir().file(FOLDER).join(format!("{id}.json"))
-    }
+fn name_of(id: Id) -> String {
+    format!("{FOLDER}/{id}.json")
 }

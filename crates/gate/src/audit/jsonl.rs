@@ -1,16 +1,14 @@
 use std::path::PathBuf;
 
-use serde_json::json;
 use sha2::{Digest, Sha256};
 use sovr_core::{Error, Result};
 use sovr_home::journal::{self, Flaw, Journal, Link, Position};
 use sovr_home::{IdentityDir, hooks};
 
-use super::{AUDIT_FILE, AuditSink, Event};
+use super::{AUDIT_FILE, AuditSink, Event, MAX_ENTRY_BYTES};
 
 /// Starts the `prevHash` of the first entry after damage, so that the break stays on record.
 const CHAIN_BROKEN: &str = "CHAIN-BROKEN:";
-const MAX_ENTRY_BYTES: u64 = 256 << 10;
 /// Enough for nearly every entry, so that an append reads one small block.
 const USUAL_ENTRY_BYTES: u64 = 2 << 10;
 
@@ -71,10 +69,7 @@ impl AuditSink for JsonlAuditSink {
 }
 
 fn write(log: &Journal, head: &Position, ts: i64, event: &Event) -> Result<Position> {
-    let entry = json!({"ts": ts, "action": event.action, "details": event.details});
-    if entry.to_string().len() as u64 > MAX_ENTRY_BYTES / 2 {
-        return Err(Error::invalid("An audit entry would pass 128 KiB.", "Give shorter text."));
-    }
+    let entry = event.to_entry(ts)?;
     if !event.synced {
         return log.append_unsynced(head, &entry);
     }

@@ -1,16 +1,20 @@
 //! The audit log: what was asked, decided and done.
 
 mod jsonl;
+mod postgres;
 mod read;
 #[cfg(test)]
 mod tests;
 
 pub use jsonl::JsonlAuditSink;
+pub(crate) use postgres::PostgresAuditSink;
+pub use postgres::copy;
 pub use read::{Entry, Verification, recent, search, verify};
-use serde_json::{Map, Value};
-use sovr_core::Result;
+use serde_json::{Map, Value, json};
+use sovr_core::{Error, Result};
 
 pub const AUDIT_FILE: &str = "audit.jsonl";
+const MAX_ENTRY_BYTES: u64 = 256 << 10;
 
 /// Where events go. The gate calls it under the commit lock, and an error stops the action.
 pub trait AuditSink: Send + Sync {
@@ -56,8 +60,16 @@ impl Event {
 
     /// Adds the code and message of a refusal.
     #[must_use]
-    pub fn because(self, error: &sovr_core::Error) -> Self {
-        self.with("code", serde_json::json!(error.code)).with("reason", error.message.as_str())
+    pub fn because(self, error: &Error) -> Self {
+        self.with("code", json!(error.code)).with("reason", error.message.as_str())
+    }
+
+    fn to_entry(&self, ts: i64) -> Result<Value> {
+        let entry = json!({"ts": ts, "action": self.action, "details": self.details});
+        if entry.to_string().len() as u64 > MAX_ENTRY_BYTES / 2 {
+            return Err(Error::invalid("An audit entry would pass 128 KiB.", "Give shorter text."));
+        }
+        Ok(entry)
     }
 
     pub(crate) fn is_routine(&self) -> bool {

@@ -1,13 +1,16 @@
-//! Reads and checks `audit.jsonl`. Neither needs keys or changes the file.
+//! Reads and checks the audit log. Neither needs keys or changes it.
+
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use sovr_core::Result;
 use sovr_home::IdentityDir;
 use sovr_home::journal::{self, Journal, Position};
+use sovr_home::postgres::HOME_SCHEMA;
 
-use super::AUDIT_FILE;
 use super::jsonl::last_line;
+use super::{AUDIT_FILE, postgres};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -31,6 +34,13 @@ pub struct Verification {
     pub problem: Option<String>,
 }
 
+impl Entry {
+    pub(super) fn of(line: &[u8]) -> Self {
+        let unreadable = |_| Self { action: "unreadable".to_owned(), ..Self::default() };
+        serde_json::from_slice(line).unwrap_or_else(unreadable)
+    }
+}
+
 /// The newest `limit` entries, oldest first. A line that is no entry has the action `unreadable`.
 pub fn recent(dir: &IdentityDir, limit: usize) -> Result<Vec<Entry>> {
     let mut entries = search(dir, limit, |_| true)?;
@@ -44,14 +54,16 @@ pub fn search(
     limit: usize,
     wanted: impl Fn(&Entry) -> bool,
 ) -> Result<Vec<Entry>> {
+    if let Some(database) = dir.database() {
+        return postgres::search(database, limit, wanted);
+    }
     let Some(log) = Journal::open(&dir.file(AUDIT_FILE))? else { return Ok(Vec::new()) };
     let mut end = log.stamp()?.len;
     let mut entries = Vec::new();
     while end > 0 && entries.len() < limit {
         let line = last_line(&log, end)?;
         end -= line.len() as u64;
-        let unreadable = |_| Entry { action: "unreadable".to_owned(), ..Entry::default() };
-        let entry = serde_json::from_slice(&line).unwrap_or_else(unreadable);
+        let entry = Entry::of(&line);
         entries.extend(wanted(&entry).then_some(entry));
     }
     Ok(entries)
@@ -60,24 +72,24 @@ pub fn search(
 /// Checks every link, and that the log still reaches as far as it once did. `anchor` is a head
 /// from an earlier check, kept outside the home: nothing up to it can have changed if it is found.
 pub fn verify(dir: &IdentityDir, anchor: Option<&str>) -> Result<Verification> {
-    let path = dir.file(AUDIT_FILE);
-    // Read first: a writer beside us only ever moves the log past it.
-    let mark = journal::mark(&path);
     let mut head = Position::start();
-    let problem = match Journal::open(&path)? {
-        None => Some("is missing".to_owned()),
-        Some(log) => first_problem(&log, mark, anchor, &mut head)?,
+    let problem = match dir.database() {
+        Some(database) => database
+            .session(&HOME_SCHEMA, |session| postgres::first_problem(session, anchor, &mut head))?,
+        None => first_problem(&dir.file(AUDIT_FILE), anchor, &mut head)?,
     };
-    let problem = problem.map(|problem| format!("{} {problem}.", path.display()));
+    let problem = problem.map(|problem| format!("{} {problem}.", dir.place(AUDIT_FILE)));
     Ok(Verification { ok: problem.is_none(), entries: head.seq, head: head.hash, problem })
 }
 
 fn first_problem(
-    log: &Journal,
-    mark: Option<Position>,
+    path: &Path,
     mut anchor: Option<&str>,
     head: &mut Position,
 ) -> Result<Option<String>> {
+    // Read first: a writer beside us only ever moves the log past it.
+    let mark = journal::mark(path);
+    let Some(log) = Journal::open(path)? else { return Ok(Some("is missing".to_owned())) };
     for line in log.lines(0)? {
         let line = line?;
         // An entry that is being written, or that a crash interrupted, never took effect.
@@ -91,16 +103,29 @@ fn first_problem(
         anchor.take_if(|anchor| anchor.trim().eq_ignore_ascii_case(&head.hash));
     }
     Ok(match mark {
+        Some(mark) if mark.seq <= head.seq && !log.holds(&mark)? => Some(rewritten(&mark)),
+        mark => shortfall(head, mark.as_ref(), anchor),
+    })
+}
+
+pub(super) fn rewritten(mark: &Position) -> String {
+    format!("has been rewritten: entry {} is not the one that was logged", mark.seq)
+}
+
+/// What is wrong with a sound chain that ends at `head`, without having met `anchor`.
+pub(super) fn shortfall(
+    head: &Position,
+    mark: Option<&Position>,
+    anchor: Option<&str>,
+) -> Option<String> {
+    match mark {
         Some(mark) if mark.seq > head.seq => {
             Some(format!("has been cut: it had {} entries and has {}", mark.seq, head.seq))
-        }
-        Some(mark) if !log.holds(&mark)? => {
-            Some(format!("has been rewritten: entry {} is not the one that was logged", mark.seq))
         }
         _ if anchor.is_some() => {
             Some("has been cut or rewritten: no entry has the anchor's hash".to_owned())
         }
         _ if head.seq == 0 => Some("is empty".to_owned()),
         _ => None,
-    })
+    }
 }

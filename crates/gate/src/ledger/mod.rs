@@ -13,7 +13,7 @@ use archive::Archive;
 use payment::Line;
 pub(crate) use payment::Step;
 pub use payment::{Payment, Receipt, State};
-use sovr_core::{Error, Id, Moment, Network, Result};
+use sovr_core::{Amount, DAY_MS, Error, Id, Moment, Network, Result};
 use sovr_home::journal::{self, Flaw, Journal, Position, Stamp};
 use sovr_home::{IdentityDir, files, hooks};
 use window::Window;
@@ -88,6 +88,21 @@ impl Ledger {
         }
     }
 
+    /// The home's ledger starts with its first gas. Its mark tells a lost one from a new one.
+    pub(crate) fn create_if_never_used(dir: &IdentityDir, now: Moment) -> Result<()> {
+        let path = dir.file(LEDGER_FILE);
+        let absent = |path: &PathBuf| path.try_exists().is_ok_and(|exists| !exists);
+        if dir.is_commons() && absent(&path) && absent(&journal::mark_path(&path)) {
+            Self::create(dir, now)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn gas_spent(&self, now: Moment) -> Amount {
+        let recent = self.window.gas.iter().filter(|(at, _)| !at.surely_passed(DAY_MS, now));
+        recent.map(|(_, fee)| *fee).sum()
+    }
+
     pub(crate) fn new(dir: &IdentityDir) -> Self {
         let window = Window::from(Position::start());
         Self { path: dir.file(LEDGER_FILE), archive: Archive::new(dir), window, stamp: None }
@@ -98,7 +113,7 @@ impl Ledger {
         let file = self.open()?;
         // If anything below fails, the next commit reads the file afresh.
         self.stamp = None;
-        let is_signature = matches!(step, Step::Signed { .. });
+        let is_signature = matches!(step, Step::Signed { .. } | Step::Gas { .. });
         let line = Line { at, step };
         let (bytes, end) = file.append(&self.window.end, &line)?;
         // The line is durable, so its step has happened whatever becomes of the mark.

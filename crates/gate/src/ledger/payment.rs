@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use sovr_core::{Amount, Chain, DAY_MS, Id, Moment};
 use sovr_home::journal::Position;
 
-use crate::Transfer;
+use crate::{GasUse, Transfer};
 
 /// The body of one line.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -46,6 +46,10 @@ pub(crate) enum Step {
     },
     Expired {
         id: Id,
+    },
+    /// A transaction that pays nobody, and costs only gas.
+    Gas {
+        gas: GasUse,
     },
     /// A call with a further key was answered with this payment, and always will be.
     Repeated {
@@ -121,6 +125,7 @@ impl Step {
             Self::Confirmed { .. } => "confirmed",
             Self::Failed { .. } => "failed",
             Self::Expired { .. } => "expired",
+            Self::Gas { .. } => "gas",
             Self::Repeated { .. } => "repeated",
         }
     }

@@ -1,9 +1,9 @@
 //! The part of the ledger that is held in memory: every payment from the checkpoint on.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 
 use sha2::{Digest, Sha256};
-use sovr_core::Id;
+use sovr_core::{Amount, DAY_MS, Id, Moment};
 use sovr_home::journal::Position;
 
 use super::payment::{Line, Payment, State, Step};
@@ -13,14 +13,16 @@ pub(super) struct Window {
     pub end: Position,
     /// In the order in which they were reserved.
     pub payments: Vec<Payment>,
+    /// Fees for gas, without those that were a day old when a later one came.
+    pub gas: VecDeque<(Moment, Amount)>,
     by_id: HashMap<Id, usize>,
     bytes: Sha256,
 }
 
 impl Window {
     pub fn from(start: Position) -> Self {
-        let end = start.clone();
-        Self { start, end, payments: Vec::new(), by_id: HashMap::new(), bytes: Sha256::new() }
+        let (end, payments, gas) = (start.clone(), Vec::new(), VecDeque::new());
+        Self { start, end, payments, gas, by_id: HashMap::new(), bytes: Sha256::new() }
     }
 
     pub fn get(&self, id: Id) -> Option<&Payment> {
@@ -39,6 +41,10 @@ impl Window {
         let Line { at, step } = line;
         let id = match step {
             Step::Opened => return,
+            Step::Gas { gas } => {
+                while self.gas.pop_front_if(|(then, _)| then.surely_passed(DAY_MS, at)).is_some() {}
+                return self.gas.push_back((at, gas.fee));
+            }
             Step::Reserved { id, transfer, fee, key, approval } => {
                 self.by_id.insert(id, self.payments.len());
                 self.payments.push(Payment {
@@ -80,7 +86,7 @@ impl Window {
             Step::Failed { .. } => payment.state = State::Failed,
             Step::Expired { .. } => payment.state = State::Expired,
             Step::Repeated { key, .. } => payment.keys.push(key),
-            Step::Opened | Step::Reserved { .. } => {}
+            Step::Opened | Step::Reserved { .. } | Step::Gas { .. } => {}
         }
         if !matches!(payment.state, State::Reserved | State::Unknown) {
             payment.acknowledged.get_or_insert(at);

@@ -15,18 +15,21 @@ use std::time::Duration;
 
 pub use deadpool_postgres::{Client, GenericClient, Transaction};
 use deadpool_postgres::{Manager, Pool, PoolError, Runtime};
-pub use schema::Schema;
+pub use schema::{HOME_SCHEMA, Schema};
 pub use session::Session;
 use settings::Settings;
 pub use settings::{DATABASE_URL_VAR, PASSWORD_VAR, has_password};
 use sovr_core::text::printable;
 use sovr_core::{Error, Result};
+use tokio::sync::Semaphore;
 pub use tokio_postgres;
 
 use crate::store::{StoreError, StoreResult};
 
 const ASYNC_CONNECTIONS: usize = 12;
 const BLOCKING_CONNECTIONS: usize = 6;
+/// The rest stay free for checking keys while the home's lock is held elsewhere.
+const LOCK_WAITERS: usize = 3;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The server cancels a statement that takes longer.
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -39,8 +42,10 @@ pub struct Postgres(Arc<Shared>);
 
 struct Shared {
     label: String,
+    url_without_password: Option<String>,
     for_tasks: Pool,
     for_threads: Pool,
+    lock_waiters: Semaphore,
     /// The schemas that this process has found up to date.
     migrated: Mutex<Vec<&'static str>>,
 }
@@ -62,10 +67,17 @@ impl Postgres {
         };
         Ok(Self(Arc::new(Shared {
             label,
+            url_without_password: settings::without_password(url),
             for_tasks: pool(ASYNC_CONNECTIONS)?,
             for_threads: pool(BLOCKING_CONNECTIONS)?,
+            lock_waiters: Semaphore::new(LOCK_WAITERS),
             migrated: Mutex::default(),
         })))
+    }
+
+    /// `None` for a form of URL from which the password cannot be told apart.
+    pub(crate) fn url_without_password(&self) -> Option<&str> {
+        self.0.url_without_password.as_deref()
     }
 
     /// A connection to a database that has `schema`. Do not wait for a second while holding one.

@@ -17,6 +17,17 @@ const PREPARE: &str = "
         END IF;
     END $$";
 
+/// The home's small files, and its audit chain.
+pub const HOME_SCHEMA: Schema = Schema {
+    name: "home",
+    migrations: &[r#"
+        CREATE TABLE documents (name text COLLATE "C" PRIMARY KEY, body text NOT NULL);
+        CREATE TABLE audit (seq bigint PRIMARY KEY, line bytea NOT NULL);
+        CREATE TABLE audit_head (only_row boolean PRIMARY KEY CHECK (only_row), seq bigint NOT NULL, hash text NOT NULL);
+        INSERT INTO audit_head VALUES (true, 0, repeat('0', 64));
+    "#],
+};
+
 /// The tables of one capability. A released migration never changes; their count is the version.
 pub struct Schema {
     pub name: &'static str,

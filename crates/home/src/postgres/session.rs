@@ -7,9 +7,9 @@ use std::sync::{Arc, LazyLock};
 use sovr_core::{Error, Result};
 use tokio::runtime::{Builder, Runtime};
 use tokio_postgres::Row;
-use tokio_postgres::types::ToSql;
+use tokio_postgres::types::{FromSqlOwned, ToSql};
 
-use super::{ANSWER_TIMEOUT, Client, Postgres, Schema};
+use super::{ANSWER_TIMEOUT, Client, HOME_SCHEMA, Postgres, Schema};
 
 /// The time-out frees the lock of a replica that hangs or is cut off.
 const LOCK: &str = "SELECT pg_advisory_lock(1936684658, 1); SET idle_session_timeout = '15s'";
@@ -60,6 +60,17 @@ impl Postgres {
         }
         work(&session)
     }
+
+    /// Runs `work` with every other replica's commit excluded.
+    pub(crate) fn locked<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let queue =
+            async { tokio::time::timeout(ANSWER_TIMEOUT, self.0.lock_waiters.acquire()).await };
+        let _place = match CURRENT.with_borrow(Option::is_some) {
+            true => None,
+            false => Some(wait(queue)?.map_err(|_| self.silent())?),
+        };
+        self.session(&HOME_SCHEMA, |session| session.locked(work))
+    }
 }
 
 impl Session {
@@ -67,13 +78,35 @@ impl Session {
         self.ask(async |client| client.query(&client.prepare_cached(sql).await?, params).await)
     }
 
+    /// For a query of one column.
+    pub fn column<T: FromSqlOwned>(
+        &self,
+        sql: &str,
+        params: &[&(dyn ToSql + Sync)],
+    ) -> Result<Vec<T>> {
+        let values: Result<_, _> =
+            self.query(sql, params)?.iter().map(|row| row.try_get(0)).collect();
+        values.map_err(|cause| self.database.failure(cause))
+    }
+
+    /// For a query of two columns.
+    pub fn pairs<A: FromSqlOwned, B: FromSqlOwned>(
+        &self,
+        sql: &str,
+        params: &[&(dyn ToSql + Sync)],
+    ) -> Result<Vec<(A, B)>> {
+        let pair = |row: &Row| Ok((row.try_get(0)?, row.try_get(1)?));
+        let pairs: Result<_, tokio_postgres::Error> =
+            self.query(sql, params)?.iter().map(pair).collect();
+        pairs.map_err(|cause| self.database.failure(cause))
+    }
+
     /// Gives the number of rows that it changed.
     pub fn execute(&self, sql: &str, params: &[&(dyn ToSql + Sync)]) -> Result<u64> {
         self.ask(async |client| client.execute(&client.prepare_cached(sql).await?, params).await)
     }
 
-    /// Runs `work` with every other replica's commit excluded.
-    pub fn locked<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    fn locked<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.begin(LOCK)?;
         let outcome = work();
         // If this fails the connection is closed, which unlocks too.
@@ -81,7 +114,8 @@ impl Session {
         outcome
     }
 
-    /// Commits all of `work` or none of it. Its reads see one snapshot. These do not nest.
+    /// Commits all of `work` or none of it. Its reads see one snapshot. These do not nest, so
+    /// `work` must not be the first use of a schema.
     pub fn transaction<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.begin("BEGIN ISOLATION LEVEL REPEATABLE READ")?;
         match work() {

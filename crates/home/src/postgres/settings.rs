@@ -27,6 +27,17 @@ pub fn has_password(url: &str) -> bool {
     Settings::parse(url, None).is_ok_and(|settings| settings.config.get_password().is_some())
 }
 
+pub(super) fn without_password(url: &str) -> Option<String> {
+    let (base, query) = url.trim().split_once('?').unwrap_or((url.trim(), ""));
+    let (scheme, rest) = base.split_once("://")?;
+    let rest = match rest.split_once('@') {
+        Some((credentials, place)) => format!("{}@{place}", credentials.split(':').next()?),
+        None => rest.to_owned(),
+    };
+    let kept = Vec::from_iter(query.split('&').filter(|pair| !pair.starts_with("password=")));
+    Some(format!("{scheme}://{rest}?{}", kept.join("&"))).filter(|url| !has_password(url))
+}
+
 impl Settings {
     /// `password` is for a URL that has none.
     pub fn parse(url: &str, password: Option<String>) -> Result<Self> {
@@ -94,7 +105,8 @@ fn add_defaults(config: &mut Config) {
     // The URL's own options come last, and so win.
     let options = format!(
         "-c search_path=sovr,public,extensions -c statement_timeout={limit} \
-         -c idle_in_transaction_session_timeout={limit} -c client_min_messages=error {}",
+         -c idle_in_transaction_session_timeout={limit} -c client_min_messages=error \
+         -c synchronous_commit=on {}",
         config.get_options().unwrap_or_default()
     );
     config.options(options.trim_end());

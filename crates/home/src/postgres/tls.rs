@@ -40,6 +40,7 @@ struct Nameless {
 }
 
 pub(super) fn connector(trust: &Trust) -> Result<MakeRustlsConnect> {
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds simply")]
     let provider = crypto::ring::default_provider();
     let algorithms = provider.signature_verification_algorithms;
     let nameless = |roots| Arc::new(Nameless { roots, algorithms });

@@ -194,13 +194,10 @@ pub(crate) fn execute(operations: &[Operation]) -> Bytes {
     Arkiv::executeCall { operations }.abi_encode().into()
 }
 
-/// How many operations a call of `execute` has. `None` for any other bytes.
-pub(crate) fn count_operations(data: &[u8]) -> Option<usize> {
-    // Offsets may all point at one large operation, which decoding would copy for each.
-    let count = U256::from_be_slice(data.get(36..68)?);
-    (count <= U256::from(1024)).then_some(())?;
-    let call = Arkiv::executeCall::abi_decode(data).ok()?;
-    (call.abi_encode() == data).then_some(call.operations.len())
+/// Whether these bytes begin a call of `execute`. The node judges its operations.
+pub(crate) fn is_execute(data: &[u8]) -> bool {
+    let words = data.strip_prefix(&Arkiv::executeCall::SELECTOR).map(<[u8]>::as_chunks::<32>);
+    matches!(words, Some(([offset, _, _, ..], [])) if U256::from_be_bytes(*offset) == U256::from(32))
 }
 
 /// The call that tells how many entities an address has created.

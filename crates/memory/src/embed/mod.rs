@@ -22,6 +22,7 @@ use sovr_home::Home;
 
 use self::local::Local;
 use self::remote::Remote;
+pub(crate) use self::settings::variable;
 
 /// With its two markers, the 256 tokens that the built-in model is published for.
 const MAX_QUERY_TOKENS: usize = 254;

@@ -52,7 +52,7 @@ impl Line {
     fn of(entity: Entity) -> Self {
         let expires_at_block = Some(entity.expires_at_block).filter(|end| *end != NEVER);
         Self {
-            id: entity.id,
+            id: entity.id.unwrap_or_else(|| entity.key.trim_start_matches("0x").to_owned()),
             document: entity.document,
             // An embedded document has a vector for each passage, so it is embedded again.
             vector_bytes: entity.vector_bytes.filter(|_| !entity.embedded),

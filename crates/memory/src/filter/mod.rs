@@ -5,7 +5,6 @@ mod json;
 
 use std::cmp::Ordering;
 
-use alloy_primitives::Address;
 use serde_json::value::RawValue;
 use sovr_core::Result;
 use sovr_core::text::quoted;
@@ -91,8 +90,9 @@ impl Filter {
             Self::Leaf(Field::Attribute(name), test) => {
                 record.attributes.get(name).is_some_and(|value| test.passes(value))
             }
-            Self::Leaf(Field::Owner | Field::Creator, test) => {
-                test.passes(&Scalar::Addr(Address::ZERO))
+            Self::Leaf(Field::Owner, test) => test.passes(&Scalar::Addr(record.parties().owner)),
+            Self::Leaf(Field::Creator, test) => {
+                test.passes(&Scalar::Addr(record.parties().creator))
             }
             Self::Leaf(Field::ExpiresAt, test) => test.passes(&Scalar::U64(record.expires_at)),
             Self::Leaf(Field::Key, test) => test.passes(&Scalar::Key(record.key)),

@@ -1,6 +1,6 @@
 //! An entity's row. A deleted one stays for a while with only its key, as news for other processes.
 
-use alloy_primitives::B256;
+use alloy_primitives::{Address, B256};
 use rusqlite::OptionalExtension;
 use serde::{Deserialize, Serialize};
 use sovr_core::{Error, Result};
@@ -21,6 +21,7 @@ const SWEEP_BATCH: i64 = 2000;
 pub(crate) struct Record {
     #[serde(skip)]
     pub key: B256,
+    /// Empty if its writer on Arkiv gave it none.
     pub id: String,
     pub created_at: u64,
     pub updated_at: u64,
@@ -28,6 +29,15 @@ pub(crate) struct Record {
     pub attributes: Attributes,
     /// Whether its vectors were made from its document.
     pub embedded: bool,
+    /// Only on Arkiv. Boxed, since every record is held in memory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parties: Option<Box<Parties>>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Parties {
+    pub owner: Address,
+    pub creator: Address,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -36,6 +46,13 @@ pub(crate) struct Stored {
     /// One, or one for each passage of an embedded document.
     pub vectors: Vec<Vector>,
     pub document: Option<String>,
+}
+
+impl Record {
+    /// Nobody signs for a local entity, so both are the zero address.
+    pub fn parties(&self) -> Parties {
+        self.parties.as_deref().copied().unwrap_or_default()
+    }
 }
 
 impl Desk<'_> {

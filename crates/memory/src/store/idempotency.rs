@@ -66,7 +66,9 @@ impl Desk<'_> {
     /// The rows of an unsealed store that still hold: key, request, time and reply.
     pub fn replies(&self) -> StoreResult<Vec<KeptReply>> {
         let mut select = self.tx.prepare("SELECT * FROM replies WHERE at > ?")?;
-        Ok(select.query_map([self.now - DAY_MS], |row| row.try_into())?.collect::<Result<_, _>>()?)
+        Ok(select
+            .query_map([self.now - DAY_MS], |row| row.try_into())?
+            .collect::<Result<_, _>>()?)
     }
 
     pub fn earlier_reply<T: DeserializeOwned>(

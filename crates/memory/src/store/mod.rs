@@ -3,13 +3,15 @@
 
 mod entities;
 mod idempotency;
+mod mirror;
 
 use std::cell::Cell;
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
-pub(crate) use entities::{Record, Stored};
+pub(crate) use entities::{Parties, Record, Stored};
 pub use idempotency::Idempotency;
+pub(crate) use mirror::{Following, Member, Sighting, SyncState};
 use rusqlite::{OptionalExtension, Transaction};
 use sovr_core::{Error, Result};
 use sovr_home::clock;
@@ -20,7 +22,8 @@ use crate::Definition;
 use crate::collection::BLOCK_MS;
 use crate::problem::no_collection;
 
-const MIGRATIONS: &[&str] = &["
+const MIGRATIONS: &[&str] = &[
+    "
     CREATE TABLE collections (
         id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL UNIQUE, definition TEXT NOT NULL,
         changes INTEGER NOT NULL, forgotten INTEGER NOT NULL, block INTEGER NOT NULL
@@ -36,7 +39,9 @@ const MIGRATIONS: &[&str] = &["
         key BLOB PRIMARY KEY, request BLOB NOT NULL, at INTEGER NOT NULL, reply BLOB NOT NULL
     ) STRICT;
     CREATE INDEX reply_times ON replies (at);
-"];
+",
+    mirror::TABLES,
+];
 const MAX_IDLE_CONNECTIONS: usize = 8;
 
 /// A pool, so that reads go on beside each other and beside a write.
@@ -57,6 +62,7 @@ pub(crate) struct Desk<'a> {
 }
 
 /// A collection as one transaction sees it.
+#[derive(Clone)]
 pub(crate) struct Shelf {
     pub id: i64,
     pub definition: Definition,
@@ -64,8 +70,10 @@ pub(crate) struct Shelf {
     pub changes: i64,
     /// Deletions up to this change have left no trace.
     pub forgotten: i64,
-    /// The present block, which never goes back behind a write.
+    /// The present block, which never goes back behind a write. On Arkiv, the one that it mirrors.
     pub block: u64,
+    /// Only if it is on Arkiv.
+    pub following: Option<Following>,
 }
 
 impl Store {
@@ -113,19 +121,17 @@ impl Desk<'_> {
     }
 
     pub fn find_shelf(&self, name: &str) -> StoreResult<Option<Shelf>> {
-        let select =
-            "SELECT id, definition, changes, forgotten, block FROM collections WHERE name = ?";
-        let row: Option<(i64, String, i64, i64, i64)> =
+        let select = "SELECT id, definition, changes, forgotten, block, following FROM collections WHERE name = ?";
+        let row: Option<(i64, String, i64, i64, i64, Option<String>)> =
             self.tx.prepare_cached(select)?.query_row([name], |row| row.try_into()).optional()?;
-        let Some((id, definition, changes, forgotten, block)) = row else { return Ok(None) };
+        let Some((id, definition, changes, forgotten, block, following)) = row else {
+            return Ok(None);
+        };
         let definition = serde_json::from_str(&definition).map_err(|_| damaged(name))?;
-        Ok(Some(Shelf {
-            id,
-            definition,
-            changes,
-            forgotten,
-            block: self.block().max(block.unsigned_abs()),
-        }))
+        let following = following.as_deref().map(serde_json::from_str::<Following>);
+        let following = following.transpose().map_err(|_| damaged(name))?;
+        let block = block.unsigned_abs().max(if following.is_some() { 0 } else { self.block() });
+        Ok(Some(Shelf { id, definition, changes, forgotten, block, following }))
     }
 
     pub fn shelf(&self, name: &str) -> StoreResult<Shelf> {
@@ -135,7 +141,7 @@ impl Desk<'_> {
     pub fn add_shelf(&self, definition: &Definition) -> StoreResult<Shelf> {
         let json = serde_json::to_string(definition).map_err(Error::internal)?;
         self.tx.execute(
-            "INSERT INTO collections VALUES (NULL, ?, ?, 0, 0, 0)",
+            "INSERT INTO collections VALUES (NULL, ?, ?, 0, 0, 0, NULL)",
             (&definition.name, json),
         )?;
         self.shelf(&definition.name)
@@ -143,12 +149,15 @@ impl Desk<'_> {
 
     pub fn save_shelf(&self, shelf: &Shelf) -> StoreResult<()> {
         let json = serde_json::to_string(&shelf.definition).map_err(Error::internal)?;
-        let update = "UPDATE collections SET definition = ?, changes = ?, forgotten = ?, block = ? WHERE id = ?";
+        let following = shelf.following.as_ref().map(serde_json::to_string).transpose();
+        let update = "UPDATE collections
+            SET definition = ?, changes = ?, forgotten = ?, block = ?, following = ? WHERE id = ?";
         self.tx.prepare_cached(update)?.execute((
             json,
             shelf.changes,
             shelf.forgotten,
             shelf.block.cast_signed(),
+            following.map_err(Error::internal)?,
             shelf.id,
         ))?;
         Ok(())

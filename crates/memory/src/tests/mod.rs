@@ -69,7 +69,7 @@ impl Fixture {
 
 async fn found(memory: &Memory, search: Value) -> Vec<(String, f32)> {
     let hits = memory.search(NAME.into(), body(search)).await.unwrap().hits.results;
-    hits.into_iter().map(|hit| (hit.entity.id, hit.distance)).collect()
+    hits.into_iter().map(|hit| (hit.entity.id.unwrap(), hit.distance)).collect()
 }
 
 fn body<T: DeserializeOwned>(value: Value) -> T {

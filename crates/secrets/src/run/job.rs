@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
+use sovr_home::postgres::PASSWORD_VAR;
 use tokio::process::Command;
 
 use super::leave::Leave;
@@ -18,7 +19,7 @@ use crate::{CommandRule, Payload, Refusal, Scrubber, Use, check_variable};
 const DEFAULT_VARIABLE: &str = "ABADGE_SECRET";
 const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// The server's own settings, among them its passphrase and its private key.
-const OWN_PREFIXES: [&str; 2] = ["SOVR_", "ABADGE_"];
+const OWN_PREFIXES: [&str; 5] = ["SOVR_", "ABADGE_", "ARKIV_", "ARKIVECTOR_", PASSWORD_VAR];
 const ANY_COMMAND_SECONDS: u64 = 120;
 const ANY_COMMAND_VALUE_BYTES: usize = 4096;
 const COUNTED_BYTES: usize = 8192;

@@ -112,7 +112,10 @@ impl Shared {
     ) -> Caller {
         let secret = bearer(headers);
         let key = keys.zip(secret).and_then(|(keys, secret)| keys.grant_for(secret));
-        let token = secret.filter(|secret| self.broker.recognises(secret));
+        let token = match secret {
+            Some(secret) if self.broker.recognises(secret).await => Some(secret),
+            _ => None,
+        };
         let standing = match (key, token, keys) {
             (Some(grant), ..) => Standing::Granted(Arc::new(grant.clone())),
             (None, Some(token), _) => self.resume(token).await.unwrap_or_else(Standing::Rejected),

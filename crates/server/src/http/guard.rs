@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Instant, SystemTime};
 
 use axum::Extension;
 use axum::body::{Body, HttpBody};
@@ -11,14 +11,14 @@ use axum::http::{HeaderMap, HeaderValue, Uri, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use futures_util::StreamExt;
+use sovr_agent::access::KeySet;
 use sovr_agent::memory::Fault;
 use sovr_core::{Error, Result};
 
-use super::{API_VERSION, Shared, problem};
-use crate::wire::{self, MAX_DEPTH, MAX_MEBIBYTES};
+use super::{API_VERSION, Limits, Shared, problem};
+use crate::wire::{self, MAX_DEPTH};
 
 const REQUEST_ID: &str = "x-request-id";
-const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 /// A caller who has shown no key cannot make the server hold more than this.
 const STRANGERS_BODY_BYTES: usize = 64 << 10;
 
@@ -66,7 +66,10 @@ pub(crate) fn new_request_id() -> String {
 async fn admit(shared: &Shared, peer: IpAddr, request: Request) -> Result<Request> {
     let (mut head, body) = request.into_parts();
     shared.site.check_host(&head.headers)?;
-    let keys = shared.keys.current().await.map_err(|error| {
+    // A replica is alive even while its database, and so its keys, cannot be reached.
+    let is_probe = head.uri.path() == "/healthz" && shared.agents.home().database().is_some();
+    let keys = if is_probe { Ok(Some(KeySet::default())) } else { shared.keys.current().await };
+    let keys = keys.map_err(|error| {
         tracing::error!("{error}");
         Fault::NotReady.error("The API keys cannot be read.", "Ask the owner to look at the log.")
     })?;
@@ -83,7 +86,7 @@ async fn admit(shared: &Shared, peer: IpAddr, request: Request) -> Result<Reques
     if body.size_hint().upper().is_none_or(|bytes| bytes > STRANGERS_BODY_BYTES as u64) {
         caller.require_known()?;
     }
-    let body = read_json(&head.headers, body).await?;
+    let body = read_json(&head.headers, body, shared.limits).await?;
     // MCP has its own form of this refusal.
     if path != "/mcp" && wire::nests_too_deep(&body) {
         let detail = format!("The body nests deeper than the limit of {MAX_DEPTH} levels.");
@@ -98,7 +101,7 @@ async fn admit(shared: &Shared, peer: IpAddr, request: Request) -> Result<Reques
 }
 
 /// A web page can send a form or plain text to any address unasked, but not JSON.
-async fn read_json(headers: &HeaderMap, body: Body) -> Result<Vec<u8>> {
+async fn read_json(headers: &HeaderMap, body: Body, limits: Limits) -> Result<Vec<u8>> {
     if body.is_end_stream() {
         return Ok(Vec::new());
     }
@@ -109,27 +112,33 @@ async fn read_json(headers: &HeaderMap, body: Body) -> Result<Vec<u8>> {
         let hint = "Send it uncompressed, with `Content-Type: application/json`.";
         return Err(Fault::UnsupportedMediaType.error("The body is not labelled as JSON.", hint));
     }
-    ensure_fits(body.size_hint().lower())?;
+    ensure_fits(body.size_hint().lower(), limits.body_bytes)?;
     let read = async {
         let (mut bytes, mut chunks) = (Vec::new(), body.into_data_stream());
         while let Some(chunk) = chunks.next().await {
             let broke = |_| Fault::BadRequest.error("The body broke off.", "Send it again.");
             bytes.extend_from_slice(&chunk.map_err(broke)?);
-            ensure_fits(bytes.len() as u64)?;
+            ensure_fits(bytes.len() as u64, limits.body_bytes)?;
         }
         Ok::<_, Error>(bytes)
     };
-    tokio::time::timeout(BODY_TIMEOUT, read).await.map_err(|_| {
-        let detail = format!("The body did not arrive within {} s.", BODY_TIMEOUT.as_secs());
+    tokio::time::timeout(limits.body_timeout, read).await.map_err(|_| {
+        let detail =
+            format!("The body did not arrive within {} s.", limits.body_timeout.as_secs_f64());
         Fault::Timeout.error(detail, "Send less at a time.")
     })?
 }
 
-fn ensure_fits(bytes: u64) -> Result<()> {
-    if bytes <= (MAX_MEBIBYTES as u64) << 20 {
+fn ensure_fits(bytes: u64, most: usize) -> Result<()> {
+    if bytes <= most as u64 {
         return Ok(());
     }
-    let detail = format!("The body is longer than the limit of {MAX_MEBIBYTES} MiB.");
+    let limit = if most.is_multiple_of(1 << 20) {
+        format!("{} MiB", most >> 20)
+    } else {
+        format!("{most} bytes")
+    };
+    let detail = format!("The body is longer than the limit of {limit}.");
     Err(Fault::PayloadTooLarge.error(detail, "Send less at a time."))
 }
 

@@ -21,10 +21,7 @@ use super::rate::Limiter;
 use super::site::Site;
 use super::{HttpConfig, Shared};
 
-const MAX_CONNECTIONS: usize = 1024;
 const MAX_HEADER_BYTES: usize = 64 << 10;
-/// It also ends a connection that is idle for this long.
-const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const GRACE: Duration = Duration::from_secs(5);
 const KEYS_POLL: Duration = Duration::from_secs(1);
@@ -65,6 +62,7 @@ impl HttpServer {
             broker: Broker::start(keeper.clone()),
             agents,
             site: Site::new(&config),
+            limits: config.limits,
             limiter: config.rate.map(Limiter::new),
             metrics: Default::default(),
             stopping: watch::Sender::new(false),
@@ -93,7 +91,7 @@ impl HttpServer {
         };
         tokio::select! {
             () = stop => {}
-            () = accept(listener, routes, &shared.stopping) => {}
+            () = accept(listener, routes, &shared) => {}
             () = follow_keys => {}
         }
         shared.stopping.send_replace(true);
@@ -126,12 +124,19 @@ async fn start_agents(shared: &Shared) {
     }
 }
 
-async fn accept(listener: TcpListener, routes: Router, stopping: &watch::Sender<bool>) {
+async fn accept(listener: TcpListener, routes: Router, shared: &Shared) {
+    let Shared { stopping, limits, .. } = shared;
     loop {
         match listener.accept().await {
-            Ok(_) if stopping.receiver_count() >= MAX_CONNECTIONS => {}
+            Ok(_) if stopping.receiver_count() >= limits.connections => {}
             Ok((stream, peer)) => {
-                tokio::spawn(converse(stream, peer.ip(), routes.clone(), stopping.subscribe()));
+                tokio::spawn(converse(
+                    stream,
+                    peer.ip(),
+                    routes.clone(),
+                    limits.header_timeout,
+                    stopping.subscribe(),
+                ));
             }
             Err(cause) => {
                 tracing::warn!("cannot accept a connection: {cause}");
@@ -146,6 +151,7 @@ async fn converse(
     stream: TcpStream,
     peer: IpAddr,
     routes: Router,
+    header_timeout: Duration,
     mut stop: watch::Receiver<bool>,
 ) {
     stream.set_nodelay(true).ok();
@@ -156,7 +162,7 @@ async fn converse(
     });
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
-        .header_read_timeout(HEADER_TIMEOUT)
+        .header_read_timeout(header_timeout)
         .max_buf_size(MAX_HEADER_BYTES)
         .serve_connection(TokioIo::new(stream), service);
     let mut connection = pin!(connection);
@@ -180,8 +186,15 @@ mod tests {
     fn only_loopback_may_go_without_keys() {
         let is_private = |listen: &str, hosts: Vec<String>| {
             let (listen, origins) = (listen.parse().unwrap(), Vec::new());
-            ensure_private(&HttpConfig { listen, read_only: false, hosts, origins, rate: None })
-                .is_ok()
+            ensure_private(&HttpConfig {
+                listen,
+                read_only: false,
+                hosts,
+                origins,
+                rate: None,
+                limits: Default::default(),
+            })
+            .is_ok()
         };
         assert!(is_private("127.0.0.1:1", vec![]) && is_private("[::1]:1", vec![]));
         for listen in ["0.0.0.0:1", "[::]:1", "192.0.2.1:1"] {

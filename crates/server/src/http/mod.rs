@@ -16,6 +16,7 @@ mod site;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{HeaderValue, StatusCode, header};
@@ -48,6 +49,28 @@ pub struct HttpConfig {
     /// If any are given, the only foreign origins whose pages may call with a key.
     pub origins: Vec<String>,
     pub rate: Option<Rate>,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub body_bytes: usize,
+    pub connections: usize,
+    /// For a request's body to arrive.
+    pub body_timeout: Duration,
+    /// For its headers to arrive, which also ends a connection that is idle.
+    pub header_timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            body_bytes: crate::wire::MAX_MEBIBYTES << 20,
+            connections: 1024,
+            body_timeout: Duration::from_secs(30),
+            header_timeout: Duration::from_secs(10),
+        }
+    }
 }
 
 /// The state of every route, as `State<Arc<Shared>>`.
@@ -58,6 +81,7 @@ pub(crate) struct Shared {
     pub(crate) broker: Broker,
     agents: Agents,
     site: site::Site,
+    limits: Limits,
     limiter: Option<rate::Limiter>,
     metrics: metrics::Metrics,
     stopping: watch::Sender<bool>,

@@ -18,6 +18,7 @@ use tokio::sync::mpsc;
 
 use self::streams::{Input, Output, Streams};
 use crate::ToolGroups;
+use crate::groups::Group;
 use crate::handler::Server;
 use crate::wire::{Decoded, Frame};
 
@@ -31,6 +32,12 @@ pub async fn serve_stdio(
     secrets: Secrets,
     groups: ToolGroups,
 ) -> Result<()> {
+    // A mistake in the chain's settings must not take the wallet and the messages with it.
+    if groups.contains(Group::Memory)
+        && let Err(error) = library.home().start_following()
+    {
+        tracing::warn!("{error}");
+    }
     let served = serve(Server::local(Arc::clone(&agent), library, secrets.clone(), groups)).await;
     secrets.shutdown().await;
     agent.shutdown().await;

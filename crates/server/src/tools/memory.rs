@@ -13,15 +13,21 @@ use crate::args::{Kind, Param};
 
 const MAX_HITS: usize = 50;
 const MAX_ENTITIES: usize = 100;
+/// A model expects its next search to reflect its write.
+const INDEXED: &str = "indexed";
 
 const COLLECTION: Param = Param::required("collection", Kind::Text, "\"memory\" is your own.");
 const WHERE: Param = Param::optional("where", Kind::Text, "Such as year >= 2020 AND lang = 'en'");
 const FILTER: Param = Param::optional("filter", Kind::Object, "Or: {\"gte\":{\"year\":2020}}");
 
+/// Ends the description of each tool that writes, where a chain is set up.
+pub(super) const PUBLIC_WARNING: &str = " A collection listed as public is on the Arkiv chain: \
+    anyone can read what you write there, for ever, even once it is deleted. Writes cost gas.";
+
 pub(super) const TOOLS: &[Tool<MemoryCall>] = &[
     Tool {
         name: "arkivector_list_collections",
-        description: "List memory collections. \"memory\" is private; the rest are shared locally.",
+        description: "List memory collections. \"memory\" is private; the rest are shared.",
         effect: Effect::Reads,
         params: &[Param::IGNORE_OTHERS],
         run: |call| Box::pin(list(call)),
@@ -73,7 +79,11 @@ pub(super) const TOOLS: &[Tool<MemoryCall>] = &[
                 Kind::Objects,
                 "1 to 100 of {id, document?, vector?, attributes?: {name: value}, ttl?: {days}}",
             ),
-            Param::optional("wait", Kind::Choice(&["none", "receipt", "indexed"]), "Not needed."),
+            Param::optional(
+                "wait",
+                Kind::Choice(&["none", "receipt", "indexed"]),
+                "Default indexed.",
+            ),
             Param::IGNORE_OTHERS,
         ],
         run: |call| Box::pin(upsert(call)),
@@ -138,6 +148,7 @@ async fn upsert(mut call: MemoryCall) -> Reply {
     ensure_within("/entities", entities.len(), MAX_ENTITIES)?;
     entities.iter_mut().for_each(tidy);
     let mut body = call.body(&["wait"])?;
+    body.entry("wait").or_insert_with(|| INDEXED.into());
     body.insert("entities".into(), entities.into());
     reply(memory.upsert(name, parse(body)?, None).await?)
 }
@@ -145,7 +156,9 @@ async fn upsert(mut call: MemoryCall) -> Reply {
 async fn delete(mut call: MemoryCall) -> Reply {
     let refs: Vec<String> = call.args.take("refs")?;
     let (name, memory) = call.open(Purpose::Delete { entities: refs.len() }).await?;
-    reply(memory.delete(name, Selection { refs: Some(refs), ..Selection::default() }, None).await?)
+    let selection =
+        Selection { refs: Some(refs), wait: Some(INDEXED.into()), ..Selection::default() };
+    reply(memory.delete(name, selection, None).await?)
 }
 
 impl MemoryCall {
@@ -234,16 +247,17 @@ fn recalled(collection: &str, found: impl Serialize) -> Reply {
     reply(result)
 }
 
-fn summary(Collection { definition, stats, sync, .. }: &Collection) -> String {
+fn summary(Collection { definition, stats, sync, public, .. }: &Collection) -> String {
     let (column, index) = (&definition.column, &definition.index);
     format!(
-        "\n- {}: {}({}), index {} {}, {} live entities, sync {}",
+        "\n- {}: {}({}), index {} {}, {} live entities, sync {}{}",
         definition.name,
         column.kind.name(),
         column.dimensions,
         index.method,
         index.opclass,
         stats.live_entities,
-        sync.state
+        sync.state,
+        if *public { ", public on the Arkiv chain" } else { "" }
     )
 }

@@ -128,8 +128,13 @@ impl Entry {
         }
     }
 
-    pub(crate) fn listing(self) -> model::Tool {
+    pub(crate) fn listing(self, has_chain: bool) -> model::Tool {
         match self {
+            Self::Memory(tool) if has_chain && self.scope() == Scope::Write => {
+                let description = [tool.description, memory::PUBLIC_WARNING].concat();
+                model::Tool::new(tool.name, description, args::schema(tool.params))
+                    .with_annotations(tool.effect.annotations().open_world(true))
+            }
             Self::AsIdentity(_, tool) => tool.listing(),
             Self::Secrets(tool) => tool.listing(),
             Self::Memory(tool) => tool.listing(),

@@ -90,14 +90,14 @@ impl Unfreeze {
                 let unlock = context.command(format_args!("unlock {COMMONS}"));
                 page.line(format_args!("To unlock the vault in a running server: {unlock}"));
             }
-        } else if !dir.has_keystore() {
+        } else if !dir.has_keystore()? {
             let restore = context.command("restore");
             page.line(format_args!("Its keystore is gone. With the recovery words: {restore}"));
         } else if was_frozen {
             let unlock = context.command(format_args!("unlock {}", dir.address()));
             page.line(format_args!("To unlock it in a running server: {unlock}"));
         }
-        if sovr_gate::Freeze::read(&context.home.commons()).is_some() {
+        if matches!(sovr_gate::Freeze::find(&context.home.commons()), Ok(Some(_))) {
             let unfreeze = context.command(format_args!("unfreeze {COMMONS}"));
             page.line(format_args!("Secrets are still frozen. To end that: {unfreeze}"));
         }

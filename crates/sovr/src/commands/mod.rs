@@ -13,6 +13,7 @@ pub mod key;
 pub mod ledger;
 pub mod mcp;
 pub mod memory;
+pub mod migrate;
 pub mod policy;
 pub mod relay;
 pub mod secret;
@@ -22,6 +23,7 @@ pub mod xmr;
 
 use clap::Args;
 use sovr_core::Result;
+use sovr_core::text::shell_word;
 use sovr_home::{COMMONS, Home, IdentityDir};
 use sovr_owner::secrets::home_is_in_use;
 
@@ -68,12 +70,15 @@ impl Who {
 }
 
 impl Context {
-    /// A command to suggest, with `--home` if it would not find this home without.
+    /// A command to suggest, with the flags that it needs to find this home and its database.
     pub fn command(&self, words: impl std::fmt::Display) -> String {
-        if Home::locate(None).is_ok_and(|usual| usual.root() == self.home.root()) {
-            format!("sovr {words}")
-        } else {
-            format!("sovr {} {words}", self.home.flag())
+        let mut line = vec!["sovr".to_owned()];
+        if !Home::locate(None).is_ok_and(|usual| usual.root() == self.home.root()) {
+            line.push(self.home.flag());
         }
+        if let Some(url) = &self.database_flag {
+            line.push(format!("--database-url {}", shell_word(url)));
+        }
+        format!("{} {words}", line.join(" "))
     }
 }

@@ -38,6 +38,8 @@ impl Status {
         }
         let (home, mut page) = (context.home.root().to_string_lossy(), Page::default());
         let commons = self.who.covers_home(context).then(|| HomeOverview::read(&context.home));
+        let commons =
+            commons.transpose().map_err(|error| error.with("identities", json!(overviews)))?;
         if let Some(commons) = &commons {
             page = if overviews.is_empty() { Page::default() } else { Page::of("") };
             describe_home(&mut page, context, commons);

@@ -9,6 +9,13 @@ macro_rules! on_every_backing {
                 super::$name(super::Backing::Home);
             })+
         }
+
+        mod on_chain {
+            $(#[test]
+            fn $name() {
+                super::$name(super::Backing::Arkiv);
+            })+
+        }
     };
 }
 
@@ -18,6 +25,7 @@ mod search;
 
 use serde_json::{Value, json};
 use sovr_testkit::TestHome;
+use sovr_testkit::arkiv::{MockArkiv, Signer};
 
 use crate::memory::{Answer, Rest, ids};
 use crate::world::empty_home;
@@ -26,12 +34,15 @@ use crate::world::empty_home;
 enum Backing {
     /// SQLite, or PostgreSQL when the interop tests run this binary.
     Home,
+    /// A stand-in node.
+    Arkiv,
 }
 
 /// A server with one collection, `things`.
 struct Stage {
     rest: Rest,
     home: TestHome,
+    chain: Option<MockArkiv>,
 }
 
 impl Stage {
@@ -41,24 +52,44 @@ impl Stage {
     }
 
     fn new(
-        _backing: Backing,
-        home: TestHome,
+        backing: Backing,
+        mut home: TestHome,
         kind: &str,
         dimensions: usize,
         distance: &str,
     ) -> Self {
+        let chain = matches!(backing, Backing::Arkiv).then(MockArkiv::start);
+        if let Some(chain) = &chain {
+            home.use_arkiv(chain);
+            home.use_arkiv_signer(Signer(1));
+        }
         let rest = Rest::start(&home, &[]);
-        let definition = json!({
+        let mut definition = json!({
             "name": "things",
             "column": { "type": kind, "dimensions": dimensions },
             "index": { "method": "hnsw", "opclass": format!("{kind}_{distance}_ops") },
         });
-        rest.post("", definition).expect(201);
-        Self { rest, home }
+        let (path, body) = match backing {
+            Backing::Home => ("/v1/collections", definition),
+            Backing::Arkiv => {
+                definition["default_ttl"] = json!({ "days": 30 });
+                ("/v1/collections:follow", json!({ "definition": definition }))
+            }
+        };
+        let made = rest.send("POST", path, &[], body.to_string());
+        assert_eq!(made.body["name"], "things", "{made:?}");
+        let stage = Self { rest, home, chain };
+        stage.pass_blocks(0);
+        stage
     }
 
-    fn pass_days(&self, days: i64) {
-        self.home.shift_clocks(days * 86_400_000, 0);
+    /// Returns once the server has caught up.
+    fn pass_blocks(&self, blocks: u32) {
+        self.home.shift_clocks(i64::from(blocks) * 2000, 0);
+        if let Some(chain) = &self.chain {
+            let head = json!({ "min_block": chain.mine(blocks.into()), "timeout_ms": 30_000 });
+            self.post("count", json!({ "consistency": head })).ok();
+        }
     }
 
     fn get(&self, route: &str) -> Answer {
@@ -66,7 +97,10 @@ impl Stage {
     }
 
     #[track_caller]
-    fn post(&self, route: &str, body: Value) -> Answer {
+    fn post(&self, route: &str, mut body: Value) -> Answer {
+        if route.starts_with("entities") {
+            body["wait"] = json!("indexed");
+        }
         self.rest.post(&format!("things/{route}"), body)
     }
 

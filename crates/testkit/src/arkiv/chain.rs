@@ -92,7 +92,8 @@ impl Chain {
 
     /// Adds to the pool, or refuses in the words of reth, on which the real node is built.
     pub fn accept(&mut self, new: Transaction) -> Result<(), &'static str> {
-        let rival = self.pool.iter().position(|tx| (tx.sender, tx.nonce) == (new.sender, new.nonce));
+        let rival =
+            self.pool.iter().position(|tx| (tx.sender, tx.nonce) == (new.sender, new.nonce));
         let outbids = |old: &Transaction| {
             new.tip * 10 >= old.tip * 11 && new.max_fee * 10 >= old.max_fee * 11
         };

@@ -101,7 +101,9 @@ impl Condition {
     fn lowest_key(&self) -> B256 {
         match self {
             Self::All(parts) => parts.iter().map(Self::lowest_key).max().unwrap_or_default(),
-            Self::Compare { field, accepts: [Ordering::Greater, ..], literal } if field == "$key" => {
+            Self::Compare { field, accepts: [Ordering::Greater, ..], literal }
+                if field == "$key" =>
+            {
                 B256::from_slice(&literal.value)
             }
             _ => B256::ZERO,

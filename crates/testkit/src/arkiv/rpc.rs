@@ -2,10 +2,11 @@
 
 use std::fmt::LowerHex;
 use std::str::FromStr;
+use std::time::Duration;
 
 use alloy_primitives::{Address, B256, Bytes, hex, keccak256};
 use alloy_sol_types::SolValue;
-use axum::Json;
+use axum::http::header::{CONTENT_TYPE, RETRY_AFTER};
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Map, Value, json};
@@ -17,6 +18,7 @@ use super::{CHAIN_ID, Entity, Fault, LOG_HISTORY, REGISTRY, Shared, State, Trans
 
 const MAX_PAGE: u64 = 100;
 const MAX_LOG_RANGE: u64 = 2_000;
+const SMALL_REPLY: usize = 16 << 10;
 const GENESIS_TIME: u64 = 1_700_000_000;
 const FIELDS: [&str; 9] = [
     "key",
@@ -39,7 +41,14 @@ pub(super) async fn answer(
     headers: HeaderMap,
     body: axum::body::Bytes,
 ) -> Response {
-    let mut state = shared.lock();
+    let request: Value = serde_json::from_slice(&body).unwrap_or_default();
+    let (id, method) = (&request["id"], request["method"].as_str().unwrap_or_default());
+    let mut state = loop {
+        if let Some(state) = Some(shared.lock()).filter(|state| !state.holds(method)) {
+            break state;
+        }
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    };
     state.heard.extend(&body);
     let admitted = state.access_key.as_ref().is_none_or(|key| {
         headers.get("x-api-key").is_some_and(|given| given == key) || uri.path().ends_with(key)
@@ -47,22 +56,24 @@ pub(super) async fn answer(
     if state.has(Fault::Down) {
         return StatusCode::SERVICE_UNAVAILABLE.into_response();
     } else if state.has(Fault::RateLimited) {
-        return StatusCode::TOO_MANY_REQUESTS.into_response();
+        return (StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, "0")]).into_response();
     } else if !admitted {
         // Gateways echo the request, and with it a key that a client must not repeat.
         let echo = format!("unknown key: {uri} {:?}", headers.get("x-api-key"));
         return (StatusCode::UNAUTHORIZED, echo).into_response();
     }
-    let request: Value = serde_json::from_slice(&body).unwrap_or_default();
-    let (id, method) = (&request["id"], request["method"].as_str().unwrap_or_default());
-    let reply = match call(&mut state, method, &request["params"]) {
-        Ok(result) => json!({ "jsonrpc": "2.0", "id": id, "result": result }),
-        Err(error) => json!({ "jsonrpc": "2.0", "id": id, "error": error }),
+    let refusal = |error| json!({ "jsonrpc": "2.0", "id": id, "error": error }).to_string();
+    let mut reply = match call(&mut state, method, &request["params"]) {
+        Ok(result) => format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{result}}}"#),
+        Err(error) => refusal(error),
     };
+    if reply.len() > SMALL_REPLY && state.has(Fault::SmallReplies) {
+        reply = refusal(error(-32008, "Response is too big"));
+    }
     if method == "eth_sendRawTransaction" && state.has(Fault::LostReply) {
         return StatusCode::GATEWAY_TIMEOUT.into_response();
     }
-    Json(reply).into_response()
+    ([(CONTENT_TYPE, "application/json")], reply).into_response()
 }
 
 pub(super) fn call(state: &mut State, method: &str, params: &Value) -> Answer {
@@ -70,9 +81,14 @@ pub(super) fn call(state: &mut State, method: &str, params: &Value) -> Answer {
     let (chain, first, head) = (&state.chain, &params[0], state.chain.head());
     Ok(match method {
         "eth_chainId" => quantity(if state.has(Fault::WrongChain) { 1 } else { CHAIN_ID }),
+        "eth_blockNumber" if state.has(Fault::Lagging) => quantity(head - 1),
+        "arkiv_query" if state.has(Fault::Lagging) => {
+            json!({ "data": [], "blockNumber": quantity(head - 1) })
+        }
         "eth_blockNumber" => quantity(head),
         "eth_getBlockByNumber" => header(chain, block_number(chain, first)?),
         "eth_getLogs" if state.has(Fault::MissingLogs) => json!([]),
+        "eth_getLogs" if state.has(Fault::LostLogs) => return Err(logs_gone()),
         "eth_getLogs" => logs(chain, first)?,
         "eth_gasPrice" => quantity(chain.base_fee + TIP),
         "eth_maxPriorityFeePerGas" => quantity(TIP),
@@ -199,7 +215,7 @@ fn logs(chain: &Chain, filter: &Value) -> Answer {
     for number in from..=to {
         let logs = logs_of(&chain.blocks[number as usize], number as usize);
         if !logs.is_empty() && number + LOG_HISTORY < chain.head() {
-            return Err(error(-32603, "failed to read receipts: NotImplemented"));
+            return Err(logs_gone());
         }
         found.extend(logs.into_iter().filter(|log| {
             allows(&filter["address"], &log["address"])
@@ -207,6 +223,10 @@ fn logs(chain: &Chain, filter: &Value) -> Answer {
         }));
     }
     Ok(found.into())
+}
+
+fn logs_gone() -> Value {
+    error(-32603, "failed to read receipts: NotImplemented")
 }
 
 fn logs_of(block: &Block, number: usize) -> Vec<Value> {

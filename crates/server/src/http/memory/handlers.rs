@@ -7,9 +7,9 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use sovr_agent::memory::api::{Collection, Consistency, Selection, SyncStatus, Upsert};
-use sovr_agent::memory::{Fault, kernel};
-use sovr_core::{Error, Result};
+use sovr_agent::memory::api::{Collection, Consistency, Found, Selection, SyncStatus, Upsert};
+use sovr_agent::memory::kernel;
+use sovr_core::Result;
 use utoipa::ToSchema;
 
 use super::Request;
@@ -33,6 +33,9 @@ const CAPABILITIES: &[&str] = &[
     "mcp",
 ];
 const WRITE_CAPABILITIES: &[&str] = &["collections.write", "entities.write", "idempotency"];
+const CHAIN_CAPABILITIES: &[&str] = &["entities.verify"];
+const CHAIN_WRITE_CAPABILITIES: &[&str] =
+    &["collections.follow", "collections.manifest", "entities.prepare", "entities.submit"];
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct Readiness {
@@ -65,6 +68,15 @@ pub(super) struct CollectionList {
     collections: Vec<Collection>,
 }
 
+#[derive(Serialize, ToSchema)]
+pub(super) struct Gotten {
+    #[serde(flatten)]
+    found: Found,
+    /// With `verify`: whether the Arkiv node has the same entity now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    verified: Option<bool>,
+}
+
 #[derive(Deserialize)]
 struct GetOptions {
     include: Option<String>,
@@ -75,25 +87,33 @@ struct GetOptions {
 }
 
 pub(super) async fn ready(request: Request) -> Result<Response> {
-    let listed = request.memory.collections().await;
-    let ready = listed.inspect_err(|error| tracing::warn!("{error}")).ok();
-    let status = if ready.is_some() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-    let shown = ready.iter().flatten().filter(|_| request.caller.has(Scope::Read));
-    let collections = shown.map(|one| (one.sync.name.clone(), one.sync.state.clone())).collect();
-    Ok((status, Json(Readiness { ready: ready.is_some(), collections })).into_response())
+    let readiness = request.memory.readiness().await;
+    let (ready, states) =
+        readiness.inspect_err(|error| tracing::warn!("{error}")).unwrap_or_default();
+    let status = if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    let collections = states.into_iter().filter(|_| request.caller.has(Scope::Read)).collect();
+    Ok((status, Json(Readiness { ready, collections })).into_response())
 }
 
 pub(super) async fn version(request: Request) -> Result<Response> {
-    let writing = if request.read_only { &[] } else { WRITE_CAPABILITIES };
+    let (chain, writes) = (request.memory.chain_info()?, !request.read_only);
+    let groups = [
+        (CAPABILITIES, true),
+        (WRITE_CAPABILITIES, writes),
+        (CHAIN_CAPABILITIES, chain.is_some()),
+        (CHAIN_WRITE_CAPABILITIES, chain.is_some() && writes),
+    ];
+    let offered = groups.into_iter().filter(|(_, offered)| *offered).flat_map(|(names, _)| names);
+    let signer = chain.as_ref().and_then(|chain| chain.signer);
     let version = Version {
         daemon_version: env!("CARGO_PKG_VERSION"),
         api_version: API_VERSION,
         pgvector_version: "0.8",
         kernel_tier: kernel(),
-        chain_id: 0,
-        writes_enabled: !request.read_only,
-        signer: None,
-        capabilities: CAPABILITIES.iter().chain(writing).map(|&name| name.to_owned()).collect(),
+        chain_id: chain.map_or(0, |chain| chain.chain_id),
+        writes_enabled: writes && request.memory.is_writable().await?,
+        signer: signer.map(|address| json!({ "kind": "env", "address": address.to_string() })),
+        capabilities: offered.map(|&name| name.to_owned()).collect(),
     };
     Ok(Json(version).into_response())
 }
@@ -111,6 +131,13 @@ pub(super) async fn create(request: Request) -> Result<Response> {
     let definition = request.body().await?;
     let created = request.memory.create_collection(definition, request.idempotency).await?;
     Ok((StatusCode::CREATED, Json(created)).into_response())
+}
+
+pub(super) async fn follow(request: Request) -> Result<Response> {
+    request.memory.require_chain()?;
+    let body = request.body().await?;
+    let followed = request.memory.follow(body, request.idempotency).await?;
+    Ok((StatusCode::CREATED, Json(followed)).into_response())
 }
 
 pub(super) async fn describe(request: Request) -> Result<Response> {
@@ -131,13 +158,18 @@ pub(super) async fn upsert(request: Request) -> Result<Response> {
 
 pub(super) async fn get(request: Request) -> Result<Response> {
     let GetOptions { include, verify, min_block, timeout_ms } = request.query()?;
+    let Request { memory, name, reference, .. } = request;
     if verify {
-        return Err(no_chain());
+        memory.require_chain()?;
     }
     let include = include.map(|list| list.split_terminator(',').map(str::to_owned).collect());
     let consistency = Some(Consistency { min_block, timeout_ms });
-    let found = request.memory.get(request.name, request.reference, include, consistency).await?;
-    Ok(as_of(found.as_of_block, found))
+    let found = memory.get(name.clone(), reference, include, consistency).await?;
+    let verified = match verify {
+        true => Some(memory.verify(name, found.entity.key.clone()).await?),
+        false => None,
+    };
+    Ok(as_of(found.as_of_block, Gotten { found, verified }))
 }
 
 pub(super) async fn delete_one(request: Request) -> Result<Response> {
@@ -181,8 +213,8 @@ pub(super) async fn count(request: Request) -> Result<Response> {
     Ok(as_of(counted.as_of_block, counted))
 }
 
-pub(super) fn no_chain() -> Error {
-    Fault::NotImplemented.error(
+pub(super) fn no_chain() -> sovr_core::Error {
+    sovr_agent::memory::Fault::NotImplemented.error(
         "This needs a chain, and these collections are local.",
         "GET /v1/version lists what this server can do.",
     )

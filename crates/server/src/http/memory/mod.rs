@@ -83,7 +83,7 @@ fn table() -> Vec<Route> {
         Route::new(Post, "/v1/collections/{name}/entities", write, "Create or patch entities", |r| Box::pin(upsert(r)))
             .takes::<api::Upsert>().gives::<api::Upserted>(),
         Route::new(Get, "/v1/collections/{name}/entities/{ref}", read, "Get an entity", |r| Box::pin(get(r)))
-            .gives::<api::Found>(),
+            .gives::<Gotten>(),
         Route::new(Delete, "/v1/collections/{name}/entities/{ref}", write, "Delete an entity", |r| Box::pin(delete_one(r)))
             .gives::<api::Affected>(),
         Route::new(Post, "/v1/collections/{name}/entities:delete", write, "Delete entities", |r| Box::pin(delete(r)))
@@ -98,7 +98,8 @@ fn table() -> Vec<Route> {
             .takes::<api::Scroll>().gives::<api::Scrolled>(),
         Route::new(Post, "/v1/collections/{name}/count", read, "Count entities", |r| Box::pin(count(r)))
             .takes::<api::Count>().gives::<api::Counted>(),
-        needs_chain("/v1/collections:follow", admin),
+        Route::new(Post, "/v1/collections:follow", admin, "Follow a collection on Arkiv", |r| Box::pin(follow(r)))
+            .takes::<api::Follow>().status(201).gives::<api::Collection>(),
         needs_chain("/v1/collections/{name}/entities:prepare", write),
         needs_chain("/v1/collections/{name}/entities:submit", write),
     ]

@@ -80,6 +80,7 @@ fn parameters(route: &Route) -> Vec<ParameterBuilder> {
         all.push(parameter("Idempotency-Key", ParameterIn::Header, String::schema()));
     } else if route.path.ends_with("{ref}") {
         all.push(parameter("include", ParameterIn::Query, String::schema()));
+        all.push(parameter("verify", ParameterIn::Query, bool::schema()));
         all.push(parameter("min_block", ParameterIn::Query, u64::schema()));
         all.push(parameter("timeout_ms", ParameterIn::Query, u64::schema()));
     }

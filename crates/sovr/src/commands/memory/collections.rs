@@ -1,14 +1,14 @@
-//! `sovr memory create` and `list`.
+//! `sovr memory create`, `follow` and `list`.
 
 use clap::Args;
 use serde_json::json;
 use sovr_core::Result;
 use sovr_core::text::printable;
-use sovr_memory::api::Collection;
+use sovr_memory::api::{self, Collection};
 use sovr_memory::{AttributeType, Column, Definition, Ttl, VectorType, embed};
 use sovr_owner::memory;
 
-use super::table;
+use super::{refresh, table};
 use crate::output::Page;
 use crate::{Context, block_on};
 
@@ -32,11 +32,29 @@ pub struct Create {
     /// How long new entities live, such as 90m, 12h or 30d [default: for ever]
     #[arg(long, value_name = "SPAN", value_parser = ttl)]
     ttl: Option<Ttl>,
+    /// Keep it on the Arkiv chain, where anyone can read it
+    #[arg(long)]
+    arkiv: bool,
+    /// Whose entities on the chain belong to it; may be repeated [default: the signer]
+    #[arg(long = "writer", value_name = "ADDRESS", requires = "arkiv")]
+    writers: Vec<String>,
+    /// Anyone's entities on the chain belong to it
+    #[arg(long, requires = "arkiv", conflicts_with = "writers")]
+    open: bool,
+}
+
+#[derive(Args)]
+pub struct Follow {
+    /// 0x and 64 hex digits
+    manifest_key: String,
+    /// What to call it here [default: its own name]
+    #[arg(long)]
+    name: Option<String>,
 }
 
 impl Create {
     pub fn run(self, context: &Context) -> Result<()> {
-        let Self { name, kind, dimensions, distance, attributes, ttl } = self;
+        let Self { name, kind, dimensions, distance, attributes, ttl, arkiv, writers, open } = self;
         let (dimensions, model) = match dimensions {
             Some(dimensions) => (dimensions, None),
             None => {
@@ -50,8 +68,16 @@ impl Create {
             model,
             attributes: attributes.into_iter().collect(),
             default_ttl: ttl,
+            writers,
+            membership: open.then(|| "open".to_owned()),
             ..Definition::new(&name, column, distance.as_deref().unwrap_or(usual))
         };
+        if arkiv {
+            return follow(
+                context,
+                api::Follow { definition: Some(definition), ..Default::default() },
+            );
+        }
         let created = block_on(memory::of_home(&context.home).create_collection(definition, None))?;
 
         let [_, _, vectors, distance, model] = cells(&created);
@@ -60,6 +86,30 @@ impl Create {
         let import = context.command(format_args!("memory import {name} FILE"));
         context.out.show(&created, page.gap().line(format_args!("Fill it with `{import}`.")))
     }
+}
+
+impl Follow {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let Self { manifest_key, name } = self;
+        follow(context, api::Follow { definition: None, manifest_key: Some(manifest_key), name })
+    }
+}
+
+fn follow(context: &Context, request: api::Follow) -> Result<()> {
+    let memory = memory::of_home(&context.home);
+    let followed = block_on(async {
+        let name = memory.follow(request, None).await?.definition.name;
+        refresh(&memory, &name).await?;
+        memory.collection(name).await
+    })?;
+    let [name, entities, vectors, distance, model] = cells(&followed);
+    let mut page = Page::of(format_args!("Following {name}."));
+    page.row("Vectors", vectors).row("Distance", distance).row("Model", model);
+    page.row("Entities", entities).row("State", &followed.sync.state);
+    page.warnings(
+        &["Anyone can read what is written to it, even once that is deleted.".to_owned()],
+    );
+    context.out.show(&followed, &page)
 }
 
 pub fn list(context: &Context) -> Result<()> {
@@ -75,10 +125,10 @@ pub fn list(context: &Context) -> Result<()> {
     context.out.show(&json!({ "collections": collections }), &page)
 }
 
-fn cells(Collection { definition, stats, .. }: &Collection) -> [String; 5] {
+fn cells(Collection { definition, stats, public, .. }: &Collection) -> [String; 5] {
     let Definition { name, column, index, model, .. } = definition;
     [
-        name.clone(),
+        if *public { format!("{name} (public, on Arkiv)") } else { name.clone() },
         stats.live_entities.to_string(),
         format!("{}({})", column.kind.name(), column.dimensions),
         index.opclass.split('_').nth(1).unwrap_or_default().to_owned(),

@@ -5,6 +5,7 @@ mod files;
 mod search;
 
 use std::path::PathBuf;
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use clap::{Args, Subcommand};
@@ -23,6 +24,8 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 pub enum MemoryCommand {
     /// Make a collection; with only a name, one for text
     Create(collections::Create),
+    /// Follow a collection on the Arkiv chain, by the key of its manifest
+    Follow(collections::Follow),
     /// List the home's collections
     List,
     /// Add or update entities from JSON Lines, CSV, text or Markdown
@@ -55,6 +58,7 @@ impl MemoryCommand {
     pub fn run(self, context: &Context) -> Result<()> {
         match self {
             Self::Create(command) => command.run(context),
+            Self::Follow(command) => command.run(context),
             Self::List => collections::list(context),
             Self::Import(command) => command.run(context),
             Self::Export(command) => command.run(context),
@@ -81,8 +85,29 @@ fn set_up(context: &Context, from: Option<PathBuf>) -> Result<()> {
 impl Which {
     fn open(&self, context: &Context, purpose: Purpose) -> Result<Memory> {
         let (identity, prompt) = (self.identity.as_deref(), Terminal::default());
-        memory::holding(&context.home, &self.name, identity, purpose, &prompt)
+        let memory = memory::holding(&context.home, &self.name, identity, purpose, &prompt)?;
+        block_on(refresh(&memory, &self.name))?;
+        Ok(memory)
     }
+}
+
+/// No server may be following a collection on Arkiv. Without a node, its mirror is used as it is.
+async fn refresh(memory: &Memory, name: &str) -> Result<()> {
+    if !memory.is_followed(name).await? {
+        return Ok(());
+    }
+    let mut caught_up = pin!(memory.catch_up(name));
+    let outcome = loop {
+        if let Ok(outcome) = tokio::time::timeout(PROGRESS_INTERVAL, &mut caught_up).await {
+            break outcome;
+        }
+        let entities = memory.collection(name.to_owned()).await?.stats.live_entities;
+        note(format_args!("Reading the chain; {entities} so far…"));
+    };
+    if let Err(error) = outcome {
+        note(format_args!("{name} may be behind the chain. {}", error.message));
+    }
+    Ok(())
 }
 
 impl Ticker {

@@ -61,7 +61,7 @@ fn cells(Hit { entity, score, .. }: &Hit) -> [String; 4] {
     let words = entity.document.iter().flat_map(|text| text.split_whitespace());
     [
         format!("{score:.4}"),
-        printable(&entity.id, 128),
+        printable(entity.id.as_ref().unwrap_or(&entity.key), 128),
         printable(&pairs.collect::<Vec<_>>().join(" "), 40),
         printable(&words.collect::<Vec<_>>().join(" "), 70),
     ]

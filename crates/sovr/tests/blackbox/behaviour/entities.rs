@@ -109,20 +109,20 @@ fn entities_are_deleted_by_id_key_and_filter(backing: Backing) {
 
 fn a_ttl_ends_an_entity_and_is_never_shortened(backing: Backing) {
     let stage = Stage::plain(backing);
-    let living = |id, days| json!({ "id": id, "vector": [1, 0], "ttl": { "days": days } });
-    stage.write([living("fly", 1), living("moth", 1), living("newt", 3)]);
-    let extend = |id, days| {
-        let request = json!({ "refs": [id], "ttl": { "days": days } });
+    let living = |id, blocks| json!({ "id": id, "vector": [1, 0], "ttl": { "blocks": blocks } });
+    stage.write([living("fly", 200), living("moth", 200), living("newt", 600)]);
+    let extend = |id, blocks| {
+        let request = json!({ "refs": [id], "ttl": { "blocks": blocks } });
         stage.post("entities:extend", request).ok()["affected"].take()
     };
-    assert_eq!([extend("moth", 3), extend("newt", 1)], [1, 0]);
-    stage.write([living("newt", 1)]);
+    assert_eq!([extend("moth", 600), extend("newt", 200)], [1, 0]);
+    stage.write([living("newt", 200)]);
 
-    stage.pass_days(2);
+    stage.pass_blocks(400);
     assert_eq!(stage.matching("NOT EXISTS(n)"), ["moth", "newt"]);
     assert_eq!(ids(&stage.search(json!({ "vector": [1, 0] }))).len(), 2);
     stage.get("entities/fly").refused(404, "entity_not_found");
-    assert_eq!(stage.write([living("fly", 1)])[0]["op"], "create");
+    assert_eq!(stage.write([living("fly", 200)])[0]["op"], "create");
 }
 
 fn an_idempotency_key_repeats_the_first_answer(backing: Backing) {

@@ -1,0 +1,151 @@
+//! A connection or a transaction, and the replies that are kept in the commit of their write.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use sha2::{Digest, Sha256};
+use sovr_core::{DAY_MS, Error, Result};
+use sovr_home::clock;
+use sovr_home::postgres::tokio_postgres::types::{FromSql, ToSql};
+use sovr_home::postgres::tokio_postgres::{self, IsolationLevel, Row};
+use sovr_home::postgres::{Client, GenericClient, Postgres, Transaction};
+
+use super::SCHEMA;
+use crate::Idempotency;
+
+/// Filters come in any number of shapes, and each is a statement of its own.
+const MAX_PREPARED: usize = 256;
+
+pub(super) type Param<'a> = &'a (dyn ToSql + Sync);
+
+/// Each statement has a time limit. A transaction that is dropped is rolled back.
+pub(super) struct Link<C> {
+    database: Postgres,
+    client: C,
+}
+
+impl Link<Client> {
+    pub async fn to(database: &Postgres) -> Result<Self> {
+        let client = database.client(&SCHEMA).await?;
+        if client.statement_cache.size() > MAX_PREPARED {
+            client.statement_cache.clear();
+        }
+        Ok(Self { database: database.clone(), client })
+    }
+
+    /// For writing: after waiting for a lock, it sees what the holder committed.
+    pub async fn begin(&mut self) -> Result<Link<Transaction<'_>>> {
+        self.start(IsolationLevel::ReadCommitted).await
+    }
+
+    pub async fn snapshot(&mut self) -> Result<Link<Transaction<'_>>> {
+        self.start(IsolationLevel::RepeatableRead).await
+    }
+
+    async fn start(&mut self, level: IsolationLevel) -> Result<Link<Transaction<'_>>> {
+        let starting = self.client.build_transaction().isolation_level(level).start();
+        let client = answer(&self.database, starting).await?;
+        Ok(Link { database: self.database.clone(), client })
+    }
+}
+
+impl<C: GenericClient> Link<C> {
+    pub async fn query(&self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>> {
+        let work =
+            async { self.client.query(&self.client.prepare_cached(sql).await?, params).await };
+        answer(&self.database, work).await
+    }
+
+    /// The number that a statement selects.
+    pub async fn number(&self, sql: &str, params: &[Param<'_>]) -> Result<u64> {
+        let rows = self.query(sql, params).await?;
+        rows.first().map_or(Ok(0), |row| cell(row, 0)).map(i64::unsigned_abs)
+    }
+
+    /// Gives the number of rows that it changed.
+    pub async fn execute(&self, sql: &str, params: &[Param<'_>]) -> Result<u64> {
+        let work =
+            async { self.client.execute(&self.client.prepare_cached(sql).await?, params).await };
+        answer(&self.database, work).await
+    }
+
+    pub async fn script(&self, sql: &str) -> Result<()> {
+        answer(&self.database, self.client.batch_execute(sql)).await
+    }
+
+    pub async fn earlier_reply<T: DeserializeOwned>(
+        &self,
+        idempotency: Option<&Idempotency>,
+    ) -> Result<Option<T>> {
+        let Some(Idempotency { key, request }) = idempotency else { return Ok(None) };
+        let select = "SELECT request = $2, reply FROM memory_replies WHERE key = $1 AND at > $3";
+        let since = clock::now().wall - DAY_MS;
+        let rows = self.query(select, &[&digest(key), &digest(request), &since]).await?;
+        let Some(row) = rows.first() else { return Ok(None) };
+        if !cell::<bool>(row, 0)? {
+            return Err(Idempotency::conflict());
+        }
+        serde_json::from_slice(cell(row, 1)?).map(Some).map_err(Error::internal)
+    }
+
+    pub async fn keep_reply(
+        &self,
+        key: &[u8],
+        request: &[u8],
+        at: i64,
+        reply: &[u8],
+    ) -> Result<()> {
+        let insert = "INSERT INTO memory_replies VALUES ($1, $2, $3, $4) ON CONFLICT (key)
+            DO UPDATE SET request = $2, at = $3, reply = $4 WHERE memory_replies.at < $3";
+        self.execute(insert, &[&key, &request, &at, &reply]).await.map(drop)
+    }
+}
+
+impl Link<Transaction<'_>> {
+    /// Waits for any replica that is working under the same key, and gives its reply.
+    pub async fn claim<T: DeserializeOwned>(
+        &self,
+        idempotency: Option<&Idempotency>,
+    ) -> Result<Option<T>> {
+        if let Some(Idempotency { key, .. }) = idempotency {
+            let lock = "SELECT pg_advisory_xact_lock(hashtextextended(encode($1, 'hex'), 0))";
+            self.query(lock, &[&digest(key)]).await?;
+        }
+        self.earlier_reply(idempotency).await
+    }
+
+    pub async fn commit_with<T: Serialize>(
+        self,
+        idempotency: Option<&Idempotency>,
+        reply: T,
+    ) -> Result<T> {
+        if let Some(Idempotency { key, request }) = idempotency {
+            let (now, json) =
+                (clock::now().wall, serde_json::to_vec(&reply).map_err(Error::internal)?);
+            self.keep_reply(&digest(key), &digest(request), now, &json).await?;
+            let sweep = "DELETE FROM memory_replies WHERE key IN (
+                SELECT key FROM memory_replies WHERE at <= $1 LIMIT 100 FOR UPDATE SKIP LOCKED)";
+            self.execute(sweep, &[&(now - DAY_MS)]).await?;
+        }
+        self.commit().await.map(|()| reply)
+    }
+
+    pub async fn commit(self) -> Result<()> {
+        answer(&self.database, self.client.commit()).await
+    }
+}
+
+pub(super) fn cell<'a, T: FromSql<'a>>(row: &'a Row, column: usize) -> Result<T> {
+    row.try_get(column).map_err(Error::internal)
+}
+
+/// The same as in SQLite, so that a copy keeps its replies.
+fn digest(text: &str) -> Vec<u8> {
+    Sha256::digest(text).to_vec()
+}
+
+async fn answer<T>(
+    database: &Postgres,
+    work: impl Future<Output = Result<T, tokio_postgres::Error>>,
+) -> Result<T> {
+    database.run(async { Ok(work.await?) }).await
+}

@@ -1,0 +1,103 @@
+//! The stand-in itself, against transactions that other libraries signed and the documented limits.
+
+use serde_json::{Value, json};
+use sovr_testkit::MockArkiv;
+use sovr_testkit::arkiv::{Attribute, B256, CHAIN_ID, LOG_HISTORY, Operation, Signer};
+
+use super::{LIFETIME, PARTNER, US, member};
+use crate::world::text;
+
+/// viem and ethers give this transaction the same hash, so these are the bytes that they sign.
+#[test]
+fn it_mines_what_other_libraries_sign() {
+    let node = MockArkiv::start();
+    let key = (0..8).map(|id| node.write(US, &[member(&id.to_string())])[0]).last().unwrap();
+    let delete = |key: B256, chain_id: u64| {
+        let data = hex::encode(Operation::calldata(&[Operation::Delete(key)]));
+        let raw = US.sign(&json!({
+            "chain_id": chain_id, "nonce": 8, "gas": 100_000, "value": 0, "data": data,
+            "max_priority_fee_per_gas": 100_000_000, "max_fee_per_gas": 2_000_000_000,
+            "to": "0x4400000000000000000000000000000000000044",
+        }));
+        node.call("eth_sendRawTransaction", &json!([raw]))
+    };
+    assert_eq!(delete(key, CHAIN_ID + 1).unwrap_err()["message"], "invalid chain ID");
+
+    let absent = "0x6afd99587e4e7e4b5b9bc1bd433ae23c30894c7781443f1e7a00e0f3fd64dcd0";
+    let hash = delete(absent.parse().unwrap(), CHAIN_ID).unwrap();
+    assert_eq!(hash, "0x2aab360646756a699a2cd8ea59bebccfeae3cff3d6764ad07eb658d83d2d9b7f");
+    let receipt = node.call("eth_getTransactionReceipt", &json!([hash])).unwrap();
+    assert_eq!(receipt["from"], "0x7e5f4552091a69125d5dfcb7b8c2659029395bdf");
+    assert_eq!(receipt["status"], "0x0");
+    assert_eq!(delete(key, CHAIN_ID).unwrap_err()["message"], "nonce too low");
+}
+
+#[test]
+fn it_reverts_with_the_nodes_errors() {
+    let (node, vectors) = (MockArkiv::start(), vectors());
+    let create = |lifetime, flags| Operation::Create { lifetime, flags, attributes: Vec::new() };
+    let keys = node.write(US, &[create(LIFETIME, 0), create(LIFETIME, 1), create(1, 0)]);
+    let [plain, read_only, expired] = keys.try_into().unwrap();
+    let with = |name, value| create(1, 0).with(name, value);
+    let one = || Attribute::i32(1);
+    let crowded = (0..33).fold(create(1, 0), |it, _| it.with("a", one()));
+    let reverts = |sender: Signer, batch: &[Operation], error: &str| {
+        let data: String = Operation::calldata(batch).iter().map(|it| format!("{it:02x}")).collect();
+        let (from, to) = (sender.address().to_string(), &vectors["arkiv_address"]);
+        let call = json!([{ "from": from, "to": to, "data": format!("0x{data}") }]);
+        let refusal = node.call("eth_estimateGas", &call).unwrap_err();
+        let mut errors = vectors["error_selectors"].as_object().unwrap().iter();
+        let given = errors.find(|(_, selector)| text(&refusal["data"]).starts_with(text(selector)));
+        assert_eq!(given.and_then(|(signature, _)| signature.split('(').next()), Some(error));
+    };
+    reverts(US, &[], "EmptyBatch");
+    reverts(PARTNER, &[Operation::Delete(plain)], "NotOwner");
+    for (operation, error) in [
+        (create(0, 0), "ExpiryDeadOnArrival"),
+        (create(7_884_001, 0), "ExpiryBeyondMaxLifetime"),
+        (create(1, 4), "ReservedCreationFlags"),
+        (crowded, "TooManyAttributes"),
+        (with("a", one()).with("a", one()), "AttributesNotSorted"),
+        (with("", one()), "Ident32Empty"),
+        (with("a b", one()), "Ident32InvalidByte"),
+        (with("$key", one()), "SystemAttributeNotWritable"),
+        (with("a", Attribute::str(&"x".repeat(129))), "InvalidValueType"),
+        (with("a", Attribute::TOMBSTONE), "TombstoneInCreate"),
+        (Operation::Patch(plain, Vec::new()), "EmptyMutations"),
+        (Operation::Patch(read_only, vec![("a", one())]), "ReadOnlyEntity"),
+        (Operation::Extend { key: plain, lifetime: 1 }, "ExpiryNotExtended"),
+        (Operation::Transfer(plain, US.address()), "TransferToSelf"),
+        (Operation::Delete(expired), "EntityExpired"),
+        (Operation::Delete(B256::ZERO), "EntityNotFound"),
+    ] {
+        reverts(US, &[operation], error);
+    }
+}
+
+#[test]
+fn it_keeps_to_the_limits_on_queries_and_logs() {
+    let node = MockArkiv::start();
+    let code = |method, params| node.call(method, &params).err().map(|it| it["code"].clone());
+    let predicates = |count| vec!["a = u64(1)"; count].join(" OR ");
+    for (query, options, expected) in [
+        (predicates(64), json!({ "limit": "0x64" }), None),
+        (predicates(65), json!({}), Some(-32004)),
+        (format!("*{}", " ".repeat(8_192)), json!({}), Some(-32004)),
+        ("a = = u64(1)".into(), json!({}), Some(-32001)),
+        ("a != u64(1)".into(), json!({}), Some(-32002)),
+        ("$key = key(0x1)".into(), json!({}), Some(-32003)),
+        ("*".into(), json!({ "limit": "0x65" }), Some(-32602)),
+        ("*".into(), json!({ "unknown": 1 }), Some(-32602)),
+    ] {
+        assert_eq!(code("arkiv_query", json!([query, options])), expected.map(Value::from));
+    }
+    assert_eq!(code("eth_newFilter", json!([{}])), Some((-32601).into()));
+
+    node.write(US, &[member("cat")]);
+    let block = format!("{:#x}", node.head());
+    let filter = json!([{ "fromBlock": block, "toBlock": block }]);
+    node.mine(LOG_HISTORY);
+    assert_eq!(code("eth_getLogs", filter.clone()), None);
+    node.mine(1);
+    assert_eq!(code("eth_getLogs", filter), Some((-32603).into()));
+}

@@ -1,0 +1,56 @@
+// One `sovr serve`, and a client for its REST routes.
+import assert from "node:assert/strict";
+import { programPath, type Home } from "./home.ts";
+import { daemon, freePort } from "./system.ts";
+
+export interface Reply<T> {
+  status: number;
+  body: T & { code?: string; retryable?: boolean };
+}
+
+export class Replica {
+  /** All that it has printed or answered. */
+  readonly said: string[] = [];
+  readonly #origin: string;
+  #kill = () => Promise.resolve();
+
+  private constructor(origin: string) {
+    this.#origin = origin;
+  }
+
+  static async start(home: Home, flags: string[] = []): Promise<Replica> {
+    const address = `127.0.0.1:${await freePort()}`;
+    const replica = new Replica(`http://${address}`);
+    replica.#kill = await daemon(programPath("sovr"), ["serve", "--listen", address, ...flags], {
+      env: home.env,
+      output: replica.said,
+      signal: "SIGKILL",
+      ready: () => replica.send("/healthz"),
+    });
+    return replica;
+  }
+
+  kill(): Promise<void> {
+    return this.#kill();
+  }
+
+  /** A POST if there is a body, and otherwise a GET. */
+  async send<T>(path: string, key?: string, body?: object, more: Record<string, string> = {}): Promise<Reply<T>> {
+    const headers = { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }), ...more };
+    const response = await fetch(this.#origin + path, { headers, ...(body && { method: "POST", body: JSON.stringify(body) }) });
+    const text = await response.text();
+    this.said.push(text);
+    return { status: response.status, body: JSON.parse(text) as Reply<T>["body"] };
+  }
+
+  async delete(path: string, key: string): Promise<void> {
+    const { status } = await fetch(this.#origin + path, { method: "DELETE", headers: { Authorization: `Bearer ${key}` } });
+    assert.equal(status, 204);
+  }
+
+  async ok<T>(path: string, key?: string, body?: object, more?: Record<string, string>): Promise<T> {
+    const reply = await this.send<T>(path, key, body, more);
+    assert.ok(reply.status < 300, `${path}: ${JSON.stringify(reply)}`);
+    return reply.body;
+  }
+}
