@@ -83,6 +83,7 @@ impl Freeze {
                 files::touch(&dir.file(FREEZE_FILE)).map_err(|_| error)
             }
             Err(error) => {
+                files::create_dir(dir.path())?;
                 Self::write(&dir.home().without_database().commons(), by, reason)?;
                 let message = format!("Only this machine is stopped. {}", error.message);
                 Err(Error { message, ..error })
