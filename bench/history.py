@@ -29,6 +29,7 @@ def rewrite(identity: Path, lines: int) -> None:
     copies = zip(range(lines), itertools.cycle(entries))
     _write(audit, [*(entry | {"ts": began + n * MINUTE_MS} for n, entry in copies), *entries])
 
+    (identity / "audit-checkpoint.json").unlink(missing_ok=True)
     for derived in identity.glob("store/ledger-index.db*"):
         derived.unlink()
 

@@ -37,7 +37,7 @@ impl Session {
     pub fn open(dir: IdentityDir, keys: Keys) -> Result<Self> {
         let settings = WalletSettings::load(&dir)?;
         let wallets = Wallets::open(&dir, &keys, &settings)?;
-        let relays = RelaySettings::load(dir.home())?;
+        let relays = RelaySettings::of(&dir)?;
         let relay_warnings = relays.warnings();
         let gate = Gate::new(dir);
         gate.policy()?;
@@ -48,10 +48,7 @@ impl Session {
     }
 
     pub(crate) fn check_settings(dir: &IdentityDir) -> Result<()> {
-        WalletSettings::load(dir)
-            .and(Policy::load(dir))
-            .and(RelaySettings::load(dir.home()))
-            .map(drop)
+        WalletSettings::load(dir).and(Policy::load(dir)).and(RelaySettings::of(dir)).map(drop)
     }
 
     pub fn dir(&self) -> &IdentityDir {
@@ -66,6 +63,11 @@ impl Session {
         })
     }
 
+    pub(crate) async fn sign_checkpoint(&self) -> Result<()> {
+        let (gate, keys) = (self.gate.clone(), self.keys.clone());
+        sovr_home::blocking(move || gate.sign_checkpoint(&keys)).await
+    }
+
     /// What a server does between calls, until it is stopped. The first round recovers whatever a
     /// crash left unfinished.
     pub(crate) async fn keep_up(self: Arc<Self>) {
@@ -76,8 +78,9 @@ impl Session {
                 let rail: Arc<dyn Rail> = wallet;
                 failure = failure.or(self.gate.reconcile(&rail, &self.keys).await.err());
             }
+            failure = failure.or(self.sign_checkpoint().await.err());
             if let Some(error) = failure.as_ref().filter(|_| failure != last_failure) {
-                tracing::warn!("Cannot follow up earlier payments. {error}");
+                tracing::warn!("Cannot follow up earlier payments, or sign the audit log. {error}");
             }
             last_failure = failure;
             tokio::time::sleep(RECONCILE_EVERY).await;

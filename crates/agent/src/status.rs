@@ -11,8 +11,8 @@ use sovr_home::{Home, IdentityDir, Profile};
 use sovr_keys::Custody;
 use sovr_messaging::RelayStatus;
 
-use crate::Session;
 use crate::wallets::NO_BACKUP;
+use crate::{Protection, Session, Whereabouts};
 
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -31,8 +31,8 @@ pub struct Status {
     identities: Vec<Listed>,
     policy: Option<PolicyReport>,
     networks: BTreeMap<Chain, String>,
-    /// The boundary in force. `model`: the caps bind what comes through MCP, not a shell.
-    protection: &'static str,
+    protection: Protection,
+    protection_note: &'static str,
     warnings: Vec<String>,
 }
 
@@ -59,9 +59,15 @@ impl Status {
         held: Option<&IdentityDir>,
         session: Option<&Session>,
         unlock_failure: Option<&Error>,
+        caller: Whereabouts,
     ) -> Result<Self> {
-        let mut status =
-            Self { protection: "model", unlocked: session.is_some(), ..Self::default() };
+        let protection = Protection::of(home, caller);
+        let mut status = Self {
+            protection,
+            protection_note: protection.note(),
+            unlocked: session.is_some(),
+            ..Self::default()
+        };
         status.warnings.extend(unlock_failure.map(|error| format!("Self-unlock failed. {error}")));
         let networks = session.map(|session| session.settings.networks()).unwrap_or_default();
 

@@ -70,6 +70,11 @@ impl Error {
         )
     }
 
+    /// Whether a file is beyond reading. One from a newer release is not: it must be left alone.
+    pub fn is_damage(&self) -> bool {
+        self.code == Code::Corrupt && self.hint != Self::newer_format("", 0, 0).hint
+    }
+
     /// Adds a field that programs can read beside `code`, `message` and `hint`.
     #[must_use]
     pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {

@@ -1,9 +1,13 @@
 //! The freeze sentinel. The gate can only set it; lifting it belongs to the owner's crate.
+//!
+//! Under an owner key a folder also needs a signed leave to run. Freezing destroys that, so deleting
+//! the sentinel ends nothing.
 
 use serde::{Deserialize, Serialize};
 use sovr_core::text::printable;
 use sovr_core::{Code, Error, Result};
 use sovr_home::{IdentityDir, clock, files};
+use sovr_keys::{OwnerKey, OwnerSignature};
 
 use crate::approval::Subject;
 use crate::audit::Event;
@@ -11,6 +15,8 @@ use crate::ledger::Receipt;
 use crate::{Commit, Gate};
 
 pub const FREEZE_FILE: &str = "FREEZE.json";
+pub const LEAVE_FILE: &str = "leave-to-run.json";
+const LEAVE: &str = "leave to run";
 /// When the home's last freeze ended, for machines whose approvals it could not reach.
 const THAW_FILE: &str = "unfrozen.json";
 const MAX_REASON_CHARS: usize = 300;
@@ -36,6 +42,11 @@ struct Thaw {
     at: i64,
 }
 
+#[derive(Serialize, Deserialize)]
+struct Leave {
+    signature: OwnerSignature,
+}
+
 impl Freeze {
     /// Anything but a clear "no such file" is a freeze.
     pub fn read(dir: &IdentityDir) -> Option<Self> {
@@ -45,9 +56,22 @@ impl Freeze {
 
     /// As [`Self::read`], but a database that cannot be asked is an error.
     pub fn find(dir: &IdentityDir) -> Result<Option<Self>> {
+        let sentinel = Self::sentinel(dir)?;
+        if sentinel.is_some() || has_leave(dir)? {
+            return Ok(sentinel);
+        }
+        let reason = "the owner has not signed the end of its last freeze".to_owned();
+        Ok(Some(Self { reason, ..Self::default() }))
+    }
+
+    pub fn give_leave(dir: &IdentityDir, key: &OwnerKey) -> Result<()> {
+        dir.write_json(LEAVE_FILE, &Leave { signature: key.sign(LEAVE, &dir.selector())? })
+    }
+
+    fn sentinel(dir: &IdentityDir) -> Result<Option<Self>> {
         // A file still stops this machine, so that the owner needs no database to do that.
         if dir.database().is_some()
-            && let Some(freeze) = Self::find(&dir.home().without_database().commons())?
+            && let Some(freeze) = Self::sentinel(&dir.home().without_database().commons())?
         {
             return Ok(Some(freeze));
         }
@@ -111,6 +135,14 @@ impl Gate {
 }
 
 impl Commit<'_> {
+    /// Makes a sentinel that was written by hand as hard to lift as any other.
+    pub fn uphold_freeze(&mut self) -> Result<()> {
+        if Freeze::sentinel(self.dir())?.is_some() {
+            self.dir().remove(LEAVE_FILE)?;
+        }
+        Ok(())
+    }
+
     /// Voids what was approved before a freeze that is ending, on every machine.
     pub fn void_approvals_everywhere(&mut self) -> Result<()> {
         if self.dir().database().is_some() {
@@ -134,12 +166,22 @@ impl Commit<'_> {
 
     pub(crate) fn auto_freeze(&mut self, reason: &str) -> Result<()> {
         Freeze::write(self.dir(), FrozenBy::Auto, reason)?;
+        self.notify("Frozen", &format!("was frozen after {reason}"));
         self.finish_freeze(FrozenBy::Auto, reason)
     }
 
     fn finish_freeze(&mut self, by: FrozenBy, reason: &str) -> Result<()> {
-        let voided = self.void_approvals();
+        let voided = self.dir().remove(LEAVE_FILE).and(self.void_approvals());
         let event = Event::new(if by == FrozenBy::Auto { "freeze.auto" } else { "freeze" });
         self.audit(event.with("reason", reason)).and(voided)
     }
+}
+
+fn has_leave(dir: &IdentityDir) -> Result<bool> {
+    let Some(owner) = dir.home().owner()? else { return Ok(true) };
+    let leave = match dir.read_json::<Leave>(LEAVE_FILE, "") {
+        Err(error) if error.is_damage() => None,
+        read => read?,
+    };
+    Ok(leave.is_some_and(|leave| owner.has_signed(LEAVE, &dir.selector(), &leave.signature)))
 }

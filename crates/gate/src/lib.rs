@@ -8,15 +8,17 @@ mod gas;
 mod gate;
 pub mod ledger;
 mod messaging;
+mod notice;
 pub mod policy;
 mod rail;
 mod secrets;
 mod send;
 
-pub use freeze::{FREEZE_FILE, Freeze, FrozenBy};
+pub use freeze::{FREEZE_FILE, Freeze, FrozenBy, LEAVE_FILE};
 pub use gas::{GLM, GasPermit, GasUse};
 pub use gate::{Commit, Gate};
 pub use messaging::{MessagePermit, Standing};
+pub use notice::{CONSOLE_ADDRESS, finish_notices};
 pub use policy::Policy;
 pub use rail::{Draft, Outcome, Rail, Signed, SpendPermit, Transfer};
 pub use secrets::{Enclosed, SecretPermit, SecretUse};

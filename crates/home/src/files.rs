@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::fs::{self, DirBuilder, File, OpenOptions};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -17,15 +17,20 @@ const JSON_VERSION: u64 = 1;
 
 /// A small text file without its byte-order mark, or `None` if there is no such file.
 pub fn read_text(path: &Path) -> Result<Option<String>> {
+    read_text_up_to(path, MAX_TEXT_BYTES)
+}
+
+pub fn read_text_up_to(path: &Path, limit: u64) -> Result<Option<String>> {
     let file = match File::open(path) {
         // A link to nothing is an error: falling back to other settings could loosen them.
         Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => return Ok(None),
         opened => opened.map_err(failed("read", path))?,
     };
     let mut bytes = Vec::with_capacity(4096);
-    file.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes).map_err(failed("read", path))?;
-    if bytes.len() as u64 > MAX_TEXT_BYTES {
-        let message = format!("{} is larger than the limit of 1 MiB.", path.display());
+    file.take(limit + 1).read_to_end(&mut bytes).map_err(failed("read", path))?;
+    if bytes.len() as u64 > limit {
+        let message =
+            format!("{} is larger than the limit of {} MiB.", path.display(), limit >> 20);
         return Err(Error::corrupt(message, "Check that it is the right file."));
     }
     let text = str::from_utf8(&bytes).map_err(|_| {
@@ -79,9 +84,19 @@ pub(crate) fn print_json<T: Serialize>(body: &T) -> Result<String> {
 
 /// Replaces a file atomically, and returns once the new contents would survive a power cut.
 pub fn replace(path: &Path, contents: &[u8]) -> Result<()> {
-    let write = || -> io::Result<()> {
+    replace_from(path, contents)
+}
+
+/// [`replace`] with another file's contents, making the folder if need be.
+pub fn copy(from: &Path, to: &Path) -> Result<()> {
+    create_dir(parent(to))?;
+    replace_from(to, File::open(from).map_err(failed("read", from))?)
+}
+
+fn replace_from(path: &Path, mut contents: impl Read) -> Result<()> {
+    let mut write = || -> io::Result<()> {
         let mut draft = tempfile::NamedTempFile::new_in(parent(path))?;
-        draft.write_all(contents)?;
+        io::copy(&mut contents, &mut draft)?;
         draft.as_file().sync_all()?;
         draft.persist(path)?;
         Ok(())

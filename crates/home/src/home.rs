@@ -1,8 +1,10 @@
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 use sovr_core::text::{quoted, shell_word};
 use sovr_core::{Address, Code, Error, Result};
+use sovr_keys::OwnerPublicKey;
 
 use crate::postgres::Postgres;
 use crate::{FileLock, IdentityDir, files};
@@ -18,6 +20,7 @@ const DEFAULT_HOME: &str = "~/.sovr-mcp";
 pub struct Home {
     root: PathBuf,
     database: Option<Postgres>,
+    pub(crate) owner: Arc<OnceLock<OwnerPublicKey>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -44,7 +47,7 @@ impl Home {
     }
 
     pub fn at(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into(), database: None }
+        Self { root: root.into(), database: None, owner: Arc::default() }
     }
 
     /// Keeps what belongs to no identity in PostgreSQL. It contacts nothing yet.
@@ -76,7 +79,7 @@ impl Home {
 
     /// The same folder, with everything in its own files.
     pub fn without_database(&self) -> Self {
-        Self::at(&self.root)
+        Self { database: None, ..self.clone() }
     }
 
     pub fn database(&self) -> Option<&Postgres> {
@@ -146,7 +149,7 @@ impl Home {
     ) -> Result<IdentityDir> {
         files::create_dir(&self.root)?;
         files::create_dir(&self.folder())?;
-        let _only_creator = FileLock::acquire(&self.root.join("create.lock"))?;
+        let _only_creator = self.exclude_creators()?;
         let draft = IdentityDir::new(self.clone(), address.clone(), self.folder().join(".draft"));
         if draft.path().is_dir() {
             std::fs::remove_dir_all(draft.path()).map_err(files::failed("remove", draft.path()))?;
@@ -158,6 +161,11 @@ impl Home {
         // Renaming onto a folder that has contents fails, so nothing is ever overwritten.
         files::rename(draft.path(), finished.path())?;
         Ok(finished)
+    }
+
+    /// While this is held, no identity is made.
+    pub fn exclude_creators(&self) -> Result<FileLock> {
+        FileLock::acquire(&self.root.join("create.lock"))
     }
 
     fn folder(&self) -> PathBuf {

@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use sovr_core::text::printable;
 use sovr_core::{Address, Code, Error, Result};
-use sovr_keys::{Custody, Keystore, Passphrase, Phrase};
+use sovr_keys::{Custody, Keystore, OwnerPublicKey, Passphrase, Phrase, Zeroizing};
 
 use crate::{Home, files};
 
@@ -101,6 +101,11 @@ impl IdentityDir {
 
     /// Decrypts the words. This takes a fraction of a second and 128 MiB.
     pub fn open_keystore(&self, passphrase: &Passphrase) -> Result<Phrase> {
+        Ok(self.open_keystore_and_binding(passphrase)?.0)
+    }
+
+    /// Also says whether the keystore is bound to the owner key. One that is bound to another fails.
+    pub fn open_keystore_and_binding(&self, passphrase: &Passphrase) -> Result<(Phrase, bool)> {
         let (name, repair) = (self.key_file(KEYSTORE), self.repair());
         let keystore: Keystore = self.read_json(&name, repair)?.ok_or_else(|| {
             Error::new(
@@ -116,11 +121,19 @@ impl IdentityDir {
                 error
             }
         })?;
-        Phrase::parse(str::from_utf8(&words).map_err(Error::internal)?)
+        let mut lines = str::from_utf8(&words).map_err(Error::internal)?.lines();
+        let (phrase, owner) = (Phrase::parse(lines.next().unwrap_or_default())?, lines.next());
+        if let Some(owner) = owner {
+            let owner = OwnerPublicKey::parse(owner);
+            self.home.expect_owner(owner.ok_or_else(|| Error::internal("a bad owner key"))?)?;
+        }
+        Ok((phrase, owner.is_some()))
     }
 
+    /// The owner key's public half goes in beside the words, where it cannot be swapped.
     pub fn write_keystore(&self, phrase: &Phrase, passphrase: &Passphrase) -> Result<()> {
-        let words = phrase.expose();
+        let owner = self.home.owner()?.map(|owner| format!("\n{owner}")).unwrap_or_default();
+        let words = Zeroizing::new([phrase.expose().as_str(), &owner].concat());
         let keystore = Keystore::seal(words.as_bytes(), self.selector(), passphrase)?;
         self.write_json(&self.key_file(KEYSTORE), &keystore)
     }

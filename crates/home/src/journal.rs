@@ -158,6 +158,10 @@ impl Journal {
         self.write_at(self.stamp()?.len, b"\n")
     }
 
+    pub fn sync(&self) -> Result<()> {
+        self.file.sync_data().map_err(failed("sync", &self.path))
+    }
+
     pub fn cut(&self, len: u64) -> Result<()> {
         let cut = self.file.set_len(len).and_then(|()| self.file.sync_data());
         cut.map_err(failed("write", &self.path))

@@ -8,7 +8,9 @@ pub mod hooks;
 mod identity;
 pub mod journal;
 mod lock;
+mod owner;
 pub mod postgres;
+pub mod settings;
 pub mod store;
 
 pub use home::{COMMONS, HOME_VAR, Home};

@@ -146,6 +146,16 @@ impl LazyDatabase {
     }
 }
 
+/// Copies one consistent state of a database that may be in use.
+pub fn snapshot(from: &Path, to: &Path) -> Result<()> {
+    let copy = || -> StoreResult<()> {
+        let connection = Connection::open(from)?;
+        connection.busy_timeout(BUSY_TIMEOUT)?;
+        Ok(connection.execute("VACUUM INTO ?", [to.to_string_lossy()]).map(drop)?)
+    };
+    copy().map_err(|error| error.naming(&from.to_string_lossy()))
+}
+
 /// A value as JSON, sealed for the column of one row. `place` is `table/row`.
 pub fn seal<T: Serialize>(keys: &Keys, place: &str, value: &T) -> Result<Vec<u8>> {
     keys.seal(place, &Zeroizing::new(serde_json::to_vec(value).map_err(Error::internal)?))

@@ -4,6 +4,7 @@ mod custody;
 mod keys;
 mod keystore;
 mod monero;
+mod owner;
 mod phrase;
 pub mod statement;
 
@@ -11,6 +12,7 @@ pub use custody::{Custody, PASSPHRASE_VAR, keychain, passphrase_var};
 pub use keys::{Keys, SigningKey};
 pub use keystore::{Keystore, Passphrase};
 pub use monero::{MoneroKeys, MoneroPublicKeys};
+pub use owner::{OwnerKey, OwnerPublicKey, OwnerSignature};
 pub use phrase::Phrase;
 pub use zeroize::Zeroizing;
 

@@ -5,6 +5,7 @@ use sovr_home::store::{LazyDatabase, StoreResult};
 use sovr_keys::Keys;
 
 use crate::card::{Claims, parse_pubkey};
+use crate::ratchet::Ratchets;
 use crate::store::{Desk, MIGRATIONS};
 use crate::{Card, Direction, Kind, Message, Page, Query};
 
@@ -43,6 +44,21 @@ impl Mailbox {
             let card =
                 Card::sign(&self.keys, Claims { serial: desk.now.max(serial + 1), ..claims })?;
             desk.save_own_card(&card).map(|()| card)
+        })
+    }
+
+    /// For a store that was put back from a copy, whose keys and numbers may have been used since.
+    pub fn renew_ratchets(&self) -> Result<()> {
+        self.write(|desk| {
+            for mut peer in desk.all_peers()? {
+                desk.save_ratchets(&peer, &Ratchets::default())?;
+                peer.next = peer.next.max(desk.now.saturating_mul(1000));
+                if desk.lowest_pending(&peer)?.is_some() {
+                    desk.restart(&mut peer)?;
+                }
+                desk.save_peer(&peer)?;
+            }
+            Ok(())
         })
     }
 

@@ -181,7 +181,7 @@ impl Desk<'_> {
 
     /// The one remedy for lost or diverged state on either side: a new session, under which every
     /// unacknowledged message goes again with a new number. Its id keeps it from being stored twice.
-    fn restart(&self, peer: &mut Peer) -> StoreResult<()> {
+    pub(crate) fn restart(&self, peer: &mut Peer) -> StoreResult<()> {
         peer.needs_session = true;
         let mut ratchets = self.sending_ratchets(peer)?;
         peer.restarts = peer.restarts.saturating_add(1);

@@ -179,6 +179,16 @@ impl Endpoint {
         .await
     }
 
+    /// Posts plain text to the URL itself.
+    pub async fn post_text(&self, headers: &[(&str, &str)], text: &str) -> Result<Reply<'_>> {
+        self.request(|client| {
+            let request = client.post(self.url.url.clone()).body(text.to_owned());
+            let request = request.header(CONTENT_TYPE, "text/plain; charset=utf-8");
+            headers.iter().fold(request, |request, (name, value)| request.header(*name, *value))
+        })
+        .await
+    }
+
     async fn request(&self, build: impl Fn(&Client) -> RequestBuilder) -> Result<Reply<'_>> {
         self.in_time(async { self.read(self.send(build).await?).await }).await
     }

@@ -4,14 +4,16 @@ use sovr_agent::access::{ApiKey, Grant, KEYS_CACHED_FOR, KEYS_FILE, KeySet, dige
 use sovr_core::text::quoted;
 use sovr_core::{Code, Error, Result};
 use sovr_home::{Home, clock, files};
-use sovr_keys::Zeroizing;
+use sovr_keys::{OwnerKey, Zeroizing};
+
+use crate::Authority;
 
 const PREFIX: &str = "sovr_";
 /// With revoked ones, which are forgotten oldest first. This keeps the store within a file's limit.
 const MAX_KEYS: usize = 1000;
 
 /// Gives the secret, which nothing can show again.
-pub fn add(home: &Home, grant: Grant) -> Result<Zeroizing<String>> {
+pub fn add(home: &Home, grant: Grant, authority: &Authority) -> Result<Zeroizing<String>> {
     let secret = Zeroizing::new(format!("{PREFIX}{}", hex::encode(sovr_keys::random::<32>()?)));
     change(home, |set| {
         if set.live().any(|key| key.grant.id == grant.id) {
@@ -25,7 +27,9 @@ pub fn add(home: &Home, grant: Grant) -> Result<Zeroizing<String>> {
                 Error::invalid(format!("A home holds at most {MAX_KEYS} keys."), "Revoke one.")
             })?);
         }
-        set.keys.push(ApiKey { grant, sha256: digest(&secret), revoked_at: None });
+        let mut key = ApiKey { grant, sha256: digest(&secret), revoked_at: None, signature: None };
+        authority.key(home)?.into_iter().try_for_each(|owner| key.sign(owner))?;
+        set.keys.push(key);
         Ok(())
     })?;
     Ok(secret)
@@ -39,6 +43,20 @@ pub(crate) fn require(home: &Home) -> Result<()> {
     change(home, |_| Ok(()))
 }
 
+/// For a new owner key. Gives their names.
+pub(crate) fn sign_all(home: &Home, owner: &OwnerKey) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    if KeySet::stored(home)?.is_some() {
+        change(home, |set| {
+            set.keys.iter_mut().filter(|key| key.revoked_at.is_none()).try_for_each(|key| {
+                names.push(key.grant.id.clone());
+                key.sign(owner)
+            })
+        })?;
+    }
+    Ok(names)
+}
+
 pub fn list(home: &Home) -> Result<Vec<ApiKey>> {
     Ok(KeySet::stored(home)?.unwrap_or_default().keys)
 }
@@ -50,6 +68,7 @@ pub fn revoke(home: &Home, id: &str) -> Result<()> {
             Error::new(Code::NotFound, format!("There is no key {}.", quoted(id)), hint)
         })?;
         key.revoked_at.get_or_insert(clock::now().wall);
+        key.signature = None;
         Ok(())
     })
 }

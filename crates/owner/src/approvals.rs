@@ -6,8 +6,14 @@ use sovr_gate::approval::{Approval, ApprovalView, Status};
 use sovr_gate::{Commit, Gate};
 use sovr_home::{Home, IdentityDir};
 
-/// How the audit log names this way of answering.
-const ROUTE: &str = "cli";
+use crate::Authority;
+
+/// How the owner answers, for the audit log.
+#[derive(Clone, Copy)]
+pub enum Route {
+    Command,
+    Console,
+}
 
 /// A request, with the text that a client's form would show.
 #[derive(Serialize)]
@@ -30,22 +36,51 @@ pub fn pending(dir: &IdentityDir) -> Result<Vec<Request>> {
     Ok(views.into_iter().map(Request::from).collect())
 }
 
-/// Allows one payment or use. What cannot be shown is not approved.
-pub fn approve(home: &Home, id: Id) -> Result<Request> {
-    decide(home, id, |commit, approval| {
+/// One request, for the owner to read. What cannot be shown cannot be approved.
+pub fn show(home: &Home, id: Id) -> Result<Request> {
+    decide(home, id, |commit, approval| commit.view_approval(&approval).map(Request::from))
+}
+
+/// Allows one payment or use, if it still has the fingerprint that was `shown`.
+pub fn approve(
+    home: &Home,
+    id: Id,
+    shown: &str,
+    authority: &Authority,
+    route: Route,
+) -> Result<Request> {
+    decide(home, id, |commit, mut approval| {
         let view = commit.view_approval(&approval)?;
-        commit.grant_approval(approval, ROUTE)?;
+        if view.fingerprint != shown {
+            let message = format!("Approval {id} has been changed since it was shown.");
+            return Err(Error::new(
+                Code::ApprovalInvalid,
+                message,
+                "Nothing was approved. Deny it.",
+            ));
+        }
+        authority.key(home)?.into_iter().try_for_each(|key| approval.sign(key))?;
+        commit.grant_approval(approval, route.name())?;
         Ok(ApprovalView { status: Status::Approved, ..view }.into())
     })
 }
 
 /// Refuses one payment, even if a damaged ledger keeps it from being shown.
-pub fn deny(home: &Home, id: Id) -> Result<Option<Request>> {
+pub fn deny(home: &Home, id: Id, route: Route) -> Result<Option<Request>> {
     decide(home, id, |commit, approval| {
         let view = commit.view_approval(&approval).ok();
-        commit.deny_approval(approval, ROUTE)?;
+        commit.deny_approval(approval, route.name())?;
         Ok(view.map(|view| ApprovalView { status: Status::Denied, ..view }.into()))
     })
+}
+
+impl Route {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Command => "cli",
+            Self::Console => "console",
+        }
+    }
 }
 
 impl From<ApprovalView> for Request {

@@ -10,7 +10,7 @@ use sovr_gate::policy::{Caps, Mode, POLICY_FILE};
 use sovr_gate::{Gate, Policy};
 use sovr_home::{IdentityDir, files};
 
-use crate::yaml;
+use crate::{Authority, yaml};
 
 /// The keys under `spending` that hold an amount for each chain.
 pub const CAPS: [Cap; 5] = [
@@ -81,10 +81,12 @@ pub struct Change {
 
 /// Makes all of the changes or none, in the identity's own file. That starts from the shared
 /// policy if need be: a file with only the new keys would hide every other one.
-pub fn set(dir: &IdentityDir, settings: &[Setting]) -> Result<Edit> {
+pub fn set(dir: &IdentityDir, settings: &[Setting], authority: &Authority) -> Result<Edit> {
     let file = dir.file(POLICY_FILE);
     Gate::new(dir.clone()).commit(|commit| {
-        let (source, mut text) = Policy::source(dir)?.unwrap_or((file.clone(), String::new()));
+        // An edit by someone else must not be signed along with the owner's.
+        let (source, mut text) =
+            dir.honoured()?.file(POLICY_FILE)?.unwrap_or((file.clone(), String::new()));
         let mut policy = Policy::parse(&text, &source)?;
         let mut changes = Vec::new();
         for setting in settings {
@@ -103,7 +105,12 @@ pub fn set(dir: &IdentityDir, settings: &[Setting]) -> Result<Edit> {
             let event = Event::new("owner.set_autonomy").with("key", key.as_str());
             commit.audit(event.with("from", from.as_deref()).with("to", to.as_deref()))?;
         }
+        let signing = authority.key(dir.home())?.zip(dir.signed_settings()?);
         files::replace(&file, text.as_bytes())?;
+        if let Some((key, mut signed)) = signing {
+            signed.files.insert(POLICY_FILE.to_owned(), text);
+            dir.sign_settings(key, signed)?;
+        }
         let copied_from = (source != file).then_some(source);
         Ok(Edit { file: file.clone(), copied_from, changes, policy })
     })

@@ -23,7 +23,7 @@ use sovr_keys::Passphrase;
 use sovr_secrets::{Refusal, Vault, wire};
 
 use crate::custody::Prompt;
-use crate::secrets;
+use crate::{Authority, secrets};
 
 /// For a server that puts each caller's [`Grant`] among the request's extensions.
 pub fn routes(keeper: Keeper) -> Router {
@@ -99,6 +99,11 @@ impl Operator {
         Ok(Self { key_id, home, vault, id, uri, body: body.map_err(Error::internal)? })
     }
 
+    /// Under an owner key this fails, since a server cannot ask for its passphrase.
+    fn authority(&self) -> Result<Authority> {
+        Authority::require(&self.home, &NoTerminal)
+    }
+
     fn body<T: DeserializeOwned>(&self) -> Result<T> {
         wire::parse_body(&self.body)
     }
@@ -118,6 +123,12 @@ struct NoTerminal;
 impl Prompt for NoTerminal {
     fn current_passphrase(&self, _dir: &IdentityDir) -> Result<Passphrase> {
         self.new_passphrase()
+    }
+
+    fn owner_passphrase(&self) -> Result<Passphrase> {
+        let message = "This home has an owner key, so only the owner can do that.";
+        Err(Refusal::Forbidden
+            .error(message, "The owner can use `sovr secret grant` or `sovr agent add`."))
     }
 
     fn new_passphrase(&self) -> Result<Passphrase> {

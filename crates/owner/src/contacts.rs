@@ -7,6 +7,7 @@ use sovr_keys::Keys;
 pub use sovr_messaging::Contact;
 use sovr_messaging::{Card, Mailbox};
 
+use crate::Authority;
 use crate::custody::{self, Prompt};
 
 pub fn list(dir: &IdentityDir, prompt: &dyn Prompt) -> Result<Vec<Contact>> {
@@ -16,7 +17,9 @@ pub fn list(dir: &IdentityDir, prompt: &dyn Prompt) -> Result<Vec<Contact>> {
 /// `who` is a contact's name, a known address, or a whole card.
 pub fn trust(dir: &IdentityDir, who: &str, prompt: &dyn Prompt) -> Result<Contact> {
     let card = who.contains("sovr-card.").then(|| Card::parse(who)).transpose()?;
-    mailbox(dir, prompt)?.trust(who, card.as_ref())
+    let mailbox = mailbox(dir, prompt)?;
+    Authority::require(dir.home(), prompt)?;
+    mailbox.trust(who, card.as_ref())
 }
 
 pub fn remove(dir: &IdentityDir, who: &str, prompt: &dyn Prompt) -> Result<Contact> {

@@ -8,12 +8,22 @@ use sovr_gate::audit::Event;
 use sovr_home::{IdentityDir, Profile, hooks};
 use sovr_keys::{Custody, PASSPHRASE_VAR, Passphrase, Phrase, keychain};
 
+use crate::Authority;
+
 /// How the owner is asked for a passphrase. No lock is held meanwhile.
 pub trait Prompt {
     fn current_passphrase(&self, dir: &IdentityDir) -> Result<Passphrase>;
     fn new_passphrase(&self) -> Result<Passphrase>;
     /// For a vault that is made in passing, so that the owner may be told why they are asked.
     fn new_vault_passphrase(&self) -> Result<Passphrase> {
+        self.new_passphrase()
+    }
+    fn owner_passphrase(&self) -> Result<Passphrase>;
+    fn new_owner_passphrase(&self) -> Result<Passphrase> {
+        self.new_passphrase()
+    }
+    /// With `owners_alone`, it may not be one that servers are given.
+    fn archive_passphrase(&self, _is_new: bool, _owners_alone: bool) -> Result<Passphrase> {
         self.new_passphrase()
     }
 }
@@ -71,6 +81,7 @@ pub fn change_passphrase(
     prompt: &dyn Prompt,
 ) -> Result<PassphraseChange> {
     let Opened { phrase, passphrase: old } = open(dir, prompt)?;
+    Authority::require(dir.home(), prompt)?;
     let custody = custody.unwrap_or(dir.profile()?.custody);
     // An entry that the keychain already has is never removed: another home may depend on it.
     let new = match custody {
@@ -115,7 +126,18 @@ pub(crate) fn in_custody(profile: Profile, custody: Custody) -> Profile {
 }
 
 fn try_open(dir: &IdentityDir, passphrase: Passphrase) -> Result<Opened> {
-    Ok(Opened { phrase: dir.open_keystore(&passphrase)?, passphrase })
+    let (phrase, is_bound) = dir.open_keystore_and_binding(&passphrase)?;
+    // It was made while the owner key's file was away, or `sovr owner init` was cut short.
+    if !is_bound && dir.home().owner()?.is_some() {
+        bind(dir, &passphrase)?;
+    }
+    Ok(Opened { phrase, passphrase })
+}
+
+/// Seals the owner key's public half into a keystore.
+pub(crate) fn bind(dir: &IdentityDir, passphrase: &Passphrase) -> Result<()> {
+    Gate::new(dir.clone())
+        .commit(|_| dir.write_keystore(&dir.open_keystore(passphrase)?, passphrase))
 }
 
 pub(crate) fn require_keystore(dir: &IdentityDir) -> Result<()> {

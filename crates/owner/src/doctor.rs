@@ -6,6 +6,7 @@ mod modes;
 mod records;
 
 use serde::Serialize;
+use sovr_agent::Protection;
 use sovr_core::{Address, Error, Result};
 use sovr_home::{Home, IdentityDir};
 use sovr_wallet::WalletSettings;
@@ -69,11 +70,24 @@ pub async fn examine_home(home: &Home) -> Vec<Finding> {
     findings
 }
 
+/// Ask after the identities, whose keystores show an owner key even if its file is gone.
+pub fn examine_protection(home: &Home, protection: Protection) -> Finding {
+    const CHECK: &str = "protection";
+    let finding = Finding::ok(CHECK, format!("{}. {}", protection.name(), protection.note()));
+    match (home.check_owner_file().and_then(|()| home.commons().ensure_signed()), protection) {
+        (Err(error), _) => Finding::problem(CHECK, error),
+        (_, Protection::Model) => {
+            finding.advise("If your agent has a shell, run `sovr owner init`.")
+        }
+        _ => finding,
+    }
+}
+
 /// Opening the keystore blocks for a fraction of a second.
 pub async fn examine_identity(dir: &IdentityDir) -> Checkup {
+    let (custody, keys) = records::custody(dir);
     let (profile, settings) = (dir.profile(), WalletSettings::load(dir));
     let networks = settings.as_ref().map(WalletSettings::networks).unwrap_or_default();
-    let (custody, keys) = records::custody(dir);
 
     let mut findings = vec![custody];
     findings.extend(profile.iter().flat_map(|profile| records::backup(profile, &networks)));

@@ -8,6 +8,8 @@ use sovr_gate::ledger::Receipt;
 use sovr_gate::{FREEZE_FILE, Freeze, Gate};
 use sovr_home::{IdentityDir, files};
 
+use crate::Authority;
+
 /// How far a freeze got. Its steps can fail one by one, and the owner must learn which held.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -69,7 +71,8 @@ impl Stopped {
 }
 
 /// Ends a freeze, and says whether there was one. Either way, denials are counted afresh.
-pub fn unfreeze(dir: &IdentityDir) -> Result<bool> {
+pub fn unfreeze(dir: &IdentityDir, authority: &Authority) -> Result<bool> {
+    let key = authority.key(dir.home())?;
     if Freeze::find(dir)?.is_some() {
         void_secret_approvals_elsewhere(dir)?;
     }
@@ -80,6 +83,7 @@ pub fn unfreeze(dir: &IdentityDir) -> Result<bool> {
         if was_frozen {
             // A sentinel that was made by hand, or just before a crash, has voided nothing.
             commit.void_approvals_everywhere()?;
+            key.into_iter().try_for_each(|key| Freeze::give_leave(dir, key))?;
             dir.remove(FREEZE_FILE)?;
             // With a database, this machine may have a sentinel of its own too.
             files::remove(&dir.file(FREEZE_FILE))?;

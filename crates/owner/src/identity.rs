@@ -9,11 +9,13 @@ use sovr_core::{Address, Chain, Error, Result};
 use sovr_gate::audit::Event;
 use sovr_gate::policy::POLICY_FILE;
 use sovr_gate::{Freeze, Gate, Policy};
+use sovr_home::settings::Settings;
 use sovr_home::{Home, IdentityDir, Profile, files};
 use sovr_keys::{Custody, Keys, PASSPHRASE_VAR, Passphrase, Phrase};
 use sovr_wallet::{WalletSettings, Wallets};
 
 use crate::custody::{self, Prompt};
+use crate::{Authority, owner_key};
 
 pub const SANDBOX: &str = "sandbox";
 const STARTER_POLICY: &str = include_str!("starter-policy.yaml");
@@ -42,7 +44,7 @@ pub struct Identity {
 
 /// Makes an identity that unlocks itself, unless its custody is human.
 pub fn init(home: &Home, setup: Setup, prompt: &dyn Prompt) -> Result<Identity> {
-    make(home, setup, Origin::Owner, prompt)
+    Ok(make(home, setup, Origin::Owner, Settings::default(), prompt, |_| Ok(()))?.0)
 }
 
 /// Brings an identity back from its words. In a folder that still exists, only the keystore and
@@ -51,8 +53,12 @@ pub fn restore(home: &Home, phrase: Phrase, setup: Setup, prompt: &dyn Prompt) -
     let keys = Keys::derive(&phrase)?;
     let dir = home.identity(keys.address());
     if !dir.path().exists() {
-        return make(home, setup, Origin::Words(phrase), prompt);
+        return Ok(make(home, setup, Origin::Words(phrase), Settings::default(), prompt, |_| {
+            Ok(())
+        })?
+        .0);
     }
+    Authority::require(home, prompt)?;
     let custody = setup.custody.or(readable_profile(&dir)?.map(|profile| profile.custody));
     let custody = custody.unwrap_or_else(default_custody);
     let passphrase = sealing_passphrase(custody, dir.address(), typed(custody, prompt)?)
@@ -98,6 +104,7 @@ pub fn back_up(
     show: impl FnOnce(&str) -> Result<()>,
 ) -> Result<()> {
     let phrase = custody::open(dir, prompt)?.phrase;
+    Authority::require(dir.home(), prompt)?;
     let gate = Gate::new(dir.clone());
     gate.commit(|commit| commit.audit(Event::new("owner.backup")))?;
     show(&phrase.expose())?;
@@ -138,17 +145,34 @@ impl Identity {
     }
 }
 
-fn make(home: &Home, setup: Setup, origin: Origin, prompt: &dyn Prompt) -> Result<Identity> {
+/// `fill` adds to the folder first. Also gives the passphrase, if the owner typed one.
+pub(crate) fn make(
+    home: &Home,
+    setup: Setup,
+    origin: Origin,
+    earlier: Settings,
+    prompt: &dyn Prompt,
+    fill: impl FnOnce(&IdentityDir) -> Result<()>,
+) -> Result<(Identity, Option<Passphrase>)> {
+    let authority = Authority::require(home, prompt)?;
     let custody = setup.custody.unwrap_or_else(default_custody);
     let (auto_unlock, passphrase) = (custody != Custody::Human, typed(custody, prompt)?);
-    let new = NewIdentity { name: setup.name, custody, auto_unlock, passphrase, origin };
+    let new = NewIdentity {
+        name: setup.name,
+        custody,
+        auto_unlock,
+        passphrase: passphrase.clone(),
+        origin,
+    };
     let made = create(home, new, |draft| {
+        fill(draft)?;
         if Policy::source(draft)?.is_none() {
             files::replace(&draft.file(POLICY_FILE), STARTER_POLICY.as_bytes())?;
         }
         if setup.sandbox {
             WalletSettings::write_sandbox(draft)?;
         }
+        owner_key::sign_new(draft, &authority, earlier)?;
         // A mistyped variable must fail now, not once there is an identity that was never shown.
         WalletSettings::load(draft).map(drop)
     });
@@ -158,7 +182,7 @@ fn make(home: &Home, setup: Setup, origin: Origin, prompt: &dyn Prompt) -> Resul
         let network = &identity.btc_network;
         identity.warnings.push(format!("SOVR_BTC_NETWORK overrides --sandbox with {network}."));
     }
-    Ok(identity)
+    Ok((identity, passphrase))
 }
 
 fn default_custody() -> Custody {
@@ -184,7 +208,7 @@ fn with_alternatives(custody: Custody, error: Error) -> Error {
 
 fn readable_profile(dir: &IdentityDir) -> Result<Option<Profile>> {
     match dir.profile() {
-        Err(error) if crate::is_damage(&error) => Ok(None),
+        Err(error) if error.is_damage() => Ok(None),
         profile => profile.map(Some),
     }
 }

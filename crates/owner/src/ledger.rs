@@ -8,12 +8,18 @@ use sovr_gate::audit::Event;
 use sovr_gate::ledger::{LEDGER_FILE, Ledger};
 use sovr_home::{IdentityDir, files};
 
+use crate::Authority;
+use crate::custody::{self, Prompt};
+
 /// Starts an empty ledger in place of a damaged or missing one, and gives the old file's new path.
 /// A sound ledger is refused, since a reset gives back the day's caps.
-pub fn reset(dir: &IdentityDir) -> Result<Option<PathBuf>> {
+pub fn reset(dir: &IdentityDir, prompt: &dyn Prompt) -> Result<Option<PathBuf>> {
+    // Nothing signs a reset, so the keystore must show whether there is an owner key.
+    let _ = custody::open_unattended(dir);
+    Authority::require(dir.home(), prompt)?;
     Gate::new(dir.clone()).commit(|commit| {
         let damage = match commit.ledger() {
-            Err(error) if crate::is_damage(&error) => error,
+            Err(error) if error.is_damage() => error,
             Err(error) => return Err(error),
             Ok(_) => {
                 return Err(Error::invalid(

@@ -4,8 +4,12 @@
 pub mod agents;
 pub mod api_keys;
 pub mod approvals;
+pub mod archive;
+mod authority;
 pub mod autonomy;
 pub mod broker;
+pub mod clients;
+pub mod console;
 pub mod contacts;
 pub mod custody;
 pub mod doctor;
@@ -14,15 +18,12 @@ pub mod identity;
 pub mod ledger;
 pub mod memory;
 pub mod migrate;
+pub mod owner_key;
 pub mod secrets;
+pub mod statement;
 pub mod status;
 pub mod unlock;
 pub mod xmr;
 mod yaml;
 
-use sovr_core::{Code, Error};
-
-/// Whether a file is beyond reading. One from a newer release is not: it must be left alone.
-fn is_damage(error: &Error) -> bool {
-    error.code == Code::Corrupt && error.hint != Error::newer_format("", 0, 0).hint
-}
+pub use authority::Authority;

@@ -8,6 +8,7 @@ use sovr_home::Home;
 use sovr_keys::Keys;
 use sovr_memory::{Memory, PRIVATE_COLLECTION, embed};
 
+use crate::Authority;
 use crate::custody::{self, Prompt};
 
 /// What the audit log says was done with a private collection.
@@ -41,6 +42,9 @@ pub fn holding(
     }
     let dir = home.find(identity)?;
     let keys = Keys::derive(&custody::open(&dir, prompt)?.phrase)?;
+    if matches!(purpose, Purpose::Export) {
+        Authority::require(home, prompt)?;
+    }
     let event = Event::new(match purpose {
         Purpose::Import => "owner.memory_import",
         Purpose::Export => "owner.memory_export",

@@ -7,8 +7,9 @@ use sovr_agent::access::KEYS_FILE;
 use sovr_core::{Code, Error, Result};
 use sovr_gate::approval::APPROVALS_FOLDER;
 use sovr_gate::audit::{self, AUDIT_FILE, Verification};
-use sovr_gate::{FREEZE_FILE, Gate};
+use sovr_gate::{FREEZE_FILE, Gate, LEAVE_FILE};
 use sovr_home::postgres::{DATABASE_URL_VAR, Postgres};
+use sovr_home::settings::SIGNED_SETTINGS_FILE;
 use sovr_home::{Home, IdentityDir, hooks};
 use sovr_secrets::Tables;
 
@@ -119,7 +120,7 @@ impl State {
 fn documents(commons: &IdentityDir) -> Result<BTreeMap<String, String>> {
     let mut names = commons.list(APPROVALS_FOLDER)?;
     names.extend(commons.key_files());
-    names.extend([KEYS_FILE, FREEZE_FILE].map(str::to_owned));
+    names.extend([KEYS_FILE, FREEZE_FILE, LEAVE_FILE, SIGNED_SETTINGS_FILE].map(str::to_owned));
     let mut documents = BTreeMap::new();
     for name in names {
         documents.extend(commons.read_text(&name)?.map(|text| (name, text)));

@@ -15,6 +15,7 @@ use sovr_home::{COMMONS, Home};
 use sovr_keys::{Custody, Keys, PASSPHRASE_VAR};
 pub use sovr_secrets::{ItemKind, Stored, Target, Vault};
 
+use crate::Authority;
 use crate::approvals::{self, Request};
 use crate::custody::{self, Prompt};
 
@@ -35,6 +36,13 @@ pub struct HomeOverview {
 pub fn open(home: &Home, prompt: &dyn Prompt) -> Result<Vault> {
     Keeper::custody(home)?;
     Ok(Vault::new(home, Keys::derive(&custody::open(&home.commons(), prompt)?.phrase)?))
+}
+
+/// For showing or granting a secret. Its records are sealed, so they need no signature: whoever
+/// could forge one could read the secret too.
+pub fn open_as_owner(home: &Home, prompt: &dyn Prompt) -> Result<Vault> {
+    let vault = open(home, prompt)?;
+    Authority::require(home, prompt).map(|_| vault)
 }
 
 /// `None` if there is no vault yet.

@@ -49,6 +49,12 @@ pub enum Funds {
 impl Overview {
     /// Never prompts. Opening the keystore blocks for a fraction of a second.
     pub async fn read(dir: &IdentityDir) -> Self {
+        Self::read_with(dir, || Keys::derive(&custody::open_unattended(dir)?.phrase)).await
+    }
+
+    pub(crate) async fn read_with(dir: &IdentityDir, keys: impl FnOnce() -> Result<Keys>) -> Self {
+        // First, since the keystore may show an owner key that the settings must then answer to.
+        let keys = keys();
         let mut warnings = Vec::new();
         let mut warn = |error: Error| warnings.push(error.to_string());
         let profile = dir.profile().map_err(&mut warn).ok();
@@ -61,7 +67,7 @@ impl Overview {
 
         let mut wallets = Vec::new();
         if let Some(settings) = &settings {
-            let unlocked = unlock(dir, settings);
+            let unlocked = keys.and_then(|keys| unlock(dir, settings, keys));
             // An open wallet has an address even on a chain for which no endpoint is set.
             networks = unlocked.as_ref().map_or(networks, |(wallets, _)| {
                 wallets.all().iter().map(|wallet| wallet.network().clone()).collect()
@@ -110,8 +116,7 @@ pub(crate) fn is_in_use(dir: &IdentityDir, chain: Chain) -> bool {
         || WalletSettings::names(dir, chain).unwrap_or(false)
 }
 
-fn unlock(dir: &IdentityDir, settings: &WalletSettings) -> Result<(Wallets, Session)> {
-    let keys = Keys::derive(&custody::open_unattended(dir)?.phrase)?;
+fn unlock(dir: &IdentityDir, settings: &WalletSettings, keys: Keys) -> Result<(Wallets, Session)> {
     Ok((Wallets::open(dir, &keys, settings)?, Session::open(dir.clone(), keys)?))
 }
 

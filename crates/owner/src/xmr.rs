@@ -8,6 +8,7 @@ use sovr_home::IdentityDir;
 use sovr_keys::Keys;
 use sovr_wallet::{WalletSettings, XmrSetup};
 
+use crate::Authority;
 use crate::custody::{self, Prompt};
 
 #[derive(Serialize)]
@@ -29,8 +30,9 @@ pub async fn set_up(
     prompt: &dyn Prompt,
     announce: impl FnOnce(&str),
 ) -> Result<MoneroWallet> {
-    let settings = WalletSettings::load(dir)?;
     let keys = Keys::derive(&custody::open(dir, prompt)?.phrase)?;
+    Authority::require(dir.home(), prompt)?;
+    let settings = WalletSettings::load(dir)?;
     let setup = XmrSetup::new(&keys, &settings)?;
     let (endpoint, created) = (setup.endpoint(), !setup.open().await?);
     if created {

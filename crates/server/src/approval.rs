@@ -11,6 +11,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::http::request::Parts;
 use rmcp::RoleServer;
 use rmcp::model::{
     ElicitRequest, ElicitRequestParams, ElicitationSchema, InputRequest, InputRequiredResult,
@@ -20,10 +21,11 @@ use rmcp::service::{PeerRequestOptions, RequestContext};
 use serde::Serialize;
 use serde_json::{Value, json};
 use sovr_agent::secrets::Secrets;
-use sovr_agent::{Agent, Answer, Answered, Form, Gated, Sent, Session};
+use sovr_agent::{Agent, Answer, Answered, Form, Gated, Sent, Session, Whereabouts};
 use sovr_core::{Error, Id, Result};
 
 use crate::args::{Kind, Param};
+use crate::http::Ends;
 use crate::tools::{Reply, reply};
 
 pub(crate) const APPROVAL_ID: Param =
@@ -68,6 +70,11 @@ enum Route {
 }
 
 impl Client {
+    pub(crate) fn whereabouts(&self) -> Whereabouts {
+        let ends = self.context.extensions.get::<Parts>().and_then(|head| head.extensions.get());
+        ends.copied().map_or(Whereabouts::Unknown, Ends::whereabouts)
+    }
+
     pub(crate) fn new(
         context: RequestContext<RoleServer>,
         request_state: Option<String>,

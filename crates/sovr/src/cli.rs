@@ -7,8 +7,9 @@ use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
 use sovr_core::{Id, Result};
 
 use crate::commands::{
-    agent, approvals, audit, backup, contact, doctor, faucet, freeze, identity, key, ledger, mcp,
-    memory, migrate, policy, relay, secret, serve, status, xmr,
+    Who, agent, approvals, audit, backup, console, contact, doctor, faucet, freeze, identity, key,
+    ledger, mcp, memory, migrate, owner, policy, relay, secret, serve, setup, statement, status,
+    xmr,
 };
 use crate::{Context, demo};
 
@@ -64,6 +65,9 @@ pub(crate) struct Globals {
     /// Keep the home's memory, vault and keys in PostgreSQL; the password is $PGPASSWORD [default: $SOVR_DATABASE_URL]
     #[arg(long, global = true, help_heading = "Global options", value_name = "URL")]
     pub database_url: Option<String>,
+    /// A file with the owner's passphrase, for scripts; keep it away from the agent
+    #[arg(long, global = true, help_heading = "Global options", value_name = "FILE")]
+    pub owner_passphrase_file: Option<PathBuf>,
     /// Print the result, or the error, as one JSON object
     #[arg(long, global = true, help_heading = "Global options")]
     pub json: bool,
@@ -75,6 +79,13 @@ pub(crate) enum Command {
     Demo,
     /// Make an identity and a small spending policy
     Init(identity::Init),
+    /// Print an MCP client's configuration, or add it to the client's file
+    Setup(setup::Setup),
+    /// Approve, watch and freeze your agents on a web page
+    Console(console::Console),
+    /// Keep an agent with your shell from approving itself
+    #[command(subcommand)]
+    Owner(owner::OwnerCommand),
     /// Serve MCP on stdin and stdout; an MCP client starts this
     Mcp(mcp::Mcp),
     /// Serve MCP, the memory API and the secrets broker over HTTP
@@ -113,9 +124,9 @@ pub(crate) enum Command {
     Unlock(identity::Unlock),
     /// Change the passphrase or custody of an identity, or with @home the vault's
     Passwd(identity::Passwd),
-    /// Show an identity's recovery words on the terminal
+    /// Show an identity's recovery words on the terminal, or write an encrypted archive
     Backup(backup::Backup),
-    /// Bring an identity back from recovery words on stdin
+    /// Bring an identity back from recovery words on stdin, or from an archive
     Restore(backup::Restore),
     /// Connect an identity to monero-wallet-rpc
     #[command(subcommand)]
@@ -130,11 +141,15 @@ pub(crate) enum Command {
     Migrate,
     /// Read the audit log, or verify its hash chain
     Audit(audit::Audit),
+    /// Print an identity's payments as CSV
+    Statement(Who),
     /// Repair the spend ledger
     #[command(subcommand)]
     Ledger(ledger::LedgerCommand),
     /// Run a Nostr relay that holds messages until their recipients fetch them
     Relay(relay::Relay),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Subcommand)]
@@ -154,6 +169,11 @@ impl Command {
         match self {
             Self::Demo => demo::run(context.out),
             Self::Init(command) => command.run(context),
+            Self::Setup(command) => command.run(context),
+            Self::Console(command) => command.run(context),
+            Self::Owner(command) => command.run(context),
+            Self::Statement(who) => statement::run(context, &who),
+            Self::Completions { shell } => setup::completions(shell),
             Self::Mcp(command) => command.run(context),
             Self::Serve(command) => command.run(context),
             Self::Key(command) => command.run(context),

@@ -7,6 +7,7 @@ mod logging;
 mod output;
 mod terminal;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use sovr_core::{Error, Result};
@@ -22,6 +23,7 @@ struct Context {
     home: Home,
     /// `--database-url`, which holds no password.
     database_flag: Option<String>,
+    owner_passphrase_file: Option<PathBuf>,
     out: Output,
 }
 
@@ -35,8 +37,11 @@ pub fn run<P: Program>() -> ExitCode {
     let out = Output::new(globals.json && !command.owns_stdout());
     let outcome = protected.and_then(|()| {
         logging::start();
-        command.run(&Context { home: locate(&globals)?, database_flag: globals.database_url, out })
+        let home = locate(&globals)?;
+        let Globals { database_url: database_flag, owner_passphrase_file, .. } = globals;
+        command.run(&Context { home, database_flag, owner_passphrase_file, out })
     });
+    sovr_gate::finish_notices();
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -1,46 +1,53 @@
 //! Questions for the person at the terminal. No secret is echoed, or taken from an argument.
 
 use std::io::{self, IsTerminal, Read};
+use std::path::PathBuf;
 
 use sovr_core::{Code, Error, Result};
-use sovr_home::IdentityDir;
+use sovr_home::{IdentityDir, files};
 use sovr_keys::{PASSPHRASE_VAR, Passphrase, Phrase, Zeroizing};
 use sovr_owner::custody::Prompt;
 
 use crate::output::note;
 
+pub const NEW_PASSPHRASE_VAR: &str = "SOVR_NEW_PASSPHRASE";
+const ARCHIVE_VAR: &str = "SOVR_BACKUP_PASSPHRASE";
+const OWNER_FLAG: &str = "pass --owner-passphrase-file";
 const MAX_WORDS_BYTES: usize = 4096;
 
 /// Asks for passphrases, unless the environment supplies them.
 pub struct Terminal {
     /// The variable that stands in for typing a new passphrase.
     pub new_passphrase_var: &'static str,
-}
-
-impl Default for Terminal {
-    fn default() -> Self {
-        Self { new_passphrase_var: PASSPHRASE_VAR }
-    }
+    pub owner_passphrase_file: Option<PathBuf>,
 }
 
 impl Prompt for Terminal {
     fn current_passphrase(&self, dir: &IdentityDir) -> Result<Passphrase> {
-        hidden(&format!("Passphrase of {}: ", dir.label()), PASSPHRASE_VAR)
+        hidden(&format!("Passphrase of {}: ", dir.label()), &format!("set {PASSPHRASE_VAR}"))
     }
 
     fn new_passphrase(&self) -> Result<Passphrase> {
         if let Some(passphrase) = passphrase_in(self.new_passphrase_var) {
             return Ok(passphrase);
         }
-        let first = hidden("New passphrase: ", self.new_passphrase_var)?;
-        let second = hidden("Type it again: ", self.new_passphrase_var)?;
-        if first.expose() != second.expose() {
-            return Err(Error::invalid(
-                "The two passphrases differ, so nothing was changed.",
-                "Run the command again.",
-            ));
-        }
-        Ok(first)
+        twice("New passphrase: ", &format!("set {}", self.new_passphrase_var))
+    }
+
+    fn owner_passphrase(&self) -> Result<Passphrase> {
+        self.owner_file().unwrap_or_else(|| hidden("Owner's passphrase: ", OWNER_FLAG))
+    }
+
+    fn new_owner_passphrase(&self) -> Result<Passphrase> {
+        self.owner_file().unwrap_or_else(|| twice("Choose the owner's passphrase: ", OWNER_FLAG))
+    }
+
+    fn archive_passphrase(&self, is_new: bool, owners_alone: bool) -> Result<Passphrase> {
+        let shared = || passphrase_in(PASSPHRASE_VAR).filter(|_| !owners_alone).map(Ok);
+        let given =
+            passphrase_in(ARCHIVE_VAR).map(Ok).or_else(|| self.owner_file()).or_else(shared);
+        let ask = if is_new { twice } else { hidden };
+        given.unwrap_or_else(|| ask("The archive's passphrase: ", &format!("set {ARCHIVE_VAR}")))
     }
 
     fn new_vault_passphrase(&self) -> Result<Passphrase> {
@@ -49,6 +56,32 @@ impl Prompt for Terminal {
         }
         self.new_passphrase()
     }
+}
+
+impl Terminal {
+    fn owner_file(&self) -> Option<Result<Passphrase>> {
+        self.owner_passphrase_file.as_deref().map(|path| {
+            let text = Zeroizing::new(files::read_text(path)?.unwrap_or_default());
+            match Vec::from_iter(text.lines().filter(|line| !line.trim().is_empty()))[..] {
+                [line] => Ok(line.to_owned().into()),
+                _ => Err(Error::invalid(
+                    format!("{} is missing, or is not one line.", path.display()),
+                    "Give a file that holds only the owner's passphrase.",
+                )),
+            }
+        })
+    }
+}
+
+fn twice(question: &str, otherwise: &str) -> Result<Passphrase> {
+    let (first, second) = (hidden(question, otherwise)?, hidden("Type it again: ", otherwise)?);
+    if first.expose() != second.expose() {
+        return Err(Error::invalid(
+            "The two passphrases differ, so nothing was changed.",
+            "Run the command again.",
+        ));
+    }
+    Ok(first)
 }
 
 fn passphrase_in(variable: &str) -> Option<Passphrase> {
@@ -93,13 +126,13 @@ pub fn confirm(question: &str) -> Result<bool> {
     }
 }
 
-fn hidden(question: &str, variable: &str) -> Result<Passphrase> {
+fn hidden(question: &str, otherwise: &str) -> Result<Passphrase> {
     // A job whose streams are all redirected must fail, not wait at its parent's terminal.
     if !io::stdin().is_terminal() && !io::stderr().is_terminal() {
         return Err(Error::new(
             Code::Locked,
             "A passphrase is needed, and there is no terminal to ask on.",
-            format!("Run the command in a terminal, or set {variable}."),
+            format!("Run the command in a terminal, or {otherwise}."),
         ));
     }
     rpassword::prompt_password(question).map(Passphrase::from).map_err(unreadable)

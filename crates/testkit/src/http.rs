@@ -42,6 +42,16 @@ impl TestHome {
         Served { child, address }
     }
 
+    /// Starts `sovr console` on a free loopback port, and gives the secret of its link.
+    pub fn console(&self, args: &[&str]) -> (Served, String) {
+        let address =
+            std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+        let mut command = self.command("sovr");
+        let mut child = command.args(["console", "--listen", &address]).args(args).spawn().unwrap();
+        let link = BufReader::new(child.stdout.as_mut().unwrap()).lines().nth(1).unwrap().unwrap();
+        (Served { child, address }, link.split_once("link=").unwrap().1.to_owned())
+    }
+
     /// Runs `sovr key add` and gives the secret.
     pub fn key(&self, name: &str, scopes: &str, more: &[&str]) -> String {
         let added = self.json(&[&["key", "add", name, "--scopes", scopes], more].concat());

@@ -5,6 +5,7 @@ mod section;
 
 use serde_json::json;
 use sovr_core::{Error, Network, Result};
+use sovr_home::settings::{CREDENTIAL_VARIABLES, Settings, WALLET_FILE as FILE};
 use sovr_home::{IdentityDir, files};
 
 pub(crate) use self::section::{Section, Setting};
@@ -12,7 +13,6 @@ use crate::btc::BtcSettings;
 use crate::scrt::ScrtSettings;
 use crate::xmr::XmrSettings;
 
-const FILE: &str = "sovr-wallet.json";
 const VERSION: u64 = 1;
 const KEYS: [&str; 5] = ["btc", "scrt", "xmr", "usdc", "v"];
 
@@ -30,10 +30,19 @@ pub(crate) type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 impl WalletSettings {
     /// Anything unclear is an error: an endpoint for money is never guessed.
     pub fn load(dir: &IdentityDir) -> Result<Self> {
-        let path = dir.file(FILE);
-        let text = files::read_text(&path)?;
-        let variables = |name: &str| Some(std::env::var_os(name)?.to_string_lossy().into_owned());
-        Self::parse(text.as_deref().unwrap_or("{}"), &path.to_string_lossy(), &variables)
+        let honoured = dir.honoured()?;
+        let (path, text) = honoured.file(FILE)?.unwrap_or((dir.file(FILE), "{}".to_owned()));
+        Self::parse(&text, &path.to_string_lossy(), &|name| honoured.variable(name))
+    }
+
+    /// For settings that the owner is about to sign.
+    pub fn check(settings: &Settings) -> Result<()> {
+        let text = settings.files.get(FILE).map_or("{}", String::as_str);
+        let credential =
+            |name: &str| std::env::var(name).ok().filter(|_| CREDENTIAL_VARIABLES.contains(&name));
+        let variables =
+            |name: &str| settings.variables.get(name).cloned().or_else(|| credential(name));
+        Self::parse(text, FILE, &variables).map(drop)
     }
 
     /// Points an identity at the home's play chain.

@@ -61,6 +61,6 @@ impl Entry {
             _ => return Err(Error::invalid("It needs exactly one of key and sha256.", SHAPE)),
         };
         let grant = Grant::new(home, &self.id, self.scopes, self.identity.as_deref(), self.forms)?;
-        Ok(ApiKey { grant, sha256, revoked_at: None })
+        Ok(ApiKey { grant, sha256, revoked_at: None, signature: None })
     }
 }

@@ -14,6 +14,7 @@ use sha2::{Digest, Sha256};
 use sovr_core::text::quoted;
 use sovr_core::{Address, Code, Error, Result};
 use sovr_home::{Home, blocking};
+use sovr_keys::{OwnerKey, OwnerPublicKey, OwnerSignature};
 use subtle::ConstantTimeEq;
 
 pub use agents::Agents;
@@ -22,6 +23,7 @@ pub use scope::Scope;
 pub const KEYS_FILE: &str = "api-keys.json";
 /// How long a replica goes by the keys that it last read, which spares most requests a round trip.
 pub const KEYS_CACHED_FOR: Duration = Duration::from_millis(500);
+const FORM: &str = "api key";
 const MAX_ID_BYTES: usize = 64;
 
 /// The home's keys and those of a keys file. Without a database they are read for every request,
@@ -44,6 +46,8 @@ struct Cached {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct KeySet {
     pub keys: Vec<ApiKey>,
+    #[serde(skip)]
+    owner: Option<OwnerPublicKey>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -54,6 +58,9 @@ pub struct ApiKey {
     #[serde(with = "hex")]
     pub sha256: [u8; 32],
     pub revoked_at: Option<i64>,
+    /// Needed under an owner key, and dropped by a revocation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signature: Option<OwnerSignature>,
 }
 
 /// What a bearer may do, and as whom.
@@ -101,6 +108,11 @@ impl ApiKeys {
             self.required.store(true, Ordering::SeqCst);
         }
         let mut set = stored?.unwrap_or_default();
+        set.owner = self.home.owner()?;
+        if self.file.is_some() && set.owner.is_some() {
+            let message = "A keys file is not signed, and this home has an owner key.";
+            return Err(Error::new(Code::NotConfigured, message, "Make keys with `sovr key add`."));
+        }
         if let Some(file) = &self.file {
             set.keys.extend(keys_file::read(file, &self.home)?);
         }
@@ -120,7 +132,20 @@ impl KeySet {
 
     pub fn grant_for(&self, secret: &str) -> Option<&Grant> {
         let shown = digest(secret);
-        self.live().find(|key| key.sha256.ct_eq(&shown).into()).map(|key| &key.grant)
+        let key = self.live().find(|key| key.sha256.ct_eq(&shown).into())?;
+        self.owner.is_none_or(|owner| key.is_signed_by(owner)).then_some(&key.grant)
+    }
+}
+
+impl ApiKey {
+    pub fn sign(&mut self, key: &OwnerKey) -> Result<()> {
+        self.signature = Some(key.sign(FORM, &(&self.grant, self.sha256))?);
+        Ok(())
+    }
+
+    fn is_signed_by(&self, owner: OwnerPublicKey) -> bool {
+        let claims = (&self.grant, self.sha256);
+        self.signature.as_ref().is_some_and(|signature| owner.has_signed(FORM, &claims, signature))
     }
 }
 

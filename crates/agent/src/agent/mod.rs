@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use serde::Serialize;
 use sovr_core::{Address, Code, Error, Result};
-use sovr_gate::Freeze;
 use sovr_gate::audit::Event;
+use sovr_gate::{Freeze, Gate};
 use sovr_home::{Home, IdentityDir};
 use tokio::task::JoinSet;
 pub use unlock::CreateIdentity;
 pub(crate) use unlock::from_custody;
 
-use crate::{Session, Status, unlock_socket};
+use crate::{Session, Status, Whereabouts, unlock_socket};
 
 pub(crate) const FREEZE_POLL: Duration = Duration::from_millis(250);
 /// Past this, a send that is still under way is left to recovery at the next start.
@@ -80,6 +80,7 @@ impl Agent {
         background.shutdown().await;
         if let Some(session) = self.current() {
             let _ = tokio::time::timeout(DRAIN_LIMIT, session.gate.drain()).await;
+            let _ = tokio::time::timeout(DRAIN_LIMIT, session.sign_checkpoint()).await;
         }
         self.state().unlocked = None;
     }
@@ -110,12 +111,18 @@ impl Agent {
         Ok(Locked { unlocked: false, address: self.held().map(|dir| dir.address().clone()) })
     }
 
-    pub async fn status(&self) -> Result<Status> {
+    pub async fn status(&self, caller: Whereabouts) -> Result<Status> {
         drop(self.changing.lock().await);
         // A freeze is something to report here, not a reason to refuse.
         let _ = self.enforce_freeze();
         let failure = self.state().self_unlock_failure.clone();
-        Status::read(&self.home, self.held().as_ref(), self.current().as_deref(), failure.as_ref())
+        Status::read(
+            &self.home,
+            self.held().as_ref(),
+            self.current().as_deref(),
+            failure.as_ref(),
+            caller,
+        )
     }
 
     /// Wipes the keys if the present identity is frozen.
@@ -180,9 +187,17 @@ impl Drop for Unlocked {
 
 /// A frozen server must not keep its keys just because no call comes.
 async fn watch_freeze(agent: Weak<Agent>) {
+    let mut was_frozen = false;
     loop {
         tokio::time::sleep(FREEZE_POLL).await;
         let Some(agent) = agent.upgrade() else { return };
-        let _ = agent.enforce_freeze();
+        let is_frozen = agent.enforce_freeze().is_err();
+        let newly_frozen = agent.held().filter(|_| is_frozen && !was_frozen);
+        was_frozen = is_frozen;
+        if let Some(dir) = newly_frozen
+            && let Err(error) = Gate::new(dir).commit_async(|commit| commit.uphold_freeze()).await
+        {
+            tracing::warn!("{error}");
+        }
     }
 }

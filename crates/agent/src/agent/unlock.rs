@@ -46,6 +46,14 @@ impl Agent {
             return Err(pinned_to(pin));
         }
         self.ensure_no_freeze_is_escaped()?;
+        if self.home.owner()?.is_some() {
+            let message = "This home has an owner key, so only the owner can add an identity.";
+            return Err(Error::new(
+                Code::PolicyDenied,
+                message,
+                "Ask the owner to run `sovr init`.",
+            ));
+        }
         let CreateIdentity { name, custody, auto_unlock, passphrase } = request;
         let new = NewIdentity { name, custody, auto_unlock, passphrase, origin: Origin::Model };
         let home = self.home.clone();

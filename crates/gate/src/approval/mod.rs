@@ -219,6 +219,8 @@ impl Commit<'_> {
         let approval = Approval::new(self, subject, key)?;
         self.audit(approval.event("approval.requested"))?;
         self.save_approval(&approval)?;
+        let summary = self.pending(&approval).summary;
+        self.notify("Approval needed", &format!("waits for your approval of {summary}"));
         Ok(self.consent_of(approval))
     }
 }

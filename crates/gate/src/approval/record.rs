@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use sovr_core::{Address, Amount, Code, Error, Id, MINUTE_MS, Moment, Result};
+use sovr_keys::{OwnerKey, OwnerSignature};
 
 use crate::{Commit, SecretUse, Transfer};
 
@@ -11,6 +13,7 @@ pub const FOLDER: &str = "pending-approvals";
 const LIFETIME_MS: i64 = 15 * MINUTE_MS;
 /// How long a closed record stays, to explain itself. The audit log keeps it for good.
 const KEPT_MS: i64 = 60 * MINUTE_MS;
+const FORM: &str = "approval";
 const REPAIR: &str = "It approves nothing. Ask for a new approval.";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -27,6 +30,9 @@ pub struct Approval {
     pub(crate) key: Option<String>,
     #[serde(default)]
     pub(super) form: FormState,
+    /// Kept only while it is approved and unused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    signature: Option<OwnerSignature>,
 }
 
 /// What is asked for.
@@ -85,6 +91,17 @@ impl Approval {
         self.created.wall.saturating_add(LIFETIME_MS)
     }
 
+    /// Changes whenever what it would permit does, so that an answer can name what was shown.
+    pub fn fingerprint(&self) -> Result<String> {
+        let claims = (self.id, &self.identity, &self.subject, self.created);
+        Ok(hex::encode(Sha256::digest(serde_json::to_vec(&claims).map_err(Error::internal)?)))
+    }
+
+    pub fn sign(&mut self, key: &OwnerKey) -> Result<()> {
+        self.signature = Some(key.sign(FORM, &self.fingerprint()?)?);
+        Ok(())
+    }
+
     pub(super) fn new(commit: &Commit, subject: Subject, key: Option<&str>) -> Result<Self> {
         Ok(Self {
             id: sovr_keys::random_id()?,
@@ -94,6 +111,7 @@ impl Approval {
             status: Status::Pending,
             key: key.map(str::to_owned),
             form: FormState::Unsent,
+            signature: None,
         })
     }
 }
@@ -110,6 +128,9 @@ impl Commit<'_> {
                 format!("{} belongs elsewhere.", self.dir().place(&name)),
                 REPAIR,
             ));
+        }
+        if approval.status == Status::Approved && !self.is_the_owners_word(&approval)? {
+            approval.status = Status::Pending;
         }
         if approval.is_open() && approval.created.possibly_passed(LIFETIME_MS, self.now) {
             approval.status = Status::Expired;
@@ -146,7 +167,16 @@ impl Commit<'_> {
     }
 
     pub(crate) fn save_approval(&mut self, approval: &Approval) -> Result<()> {
-        self.dir().write_json(&name_of(approval.id), approval)
+        let signature = approval.signature.clone().filter(|_| approval.status == Status::Approved);
+        self.dir().write_json(&name_of(approval.id), &Approval { signature, ..approval.clone() })
+    }
+
+    /// Where the signed policy lets forms approve, a signature would prove no more than a file does.
+    fn is_the_owners_word(&self, approval: &Approval) -> Result<bool> {
+        let Some(owner) = self.dir().home().owner()? else { return Ok(true) };
+        let fingerprint = approval.fingerprint()?;
+        Ok(approval.signature.as_ref().is_some_and(|it| owner.has_signed(FORM, &fingerprint, it))
+            || self.policy().is_ok_and(|policy| policy.approval_prompt))
     }
 }
 

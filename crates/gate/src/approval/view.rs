@@ -19,6 +19,8 @@ pub struct ApprovalView {
     pub id: Id,
     pub status: Status,
     pub expires_at: i64,
+    #[serde(skip)]
+    pub fingerprint: String,
     #[serde(flatten)]
     pub subject: SubjectView,
 }
@@ -69,6 +71,7 @@ impl Commit<'_> {
             id: approval.id,
             status: approval.status,
             expires_at: approval.expires_at(),
+            fingerprint: approval.fingerprint()?,
             subject,
         })
     }

@@ -1,11 +1,13 @@
 //! The audit log: what was asked, decided and done.
 
+mod checkpoint;
 mod jsonl;
 mod postgres;
 mod read;
 #[cfg(test)]
 mod tests;
 
+pub use checkpoint::{CHECKPOINT_FILE, Checkpoint};
 pub use jsonl::JsonlAuditSink;
 pub(crate) use postgres::PostgresAuditSink;
 pub use postgres::copy;

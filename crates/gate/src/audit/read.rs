@@ -10,7 +10,7 @@ use sovr_home::journal::{self, Journal, Position};
 use sovr_home::postgres::HOME_SCHEMA;
 
 use super::jsonl::last_line;
-use super::{AUDIT_FILE, postgres};
+use super::{AUDIT_FILE, Checkpoint, postgres};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,6 +30,8 @@ pub struct Verification {
     pub entries: u64,
     /// The hash of the last of them.
     pub head: String,
+    /// The latest that a server has signed. Entries after it are protected by no key.
+    pub checkpoint: Option<Checkpoint>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
 }
@@ -69,22 +71,33 @@ pub fn search(
     Ok(entries)
 }
 
-/// Checks every link, and that the log still reaches as far as it once did. `anchor` is a head
+/// Checks every link, and that the log still reaches as far as its checkpoint. `anchor` is a head
 /// from an earlier check, kept outside the home: nothing up to it can have changed if it is found.
 pub fn verify(dir: &IdentityDir, anchor: Option<&str>) -> Result<Verification> {
     let mut head = Position::start();
+    let (checkpoint, forged) = match Checkpoint::latest(dir) {
+        Err(error) if error.is_damage() => (None, Some(error.message)),
+        latest => (latest?, None),
+    };
     let problem = match dir.database() {
         Some(database) => database
             .session(&HOME_SCHEMA, |session| postgres::first_problem(session, anchor, &mut head))?,
-        None => first_problem(&dir.file(AUDIT_FILE), anchor, &mut head)?,
+        None => first_problem(&dir.file(AUDIT_FILE), anchor, checkpoint.as_ref(), &mut head)?,
     };
-    let problem = problem.map(|problem| format!("{} {problem}.", dir.place(AUDIT_FILE)));
-    Ok(Verification { ok: problem.is_none(), entries: head.seq, head: head.hash, problem })
+    let problem = problem.map(|problem| format!("{} {problem}.", dir.place(AUDIT_FILE))).or(forged);
+    Ok(Verification {
+        ok: problem.is_none(),
+        entries: head.seq,
+        head: head.hash,
+        checkpoint,
+        problem,
+    })
 }
 
 fn first_problem(
     path: &Path,
     mut anchor: Option<&str>,
+    checkpoint: Option<&Checkpoint>,
     head: &mut Position,
 ) -> Result<Option<String>> {
     // Read first: a writer beside us only ever moves the log past it.
@@ -102,10 +115,13 @@ fn first_problem(
         }
         anchor.take_if(|anchor| anchor.trim().eq_ignore_ascii_case(&head.hash));
     }
-    Ok(match mark {
-        Some(mark) if mark.seq <= head.seq && !log.holds(&mark)? => Some(rewritten(&mark)),
-        mark => shortfall(head, mark.as_ref(), anchor),
-    })
+    let reached = Vec::from_iter(mark.iter().chain(checkpoint.map(|signed| &signed.position)));
+    for mark in &reached {
+        if mark.seq <= head.seq && !log.holds(mark)? {
+            return Ok(Some(rewritten(mark)));
+        }
+    }
+    Ok(shortfall(head, reached.into_iter().max_by_key(|mark| mark.seq), anchor))
 }
 
 pub(super) fn rewritten(mark: &Position) -> String {

@@ -3,10 +3,11 @@
 
 use std::path::PathBuf;
 
-use sovr_core::{Error, Network, Result};
+use serde::de::DeserializeOwned;
+use sovr_core::{Amount, Error, Network, Result};
 use sovr_home::journal::Position;
-use sovr_home::store::Database;
-use sovr_home::store::rusqlite::{OptionalExtension, params};
+use sovr_home::store::rusqlite::{OptionalExtension, Transaction, params, params_from_iter};
+use sovr_home::store::{Database, StoreResult};
 use sovr_home::{IdentityDir, files};
 
 use super::Payment;
@@ -18,6 +19,8 @@ const MIGRATIONS: [&str; 1] = ["
         stands INTEGER NOT NULL, payment TEXT NOT NULL);
     CREATE INDEX payments_by_recipient ON payments (network, recipient) WHERE stands;
     CREATE INDEX payments_by_reference ON payments (reference) WHERE reference IS NOT NULL;
+    CREATE TABLE days (
+        network TEXT NOT NULL, day INTEGER NOT NULL, spent TEXT NOT NULL, PRIMARY KEY (network, day));
 "];
 
 pub(super) struct Archive {
@@ -42,6 +45,22 @@ impl Archive {
         self.json_from("SELECT payment FROM payments WHERE reference = ? AND stands", &[reference])
     }
 
+    /// Newest first.
+    pub fn latest(&self, limit: usize) -> Result<Vec<Payment>> {
+        let sql = format!(
+            "SELECT payment FROM payments ORDER BY rowid DESC LIMIT {}",
+            limit.min(1 << 40)
+        );
+        self.rows(&sql, &[])
+    }
+
+    /// By the day's number since 1970.
+    pub fn spent_by_day(&self, network: &Network, first: i64) -> Result<Vec<(i64, Amount)>> {
+        let sql =
+            format!("SELECT json_array(day, spent) FROM days WHERE network = ? AND day >= {first}");
+        self.rows(&sql, &[&network.to_string()])
+    }
+
     /// Stores `payments` and moves the checkpoint past them, together.
     pub fn add(&self, payments: &[Payment], checkpoint: &Position) -> Result<()> {
         Database::open(&self.path, &MIGRATIONS)?.write(|tx| {
@@ -56,6 +75,9 @@ impl Archive {
                     payment.stands(),
                     serde_json::to_string(payment).map_err(Error::internal)?,
                 ])?;
+                if payment.stands() {
+                    add_to_day(tx, payment)?;
+                }
             }
             let position = serde_json::to_string(checkpoint).map_err(Error::internal)?;
             tx.execute("INSERT OR REPLACE INTO checkpoint VALUES (1, ?)", [position])?;
@@ -69,20 +91,33 @@ impl Archive {
             .try_for_each(|ending| files::remove(&self.path.with_extension(ending)).map(drop))
     }
 
+    fn json_from<T: DeserializeOwned>(&self, sql: &str, args: &[&str]) -> Result<Option<T>> {
+        Ok(self.rows(&format!("{sql} LIMIT 1"), args)?.pop())
+    }
+
     /// No connection is kept, so that any process may discard the file under the commit lock.
-    fn json_from<T: serde::de::DeserializeOwned>(
-        &self,
-        sql: &str,
-        args: &[&str],
-    ) -> Result<Option<T>> {
+    fn rows<T: DeserializeOwned>(&self, sql: &str, args: &[&str]) -> Result<Vec<T>> {
         if !self.path.is_file() {
-            return Ok(None);
+            return Ok(Vec::new());
         }
-        let args = sovr_home::store::rusqlite::params_from_iter(args);
-        let json: Option<String> = Database::open(&self.path, &MIGRATIONS)?
-            .read(|tx| Ok(tx.query_row(sql, args, |row| row.get(0)).optional()?))?;
-        json.map(|json| serde_json::from_str(&json)).transpose().map_err(|_| {
-            Error::corrupt(format!("{} is damaged.", self.path.display()), "Delete it.")
+        let damaged =
+            |_| Error::corrupt(format!("{} is damaged.", self.path.display()), "Delete it.");
+        Database::open(&self.path, &MIGRATIONS)?.read(|tx| {
+            let mut select = tx.prepare(sql)?;
+            let rows = select.query_map(params_from_iter(args), |row| row.get::<_, String>(0))?;
+            rows.map(|json| Ok(serde_json::from_str(&json?).map_err(damaged)?)).collect()
         })
     }
+}
+
+/// In text, since an amount may not fit SQLite's integers.
+fn add_to_day(tx: &Transaction, payment: &Payment) -> StoreResult<()> {
+    let (network, day) = (payment.transfer.network.to_string(), payment.day());
+    let mut select = tx.prepare_cached("SELECT spent FROM days WHERE network = ? AND day = ?")?;
+    let before: Option<String> = select.query_row((&network, day), |row| row.get(0)).optional()?;
+    let before = Amount(before.and_then(|text| text.parse().ok()).unwrap_or(0));
+    let spent = String::from(before.plus(payment.transfer.amount));
+    tx.prepare_cached("INSERT OR REPLACE INTO days VALUES (?, ?, ?)")?
+        .execute((network, day, spent))?;
+    Ok(())
 }

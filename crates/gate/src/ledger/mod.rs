@@ -7,6 +7,7 @@ mod payment;
 mod tests;
 mod window;
 
+use std::ops::Range;
 use std::path::PathBuf;
 
 use archive::Archive;
@@ -66,6 +67,29 @@ impl Ledger {
             amounts: used.amounts.plus(payment.transfer.amount),
             fees: used.fees.plus(payment.fee),
         })
+    }
+
+    /// Signed payments of any age, newest first.
+    pub fn latest(&self, limit: usize) -> Result<Vec<Payment>> {
+        let mut latest = Vec::from_iter(self.payments().rev().take(limit).cloned());
+        latest.extend(self.archive.latest(limit - latest.len())?);
+        Ok(latest)
+    }
+
+    /// What was paid on each of these days, numbered as by [`Payment::day`].
+    pub fn spent_by_day(&self, network: &Network, days: Range<i64>) -> Result<Vec<Amount>> {
+        let recent = self.payments().filter(|it| it.stands() && it.transfer.network == *network);
+        let recent = recent.map(|payment| (payment.day(), payment.transfer.amount));
+        let mut spent = Vec::from_iter(days.clone().map(|_| Amount::ZERO));
+        for (day, amount) in
+            self.archive.spent_by_day(network, days.start)?.into_iter().chain(recent)
+        {
+            if days.contains(&day) {
+                let total = &mut spent[(day - days.start) as usize];
+                *total = total.plus(amount);
+            }
+        }
+        Ok(spent)
     }
 
     pub fn has_paid(&self, network: &Network, recipient: &str) -> Result<bool> {

@@ -131,10 +131,28 @@ impl Step {
     }
 }
 
+impl State {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Reserved => "reserved",
+            Self::Unknown => "unknown",
+            Self::Submitted => "submitted",
+            Self::Confirmed => "confirmed",
+            Self::Failed => "failed",
+            Self::Expired => "expired",
+        }
+    }
+}
+
 impl Payment {
     /// Signed, and the chain has not decided.
     pub fn is_unresolved(&self) -> bool {
         matches!(self.state, State::Unknown | State::Submitted)
+    }
+
+    /// The number of its UTC day since 1970.
+    pub fn day(&self) -> i64 {
+        self.at.wall.div_euclid(DAY_MS)
     }
 
     /// Whether it paid or still may.

@@ -12,9 +12,8 @@ pub use judge::{Denial, Usage, Verdict};
 pub use report::{CapsReport, PolicyReport};
 use serde::Serialize;
 use sovr_core::{Amount, Chain, MINUTE_MS, Result};
-use sovr_home::{IdentityDir, files};
-
-pub const POLICY_FILE: &str = "sovr-policy.yaml";
+use sovr_home::IdentityDir;
+pub use sovr_home::settings::POLICY_FILE;
 
 /// The default denies all spending.
 #[derive(Debug, Clone, PartialEq)]
@@ -27,7 +26,11 @@ pub struct Policy {
     pub messaging: Messaging,
     /// Whether a client's form may approve.
     pub approval_prompt: bool,
+    /// Whether the file says so itself, which it must under an owner key.
+    pub(crate) prompt_is_stated: bool,
     pub notify_url: Option<String>,
+    /// What a notice links to.
+    pub console_url: Option<String>,
     pub guardian_responses: Option<String>,
     pub audit_enabled: bool,
 }
@@ -72,21 +75,20 @@ pub enum ReplyRule {
 
 /// Spares parsing, never reading: a change holds from the very next action.
 #[derive(Default)]
-pub(crate) struct PolicyCache(Mutex<Option<(String, Arc<Policy>)>>);
+pub(crate) struct PolicyCache(Mutex<Option<(Source, Arc<Policy>)>>);
+
+/// A text, and whether the owner key vouches for it.
+type Source = (String, bool);
 
 impl Policy {
     /// The path and text of the file in force: the identity's own, or else the home's.
     pub fn source(dir: &IdentityDir) -> Result<Option<(PathBuf, String)>> {
-        for path in [dir.file(POLICY_FILE), dir.home().root().join(POLICY_FILE)] {
-            if let Some(text) = files::read_text(&path)? {
-                return Ok(Some((path, text)));
-            }
-        }
-        Ok(None)
+        dir.settings_file(POLICY_FILE)
     }
 
+    /// Fails if there is an owner key, and it has not signed this very text.
     pub fn load(dir: &IdentityDir) -> Result<Self> {
-        Self::source(dir)?.map_or(Ok(Self::default()), |(path, text)| Self::parse(&text, &path))
+        PolicyCache::default().load(dir).map(Arc::unwrap_or_clone)
     }
 
     /// `path` only names the file in errors.
@@ -111,7 +113,9 @@ impl Default for Policy {
                 auto_reply_requires: ReplyRule::Contact,
             },
             approval_prompt: true,
+            prompt_is_stated: false,
             notify_url: None,
+            console_url: None,
             guardian_responses: None,
             audit_enabled: true,
         }
@@ -146,13 +150,18 @@ impl Caps {
 
 impl PolicyCache {
     pub(crate) fn load(&self, dir: &IdentityDir) -> Result<Arc<Policy>> {
-        let Some((path, text)) = Policy::source(dir)? else { return Ok(Arc::default()) };
+        let honoured = dir.honoured()?;
+        let (path, text) = honoured.file(POLICY_FILE)?.unwrap_or_default();
+        let source = (text, honoured.is_signed());
         let mut cached = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, policy)) = cached.as_ref().filter(|(parsed, _)| *parsed == text) {
+        if let Some((_, policy)) = cached.as_ref().filter(|(parsed, _)| *parsed == source) {
             return Ok(policy.clone());
         }
-        let policy = Arc::new(Policy::parse(&text, &path)?);
-        *cached = Some((text, policy.clone()));
+        let mut policy = Policy::parse(&source.0, &path)?;
+        // A shell can start a server of its own, and answer the form.
+        policy.approval_prompt &= policy.prompt_is_stated || !honoured.is_signed();
+        let policy = Arc::new(policy);
+        *cached = Some((source, policy.clone()));
         Ok(policy)
     }
 }

@@ -74,6 +74,7 @@ struct Approval {
     #[serde(default, deserialize_with = "valued")]
     prompt: Option<String>,
     notify_url: Option<String>,
+    console_url: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -118,9 +119,11 @@ impl File {
                 .auto_freeze_denials
                 .map_or(Ok(0), |text| whole_number("autonomy.auto_freeze_denials", &text))?,
             messaging: self.messaging.unwrap_or_default().over(default.messaging)?,
+            prompt_is_stated: approval.prompt.is_some(),
             approval_prompt: choice("approval.prompt", approval.prompt, &BOOLEANS)?
                 .unwrap_or(default.approval_prompt),
             notify_url: approval.notify_url,
+            console_url: approval.console_url,
             guardian_responses: self.recovery.unwrap_or_default().guardian_responses,
             audit_enabled: choice("audit.enabled", audit.enabled, &BOOLEANS)?
                 .unwrap_or(default.audit_enabled),

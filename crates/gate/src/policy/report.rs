@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use sovr_core::{Chain, Network};
+use sovr_node::NodeUrl;
 
 use super::{Caps, Messaging, Mode, Policy};
 
@@ -78,8 +79,10 @@ impl Policy {
                 ));
             }
         }
-        if self.notify_url.is_some() {
-            warnings.push("approval.notify_url has no effect in this version.".to_owned());
+        for (key, url) in [("notify_url", &self.notify_url), ("console_url", &self.console_url)] {
+            if let Some(Err(why)) = url.as_deref().map(NodeUrl::parse) {
+                warnings.push(format!("approval.{key} cannot be used: {why}."));
+            }
         }
         warnings
     }

@@ -13,11 +13,11 @@ use sovr_core::text::quoted;
 use sovr_core::{Amount, Code, Error, Result};
 use sovr_evm::NodeUrl;
 use sovr_gate::GLM;
+use sovr_home::settings::ARKIV_FILE as FILE;
 use sovr_home::{Home, files};
 use sovr_keys::{SigningKey, Zeroizing};
 use toml::{Table, Value};
 
-const FILE: &str = "sovr-arkiv.toml";
 const KEY_VAR: &str = "ARKIV_PRIVATE_KEY";
 const RABDI_URL: &str = "https://rpc.rabdi.db-chain.testnet.arkiv.network";
 const RABDI_CHAIN_ID: u64 = 7_794_095;
@@ -109,7 +109,10 @@ impl Settings {
             let message = format!("There is no file {}.", path.display());
             return Err(Error::new(Code::NotConfigured, message, "Give --config a TOML file."));
         }
-        Self::parse(&text.unwrap_or_default(), &crate::embed::variable)
+        let commons = home.commons();
+        let honoured = commons.honoured()?;
+        honoured.check(FILE, text.as_ref())?;
+        Self::parse(&text.unwrap_or_default(), &|name| honoured.variable(name))
     }
 
     pub(crate) fn parse(text: &str, var: &dyn Fn(&str) -> Option<String>) -> Result<Self> {

@@ -22,7 +22,6 @@ use sovr_home::Home;
 
 use self::local::Local;
 use self::remote::Remote;
-pub(crate) use self::settings::variable;
 
 /// With its two markers, the 256 tokens that the built-in model is published for.
 const MAX_QUERY_TOKENS: usize = 254;
@@ -94,7 +93,9 @@ impl Configured {
         if let Some(chosen) = self.chosen.get() {
             return Ok(chosen.as_ref());
         }
-        let endpoint = settings::endpoint(&self.home, settings::variable)?;
+        let commons = self.home.commons();
+        let honoured = commons.honoured()?;
+        let endpoint = settings::endpoint(&self.home, |name| honoured.variable(name))?;
         let chosen = self.chosen.get_or_init(|| match endpoint {
             Some(endpoint) => Box::new(Remote::new(endpoint)),
             None => Box::new(Local::new(model_files::folder(&self.home))),

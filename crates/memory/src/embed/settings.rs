@@ -3,12 +3,12 @@
 use secrecy::SecretString;
 use serde::Deserialize;
 use sovr_core::{Code, Error, Result};
-use sovr_home::{Home, files};
+use sovr_home::Home;
+use sovr_home::settings::EMBEDDING_FILE as FILE;
 use url::Url;
 
 use super::{Model, http};
 
-const FILE: &str = "sovr-embedding.json";
 const URL_VAR: &str = "SOVR_EMBED_URL";
 const MODEL_VAR: &str = "SOVR_EMBED_MODEL";
 const DIMENSIONS_VAR: &str = "SOVR_EMBED_DIMENSIONS";
@@ -63,8 +63,9 @@ pub fn variable(name: &str) -> Option<String> {
 }
 
 fn read(home: &Home) -> Result<Written> {
-    let path = home.root().join(FILE);
-    let Some(text) = files::read_text(&path)? else { return Ok(Written::default()) };
+    let Some((path, text)) = home.commons().honoured()?.file(FILE)? else {
+        return Ok(Written::default());
+    };
     // The parser's own message may quote the key.
     serde_json::from_str(&text).map_err(|cause| {
         let (line, column) = (cause.line(), cause.column());

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use sovr_core::{Error, Result};
-use sovr_home::Home;
+use sovr_home::{Home, IdentityDir};
 use url::Url;
 
 use super::address::RelayUrl;
@@ -28,6 +28,11 @@ pub(super) enum Place {
 impl RelaySettings {
     pub fn load(home: &Home) -> Result<Self> {
         Self::parse(&std::env::var_os(VARIABLE).unwrap_or_default().to_string_lossy(), home)
+    }
+
+    /// As the owner signed it for this identity, if there is an owner key.
+    pub fn of(dir: &IdentityDir) -> Result<Self> {
+        Self::parse(&dir.honoured()?.variable(VARIABLE).unwrap_or_default(), dir.home())
     }
 
     /// Reads a value of the variable. An empty one means `local`.

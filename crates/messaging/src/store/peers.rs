@@ -102,6 +102,10 @@ impl Desk<'_> {
         Ok(self.peers("SELECT id, sealed FROM peers WHERE name = ?", [digest])?.pop())
     }
 
+    pub fn all_peers(&self) -> StoreResult<Vec<Peer>> {
+        self.peers("SELECT id, sealed FROM peers", [])
+    }
+
     pub fn pinned_peers(&self) -> StoreResult<Vec<Peer>> {
         self.peers("SELECT id, sealed FROM peers WHERE pinned ORDER BY id", [])
     }

@@ -21,6 +21,7 @@ struct NewAgent {
 
 /// It gets only the `secrets` scope, so that the operator's key cannot be turned into a wallet's.
 pub(super) fn create(operator: Operator) -> Result<Value> {
+    operator.authority()?;
     let new: NewAgent = operator.body()?;
     if new.public_key.is_some() == new.issue_bootstrap_token {
         let refusal = if new.issue_bootstrap_token {
@@ -62,6 +63,7 @@ pub(super) fn revoke(operator: Operator) -> Result<Value> {
 }
 
 pub(super) fn bootstrap(operator: Operator) -> Result<Value> {
+    operator.authority()?;
     let agent = operator.vault.agent(&operator.id)?;
     if !agent.made_by_operator {
         return Err(Refusal::Forbidden.error(

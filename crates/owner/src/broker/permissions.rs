@@ -45,6 +45,7 @@ struct Filter {
 }
 
 pub(super) fn create(operator: Operator) -> Result<Value> {
+    operator.authority()?;
     let (new, vault) = (operator.body::<NewPermission>()?, &operator.vault);
     let agent = vault.agent(&new.agent_id)?;
     if agent.revoked_at.is_some() {

@@ -1,6 +1,6 @@
 //! The port and its connections, from binding to the last answer.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -132,7 +132,7 @@ async fn accept(listener: TcpListener, routes: Router, shared: &Shared) {
             Ok((stream, peer)) => {
                 tokio::spawn(converse(
                     stream,
-                    peer.ip(),
+                    peer,
                     routes.clone(),
                     limits.header_timeout,
                     stopping.subscribe(),
@@ -149,15 +149,17 @@ async fn accept(listener: TcpListener, routes: Router, shared: &Shared) {
 /// Unlike `axum::serve`, this hangs up on a peer that never finishes its request.
 async fn converse(
     stream: TcpStream,
-    peer: IpAddr,
+    remote: SocketAddr,
     routes: Router,
     header_timeout: Duration,
     mut stop: watch::Receiver<bool>,
 ) {
     stream.set_nodelay(true).ok();
+    let Ok(local) = stream.local_addr() else { return };
     let routes = TowerToHyperService::new(routes);
     let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
-        request.extensions_mut().insert(peer);
+        request.extensions_mut().insert(remote.ip());
+        request.extensions_mut().insert(super::Ends { local, remote });
         routes.call(request)
     });
     let connection = http1::Builder::new()

@@ -11,6 +11,7 @@ mod listener;
 mod mcp;
 mod memory;
 mod metrics;
+mod peer;
 mod rate;
 mod site;
 
@@ -31,6 +32,7 @@ use sovr_agent::memory::{Fault, Problem};
 use sovr_core::Error;
 use tokio::sync::watch;
 
+pub(crate) use self::peer::Ends;
 pub use auth::Caller;
 pub(crate) use guard::new_request_id;
 pub use listener::HttpServer;

@@ -57,7 +57,9 @@ pub(super) const TOOLS: &[Tool] = &[
             policy and networks in force, and warnings to pass on to the owner.",
         effect: Effect::Reads,
         params: &[],
-        run: |call| Box::pin(async move { reply(call.agent.status().await?) }),
+        run: |call| {
+            Box::pin(async move { reply(call.agent.status(call.client.whereabouts()).await?) })
+        },
     },
     Tool {
         name: "sovr_identity_profile",

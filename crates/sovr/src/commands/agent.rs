@@ -12,7 +12,6 @@ use sovr_secrets::{AgentKind, KeypairAgent, Refusal, wire};
 
 use crate::Context;
 use crate::output::Page;
-use crate::terminal::Terminal;
 
 #[derive(Subcommand)]
 pub enum AgentCommand {
@@ -80,7 +79,8 @@ impl Add {
         let mut agent = KeypairAgent::new(&self.name, kind, "owner")?;
         agents::entitle(home, &mut agent, self.scopes.clone(), self.identity.as_deref())?;
         agent.public_key = self.public_key.as_deref().map(agents::read_public_key).transpose()?;
-        let vault = secrets::open_or_create(home, &Terminal::default())?;
+        let vault = secrets::open_or_create(home, &context.terminal())?;
+        context.authority()?;
         if vault.find_agent(&agent.name)?.is_some() {
             let message = format!("There is already an agent {}.", quoted(&agent.name));
             return Err(Error::invalid(message, "Choose another name, or remove that one."));
@@ -139,7 +139,7 @@ impl Add {
 }
 
 fn list(context: &Context) -> Result<()> {
-    let vault = secrets::open_existing(&context.home, &Terminal::default())?;
+    let vault = secrets::open_existing(&context.home, &context.terminal())?;
     let agents = vault.map(|vault| vault.agents()).transpose()?.unwrap_or_default();
     let mut page = Page::default();
     for agent in &agents {
@@ -153,7 +153,7 @@ fn list(context: &Context) -> Result<()> {
 }
 
 fn remove(context: &Context, selector: &str) -> Result<()> {
-    let vault = secrets::open(&context.home, &Terminal::default())?;
+    let vault = secrets::open(&context.home, &context.terminal())?;
     let agent = vault.find_agent(selector)?.ok_or_else(|| {
         let message = format!("There is no agent {}, or it is revoked.", quoted(selector));
         Refusal::AgentNotFound.error(message, "See `sovr agent list`.")

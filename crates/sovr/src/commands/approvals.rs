@@ -3,7 +3,7 @@
 use clap::Args;
 use serde_json::json;
 use sovr_core::{Id, Result};
-use sovr_owner::approvals;
+use sovr_owner::approvals::{self, Route};
 
 use crate::Context;
 use crate::output::Page;
@@ -43,9 +43,12 @@ pub fn list(context: &Context) -> Result<()> {
 
 impl Decide {
     pub fn approve(self, context: &Context) -> Result<()> {
-        let request = approvals::approve(&context.home, self.id)?;
-        let mut page = Page::of(&request.text);
-        page.gap().line(format_args!(
+        let shown = approvals::show(&context.home, self.id)?;
+        context.out.say(Page::of(&shown.text).gap())?;
+        let (authority, shown) = (context.authority()?, &shown.view.fingerprint);
+        let request =
+            approvals::approve(&context.home, self.id, shown, &authority, Route::Command)?;
+        let page = Page::of(format_args!(
             "Approved. It goes ahead once the agent repeats its call with approvalId {}.",
             self.id
         ));
@@ -53,7 +56,7 @@ impl Decide {
     }
 
     pub fn deny(self, context: &Context) -> Result<()> {
-        let request = approvals::deny(&context.home, self.id)?;
+        let request = approvals::deny(&context.home, self.id, Route::Command)?;
         let mut page = request.as_ref().map(|request| Page::of(&request.text)).unwrap_or_default();
         page.gap().line(format_args!("Denied. Approval {} will never be used.", self.id));
         match request {

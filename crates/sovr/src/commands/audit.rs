@@ -1,10 +1,13 @@
 //! `sovr audit` and `sovr audit verify`.
 
+use std::path::{Path, PathBuf};
+
 use clap::{Args, Subcommand};
 use serde_json::json;
 use sovr_core::text::printable;
 use sovr_core::{Error, Result, format_time};
-use sovr_gate::audit::{self, Entry};
+use sovr_gate::audit::{self, Checkpoint, Entry};
+use sovr_home::files;
 
 use super::Who;
 use crate::Context;
@@ -25,21 +28,24 @@ pub struct Audit {
 
 #[derive(Subcommand)]
 enum AuditCommand {
-    /// Check the hash chain; exit with 1 if it is broken
+    /// Check the hash chain and its signed checkpoint; exit with 1 if it is broken
     Verify {
         #[command(flatten)]
         who: Who,
-        /// A head that an earlier check printed, which the log must still hold
+        /// A head or checkpoint that an earlier check printed, which the log must still hold
         #[arg(long, value_name = "HEAD")]
         anchor: Option<String>,
+        /// A file outside the home: the log must reach the checkpoint in it, which is then renewed
+        #[arg(long, value_name = "FILE", conflicts_with = "anchor")]
+        keep: Option<PathBuf>,
     },
 }
 
 impl Audit {
     pub fn run(self, context: &Context) -> Result<()> {
-        if let Some(AuditCommand::Verify { who, anchor }) = self.command {
+        if let Some(AuditCommand::Verify { who, anchor, keep }) = self.command {
             let who = Who { identity: who.identity.or(self.who.identity) };
-            return verify(context, &who, anchor.as_deref());
+            return verify(context, &who, anchor, keep.as_deref());
         }
         let entries = audit::recent(&self.who.find_or_home(context)?, self.last)?;
         let mut page = Page::default();
@@ -55,8 +61,15 @@ impl Audit {
     }
 }
 
-fn verify(context: &Context, who: &Who, anchor: Option<&str>) -> Result<()> {
-    let verification = audit::verify(&who.find_or_home(context)?, anchor)?;
+fn verify(context: &Context, who: &Who, anchor: Option<String>, keep: Option<&Path>) -> Result<()> {
+    let dir = who.find_or_home(context)?;
+    let kept = keep.map(files::read_text).transpose()?.flatten();
+    let is_first = keep.is_some() && kept.is_none();
+    let anchor = match anchor.or(kept) {
+        Some(text) if text.contains("sovr-") => Some(Checkpoint::parse(&dir, &text)?.position.hash),
+        head => head,
+    };
+    let verification = audit::verify(&dir, anchor.as_deref())?;
     if let Some(problem) = verification.problem {
         let hint = "Trust nothing in it from there on. Compare it with a copy and with the \
                     wallet's history; if you suspect tampering, run `sovr freeze`.";
@@ -66,6 +79,25 @@ fn verify(context: &Context, who: &Who, anchor: Option<&str>) -> Result<()> {
     let entries = count(verification.entries as usize, "entry", "entries");
     let mut page = Page::of(format_args!("The hash chain is intact: {entries}."));
     page.row("Head", &verification.head);
+    match &verification.checkpoint {
+        Some(Checkpoint { signed, ts, position }) => {
+            page.row(
+                "Signed",
+                format_args!("up to entry {}, at {}", position.seq, format_time(*ts)),
+            );
+            page.row("Checkpoint", signed)
+        }
+        None => page.row("Signed", "nothing yet, so only --anchor or --keep can show a rewrite"),
+    };
+    if let Some(keep) = keep {
+        // The head, where entries follow the checkpoint: what is kept must never go back.
+        let at_head =
+            verification.checkpoint.as_ref().filter(|it| it.position.hash == verification.head);
+        let text = at_head.map_or(&verification.head, |checkpoint| &checkpoint.signed);
+        files::replace(keep, format!("{text}\n").as_bytes())?;
+        let first = if is_first { ", which is new, so nothing was compared" } else { "" };
+        page.row("Kept in", format_args!("{}{first}", keep.display()));
+    }
     context.out.show(&verification, &page)
 }
 

@@ -10,7 +10,6 @@ use sovr_owner::contacts::{self, Contact};
 use super::Who;
 use crate::Context;
 use crate::output::Page;
-use crate::terminal::Terminal;
 
 #[derive(Subcommand)]
 pub enum ContactCommand {
@@ -33,7 +32,7 @@ pub struct Which {
 
 impl ContactCommand {
     pub fn run(self, context: &Context) -> Result<()> {
-        let (terminal, mut page) = (Terminal::default(), Page::default());
+        let (terminal, mut page) = (context.terminal(), Page::default());
         let result = match self {
             Self::List(who) => {
                 let contacts = contacts::list(&who.find(context)?, &terminal)?;

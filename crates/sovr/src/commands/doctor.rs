@@ -2,6 +2,7 @@
 
 use clap::Args;
 use serde_json::json;
+use sovr_agent::{Protection, Whereabouts};
 use sovr_core::{Error, Result};
 use sovr_owner::doctor::{self, Finding, Level};
 
@@ -14,6 +15,9 @@ use crate::{Context, block_on};
 pub struct Doctor {
     #[command(flatten)]
     who: Who,
+    /// The user id under which the agent runs, to judge the boundary by
+    #[arg(long, value_name = "UID")]
+    agent_uid: Option<u32>,
 }
 
 impl Doctor {
@@ -21,7 +25,7 @@ impl Doctor {
         let (home, dirs) = (context.home.root().to_string_lossy(), self.who.or_all(context)?);
         // Each part is printed as it is ready, since a silent node takes its full time limit.
         context.out.say(&Page::of(&home))?;
-        let findings = block_on(async { Ok(doctor::examine_home(&context.home).await) })?;
+        let mut findings = block_on(async { Ok(doctor::examine_home(&context.home).await) })?;
         context.out.say(&describe(&findings))?;
         let mut identities = Vec::new();
         for dir in &dirs {
@@ -30,6 +34,12 @@ impl Doctor {
             context.out.say(&describe(&checkup.findings))?;
             identities.push(checkup);
         }
+
+        let agent = self.agent_uid.map_or(Whereabouts::Unknown, Whereabouts::User);
+        let protection = Protection::of(&context.home, agent);
+        let boundary = [doctor::examine_protection(&context.home, protection)];
+        context.out.say(&describe(&boundary))?;
+        findings.extend(boundary);
 
         let all = findings.iter().chain(identities.iter().flat_map(|it| &it.findings));
         let at = |level| all.clone().filter(|finding| finding.level == level).count();
@@ -42,8 +52,11 @@ impl Doctor {
         if problems > 0 {
             let error =
                 Error::unavailable(summary, "Follow each problem's advice, and run it again.");
-            let error =
-                error.with("ok", false).with("home", home).with("findings", json!(findings));
+            let error = error
+                .with("ok", false)
+                .with("home", home)
+                .with("protection", protection.name())
+                .with("findings", json!(findings));
             return Err(error.with("identities", json!(identities)));
         }
         let mut page = Page::of(summary);
@@ -53,8 +66,7 @@ impl Doctor {
                 context.command("init")
             ));
         }
-        let report =
-            json!({"ok": true, "home": home, "findings": findings, "identities": identities});
+        let report = json!({"ok": true, "home": home, "protection": protection, "findings": findings, "identities": identities});
         context.out.show(&report, &page)
     }
 }

@@ -8,7 +8,6 @@ use sovr_wallet::sandbox;
 
 use crate::Context;
 use crate::output::Page;
-use crate::terminal::Terminal;
 
 /// Anything shorter was meant as a name.
 const SHORTEST_ADDRESS: usize = 26;
@@ -28,7 +27,7 @@ impl Faucet {
         let amount = btc.parse_positive(&self.amount)?;
         let given = self.address.trim();
         let address = match context.home.find(Some(given)) {
-            Ok(dir) => identity::sandbox_address(&dir, &Terminal::default())?,
+            Ok(dir) => identity::sandbox_address(&dir, &context.terminal())?,
             Err(error) if given.len() < SHORTEST_ADDRESS || given.starts_with("secret1") => {
                 return Err(error);
             }

@@ -82,7 +82,7 @@ impl Freeze {
 impl Unfreeze {
     pub fn run(self, context: &Context) -> Result<()> {
         let dir = self.who.find_or_home(context)?;
-        let was_frozen = freeze::unfreeze(&dir)?;
+        let was_frozen = freeze::unfreeze(&dir, &context.authority()?)?;
         let state = if was_frozen { "is no longer frozen" } else { "was not frozen" };
         let mut page = Page::of(format_args!("{} {state}.", dir.label()));
         if dir.is_commons() {

@@ -1,5 +1,7 @@
 //! `sovr init`, `sovr unlock` and `sovr passwd`.
 
+use std::io::{self, IsTerminal};
+
 use clap::Args;
 use serde_json::json;
 use sovr_core::Result;
@@ -12,7 +14,7 @@ use sovr_owner::unlock::{Unlocked, unlock};
 use super::Who;
 use crate::Context;
 use crate::output::{Page, count};
-use crate::terminal::Terminal;
+use crate::terminal::{NEW_PASSPHRASE_VAR, Terminal, confirm};
 
 #[derive(Args)]
 pub struct Init {
@@ -46,11 +48,12 @@ pub struct Passwd {
 
 impl Init {
     pub fn run(self, context: &Context) -> Result<()> {
-        let identity = identity::init(&context.home, self.setup(), &Terminal::default())?;
+        let identity = identity::init(&context.home, self.setup(), &context.terminal())?;
         let id = shell_word(&identity.name);
         let mut page = Page::of("Created an identity.");
         describe(&mut page, &identity);
         page.gap().line("Next:");
+        let is_unguarded = context.home.owner()?.is_none();
         let mut step = |what: &str, words: String| {
             page.row(what, context.command(words));
         };
@@ -58,14 +61,27 @@ impl Init {
         if identity.btc_network == identity::SANDBOX {
             step("Give it play money", format!("faucet {id} 0.01"));
         }
-        step("Have your MCP client start", format!("mcp --identity {}", identity.address));
+        step("Add it to your MCP client", format!("setup CLIENT {id} --write"));
+        step("Or have a client start", format!("mcp --identity {}", identity.address));
+        if is_unguarded {
+            step("If the agent has a shell", "owner init".to_owned());
+        }
         if identity.custody == Custody::Human {
             step("Unlock it once that runs", format!("unlock {id}"));
         }
         if identity.custody == Custody::Env {
             page.gap().line(format_args!("The client must pass {PASSPHRASE_VAR} to the server."));
         }
-        context.out.show(&identity, &page)
+        context.out.show(&identity, &page)?;
+        let can_ask =
+            io::stdin().is_terminal() && io::stdout().is_terminal() && !context.out.is_json();
+        let offer =
+            "\nAn agent with a shell could approve its own payments. Make an owner key now?";
+        if is_unguarded && can_ask && confirm(offer)? {
+            super::owner::init(context)
+        } else {
+            Ok(())
+        }
     }
 
     pub fn setup(self) -> Setup {
@@ -76,7 +92,7 @@ impl Init {
 impl Unlock {
     pub fn run(self, context: &Context) -> Result<()> {
         let dir = self.who.find_or_home(context)?;
-        let Unlocked { identity, vault } = unlock(&dir, &Terminal::default())?;
+        let Unlocked { identity, vault } = unlock(&dir, &context.terminal())?;
         let running = |servers| count(servers, "running server", "running servers");
         let mut page = Page::default();
         if !dir.is_commons() {
@@ -93,7 +109,7 @@ impl Unlock {
 impl Passwd {
     pub fn run(self, context: &Context) -> Result<()> {
         let dir = self.who.find_or_home(context)?;
-        let prompt = Terminal { new_passphrase_var: "SOVR_NEW_PASSPHRASE" };
+        let prompt = Terminal { new_passphrase_var: NEW_PASSPHRASE_VAR, ..context.terminal() };
         let change = custody::change_passphrase(&dir, self.custody, &prompt)?;
         let what = if change.passphrase_changed { "has a new" } else { "keeps its" };
         let (label, address) = (dir.label(), dir.selector());

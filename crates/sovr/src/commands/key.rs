@@ -56,7 +56,7 @@ impl Add {
         let home = &context.home;
         let grant =
             Grant::new(home, &self.name, self.scopes, self.identity.as_deref(), self.forms)?;
-        let secret = api_keys::add(home, grant.clone())?;
+        let secret = api_keys::add(home, grant.clone(), &context.authority()?)?;
         let mut page = Page::of(format_args!("Added {}: {}", grant.id, describe(&grant)));
         page.gap().indented(&secret).gap();
         page.line("It is not shown again. Clients send it as `Authorization: Bearer KEY`.");

@@ -18,7 +18,7 @@ impl LedgerCommand {
     pub fn run(self, context: &Context) -> Result<()> {
         let Self::Reset(who) = self;
         let dir = who.find(context)?;
-        let set_aside = sovr_owner::ledger::reset(&dir)?;
+        let set_aside = sovr_owner::ledger::reset(&dir, &context.terminal())?;
         let mut page = Page::of(format_args!("Started an empty ledger for {}.", dir.label()));
         if let Some(path) = &set_aside {
             page.row("The damaged one", path.display());

@@ -16,6 +16,7 @@ const PROGRESS_EVERY: Duration = Duration::from_secs(2);
 
 pub fn run(context: &Context) -> Result<()> {
     let home = &context.home;
+    context.authority()?;
     // Memory makes its own check, so neither part is copied into a database that the other refuses.
     let database = migrate::check(home)?;
     let mut told = Instant::now();

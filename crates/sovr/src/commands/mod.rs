@@ -4,6 +4,7 @@ pub mod agent;
 pub mod approvals;
 pub mod audit;
 pub mod backup;
+pub mod console;
 pub mod contact;
 pub mod doctor;
 pub mod faucet;
@@ -14,10 +15,13 @@ pub mod ledger;
 pub mod mcp;
 pub mod memory;
 pub mod migrate;
+pub mod owner;
 pub mod policy;
 pub mod relay;
 pub mod secret;
 pub mod serve;
+pub mod setup;
+pub mod statement;
 pub mod status;
 pub mod xmr;
 
@@ -25,9 +29,12 @@ use clap::Args;
 use sovr_core::Result;
 use sovr_core::text::shell_word;
 use sovr_home::{COMMONS, Home, IdentityDir};
+use sovr_keys::PASSPHRASE_VAR;
+use sovr_owner::Authority;
 use sovr_owner::secrets::home_is_in_use;
 
 use crate::Context;
+use crate::terminal::Terminal;
 
 #[derive(Args)]
 pub struct Who {
@@ -70,6 +77,15 @@ impl Who {
 }
 
 impl Context {
+    pub fn terminal(&self) -> Terminal {
+        let owner_passphrase_file = self.owner_passphrase_file.clone();
+        Terminal { new_passphrase_var: PASSPHRASE_VAR, owner_passphrase_file }
+    }
+
+    pub fn authority(&self) -> Result<Authority> {
+        Authority::require(&self.home, &self.terminal())
+    }
+
     /// A command to suggest, with the flags that it needs to find this home and its database.
     pub fn command(&self, words: impl std::fmt::Display) -> String {
         let mut line = vec!["sovr".to_owned()];

@@ -44,6 +44,9 @@ pub enum PolicyCommand {
         #[arg(value_name = "FILE|ID")]
         target: Option<String>,
     },
+    /// Show how the settings differ from what the owner key signed, and sign them
+    #[command(mut_arg("identity", |id| id.help("One identity's address or name, or @home [default: all]")))]
+    Sign(Who),
 }
 
 #[derive(Serialize)]
@@ -61,7 +64,7 @@ impl SetAutonomy {
         }
         settings.extend(self.auto_freeze_denials.map(Setting::AutoFreezeDenials));
         let dir = self.who.find(context)?;
-        let edit = autonomy::set(&dir, &settings)?;
+        let edit = autonomy::set(&dir, &settings, &context.authority()?)?;
         let warnings = edit.policy.warnings(&networks(&dir));
 
         let mut page = Page::of(format_args!("Changed {}:", edit.file.display()));
@@ -81,10 +84,15 @@ impl SetAutonomy {
 
 impl PolicyCommand {
     pub fn run(self, context: &Context) -> Result<()> {
-        let Self::Check { target } = self;
-        let (source, networks) = match find_policy(context, target.as_deref())? {
-            Target::File(path) => (Some(read(path)?), Vec::new()),
-            Target::Identity(dir) => (Policy::source(&dir)?, networks(&dir)),
+        let target = match self {
+            Self::Check { target } => target,
+            Self::Sign(who) => return super::owner::sign(context, &who),
+        };
+        let (source, networks, unsigned) = match find_policy(context, target.as_deref())? {
+            Target::File(path) => (Some(read(path)?), Vec::new(), None),
+            Target::Identity(dir) => {
+                (Policy::source(&dir)?, networks(&dir), dir.ensure_signed().err())
+            }
         };
         let (policy, mut page) = match &source {
             Some((path, text)) => {
@@ -92,7 +100,8 @@ impl PolicyCommand {
             }
             None => (Policy::default(), Page::of("There is no policy file, so the defaults hold.")),
         };
-        let warnings = policy.warnings(&networks);
+        let mut warnings = policy.warnings(&networks);
+        warnings.extend(unsigned.map(|error| error.to_string()));
         describe(&mut page, &policy);
         page.warnings(&warnings);
         let file = source.as_ref().map(|(path, _)| path.to_string_lossy());

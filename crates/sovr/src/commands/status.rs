@@ -2,7 +2,7 @@
 
 use clap::Args;
 use serde_json::json;
-use sovr_agent::{ChainBalance, ChainBudget, PolicyStatus};
+use sovr_agent::{ChainBalance, ChainBudget, PolicyStatus, Protection, Whereabouts};
 use sovr_core::text::printable;
 use sovr_core::{Amount, Chain, Result};
 use sovr_gate::ledger::Receipt;
@@ -49,7 +49,15 @@ impl Status {
         } else if overviews.is_empty() {
             page.line("This home has no vault.");
         }
-        context.out.show(&json!({"home": home, "identities": overviews, "commons": commons}), &page)
+        let protection = Protection::of(&context.home, Whereabouts::Unknown);
+        if !overviews.is_empty() {
+            page.line("").line(format_args!(
+                "Protection: {}. {}",
+                protection.name(),
+                protection.note()
+            ));
+        }
+        context.out.show(&json!({"home": home, "protection": protection, "protectionNote": protection.note(), "identities": overviews, "commons": commons}), &page)
     }
 }
 

@@ -5,7 +5,6 @@ use sovr_core::Result;
 
 use super::Who;
 use crate::output::{Page, note};
-use crate::terminal::Terminal;
 use crate::{Context, block_on};
 
 #[derive(Subcommand)]
@@ -26,7 +25,7 @@ pub struct Setup {
 impl XmrCommand {
     pub fn run(self, context: &Context) -> Result<()> {
         let Self::Setup(Setup { who, restore_height }) = self;
-        let (dir, prompt) = (who.find(context)?, Terminal::default());
+        let (dir, prompt) = (who.find(context)?, context.terminal());
         let announce = |endpoint: &str| note(format_args!("Creating the wallet at {endpoint}…"));
         let wallet = block_on(sovr_owner::xmr::set_up(&dir, restore_height, &prompt, announce))?;
         let mut page = Page::of(if wallet.created {

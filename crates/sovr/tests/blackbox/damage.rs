@@ -77,18 +77,3 @@ fn payments_are_logged_with_the_audit_off_and_without_their_memo() {
     let log = fs::read_to_string(world.home.file(&world.address, "audit.jsonl")).unwrap();
     assert!(log.contains("memoDigest") && !log.contains("planted memo"));
 }
-
-#[test]
-fn a_kept_head_shows_a_cut_that_the_home_hides() {
-    let world = World::new(POLICY);
-    let files = ["audit.jsonl", "audit.mark"].map(|name| world.home.file(&world.address, name));
-    let earlier = files.clone().map(|file| std::fs::read(file).unwrap());
-    world.client().call(SEND, payment(SMALL)).ok();
-    let head = world.home.ok(&["audit", "verify"]).split_whitespace().last().unwrap().to_owned();
-    world.client().call(SEND, payment(SMALL)).ok();
-    world.home.ok(&["audit", "verify", "--anchor", &head]);
-
-    files.iter().zip(earlier).for_each(|(file, bytes)| std::fs::write(file, bytes).unwrap());
-    world.home.ok(&["audit", "verify"]);
-    assert_eq!(world.home.run(&["audit", "verify", "--anchor", &head]).code, Some(1));
-}

@@ -15,7 +15,6 @@ use sovr_memory::{Memory, embed};
 use sovr_owner::memory::{self, Purpose};
 
 use crate::output::{Page, note};
-use crate::terminal::Terminal;
 use crate::{Context, block_on};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
@@ -84,7 +83,7 @@ fn set_up(context: &Context, from: Option<PathBuf>) -> Result<()> {
 
 impl Which {
     fn open(&self, context: &Context, purpose: Purpose) -> Result<Memory> {
-        let (identity, prompt) = (self.identity.as_deref(), Terminal::default());
+        let (identity, prompt) = (self.identity.as_deref(), context.terminal());
         let memory = memory::holding(&context.home, &self.name, identity, purpose, &prompt)?;
         block_on(refresh(&memory, &self.name))?;
         Ok(memory)

@@ -9,10 +9,9 @@ use sovr_core::{Result, format_time};
 use sovr_owner::secrets::grants::{self, Described, NewGrant, Usage, Verdict};
 use sovr_owner::secrets::{self, Target};
 
-use super::open;
+use super::{open, open_as_owner};
 use crate::Context;
 use crate::output::Page;
-use crate::terminal::Terminal;
 
 const USES: [&str; 4] = ["url", "run", "any_command", "read"];
 const NOT_URL: [&str; 3] = ["run", "any_command", "read"];
@@ -108,7 +107,7 @@ impl Grant {
             _ if any_command => Usage::AnyCommand,
             _ => Usage::Read,
         };
-        let vault = open(context)?;
+        let vault = open_as_owner(context)?;
         let who = grants::recipient(&context.home, &vault, to.as_deref())?;
         let new = NewGrant { selector: label, whole_profile, who, usage, field, expires, ask };
         let granted = grants::grant(&context.home, &vault, new)?;
@@ -159,7 +158,7 @@ impl Explain {
 impl List {
     pub fn run(self, context: &Context) -> Result<()> {
         let home = &context.home;
-        let all = match secrets::open_existing(home, &Terminal::default())? {
+        let all = match secrets::open_existing(home, &context.terminal())? {
             Some(vault) => {
                 let who =
                     self.to.map(|to| grants::recipient(home, &vault, Some(&to))).transpose()?;

@@ -11,10 +11,10 @@ use sovr_core::{Error, Result, format_time};
 use sovr_owner::secrets::items::{self, Import};
 use sovr_owner::secrets::{self, ItemKind, Stored};
 
-use super::open;
+use super::{open, open_as_owner};
 use crate::Context;
 use crate::output::{Page, count, print};
-use crate::terminal::{self, Terminal};
+use crate::terminal;
 
 #[derive(Args)]
 pub struct Add {
@@ -92,7 +92,7 @@ impl Add {
         let Storing { profile, kind, overwrite } = self.storing;
         let content =
             if self.fields { items::several(&input, kind) } else { items::single(&input, kind) }?;
-        let vault = secrets::open_or_create(&context.home, &Terminal::default())?;
+        let vault = secrets::open_or_create(&context.home, &context.terminal())?;
         let mut stored =
             vault.put_items(profile.as_deref(), vec![(self.label, content)], overwrite)?;
         let (item, outcome) = stored.pop().ok_or_else(|| Error::internal("nothing was stored"))?;
@@ -126,7 +126,7 @@ impl ImportFile {
             return context.out.show(&json!({"labels": labels, "warnings": warnings}), &page);
         }
 
-        let vault = secrets::open_or_create(&context.home, &Terminal::default())?;
+        let vault = secrets::open_or_create(&context.home, &context.terminal())?;
         let (mut page, mut stored) = (Page::of(format_args!("Imported {found}.")), Vec::new());
         for (item, outcome) in vault.put_items(profile.as_deref(), items, overwrite)? {
             page.row(&item.label, outcome);
@@ -141,7 +141,7 @@ impl ImportFile {
 
 impl InProfile {
     pub fn list(self, context: &Context) -> Result<()> {
-        let vault = secrets::open_existing(&context.home, &Terminal::default())?;
+        let vault = secrets::open_existing(&context.home, &context.terminal())?;
         let listed = vault.map(|vault| items::list(&vault, self.profile.as_deref())).transpose()?;
         let (listed, mut page) = (listed.unwrap_or_default(), Page::default());
         for profile in listed.chunk_by(|a, b| a.profile == b.profile) {
@@ -160,7 +160,7 @@ impl InProfile {
     }
 
     pub fn export(self, context: &Context) -> Result<()> {
-        let revealed = items::export(&open(context)?, self.profile.as_deref())?;
+        let revealed = items::export(&open_as_owner(context)?, self.profile.as_deref())?;
         if context.out.is_json() {
             return context.out.show(&json!({"items": revealed}), &Page::default());
         }
@@ -170,7 +170,8 @@ impl InProfile {
 
 impl Show {
     pub fn run(self, context: &Context) -> Result<()> {
-        let (item, value) = items::show(&open(context)?, &self.label, self.field.as_deref())?;
+        let (item, value) =
+            items::show(&open_as_owner(context)?, &self.label, self.field.as_deref())?;
         if context.out.is_json() {
             let shown = json!({"id": item.id, "label": item.label, "value": *value});
             return context.out.show(&shown, &Page::default());

@@ -8,7 +8,6 @@ use sovr_core::Result;
 use sovr_owner::secrets::{self, Vault};
 
 use crate::Context;
-use crate::terminal::Terminal;
 
 #[derive(Subcommand)]
 pub enum SecretCommand {
@@ -52,5 +51,9 @@ impl SecretCommand {
 }
 
 fn open(context: &Context) -> Result<Vault> {
-    secrets::open(&context.home, &Terminal::default())
+    secrets::open(&context.home, &context.terminal())
+}
+
+fn open_as_owner(context: &Context) -> Result<Vault> {
+    secrets::open_as_owner(&context.home, &context.terminal())
 }

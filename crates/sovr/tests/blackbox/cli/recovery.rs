@@ -97,7 +97,16 @@ fn human_custody_is_typed_twice_and_unlocked_from_the_terminal() {
         let mut terminal = Terminal::run(&home, &["init", "--custody", "human"]);
         terminal.answer("New passphrase", PASSPHRASE);
         terminal.answer("again", second);
-        terminal.finish(code);
+        if code == 0 {
+            terminal.answer("Make an owner key now?", "y");
+            for question in ["Passphrase of", "Choose the owner's", "again"] {
+                terminal.answer(
+                    question,
+                    if question == "Passphrase of" { PASSPHRASE } else { "the owner's own" },
+                );
+            }
+        }
+        assert_eq!(terminal.finish(code).contains("Made the owner key"), code == 0);
     }
     let mut agent = home.mcp().start();
     agent.call("sovr_wallet_addresses", json!({})).refused("LOCKED");

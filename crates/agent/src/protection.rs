@@ -1,0 +1,71 @@
+//! Which boundary stands between the agent and the owner's powers.
+
+use std::os::unix::fs::MetadataExt;
+
+use serde::Serialize;
+use sovr_home::Home;
+
+const ROOT: u32 = 0;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Protection {
+    #[default]
+    Model,
+    OwnerKey,
+    SeparateUser,
+}
+
+/// Where the agent runs, as far as that is known.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Whereabouts {
+    Unknown,
+    User(u32),
+    OtherMachine,
+}
+
+impl Protection {
+    /// Whatever is in doubt counts as the weaker boundary.
+    pub fn of(home: &Home, agent: Whereabouts) -> Self {
+        let folder = home.root().metadata().ok().filter(|folder| folder.mode() & 0o077 == 0);
+        let is_shut_out = folder.is_some_and(|folder| match agent {
+            Whereabouts::Unknown => false,
+            Whereabouts::User(user) => {
+                ![ROOT, folder.uid(), rustix::process::geteuid().as_raw()].contains(&user)
+            }
+            Whereabouts::OtherMachine => true,
+        });
+        match home.owner() {
+            _ if is_shut_out => Self::SeparateUser,
+            Ok(Some(_)) => Self::OwnerKey,
+            _ => Self::Model,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Model => "model",
+            Self::OwnerKey => "owner-key",
+            Self::SeparateUser => "separate-user",
+        }
+    }
+
+    /// What it stops, and what it does not.
+    pub fn note(self) -> &'static str {
+        match self {
+            Self::Model => {
+                "The caps bind what arrives over MCP. An agent with a shell as this user can \
+                 approve, raise caps and unfreeze."
+            }
+            Self::OwnerKey => {
+                "Loosening needs the owner's passphrase. A shell as this user can still decrypt \
+                 keys in keychain or env custody, put back older files, and replace this program."
+            }
+            Self::SeparateUser => {
+                "The agent runs as another user or on another machine, and cannot reach the home. \
+                 That does not stop root, an agent that can become this user, or spending within \
+                 the caps. Behind a proxy, it is the proxy that is judged."
+            }
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Whether a home has an owner key, and which.
+//!
+//! The file can be swapped by anyone who can write to the home. So each keystore holds the public
+//! half too, and a process never lets go of the first one that it has seen.
+
+use serde::{Deserialize, Serialize};
+use sovr_core::{Error, Result};
+use sovr_keys::{Keystore, OwnerKey, OwnerPublicKey, Passphrase};
+
+use crate::{Home, files};
+
+const FILE: &str = "owner-key.json";
+const REPAIR: &str = "Nothing can be loosened until the owner puts that file back from a copy.";
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    public: OwnerPublicKey,
+    keystore: Keystore,
+}
+
+impl Home {
+    pub fn owner(&self) -> Result<Option<OwnerPublicKey>> {
+        if let Some(known) = self.owner.get() {
+            return Ok(Some(*known));
+        }
+        Ok(self.stored_owner()?.map(|stored| *self.owner.get_or_init(|| stored.public)))
+    }
+
+    /// This takes a fraction of a second and 128 MiB.
+    pub fn open_owner_key(
+        &self,
+        passphrase: impl FnOnce() -> Result<Passphrase>,
+    ) -> Result<OwnerKey> {
+        let stored = self.stored_owner()?.ok_or_else(|| self.owner_fault("is missing"))?;
+        let key = OwnerKey::open(&stored.keystore, &passphrase()?)?;
+        self.expect_owner(key.public()).map(|()| key)
+    }
+
+    /// Fails if there is an owner key, and its file is gone.
+    pub fn check_owner_file(&self) -> Result<()> {
+        match (self.owner()?, self.stored_owner()?) {
+            (Some(_), None) => Err(self.owner_fault("is missing")),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn write_owner_key(&self, key: &OwnerKey, passphrase: &Passphrase) -> Result<()> {
+        self.expect_owner(key.public())?;
+        let stored = Stored { public: key.public(), keystore: key.seal(passphrase)? };
+        files::write_json(&self.root().join(FILE), &stored)
+    }
+
+    pub(crate) fn expect_owner(&self, expected: OwnerPublicKey) -> Result<()> {
+        self.owner()?;
+        if *self.owner.get_or_init(|| expected) == expected {
+            return Ok(());
+        }
+        Err(self.owner_fault("is not the owner key that this home's keystores are bound to"))
+    }
+
+    fn stored_owner(&self) -> Result<Option<Stored>> {
+        files::read_json(&self.root().join(FILE), REPAIR)
+    }
+
+    fn owner_fault(&self, fault: &str) -> Error {
+        Error::corrupt(format!("{} {fault}.", self.root().join(FILE).display()), REPAIR)
+    }
+}

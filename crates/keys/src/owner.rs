@@ -1,0 +1,87 @@
+//! The owner's key, which signs whatever loosens the rules. No server ever holds it.
+
+use std::fmt;
+
+use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
+use serde::{Deserialize, Serialize};
+use sovr_core::{Code, Error, Result};
+use zeroize::Zeroizing;
+
+use crate::{Keystore, Passphrase};
+
+const LABEL: &str = "the owner key";
+
+/// Ed25519. It is erased when dropped.
+pub struct OwnerKey(SigningKey);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OwnerPublicKey(#[serde(with = "hex")] [u8; 32]);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct OwnerSignature(#[serde(with = "hex")] [u8; 64]);
+
+impl OwnerKey {
+    pub fn generate() -> Result<Self> {
+        Ok(Self(SigningKey::from_bytes(&Zeroizing::new(crate::random()?))))
+    }
+
+    pub fn open(keystore: &Keystore, passphrase: &Passphrase) -> Result<Self> {
+        let secret = keystore.open(LABEL, passphrase).map_err(|_| {
+            let message = "That is not the owner's passphrase. Nothing was changed.";
+            Error::new(Code::Locked, message, "Only the owner can do this.")
+        })?;
+        SigningKey::try_from(secret.as_slice()).map(Self).map_err(Error::internal)
+    }
+
+    pub fn seal(&self, passphrase: &Passphrase) -> Result<Keystore> {
+        Keystore::seal(self.0.as_bytes(), LABEL, passphrase)
+    }
+
+    pub fn public(&self) -> OwnerPublicKey {
+        OwnerPublicKey(self.0.verifying_key().to_bytes())
+    }
+
+    /// `form` names the kind of claim, so that none passes for another.
+    pub fn sign(&self, form: &str, claims: &impl Serialize) -> Result<OwnerSignature> {
+        Ok(OwnerSignature(self.0.sign(&message(form, claims)?).to_bytes()))
+    }
+}
+
+impl OwnerPublicKey {
+    pub fn parse(digits: &str) -> Option<Self> {
+        hex::FromHex::from_hex(digits).ok().map(Self)
+    }
+
+    pub fn has_signed(&self, form: &str, claims: &impl Serialize, with: &OwnerSignature) -> bool {
+        let (Ok(key), Ok(message)) = (VerifyingKey::from_bytes(&self.0), message(form, claims))
+        else {
+            return false;
+        };
+        key.verify_strict(&message, &with.0.into()).is_ok()
+    }
+}
+
+impl fmt::Display for OwnerPublicKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}
+
+fn message(form: &str, claims: &impl Serialize) -> Result<Vec<u8>> {
+    serde_json::to_vec(&("sovr-owner/1", form, claims)).map_err(Error::internal)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_signature_holds_for_one_key_form_and_claim() {
+        let (key, other) = (OwnerKey::generate().unwrap(), OwnerKey::generate().unwrap());
+        let signature = key.sign("approval", &1).unwrap();
+        assert!(key.public().has_signed("approval", &1, &signature));
+        assert!(!key.public().has_signed("approval", &2, &signature));
+        assert!(!key.public().has_signed("settings", &1, &signature));
+        assert!(!other.public().has_signed("approval", &1, &signature));
+    }
+}

@@ -1,0 +1,163 @@
+//! Bringing an identity back from its archive.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::path::Path;
+
+use sovr_agent::identity::Origin;
+use sovr_core::{Code, Error, Result};
+use sovr_gate::Gate;
+use sovr_gate::audit::Event;
+use sovr_home::settings::{POLICY_FILE, WALLET_FILE};
+use sovr_home::{Home, IdentityDir, Profile, files};
+use sovr_keys::{Keys, Passphrase, Phrase, Zeroizing};
+use sovr_messaging::Mailbox;
+
+use super::{MANIFEST, Manifest, RECORDS, VAULT, VERSION, is_store};
+use crate::custody::Prompt;
+use crate::identity::{self, Identity, Setup};
+
+/// 1 GiB, so that damage cannot exhaust memory.
+const MAX_WORK_FACTOR: u8 = 20;
+const MAX_MANIFEST_BYTES: u64 = 16 << 20;
+
+/// The whole archive is read and checked before the identity appears. It never replaces one,
+/// since an older ledger would give back what has been spent since.
+pub fn restore(home: &Home, from: &Path, setup: Setup, prompt: &dyn Prompt) -> Result<Identity> {
+    let file = File::open(from).map_err(files::failed("read", from))?;
+    let decryptor =
+        age::Decryptor::new_buffered(BufReader::new(file)).map_err(|_| damaged(from))?;
+    let passphrase = prompt.archive_passphrase(false, false)?;
+    let mut identity = age::scrypt::Identity::new(passphrase.expose().into());
+    identity.set_max_work_factor(MAX_WORK_FACTOR);
+    let plain = decryptor.decrypt([&identity as _].into_iter()).map_err(|_| {
+        Error::new(
+            Code::Locked,
+            format!("The passphrase is wrong for {}, or it is damaged.", from.display()),
+            "Nothing was changed. Give the archive's own in SOVR_BACKUP_PASSPHRASE.",
+        )
+    })?;
+    let stage = tempfile::tempdir().map_err(Error::internal)?;
+    let (manifest, members) = unpack(plain, stage.path(), from)?;
+    let Manifest { words, profile, settings, .. } = manifest;
+
+    let phrase = Phrase::parse(&words.identity)?;
+    let keys = Keys::derive(&phrase)?;
+    if home.identity(keys.address()).path().exists() {
+        return Err(Error::invalid(
+            format!("This home has {} already, so nothing was changed.", keys.address()),
+            "Restore into another --home, or move that identity's folder away first.",
+        ));
+    }
+    let vault = words.vault.as_deref().map(|words| Phrase::parse(words)).transpose()?;
+    let setup = Setup { name: setup.name.or(Some(profile.name)), sandbox: false, ..setup };
+    let variables = Vec::from_iter(settings.variables.keys().cloned());
+    let fill = |draft: &IdentityDir| {
+        for name in [POLICY_FILE, WALLET_FILE] {
+            let text = settings.files.get(name);
+            // Without a policy, nothing was allowed. The starter policy would allow more.
+            if let Some(text) = text.map(String::as_str).or((name == POLICY_FILE).then_some("")) {
+                files::replace(&draft.file(name), text.as_bytes())?;
+            }
+        }
+        files::remove(&draft.file("audit.mark"))?;
+        for name in members.iter().filter(|name| *name != VAULT) {
+            files::copy(&stage.path().join(name), &draft.file(name))?;
+        }
+        let gate = Gate::new(draft.clone());
+        gate.commit(|commit| {
+            commit.ledger()?;
+            commit.audit(Event::new("identity.restored").with("by", "owner").with("archive", true))
+        })?;
+        Mailbox::new(gate, keys.clone(), sovr_agent::vet).renew_ratchets()
+    };
+    let (mut identity, passphrase) =
+        identity::make(home, setup, Origin::Words(phrase), settings.clone(), prompt, fill)?;
+
+    if home.owner()?.is_none() && !variables.is_empty() {
+        let names = variables.join(", ");
+        identity
+            .warnings
+            .push(format!("Its servers had these variables, which you set again: {names}."));
+    }
+    if let Some(vault) = vault {
+        let database = members.iter().any(|name| name == VAULT).then(|| stage.path().join(VAULT));
+        let restored = restore_vault(home, &identity, &vault, database.as_deref(), passphrase);
+        identity
+            .warnings
+            .extend(restored.err().map(|error| format!("The vault was not restored. {error}")));
+    }
+    Ok(identity)
+}
+
+/// It takes the identity's custody.
+fn restore_vault(
+    home: &Home,
+    identity: &Identity,
+    words: &Phrase,
+    database: Option<&Path>,
+    typed: Option<Passphrase>,
+) -> Result<()> {
+    let commons = home.commons();
+    let passphrase =
+        sovr_agent::identity::sealing_passphrase(identity.custody, commons.address(), typed)?;
+    let profile = Profile { name: commons.label(), ..home.identity(&identity.address).profile()? };
+    Gate::new(commons.clone()).commit(|commit| {
+        if home.database().is_some() || commons.has_keystore()? || commons.has(VAULT)? {
+            return Err(Error::invalid("This home has its own.", "Restore into another --home."));
+        }
+        commit.audit(Event::new("vault.restored"))?;
+        commons.write_profile(&profile)?;
+        commons.write_keystore(words, &passphrase)?;
+        database.map_or(Ok(()), |copy| files::copy(copy, &commons.file(VAULT)))
+    })
+}
+
+/// Only known names are taken, so that no archive writes anywhere else.
+fn unpack(plain: impl Read, stage: &Path, from: &Path) -> Result<(Manifest, Vec<String>)> {
+    let (mut archive, broken) = (tar::Archive::new(plain), |_: io::Error| damaged(from));
+    let (mut manifest, mut members) = (None, Vec::new());
+    for entry in archive.entries().map_err(broken)? {
+        let mut entry = entry.map_err(broken)?;
+        let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+        if name == MANIFEST {
+            let mut text = Zeroizing::new(Vec::with_capacity(64 << 10));
+            entry.take(MAX_MANIFEST_BYTES).read_to_end(&mut text).map_err(broken)?;
+            manifest = Some(read_manifest(&text, from)?);
+        } else if RECORDS.contains(&name.as_str()) || is_store(&name) || name == VAULT {
+            let path = stage.join(&name);
+            path.parent().into_iter().try_for_each(files::create_dir)?;
+            let mut copy = File::create(&path).map_err(files::failed("write", &path))?;
+            io::copy(&mut entry, &mut copy).map_err(|cause| match cause.kind() {
+                io::ErrorKind::StorageFull => files::failed("write", &path)(cause),
+                _ => damaged(from),
+            })?;
+            members.push(name);
+        } else {
+            return Err(damaged(from));
+        }
+    }
+    // Only its last chunk proves that nothing was cut off.
+    io::copy(&mut archive.into_inner(), &mut io::sink()).map_err(broken)?;
+    let has_ledger = members.iter().any(|name| name == sovr_gate::ledger::LEDGER_FILE);
+    Ok((manifest.filter(|_| has_ledger).ok_or_else(|| damaged(from))?, members))
+}
+
+fn read_manifest(text: &[u8], from: &Path) -> Result<Manifest> {
+    #[derive(serde::Deserialize)]
+    struct Version {
+        v: u64,
+    }
+    let Version { v } = serde_json::from_slice(text).map_err(|_| damaged(from))?;
+    if v > VERSION {
+        return Err(Error::newer_format(from.display(), v, VERSION));
+    }
+    serde_json::from_slice(text).map_err(|_| damaged(from))
+}
+
+fn damaged(from: &Path) -> Error {
+    Error::corrupt(
+        format!("{} is damaged, or is not from `sovr backup --out`.", from.display()),
+        "Nothing was changed. Try another copy, or restore from the recovery words.",
+    )
+}

@@ -1,0 +1,97 @@
+//! What the buttons do.
+
+use std::sync::Arc;
+
+use axum::Extension;
+use axum::extract::{Form, Path, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Redirect};
+use serde::Deserialize;
+use sovr_core::{Error, Result};
+use sovr_home::{IdentityDir, blocking};
+use sovr_keys::Passphrase;
+
+use super::Shared;
+use super::layout::{Shown, notice};
+use super::logins::Login;
+use crate::approvals::{self, Route};
+use crate::{freeze, owner_key};
+
+const REASON: &str = "from the console";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Action {
+    Approve,
+    Deny,
+    Freeze,
+    FreezeAll,
+    Unfreeze,
+    Unlock,
+    Logout,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Fields {
+    token: String,
+    /// An address, or `@home`.
+    agent: String,
+    id: String,
+    /// The fingerprint of the request that the owner read.
+    shown: String,
+    passphrase: Option<Passphrase>,
+    /// The identity whose page to return to.
+    back: String,
+}
+
+pub(super) async fn act(
+    State(shared): State<Arc<Shared>>,
+    Extension(login): Extension<Arc<Login>>,
+    Path(action): Path<Action>,
+    Form(fields): Form<Fields>,
+) -> Shown {
+    if !login.has_token(&fields.token) {
+        let advice = "Nothing was done. Allow JavaScript, and log in again with a new link.";
+        return Ok(notice(StatusCode::FORBIDDEN, "This form is not from your login", advice));
+    }
+    let back = match shared.desk.find(&fields.back) {
+        Ok(dir) if !dir.is_commons() => format!("/agents/{}", dir.address()),
+        _ => "/".to_owned(),
+    };
+    blocking(move || carry_out(&shared, &login, &action, fields)).await?;
+    Ok(Redirect::to(&back).into_response())
+}
+
+fn carry_out(shared: &Shared, login: &Arc<Login>, action: &Action, fields: Fields) -> Result<()> {
+    let (desk, home) = (&shared.desk, &shared.desk.home);
+    let stop = |dir: &IdentityDir| {
+        let stopped = freeze::freeze(dir, REASON);
+        let state =
+            if stopped.frozen { "is frozen, but a later step failed" } else { "is NOT frozen" };
+        let Some(error) = stopped.error else { return Ok(()) };
+        Err(Error { message: format!("{} {state}: {}", dir.label(), error.message), ..error })
+    };
+    match action {
+        Action::Approve => {
+            let id = fields.id.parse()?;
+            approvals::approve(home, id, &fields.shown, &login.authority, Route::Console).map(drop)
+        }
+        Action::Deny => approvals::deny(home, fields.id.parse()?, Route::Console).map(drop),
+        Action::Freeze => stop(&desk.find(&fields.agent)?),
+        // One that fails spares none of the rest.
+        Action::FreezeAll => {
+            Vec::from_iter(owner_key::folders(home)?.iter().map(stop)).into_iter().collect()
+        }
+        Action::Unfreeze => {
+            freeze::unfreeze(&desk.find(&fields.agent)?, &login.authority).map(drop)
+        }
+        Action::Unlock => desk
+            .unlock(&desk.find(&fields.agent)?, fields.passphrase.unwrap_or(String::new().into())),
+        Action::Logout => {
+            shared.logins.end(login);
+            desk.lock();
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! A one-time link, and the owner's passphrase if there is one, make a login.
+//!
+//! A browser shows a cookie to every port of a host, so to an agent's own web server too. The
+//! cookie therefore only lets one look. Acting also takes a token that is handed over once, at the
+//! login, and stays in the origin's own storage.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use axum::extract::{Form, Query, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use maud::html;
+use serde::Deserialize;
+use sha2::{Digest, Sha256};
+use sovr_core::{DAY_MS, MINUTE_MS, Moment, Result};
+use sovr_home::{blocking, clock};
+use sovr_keys::Passphrase;
+
+use super::Shared;
+use super::layout::{Shown, bare, notice};
+use crate::Authority;
+
+const LINK_MS: i64 = 15 * MINUTE_MS;
+const LOGIN_MS: i64 = 7 * DAY_MS;
+const GUESSES: u32 = 5;
+
+/// Secrets are held and compared as digests.
+type Fingerprint = [u8; 32];
+
+#[derive(Default)]
+pub(super) struct Logins(Mutex<Held>);
+
+#[derive(Default)]
+struct Held {
+    link: Option<Link>,
+    by_cookie: HashMap<Fingerprint, Arc<Login>>,
+}
+
+struct Link {
+    secret: Fingerprint,
+    made: Moment,
+    guesses_left: u32,
+}
+
+pub(super) struct Login {
+    pub authority: Authority,
+    token: Fingerprint,
+    made: Moment,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Attempt {
+    #[serde(default)]
+    link: String,
+    passphrase: Option<Passphrase>,
+}
+
+impl Logins {
+    pub fn new_link(&self) -> Result<String> {
+        let (text, secret) = new_secret()?;
+        self.held().link = Some(Link { secret, made: clock::now(), guesses_left: GUESSES });
+        Ok(text)
+    }
+
+    pub fn find(&self, headers: &HeaderMap, name: &str) -> Option<Arc<Login>> {
+        let lines = headers.get_all(header::COOKIE).iter().filter_map(|line| line.to_str().ok());
+        let pairs =
+            lines.flat_map(|line| line.split(';')).filter_map(|it| it.trim().split_once('='));
+        let mut ours = pairs.filter(|(given, _)| *given == name);
+        let held = self.held();
+        ours.find_map(|(_, value)| held.by_cookie.get(&fingerprint(value)).cloned())
+    }
+
+    pub fn end(&self, login: &Arc<Login>) {
+        self.held().by_cookie.retain(|_, other| !Arc::ptr_eq(other, login));
+    }
+
+    /// A guess is counted before it is tried, so that parallel ones gain nothing.
+    fn spend_guess(&self, text: &str) -> bool {
+        let mut held = self.held();
+        let link =
+            held.link.as_mut().filter(|it| it.secret == fingerprint(text) && it.guesses_left > 0);
+        link.map(|link| link.guesses_left -= 1).is_some()
+    }
+
+    /// Gives the cookie and the token, unless another request has just used the link.
+    fn begin(&self, text: &str, authority: Authority) -> Result<Option<(String, String)>> {
+        let ((cookie, key), (token_text, token)) = (new_secret()?, new_secret()?);
+        let mut held = self.held();
+        if held.link.take_if(|link| link.secret == fingerprint(text)).is_none() {
+            return Ok(None);
+        }
+        held.by_cookie.insert(key, Arc::new(Login { authority, token, made: clock::now() }));
+        Ok(Some((cookie, token_text)))
+    }
+
+    fn held(&self) -> MutexGuard<'_, Held> {
+        let (mut held, now) = (self.0.lock().unwrap_or_else(PoisonError::into_inner), clock::now());
+        held.link.take_if(|link| link.made.possibly_passed(LINK_MS, now));
+        held.by_cookie.retain(|_, login| !login.made.possibly_passed(LOGIN_MS, now));
+        held
+    }
+}
+
+impl Login {
+    pub fn has_token(&self, text: &str) -> bool {
+        self.token == fingerprint(text)
+    }
+}
+
+/// Uses nothing up, since chat programs and browsers fetch links unasked.
+pub(super) async fn form(
+    State(shared): State<Arc<Shared>>,
+    Query(attempt): Query<Attempt>,
+) -> Shown {
+    login_page(&shared, &attempt.link, None)
+}
+
+pub(super) async fn submit(
+    State(shared): State<Arc<Shared>>,
+    headers: HeaderMap,
+    Form(attempt): Form<Attempt>,
+) -> Shown {
+    let Attempt { link, passphrase } = attempt;
+    if !shared.logins.spend_guess(&link) {
+        return Ok(spent());
+    }
+    let (home, passphrase) = (shared.desk.home.clone(), passphrase.unwrap_or(String::new().into()));
+    let authority = match blocking(move || Authority::by(&home, || Ok(passphrase))).await {
+        Ok(authority) => authority,
+        Err(error) => return login_page(&shared, &link, Some(&error.message)),
+    };
+    let Some((cookie, token)) = shared.logins.begin(&link, authority)? else { return Ok(spent()) };
+    let is_tls = headers.get(header::ORIGIN).is_some_and(|it| it.as_bytes().starts_with(b"https:"));
+    // Lax, so that the link in a notice arrives logged in.
+    let cookie = format!(
+        "{}={cookie}; Path=/; Max-Age={}; HttpOnly; SameSite=Lax{}",
+        shared.cookie_name(),
+        LOGIN_MS / 1000,
+        if is_tls { "; Secure" } else { "" }
+    );
+    let page = html! { section.card.narrow data-token=(token) { p { a href="/" { "Continue" } } } };
+    Ok(([(header::SET_COOKIE, cookie)], bare(StatusCode::OK, "Logged in", &page)).into_response())
+}
+
+fn login_page(shared: &Shared, link: &str, refusal: Option<&str>) -> Shown {
+    let page = html! {
+        form.card.narrow method="post" action="/login" {
+            h1 { "Log in" }
+            p.muted { "This link works once." }
+            @if let Some(refusal) = refusal { p.alert role="alert" { (refusal) } }
+            input type="hidden" name="link" value=(link);
+            @if shared.desk.home.owner()?.is_some() {
+                label { "Owner's passphrase"
+                    input type="password" name="passphrase" autocomplete="current-password" required autofocus;
+                }
+            }
+            button.primary { "Log in" }
+        }
+    };
+    let status = if refusal.is_some() { StatusCode::FORBIDDEN } else { StatusCode::OK };
+    Ok(bare(status, "Log in", &page))
+}
+
+fn spent() -> Response {
+    let advice = "Press Enter where `sovr console` runs, or start it again, for a new one.";
+    notice(StatusCode::FORBIDDEN, "This link is used up or has expired", advice)
+}
+
+fn new_secret() -> Result<(String, Fingerprint)> {
+    let text = hex::encode(sovr_keys::random::<24>()?);
+    Ok((text.clone(), fingerprint(&text)))
+}
+
+fn fingerprint(text: &str) -> Fingerprint {
+    Sha256::digest(text).into()
+}

@@ -1,0 +1,108 @@
+//! The first page: all agents together.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::extract::State;
+use maud::{Markup, html};
+use sovr_agent::{Protection, Whereabouts};
+use sovr_core::{Amount, Chain, Network};
+use sovr_gate::Freeze;
+use sovr_home::COMMONS;
+
+use super::desk::Agent;
+use super::layout::{self, Shown, button, later, part, rendered, trouble};
+use super::widgets::{budget_bar, chart, network_badge, state_badge};
+use super::{Shared, pending};
+use crate::status::Funds;
+
+pub(super) async fn page(State(shared): State<Arc<Shared>>) -> Shown {
+    rendered(move || {
+        let (desk, home) = (&shared.desk, &shared.desk.home);
+        let agents = Vec::from_iter(home.identities()?.into_iter().map(|dir| desk.agent(dir)));
+        let protection = Protection::of(home, Whereabouts::Unknown);
+        let body = html! {
+            div.title { h1 { "All agents" } (button("freeze-all", &[], "danger", "Freeze all")) }
+            @if Freeze::read(&home.commons()).is_some() {
+                div.alert.title {
+                    "Secrets are frozen for every agent."
+                    (button("unfreeze", &[("agent", COMMONS)], "plain", "Unfreeze secrets"))
+                }
+            }
+            (pending::section(desk, "")?)
+            div.columns {
+                section { h2 { "Held together" } div.card { (later("/parts/balances")) } }
+                section { h2 { "Spent by day" } div.card { (spending(&agents)) } }
+            }
+            section {
+                h2 { "Agents" }
+                @if agents.is_empty() { p.card.empty { "There is none yet. Run " code { "sovr init" } "." } }
+                div.grid { @for agent in &agents { (card(agent)) } }
+            }
+            p.footnote { "Protection: " strong { (protection.name()) } ". " (protection.note()) }
+        };
+        Ok(layout::page("All agents", &body))
+    })
+    .await
+}
+
+pub(super) async fn balances(State(shared): State<Arc<Shared>>) -> Shown {
+    part(move || {
+        let (mut sums, mut unknown) = (BTreeMap::<(Chain, String), (Amount, usize)>::new(), Vec::new());
+        for dir in shared.desk.home.identities()? {
+            for wallet in &shared.desk.wallets(&dir).wallets {
+                match &wallet.funds {
+                    Funds::Balance(balance) => {
+                        let (sum, agents) = sums.entry((wallet.chain, wallet.network.clone())).or_default();
+                        *sum = sum.plus(balance.confirmed_base).plus(balance.unconfirmed_base);
+                        *agents += 1;
+                    }
+                    Funds::Error(_) => unknown.push(format!("{}'s {}", super::desk::name_of(&dir), wallet.chain)),
+                    Funds::Skipped(_) => {}
+                }
+            }
+        }
+        Ok(html! {
+            @for ((chain, network), (sum, agents)) in &sums {
+                p.figure { (chain.unit().format(*sum)) " " small { (chain.unit().ticker) } }
+                p.muted { "on " (network) ", in " (agents) @if *agents == 1 { " wallet" } @else { " wallets" } }
+            }
+            @if sums.is_empty() { p.muted { "No balance is known." } }
+            @if !unknown.is_empty() { p.muted { "Locked or out of reach: " (unknown.join(", ")) "." } }
+        })
+    })
+    .await
+}
+
+fn spending(agents: &[Agent]) -> Markup {
+    let (mut sums, mut today): (Vec<(Network, Vec<Amount>)>, _) = (Vec::new(), 0);
+    for books in agents.iter().filter_map(|agent| agent.books.as_ref().ok()) {
+        today = books.today;
+        for (network, days) in &books.days {
+            match sums.iter_mut().find(|(known, _)| known == network) {
+                Some((_, sum)) => {
+                    sum.iter_mut().zip(days).for_each(|(sum, day)| *sum = sum.plus(*day))
+                }
+                None => sums.push((network.clone(), days.clone())),
+            }
+        }
+    }
+    chart(&sums, today)
+}
+
+fn card(agent: &Agent) -> Markup {
+    html! {
+        a.card.agent href={ "/agents/" (agent.dir.address()) } {
+            div.title { h3 { (agent.name) } (state_badge(agent.frozen.as_ref())) }
+            @match &agent.books {
+                Err(error) => (trouble(error)),
+                Ok(books) => @for (network, _) in &books.days {
+                    @if let Some(budget) = books.status.spending.get(&network.chain) {
+                        p.muted { "Last 24 hours " (network_badge(&network.name, network.mainnet)) }
+                        (budget_bar(network.chain.unit(), &budget.spent, budget.caps.daily_max.as_deref()))
+                    }
+                },
+            }
+        }
+    }
+}

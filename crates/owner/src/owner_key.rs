@@ -1,0 +1,194 @@
+//! Making the owner key, and having it sign a folder's settings.
+
+use std::path::Path;
+
+use serde::Serialize;
+use similar::TextDiff;
+use sovr_core::text::printable;
+use sovr_core::{Code, Error, Result};
+use sovr_gate::audit::Event;
+use sovr_gate::{Freeze, Gate, Policy};
+use sovr_home::settings::{POLICY_FILE, Settings};
+use sovr_home::{Home, IdentityDir, files};
+use sovr_keys::{OwnerKey, OwnerPublicKey, Passphrase};
+use sovr_wallet::WalletSettings;
+
+use crate::custody::{self, Prompt};
+use crate::{Authority, api_keys};
+
+/// A folder's settings as they are now. Exactly these are shown, and then signed.
+#[derive(Serialize)]
+pub struct Proposal {
+    /// Or `@home`.
+    pub address: String,
+    /// From what was signed before, as a unified diff. Empty if nothing differs.
+    pub difference: String,
+    #[serde(skip)]
+    pub dir: IdentityDir,
+    #[serde(skip)]
+    settings: Settings,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Made {
+    pub owner_key: OwnerPublicKey,
+    pub signed: Vec<Proposal>,
+    /// The API keys that stay good.
+    pub api_keys: Vec<String>,
+}
+
+/// Signs all that is in effect, and binds every keystore to the key. `show` comes before the
+/// question for its passphrase.
+pub fn init(
+    home: &Home,
+    prompt: &dyn Prompt,
+    show: impl FnOnce(&[Proposal]) -> Result<()>,
+) -> Result<Made> {
+    ensure_no_owner(home)?;
+    let (dirs, mut keystores) = (folders(home)?, Vec::new());
+    for dir in &dirs {
+        if dir.has_keystore()? {
+            keystores.push((dir, custody::open(dir, prompt)?.passphrase));
+        }
+    }
+    ensure_no_owner(home)?;
+    let signed = dirs.iter().map(Proposal::of).collect::<Result<Vec<_>>>()?;
+    show(&signed)?;
+    let passphrase = prompt.new_owner_passphrase()?;
+    ensure_unshared(home, &passphrase, keystores.iter().map(|(_, held)| held))?;
+    let key = OwnerKey::generate()?;
+    // A passphrase that is too short must fail before anything is written.
+    key.seal(&passphrase)?;
+
+    files::create_dir(home.root())?;
+    let _only_creator = home.exclude_creators()?;
+    ensure_no_owner(home)?;
+    // The key's file comes after its signatures, since running servers ask for them at once.
+    for proposal in &signed {
+        Gate::new(proposal.dir.clone()).commit(|commit| {
+            commit.audit(Event::new("owner.init").with("ownerKey", key.public().to_string()))?;
+            proposal.dir.sign_settings(&key, proposal.settings.clone())?;
+            match Freeze::find(&proposal.dir)? {
+                None => Freeze::give_leave(&proposal.dir, &key),
+                Some(_) => Ok(()),
+            }
+        })?;
+    }
+    let api_keys = api_keys::sign_all(home, &key)?;
+    home.write_owner_key(&key, &passphrase)?;
+    keystores.iter().try_for_each(|(dir, held)| custody::bind(dir, held))?;
+    Ok(Made { owner_key: key.public(), signed, api_keys })
+}
+
+/// The key stays the same, and so do its signatures.
+pub fn change_passphrase(home: &Home, prompt: &dyn Prompt) -> Result<()> {
+    let authority = Authority::require(home, prompt)?;
+    let (key, passphrase) = (authority.key(home)?.ok_or_else(no_owner)?, prompt.new_passphrase()?);
+    ensure_unshared(home, &passphrase, [].iter())?;
+    home.write_owner_key(key, &passphrase)
+}
+
+/// Every identity, and then `@home`.
+pub fn folders(home: &Home) -> Result<Vec<IdentityDir>> {
+    Ok(home.identities()?.into_iter().chain([home.commons()]).collect())
+}
+
+pub fn ensure_owner(home: &Home) -> Result<()> {
+    home.owner()?.map(drop).ok_or_else(no_owner)
+}
+
+impl Proposal {
+    /// Settings that would not load are refused.
+    pub fn of(dir: &IdentityDir) -> Result<Self> {
+        let (settings, signed) = (dir.settings_as_found()?, dir.signed_settings()?);
+        if let Some(text) = settings.files.get(POLICY_FILE) {
+            let path = Policy::source(dir)?.map(|(path, _)| path);
+            Policy::parse(text, path.as_deref().unwrap_or(Path::new(POLICY_FILE)))?;
+        }
+        WalletSettings::check(&settings)?;
+        let difference = match difference(&signed.clone().unwrap_or_default(), &settings) {
+            nothing if nothing.is_empty() && signed.is_none() => "(the defaults)\n".to_owned(),
+            difference => difference,
+        };
+        Ok(Self { address: dir.selector().to_owned(), difference, dir: dir.clone(), settings })
+    }
+
+    pub fn sign(&self, authority: &Authority) -> Result<()> {
+        let key = authority.key(self.dir.home())?.ok_or_else(no_owner)?;
+        Gate::new(self.dir.clone()).commit(|commit| {
+            commit.audit(Event::new("owner.policy_sign"))?;
+            self.dir.sign_settings(key, self.settings.clone())
+        })
+    }
+}
+
+/// For an identity that the owner is making. The variables of `earlier` lie under this process's.
+pub(crate) fn sign_new(
+    draft: &IdentityDir,
+    authority: &Authority,
+    earlier: Settings,
+) -> Result<()> {
+    let Some(key) = authority.key(draft.home())? else { return Ok(()) };
+    draft.sign_settings(key, earlier)?;
+    let settings = draft.settings_as_found()?;
+    // The home's policy may have been edited by anyone.
+    if !draft.file(POLICY_FILE).exists() {
+        draft.home().commons().honoured()?.check(POLICY_FILE, settings.files.get(POLICY_FILE))?;
+    }
+    draft.sign_settings(key, settings)?;
+    match draft.has(sovr_gate::FREEZE_FILE)? {
+        true => Ok(()),
+        false => Freeze::give_leave(draft, key),
+    }
+}
+
+/// Each line is escaped, since whoever edited the file may wish to hide one.
+fn difference(old: &Settings, new: &Settings) -> String {
+    let texts = |settings: &Settings| {
+        let variables =
+            settings.variables.iter().map(|(name, value)| format!("{name}={value:?}\n"));
+        let mut texts = settings.files.clone();
+        texts.extend(
+            (!settings.variables.is_empty()).then(|| ("variables".into(), variables.collect())),
+        );
+        texts
+    };
+    let (old, new) = (texts(old), texts(new));
+    let added = new.keys().filter(|name| !old.contains_key(*name));
+    let changed = old.keys().chain(added).filter(|name| old.get(*name) != new.get(*name));
+    let describe = |name: &String| {
+        let [before, after] = [&old, &new].map(|texts| texts.get(name).map_or("", String::as_str));
+        let lines = TextDiff::from_lines(before, after).unified_diff().to_string();
+        let lines = lines.lines().map(|line| printable(line, usize::MAX) + "\n");
+        format!("{name}\n{}", String::from_iter(lines))
+    };
+    changed.map(describe).collect()
+}
+
+fn ensure_unshared<'a>(
+    home: &Home,
+    new: &Passphrase,
+    mut held: impl Iterator<Item = &'a Passphrase>,
+) -> Result<()> {
+    let is_same = |other: &Passphrase| other.expose() == new.expose();
+    if Passphrase::from_env(home.commons().address()).is_some_and(|it| is_same(&it))
+        || held.any(is_same)
+    {
+        let message = "That passphrase also opens a keystore, so servers get to see it.";
+        return Err(Error::invalid(message, "Choose another for the owner key."));
+    }
+    Ok(())
+}
+
+fn ensure_no_owner(home: &Home) -> Result<()> {
+    let Some(owner) = home.owner()? else { return Ok(()) };
+    Err(Error::invalid(
+        format!("This home has the owner key {owner} already."),
+        "`sovr owner passwd` changes its passphrase. If owner-key.json is gone, put it back.",
+    ))
+}
+
+fn no_owner() -> Error {
+    Error::new(Code::NotConfigured, "This home has no owner key.", "Run `sovr owner init`.")
+}
