@@ -79,7 +79,8 @@ test("a payment appears by itself, and one tap pays it", async (t) => {
   const request = { chain: "btc", to, amount: "0.0008", memo: "A year of the weather data set" };
   const { approvalId } = await buyer.refusal("APPROVAL_REQUIRED", SEND, request);
   const asked = performance.now();
-  await page.getByText(request.memo).waitFor();
+  // Playwright's own waiting backs off, which would count against the page.
+  while (!(await page.getByText(request.memo).isVisible())) assert.ok(performance.now() - asked < 30_000, "it never appeared");
   t.diagnostic(`shown ${Math.round(performance.now() - asked)} ms after the refusal`);
   await inspect("overview");
 
@@ -91,7 +92,7 @@ test("a payment appears by itself, and one tap pays it", async (t) => {
 
 test("an agent's page has its address as a QR code, its grants and its verified log", async () => {
   await page.getByRole("link", { name: /buyer/ }).click();
-  const { data, width, height } = PNG.sync.read(await page.getByRole("img", { name: "QR code" }).screenshot());
+  const { data, width, height } = PNG.sync.read(await page.getByRole("img", { name: "QR code" }).first().screenshot());
   assert.equal(jsQR.default(new Uint8ClampedArray(data), width, height)?.data, buyerAddress);
   for (const text of ["SEARCH_TOKEN", "Intact", "A year of the weather data set"]) await page.getByText(text).first().waitFor();
   await inspect("agent");

@@ -39,7 +39,7 @@ test("an agent under another user pays within its caps, and reaches nothing else
   };
   const protection = async (user: number) => (await call(user, "sovr_identity_status")).protection;
   assert.deepEqual([await protection(AGENT), await protection(SERVICE), await protection(0)], ["separate-user", "model", "model"]);
-  assert.equal((await owner<{ protection: string }>("doctor", "--agent-uid", String(AGENT))).protection, "separate-user");
+  assert.match((await runAs(SERVICE, [sovr, "doctor", "--agent-uid", String(AGENT)], env)).stdout, /protection +separate-user/);
 
   const large = { chain: "btc", to, amount: "0.0008" };
   const { approvalId = "" } = await call(AGENT, "sovr_payment_send", large);

@@ -58,8 +58,8 @@ impl Protection {
                  approve, raise caps and unfreeze."
             }
             Self::OwnerKey => {
-                "Loosening needs the owner's passphrase. A shell as this user can still decrypt \
-                 keys in keychain or env custody, put back older files, and replace this program."
+                "Loosening needs the owner's passphrase. A shell as this user can still get at \
+                 the keys, put back older files, and replace this program."
             }
             Self::SeparateUser => {
                 "The agent runs as another user or on another machine, and cannot reach the home. \

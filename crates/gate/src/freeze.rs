@@ -124,6 +124,8 @@ impl Gate {
     /// The sentinel is written first, so that an error from the later steps leaves it in force.
     pub fn freeze(&self, reason: &str) -> Result<Vec<Receipt>> {
         Freeze::write(self.dir(), FrozenBy::Owner, reason)?;
+        // Also before the lock, which whoever wants to keep the leave could hold for ever.
+        self.dir().remove(LEAVE_FILE).err().inspect(|error| tracing::warn!("{error}"));
         self.commit(|commit| {
             commit.finish_freeze(FrozenBy::Owner, reason)?;
             if commit.dir().is_commons() {

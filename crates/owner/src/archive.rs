@@ -45,6 +45,7 @@ struct Manifest {
     words: Words,
     profile: Profile,
     settings: Settings,
+    had_owner_key: bool,
 }
 
 /// Wiped on drop.
@@ -71,7 +72,8 @@ pub fn back_up(dir: &IdentityDir, out: &Path, with_vault: bool, prompt: &dyn Pro
     let vault = with_vault.then(|| words_of(&home.commons())).transpose()?;
     let words = Words { identity: words_of(dir)?, vault };
     Authority::require(home, prompt)?;
-    let passphrase = prompt.archive_passphrase(true, home.owner()?.is_some())?;
+    let had_owner_key = home.owner()?.is_some();
+    let passphrase = prompt.archive_passphrase(true, had_owner_key)?;
     if passphrase.expose().chars().count() < MIN_PASSPHRASE_CHARS {
         let message = format!("The passphrase is shorter than {MIN_PASSPHRASE_CHARS} characters.");
         return Err(Error::invalid(message, "Choose a longer one; several random words are good."));
@@ -80,8 +82,9 @@ pub fn back_up(dir: &IdentityDir, out: &Path, with_vault: bool, prompt: &dyn Pro
     let draft = tempfile::NamedTempFile::new_in(folder).map_err(files::failed("write", out))?;
 
     // An edit that the owner has not signed must not come back signed.
-    let settings = dir.signed_settings()?.map_or_else(|| dir.settings_as_found(), Ok)?;
-    let manifest = Manifest { v: VERSION, words, profile: dir.profile()?, settings };
+    let as_found = || dir.ensure_signed().and_then(|()| dir.settings_as_found());
+    let settings = dir.signed_settings()?.map_or_else(as_found, Ok)?;
+    let manifest = Manifest { v: VERSION, words, profile: dir.profile()?, settings, had_owner_key };
     let stage =
         tempfile::tempdir_in(home.root()).map_err(files::failed("write in", home.root()))?;
     let members = gather(dir, stage.path(), with_vault)?;

@@ -9,7 +9,7 @@ use sovr_core::{Address, Chain, Error, Result};
 use sovr_gate::audit::Event;
 use sovr_gate::policy::POLICY_FILE;
 use sovr_gate::{Freeze, Gate, Policy};
-use sovr_home::settings::Settings;
+use sovr_home::settings::{Settings, WALLET_FILE};
 use sovr_home::{Home, IdentityDir, Profile, files};
 use sovr_keys::{Custody, Keys, PASSPHRASE_VAR, Passphrase, Phrase};
 use sovr_wallet::{WalletSettings, Wallets};
@@ -150,7 +150,7 @@ pub(crate) fn make(
     home: &Home,
     setup: Setup,
     origin: Origin,
-    earlier: Settings,
+    mut settings: Settings,
     prompt: &dyn Prompt,
     fill: impl FnOnce(&IdentityDir) -> Result<()>,
 ) -> Result<(Identity, Option<Passphrase>)> {
@@ -167,12 +167,16 @@ pub(crate) fn make(
     let made = create(home, new, |draft| {
         fill(draft)?;
         if Policy::source(draft)?.is_none() {
-            files::replace(&draft.file(POLICY_FILE), STARTER_POLICY.as_bytes())?;
+            settings.files.entry(POLICY_FILE.into()).or_insert(STARTER_POLICY.into());
         }
         if setup.sandbox {
-            WalletSettings::write_sandbox(draft)?;
+            settings.files.insert(WALLET_FILE.into(), WalletSettings::SANDBOX.into());
         }
-        owner_key::sign_new(draft, &authority, earlier)?;
+        for name in [POLICY_FILE, WALLET_FILE] {
+            let text = settings.files.get(name);
+            text.map_or(Ok(()), |text| files::replace(&draft.file(name), text.as_bytes()))?;
+        }
+        owner_key::sign_new(draft, &authority, settings)?;
         // A mistyped variable must fail now, not once there is an identity that was never shown.
         WalletSettings::load(draft).map(drop)
     });

@@ -15,7 +15,9 @@ use crate::custody::{self, Prompt};
 /// A sound ledger is refused, since a reset gives back the day's caps.
 pub fn reset(dir: &IdentityDir, prompt: &dyn Prompt) -> Result<Option<PathBuf>> {
     // Nothing signs a reset, so the keystore must show whether there is an owner key.
-    let _ = custody::open_unattended(dir);
+    if dir.has_keystore()? {
+        custody::open(dir, prompt)?;
+    }
     Authority::require(dir.home(), prompt)?;
     Gate::new(dir.clone()).commit(|commit| {
         let damage = match commit.ledger() {

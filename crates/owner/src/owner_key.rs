@@ -123,19 +123,20 @@ impl Proposal {
     }
 }
 
-/// For an identity that the owner is making. The variables of `earlier` lie under this process's.
+/// For an identity that the owner is making. Nothing is read back from its folder, where anyone
+/// may write meanwhile. The variables of `settings` lie under this process's.
 pub(crate) fn sign_new(
     draft: &IdentityDir,
     authority: &Authority,
-    earlier: Settings,
+    mut settings: Settings,
 ) -> Result<()> {
     let Some(key) = authority.key(draft.home())? else { return Ok(()) };
-    draft.sign_settings(key, earlier)?;
-    let settings = draft.settings_as_found()?;
-    // The home's policy may have been edited by anyone.
-    if !draft.file(POLICY_FILE).exists() {
-        draft.home().commons().honoured()?.check(POLICY_FILE, settings.files.get(POLICY_FILE))?;
+    if !settings.files.contains_key(POLICY_FILE) {
+        let shared = draft.home().commons().honoured()?.file(POLICY_FILE)?;
+        settings.files.extend(shared.map(|(_, text)| (POLICY_FILE.to_owned(), text)));
     }
+    settings.variables.extend(draft.given_variables());
+    settings.variables.retain(|_, value| !value.is_empty());
     draft.sign_settings(key, settings)?;
     match draft.has(sovr_gate::FREEZE_FILE)? {
         true => Ok(()),

@@ -3,10 +3,9 @@
 mod named;
 mod section;
 
-use serde_json::json;
 use sovr_core::{Error, Network, Result};
 use sovr_home::settings::{CREDENTIAL_VARIABLES, Settings, WALLET_FILE as FILE};
-use sovr_home::{IdentityDir, files};
+use sovr_home::IdentityDir;
 
 pub(crate) use self::section::{Section, Setting};
 use crate::btc::BtcSettings;
@@ -28,6 +27,9 @@ pub struct WalletSettings {
 pub(crate) type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 impl WalletSettings {
+    /// The file that points an identity at the home's play chain.
+    pub const SANDBOX: &str = "{\n  \"btc\": { \"network\": \"sandbox\" }\n}\n";
+
     /// Anything unclear is an error: an endpoint for money is never guessed.
     pub fn load(dir: &IdentityDir) -> Result<Self> {
         let honoured = dir.honoured()?;
@@ -43,11 +45,6 @@ impl WalletSettings {
         let variables =
             |name: &str| settings.variables.get(name).cloned().or_else(|| credential(name));
         Self::parse(text, FILE, &variables).map(drop)
-    }
-
-    /// Points an identity at the home's play chain.
-    pub fn write_sandbox(dir: &IdentityDir) -> Result<()> {
-        files::write_json(&dir.file(FILE), &json!({"btc": {"network": "sandbox"}}))
     }
 
     /// Monero is left out until it has a wallet to use.

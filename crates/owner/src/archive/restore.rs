@@ -8,9 +8,9 @@ use sovr_agent::identity::Origin;
 use sovr_core::{Code, Error, Result};
 use sovr_gate::Gate;
 use sovr_gate::audit::Event;
-use sovr_home::settings::{POLICY_FILE, WALLET_FILE};
+use sovr_home::settings::POLICY_FILE;
 use sovr_home::{Home, IdentityDir, Profile, files};
-use sovr_keys::{Keys, Passphrase, Phrase, Zeroizing};
+use sovr_keys::{Custody, Keys, Passphrase, Phrase, Zeroizing};
 use sovr_messaging::Mailbox;
 
 use super::{MANIFEST, Manifest, RECORDS, VAULT, VERSION, is_store};
@@ -39,7 +39,9 @@ pub fn restore(home: &Home, from: &Path, setup: Setup, prompt: &dyn Prompt) -> R
     })?;
     let stage = tempfile::tempdir().map_err(Error::internal)?;
     let (manifest, members) = unpack(plain, stage.path(), from)?;
-    let Manifest { words, profile, settings, .. } = manifest;
+    let Manifest { words, profile, mut settings, had_owner_key, .. } = manifest;
+    // Without a policy, nothing was allowed. The starter policy would allow more.
+    settings.files.entry(POLICY_FILE.to_owned()).or_default();
 
     let phrase = Phrase::parse(&words.identity)?;
     let keys = Keys::derive(&phrase)?;
@@ -50,16 +52,11 @@ pub fn restore(home: &Home, from: &Path, setup: Setup, prompt: &dyn Prompt) -> R
         ));
     }
     let vault = words.vault.as_deref().map(|words| Phrase::parse(words)).transpose()?;
-    let setup = Setup { name: setup.name.or(Some(profile.name)), sandbox: false, ..setup };
+    // One that needed its owner to unlock it must not start unlocking itself.
+    let custody = setup.custody.or((profile.custody == Custody::Human).then_some(Custody::Human));
+    let setup = Setup { name: setup.name.or(Some(profile.name)), custody, sandbox: false };
     let variables = Vec::from_iter(settings.variables.keys().cloned());
     let fill = |draft: &IdentityDir| {
-        for name in [POLICY_FILE, WALLET_FILE] {
-            let text = settings.files.get(name);
-            // Without a policy, nothing was allowed. The starter policy would allow more.
-            if let Some(text) = text.map(String::as_str).or((name == POLICY_FILE).then_some("")) {
-                files::replace(&draft.file(name), text.as_bytes())?;
-            }
-        }
         files::remove(&draft.file("audit.mark"))?;
         for name in members.iter().filter(|name| *name != VAULT) {
             files::copy(&stage.path().join(name), &draft.file(name))?;
@@ -72,8 +69,12 @@ pub fn restore(home: &Home, from: &Path, setup: Setup, prompt: &dyn Prompt) -> R
         Mailbox::new(gate, keys.clone(), sovr_agent::vet).renew_ratchets()
     };
     let (mut identity, passphrase) =
-        identity::make(home, setup, Origin::Words(phrase), settings.clone(), prompt, fill)?;
+        identity::make(home, setup, Origin::Words(phrase), settings, prompt, fill)?;
 
+    if had_owner_key && home.owner()?.is_none() {
+        let warning = "It was under an owner key, and this home has none. Run `sovr owner init`.";
+        identity.warnings.push(warning.to_owned());
+    }
     if home.owner()?.is_none() && !variables.is_empty() {
         let names = variables.join(", ");
         identity

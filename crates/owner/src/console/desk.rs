@@ -42,7 +42,7 @@ pub(super) struct Agent {
 
 pub(super) struct Books {
     pub status: PolicyStatus,
-    /// For each network in use, the last days' spending, today last.
+    /// For each network on which it may spend or lately did, the last days' spending, today last.
     pub days: Vec<(Network, Vec<Amount>)>,
     pub today: i64,
     pub payments: Vec<Payment>,
@@ -70,10 +70,13 @@ impl Desk {
             self.gate(&dir).commit(|commit| {
                 let (status, today) =
                     (PolicyStatus::read(commit, &networks)?, commit.now.wall / DAY_MS);
-                let (ledger, mut days) = (commit.ledger()?, Vec::new());
+                let (policy, ledger, mut days) = (commit.policy()?, commit.ledger()?, Vec::new());
                 for network in networks {
                     let spent = ledger.spent_by_day(&network, today + 1 - CHART_DAYS..today + 1)?;
-                    days.push((network, spent));
+                    let is_allowed = policy.caps(network.chain).missing_on(&network).is_none();
+                    if is_allowed || spent.iter().any(|day| *day != Amount::ZERO) {
+                        days.push((network, spent));
+                    }
                 }
                 Ok(Books { status, days, today, payments: ledger.latest(PAYMENTS_SHOWN)? })
             })

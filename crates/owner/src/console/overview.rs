@@ -10,7 +10,7 @@ use sovr_core::{Amount, Chain, Network};
 use sovr_gate::Freeze;
 use sovr_home::COMMONS;
 
-use super::desk::Agent;
+use super::desk::{Agent, name_of};
 use super::layout::{self, Shown, button, later, part, rendered, trouble};
 use super::widgets::{budget_bar, chart, network_badge, state_badge};
 use super::{Shared, pending};
@@ -48,24 +48,24 @@ pub(super) async fn page(State(shared): State<Arc<Shared>>) -> Shown {
 
 pub(super) async fn balances(State(shared): State<Arc<Shared>>) -> Shown {
     part(move || {
-        let (mut sums, mut unknown) = (BTreeMap::<(Chain, String), (Amount, usize)>::new(), Vec::new());
+        let (mut sums, mut unknown) = (BTreeMap::<(Chain, String), Vec<(String, Amount)>>::new(), Vec::new());
         for dir in shared.desk.home.identities()? {
             for wallet in &shared.desk.wallets(&dir).wallets {
                 match &wallet.funds {
                     Funds::Balance(balance) => {
-                        let (sum, agents) = sums.entry((wallet.chain, wallet.network.clone())).or_default();
-                        *sum = sum.plus(balance.confirmed_base).plus(balance.unconfirmed_base);
-                        *agents += 1;
+                        let held = balance.confirmed_base.plus(balance.unconfirmed_base);
+                        sums.entry((wallet.chain, wallet.network.clone())).or_default().push((name_of(&dir), held));
                     }
-                    Funds::Error(_) => unknown.push(format!("{}'s {}", super::desk::name_of(&dir), wallet.chain)),
+                    Funds::Error(_) => unknown.push(format!("{}'s {}", name_of(&dir), wallet.chain)),
                     Funds::Skipped(_) => {}
                 }
             }
         }
         Ok(html! {
-            @for ((chain, network), (sum, agents)) in &sums {
-                p.figure { (chain.unit().format(*sum)) " " small { (chain.unit().ticker) } }
-                p.muted { "on " (network) ", in " (agents) @if *agents == 1 { " wallet" } @else { " wallets" } }
+            @for ((chain, network), holders) in &sums {
+                @let (unit, sum) = (chain.unit(), holders.iter().map(|(_, held)| *held).sum());
+                p.figure { (unit.format(sum)) " " small { (unit.ticker) " on " (network) } }
+                @for (name, held) in holders { p.title.muted { span { (name) } span { (unit.label(*held)) } } }
             }
             @if sums.is_empty() { p.muted { "No balance is known." } }
             @if !unknown.is_empty() { p.muted { "Locked or out of reach: " (unknown.join(", ")) "." } }

@@ -84,7 +84,7 @@ fn plain_http_is_warned_of() {
 #[test]
 fn a_sandbox_file_reads_back_after_an_editor_adds_a_byte_order_mark() {
     let Identity { dir, keys, home: _home } = Identity::new(false);
-    WalletSettings::write_sandbox(&dir).unwrap();
+    std::fs::write(dir.file(FILE), WalletSettings::SANDBOX).unwrap();
     let text = std::fs::read_to_string(dir.file(FILE)).unwrap();
     std::fs::write(dir.file(FILE), format!("\u{feff}{text}")).unwrap();
     let wallets = crate::Wallets::open(&dir, &keys, &WalletSettings::load(&dir).unwrap()).unwrap();

@@ -9,7 +9,7 @@ use serde_json::json;
 use sovr_core::text::{printable, shell_word};
 use sovr_core::{Error, Result, format_time};
 use sovr_owner::secrets::items::{self, Import};
-use sovr_owner::secrets::{self, ItemKind, Stored};
+use sovr_owner::secrets::{self, ItemKind, Stored, Vault};
 
 use super::{open, open_as_owner};
 use crate::Context;
@@ -92,7 +92,7 @@ impl Add {
         let Storing { profile, kind, overwrite } = self.storing;
         let content =
             if self.fields { items::several(&input, kind) } else { items::single(&input, kind) }?;
-        let vault = secrets::open_or_create(&context.home, &context.terminal())?;
+        let vault = open_to_store(context)?;
         let mut stored =
             vault.put_items(profile.as_deref(), vec![(self.label, content)], overwrite)?;
         let (item, outcome) = stored.pop().ok_or_else(|| Error::internal("nothing was stored"))?;
@@ -126,7 +126,7 @@ impl ImportFile {
             return context.out.show(&json!({"labels": labels, "warnings": warnings}), &page);
         }
 
-        let vault = secrets::open_or_create(&context.home, &context.terminal())?;
+        let vault = open_to_store(context)?;
         let (mut page, mut stored) = (Page::of(format_args!("Imported {found}.")), Vec::new());
         for (item, outcome) in vault.put_items(profile.as_deref(), items, overwrite)? {
             page.row(&item.label, outcome);
@@ -186,6 +186,12 @@ impl Remove {
         let page = Page::of(format_args!("{} is deleted, with its grants.", item.label));
         context.out.show(&json!({"id": item.id, "label": item.label}), &page)
     }
+}
+
+/// A grant covers whatever is later stored under its label or in its profile.
+fn open_to_store(context: &Context) -> Result<Vault> {
+    let vault = secrets::open_or_create(&context.home, &context.terminal())?;
+    context.authority().map(|_| vault)
 }
 
 fn suggest_grant(page: &mut Page, context: &Context, label: &str) {
