@@ -11,4 +11,5 @@ atexit.register(_dead_end.close)
 OFFLINE = {
     "SOVR_BTC_NETWORK": "sandbox",
     "SOVR_SCRT_LCD_URL": f"http://127.0.0.1:{_dead_end.getsockname()[1]}",
+    "SOVR_USDC_RPC_URL": f"http://127.0.0.1:{_dead_end.getsockname()[1]}",
 }

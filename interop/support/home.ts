@@ -33,6 +33,7 @@ export class Home {
       SOVR_BTC_NETWORK: "regtest",
       SOVR_BTC_ESPLORA_URL: unavailable,
       SOVR_SCRT_LCD_URL: unavailable,
+      SOVR_USDC_RPC_URL: unavailable,
       HF_ENDPOINT: unavailable,
       ...env,
     });

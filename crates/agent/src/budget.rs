@@ -7,7 +7,7 @@ use sovr_core::{Chain, Network, Result};
 use sovr_gate::Commit;
 use sovr_gate::approval::ApprovalView;
 use sovr_gate::ledger::{Payment, Receipt};
-use sovr_gate::policy::{CapsReport, Messaging, Mode};
+use sovr_gate::policy::{CapsReport, Messaging, Mode, Sellers};
 
 use crate::Session;
 
@@ -17,6 +17,7 @@ pub struct PolicyStatus {
     pub autonomy_mode: Mode,
     pub auto_freeze_denials: u32,
     pub spending: BTreeMap<Chain, ChainBudget>,
+    pub sellers: Sellers,
     pub messaging: MessagingBudget,
     pub pending_approvals: Vec<ApprovalView>,
     /// Signed, and not yet decided by the chain.
@@ -73,6 +74,7 @@ impl PolicyStatus {
             autonomy_mode: policy.mode,
             auto_freeze_denials: policy.auto_freeze_denials,
             spending: networks.iter().map(budget).collect(),
+            sellers: policy.sellers.clone(),
             messaging: MessagingBudget { rules: policy.messaging.clone(), used_this_window },
             pending_approvals,
             unresolved_payments: ledger.unresolved().filter_map(Payment::receipt).collect(),

@@ -9,7 +9,7 @@ use sovr_gate::ledger::Receipt;
 use sovr_gate::{Order, Rail, Sent, Transfer};
 use sovr_home::clock;
 use sovr_messaging::{Card, Draft, Introduction, Kind, Posted};
-use sovr_wallet::invoices::{Invoice, InvoiceId, Search, Settlement};
+use sovr_wallet::invoices::{Invoice, InvoiceId, Marking, Search, Settlement};
 
 use crate::Session;
 use crate::payments::given;
@@ -153,8 +153,19 @@ impl Session {
                 return first.map(Sent::Paid).ok_or_else(|| expired(&invoice));
             }
             let approval_id = given(request.approval_id).map(|id| id.parse()).transpose()?;
-            let rail: Arc<dyn Rail> = wallet;
-            self.send(rail, Order { transfer, idempotency_key: None, approval_id }).await
+            let (marking, rail): (_, Arc<dyn Rail>) = (wallet.marking(), wallet);
+            let mut sent =
+                self.send(rail, Order { transfer, idempotency_key: None, approval_id }).await?;
+            if let (Marking::Amount, Sent::Paid(paid)) = (marking, &mut sent)
+                && let Err(error) = self.send_receipt(&invoice, &paid.txid).await
+            {
+                paid.note.get_or_insert(format!(
+                    "It is paid, but the payee got no receipt, and will match it by amount. {} \
+                     Repeating this call sends the receipt, and pays nothing more.",
+                    error.message
+                ));
+            }
+            Ok(sent)
         };
         self.logging_refusal(sent.await).await
     }
@@ -212,6 +223,15 @@ impl Session {
                 Delivery::NotSent(refusal)
             }
         }
+    }
+
+    async fn send_receipt(&self, invoice: &Invoice, txid: &str) -> Result<()> {
+        let text = self.wallets.usdc().receipt(invoice.id, txid)?;
+        let issuer = Introduction::Peer { selector: invoice.issuer.to_string(), pubkey: None };
+        let draft =
+            Draft { kind: Kind::Receipt, text, idempotency_key: Some(format!("receipt:{txid}")) };
+        self.messenger.post(self.messenger.resolve(issuer).await?, draft).await?.await;
+        Ok(())
     }
 
     async fn named_invoice(&self, text: Option<String>, id: Option<String>) -> Result<Invoice> {

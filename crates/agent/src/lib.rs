@@ -4,6 +4,7 @@ pub mod access;
 mod agent;
 pub mod broker;
 mod budget;
+mod buying;
 mod contacts;
 pub mod identity;
 mod inbox;
@@ -22,6 +23,7 @@ mod wallets;
 
 pub use agent::{Agent, CreateIdentity};
 pub use budget::{ChainBudget, PolicyStatus};
+pub use buying::Fetched;
 pub use contacts::AddContact;
 pub use inbox::{InboxWatch, Selection};
 pub use invoices::{InvoicePayment, InvoiceQuery, InvoiceRequest};

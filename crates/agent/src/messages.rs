@@ -5,6 +5,7 @@ use serde::Serialize;
 use serde_json::Value;
 use sovr_core::{Address, Error, Result};
 use sovr_messaging::{Draft, Introduction, Kind, Message, Posted};
+use sovr_wallet::PayerReceipt;
 use sovr_wallet::invoices::Invoice;
 
 use crate::{Session, invoices};
@@ -97,7 +98,8 @@ impl Session {
 pub fn vet(sender: &Address, kind: Kind, text: &str) -> Result<Option<String>> {
     match kind {
         Kind::Invoice => Ok(Some(invoices::issued_by(sender, text)?.id.to_string())),
-        Kind::Text | Kind::Receipt | Kind::Request => Ok(None),
+        Kind::Receipt => Ok(PayerReceipt::check(text).map(|receipt| receipt.label)),
+        Kind::Text | Kind::Request => Ok(None),
     }
 }
 

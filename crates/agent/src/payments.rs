@@ -59,6 +59,7 @@ impl Session {
             amount,
             memo: given(request.memo),
             reference: None,
+            purchase: None,
         };
         let approval_id = given(request.approval_id).map(|id| id.parse()).transpose()?;
         Ok((rail, Order { transfer, idempotency_key: given(request.idempotency_key), approval_id }))

@@ -76,6 +76,17 @@ impl Secrets {
         }
     }
 
+    /// Whether [`Self::fetch`] would add a secret. A broker's must be named.
+    pub(crate) async fn has_one_for(&self, request: &FetchRequest) -> Result<bool> {
+        match &self.0 {
+            Source::Local(local) if request.secret.is_none() && local.keeper.exists().await? => {
+                let ((vault, caller), request) = (local.open().await?, request.clone());
+                sovr_home::blocking(move || vault.has_secret_for(&caller.who, &request)).await
+            }
+            _ => Ok(request.secret.is_some()),
+        }
+    }
+
     pub async fn run(&self, request: RunRequest) -> Result<Gated<Value>> {
         match &self.0 {
             Source::Local(local) => local.run(request).await,

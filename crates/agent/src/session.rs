@@ -10,6 +10,8 @@ use sovr_memory::Memory;
 use sovr_messaging::{Mailbox, Messenger, RelaySettings};
 use sovr_wallet::{WalletSettings, Wallets};
 
+use crate::buying::Market;
+
 const RECONCILE_EVERY: Duration = Duration::from_secs(30);
 
 /// An unlocked identity. Opening one starts nothing and asks no node.
@@ -19,6 +21,7 @@ pub struct Session {
     pub(crate) settings: WalletSettings,
     pub(crate) wallets: Wallets,
     pub(crate) messenger: Arc<Messenger>,
+    pub(crate) market: Market,
     pub(crate) relay_warnings: Vec<String>,
     pub(crate) memory: OnceLock<Memory>,
 }
@@ -43,8 +46,12 @@ impl Session {
         gate.policy()?;
         let messenger =
             Messenger::new(Mailbox::new(gate.clone(), keys.clone(), crate::vet), relays);
-        let memory = OnceLock::new();
-        Ok(Self { gate, keys, settings, wallets, messenger, relay_warnings, memory })
+        let inbox = messenger.clone();
+        let wallets = wallets.with_receipts(Arc::new(move |label| {
+            Ok(inbox.mailbox().labelled(label)?.map(|receipt| receipt.text))
+        }));
+        let (market, memory) = (Market::new(gate.dir(), &keys), OnceLock::new());
+        Ok(Self { gate, keys, settings, wallets, messenger, market, relay_warnings, memory })
     }
 
     pub(crate) fn check_settings(dir: &IdentityDir) -> Result<()> {

@@ -10,6 +10,7 @@ use sovr_gate::audit::Event;
 use sovr_wallet::{TxRecord, Wallet};
 
 use crate::Session;
+use crate::buying::PurchaseRecord;
 
 const DEFAULT_HISTORY: usize = 25;
 const MAX_HISTORY: usize = 500;
@@ -33,6 +34,16 @@ pub struct ChainBalance {
     pub unconfirmed_base: Amount,
     #[serde(flatten)]
     pub locked: Option<LockedFunds>,
+    #[serde(flatten)]
+    pub gas: Option<GasFunds>,
+}
+
+/// The ETH that pays for transfers.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GasFunds {
+    pub gas: String,
+    pub gas_base: String,
 }
 
 /// The part of a balance that cannot be spent yet.
@@ -45,8 +56,17 @@ pub struct LockedFunds {
 }
 
 #[derive(Debug, Serialize)]
+pub struct ChainHistory {
+    #[serde(flatten)]
+    on_chain: OnChain,
+    /// From the ledger, which alone knows what they were for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    purchases: Vec<PurchaseRecord>,
+}
+
+#[derive(Debug, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum ChainHistory {
+enum OnChain {
     Records(Vec<TxRecord>),
     Error(Error),
 }
@@ -77,6 +97,10 @@ impl Session {
             unconfirmed: chain.unit().format(balance.unconfirmed),
             confirmed_base: balance.confirmed,
             unconfirmed_base: balance.unconfirmed,
+            gas: (wallet.gas().await?).map(|wei| GasFunds {
+                gas: chain.fee_unit().format_wide(wei),
+                gas_base: wei.to_string(),
+            }),
             locked: wallet.locked().await?.map(|locked| LockedFunds {
                 locked: chain.unit().format(locked.amount),
                 locked_base: locked.amount,
@@ -103,9 +127,12 @@ impl Session {
         self.gate.audit(Event::routine("wallet.history")).await?;
         let histories = chains.into_iter().map(|chain| async move {
             let records = async { self.wallets.get(chain)?.history(limit).await }.await;
-            (chain, records.map_or_else(ChainHistory::Error, ChainHistory::Records))
+            let on_chain = records.map_or_else(OnChain::Error, OnChain::Records);
+            let purchases =
+                if chain == Chain::Usdc { self.purchases(limit).await? } else { Vec::new() };
+            Ok((chain, ChainHistory { on_chain, purchases }))
         });
-        Ok(join_all(histories).await.into_iter().collect())
+        join_all(histories).await.into_iter().collect()
     }
 }
 

@@ -72,7 +72,12 @@ impl Unit {
 
     /// Whole units without trailing zeros: `0.0006`.
     pub fn format(self, amount: Amount) -> String {
-        let digits = format!("{:0>width$}", amount.0, width = self.decimals + 1);
+        self.format_wide(amount.0.into())
+    }
+
+    /// For a balance of ETH, which can pass an [`Amount`].
+    pub fn format_wide(self, base_units: u128) -> String {
+        let digits = format!("{base_units:0>width$}", width = self.decimals + 1);
         let (whole, fraction) = digits.split_at(digits.len() - self.decimals);
         match fraction.trim_end_matches('0') {
             "" => whole.to_owned(),

@@ -1,6 +1,7 @@
 //! The standard methods that sending a transaction takes.
 
 use alloy_primitives::{Address, B256, Bytes, U64, U128};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -18,6 +19,15 @@ pub struct Fees {
 pub enum Tag {
     Latest,
     Pending,
+    #[serde(untagged)]
+    Number(U64),
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+pub struct Block {
+    pub number: U64,
+    /// Seconds since 1970.
+    pub timestamp: U64,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -36,6 +46,10 @@ pub struct Log {
     pub data: Bytes,
     pub block_number: Option<U64>,
     pub block_hash: Option<B256>,
+    /// Not every node gives it.
+    pub block_timestamp: Option<U64>,
+    pub transaction_hash: Option<B256>,
+    pub log_index: Option<U64>,
 }
 
 #[derive(Deserialize)]
@@ -57,7 +71,26 @@ impl Rpc {
 
     /// Runs a call without a transaction.
     pub async fn view(&self, to: Address, data: &Bytes) -> Result<Bytes, Failure> {
-        self.call("eth_call", json!([{ "to": to, "data": data }, Tag::Latest])).await
+        self.view_at(to, data, Tag::Latest).await
+    }
+
+    pub async fn view_at(&self, to: Address, data: &Bytes, at: Tag) -> Result<Bytes, Failure> {
+        self.call("eth_call", json!([{ "to": to, "data": data }, at])).await
+    }
+
+    pub async fn block(&self, at: Tag) -> Result<Block, Failure> {
+        self.call("eth_getBlockByNumber", json!([at, false])).await
+    }
+
+    /// In wei.
+    pub async fn balance(&self, of: Address) -> Result<u128, Failure> {
+        Ok(self.call::<U128>("eth_getBalance", json!([of, Tag::Latest])).await?.to())
+    }
+
+    /// Whether the node has the transaction, mined or not.
+    pub async fn knows(&self, hash: B256) -> Result<bool, Failure> {
+        let found = self.call::<Option<IgnoredAny>>("eth_getTransactionByHash", json!([hash]));
+        Ok(found.await?.is_some())
     }
 
     pub async fn estimate_gas(

@@ -2,9 +2,11 @@
 
 mod eth;
 mod rpc;
+mod signature;
 mod transaction;
 
-pub use eth::{Fees, Log, Receipt, Tag};
+pub use eth::{Block, Fees, Log, Receipt, Tag};
 pub use rpc::{Failure, Refusal, Rpc};
+pub use signature::{Signature, address_of};
 pub use sovr_node::NodeUrl;
-pub use transaction::{Signed, Transaction, address_of};
+pub use transaction::{Signed, Transaction};

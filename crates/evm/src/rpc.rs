@@ -108,6 +108,11 @@ impl Rpc {
         Err(Failure::Silent(silence))
     }
 
+    /// Has each node name its chain again before its next answer counts.
+    pub fn doubt(&self) {
+        self.nodes.iter().for_each(|node| node.checked.store(false, Ordering::Relaxed));
+    }
+
     async fn check_chain(&self, node: &Node) -> Result<(), Error> {
         if node.checked.load(Ordering::Relaxed) {
             return Ok(());

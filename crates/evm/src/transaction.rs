@@ -2,11 +2,9 @@
 
 use alloy_primitives::{Address, B256, Bytes, U256, keccak256};
 use alloy_rlp::{Decodable, EMPTY_LIST_CODE, Encodable, Header};
-use bitcoin::secp256k1::ecdsa::{RecoverableSignature, RecoveryId};
-use bitcoin::secp256k1::{Message, PublicKey, Secp256k1};
 use sovr_keys::SigningKey;
 
-use crate::Fees;
+use crate::{Fees, Signature, address_of};
 
 const TYPE: u8 = 2;
 
@@ -28,12 +26,6 @@ pub struct Signed {
     pub raw: Bytes,
 }
 
-struct Signature {
-    odd_y: bool,
-    r: U256,
-    s: U256,
-}
-
 impl Transaction {
     /// The most that its gas can cost, in wei.
     pub fn fee_limit(&self) -> u128 {
@@ -45,11 +37,7 @@ impl Transaction {
     }
 
     pub fn sign(self, key: &SigningKey) -> Signed {
-        let digest = Message::from_digest(self.signing_hash().0);
-        let signature = Secp256k1::signing_only().sign_ecdsa_recoverable(&digest, key.expose());
-        let (id, pair) = signature.serialize_compact();
-        let (r, s) = (U256::from_be_slice(&pair[..32]), U256::from_be_slice(&pair[32..]));
-        let raw = self.encode(Some(&Signature { odd_y: id.to_i32() == 1, r, s })).into();
+        let raw = self.encode(Some(&Signature::of(self.signing_hash(), key))).into();
         Signed { transaction: self, from: address_of(key), raw }
     }
 
@@ -99,27 +87,6 @@ impl Signed {
     pub fn hash(&self) -> B256 {
         keccak256(&self.raw)
     }
-}
-
-impl Signature {
-    fn signer(&self, hash: B256) -> Option<Address> {
-        let pair = [self.r.to_be_bytes::<32>(), self.s.to_be_bytes()].concat();
-        let id = RecoveryId::from_i32(self.odd_y.into()).ok()?;
-        let signature = RecoverableSignature::from_compact(&pair, id).ok()?;
-        let (secp, digest) = (Secp256k1::verification_only(), Message::from_digest(hash.0));
-        let key = secp.recover_ecdsa(&digest, &signature).ok()?;
-        // Recovery takes a high s, and verifying does not.
-        secp.verify_ecdsa(&digest, &signature.to_standard(), &key).ok()?;
-        Some(address(&key))
-    }
-}
-
-pub fn address_of(key: &SigningKey) -> Address {
-    address(&key.expose().public_key(&Secp256k1::signing_only()))
-}
-
-fn address(key: &PublicKey) -> Address {
-    Address::from_raw_public_key(&key.serialize_uncompressed()[1..])
 }
 
 #[cfg(test)]

@@ -20,6 +20,6 @@ pub use gate::{Commit, Gate};
 pub use messaging::{MessagePermit, Standing};
 pub use notice::{CONSOLE_ADDRESS, finish_notices};
 pub use policy::Policy;
-pub use rail::{Draft, Outcome, Rail, Signed, SpendPermit, Transfer};
+pub use rail::{Draft, Outcome, Purchase, Rail, Signed, SpendPermit, Transfer};
 pub use secrets::{Enclosed, SecretPermit, SecretUse};
-pub use send::{Order, Sent};
+pub use send::{Order, SellerPermit, Sent};

@@ -16,6 +16,17 @@ pub struct Transfer {
     /// What the payment is for, such as an invoice. A reference is paid at most once, ever.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reference: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub purchase: Option<Purchase>,
+}
+
+/// A request that is paid for by an authorization, which its seller takes to the chain.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Purchase {
+    pub method: String,
+    pub url: String,
+    /// A keyed digest of the whole request.
+    pub request: String,
 }
 
 /// Leave to sign one transfer at one fee. Only the gate makes one, after the reservation is on
@@ -40,6 +51,8 @@ pub enum Outcome {
     Unseen,
     /// The node has it, and it is not yet in a block.
     Pending,
+    /// An authorization that is unused, and still good. Only its seller can change that.
+    Held,
     Confirmed,
     /// It was mined and did not pay, or a conflicting transaction was mined.
     Failed,
@@ -78,6 +91,10 @@ pub trait Draft: Send {
 }
 
 impl Transfer {
+    pub fn plain(network: Network, to: String, amount: Amount) -> Self {
+        Self { network, to, amount, memo: None, reference: None, purchase: None }
+    }
+
     /// Whether one of the two pays an invoice, and the other pays that same invoice by hand.
     pub(crate) fn pays_same_invoice(&self, other: &Self) -> bool {
         let names_it = match self.network.chain {

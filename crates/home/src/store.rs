@@ -61,6 +61,8 @@ impl Database {
             if u64::from(version) > supported {
                 return Err(Error::newer_format(path.display(), version.into(), supported).into());
             }
+            // Up to 32 MiB. With the default of 2, a bulk write keeps reading its own pages back.
+            connection.pragma_update(None, "cache_size", -(32 << 10))?;
             connection.execute_batch(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON",
             )?;

@@ -58,6 +58,10 @@ impl Messenger {
         })
     }
 
+    pub fn mailbox(&self) -> &Mailbox {
+        &self.mailbox
+    }
+
     /// Runs blocking work on the mailbox.
     pub async fn with<T: Send + 'static>(
         self: &Arc<Self>,

@@ -2,6 +2,7 @@
 //! replies are bounded in size and time.
 
 mod digest;
+pub mod prefix;
 
 use std::fmt;
 use std::time::Duration;

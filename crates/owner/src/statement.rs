@@ -40,21 +40,23 @@ pub fn csv(rows: &[Row]) -> Result<String> {
     String::from_utf8(writer.into_inner().map_err(Error::internal)?).map_err(Error::internal)
 }
 
-fn row(Payment { id, transfer, fee, state, at, txid, .. }: Payment) -> Row {
+fn row(payment: Payment) -> Row {
+    let standing = payment.standing();
+    let Payment { id, transfer, fee, at, txid, settlement, .. } = payment;
     let chain = transfer.network.chain;
     [
         format_time(at.wall),
         chain.to_string(),
         transfer.network.name,
-        state.name().to_owned(),
+        standing.to_owned(),
         transfer.to,
         chain.unit().format(transfer.amount),
         chain.unit().ticker.to_owned(),
         chain.fee_unit().format(fee),
         chain.fee_unit().ticker.to_owned(),
-        txid.unwrap_or_default(),
+        settlement.or(txid).unwrap_or_default(),
         id.to_string(),
-        transfer.reference.unwrap_or_default(),
+        transfer.reference.or(transfer.purchase.map(|it| it.url)).unwrap_or_default(),
         transfer.memo.unwrap_or_default(),
     ]
 }

@@ -4,6 +4,7 @@ mod body;
 mod exchange;
 mod guard;
 mod outgoing;
+mod plain;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ pub(crate) use self::exchange::Web;
 use self::exchange::{Answer, Failure};
 use self::outgoing::Outgoing;
 pub(crate) use self::outgoing::enclosed;
+pub use self::plain::PlainFetcher;
 use crate::{Access, Caller, Claim, Once, Request, Scrubber, Use, Vault, Want};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
@@ -59,7 +61,22 @@ pub struct FetchResponse {
     pub duplicate: bool,
 }
 
+impl FetchRequest {
+    /// Checks it. Gives its method and URL in their one spelling, and bytes that stand for the rest.
+    pub fn canonical(&self) -> Result<(String, String, Vec<u8>)> {
+        let outgoing = Outgoing::new(self)?;
+        Ok((outgoing.method.to_string(), outgoing.url.to_string(), outgoing.particulars()))
+    }
+}
+
 impl Vault {
+    /// Whether a secret would be added to this request. It blocks.
+    pub fn has_secret_for(&self, who: &str, request: &FetchRequest) -> Result<bool> {
+        let Outgoing { method, url, .. } = Outgoing::new(request)?;
+        let want = Want::Fetch { method: method.to_string(), url };
+        self.read(|desk| desk.is_granted(who, &want, sovr_home::clock::now()))
+    }
+
     /// Any status is an answer. Once begun it goes on, even if the caller leaves, so that the log and
     /// the idempotency key get its outcome.
     pub async fn fetch(

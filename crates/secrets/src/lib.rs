@@ -33,7 +33,7 @@ pub use agents::{AgentKind, KeypairAgent};
 pub use audit::AuditQuery;
 pub use command_rule::{CommandRule, check_variable};
 pub use evaluate::{Explanation, Granted, Want};
-pub use fetch::{FetchRequest, FetchResponse};
+pub use fetch::{FetchRequest, FetchResponse, PlainFetcher};
 pub use grant::{Grant, Target, Use};
 pub use item::{Content, Item, ItemKind, Payload, Profile, Stored};
 pub use jwk::{AgentKey, AgentPublicKey};

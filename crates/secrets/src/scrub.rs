@@ -27,6 +27,7 @@ const MIN_LINE_BYTES: usize = 16;
 
 /// Finds values plain, in base64 or in hex, under any mix of percent, JSON and HTML escapes, in
 /// either case and across line breaks. Its time is linear in the text.
+#[derive(Default)]
 pub struct Scrubber {
     needles: Vec<Needle>,
 }

@@ -7,16 +7,15 @@ use serde::{Deserialize, Serialize};
 use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
 use sovr_keys::Zeroizing;
+use sovr_node::prefix;
 use url::Url;
 
 use crate::Refusal;
 
-const MAX_URL_BYTES: usize = 8192;
+const WHOLE_URL: &str = "Give a whole URL, such as https://api.example.com/v1/items.";
 const DEFAULT_HEADER: &str = "Authorization: Bearer {}";
 /// `TRACE` echoes the request, and `CONNECT` opens a tunnel.
 const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
-/// Servers differ on whether these end a segment, so a prefix cannot be judged past one.
-const DISGUISES: [&str; 6] = ["%2f", "%5c", "%00", "%252e", "%252f", "%255c"];
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct UrlRule {
@@ -27,46 +26,8 @@ pub struct UrlRule {
     header_value: String,
 }
 
-/// The one spelling in which a URL is judged, logged and requested.
 pub fn normalise_url(text: &str) -> Result<Url> {
-    let refuse = |why: &str| {
-        invalid(
-            format!("The URL {why}."),
-            "Give a whole URL, such as https://api.example.com/v1/items.",
-        )
-    };
-    if text.len() > MAX_URL_BYTES {
-        return Err(refuse(&format!("has more than {MAX_URL_BYTES} bytes")));
-    }
-    let mut url = Url::parse(text).map_err(|cause| refuse(&format!("is malformed: {cause}")))?;
-    if !matches!(url.scheme(), "http" | "https") {
-        return Err(refuse("is not http or https"));
-    }
-    if !url.username().is_empty() || url.password().is_some() {
-        return Err(refuse("has a user name or password before its host"));
-    }
-    url.set_fragment(None);
-    url.set_path(&decode_unreserved(url.path()));
-    Ok(url)
-}
-
-/// By RFC 3986, these characters mean the same escaped or plain.
-fn decode_unreserved(path: &str) -> String {
-    let mut pieces = path.split('%');
-    let mut plain = pieces.next().unwrap_or_default().to_owned();
-    for piece in pieces {
-        let escaped = piece.split_at_checked(2).and_then(|(code, rest)| {
-            u8::from_str_radix(code, 16).ok().map(|byte| (char::from(byte), rest))
-        });
-        match escaped {
-            Some((c, rest)) if c.is_ascii_alphanumeric() || "-._~".contains(c) => {
-                plain.push(c);
-                plain.push_str(rest);
-            }
-            _ => plain.extend(["%", piece]),
-        }
-    }
-    plain
+    prefix::normalise(text).map_err(|why| invalid(format!("The URL {why}."), WHOLE_URL))
 }
 
 /// A path's segments as the most forgiving server reads them. `None` if it could lead anywhere.
@@ -93,13 +54,8 @@ fn overrides_method(url: &Url) -> bool {
 impl UrlRule {
     /// No methods means every usual one.
     pub fn new(prefix: &str, methods: &[String], header: Option<&str>) -> Result<Self> {
-        let prefix = normalise_url(prefix.trim())?;
-        if prefix.query().is_some() || prefix.as_str().contains('*') {
-            return Err(invalid(
-                "A URL prefix has no query and no wildcard.",
-                "It already covers every path below it.",
-            ));
-        }
+        let prefix =
+            prefix::parse(prefix).map_err(|why| invalid(format!("The URL {why}."), WHOLE_URL))?;
         let named: Vec<_> = methods
             .iter()
             .flat_map(|list| list.split(','))
@@ -154,21 +110,7 @@ impl UrlRule {
     }
 
     pub(crate) fn admits(&self, method: &str, url: &Url) -> Result<(), String> {
-        if url.origin() != self.prefix.origin() {
-            return Err("is for another scheme, host or port".to_owned());
-        }
-        let base = self.prefix.path().trim_end_matches('/');
-        let rest =
-            url.path().strip_prefix(base).filter(|rest| rest.is_empty() || rest.starts_with('/'));
-        let rest = rest.ok_or("does not cover that path")?.to_ascii_lowercase();
-        let climbs = |segment: &str| segment.replace("%2e", ".").starts_with("..");
-        if !base.is_empty()
-            && (DISGUISES.iter().any(|code| rest.contains(code)) || rest.split('/').any(climbs))
-        {
-            return Err(
-                "does not cover a path with an encoded slash or a disguised \"..\"".to_owned()
-            );
-        }
+        prefix::covers(&self.prefix, url)?;
         if !self.has_method(method) {
             return Err("does not cover that method".to_owned());
         }

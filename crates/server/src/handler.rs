@@ -112,7 +112,8 @@ impl Server {
             }
             Entry::Secrets(tool) => {
                 let args = Args::check(tool.params, arguments)?;
-                (tool.run)(SecretsCall { secrets: self.secrets()?, args, client }).await
+                let buyer = self.offers(Group::Wallet).then(|| self.identity().ok()).flatten();
+                (tool.run)(SecretsCall { secrets: self.secrets()?, buyer, args, client }).await
             }
             Entry::Memory(tool) => {
                 let (args, library) = (Args::check(tool.params, arguments)?, self.library.clone());

@@ -11,7 +11,6 @@ mod rpc;
 mod transaction;
 
 use std::collections::HashMap;
-use std::net::TcpListener;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use alloy_primitives::{Address, B256};
@@ -93,19 +92,9 @@ impl MockArkiv {
             calls: HashMap::new(),
             heard: Vec::new(),
         })));
-        let listener = TcpListener::bind("127.0.0.1:0").expect("a free port");
-        listener.set_nonblocking(true).expect("a non-blocking socket");
-        let url = format!("http://{}", listener.local_addr().expect("a bound address"));
-        let (stop, stopped) = oneshot::channel();
-        let app = axum::Router::new().fallback(rpc::answer).with_state(state.clone());
-        std::thread::spawn(move || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            runtime.expect("a runtime").block_on(async {
-                let listener = tokio::net::TcpListener::from_std(listener).expect("a listener");
-                tokio::spawn(axum::serve(listener, app).into_future());
-                stopped.await.ok();
-            });
-        });
+        let (url, stop) = crate::loopback::serve(
+            axum::Router::new().fallback(rpc::answer).with_state(state.clone()),
+        );
         let node = Self { url, state, _stop: stop };
         node.mine(10);
         node

@@ -1,7 +1,7 @@
 //! A careless loopback API, which says the credential back in every way it can.
 
 use std::io::Write;
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
 use axum::Router;
@@ -24,7 +24,7 @@ use tokio::sync::oneshot;
 /// - `redirect`: a redirect to `echo`, and a cookie
 /// - `hang-up`: nothing
 pub struct EchoServer {
-    port: u16,
+    url: String,
     seen: Shared,
     _stop: oneshot::Sender<()>,
 }
@@ -43,25 +43,13 @@ type Shared = Arc<Mutex<Vec<Seen>>>;
 impl EchoServer {
     pub fn start() -> Self {
         let seen = Shared::default();
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        listener.set_nonblocking(true).unwrap();
-        let port = listener.local_addr().unwrap().port();
-        let (stop, stopped) = oneshot::channel();
-        let app = Router::new().fallback(answer).with_state(seen.clone());
-        std::thread::spawn(move || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            runtime.unwrap().block_on(async {
-                let listener = tokio::net::TcpListener::from_std(listener).unwrap();
-                let app = app.into_make_service_with_connect_info::<SocketAddr>();
-                tokio::spawn(axum::serve(listener, app).into_future());
-                stopped.await.ok();
-            });
-        });
-        Self { port, seen, _stop: stop }
+        let (url, stop) =
+            crate::loopback::serve(Router::new().fallback(answer).with_state(seen.clone()));
+        Self { url, seen, _stop: stop }
     }
 
     pub fn url(&self, path: &str) -> String {
-        format!("http://127.0.0.1:{}{path}", self.port)
+        format!("{}{path}", self.url)
     }
 
     /// Oldest first.

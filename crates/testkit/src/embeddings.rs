@@ -1,6 +1,5 @@
 //! A loopback OpenAI-compatible embedding endpoint. Texts that share words get near vectors.
 
-use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
 
 use axum::extract::State;
@@ -50,20 +49,10 @@ struct Seen {
 impl MockEmbeddings {
     pub fn start() -> Self {
         let state = Shared::default();
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        listener.set_nonblocking(true).unwrap();
-        let url = format!("http://{}/v1", listener.local_addr().unwrap());
-        let (stop, stopped) = oneshot::channel();
-        let app = Router::new().route("/v1/embeddings", post(answer)).with_state(state.clone());
-        std::thread::spawn(move || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            runtime.unwrap().block_on(async {
-                let listener = tokio::net::TcpListener::from_std(listener).unwrap();
-                tokio::spawn(axum::serve(listener, app).into_future());
-                stopped.await.ok();
-            });
-        });
-        Self { url, state, _stop: stop }
+        let (url, stop) = crate::loopback::serve(
+            Router::new().route("/v1/embeddings", post(answer)).with_state(state.clone()),
+        );
+        Self { url: format!("{url}/v1"), state, _stop: stop }
     }
 
     pub fn url(&self) -> &str {

@@ -4,7 +4,6 @@
 mod chain;
 mod routes;
 
-use std::net::TcpListener;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bitcoin::{Address, Network, ScriptBuf, Transaction};
@@ -74,19 +73,9 @@ impl MockEsplora {
             fee_estimates: String::new(),
             requests: 0,
         })));
-        let listener = TcpListener::bind("127.0.0.1:0").expect("a free port");
-        listener.set_nonblocking(true).expect("a non-blocking socket");
-        let url = format!("http://{}", listener.local_addr().expect("a bound address"));
-        let (stop, stopped) = oneshot::channel();
-        let app = axum::Router::new().fallback(routes::answer).with_state(state.clone());
-        std::thread::spawn(move || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            runtime.expect("a runtime").block_on(async {
-                let listener = tokio::net::TcpListener::from_std(listener).expect("a listener");
-                tokio::spawn(axum::serve(listener, app).into_future());
-                stopped.await.ok();
-            });
-        });
+        let (url, stop) = crate::loopback::serve(
+            axum::Router::new().fallback(routes::answer).with_state(state.clone()),
+        );
         let mock = Self { url, state, _stop: stop };
         mock.set_fee_rate(2.0);
         mock

@@ -54,6 +54,7 @@ impl TestHome {
         home.set_env("SOVR_TEST_FAST_KDF", "1");
         home.set_env("SOVR_TEST_CLOCK", home.scratch("clock"));
         home.set_env("SOVR_SCRT_LCD_URL", &dead_end);
+        home.set_env("SOVR_USDC_RPC_URL", &dead_end);
         home.set_env("HF_ENDPOINT", &dead_end);
         home.use_esplora("sandbox", &dead_end);
         home

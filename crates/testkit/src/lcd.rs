@@ -6,7 +6,6 @@ mod contract;
 mod proto;
 mod routes;
 
-use std::net::TcpListener;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::oneshot;
@@ -66,19 +65,9 @@ impl MockLcd {
     /// An empty chain with the id [`CHAIN_ID`].
     pub fn start() -> Self {
         let state = Shared::default();
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        listener.set_nonblocking(true).unwrap();
-        let url = format!("http://{}", listener.local_addr().unwrap());
-        let (stop, stopped) = oneshot::channel();
-        let app = axum::Router::new().fallback(routes::answer).with_state(state.clone());
-        std::thread::spawn(move || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            runtime.unwrap().block_on(async {
-                let listener = tokio::net::TcpListener::from_std(listener).unwrap();
-                tokio::spawn(axum::serve(listener, app).into_future());
-                stopped.await.ok();
-            });
-        });
+        let (url, stop) = crate::loopback::serve(
+            axum::Router::new().fallback(routes::answer).with_state(state.clone()),
+        );
         Self { url, state, _stop: stop }
     }
 

@@ -6,15 +6,18 @@ pub mod arkiv;
 pub mod echo;
 pub mod embeddings;
 pub mod esplora;
+pub mod evm;
 mod home;
 mod http;
 pub mod lcd;
+mod loopback;
 mod mcp;
 pub mod monero;
 
 pub use arkiv::MockArkiv;
 pub use embeddings::MockEmbeddings;
 pub use esplora::MockEsplora;
+pub use evm::MockEvm;
 pub use home::{PASSPHRASE, Ran, TestHome};
 pub use http::{HttpClient, HttpReply, Served};
 pub use lcd::MockLcd;

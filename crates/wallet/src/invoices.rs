@@ -6,11 +6,12 @@ mod matching;
 mod payee;
 mod signed;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use sovr_core::{Amount, Code, Error, Result, format_time};
 use sovr_gate::Transfer;
-use sovr_home::{FileLock, IdentityDir, clock};
+use sovr_home::{FileLock, IdentityDir, blocking, clock};
 use sovr_keys::Keys;
 use tokio::time::timeout;
 
@@ -19,7 +20,7 @@ use self::matching::Start;
 pub use self::matching::{Issued, Search, Settlement};
 pub use self::payee::{Inbound, Look, Marking, Payee, Received};
 pub use self::signed::{Invoice, InvoiceId, Terms};
-use crate::Wallet;
+use crate::{PayerReceipt, Wallet};
 
 /// Under the gap of 250 unused addresses at which a restored wallet stops searching.
 const MAX_UNPAID: u32 = 200;
@@ -34,7 +35,11 @@ pub struct Invoices {
     dir: IdentityDir,
     keys: Keys,
     book: Book,
+    pub(crate) receipts: Receipts,
 }
+
+/// Finds the text of a [`PayerReceipt`] by its label. It blocks.
+pub type Receipts = Arc<dyn Fn(&str) -> Result<Option<String>> + Send + Sync>;
 
 /// Where the next invoice goes.
 struct Room {
@@ -45,7 +50,12 @@ struct Room {
 
 impl Invoices {
     pub(crate) fn new(dir: &IdentityDir, keys: &Keys) -> Self {
-        Self { dir: dir.clone(), keys: keys.clone(), book: Book::new(dir, keys) }
+        Self {
+            dir: dir.clone(),
+            keys: keys.clone(),
+            book: Book::new(dir, keys),
+            receipts: Arc::new(|_| Ok(None)),
+        }
     }
 
     /// The invoice is on disk, and its address watched, before anyone can see it.
@@ -59,13 +69,7 @@ impl Invoices {
         let network = wallet.network().clone();
         signed::check_memo(memo.as_deref())?;
         let to = wallet.address()?;
-        wallet.check(&Transfer {
-            network: network.clone(),
-            to,
-            amount,
-            memo: None,
-            reference: None,
-        })?;
+        wallet.check(&Transfer::plain(network.clone(), to, amount))?;
 
         let lock = self.dir.file(&format!("{}-invoices.lock", network.chain));
         let _only_issuer = FileLock::wait(&lock).await?;
@@ -96,8 +100,11 @@ impl Invoices {
     ) -> Result<Settlement> {
         issued.invoice.ensure_on(wallet.network())?;
         let marking = wallet.marking();
-        let mut payments = wallet.received(Look::At(issued.position)).await?.payments;
+        let mut payments = wallet.received(issued.look(marking)).await?.payments;
         payments.retain(|payment| issued.accepts(payment, marking));
+        if marking == Marking::Amount {
+            payments = self.with_receipts(payments).await?;
+        }
         let now = clock::now().wall;
         let claims = self.book.claim(&issued.invoice, payments, marking, now).await?;
         Ok(Settlement::of(&issued.invoice, &claims, marking, depth, now))
@@ -108,6 +115,19 @@ impl Invoices {
         let payments = wallet.received(Look::For(search.amount)).await?.payments;
         let unclaimed = self.book.unclaimed(wallet.network(), payments).await?;
         Ok(search.among(&unclaimed, wallet.network().chain, wallet.marking()))
+    }
+
+    async fn with_receipts(&self, mut payments: Vec<Inbound>) -> Result<Vec<Inbound>> {
+        let receipts = self.receipts.clone();
+        blocking(move || {
+            for Inbound { txid, from, memo, .. } in &mut payments {
+                let text = receipts(&PayerReceipt::label_of(txid, &from.concat()))?;
+                *memo =
+                    text.as_deref().and_then(PayerReceipt::check).map(|it| it.invoice.to_string());
+            }
+            Ok(payments)
+        })
+        .await
     }
 
     async fn room(&self, wallet: &dyn Wallet) -> Result<Room> {

@@ -4,12 +4,13 @@ mod named;
 mod section;
 
 use sovr_core::{Error, Network, Result};
-use sovr_home::settings::{CREDENTIAL_VARIABLES, Settings, WALLET_FILE as FILE};
 use sovr_home::IdentityDir;
+use sovr_home::settings::{CREDENTIAL_VARIABLES, Settings, WALLET_FILE as FILE};
 
 pub(crate) use self::section::{Section, Setting};
 use crate::btc::BtcSettings;
 use crate::scrt::ScrtSettings;
+use crate::usdc::UsdcSettings;
 use crate::xmr::XmrSettings;
 
 const VERSION: u64 = 1;
@@ -21,6 +22,7 @@ pub struct WalletSettings {
     pub(crate) btc: BtcSettings,
     pub(crate) scrt: ScrtSettings,
     pub(crate) xmr: XmrSettings,
+    pub(crate) usdc: UsdcSettings,
 }
 
 /// Looks a variable up, so that tests need not change the process's environment.
@@ -52,11 +54,13 @@ impl WalletSettings {
         [self.btc.network.into(), self.scrt.network.clone()]
             .into_iter()
             .chain(self.xmr.network_in_use())
+            .chain([self.usdc.network.clone()])
             .collect()
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        [self.btc.warnings(), self.scrt.warnings(), self.xmr.warnings()].concat()
+        [self.btc.warnings(), self.scrt.warnings(), self.xmr.warnings(), self.usdc.warnings()]
+            .concat()
     }
 
     pub(crate) fn parse(text: &str, file: &str, variables: Variables) -> Result<Self> {
@@ -70,6 +74,7 @@ impl WalletSettings {
             btc: BtcSettings::read(&root.section("btc")?, variables)?,
             scrt: ScrtSettings::read(&root.section("scrt")?, variables)?,
             xmr: XmrSettings::read(&root.section("xmr")?, variables)?,
+            usdc: UsdcSettings::read(&root.section("usdc")?, variables)?,
         })
     }
 }

@@ -3,15 +3,16 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde::{Serialize, Serializer};
 use serde_json::json;
-use sovr_core::{Amount, Chain, Code, Error, Result};
+use sovr_core::{Amount, Chain, Error, Result};
 use sovr_gate::{Rail, Signed};
 use sovr_home::IdentityDir;
 use sovr_keys::Keys;
 
 use crate::WalletSettings;
 use crate::btc::BtcWallet;
-use crate::invoices::{Invoices, Payee};
+use crate::invoices::{Invoices, Payee, Receipts};
 use crate::scrt::ScrtWallet;
+use crate::usdc::UsdcWallet;
 use crate::xmr::XmrWallet;
 
 /// An identity's wallets, one for each chain.
@@ -19,6 +20,7 @@ use crate::xmr::XmrWallet;
 pub struct Wallets {
     chains: Vec<Arc<dyn Wallet>>,
     scrt: Arc<ScrtWallet>,
+    usdc: Arc<UsdcWallet>,
     invoices: Invoices,
 }
 
@@ -33,6 +35,11 @@ pub trait Wallet: Rail + Payee {
 
     /// `None` on a chain where whatever is held can be spent.
     async fn locked(&self) -> Result<Option<Locked>> {
+        Ok(None)
+    }
+
+    /// What is held for fees, in base units, on a chain where that is another coin.
+    async fn gas(&self) -> Result<Option<u128>> {
         Ok(None)
     }
 
@@ -105,20 +112,19 @@ impl Wallets {
         let btc = Arc::new(BtcWallet::open(dir, keys, &settings.btc)?);
         let scrt = Arc::new(ScrtWallet::open(keys, &settings.scrt));
         let xmr = Arc::new(XmrWallet::open(keys, &settings.xmr));
-        Ok(Self { chains: vec![btc, scrt.clone(), xmr], scrt, invoices: Invoices::new(dir, keys) })
+        let usdc = Arc::new(UsdcWallet::open(keys, &settings.usdc));
+        let chains: Vec<Arc<dyn Wallet>> = vec![btc, scrt.clone(), xmr, usdc.clone()];
+        Ok(Self { chains, scrt, usdc, invoices: Invoices::new(dir, keys) })
+    }
+
+    pub fn with_receipts(mut self, receipts: Receipts) -> Self {
+        self.invoices.receipts = receipts;
+        self
     }
 
     pub fn get(&self, chain: Chain) -> Result<Arc<dyn Wallet>> {
-        self.chains.iter().find(|wallet| wallet.network().chain == chain).cloned().ok_or_else(
-            || {
-                let chains: Vec<_> = self.chains.iter().map(|w| w.network().chain.name()).collect();
-                Error::new(
-                    Code::NotConfigured,
-                    format!("This sovr has no {chain} wallet."),
-                    format!("Use one of: {}.", chains.join(", ")),
-                )
-            },
-        )
+        let found = self.chains.iter().find(|wallet| wallet.network().chain == chain);
+        found.cloned().ok_or_else(|| Error::internal("a chain has no wallet"))
     }
 
     pub fn all(&self) -> Vec<Arc<dyn Wallet>> {
@@ -132,6 +138,11 @@ impl Wallets {
     /// The wallet that knows `.sovr` names.
     pub fn scrt(&self) -> Arc<ScrtWallet> {
         self.scrt.clone()
+    }
+
+    /// The wallet that pays sellers.
+    pub fn usdc(&self) -> Arc<UsdcWallet> {
+        self.usdc.clone()
     }
 }
 

@@ -50,6 +50,9 @@ pub struct PaymentView {
     pub left_today: Option<String>,
     pub memo: Option<String>,
     pub invoice: Option<InvoiceView>,
+    /// The method and URL that it pays for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub purchase: Option<String>,
 }
 
 /// The invoice that a payment settles. Its signature was checked before the owner was asked.
@@ -100,6 +103,8 @@ impl Commit<'_> {
             spent_today: chain.unit().format(spent),
             left_today: daily_max.map(|cap| chain.unit().format(cap.minus(spent))),
             memo: transfer.memo.clone(),
+            purchase: (transfer.purchase.as_ref())
+                .map(|it| printable(&format!("{} {}", it.method, it.url), MAX_ACTION_CHARS)),
             invoice: transfer.invoice().map(|(issuer, id)| InvoiceView {
                 id: printable(id, 64),
                 issuer: printable(issuer, 64),
@@ -180,6 +185,9 @@ impl fmt::Display for PaymentView {
             writeln!(f, "Your agent wants to pay an invoice for {amount} {coin}.")?;
             writeln!(f, "Invoice:    {id}")?;
             writeln!(f, "Signed by:  {issuer}")?;
+        } else if let Some(request) = &self.purchase {
+            writeln!(f, "Your agent wants to pay {amount} {coin} for a request.")?;
+            writeln!(f, "Request:    {request}")?;
         } else {
             writeln!(f, "Your agent wants to send {amount} {coin}.")?;
         }

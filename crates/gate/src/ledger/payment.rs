@@ -47,6 +47,13 @@ pub(crate) enum Step {
     Expired {
         id: Id,
     },
+    /// A purchase's seller has answered.
+    Delivered {
+        id: Id,
+        /// The transaction in which it says that it was paid.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        settlement: Option<String>,
+    },
     /// A transaction that pays nobody, and costs only gas.
     Gas {
         gas: GasUse,
@@ -79,8 +86,12 @@ pub struct Payment {
     pub state: State,
     /// When it was reserved and signed.
     pub at: Moment,
+    /// For a purchase, its authorization's nonce.
     pub txid: Option<String>,
     pub approval: Option<Id>,
+    #[serde(default)]
+    pub delivered: bool,
+    pub settlement: Option<String>,
     #[serde(skip)]
     pub(crate) keys: Vec<String>,
     /// Kept only while it may need sending again.
@@ -125,6 +136,7 @@ impl Step {
             Self::Confirmed { .. } => "confirmed",
             Self::Failed { .. } => "failed",
             Self::Expired { .. } => "expired",
+            Self::Delivered { .. } => "delivered",
             Self::Gas { .. } => "gas",
             Self::Repeated { .. } => "repeated",
         }
@@ -148,6 +160,20 @@ impl Payment {
     /// Signed, and the chain has not decided.
     pub fn is_unresolved(&self) -> bool {
         matches!(self.state, State::Unknown | State::Submitted)
+    }
+
+    /// A purchase that was or may be paid, and has had no answer.
+    pub fn awaits_delivery(&self) -> bool {
+        self.transfer.purchase.is_some() && self.stands() && !self.delivered
+    }
+
+    /// Its state, in words for people.
+    pub fn standing(&self) -> &'static str {
+        match self.state {
+            State::Confirmed if self.awaits_delivery() => "paid, not delivered",
+            _ if self.awaits_delivery() => "authorized, not delivered",
+            state => state.name(),
+        }
     }
 
     /// The number of its UTC day since 1970.
@@ -182,7 +208,7 @@ impl Payment {
     /// `None` if it was never signed.
     pub fn receipt(&self) -> Option<Receipt> {
         let Transfer { network, to, amount, .. } = &self.transfer;
-        let note = (self.state == State::Unknown).then(|| {
+        let note = (self.state == State::Unknown && !self.awaits_delivery()).then(|| {
             "No node has acknowledged this payment, but it may have been made. Do not pay again: \
              sovr keeps offering the same transaction, and repeating this call shows its state."
                 .to_owned()

@@ -50,8 +50,14 @@ fn after(ms: i64) -> Moment {
 fn reserve(ledger: &mut Ledger, at: Moment, amount: u64) -> Id {
     let id = sovr_keys::random_id().unwrap();
     let (to, reference) = (format!("payee {amount}"), Some(format!("invoice {amount}")));
-    let transfer =
-        Transfer { network: network(), to, amount: Amount(amount), memo: None, reference };
+    let transfer = Transfer {
+        purchase: None,
+        network: network(),
+        to,
+        amount: Amount(amount),
+        memo: None,
+        reference,
+    };
     let step = Step::Reserved { id, transfer, fee: Amount(1), key: None, approval: None };
     ledger.append(at, step).unwrap();
     id

@@ -55,6 +55,8 @@ impl Window {
                     at,
                     txid: None,
                     approval,
+                    delivered: false,
+                    settlement: None,
                     keys: key.into_iter().collect(),
                     sealed: None,
                     acknowledged: None,
@@ -68,6 +70,7 @@ impl Window {
             | Step::Confirmed { id }
             | Step::Failed { id }
             | Step::Expired { id }
+            | Step::Delivered { id, .. }
             | Step::Repeated { id, .. } => id,
         };
         // An unknown id is a late step of a payment from before the checkpoint.
@@ -85,13 +88,21 @@ impl Window {
             Step::Confirmed { .. } => payment.state = State::Confirmed,
             Step::Failed { .. } => payment.state = State::Failed,
             Step::Expired { .. } => payment.state = State::Expired,
+            Step::Delivered { settlement, .. } => {
+                (payment.delivered, payment.settlement) = (true, settlement);
+                // From here on, a repeat is a repeat of an answer.
+                payment.acknowledged = Some(at);
+                if payment.state == State::Unknown {
+                    payment.state = State::Submitted;
+                }
+            }
             Step::Repeated { key, .. } => payment.keys.push(key),
             Step::Opened | Step::Reserved { .. } | Step::Gas { .. } => {}
         }
         if !matches!(payment.state, State::Reserved | State::Unknown) {
             payment.acknowledged.get_or_insert(at);
         }
-        if !payment.is_unresolved() {
+        if !payment.is_unresolved() && !payment.awaits_delivery() {
             payment.sealed = None;
         }
     }

@@ -47,6 +47,9 @@ impl Policy {
                 format!("Spending on {network} is denied: spending.{key} has no {chain}.");
             return deny(chain, key, message);
         }
+        if let Some(Err(error)) = transfer.purchase.as_ref().map(|it| self.judge_seller(&it.url)) {
+            return Verdict::Deny(Denial { error, agents_doing: true });
+        }
         if caps.payees.is_some_and(|payees| !payees.iter().any(|payee| is_recipient(payee))) {
             let message = format!("{to} is not in spending.payees for {chain}.");
             let hint = "Only the owner can add a payee, in sovr-policy.yaml.";
@@ -88,6 +91,15 @@ impl Policy {
             Some(rung) if self.mode == Mode::Guardian && *amount >= rung => Verdict::AskOwner,
             _ => Verdict::Allow,
         }
+    }
+
+    pub(crate) fn judge_seller(&self, url: &str) -> Result<(), Error> {
+        if self.sellers.include(url) {
+            return Ok(());
+        }
+        let hint = "Only the owner can add a seller, in sovr-policy.yaml.";
+        let error = Error::new(Code::PolicyDenied, "This URL is not in spending.sellers.", hint);
+        Err(error.with("rule", "sellers"))
     }
 }
 
@@ -153,7 +165,7 @@ mod tests {
     fn verdict(case: Case) -> String {
         let network = Network { chain: case.chain, name: "n".into(), mainnet: case.mainnet };
         let amount = Amount(case.amount);
-        let transfer = Transfer { network, to: "shop".into(), amount, memo: None, reference: None };
+        let transfer = Transfer::plain(network, "shop".into(), amount);
         let policy = Policy::parse(&case.policy, Path::new("p")).unwrap();
         match policy.judge(&transfer, Amount(case.fee), case.used, |payee| payee == "shop") {
             Verdict::Allow => "allow".into(),

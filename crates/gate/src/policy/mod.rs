@@ -3,6 +3,7 @@
 mod judge;
 mod parse;
 mod report;
+mod sellers;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -10,6 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 pub use judge::{Denial, Usage, Verdict};
 pub use report::{CapsReport, PolicyReport};
+pub use sellers::Sellers;
 use serde::Serialize;
 use sovr_core::{Amount, Chain, MINUTE_MS, Result};
 use sovr_home::IdentityDir;
@@ -20,6 +22,7 @@ pub use sovr_home::settings::POLICY_FILE;
 pub struct Policy {
     /// The chains that the file mentions.
     pub spending: BTreeMap<Chain, Caps>,
+    pub sellers: Sellers,
     pub mode: Mode,
     /// Zero is off.
     pub auto_freeze_denials: u32,
@@ -105,6 +108,7 @@ impl Default for Policy {
     fn default() -> Self {
         Self {
             spending: BTreeMap::new(),
+            sellers: Sellers::default(),
             mode: Mode::Guardian,
             auto_freeze_denials: 0,
             messaging: Messaging {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use sovr_core::text::{printable, quoted};
 use sovr_core::{Amount, Chain, DAY_MS, Error, MINUTE_MS, Result, Unit};
 
-use super::{Caps, Messaging, Mode, Policy, RateLimit, ReplyRule};
+use super::{Caps, Messaging, Mode, Policy, RateLimit, ReplyRule, Sellers};
 
 const WINDOWS: [(&str, i64); 4] =
     [("second", 1000), ("minute", MINUTE_MS), ("hour", 60 * MINUTE_MS), ("day", DAY_MS)];
@@ -48,6 +48,7 @@ struct Spending {
     daily_fee_max: ByChain<Option<String>>,
     #[serde(default, deserialize_with = "valued")]
     payees: ByChain<Option<Vec<String>>>,
+    sellers: Option<Vec<String>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -107,13 +108,14 @@ impl File {
         if let Some(version) = self.version.filter(|version| version != "1") {
             return Err(format!("it has format version {}; this sovr reads 1", quoted(&version)));
         }
-        let default = Policy::default();
+        let (default, spending) = (Policy::default(), self.spending.unwrap_or_default());
         let autonomy = self.autonomy.unwrap_or_default();
         let approval = self.approval.unwrap_or_default();
         let audit = self.audit.unwrap_or_default();
         choice("audit.sink", audit.sink, &[("file", ())])?;
         Ok(Policy {
-            spending: self.spending.unwrap_or_default().into_caps()?,
+            sellers: Sellers::parse(spending.sellers.as_deref().unwrap_or_default())?,
+            spending: spending.into_caps()?,
             mode: choice("autonomy.mode", autonomy.mode, &MODES)?.unwrap_or(default.mode),
             auto_freeze_denials: autonomy
                 .auto_freeze_denials
@@ -275,6 +277,7 @@ mod tests {
             ("spending: {daily_max: {btc: 0,5}}", "\"5\""),
             ("spending: {daily_max: {btc: 1e3}}", "1e3"),
             ("spending: {daily_max: {btc: 999999999999999999999}}", "too large"),
+            ("spending: {sellers: [api.example]}", "spending.sellers"),
             ("autonomy: {mode: free}", "autonomy.mode"),
             ("messaging: {rate_limit: 30}", "rate_limit"),
             ("spending:\n  per_tx_max: {btc: 1}\n  payees:\n", "line 3"),

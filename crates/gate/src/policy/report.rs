@@ -6,12 +6,13 @@ use serde::Serialize;
 use sovr_core::{Chain, Network};
 use sovr_node::NodeUrl;
 
-use super::{Caps, Messaging, Mode, Policy};
+use super::{Caps, Messaging, Mode, Policy, Sellers};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PolicyReport {
     pub spending: BTreeMap<Chain, CapsReport>,
+    pub sellers: Sellers,
     pub autonomy_mode: Mode,
     pub auto_freeze_denials: u32,
     pub messaging: Messaging,
@@ -43,6 +44,7 @@ impl Policy {
                 .iter()
                 .map(|(chain, caps)| (*chain, caps.report(*chain)))
                 .collect(),
+            sellers: self.sellers.clone(),
             autonomy_mode: self.mode,
             auto_freeze_denials: self.auto_freeze_denials,
             messaging: self.messaging.clone(),

@@ -1,10 +1,10 @@
 //! One intent, one payment. Models forget idempotency keys and invent new ones, so a key is only
 //! one of the ways in which a repeat is recognised.
 
-use sovr_core::{Code, DAY_MS, Error, MINUTE_MS, Moment, Result};
+use sovr_core::{Code, DAY_MS, Error, Id, MINUTE_MS, Moment, Result};
 
 use super::{Attempt, describe};
-use crate::ledger::{Payment, State, Step};
+use crate::ledger::{Ledger, Payment, State, Step};
 use crate::{Commit, approval};
 
 const KEYLESS_WINDOW_MS: i64 = 10 * MINUTE_MS;
@@ -42,16 +42,8 @@ impl Attempt {
         let ledger = &*commit.ledger()?;
         let alike = |payment: &Payment| payment.transfer == self.transfer;
 
-        if let Some(key) = &self.key
-            && let Some(first) = ledger.payments().find(|payment| payment.keys.contains(key))
-        {
-            return if alike(first) { Ok(Some(first.clone())) } else { Err(key_conflict(first)) };
-        }
-        if let Some(id) = self.approval_id
-            && let Some(first) = ledger.payments().find(|payment| payment.approval == Some(id))
-        {
-            let other = || approval::invalid(id, "was used for another payment");
-            return if alike(first) { Ok(Some(first.clone())) } else { Err(other()) };
+        if let Some(first) = named(ledger, self.key.as_ref(), self.approval_id, alike)? {
+            return Ok(Some(first));
         }
         if let Some(reference) = &self.transfer.reference
             && let Some(first) = ledger.payment_for(reference)?
@@ -64,14 +56,45 @@ impl Attempt {
         if let Some(first) = ledger.payments().find(by_the_other_route) {
             return Ok(Some(first.clone()));
         }
-        let keyless = self.key.is_none();
-        let repeated = |payment: &&Payment| {
-            alike(payment)
-                && (payment.state == State::Unknown
-                    || (keyless && payment.stands() && is_recent(payment, now)))
-        };
-        Ok(ledger.payments().rev().find(repeated).cloned())
+        Ok(resembled(ledger, self.key.is_none(), now, alike))
     }
+}
+
+/// The payment that this key or approval has made.
+pub(super) fn named(
+    ledger: &Ledger,
+    key: Option<&String>,
+    approval: Option<Id>,
+    alike: impl Fn(&Payment) -> bool,
+) -> Result<Option<Payment>> {
+    if let Some(key) = key
+        && let Some(first) = ledger.payments().find(|payment| payment.keys.contains(key))
+    {
+        return if alike(first) { Ok(Some(first.clone())) } else { Err(key_conflict(first)) };
+    }
+    if let Some(id) = approval
+        && let Some(first) = ledger.payments().find(|payment| payment.approval == Some(id))
+    {
+        let other = || approval::invalid(id, "was used for another payment");
+        return if alike(first) { Ok(Some(first.clone())) } else { Err(other()) };
+    }
+    Ok(None)
+}
+
+/// An alike payment whose caller may not know that it was made.
+pub(super) fn resembled(
+    ledger: &Ledger,
+    keyless: bool,
+    now: Moment,
+    alike: impl Fn(&Payment) -> bool,
+) -> Option<Payment> {
+    let repeated = |payment: &&Payment| {
+        alike(payment)
+            && (payment.state == State::Unknown
+                || (payment.awaits_delivery() && !payment.at.surely_passed(KEYLESS_WINDOW_MS, now))
+                || (keyless && payment.stands() && is_recent(payment, now)))
+    };
+    ledger.payments().rev().find(repeated).cloned()
 }
 
 /// A payment that went through only after its call had ended left the caller in doubt, and that

@@ -23,25 +23,30 @@ const CHASE_LIMIT: Duration = Duration::from_secs(10);
 const BACKLOG: usize = 16;
 
 impl Gate {
-    /// This network's signed, unconfirmed transactions, oldest first.
+    /// This network's signed, unconfirmed transactions, oldest first. A seller that has delivered
+    /// has been paid, or soon will be.
     pub async fn in_flight(&self, network: &Network, keys: &Keys) -> Result<Vec<Signed>> {
-        self.unresolved(network).await?.iter().map(|payment| unseal(payment, keys)).collect()
+        let unresolved = self.unresolved(network).await?;
+        unresolved.iter().filter(|it| !it.delivered).map(|payment| unseal(payment, keys)).collect()
     }
 
     /// Asks the chain about every unresolved payment, and sends again those that it lacks. This is
     /// also the recovery after a crash.
     pub async fn reconcile(&self, rail: &Arc<dyn Rail>, keys: &Keys) -> Result<()> {
-        self.follow_all(rail, keys, |_| true).await
+        self.follow_all(rail, keys, &self.unresolved(rail.network()).await?).await
     }
 
     /// Settles what would otherwise hold coins or room that the next payment needs.
     pub(super) async fn chase_overdue(&self, rail: &Arc<dyn Rail>, keys: &Keys) {
         let now = clock::now();
-        let crowded = self.unresolved(rail.network()).await.is_ok_and(|all| all.len() >= BACKLOG);
-        let overdue = |payment: &Payment| {
+        // A purchase holds up no other payment, and its seller may be settling it right now.
+        let mut ours = self.unresolved(rail.network()).await.unwrap_or_default();
+        ours.retain(|payment| payment.transfer.purchase.is_none());
+        let crowded = ours.len() >= BACKLOG;
+        ours.retain(|payment| {
             crowded || payment.state == State::Unknown || payment.at.surely_passed(DAY_MS, now)
-        };
-        if let Ok(Err(error)) = timeout(CHASE_LIMIT, self.follow_all(rail, keys, overdue)).await {
+        });
+        if let Ok(Err(error)) = timeout(CHASE_LIMIT, self.follow_all(rail, keys, &ours)).await {
             tracing::warn!("An earlier payment is still unresolved. {error}");
         }
     }
@@ -92,14 +97,12 @@ impl Gate {
         &self,
         rail: &Arc<dyn Rail>,
         keys: &Keys,
-        wanted: impl Fn(&Payment) -> bool,
+        payments: &[Payment],
     ) -> Result<()> {
         let mut outcome = Ok(());
-        for payment in self.unresolved(rail.network()).await? {
+        for payment in payments {
             // One that the node keeps refusing must not hold up those after it.
-            if wanted(&payment) {
-                outcome = outcome.and(self.follow(rail, keys, &payment).await.map(drop));
-            }
+            outcome = outcome.and(self.follow(rail, keys, payment).await.map(drop));
         }
         outcome
     }
@@ -118,6 +121,7 @@ impl Gate {
                 State::Submitted
             }
             Outcome::Pending => State::Submitted,
+            Outcome::Held => payment.state,
             Outcome::Confirmed => State::Confirmed,
             Outcome::Failed => State::Failed,
             Outcome::Expired => State::Expired,
@@ -130,7 +134,11 @@ impl Gate {
     }
 
     /// Bytes stay in the ledger while a freeze or a tightened policy speaks against them.
-    async fn ensure_still_allowed(&self, rail: &Arc<dyn Rail>, payment: &Payment) -> Result<()> {
+    pub(super) async fn ensure_still_allowed(
+        &self,
+        rail: &Arc<dyn Rail>,
+        payment: &Payment,
+    ) -> Result<()> {
         let (rail, Payment { transfer, fee, .. }) = (rail.clone(), payment.clone());
         self.commit_async(move |commit| {
             commit.ensure_not_frozen()?;
@@ -179,13 +187,13 @@ impl Gate {
     }
 }
 
-fn event(action: &'static str, payment: &Payment) -> crate::audit::Event {
+pub(super) fn event(action: &'static str, payment: &Payment) -> crate::audit::Event {
     describe(action, &payment.transfer)
         .with("paymentId", payment.id.to_string())
         .with("txid", payment.txid.clone())
 }
 
-fn unseal(payment: &Payment, keys: &Keys) -> Result<Signed> {
+pub(super) fn unseal(payment: &Payment, keys: &Keys) -> Result<Signed> {
     let (Some(txid), Some(sealed)) = (&payment.txid, &payment.sealed) else {
         return Err(Error::internal("an unresolved payment has no transaction"));
     };

@@ -3,6 +3,7 @@
 mod authorize;
 mod duplicate;
 mod follow;
+mod purchase;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use sovr_home::{FileLock, hooks};
 use sovr_keys::Keys;
 use tokio::time::timeout;
 
+pub use self::purchase::SellerPermit;
 use crate::approval::Pending;
 use crate::audit::Event;
 use crate::ledger::{Payment, Receipt};
@@ -94,6 +96,10 @@ impl Attempt {
         // One commit checks everything again with the fee, reserves, signs and stores the bytes.
         match self.commit(move |attempt, commit| attempt.authorize(commit, draft)).await? {
             Decision::Waiting(pending) => Ok(Sent::NeedsApproval(pending)),
+            // Its caller takes it to the seller, by way of [`Gate::authorization`].
+            Decision::Signed(payment, _) if transfer.purchase.is_some() => {
+                receipt(&payment).map(Sent::Paid)
+            }
             Decision::Signed(payment, signed) => {
                 gate.broadcast_first(rail, *payment, &signed).await.map(Sent::Paid)
             }
@@ -112,7 +118,10 @@ impl Attempt {
 /// An audit event about a transfer. The memo is the agent's text, and stays out.
 pub(crate) fn describe(action: &'static str, transfer: &Transfer) -> Event {
     let chain = transfer.network.chain;
-    Event::new(action)
+    let event = transfer.purchase.iter().fold(Event::new(action), |event, purchase| {
+        event.with("method", purchase.method.as_str()).with("url", purchase.url.as_str())
+    });
+    event
         .with("chain", chain.name())
         .with("network", transfer.network.name.as_str())
         .with("to", transfer.to.as_str())

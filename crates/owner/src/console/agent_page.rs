@@ -195,7 +195,7 @@ fn payment_row(payment: &Payment) -> Markup {
     html! {
         li {
             div {
-                code { (printable(&transfer.to, 256)) }
+                code { (printable(transfer.purchase.as_ref().map_or(&transfer.to, |it| &it.url), 256)) }
                 p.muted {
                     (time(payment.at.wall))
                     @if let Some(memo) = &transfer.memo { " · " span.memo { (quoted_up_to(memo, 256)) } }
@@ -203,7 +203,7 @@ fn payment_row(payment: &Payment) -> Markup {
             }
             div.end {
                 strong { (transfer.network.chain.unit().label(transfer.amount)) }
-                p { span.badge.(payment.state.name()) { (payment.state.name()) } }
+                p { span.badge.(if payment.awaits_delivery() { "warn" } else { payment.state.name() }) { (payment.standing()) } }
             }
         }
     }

@@ -85,6 +85,7 @@ fn payment_details(payment: &PaymentView, name: &str) -> Markup {
                 @if let Some(invoice) = &payment.invoice {
                     dt { "Invoice" } dd { code { (invoice.id) } " signed by " code { (invoice.issuer) } }
                 }
+                @if let Some(request) = &payment.purchase { dt { "For" } dd { code { (request) } } }
                 dt { "Fee" } dd { (payment.fee) " " (fee_coin) ", at most " (payment.fee_ceiling) }
                 dt { "Left today" }
                 dd {

@@ -58,6 +58,8 @@ pub(crate) struct Call {
 /// What a tool that uses secrets is given. Its caller need not be an identity.
 pub(crate) struct SecretsCall {
     pub(crate) secrets: Secrets,
+    /// Only for a caller that has the wallet tools as well.
+    pub(crate) buyer: Option<Arc<Agent>>,
     pub(crate) args: Args,
     pub(crate) client: Client,
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use sovr_agent::secrets::{FetchRequest, MountRequest, RunRequest};
-use sovr_core::{Error, Result};
+use sovr_core::{Code, Error, Result};
 
 use super::{Effect, Reply, SecretsCall, Tool, reply};
 use crate::approval::{APPROVAL_ID, Asking};
@@ -16,8 +16,8 @@ const PURPOSE: Param = Param::optional("purpose", Kind::Text, "Why, for the owne
 pub(super) const TOOLS: &[Tool<SecretsCall>] = &[
     Tool {
         name: FETCH,
-        description: "Make an HTTP request to which sovr adds a secret. Only for URLs that \
-            list_items shows; redirects are not followed.",
+        description: "Make an HTTP request, to which sovr adds a secret or an x402 payment. Only \
+            for URLs in list_items, or sellers in sovr_policy_status; redirects are not followed.",
         effect: Effect::Sends,
         params: &[
             Param::required("url", Kind::Text, "With any query."),
@@ -25,7 +25,16 @@ pub(super) const TOOLS: &[Tool<SecretsCall>] = &[
             Param::optional("headers", Kind::Object, "Without the credential."),
             Param::optional("body", Kind::Text, "As text."),
             Param::optional("secret", Kind::Text, "Id or label, if several fit."),
-            Param::optional("idempotencyKey", Kind::Text, "Repeat it to retry safely."),
+            Param::optional(
+                "maxPrice",
+                Kind::Amount,
+                "The most to pay, in USDC. Without it, a price is only reported.",
+            ),
+            Param::optional(
+                "idempotencyKey",
+                Kind::Text,
+                "Repeat it to retry safely; a new one buys again.",
+            ),
             APPROVAL_ID,
         ],
         run: |call| Box::pin(fetch(call)),
@@ -101,7 +110,7 @@ pub(crate) fn refusal(tool: &str, mut error: Error) -> Value {
     body
 }
 
-async fn fetch(SecretsCall { secrets, mut args, client }: SecretsCall) -> Reply {
+async fn fetch(SecretsCall { secrets, buyer, mut args, client }: SecretsCall) -> Reply {
     let headers: Option<serde_json::Map<String, Value>> = args.take("headers")?;
     let request = FetchRequest {
         url: args.take("url")?,
@@ -112,12 +121,34 @@ async fn fetch(SecretsCall { secrets, mut args, client }: SecretsCall) -> Reply 
         approval_id: None,
         idempotency_key: args.take("idempotencyKey")?,
     };
-    let (secrets, request) = (&secrets, &request);
-    let attempt = |named: Option<String>| async move {
-        let approval_id = named.map(|id| id.parse()).transpose()?;
-        secrets.fetch(FetchRequest { approval_id, ..request.clone() }).await
+    let (max_price, named): (Option<String>, _) =
+        (args.take("maxPrice")?, args.take("approvalId")?);
+    let (secrets, max_price) = (&secrets, &max_price);
+    let approved = &|named: Option<String>| -> Result<_> {
+        Ok(FetchRequest { approval_id: named.map(|id| id.parse()).transpose()?, ..request.clone() })
     };
-    client.ask_if_needed(Asking::Secrets(secrets), args.take("approvalId")?, attempt).await
+    let agent = match (&buyer, max_price) {
+        (Some(agent), Some(_)) => agent,
+        // A broker's secrets need no unlocked identity.
+        (Some(agent), None) if agent.session().await.is_ok() => agent,
+        (None, Some(_)) => return Err(no_wallet()),
+        _ => {
+            let attempt = |named| async move { secrets.fetch(approved(named)?).await };
+            return client.ask_if_needed(Asking::Secrets(secrets), named, attempt).await;
+        }
+    };
+    let attempt = |named| async move {
+        agent.session().await?.fetch(secrets, approved(named)?, max_price.clone()).await
+    };
+    client.ask_if_needed(Asking::Identity(agent), named, attempt).await
+}
+
+fn no_wallet() -> Error {
+    Error::new(
+        Code::PolicyDenied,
+        "Paying needs an identity and the wallet tools, which this connection lacks.",
+        "Leave out maxPrice, or ask the owner for the wallet group or scope.",
+    )
 }
 
 fn header((name, value): (String, Value)) -> Result<(String, String)> {
@@ -128,7 +159,7 @@ fn header((name, value): (String, Value)) -> Result<(String, String)> {
     }
 }
 
-async fn use_secret(SecretsCall { secrets, mut args, client }: SecretsCall) -> Reply {
+async fn use_secret(SecretsCall { secrets, mut args, client, .. }: SecretsCall) -> Reply {
     let request = RunRequest {
         item_id: args.take("itemId")?,
         profile_id: args.take("profileId")?,
@@ -143,7 +174,7 @@ async fn use_secret(SecretsCall { secrets, mut args, client }: SecretsCall) -> R
     client.ask_if_needed(Asking::Secrets(&secrets), args.take("approvalId")?, attempt).await
 }
 
-async fn mount(SecretsCall { secrets, mut args, client }: SecretsCall) -> Reply {
+async fn mount(SecretsCall { secrets, mut args, client, .. }: SecretsCall) -> Reply {
     let request = MountRequest {
         item_id: args.take("itemId")?,
         field: args.take("field")?,

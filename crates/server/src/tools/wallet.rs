@@ -8,7 +8,7 @@ use super::{Call, Effect, Reply, Tool, reply};
 use crate::approval::APPROVAL_ID;
 use crate::args::{Kind, Param};
 
-pub(super) const CHAIN: Kind = Kind::Choice(&["btc", "scrt", "xmr"]);
+pub(super) const CHAIN: Kind = Kind::Choice(&["btc", "scrt", "xmr", "usdc"]);
 
 pub(super) const TOOLS: &[Tool] = &[
     Tool {

@@ -166,6 +166,7 @@ fn describe(page: &mut Page, policy: &Policy) {
         .line("Other settings")
         .row("autonomy.mode", mode_name(policy.mode))
         .row("autonomy.auto_freeze_denials", policy.auto_freeze_denials)
+        .row("spending.sellers", sellers(policy))
         .row("approval.prompt", policy.approval_prompt)
         .row("messaging.allowlist_only", policy.messaging.allowlist_only)
         .row("messaging.rate_limit", policy.messaging.rate_limit)
@@ -181,4 +182,9 @@ fn modes() -> impl TypedValueParser<Value = Mode> {
         let sovereign = name.eq_ignore_ascii_case(mode_name(Mode::Sovereign));
         if sovereign { Mode::Sovereign } else { Mode::Guardian }
     })
+}
+
+fn sellers(policy: &Policy) -> String {
+    let listed = Vec::from(policy.sellers.clone());
+    if listed.is_empty() { "nobody".to_owned() } else { listed.join(", ") }
 }

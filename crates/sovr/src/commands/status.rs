@@ -130,6 +130,9 @@ fn describe_balance(balance: &ChainBalance) -> String {
         Amount::ZERO => confirmed,
         unconfirmed => format!("{confirmed}, and {} unconfirmed", unit.label(unconfirmed)),
     };
+    if let Some(funds) = &balance.gas {
+        return format!("{held}, and {} {} for gas", funds.gas, balance.chain.fee_unit().ticker);
+    }
     match balance.locked.as_ref().filter(|funds| funds.locked_base != Amount::ZERO) {
         None => held,
         Some(funds) => format!(

@@ -78,7 +78,9 @@ impl Stage {
         }
         command.env(PASSPHRASE_VAR, self.passphrase.expose());
         command.env(sovr_home::HOME_VAR, self.home.path());
-        command.env("SOVR_SCRT_LCD_URL", format!("http://{}", self.dead_end));
+        for node in ["SOVR_SCRT_LCD_URL", "SOVR_USDC_RPC_URL"] {
+            command.env(node, format!("http://{}", self.dead_end));
+        }
         command
     }
 }

@@ -1,6 +1,8 @@
 //! What every chain must do. A chain joins with a [`StandIn`] and a line at the end of this file.
 
 mod bitcoin;
+mod buying;
+mod evm;
 mod history;
 mod limits;
 mod monero;
@@ -37,3 +39,4 @@ macro_rules! suite {
 suite!(btc, sovr_testkit::MockEsplora);
 suite!(scrt, sovr_testkit::MockLcd);
 suite!(xmr, super::monero::WalletRpcs);
+suite!(usdc, sovr_testkit::MockEvm);

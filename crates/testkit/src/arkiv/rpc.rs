@@ -124,7 +124,8 @@ pub(super) fn call(state: &mut State, method: &str, params: &Value) -> Answer {
 }
 
 fn send(state: &mut State, raw: &Bytes) -> Answer {
-    let transaction = Transaction::decode(raw).map_err(invalid)?;
+    let transaction = Transaction::decode(raw, crate::arkiv::CHAIN_ID, crate::arkiv::REGISTRY)
+        .map_err(invalid)?;
     if state.has(Fault::Unfunded) {
         return Err(error(-32003, "insufficient funds for gas * price + value"));
     }

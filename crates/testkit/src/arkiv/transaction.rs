@@ -6,12 +6,10 @@ use bitcoin::secp256k1::ecdsa::{RecoverableSignature, RecoveryId};
 use bitcoin::secp256k1::{Message, PublicKey, Secp256k1, SecretKey};
 use serde_json::Value;
 
-use super::{CHAIN_ID, REGISTRY};
-
 const EIP_1559: u8 = 2;
 const UNSIGNED_FIELDS: usize = 9;
 
-/// A call to the Arkiv address that carries no value.
+/// A call to a contract that carries no value.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Transaction {
     pub hash: B256,
@@ -29,17 +27,17 @@ pub struct Signer(pub u8);
 
 impl Transaction {
     /// Fails with a node's words.
-    pub(super) fn decode(raw: &[u8]) -> Result<Self, &'static str> {
+    pub(crate) fn decode(raw: &[u8], chain_id: u64, to: Address) -> Result<Self, &'static str> {
         let mut rest = raw.strip_prefix(&[EIP_1559]).ok_or("transaction type not supported")?;
         let fields = match Header::decode_raw(&mut rest) {
             Ok(PayloadView::List(fields)) if fields.len() == 12 && rest.is_empty() => fields,
             _ => return Err(UNREADABLE),
         };
-        if field::<u64>(fields[0])? != CHAIN_ID {
+        if field::<u64>(fields[0])? != chain_id {
             return Err("invalid chain ID");
         }
-        if field::<[u8; 20]>(fields[5])? != REGISTRY.0.0 || field::<u128>(fields[6])? != 0 {
-            return Err("the stand-in takes only calls to the Arkiv address, without value");
+        if field::<[u8; 20]>(fields[5])? != to.0.0 || field::<u128>(fields[6])? != 0 {
+            return Err("the stand-in takes only calls to its one contract, without value");
         }
         let digest = digest(&fields[..UNSIGNED_FIELDS].concat());
         let [r, s] = [fields[10], fields[11]].map(scalar);

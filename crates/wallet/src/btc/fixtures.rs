@@ -69,7 +69,7 @@ pub fn network(name: &str) -> BtcNetwork {
 
 pub fn transfer(network: BtcNetwork, to: &str, sats: u64) -> Transfer {
     let (network, to) = (network.into(), to.to_owned());
-    Transfer { network, to, amount: Amount(sats), memo: None, reference: None }
+    Transfer::plain(network, to, Amount(sats))
 }
 
 fn settings(network: &str, urls: &str) -> WalletSettings {

@@ -19,7 +19,9 @@ impl View<'_> {
     pub async fn received(self, look: Look) -> Result<Received> {
         let asked = match look {
             Look::At(index) => self.addresses([Slot::invoice(index)])?,
-            Look::For(_) => self.with_history(SEARCHED_AT_REST).await?,
+            Look::For(_) | Look::After { amount: _, .. } => {
+                self.with_history(SEARCHED_AT_REST).await?
+            }
         };
         let lists = asked.iter().map(|(_, address)| self.node.history(address, MAX_HISTORY));
         let mut summaries: Vec<_> = few_at_a_time(lists).await?.into_iter().flatten().collect();

@@ -110,7 +110,7 @@ impl Book {
     ) -> Result<Vec<Claim>> {
         let name = self.name(invoice.id)?;
         let payments = self.named(&invoice.terms.network, payments)?;
-        let changes_nothing_lasting = payments.is_empty();
+        let (changes_nothing_lasting, id) = (payments.is_empty(), invoice.id);
         let write = move |db: &Transaction| {
             let (mut claims, mut free) = (Vec::new(), Vec::new());
             for (output, payment) in payments {
@@ -126,7 +126,11 @@ impl Book {
             if db.query_row(select, [&name], |row| row.get(0))? {
                 free.clear();
             } else if marking == Marking::Amount {
-                free.truncate(usize::from(claims.is_empty()));
+                // Its own by a receipt, or else one that no receipt gives to another.
+                let mut spare = claims.is_empty() && !free.iter().any(|(_, it)| it.names(id));
+                free.retain(|(_, it)| {
+                    it.names(id) || (it.memo.is_none() && std::mem::take(&mut spare))
+                });
             }
             for (output, payment) in free {
                 db.execute("INSERT INTO claims VALUES (?, ?, ?)", params![output, name, now])?;

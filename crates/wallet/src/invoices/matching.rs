@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use sovr_core::{Amount, Chain, MINUTE_MS};
 
-use super::{Inbound, Invoice, InvoiceId, Marking, Received};
+use super::{Inbound, Invoice, InvoiceId, Look, Marking, Received};
 
 /// A reorganisation this deep can move a payment to either side of an invoice's creation.
 const UNSTEADY_BLOCKS: u64 = 6;
@@ -93,6 +93,15 @@ enum MatchedBy {
 }
 
 impl Issued {
+    pub(super) fn look(&self, marking: Marking) -> Look {
+        let amount = self.invoice.terms.amount;
+        match (marking, &self.start) {
+            (Marking::Amount, Some(start)) => Look::After { height: start.height, amount },
+            (Marking::Amount, None) => Look::For(amount),
+            (Marking::Address | Marking::Memo, _) => Look::At(self.position),
+        }
+    }
+
     /// Whether the payment is for this invoice, unless another has claimed it.
     pub(super) fn accepts(&self, payment: &Inbound, marking: Marking) -> bool {
         let Invoice { id, terms, .. } = &self.invoice;
@@ -105,7 +114,7 @@ impl Issued {
         };
         match marking {
             Marking::Address => is_new,
-            Marking::Memo => payment.memo.as_deref().is_some_and(|memo| memo.parse() == Ok(*id)),
+            Marking::Memo => payment.names(*id),
             Marking::Amount => is_new && payment.amount == terms.amount,
         }
     }
@@ -146,14 +155,19 @@ impl Settlement {
         now: i64,
     ) -> Self {
         let terms = &invoice.terms;
-        let payments = claims.iter().map(|claim| &claim.payment).collect();
+        let mut payments = Vec::from_iter(claims.iter().map(|claim| &claim.payment));
+        let is_guess =
+            marking == Marking::Amount && !payments.iter().any(|it| it.names(invoice.id));
+        if marking == Marking::Amount && !is_guess {
+            payments.retain(|payment| payment.names(invoice.id));
+        }
         let sum = Self::sum(terms.network.chain, terms.amount, payments, depth);
         let in_time = claims.iter().filter(|claim| !invoice.is_expired(claim.arrival()));
         let in_time: Amount = in_time.map(|claim| claim.payment.amount).sum();
         let lapsed = sum.state == State::Unpaid && invoice.is_expired(now);
         Self {
             state: if lapsed { State::Expired } else { sum.state },
-            matched_by: if marking == Marking::Amount { MatchedBy::Amount } else { sum.matched_by },
+            matched_by: if is_guess { MatchedBy::Amount } else { sum.matched_by },
             invoice_id: Some(invoice.id),
             expires_at: Some(terms.expires_at),
             late: matches!(sum.state, State::Settled | State::Confirming) && in_time < terms.amount,

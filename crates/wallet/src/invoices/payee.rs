@@ -3,6 +3,8 @@
 use async_trait::async_trait;
 use sovr_core::{Amount, Result};
 
+use super::InvoiceId;
+
 /// The receiving side of a wallet. Each invoice has a position, from 1 up, which a chain may turn
 /// into an address or ignore.
 #[async_trait]
@@ -31,7 +33,8 @@ pub enum Marking {
     Address,
     /// The payment's memo is the invoice's id.
     Memo,
-    /// Nothing does, so an invoice takes one payment of its exact amount.
+    /// Nothing does, so an invoice takes one payment of its exact amount. A payer's receipt
+    /// serves as the memo.
     Amount,
 }
 
@@ -42,6 +45,8 @@ pub enum Look {
     At(u32),
     /// Those of this amount, to any address.
     For(Amount),
+    /// Those of this amount since a block, where [`Marking::Amount`] holds.
+    After { height: u64, amount: Amount },
 }
 
 pub struct Received {
@@ -73,6 +78,10 @@ impl Inbound {
     /// Unique within a network.
     pub(super) fn name(&self) -> String {
         format!("{}:{}", self.txid, self.output)
+    }
+
+    pub(super) fn names(&self, invoice: InvoiceId) -> bool {
+        self.memo.as_deref().is_some_and(|memo| memo.parse() == Ok(invoice))
     }
 
     pub(super) fn counts_at(&self, depth: u32) -> bool {

@@ -72,6 +72,7 @@ impl Invoice {
             amount: self.terms.amount,
             memo: (wallet.marking() == Marking::Memo).then(|| self.id.to_string()),
             reference: Some(format!("invoice:{}:{}", self.issuer, self.id)),
+            purchase: None,
         })
     }
 

@@ -73,6 +73,7 @@ impl ScrtWallet {
             amount: self.query::<Price>("price", name).await?.amount,
             memo: Some(format!("Register the name {name}")),
             reference: Some(self.registration_reference(name)?),
+            purchase: None,
         })
     }
 

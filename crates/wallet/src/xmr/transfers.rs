@@ -87,7 +87,7 @@ pub async fn received(rpc: &Rpc, look: Look) -> Result<Received> {
     }
     let entries = list(rpc, wanted).await?.into_iter().filter(|entry| match look {
         Look::At(position) => entry.subaddr_index.minor == position,
-        Look::For(amount) => entry.amount == amount.0,
+        Look::For(amount) | Look::After { amount, .. } => entry.amount == amount.0,
     });
     Ok(Received { tip: blocks.saturating_sub(1), payments: entries.map(Entry::inbound).collect() })
 }

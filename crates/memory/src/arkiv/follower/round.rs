@@ -26,7 +26,7 @@ use crate::store::{Desk, Shelf, Sighting, SyncState};
 const OLDEST_LOGS: u64 = 900;
 const LIVE_LAG: u64 = 2;
 /// More than this is committed in parts, which bounds the memory that it takes.
-pub(super) const COMMIT_SIZE: usize = 512;
+pub(super) const COMMIT_SIZE: usize = 2048;
 /// How long after a round is due a mirror still counts as followed.
 const GRACE_MS: i64 = 60_000;
 

@@ -1,0 +1,167 @@
+//! Paying a seller by an EIP-3009 authorization, which the seller takes to the chain.
+
+use std::sync::Arc;
+
+use alloy_primitives::{Address, B256, U256};
+use alloy_sol_types::{Eip712Domain, SolStruct, sol};
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use sovr_core::{Amount, Error, Network, Result};
+use sovr_evm::{Signature, Tag, address_of};
+use sovr_gate::{Draft, Outcome, Rail, Signed, SpendPermit, Transfer};
+use sovr_home::clock;
+
+use super::token::authorizationStateCall;
+use super::{KEY_PATH, UsdcWallet};
+use crate::x402::Offer;
+
+/// However long or short the seller asks for.
+const LIFETIME_SECONDS: std::ops::RangeInclusive<u64> = 30..=600;
+/// An unused authorization frees its budget only this long after it lapsed, in case of a reorg.
+const MARGIN_SECONDS: u64 = 60;
+
+sol! {
+    struct TransferWithAuthorization {
+        address from;
+        address to;
+        uint256 value;
+        uint256 validAfter;
+        uint256 validBefore;
+        bytes32 nonce;
+    }
+}
+
+/// What the ledger keeps, so that a retry sends the very same header.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Authorization {
+    pub header: (String, String),
+    pub(super) amount: Amount,
+    nonce: B256,
+    valid_before: u64,
+}
+
+/// The wallet, as the rail for one offer.
+#[derive(Clone)]
+pub(super) struct Checkout {
+    pub wallet: Arc<UsdcWallet>,
+    pub offer: Offer,
+}
+
+impl Authorization {
+    /// `None` for a transaction.
+    pub fn read(signed: &Signed) -> Option<Self> {
+        serde_json::from_slice(&signed.bytes).ok()
+    }
+}
+
+impl UsdcWallet {
+    pub(super) async fn state_of(&self, authorization: &Authorization) -> Result<Outcome> {
+        let call = authorizationStateCall { authorizer: self.me()?, nonce: authorization.nonce };
+        // At a named block, so that the time and the state cannot come from different nodes.
+        let block = self.token.rpc.block(Tag::Latest).await?;
+        if self.token.ask(call, Tag::Number(block.number)).await? {
+            return Ok(Outcome::Confirmed);
+        }
+        let now = now_seconds().min(block.timestamp.to());
+        let has_lapsed = now >= authorization.valid_before.saturating_add(MARGIN_SECONDS);
+        Ok(if has_lapsed { Outcome::Expired } else { Outcome::Held })
+    }
+}
+
+#[async_trait]
+impl Rail for Checkout {
+    fn network(&self) -> &Network {
+        self.wallet.network()
+    }
+
+    fn recipient(&self, text: &str) -> Result<String> {
+        self.wallet.recipient(text)
+    }
+
+    fn check(&self, transfer: &Transfer) -> Result<()> {
+        self.recipient(&transfer.to).map(drop)
+    }
+
+    /// Authorizations do not conflict, and one that the funds no longer cover simply fails.
+    async fn draft(&self, transfer: &Transfer, _: &[Signed]) -> Result<Box<dyn Draft>> {
+        let held = self.wallet.token.held_by(self.wallet.me()?).await?;
+        self.wallet.ensure_covered(transfer.amount, held)?;
+        Ok(Box::new(self.clone()))
+    }
+
+    async fn broadcast(&self, signed: &Signed) -> Result<()> {
+        self.wallet.broadcast(signed).await
+    }
+
+    async fn outcome(&self, signed: &Signed) -> Result<Outcome> {
+        self.wallet.outcome(signed).await
+    }
+}
+
+impl Draft for Checkout {
+    fn fee(&self) -> Amount {
+        Amount::ZERO
+    }
+
+    fn sign(self: Box<Self>, permit: SpendPermit) -> Result<Signed> {
+        let (Self { wallet, offer }, transfer) = (*self, permit.transfer());
+        let is_permitted = transfer.purchase.is_some()
+            && (&transfer.network, &transfer.to, transfer.amount)
+                == (wallet.network(), &offer.to.to_string(), offer.amount);
+        if !is_permitted {
+            return Err(Error::internal("a permit is for another purchase"));
+        }
+        let key = wallet.keys.signing_key(KEY_PATH)?;
+        let lifetime = offer.seconds.clamp(*LIFETIME_SECONDS.start(), *LIFETIME_SECONDS.end());
+        let (nonce, valid_before) = (B256::new(sovr_keys::random()?), now_seconds() + lifetime);
+        let from = address_of(&key);
+        let digest = digest(&wallet, &offer, from, valid_before, nonce);
+        let header = offer.header(&json!({
+            "signature": Signature::of(digest, &key).to_bytes(),
+            "authorization": {
+                "from": from.to_string(), "to": offer.to.to_string(), "value": offer.amount,
+                "validAfter": "0", "validBefore": valid_before.to_string(), "nonce": nonce,
+            },
+        }));
+        let kept = Authorization { header, amount: offer.amount, nonce, valid_before };
+        Ok(Signed {
+            txid: nonce.to_string(),
+            bytes: serde_json::to_vec(&kept).map_err(Error::internal)?,
+        })
+    }
+}
+
+/// The seller names the domain, which can only spoil the signature. Chain and token are our own.
+pub(super) fn digest(
+    wallet: &UsdcWallet,
+    offer: &Offer,
+    from: Address,
+    valid_before: u64,
+    nonce: B256,
+) -> B256 {
+    let (name, version) = offer.domain.clone();
+    let (chain_id, token) = (U256::from(wallet.settings.chain_id), wallet.settings.token);
+    let domain = Eip712Domain::new(
+        Some(name.into()),
+        Some(version.into()),
+        Some(chain_id),
+        Some(token),
+        None,
+    );
+    let (to, value) = (offer.to, U256::from(offer.amount.0));
+    TransferWithAuthorization {
+        from,
+        to,
+        value,
+        validAfter: U256::ZERO,
+        validBefore: U256::from(valid_before),
+        nonce,
+    }
+    .eip712_signing_hash(&domain)
+}
+
+fn now_seconds() -> u64 {
+    clock::now().wall.max(0).unsigned_abs() / 1000
+}
