@@ -27,6 +27,7 @@ use crate::secrets::Secrets;
 const PAYMENT_REQUIRED: u16 = 402;
 /// Under the minute after which desktop clients give up on a call.
 const TURN_WAIT: Duration = Duration::from_secs(40);
+const PAYMENTS_SEARCHED: usize = 2000;
 const RETRY: &str = "The seller holds a signed payment, so do not pay another way. Repeating this \
     call sends that same one.";
 
@@ -68,7 +69,7 @@ impl Session {
         let purchase = Purchase { request: self.keys.digest(whole.as_bytes())?, method, url };
         let is_seller =
             self.gate.policy().is_ok_and(|policy| policy.sellers.include(&purchase.url));
-        let is_plain = is_seller && !secrets.has_one_for(&request).await?;
+        let is_plain = is_seller && !secrets.has_one_for(&request, max_price.is_some()).await?;
         request.idempotency_key = given(request.idempotency_key);
         let secrets = (!is_plain).then(|| secrets.clone());
         let errand =
@@ -76,7 +77,7 @@ impl Session {
         tokio::spawn(errand.run()).await.map_err(Error::internal)?
     }
 
-    /// The latest, newest first, as the chain has them now if it can be asked.
+    /// The latest and the undelivered, newest first, as the chain has them now if it can be asked.
     pub(crate) async fn purchases(&self, limit: usize) -> Result<Vec<PurchaseRecord>> {
         let rail: Arc<dyn Rail> = self.wallets.usdc();
         if let Ok(Err(error)) = timeout(TURN_WAIT / 4, self.gate.reconcile(&rail, &self.keys)).await
@@ -84,10 +85,12 @@ impl Session {
             tracing::debug!("{error}");
         }
         let mut latest =
-            self.gate.commit_async(move |commit| commit.ledger()?.latest(limit)).await?;
+            self.gate.commit_async(|commit| commit.ledger()?.latest(PAYMENTS_SEARCHED)).await?;
         latest
             .retain(|it| it.transfer.purchase.is_some() && it.transfer.network == *rail.network());
-        Ok(latest.iter().map(PurchaseRecord::from).collect())
+        let shown =
+            latest.iter().enumerate().filter(|(at, it)| *at < limit || it.awaits_delivery());
+        Ok(shown.map(|(_, payment)| payment.into()).collect())
     }
 }
 
@@ -106,7 +109,7 @@ impl Errand {
         let (key, named) = (self.request.idempotency_key.clone(), self.request.approval_id);
         if let Some(id) = named {
             let approval = gate.commit_async(move |commit| commit.approval(id)).await?;
-            if !approval.is_some_and(|it| matches!(it.subject, Subject::Secret { .. })) {
+            if approval.is_some_and(|it| matches!(it.subject, Subject::Payment { .. })) {
                 self.payment_approval = self.request.approval_id.take();
             }
         }
@@ -149,7 +152,9 @@ impl Errand {
         let Session { gate, market, .. } = &*self.session;
         let about = |error: Error| error.with("payment", json!(PurchaseRecord::from(&payment)));
         let name = payment.id.to_string();
-        if duplicate && let Some(first) = market.answers.find(name.clone()).await? {
+        if duplicate
+            && let Some(first) = market.answers.claim(&name, &self.purchase.request, false).await?
+        {
             let payment = match payment.awaits_delivery() {
                 true => gate.note_delivery(payment, x402::settlement(&first.headers)).await,
                 false => payment,
@@ -184,26 +189,34 @@ impl Errand {
                 Some(format!("{cause} {RETRY}")),
             )));
         }
-        market.answers.keep(name, &answer).await;
+        market.answers.keep(&name, &self.purchase.request, &answer).await;
         let payment = gate.note_delivery(payment, x402::settlement(&answer.headers)).await;
         Ok(Gated::Done(Fetched::signed(answer, &payment, None)))
     }
 
-    /// The request as the agent wrote it. With a key, an answer that cost nothing is kept too.
+    /// The request as the agent wrote it. The vault honours the key of one with a secret.
     async fn ask(&self) -> Result<Gated<FetchResponse>> {
-        let Session { keys, market, .. } = &*self.session;
+        let answers = &self.session.market.answers;
         let (None, Some(key)) = (&self.secrets, &self.request.idempotency_key) else {
             return self.exchange(self.request.clone()).await;
         };
-        let name = keys.digest(json!([key, self.purchase.request]).to_string().as_bytes())?;
-        if let Some(first) = market.answers.find(name.clone()).await? {
+        let (name, request) =
+            (self.session.keys.digest(format!("key/{key}").as_bytes())?, &self.purchase.request);
+        // One that only reads can do no harm twice, and so is not held up by a doubt.
+        let may_act = !matches!(self.purchase.method.as_str(), "GET" | "HEAD");
+        if let Some(first) = answers.claim(&name, request, may_act).await? {
             return Ok(Gated::Done(first));
         }
-        let asked = self.exchange(self.request.clone()).await?;
-        if let Gated::Done(answer @ FetchResponse { status: 200..300, .. }) = &asked {
-            market.answers.keep(name, answer).await;
+        let asked = self.exchange(self.request.clone()).await;
+        match &asked {
+            Ok(Gated::Done(answer)) if answer.status != PAYMENT_REQUIRED => {
+                answers.keep(&name, request, answer).await
+            }
+            Err(error) if error.details.contains_key("outcome") => {}
+            _ if may_act => answers.release(&name).await,
+            _ => {}
         }
-        Ok(asked)
+        asked
     }
 
     async fn present(&self, payment: &Payment) -> Result<Gated<FetchResponse>> {
@@ -294,7 +307,7 @@ impl Errand {
         let folder = self.session.dir().file("purchase-locks");
         files::create_dir(&folder)?;
         let digest = &self.purchase.request;
-        let lock = folder.join(digest.get(digest.len() - 2..).unwrap_or(digest));
+        let lock = folder.join(digest.get(digest.len() - 3..).unwrap_or(digest));
         timeout(TURN_WAIT, FileLock::wait(&lock)).await.map_err(|_| {
             let message = "An earlier purchase is still under way, so this one was not started.";
             Error::unavailable(message, "Repeat this call unchanged in a moment.")

@@ -114,8 +114,9 @@ impl Session {
             }
             Some(first) => first,
             None => {
+                let card = &self.messenger.card().await?.signed;
                 let invoice =
-                    self.wallets.invoices().issue(&*wallet, amount, memo, lifetime).await?;
+                    self.wallets.invoices().issue(&*wallet, amount, memo, lifetime, card).await?;
                 let event = Event::routine("invoice.created")
                     .with("invoiceId", invoice.id.to_string())
                     .with("chain", chain.name())
@@ -227,10 +228,14 @@ impl Session {
 
     async fn send_receipt(&self, invoice: &Invoice, txid: &str) -> Result<()> {
         let text = self.wallets.usdc().receipt(invoice.id, txid)?;
-        let issuer = Introduction::Peer { selector: invoice.issuer.to_string(), pubkey: None };
+        let carried = invoice.terms.card.as_deref().and_then(|text| Card::parse(text).ok());
+        let known = Introduction::Peer { selector: invoice.issuer.to_string(), pubkey: None };
+        let issuer = (self.messenger.resolve(known).await).or_else(|unknown| {
+            carried.filter(|card| card.address == invoice.issuer).ok_or(unknown)
+        })?;
         let draft =
             Draft { kind: Kind::Receipt, text, idempotency_key: Some(format!("receipt:{txid}")) };
-        self.messenger.post(self.messenger.resolve(issuer).await?, draft).await?.await;
+        self.messenger.post(issuer, draft).await?.await;
         Ok(())
     }
 

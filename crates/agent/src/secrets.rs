@@ -76,13 +76,18 @@ impl Secrets {
         }
     }
 
-    /// Whether [`Self::fetch`] would add a secret. A broker's must be named.
-    pub(crate) async fn has_one_for(&self, request: &FetchRequest) -> Result<bool> {
+    /// Whether [`Self::fetch`] is the way for it. To go with a purchase, a broker's must be named.
+    pub(crate) async fn has_one_for(
+        &self,
+        request: &FetchRequest,
+        is_buying: bool,
+    ) -> Result<bool> {
         match &self.0 {
             Source::Local(local) if request.secret.is_none() && local.keeper.exists().await? => {
                 let ((vault, caller), request) = (local.open().await?, request.clone());
                 sovr_home::blocking(move || vault.has_secret_for(&caller.who, &request)).await
             }
+            Source::Brokered(_) if !is_buying => Ok(true),
             _ => Ok(request.secret.is_some()),
         }
     }

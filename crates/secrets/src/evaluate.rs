@@ -132,14 +132,6 @@ impl Desk<'_> {
         }
     }
 
-    pub(crate) fn is_granted(&self, who: &str, want: &Want, now: Moment) -> StoreResult<bool> {
-        let Want::Fetch { url, .. } = want else { return Ok(false) };
-        let grants = self.grants_to(who, Some(url))?;
-        let covers =
-            |item: &Item| grants.iter().any(|it| it.judge(item, Some(want), None, now).is_ok());
-        Ok(self.items_under(grants.clone())?.iter().any(covers))
-    }
-
     fn items_under(&self, grants: Vec<Grant>) -> StoreResult<Vec<Item>> {
         let mut items = BTreeMap::new();
         for grant in grants {

@@ -70,11 +70,13 @@ impl FetchRequest {
 }
 
 impl Vault {
-    /// Whether a secret would be added to this request. It blocks.
+    /// Whether a grant names this URL, even one that has expired or is for another method. It blocks.
     pub fn has_secret_for(&self, who: &str, request: &FetchRequest) -> Result<bool> {
-        let Outgoing { method, url, .. } = Outgoing::new(request)?;
-        let want = Want::Fetch { method: method.to_string(), url };
-        self.read(|desk| desk.is_granted(who, &want, sovr_home::clock::now()))
+        let url = crate::normalise_url(&request.url)?;
+        let grants = self.read(|desk| desk.grants_to(who, Some(&url)))?;
+        let names_it =
+            |rule: &crate::UrlRule| sovr_node::prefix::covers(rule.prefix(), &url).is_ok();
+        Ok(grants.iter().any(|grant| matches!(&grant.usage, Use::Url(rule) if names_it(rule))))
     }
 
     /// Any status is an answer. Once begun it goes on, even if the caller leaves, so that the log and

@@ -65,6 +65,7 @@ impl Invoices {
         amount: Amount,
         memo: Option<String>,
         lifetime_ms: i64,
+        card: &str,
     ) -> Result<Invoice> {
         let network = wallet.network().clone();
         signed::check_memo(memo.as_deref())?;
@@ -80,8 +81,9 @@ impl Invoices {
         let before = timeout(START_WAIT, wallet.received(Look::At(position))).await;
         let start = before.ok().and_then(Result::ok).as_ref().map(Start::after);
 
+        let card = (wallet.marking() == Marking::Amount).then(|| card.to_owned());
         let nonce = sovr_keys::random_id()?;
-        let terms = Terms { network, address, amount, memo, created_at, expires_at, nonce };
+        let terms = Terms { network, address, amount, memo, created_at, expires_at, nonce, card };
         let invoice = Invoice::sign(&self.keys, terms)?;
         self.book.add(&Issued { invoice: invoice.clone(), position, start }, replaces).await?;
         Ok(invoice)

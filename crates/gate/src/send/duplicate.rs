@@ -1,11 +1,11 @@
 //! One intent, one payment. Models forget idempotency keys and invent new ones, so a key is only
 //! one of the ways in which a repeat is recognised.
 
-use sovr_core::{Code, DAY_MS, Error, Id, MINUTE_MS, Moment, Result};
+use sovr_core::{Chain, Code, DAY_MS, Error, Id, MINUTE_MS, Moment, Result};
 
 use super::{Attempt, describe};
 use crate::ledger::{Ledger, Payment, State, Step};
-use crate::{Commit, approval};
+use crate::{Commit, Transfer, approval};
 
 const KEYLESS_WINDOW_MS: i64 = 10 * MINUTE_MS;
 
@@ -56,7 +56,19 @@ impl Attempt {
         if let Some(first) = ledger.payments().find(by_the_other_route) {
             return Ok(Some(first.clone()));
         }
-        Ok(resembled(ledger, self.key.is_none(), now, alike))
+        // Where invoices share an address, paying one again by hand looks like any other repeat.
+        let or_its_invoice = |Payment { transfer, .. }: &Payment| {
+            let bare = || Transfer {
+                memo: self.transfer.memo.clone(),
+                reference: None,
+                ..transfer.clone()
+            };
+            *transfer == self.transfer
+                || (transfer.network.chain == Chain::Usdc
+                    && transfer.invoice().is_some()
+                    && bare() == self.transfer)
+        };
+        Ok(resembled(ledger, self.key.is_none(), now, or_its_invoice))
     }
 }
 
@@ -88,10 +100,11 @@ pub(super) fn resembled(
     now: Moment,
     alike: impl Fn(&Payment) -> bool,
 ) -> Option<Payment> {
+    let patience = if keyless { DAY_MS } else { KEYLESS_WINDOW_MS };
     let repeated = |payment: &&Payment| {
         alike(payment)
             && (payment.state == State::Unknown
-                || (payment.awaits_delivery() && !payment.at.surely_passed(KEYLESS_WINDOW_MS, now))
+                || (payment.awaits_delivery() && !payment.at.surely_passed(patience, now))
                 || (keyless && payment.stands() && is_recent(payment, now)))
     };
     ledger.payments().rev().find(repeated).cloned()

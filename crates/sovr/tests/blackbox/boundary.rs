@@ -40,7 +40,10 @@ const TOOLS: &[(&str, &[&str])] = &[
     ),
     ("sovr_name_resolve", &["name"]),
     ("sovr_name_register", &["name", "approvalId"]),
-    ("sovr_fetch", &["url", "method", "headers", "body", "secret", "idempotencyKey", "approvalId"]),
+    (
+        "sovr_fetch",
+        &["url", "method", "headers", "body", "secret", "maxPrice", "idempotencyKey", "approvalId"],
+    ),
     ("list_items", &[]),
     (
         "use_secret",

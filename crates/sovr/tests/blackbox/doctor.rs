@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::Value;
 use sovr_testkit::esplora::Fault;
-use sovr_testkit::{MockEsplora, MockLcd, MockWalletRpc, TestHome, monero};
+use sovr_testkit::{MockEsplora, MockEvm, MockLcd, MockWalletRpc, TestHome, monero};
 
 use crate::world::{POLICY, SEND, SMALL, World, assert_mentions, empty_home, payment, text};
 
@@ -39,10 +39,12 @@ impl Report {
 }
 
 /// A world in which every endpoint answers.
-fn healthy() -> (World, MockLcd) {
+fn healthy() -> (World, (MockLcd, MockEvm)) {
     let (mut world, lcd) = (World::new(POLICY), MockLcd::start());
     world.home.set_env("SOVR_SCRT_LCD_URL", lcd.url());
-    (world, lcd)
+    let evm = MockEvm::start();
+    world.home.set_env("SOVR_USDC_RPC_URL", evm.url());
+    (world, (lcd, evm))
 }
 
 #[test]

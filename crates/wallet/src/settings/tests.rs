@@ -1,5 +1,3 @@
-use sovr_core::Code;
-
 use super::*;
 use crate::btc::fixtures::Identity;
 
@@ -89,6 +87,5 @@ fn a_sandbox_file_reads_back_after_an_editor_adds_a_byte_order_mark() {
     std::fs::write(dir.file(FILE), format!("\u{feff}{text}")).unwrap();
     let wallets = crate::Wallets::open(&dir, &keys, &WalletSettings::load(&dir).unwrap()).unwrap();
     assert_eq!(wallets.all()[0].network().name, "sandbox");
-    assert_eq!(wallets.get(sovr_core::Chain::Usdc).err().unwrap().code, Code::NotConfigured);
     assert!(!dir.file("store").exists() && !dir.home().root().join("sandbox").exists());
 }

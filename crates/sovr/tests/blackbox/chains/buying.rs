@@ -158,6 +158,8 @@ fn a_seller_that_keeps_the_money_is_not_paid_again() {
         client.call(FETCH, with(alice.order(), "idempotencyKey", key)).ok();
         assert_eq!(last_purchase(&mut client)["state"], "paid, not delivered");
     }
+    alice.home.shift_clocks(3_600_000, 3_600_000);
+    client.call(FETCH, alice.order()).ok();
     assert_eq!(alice.node.paid_to(SELLER), PRICE);
     assert_mentions(&alice.home.ok(&["statement", "alice"]), "paid, not delivered");
 }
@@ -192,4 +194,15 @@ fn an_approval_covers_one_price_and_a_secret_goes_along() {
     assert!(
         alice.node.chain().visits.iter().all(|it| it["authorization"] == "Bearer planted-secret")
     );
+}
+
+#[test]
+fn a_keyed_request_that_costs_nothing_is_sent_once() {
+    let (alice, mut client) = buyer();
+    alice.node.chain().temper = Temper::Redirecting;
+    let post = json!({ "url": alice.order()["url"], "method": "POST", "idempotencyKey": "once" });
+    client.call(FETCH, post.clone()).ok();
+    assert_eq!(client.call(FETCH, post.clone()).ok()["duplicate"], true);
+    client.call(FETCH, with(post, "body", "other")).refused("IDEMPOTENCY_CONFLICT");
+    assert_eq!(alice.node.chain().visits.len(), 1);
 }

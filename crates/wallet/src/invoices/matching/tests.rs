@@ -11,6 +11,7 @@ const MADE: i64 = 100 * DAY_MS;
 
 fn issued(nonce: u8, start: Option<Start>) -> Issued {
     let terms = Terms {
+        card: None,
         network: network("regtest").into(),
         address: OURS.to_owned(),
         amount: Amount(1_000),
