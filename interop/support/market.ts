@@ -49,7 +49,7 @@ const anvil = spawn(program, ["--host", "127.0.0.1", "--port", nodePort, "--chai
 process.on("exit", () => anvil.kill()).on("SIGTERM", () => process.exit());
 
 const [bytecode, transport] = [compile(), http(`http://127.0.0.1:${nodePort}`, { retryCount: 8 })];
-// The first of anvil's own accounts, for which it signs and counts nonces.
+// The first of anvil's own accounts, for which it signs.
 const account = "0xf39Fd6e51aad88F6F4ce6aB8827279cffFb92266";
 const chain = createTestClient({ mode: "anvil", chain: baseSepolia, account, transport, pollingInterval: 5 })
   .extend(publicActions)
@@ -61,10 +61,13 @@ const signer = toFacilitatorEvmSigner({ ...chain, address: account } as unknown 
 const facilitator = new x402Facilitator().register(NETWORK, new FacilitatorScheme(signer));
 const service = express().use(express.json());
 service.get("/supported", (_, response) => response.json(facilitator.getSupported()));
+// One at a time, since two transactions of its one account would get the same nonce.
+let turn: Promise<unknown> = Promise.resolve();
 for (const step of ["verify", "settle"] as const) {
   service.post(`/${step}`, async (request, response) => {
     const asked = request.body as { paymentPayload: PaymentPayload; paymentRequirements: PaymentRequirements };
-    response.json(await facilitator[step](asked.paymentPayload, asked.paymentRequirements));
+    const act = () => facilitator[step](asked.paymentPayload, asked.paymentRequirements);
+    response.json(await (turn = turn.then(act, act)));
   });
 }
 const listener = service.listen(0, "127.0.0.1");
