@@ -7,21 +7,22 @@ import sys
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 from urllib.request import urlopen
 
-import numpy as np
-import onnxruntime
-from numpy.typing import NDArray
-from tokenizers import Tokenizer
+import numpy as np  # type: ignore[import-not-found, unused-ignore]
+import onnxruntime  # type: ignore[import-not-found, import-untyped, unused-ignore]
+from tokenizers import Tokenizer  # type: ignore[import-not-found, unused-ignore]
 
-Vectors = NDArray[np.float32]
+Array = Any
+"""A NumPy array. The type checker runs without NumPy."""
 
 WORDNET = Path("/usr/share/wordnet")
 MODEL = "Xenova/all-MiniLM-L6-v2"
 ROWS, QUERIES, BATCH = 100_000, 1000, 32
 
 
-def load(cache: Path) -> tuple[Vectors, Vectors, NDArray[np.uint8]]:
+def load(cache: Path) -> tuple[Array, Array, Array]:
     """The rows, the queries, which are not among them, and each row's topic. Made once."""
     path = cache / "wordnet.npz"
     if not path.exists():
@@ -54,7 +55,7 @@ def download(name: str) -> bytes:
         return bytes(reply.read())
 
 
-def embed(texts: list[str]) -> Vectors:
+def embed(texts: list[str]) -> Array:
     """A batch holds texts of one length, so that none is padded."""
     config = json.loads(download("tokenizer.json")) | {"padding": None, "truncation": None}
     tokenizer = Tokenizer.from_str(json.dumps(config)).compile()
