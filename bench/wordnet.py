@@ -1,6 +1,5 @@
 """The data set: glosses of Princeton's WordNet 3.0, embedded by all-MiniLM-L6-v2 (int8 weights)."""
 
-import json
 import os
 import random
 import sys
@@ -57,8 +56,8 @@ def download(name: str) -> bytes:
 
 def embed(texts: list[str]) -> Array:
     """A batch holds texts of one length, so that none is padded."""
-    config = json.loads(download("tokenizer.json")) | {"padding": None, "truncation": None}
-    tokenizer = Tokenizer.from_str(json.dumps(config)).compile()
+    tokenizer = Tokenizer.from_buffer(download("tokenizer.json"))
+    tokenizer.no_padding()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     model = onnxruntime.InferenceSession(download("onnx/model_quantized.onnx"), options)

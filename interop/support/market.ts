@@ -66,7 +66,7 @@ let turn: Promise<unknown> = Promise.resolve();
 for (const step of ["verify", "settle"] as const) {
   service.post(`/${step}`, async (request, response) => {
     const asked = request.body as { paymentPayload: PaymentPayload; paymentRequirements: PaymentRequirements };
-    const act = () => facilitator[step](asked.paymentPayload, asked.paymentRequirements);
+    const act = (): Promise<unknown> => facilitator[step](asked.paymentPayload, asked.paymentRequirements);
     response.json(await (turn = turn.then(act, act)));
   });
 }
