@@ -5,7 +5,6 @@ use std::array;
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 use pulp::Arch;
-use roaring::RoaringBitmap;
 
 use crate::Metric;
 use crate::best::Best;
@@ -22,7 +21,7 @@ pub(crate) struct Dense<T> {
     squared_norms: Vec<f64>,
 }
 
-pub(crate) trait Element: Copy {
+pub(crate) trait Element: Copy + Sync {
     fn widen<'a>(values: &'a [Self], scratch: &'a mut Vec<f32>) -> &'a [f32];
 }
 
@@ -34,17 +33,9 @@ impl<T: Element> Dense<T> {
         self.squared_norms.len() as u32 - 1
     }
 
-    pub fn scan(
-        &self,
-        arch: Arch,
-        query: &[T],
-        metric: Metric,
-        rows: &RoaringBitmap,
-        best: &mut Best,
-    ) {
+    pub fn scan(&self, arch: Arch, query: &[T], metric: Metric, rows: &[u32], best: &mut Best) {
         let query = T::widen(query, &mut Vec::new()).to_vec();
         let (term, query_square) = (Term::of(metric), squared_norm(arch, &query));
-        let rows: Vec<u32> = rows.range(..self.squared_norms.len() as u32).collect();
         let mut scratch: [Vec<f32>; GROUP] = Default::default();
         // A group takes one row from each stretch of the list: processors prefetch several
         // distant streams faster than one.
@@ -73,7 +64,19 @@ impl<T: Element> Dense<T> {
         }
     }
 
-    fn row(&self, row: u32) -> &[T] {
+    pub fn len(&self) -> u32 {
+        self.squared_norms.len() as u32
+    }
+
+    pub fn dimensions(&self) -> usize {
+        self.dimensions
+    }
+
+    pub fn square(&self, row: u32) -> f64 {
+        self.squared_norms[row as usize]
+    }
+
+    pub fn row(&self, row: u32) -> &[T] {
         &self.values[row as usize * self.dimensions..][..self.dimensions]
     }
 }
@@ -93,7 +96,7 @@ impl Element for f16 {
 }
 
 /// Rounded as a scan's dot product is, so that a vector's cosine distance to itself is 0.
-fn squared_norm(arch: Arch, values: &[f32]) -> f64 {
+pub(crate) fn squared_norm(arch: Arch, values: &[f32]) -> f64 {
     let [sum] = simd::sums(arch, Term::Product, values, [values]).map(f64::from);
     if sum.is_finite() && sum >= TINY { sum } else { Term::Product.wide_sum(values, values) }
 }

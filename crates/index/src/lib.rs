@@ -1,10 +1,15 @@
 //! Vectors, distances and nearest-neighbour search. It stores nothing on disk.
 
+mod approximate;
 mod best;
 mod bits;
+#[cfg(test)]
+mod churn;
 mod dense;
+mod kernels;
 #[cfg(test)]
 mod scalar;
+mod selection;
 mod simd;
 mod sparse;
 mod sums;
@@ -17,9 +22,13 @@ use pulp::Arch;
 use roaring::RoaringBitmap;
 pub use vector::{Metric, Vector};
 
+use crate::approximate::Approximate;
+pub use crate::approximate::Layout;
 use crate::best::Best;
 use crate::bits::Bits;
-use crate::dense::Dense;
+use crate::dense::{Dense, Element, squared_norm};
+use crate::kernels::Kernels;
+pub use crate::selection::Selection;
 use crate::sparse::Sparse;
 
 /// Vectors of one type and dimension, in rows that are numbered as they are added.
@@ -31,7 +40,41 @@ pub struct Index {
     halves: Dense<f16>,
     bits: Bits,
     sparse: Sparse,
+    kernels: Kernels,
+    live: RoaringBitmap,
+    /// The one distance by which it may search approximately.
+    approximate_by: Option<Metric>,
+    approximate: Option<Approximate>,
 }
+
+/// What a search asks for.
+#[derive(Clone, Copy)]
+pub struct Wanted<'a> {
+    pub metric: Metric,
+    pub count: usize,
+    /// `None` for every live row.
+    pub among: Option<&'a Selection>,
+    /// `None` for an exact search.
+    pub effort: Option<usize>,
+}
+
+/// How the rows were chosen whose exact distances were then taken.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Strategy {
+    Exact,
+    Bytes,
+    Lists,
+}
+
+/// Where new lists came from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Lists {
+    Trained,
+    Restored,
+}
+
+/// So few are compared exactly at once.
+const FEW_ROWS: u64 = 128;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Neighbour {
@@ -40,14 +83,103 @@ pub struct Neighbour {
 }
 
 impl Index {
+    /// Only dense vectors, and cosine, inner product and L2, are ever searched approximately.
+    pub fn approximate_by(metric: Metric) -> Self {
+        let is_suited = matches!(metric, Metric::Cosine | Metric::InnerProduct | Metric::L2);
+        Self { approximate_by: is_suited.then_some(metric), ..Self::default() }
+    }
+
+    /// For measuring a processor without AVX-512 on one that has it.
+    #[cfg(target_arch = "x86_64")]
+    pub fn with_only_avx2(self) -> Option<Self> {
+        let kernels = Kernels::available().into_iter().find(|it| it.name() == "avx2")?;
+        Some(Self { arch: Arch::V3(pulp::x86::V3::try_new()?), kernels, ..self })
+    }
+
     /// Gives the new row's number. The caller has checked the type and the dimension.
     pub fn push(&mut self, vector: Vector) -> u32 {
-        match vector {
+        let row = match vector {
             Vector::F32(values) => self.singles.push(self.arch, &values),
             Vector::F16(values) => self.halves.push(self.arch, &values),
             Vector::Bits { bytes, .. } => self.bits.push(&bytes),
             Vector::Sparse { indices, values, .. } => self.sparse.push(&indices, &values),
+        };
+        self.live.insert(row);
+        row
+    }
+
+    pub fn remove(&mut self, row: u32) {
+        self.live.remove(row);
+        self.approximate.iter_mut().for_each(|index| index.remove(row));
+    }
+
+    pub fn live(&self) -> &RoaringBitmap {
+        &self.live
+    }
+
+    /// Takes new rows into the approximate index; until then, searches are exact. `saved` is asked
+    /// for if lists are to be made. Says if they were.
+    pub fn settle(&mut self, saved: impl FnOnce() -> Option<Layout>) -> Option<Lists> {
+        let Self { arch, kernels, live, approximate, singles, halves, .. } = self;
+        match self.approximate_by {
+            Some(by) if singles.len() > 0 => {
+                settle(approximate, (*arch, *kernels, by), singles, live, saved)
+            }
+            Some(by) if halves.len() > 0 => {
+                settle(approximate, (*arch, *kernels, by), halves, live, saved)
+            }
+            _ => None,
         }
+    }
+
+    /// The bytes of a [`Layout`], if there are lists.
+    pub fn layout(&self) -> Option<Vec<u8>> {
+        self.approximate.as_ref().filter(|index| index.has_lists()).map(Approximate::layout)
+    }
+
+    /// As many rows as are wanted and match, with exact distances.
+    pub fn search(&self, query: &Vector, wanted: Wanted) -> (Vec<Neighbour>, Strategy) {
+        let found = match query {
+            Vector::F32(values) => self.search_in(&self.singles, values, wanted),
+            Vector::F16(values) => self.search_in(&self.halves, values, wanted),
+            Vector::Bits { .. } | Vector::Sparse { .. } => None,
+        };
+        found.unwrap_or_else(|| {
+            let among = wanted.among.map(Selection::bitmap);
+            (
+                self.nearest(
+                    query,
+                    wanted.metric,
+                    wanted.count,
+                    among.as_ref().unwrap_or(&self.live),
+                ),
+                Strategy::Exact,
+            )
+        })
+    }
+
+    fn search_in<T: Element>(
+        &self,
+        rows: &Dense<T>,
+        query: &[T],
+        wanted: Wanted,
+    ) -> Option<(Vec<Neighbour>, Strategy)> {
+        let (Wanted { metric, count, among, effort }, mut best) = (wanted, Best::new(wanted.count));
+        let narrowed = || {
+            let matches = among.map_or(self.live.len(), |among| among.rows.len() as u64);
+            let is_worth_it = self.approximate_by == Some(metric) && matches > FEW_ROWS;
+            let index = self
+                .approximate
+                .as_ref()
+                .filter(|index| is_worth_it && index.len() == rows.len())?;
+            let mut scratch = Vec::new();
+            let query = T::widen(query, &mut scratch);
+            index.candidates(query, squared_norm(self.arch, query), count, among, effort?)
+        };
+        let (chosen, strategy) =
+            narrowed().or_else(|| Some((among?.rows.clone(), Strategy::Exact)))?;
+        rows.scan(self.arch, query, metric, &chosen, &mut best);
+        Some((best.into_sorted(), strategy))
     }
 
     /// The `count` nearest of `rows`, by distance and then row. No distance is NaN or infinite.
@@ -59,9 +191,14 @@ impl Index {
         rows: &RoaringBitmap,
     ) -> Vec<Neighbour> {
         let mut best = Best::new(count);
+        let below = |end: u32| Vec::from_iter(rows.range(..end));
         match query {
-            Vector::F32(values) => self.singles.scan(self.arch, values, metric, rows, &mut best),
-            Vector::F16(values) => self.halves.scan(self.arch, values, metric, rows, &mut best),
+            Vector::F32(values) => {
+                self.singles.scan(self.arch, values, metric, &below(self.singles.len()), &mut best)
+            }
+            Vector::F16(values) => {
+                self.halves.scan(self.arch, values, metric, &below(self.halves.len()), &mut best)
+            }
             Vector::Bits { bytes, .. } => self.bits.scan(self.arch, bytes, metric, rows, &mut best),
             Vector::Sparse { indices, values, .. } => {
                 self.sparse.scan((indices, values), metric, rows, &mut best);
@@ -69,6 +206,38 @@ impl Index {
         }
         best.into_sorted()
     }
+}
+
+/// It starts afresh when the rows have doubled at a stroke, or while they are few and cheap to redo.
+fn settle<T: Element>(
+    index: &mut Option<Approximate>,
+    (arch, kernels, metric): (Arch, Kernels, Metric),
+    rows: &Dense<T>,
+    live: &RoaringBitmap,
+    saved: impl FnOnce() -> Option<Layout>,
+) -> Option<Lists> {
+    let deserves_lists = Approximate::deserves_lists(rows, live);
+    let is_outgrown = |index: &Approximate| match index.has_lists() {
+        true => rows.len() / 2 > index.len(),
+        false => {
+            rows.len().ilog2() > index.len().ilog2()
+                || (deserves_lists && rows.len() / 1024 > index.len() / 1024)
+        }
+    };
+    if let Some(index) = index.as_mut().filter(|index| !is_outgrown(index)) {
+        index.catch_up(rows, live);
+        return None;
+    }
+    *index = None;
+    let saved = deserves_lists
+        .then(saved)
+        .flatten()
+        .filter(|saved| saved.suits(rows.dimensions(), live.len()));
+    let lists = if saved.is_some() { Lists::Restored } else { Lists::Trained };
+    index
+        .insert(Approximate::build(arch, kernels, metric, rows, live, saved))
+        .has_lists()
+        .then_some(lists)
 }
 
 /// The instruction set that distances use on this machine.

@@ -87,9 +87,13 @@ impl Memory {
             return postgres.remove(&name, idempotency).await;
         }
         self.run(move |shared| {
+            let mut removed = None;
             shared.store.write(|desk| {
-                desk.once(idempotency.as_ref(), || desk.remove_shelf(&desk.shelf(&name)?))
+                desk.once(idempotency.as_ref(), || {
+                    desk.remove_shelf(removed.insert(desk.shelf(&name)?))
+                })
             })?;
+            removed.iter().for_each(|shelf| shared.store.remove_layout(shelf.id));
             shared.forget_view(&name);
             Ok(())
         })

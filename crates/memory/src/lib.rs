@@ -11,6 +11,8 @@ mod collections;
 pub mod embed;
 pub mod files;
 mod filter;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod include;
 mod memory;
 mod patch;

@@ -1,5 +1,4 @@
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockWriteGuard};
+use std::sync::Arc;
 use std::time::Duration;
 
 use sovr_core::Result;
@@ -13,7 +12,7 @@ use crate::arkiv::Link;
 use crate::embed::{Embedder, Model};
 use crate::problem::{block_late, ranged};
 use crate::store::{Desk, Shelf, Store, block_at};
-use crate::view::View;
+use crate::view::Views;
 use crate::{Definition, postgres};
 
 /// The name of every identity's own collection, which the home therefore cannot use.
@@ -26,12 +25,12 @@ const BLOCK_POLL: Duration = Duration::from_millis(100);
 pub struct Memory(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
-    pub store: Store,
+    pub store: Arc<Store>,
     /// Stands in for the store, where the home has a database.
     pub postgres: Option<postgres::Collections>,
     pub arkiv: Link,
     pub embedder: Arc<dyn Embedder>,
-    views: Mutex<HashMap<String, Arc<RwLock<View>>>>,
+    pub views: Views,
 }
 
 impl Memory {
@@ -61,7 +60,13 @@ impl Memory {
         arkiv: Link,
         embedder: Arc<dyn Embedder>,
     ) -> Self {
-        Self(Arc::new(Shared { store, postgres, arkiv, embedder, views: Mutex::default() }))
+        Self(Arc::new(Shared {
+            store: Arc::new(store),
+            postgres,
+            arkiv,
+            embedder,
+            views: Views::default(),
+        }))
     }
 
     pub(crate) async fn run<T: Send + 'static>(
@@ -106,44 +111,6 @@ impl Memory {
 }
 
 impl Shared {
-    /// Reads a snapshot of the store together with a view that reflects exactly it.
-    pub fn viewing<T>(
-        &self,
-        name: &str,
-        work: impl Fn(&Desk, &Shelf, &View) -> StoreResult<T>,
-    ) -> Result<T> {
-        let lock = self.view_of(name)?;
-        if let Ok(view) = lock.read() {
-            let if_current = |desk: &Desk| {
-                let shelf = desk.served(name)?;
-                view.reflects(&shelf).then(|| work(desk, &shelf, &view)).transpose()
-            };
-            if let Some(done) = self.store.read(if_current)? {
-                return Ok(done);
-            }
-        }
-        let mut view = exclusive(&lock);
-        self.store.read(|desk| {
-            let shelf = desk.served(name)?;
-            view.catch_up(desk, &shelf)?;
-            work(desk, &shelf, &RwLockWriteGuard::downgrade(view))
-        })
-    }
-
-    /// Only a collection that exists gets one, so that made-up names take no room.
-    pub fn view_of(&self, name: &str) -> Result<Arc<RwLock<View>>> {
-        let mut views = self.views.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(view) = views.get(name) {
-            return Ok(view.clone());
-        }
-        self.store.read(|desk| desk.shelf(name))?;
-        Ok(views.entry(name.to_owned()).or_default().clone())
-    }
-
-    pub fn forget_view(&self, name: &str) {
-        self.views.lock().unwrap_or_else(PoisonError::into_inner).remove(name);
-    }
-
     /// The model with which text may be embedded for this collection. An empty one without a model
     /// takes ours.
     pub fn model_for(&self, desk: &Desk, shelf: &Shelf) -> StoreResult<Model> {
@@ -172,14 +139,4 @@ impl Shared {
             None => Ok(()),
         })
     }
-}
-
-/// A view that a panic left half changed is started afresh.
-pub(crate) fn exclusive(lock: &RwLock<View>) -> RwLockWriteGuard<'_, View> {
-    lock.write().unwrap_or_else(|poisoned| {
-        let mut view = poisoned.into_inner();
-        *view = View::default();
-        lock.clear_poison();
-        view
-    })
 }

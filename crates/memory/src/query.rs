@@ -26,6 +26,8 @@ pub(crate) struct Query {
     pub filter: Option<Filter>,
     pub offset: usize,
     pub k: usize,
+    /// `None` for an exact search.
+    pub effort: Option<usize>,
     pub include: Include,
 }
 
@@ -68,8 +70,8 @@ impl Asked {
                 .ok_or_else(not_one_query)?,
         };
         let k = ranged("/k", request.k, 1..=MAX_RESULTS, 10)?;
-        // Only an index has a use for these three, but a wrong value is always a mistake.
-        ranged("/ef_search", request.ef_search, 1..=1000, 40)?;
+        let effort = ranged("/ef_search", request.ef_search, 1..=1000, 40)?;
+        // Only PostgreSQL has a use for these two, but a wrong value is always a mistake.
         ranged("/max_scan_tuples", request.max_scan_tuples, 1..=1_000_000, 20_000)?;
         request.iterative_scan.iter().try_for_each(|mode| {
             one_of("/iterative_scan", mode, &["off", "relaxed_order", "strict_order"])
@@ -83,6 +85,7 @@ impl Asked {
             filter: Filter::read(request.filter.as_deref(), request.clause.as_deref(), definition)?,
             offset: ranged("/offset", request.offset, 0..=MAX_RESULTS - k as i64, 0)?,
             k,
+            effort: (request.exact != Some(true)).then_some(effort),
             include: Include::read(request.include.clone())?,
         })
     }

@@ -79,7 +79,7 @@ impl Memory {
         self.run(move |shared| {
             shared.viewing(&name, |_, shelf, view| {
                 let filter = Filter::read(filter.as_deref(), clause.as_deref(), &shelf.definition)?;
-                let count = filter.map_or(view.len(), |filter| view.matching(&filter).count());
+                let count = filter.map_or(view.len(), |filter| view.count(&filter));
                 Ok(Counted { as_of_block: shelf.block, count: count as u64 })
             })
         })

@@ -4,13 +4,14 @@ use std::time::Instant;
 
 use sovr_core::Result;
 use sovr_home::store::StoreResult;
+use sovr_index::Strategy;
 
 use crate::Memory;
 use crate::api::{Hit, Hits, Plan, Search, SearchBatch, Searched, SearchedBatch};
 use crate::problem::{counted, inside};
 use crate::query::{Asked, Query, check_all};
 use crate::store::{Desk, Shelf};
-use crate::view::View;
+use crate::view::{Nearest, View};
 
 const MAX_SEARCHES: usize = 64;
 
@@ -84,12 +85,16 @@ impl Memory {
 
 impl Asked {
     fn answer(&self, desk: &Desk, shelf: &Shelf, view: &View, query: Query) -> StoreResult<Hits> {
-        let Query { vector, metric, filter, offset, k, include } = query;
+        let Query { metric, offset, include, .. } = query;
         let started = Instant::now();
-        let (nearest, candidates) = view.nearest(&vector, metric, offset + k, filter.as_ref());
+        let Nearest { found, candidates, strategy } = view.nearest(&query);
         let plan = self.request.explain.unwrap_or(false).then(|| Plan {
-            strategy: "exact_flat",
-            exact: true,
+            strategy: match strategy {
+                Strategy::Exact => "exact_flat",
+                Strategy::Bytes => "int8_scan",
+                Strategy::Lists => "bit_lists",
+            },
+            exact: strategy == Strategy::Exact,
             elapsed_ms: started.elapsed().as_secs_f64() * 1000.0,
             candidates: candidates as u64,
             selectivity: candidates as f64 / view.len().max(1) as f64,
@@ -97,7 +102,7 @@ impl Asked {
             sql: None,
         });
         let mut results = Vec::new();
-        for (record, distance) in nearest.into_iter().skip(offset) {
+        for (record, distance) in found.into_iter().skip(offset) {
             if let Some(score) = self.request.score(metric, distance) {
                 results.push(Hit { entity: include.fetch(desk, shelf, record)?, distance, score });
             }

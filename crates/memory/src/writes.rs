@@ -8,11 +8,12 @@ use sovr_home::hooks;
 use sovr_home::store::{StoreError, StoreResult};
 
 use crate::api::{Affected, Selection, Upsert, Upserted, Written};
-use crate::memory::{Shared, exclusive};
+use crate::memory::Shared;
 use crate::patch::{MAX_ENTITIES, Patch, check_waiting, embed_patches, read_patches};
 use crate::problem::{counted, inside, replaced};
 use crate::selection::{MAX_MATCHES, Selected, check_matches};
 use crate::store::{Desk, Shelf};
+use crate::view::exclusive;
 use crate::{Fault, Idempotency, Memory};
 
 impl Memory {

@@ -3,6 +3,7 @@
 mod clause;
 mod json;
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
 
 use serde_json::value::RawValue;
@@ -87,21 +88,25 @@ impl Filter {
             Self::All(parts) => parts.iter().all(|part| part.matches(record)),
             Self::Any(parts) => parts.iter().any(|part| part.matches(record)),
             Self::Not(part) => !part.matches(record),
-            Self::Leaf(Field::Attribute(name), test) => {
-                record.attributes.get(name).is_some_and(|value| test.passes(value))
-            }
-            Self::Leaf(Field::Owner, test) => test.passes(&Scalar::Addr(record.parties().owner)),
-            Self::Leaf(Field::Creator, test) => {
-                test.passes(&Scalar::Addr(record.parties().creator))
-            }
-            Self::Leaf(Field::ExpiresAt, test) => test.passes(&Scalar::U64(record.expires_at)),
-            Self::Leaf(Field::Key, test) => test.passes(&Scalar::Key(record.key)),
+            Self::Leaf(field, test) => field.of(record).is_some_and(|value| test.passes(&value)),
         }
     }
 }
 
+impl Field {
+    pub fn of<'a>(&self, record: &'a Record) -> Option<Cow<'a, Scalar>> {
+        Some(Cow::Owned(match self {
+            Self::Attribute(name) => return record.attributes.get(name).map(Cow::Borrowed),
+            Self::Owner => Scalar::Addr(record.parties().owner),
+            Self::Creator => Scalar::Addr(record.parties().creator),
+            Self::ExpiresAt => Scalar::U64(record.expires_at),
+            Self::Key => Scalar::Key(record.key),
+        }))
+    }
+}
+
 impl Test {
-    fn passes(&self, value: &Scalar) -> bool {
+    pub fn passes(&self, value: &Scalar) -> bool {
         match self {
             Self::Compare(comparison, literal) => {
                 value.compare(literal).is_some_and(|order| comparison.admits(order))

@@ -111,7 +111,7 @@ impl Task<'_> {
 
     /// An entity with several passages is as near as its nearest.
     fn statement(&self, exact: bool) -> (String, Bindings) {
-        let Query { vector, metric, filter, offset, k, include } = &self.query;
+        let Query { vector, metric, filter, offset, k, include, .. } = &self.query;
         let (entities, passages) = (self.shelf.entities(), self.shelf.passages());
         let mut bindings = Bindings::default();
         let distance =

@@ -69,7 +69,7 @@ impl Desk<'_> {
         let Some((record, vectors, document)) = row else { return Ok(None) };
         let (record, vectors) = self.decode(shelf, key, record, vectors)?;
         let document = document
-            .map(|sealed| self.unseal(place(shelf, key, "document"), sealed))
+            .map(|sealed| super::unseal(self.keys, place(shelf, key, "document"), sealed))
             .transpose()?;
         let document = document
             .map(String::from_utf8)
@@ -84,7 +84,7 @@ impl Desk<'_> {
         Stored { record, vectors, document }: Stored,
     ) -> StoreResult<()> {
         let key = record.key;
-        let seal = |column, bytes| self.seal(place(shelf, key, column), bytes);
+        let seal = |column, bytes| super::seal(self.keys, place(shelf, key, column), bytes);
         let json = seal("record", serde_json::to_vec(&record).map_err(Error::internal)?)?;
         let mut packed = (vectors.len() as u32).to_le_bytes().to_vec();
         packed.extend(vectors.iter().flat_map(vector_bytes::encode));
@@ -170,8 +170,8 @@ impl Desk<'_> {
         record: Vec<u8>,
         vectors: Vec<u8>,
     ) -> Result<(Record, Vec<Vector>)> {
-        let record = self.unseal(place(shelf, key, "record"), record)?;
-        let packed = self.unseal(place(shelf, key, "vectors"), vectors)?;
+        let record = super::unseal(self.keys, place(shelf, key, "record"), record)?;
+        let packed = super::unseal(self.keys, place(shelf, key, "vectors"), vectors)?;
         let decode = || {
             let (count, bytes) = packed.split_first_chunk()?;
             let size = bytes

@@ -50,7 +50,8 @@ impl Desk<'_> {
         }
         let reply = work()?;
         let (key, request) = (self.digest(&idempotency.key)?, self.digest(&idempotency.request)?);
-        let sealed = self.seal(
+        let sealed = super::seal(
+            self.keys,
             || format!("replies/{key}"),
             serde_json::to_vec(&reply).map_err(Error::internal)?,
         )?;
@@ -85,7 +86,7 @@ impl Desk<'_> {
         if request != self.digest(&idempotency.request)?.0 {
             return Err(Idempotency::conflict().into());
         }
-        let reply = self.unseal(|| format!("replies/{key}"), sealed)?;
+        let reply = super::unseal(self.keys, || format!("replies/{key}"), sealed)?;
         Ok(Some(serde_json::from_slice(&reply).map_err(Error::internal)?))
     }
 }

@@ -3,6 +3,7 @@
 
 mod entities;
 mod idempotency;
+mod layouts;
 mod mirror;
 
 use std::cell::Cell;
@@ -178,19 +179,19 @@ impl Desk<'_> {
             None => Ok(<[u8; 32]>::from(Sha256::digest(text)).into()),
         }
     }
+}
 
-    fn seal(&self, place: impl FnOnce() -> String, bytes: Vec<u8>) -> Result<Vec<u8>> {
-        match self.keys {
-            Some(keys) => keys.seal(&place(), &sovr_keys::Zeroizing::new(bytes)),
-            None => Ok(bytes),
-        }
+fn seal(keys: Option<&Keys>, place: impl FnOnce() -> String, bytes: Vec<u8>) -> Result<Vec<u8>> {
+    match keys {
+        Some(keys) => keys.seal(&place(), &sovr_keys::Zeroizing::new(bytes)),
+        None => Ok(bytes),
     }
+}
 
-    fn unseal(&self, place: impl FnOnce() -> String, bytes: Vec<u8>) -> Result<Vec<u8>> {
-        match self.keys {
-            Some(keys) => keys.open(&place(), &bytes).map(|opened| opened.to_vec()),
-            None => Ok(bytes),
-        }
+fn unseal(keys: Option<&Keys>, place: impl FnOnce() -> String, bytes: Vec<u8>) -> Result<Vec<u8>> {
+    match keys {
+        Some(keys) => keys.open(&place(), &bytes).map(|opened| opened.to_vec()),
+        None => Ok(bytes),
     }
 }
 

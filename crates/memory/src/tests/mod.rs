@@ -2,6 +2,7 @@
 
 mod filters;
 mod forms;
+mod indexed;
 mod lifecycle;
 
 use std::sync::Arc;

@@ -22,6 +22,7 @@ const CAPABILITIES: &[&str] = &[
     "collections.read",
     "entities.read",
     "search.exact",
+    "search.hnsw",
     "search.batch",
     "search.explain",
     "search.filter.json",

@@ -1,0 +1,198 @@
+//! Narrowing the rows down: by lists, by sign bits, and by bytes. What is left is compared exactly.
+
+use super::Approximate;
+use super::codes::Code;
+use super::list::Levels;
+use crate::kernels::LANES;
+use crate::{Metric, Selection, Strategy};
+
+/// How many standard errors short of the last place a row may fall, and still be looked at closer.
+const BYTE_DOUBT: f32 = 2.5;
+const BIT_DOUBT: f32 = 1.3;
+/// The lists that one unit of effort reads.
+const LISTS_AN_EFFORT: f32 = 1.5;
+
+/// Estimated scores, and where their rows are listed.
+#[derive(Default)]
+struct Sighted<'a> {
+    scores: Vec<[f32; LANES]>,
+    rows: Vec<&'a [u32]>,
+}
+
+impl Approximate {
+    #[inline(always)]
+    pub(super) fn shortlist(
+        &self,
+        point: &[f32],
+        count: usize,
+        among: Option<&Selection>,
+        effort: usize,
+    ) -> (Vec<u32>, Strategy) {
+        let (code, weight) = (Code::of(point), self.space.length_weight());
+        let matches = among.map_or(self.placed.len() as usize, |among| among.rows.len());
+        if self.clusters.in_use.is_empty() || matches <= self.scan_limit().max(4 * count) {
+            let is_placed = |row: &u32| self.unplaced.is_empty() || !self.unplaced.contains(*row);
+            let rows = match among {
+                Some(among) => Vec::from_iter(among.rows.iter().copied().filter(is_placed)),
+                None => Vec::from_iter(&self.placed),
+            };
+            let scores = self.codes.scores(self.kernels, &code, &rows, weight);
+            return (self.in_doubt(&code, rows, &scores, count), Strategy::Bytes);
+        }
+
+        let share = (matches as f32 / self.placed.len() as f32).min(1.0);
+        let wanted =
+            LISTS_AN_EFFORT * (effort.max(count) * self.list_size().min(160)) as f32 * share.sqrt();
+        let sighted = self.probe(point, &code, (wanted as usize).max(4 * count), among);
+
+        // The best by bits show where the last place lies, and how far off the bits are.
+        let peaks = Vec::from_iter(sighted.scores.iter().map(peak));
+        let first_cut = nth_highest(&peaks, 2 * count + 4).max(f32::MIN);
+        let (mut rows, guesses) = sighted.between(&peaks, first_cut, f32::INFINITY);
+        let mut scores = self.codes.scores(self.kernels, &code, &rows, weight);
+        let misses: f64 =
+            scores.iter().zip(guesses).map(|(score, guess)| f64::from(score - guess).powi(2)).sum();
+        let error = (misses / rows.len().max(1) as f64).sqrt() as f32;
+        let doubt = BIT_DOUBT * (effort as f32).log10().max(1.0) * error;
+        let (more, _) =
+            sighted.between(&peaks, (nth_highest(&scores, count) - doubt).max(f32::MIN), first_cut);
+        scores.extend(self.codes.scores(self.kernels, &code, &more, weight));
+        rows.extend(more);
+        (self.in_doubt(&code, rows, &scores, count), Strategy::Lists)
+    }
+
+    /// Reads lists, nearest first, until `wanted` rows have matched.
+    #[inline(always)]
+    fn probe(
+        &self,
+        point: &[f32],
+        code: &Code,
+        wanted: usize,
+        among: Option<&Selection>,
+    ) -> Sighted<'_> {
+        let (clusters, weight, levels) =
+            (&self.clusters, self.space.length_weight(), Levels::of(point));
+        let on_centres = clusters.centres.scores(self.kernels, code, &clusters.in_use, weight);
+        let mut promise = on_centres.clone();
+        // A wide list has a short centre, which an inner product alone would pass over. With this
+        // credit, rows of one length are looked for in the order in which they chose their lists.
+        if self.space.metric == Metric::InnerProduct {
+            for (promise, at) in promise.iter_mut().zip(&clusters.in_use) {
+                let rows = clusters.lists[*at as usize].square.max(f32::MIN_POSITIVE);
+                let spread = (rows - clusters.centres.sizes[*at as usize].square).max(0.0);
+                *promise += 0.5 * code.size.square.sqrt() * (spread / rows.sqrt());
+            }
+        }
+        let mut order = Vec::from_iter(
+            (0u32..)
+                .zip(promise)
+                .map(|(at, score)| u64::from(!ordered(score)) << 32 | u64::from(at)),
+        );
+        let (mut sighted, mut sums, mut seen) = (Sighted::default(), Vec::new(), 0);
+        sighted.scores.reserve(wanted / 8);
+        sighted.rows.reserve(wanted / 8);
+        let (mut rest, mut batch) = (&mut order[..], wanted / self.list_size() + 8);
+        while !rest.is_empty() {
+            if batch < rest.len() {
+                rest.select_nth_unstable(batch);
+            }
+            let (next, later) = rest.split_at_mut(batch.min(rest.len()));
+            next.sort_unstable();
+            (rest, batch) = (later, 3 * batch);
+            for at in next.iter().map(|key| *key as u32 as usize) {
+                let number = clusters.in_use[at] as usize;
+                let (list, on_centre) = (
+                    &clusters.lists[number],
+                    on_centres[at] + weight * clusters.centres.sizes[number].square,
+                );
+                self.kernels.level_sums(&levels.tables, &list.signs, &mut sums);
+                for ((terms, sums), rows) in
+                    list.terms.iter().zip(&sums).zip(list.rows.chunks(LANES))
+                {
+                    let mut scores = levels.estimates(terms, sums, on_centre);
+                    seen += rows.len();
+                    if let Some(among) = among {
+                        for (score, row) in scores.iter_mut().zip(rows) {
+                            let is_out = !among.contains(*row);
+                            *score += [0.0, f32::NEG_INFINITY][usize::from(is_out)];
+                            seen -= usize::from(is_out);
+                        }
+                    }
+                    sighted.scores.push(scores);
+                    sighted.rows.push(rows);
+                }
+                if seen >= wanted {
+                    return sighted;
+                }
+            }
+        }
+        sighted
+    }
+
+    /// Those that could be among the best `count`, given what rounding to bytes does to a score.
+    #[inline(always)]
+    fn in_doubt(&self, query: &Code, mut rows: Vec<u32>, scores: &[f32], count: usize) -> Vec<u32> {
+        let length = query.size.square.sqrt();
+        let margin = |row: &u32| {
+            let size = self.codes.sizes[*row as usize];
+            // A rounding error's deviation is 0.29 of a step. The last term is that of `f32` itself.
+            BYTE_DOUBT * 0.29 * 0.7 * (length * size.step + size.square.sqrt() * query.size.step)
+                + 1e-6 * size.square
+        };
+        let margins = Vec::from_iter(rows.iter().map(margin));
+        let least =
+            Vec::from_iter(scores.iter().zip(&margins).map(|(score, margin)| score - margin));
+        let (bar, mut most) = (nth_highest(&least, count), scores.iter().zip(&margins));
+        rows.retain(|_| most.next().is_some_and(|(score, margin)| score + margin >= bar));
+        rows
+    }
+}
+
+impl Sighted<'_> {
+    /// The rows whose estimates are from `low` up to but not `high`, and those estimates.
+    #[inline(always)]
+    fn between(&self, peaks: &[f32], low: f32, high: f32) -> (Vec<u32>, Vec<f32>) {
+        let (mut found, mut estimates) = (Vec::with_capacity(256), Vec::with_capacity(256));
+        for ((scores, rows), _) in
+            self.scores.iter().zip(&self.rows).zip(peaks).filter(|(_, peak)| **peak >= low)
+        {
+            let mut lanes = (0..LANES).fold(0u32, |bits, at| {
+                bits | u32::from((scores[at] >= low) & (scores[at] < high)) << at
+            });
+            while lanes != 0 {
+                let lane = lanes.trailing_zeros() as usize;
+                found.push(rows[lane]);
+                estimates.push(scores[lane]);
+                lanes &= lanes - 1;
+            }
+        }
+        (found, estimates)
+    }
+}
+
+#[inline(always)]
+fn peak(scores: &[f32; LANES]) -> f32 {
+    unordered(scores.iter().fold(0, |most, score| ordered(*score).max(most)))
+}
+
+/// Minus infinity if there are fewer.
+#[inline(always)]
+fn nth_highest(scores: &[f32], n: usize) -> f32 {
+    if n == 0 || n > scores.len() {
+        return f32::NEG_INFINITY;
+    }
+    let mut keys = Vec::from_iter(scores.iter().map(|score| !ordered(*score)));
+    unordered(!*keys.select_nth_unstable(n - 1).1)
+}
+
+/// A whole number that sorts as the score does.
+#[inline(always)]
+fn ordered(score: f32) -> u32 {
+    let bits = score.to_bits();
+    bits ^ ((bits.cast_signed() >> 31).cast_unsigned() | 1 << 31)
+}
+
+#[inline(always)]
+fn unordered(key: u32) -> f32 {
+    f32::from_bits(key ^ ((!key.cast_signed() >> 31).cast_unsigned() | 1 << 31))
+}
