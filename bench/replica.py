@@ -45,7 +45,8 @@ CASES: dict[str, tuple[Json, list[bytes]]] = {
 class Replica:
     """One kept connection and as little HTTP as will do, so that the times are the server's."""
 
-    def __init__(self, connection: socket.socket, key: str) -> None:
+    def __init__(self, connection: socket.socket, key: str, pid: int) -> None:
+        self.pid = pid
         self._connection, self._replies, self._key = connection, connection.makefile("rb"), key
 
     def request(self, path: str, body: Json) -> bytes:
@@ -126,11 +127,14 @@ class Contest:
 
 
 @contextmanager
-def start_postgres(folder: str) -> Iterator[str]:
+def start_postgres(folder: str, *options: str) -> Iterator[str]:
     """Gives the URL of an empty database."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    command, env = [str(POSTGRES), folder, str(port)], {**os.environ, "PGPASSWORD": PASSWORD}
+    command, env = (
+        [str(POSTGRES), folder, str(port), *options],
+        {**os.environ, "PGPASSWORD": PASSWORD},
+    )
     log = Path(folder, "log")
     with log.open("w") as output, subprocess.Popen(command, env=env, stderr=output) as server:
         try:
@@ -144,17 +148,20 @@ def start_postgres(folder: str) -> Iterator[str]:
 
 
 @contextmanager
-def start_replica(sovr: Path, home: str, url: str) -> Iterator[Replica]:
-    env = {"HOME": home, "SOVR_DATABASE_URL": url, "PGPASSWORD": PASSWORD, **OFFLINE}
-    add = [str(sovr), "--json", "key", "add", "bench", "--scopes", "admin"]
+def start_replica(sovr: Path, home: str, url: str | None = None) -> Iterator[Replica]:
+    """Without a URL, it keeps its collections in its home."""
+    env = {"HOME": home, **OFFLINE} | (
+        {"SOVR_DATABASE_URL": url, "PGPASSWORD": PASSWORD} if url else {}
+    )
+    add = [str(sovr), "--json", "key", "add", f"bench{time.time_ns()}", "--scopes", "admin"]
     key = json.loads(subprocess.check_output(add, env=env))["key"]
     serve = [str(sovr), "serve", "--listen", "127.0.0.1:0"]
     with subprocess.Popen(serve, env=env, stdout=subprocess.PIPE) as server:
         try:
             assert server.stdout
             port = int(server.stdout.readline().rsplit(b":", 1)[1])
-            with socket.create_connection(("127.0.0.1", port), timeout=120) as connection:
-                yield Replica(connection, key)
+            with socket.create_connection(("127.0.0.1", port), timeout=600) as connection:
+                yield Replica(connection, key, server.pid)
         finally:
             server.kill()
 
