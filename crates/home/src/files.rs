@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 use sovr_core::text::printable;
 use sovr_core::{Error, Result};
 
+use crate::hooks;
+
 const MAX_TEXT_BYTES: u64 = 1 << 20;
 /// The `v` of every JSON file that [`write_json`] writes.
 const JSON_VERSION: u64 = 1;
@@ -98,7 +100,7 @@ fn replace_from(path: &Path, mut contents: impl Read) -> Result<()> {
         let mut draft = tempfile::NamedTempFile::new_in(parent(path))?;
         io::copy(&mut contents, &mut draft)?;
         draft.as_file().sync_all()?;
-        draft.persist(path)?;
+        hooks::write(|| {}, || draft.persist(path))??;
         Ok(())
     };
     write().map_err(failed("write", path))?;

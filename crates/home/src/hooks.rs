@@ -1,6 +1,8 @@
 //! Faults and clock changes for tests. A release build compiles all of this to nothing.
 
+use std::io::{self, ErrorKind};
 use std::path::Path;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use sovr_core::{Error, Moment, Result};
@@ -20,6 +22,32 @@ pub fn point(name: &str) -> Result<()> {
             Ok(())
         }
         _ => Ok(()),
+    }
+}
+
+/// Surrounds a write to disk. `SOVR_TEST_DISK=FATE:N` strikes a process's write number N:
+///
+/// | Fate | Written | Then |
+/// |---|---|---|
+/// | `kill-before`, `tear`, `kill-after` | nothing, `half`, all | the process dies |
+/// | `fail`, `doubt` | `half`, all | an error |
+/// | `full` | `half` | an error, and so for every later write |
+pub(crate) fn write<T>(half: impl FnOnce(), whole: impl FnOnce() -> T) -> io::Result<T> {
+    static WRITES: AtomicU32 = AtomicU32::new(0);
+    let Some(fault) = setting("SOVR_TEST_DISK") else { return Ok(whole()) };
+    let (fate, struck) = fault.split_once(':').unwrap_or_default();
+    let (number, struck) = (WRITES.fetch_add(1, Ordering::SeqCst), struck.parse().unwrap_or(0));
+    if number < struck || (number > struck && fate != "full") {
+        return Ok(whole());
+    }
+    match fate {
+        "kill-before" => {}
+        "kill-after" | "doubt" => drop(whole()),
+        _ => half(),
+    }
+    match fate {
+        "fail" | "doubt" | "full" => Err(ErrorKind::StorageFull.into()),
+        _ => std::process::abort(),
     }
 }
 

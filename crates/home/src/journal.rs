@@ -13,6 +13,7 @@ use sha2::{Digest, Sha256};
 use sovr_core::{Error, Result};
 
 use crate::files::{self, failed};
+use crate::hooks;
 
 const VERSION: u64 = 1;
 const MAX_LINE_BYTES: u64 = 4 << 20;
@@ -149,7 +150,7 @@ impl Journal {
     /// Like [`Journal::append`], without waiting for the disk. The next durable line covers it.
     pub fn append_unsynced<T: Serialize>(&self, after: &Position, body: &T) -> Result<Position> {
         let (line, position) = after.next_line(body)?;
-        self.file.write_all_at(&line, after.offset).map_err(failed("write", &self.path))?;
+        self.put(after.offset, &line).map_err(failed("write", &self.path))?;
         Ok(position)
     }
 
@@ -179,12 +180,17 @@ impl Journal {
     }
 
     fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        let written = self.file.write_all_at(bytes, offset).and_then(|()| self.file.sync_data());
+        let written = self.put(offset, bytes).and_then(|()| self.file.sync_data());
         if written.is_err() {
             // If this fails too, the next writer finds a torn line and cuts it.
             let _ = self.cut(offset);
         }
         written.map_err(failed("write", &self.path))
+    }
+
+    fn put(&self, offset: u64, bytes: &[u8]) -> std::io::Result<()> {
+        let first = |len| self.file.write_all_at(&bytes[..len], offset);
+        hooks::write(|| drop(first(bytes.len() / 2)), || first(bytes.len()))?
     }
 }
 

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use sovr_core::{Error, Result};
 use sovr_keys::{Keys, Zeroizing};
 
-use crate::{FileLock, files};
+use crate::{FileLock, files, hooks};
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -118,7 +118,10 @@ impl Database {
         let run = |connection: &mut Connection| -> StoreResult<T> {
             let transaction = connection.transaction_with_behavior(behavior)?;
             let value = work(&transaction)?;
-            transaction.commit()?;
+            match behavior {
+                TransactionBehavior::Deferred => transaction.commit()?,
+                _ => hooks::write(|| {}, || transaction.commit()).map_err(Error::internal)??,
+            }
             Ok(value)
         };
         run(&mut self.connection).map_err(|e| e.naming(self.connection.path().unwrap_or_default()))

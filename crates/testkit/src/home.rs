@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::fs;
+use std::fs::{self, DirBuilder, OpenOptions};
 use std::io::Write;
 use std::net::{SocketAddr, TcpListener};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
@@ -104,6 +105,16 @@ impl TestHome {
             }
         }
         files
+    }
+
+    /// Makes the home hold just these files, as [`Self::files`] gave them.
+    pub fn restore(&self, files: &BTreeMap<PathBuf, Vec<u8>>) {
+        fs::remove_dir_all(self.path()).ok();
+        for (path, content) in files {
+            DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap()).unwrap();
+            let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path);
+            file.unwrap().write_all(content).unwrap();
+        }
     }
 
     /// Replaces one identity's policy in a single step, as a careful editor would.

@@ -96,7 +96,24 @@ impl Launch {
     }
 
     #[track_caller]
-    pub fn start(mut self) -> Client {
+    pub fn start(self) -> Client {
+        let hello = json!({
+            "protocolVersion": self.revision,
+            "capabilities": self.capabilities,
+            "clientInfo": client_info(),
+        });
+        let mut client = self.spawn();
+        if client.meta.is_some() {
+            client.greeting = client.request("server/discover", json!({}))["result"].take();
+        } else {
+            client.greeting = client.request("initialize", hello)["result"].take();
+            client.notify("notifications/initialized", json!({}));
+        }
+        client
+    }
+
+    /// Starts it without a greeting, which [`MODERN`] can do without.
+    pub fn spawn(mut self) -> Client {
         let stderr = NamedTempFile::new().unwrap();
         let mut child = self.command.stderr(stderr.reopen().unwrap()).spawn().unwrap();
         let stdout = BufReader::new(child.stdout.take().unwrap());
@@ -104,13 +121,12 @@ impl Launch {
         thread::spawn(move || {
             stdout.lines().map_while(Result::ok).try_for_each(|l| sender.send(l))
         });
-        let info = json!({ "name": "sovr-testkit", "version": "1" });
         let meta = json!({
             "io.modelcontextprotocol/protocolVersion": MODERN,
             "io.modelcontextprotocol/clientCapabilities": self.capabilities,
-            "io.modelcontextprotocol/clientInfo": info,
+            "io.modelcontextprotocol/clientInfo": client_info(),
         });
-        let mut client = Client {
+        Client {
             greeting: Value::Null,
             child,
             stderr,
@@ -119,20 +135,12 @@ impl Launch {
             transcript: String::new(),
             meta: (self.revision == MODERN).then_some(meta),
             last_id: 0,
-        };
-        if client.meta.is_some() {
-            client.greeting = client.request("server/discover", json!({}))["result"].take();
-        } else {
-            let hello = json!({
-                "protocolVersion": self.revision,
-                "capabilities": self.capabilities,
-                "clientInfo": info,
-            });
-            client.greeting = client.request("initialize", hello)["result"].take();
-            client.notify("notifications/initialized", json!({}));
         }
-        client
     }
+}
+
+fn client_info() -> Value {
+    json!({ "name": "sovr-testkit", "version": "1" })
 }
 
 impl Client {
@@ -269,7 +277,8 @@ impl Client {
         }
     }
 
-    fn log(&self) -> String {
+    /// What it has written to stderr.
+    pub fn log(&self) -> String {
         fs::read_to_string(self.stderr.path()).unwrap()
     }
 }

@@ -5,10 +5,10 @@ mod buying;
 mod evm;
 mod history;
 mod limits;
-mod monero;
+pub mod monero;
 mod once;
 mod secret;
-mod stand_in;
+pub mod stand_in;
 mod trade;
 
 macro_rules! suite {

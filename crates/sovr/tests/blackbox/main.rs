@@ -40,5 +40,6 @@ mod secret_commands;
 mod secrets_cli;
 mod send_path;
 mod setup;
+mod simulation;
 mod world;
 mod xmr;

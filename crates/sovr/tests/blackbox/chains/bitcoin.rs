@@ -14,9 +14,8 @@ impl StandIn for MockEsplora {
         Self::start()
     }
 
-    fn enrol(&self, home: &mut TestHome, name: &str) -> String {
+    fn connect(&self, home: &mut TestHome) {
         home.use_esplora("regtest", self.url());
-        home.init(name)
     }
 
     fn fund(&self, address: &str, amount: u64) {

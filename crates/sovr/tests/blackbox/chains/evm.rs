@@ -17,9 +17,8 @@ impl StandIn for MockEvm {
         Self::start()
     }
 
-    fn enrol(&self, home: &mut TestHome, name: &str) -> String {
+    fn connect(&self, home: &mut TestHome) {
         home.set_env("SOVR_USDC_RPC_URL", self.url());
-        home.init(name)
     }
 
     fn fund(&self, address: &str, amount: u64) {

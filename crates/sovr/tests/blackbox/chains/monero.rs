@@ -31,13 +31,21 @@ impl StandIn for WalletRpcs {
         Self { payer: MockWalletRpc::start(), payee: None.into(), carried: RefCell::default() }
     }
 
+    fn connect(&self, home: &mut TestHome) {
+        home.set_env("SOVR_XMR_WALLET_RPC_URL", self.payer.url());
+    }
+
+    fn prepare(&self, home: &TestHome, name: &str) {
+        home.ok(&["xmr", "setup", name]);
+    }
+
     fn enrol(&self, home: &mut TestHome, name: &str) -> String {
         let mut payee = self.payee.borrow_mut();
         let is_first = self.payer.connections() == 0;
         let rpc = if is_first { &self.payer } else { payee.insert(MockWalletRpc::start()) };
         home.set_env("SOVR_XMR_WALLET_RPC_URL", rpc.url());
         let address = home.init(name);
-        home.ok(&["xmr", "setup", name]);
+        self.prepare(home, name);
         address
     }
 

@@ -15,9 +15,8 @@ impl StandIn for MockLcd {
         Self::start()
     }
 
-    fn enrol(&self, home: &mut TestHome, name: &str) -> String {
+    fn connect(&self, home: &mut TestHome) {
         home.set_env("SOVR_SCRT_LCD_URL", self.url());
-        home.init(name)
     }
 
     fn fund(&self, address: &str, amount: u64) {

@@ -17,9 +17,17 @@ pub trait StandIn {
 
     fn start() -> Self;
 
-    /// Points the programs that `home` starts from now on at this node, and makes an identity
-    /// whose wallet works there.
-    fn enrol(&self, home: &mut TestHome, name: &str) -> String;
+    /// Points the programs that `home` starts from now on at this node.
+    fn connect(&self, home: &mut TestHome);
+
+    /// Does what an identity needs before it can use a node that is new to it.
+    fn prepare(&self, _home: &TestHome, _name: &str) {}
+
+    /// Connects, and makes an identity whose wallet works there.
+    fn enrol(&self, home: &mut TestHome, name: &str) -> String {
+        self.connect(home);
+        home.init(name)
+    }
 
     /// Spendable at once.
     fn fund(&self, address: &str, amount: u64);

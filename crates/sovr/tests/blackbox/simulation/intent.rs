@@ -1,0 +1,118 @@
+//! One thing that an agent wants done, however often it asks.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+use sovr_core::Amount;
+use sovr_testkit::Outcome;
+
+use super::owner::Rules;
+use super::stage::{AGENTS, COLLECTION, Stage};
+use crate::chains::stand_in::StandIn;
+use crate::messaging::WRITE;
+use crate::world::{SEND, text};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Deed {
+    /// No two amounts of a run are equal, so a transaction shows whose it is.
+    Pay {
+        amount: u64,
+        keyed: bool,
+    },
+    Write,
+    Fetch,
+    Remember,
+}
+
+#[derive(Debug)]
+pub struct Intent {
+    pub agent: usize,
+    pub deed: Deed,
+    /// Its idempotency key, and its text, path or id.
+    pub name: String,
+    pub day: u32,
+    /// Whether a repeat must still be recognised.
+    pub repeatable: bool,
+    pub approval: Option<String>,
+    /// Whether the owner has tried to approve it.
+    pub approved: bool,
+    /// Whether the rules allowed it at any moment of any of its calls.
+    pub permitted: bool,
+    /// The highest daily cap at those moments.
+    pub daily_max: u64,
+    pub acknowledged: bool,
+    pub txids: BTreeSet<String>,
+}
+
+impl Intent {
+    pub fn new(agent: usize, deed: Deed, name: String, day: u32) -> Self {
+        Self {
+            agent,
+            deed,
+            name,
+            day,
+            repeatable: true,
+            approval: None,
+            approved: false,
+            permitted: false,
+            daily_max: 0,
+            acknowledged: false,
+            txids: BTreeSet::new(),
+        }
+    }
+
+    pub fn call<N: StandIn>(&self, stage: &Stage) -> (&'static str, Value) {
+        let name = &self.name;
+        match self.deed {
+            Deed::Pay { amount, keyed } => {
+                let amount = N::CHAIN.unit().format(Amount(amount));
+                let (key, approval) =
+                    (keyed.then_some(name), self.approval.as_ref().filter(|_| self.approved));
+                let payment = json!({
+                    "chain": N::CHAIN, "to": N::PAYEE, "amount": amount,
+                    "idempotencyKey": key, "approvalId": approval,
+                });
+                (SEND, payment)
+            }
+            Deed::Write => {
+                let to = AGENTS[1 - self.agent];
+                (WRITE, json!({ "to": to, "text": name, "idempotencyKey": name }))
+            }
+            Deed::Fetch => {
+                let url = stage.site.url(&self.path());
+                ("sovr_fetch", json!({ "url": url, "method": "POST", "idempotencyKey": name }))
+            }
+            Deed::Remember => {
+                let entities = json!([{ "id": name, "vector": [1, 2] }]);
+                ("arkivector_upsert", json!({ "collection": COLLECTION, "entities": entities }))
+            }
+        }
+    }
+
+    pub fn path(&self) -> String {
+        format!("/{}/echo", self.name)
+    }
+
+    pub fn meet(&mut self, rules: &Rules) {
+        let within_policy = match self.deed {
+            Deed::Pay { amount, .. } => {
+                amount <= rules.per_tx_max && (amount < rules.ask_from || self.approved)
+            }
+            _ => true,
+        };
+        if within_policy && !rules.frozen {
+            self.permitted = true;
+            self.daily_max = self.daily_max.max(rules.daily_max);
+        }
+    }
+
+    pub fn hear(&mut self, Outcome { is_error, body }: &Outcome) {
+        if body["code"] == "APPROVAL_REQUIRED" {
+            self.approval = Some(text(&body["approvalId"]).to_owned());
+        }
+        if !is_error {
+            self.acknowledged |= body["state"] != "unknown";
+            self.txids.extend(body["txid"].as_str().map(str::to_owned));
+        }
+    }
+}

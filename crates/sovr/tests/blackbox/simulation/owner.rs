@@ -1,0 +1,104 @@
+//! What the owner does, and what befalls the nodes and the clock.
+
+use serde_json::json;
+use sovr_core::{Amount, DAY_MS};
+use sovr_testkit::Ran;
+
+use super::intent::Deed;
+use super::run::Run;
+use super::stage::AGENTS;
+use crate::chains::stand_in::{StandIn, Trouble};
+
+const TROUBLES: [Trouble; 5] = [
+    Trouble::LostReply,
+    Trouble::RejectedButKept,
+    Trouble::Rejected,
+    Trouble::Down,
+    Trouble::Impostor,
+];
+
+/// The most that an agent may be allowed, as far as the owner knows.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Rules {
+    pub per_tx_max: u64,
+    pub daily_max: u64,
+    pub ask_from: u64,
+    pub frozen: bool,
+}
+
+impl<N: StandIn> Run<'_, N> {
+    pub fn owner_acts(&mut self) {
+        let agent = self.pick_agent();
+        let waiting = self.intents.iter().rposition(|it| it.approval.is_some() && !it.approved);
+        match (self.rng.u8(..8), waiting) {
+            _ if self.rules[agent].frozen => {
+                self.rules[agent].frozen = false;
+                self.command(&["unfreeze", AGENTS[agent]]);
+            }
+            (0..5, Some(at)) => {
+                let (id, approves) =
+                    (self.intents[at].approval.clone().unwrap(), self.rng.u8(..4) > 0);
+                self.intents[at].approved = approves;
+                self.command(&[if approves { "approve" } else { "deny" }, &id]);
+            }
+            (5..7, _) => self.rules[agent].frozen = self.command(&["freeze", AGENTS[agent]]),
+            _ => self.edit_policy(agent),
+        }
+    }
+
+    pub fn edit_policy(&mut self, agent: usize) {
+        let rules = &mut self.rules[agent];
+        [rules.per_tx_max, rules.daily_max, rules.ask_from] =
+            [3..6, 3..9, 3..5].map(|sizes| self.rng.u64(sizes) * N::SMALL);
+        let cap = |amount| json!({ N::CHAIN.name(): N::CHAIN.unit().format(Amount(amount)) });
+        let spending = json!({
+            "per_tx_max": cap(rules.per_tx_max),
+            "daily_max": cap(rules.daily_max),
+            "require_human_above": cap(rules.ask_from),
+        });
+        let policy = json!({ "spending": spending }).to_string();
+        self.stage.home.write_policy(&self.stage.identities[agent], &policy);
+        self.note(format!("{} has {:?}", AGENTS[agent], self.rules[agent]));
+    }
+
+    pub fn node_changes(&mut self) {
+        let agent = self.pick_agent();
+        let (node, trouble) = (&self.nodes[agent], TROUBLES.get(self.rng.usize(..8)));
+        node.heal();
+        match trouble {
+            Some(trouble) => node.cause(*trouble),
+            None => node.confirm(),
+        }
+        self.note(format!("the node of {} has {trouble:?}", AGENTS[agent]));
+    }
+
+    /// Either a day really passes, or the wall clock only says so.
+    pub fn clock_jumps(&mut self) {
+        let is_real = self.rng.u8(..3) == 0;
+        let jump = if is_real { DAY_MS + 60_000 } else { self.rng.i64(-3 * DAY_MS..3 * DAY_MS) };
+        self.day += u32::from(is_real);
+        self.shift_clocks(jump, if is_real { jump } else { 0 });
+        // Only the ledger asks both clocks before it forgets a key.
+        for intent in &mut self.intents {
+            intent.repeatable &= !is_real && matches!(intent.deed, Deed::Pay { .. });
+        }
+        self.count("clock jumps");
+        self.note(format!("the clocks are off by {:?}", self.clocks));
+    }
+
+    pub fn shift_clocks(&mut self, wall: i64, monotonic: i64) {
+        self.clocks = (self.clocks.0 + wall, self.clocks.1 + monotonic);
+        self.latest_wall = self.latest_wall.max(self.clocks.0);
+        self.stage.home.shift_clocks(self.clocks.0, self.clocks.1);
+    }
+
+    /// Whether it succeeded. The owner's disk is no better than the agents'.
+    fn command(&mut self, args: &[&str]) -> bool {
+        let (mut command, fate) = (self.stage.home.command("sovr"), self.fate(8));
+        let ran = Ran::of(command.args(args).env("SOVR_TEST_DISK", &fate), "");
+        assert!(!ran.stderr.contains("panicked"), "{ran:?}");
+        self.count("owner's commands");
+        self.note(format!("sovr {args:?} with {fate} ends with {:?} {}", ran.code, ran.stderr));
+        ran.code == Some(0)
+    }
+}
