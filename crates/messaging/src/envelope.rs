@@ -122,6 +122,16 @@ impl Arrival {
     }
 }
 
+/// For `fuzz/`: an envelope from and to the holder of `card`, with these other fields.
+#[cfg(fuzzing)]
+pub fn fuzz_envelope(card: &Card, fields: &str) {
+    let content = format!(r#"{{"card":"{}","to":"{}",{fields}"#, card.signed, card.address);
+    let read = Arrival::read(&content, card.claims.pubkey, &card.address);
+    if let Ok(Arrival { body: Body::Letter(letter), .. }) = read {
+        assert!(1 <= letter.floor && letter.floor <= letter.number);
+    }
+}
+
 /// The messaging key, for one batch of work. It erases itself when dropped.
 pub(crate) fn nostr_keys(keys: &Keys) -> Result<nostr::key::Keys> {
     let secret = SecretKey::from_slice(keys.messaging_key()?.expose().as_ref());

@@ -22,6 +22,8 @@ mod unread;
 
 pub use card::Card;
 pub use contacts::{Contact, NewContact};
+#[cfg(fuzzing)]
+pub use envelope::fuzz_envelope;
 pub use mailbox::{Mailbox, Vet};
 pub use message::{Direction, Kind, Message, Page, Query, State};
 pub use messenger::{Introduction, Messenger};

@@ -150,6 +150,8 @@ pub(crate) enum Command {
     Relay(relay::Relay),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
+    /// Write a man page for each command into a folder
+    Manual { folder: PathBuf },
 }
 
 #[derive(Subcommand)]
@@ -174,6 +176,7 @@ impl Command {
             Self::Owner(command) => command.run(context),
             Self::Statement(who) => statement::run(context, &who),
             Self::Completions { shell } => setup::completions(shell),
+            Self::Manual { folder } => setup::manual(context, &folder),
             Self::Mcp(command) => command.run(context),
             Self::Serve(command) => command.run(context),
             Self::Key(command) => command.run(context),

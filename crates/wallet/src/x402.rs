@@ -57,6 +57,15 @@ pub struct Offer {
     envelope: Value,
 }
 
+/// For `fuzz/`: as a header, as a header's content, and as a body.
+#[cfg(fuzzing)]
+pub fn fuzz_offer(text: &str) {
+    let encoded = BASE64_STANDARD.encode(text);
+    for demand in [Some(text), Some(&encoded), None].map(|header| Demand::read(header, text)) {
+        let _ = demand.and_then(|demand| demand.cheapest(84532, Address::repeat_byte(0x11)));
+    }
+}
+
 impl Demand {
     pub fn read(header: Option<&str>, body: &str) -> Result<Self, String> {
         let demand: Self = match header {

@@ -34,6 +34,22 @@ pub struct Ledger {
     stamp: Option<Stamp>,
 }
 
+/// For `fuzz/`: takes in lines as if their hash chain were whole.
+#[cfg(fuzzing)]
+pub fn fuzz_lines(bytes: &[u8]) {
+    let mut window = Window::from(Position::start());
+    for bytes in bytes.split_inclusive(|byte| *byte == b'\n') {
+        let _ = window.end.follow(bytes);
+        if let Ok(line) = serde_json::from_slice::<Line>(bytes) {
+            let now = line.at;
+            window.push(line, bytes, Position::start());
+            for payment in &window.payments {
+                std::hint::black_box((payment.counts(now), payment.day(), payment.receipt()));
+            }
+        }
+    }
+}
+
 impl Ledger {
     /// Starts an empty ledger, in place of any other.
     pub fn create(dir: &IdentityDir, now: Moment) -> Result<()> {

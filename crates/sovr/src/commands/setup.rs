@@ -1,11 +1,12 @@
-//! `sovr setup` and `sovr completions`.
+//! `sovr setup`, `sovr completions` and `sovr manual`.
 
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, CommandFactory, ValueEnum};
 use clap_complete::Shell;
 use serde_json::json;
-use sovr_core::Result;
+use sovr_core::{Error, Result};
 use sovr_owner::clients::{Client, Entry};
 
 use super::Who;
@@ -70,4 +71,15 @@ pub fn completions(shell: Shell) -> Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Sovr::command(), "sovr", &mut script);
     print(String::from_utf8_lossy(&script))
+}
+
+pub fn manual(context: &Context, folder: &Path) -> Result<()> {
+    fs::create_dir_all(folder)
+        .and_then(|()| clap_mangen::generate_to(Sovr::command(), folder))
+        .map_err(|error| {
+            let message = format!("Cannot write to {}: {error}.", folder.display());
+            Error::invalid(message, "Name a folder that you may write to.")
+        })?;
+    let page = Page::of(format!("Wrote the man pages to {}.", folder.display()));
+    context.out.show(&json!({ "folder": folder }), &page)
 }

@@ -1,0 +1,29 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  checks:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    # The interop suite installs Debian's packages and acts as other users, so it needs Debian and root.
+    container: rust:1.95-bookworm
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 22
+      - run: apt-get update && apt-get install --yes python3-venv python3-dev
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
+      - run: rustup component add clippy rustfmt
+      - run: .ci/run
