@@ -40,8 +40,8 @@ AS_THE_STORE_GROWS = [
 ]
 
 
-def start_relay(stack: ExitStack, sovr: Path, folder: Path) -> str:
-    """Its rate limit is off, since every client here has the same address."""
+def start_relay(stack: ExitStack, sovr: Path, folder: Path) -> tuple[str, int]:
+    """Its URL and process id. Its rate limit is off, since every client here has the same address."""
     with socket.create_server(("127.0.0.1", 0)) as spare:
         address = spare.getsockname()
     listen = f"127.0.0.1:{address[1]}"
@@ -52,7 +52,7 @@ def start_relay(stack: ExitStack, sovr: Path, folder: Path) -> str:
     while relay.poll() is None:
         with socket.socket() as probe:
             if probe.connect_ex(address) == 0:
-                return f"ws://{listen}"
+                return f"ws://{listen}", relay.pid
         time.sleep(0.02)
     raise RuntimeError("sovr relay did not start")
 
@@ -133,7 +133,7 @@ def main() -> int:
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sovr-bench-")))
         sovr = options.sovr.resolve()
-        relay = extra_env["SOVR_RELAY_URL"] = start_relay(stack, sovr, scratch / "relay")
+        relay = extra_env["SOVR_RELAY_URL"] = start_relay(stack, sovr, scratch / "relay")[0]
         pairs = [baseline(stack, relay), agents(stack, sovr, scratch / "fresh", extra_env)]
         columns = take_turns(runs, *(partial(exchanging, pair, count) for pair in pairs))
         met = table(BESIDE_BASELINE, [f"nostr-tools {version}", "sovr"], columns)

@@ -49,6 +49,11 @@ class Replica:
         self.pid = pid
         self._connection, self._replies, self._key = connection, connection.makefile("rb"), key
 
+    def another(self, stack: ExitStack) -> "Replica":
+        """A further connection to the same server."""
+        connection = socket.create_connection(self._connection.getpeername())
+        return Replica(stack.enter_context(connection), self._key, self.pid)
+
     def request(self, path: str, body: Json) -> bytes:
         text = json.dumps(body)
         return (

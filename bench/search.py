@@ -131,9 +131,7 @@ def main() -> int:
     for part, measure in (("pgvector", beside_pgvector), ("scale", at_scale)):
         if part in options.parts:
             measure(sovr, rows, queries, runs, verdicts)
-    print(
-        f"\n{machine()}. {len(rows):,} x {rows.shape[1]}. Queries a second, unless it says otherwise.\n"
-    )
+    print(f"\n{machine()}. {len(rows):,} x {rows.shape[1]}. Queries a second by default.\n")
     print(*verdicts.lines, sep="\n")
     return 0 if verdicts.all_met or options.smoke else 1
 

@@ -1,4 +1,4 @@
-"""The parts of `search.py` that go through `sovr serve`: beside pgvector, and ten times the rows."""
+"""What `search.py` measures through `sovr serve`: beside pgvector, and ten times the rows."""
 
 import json
 import struct

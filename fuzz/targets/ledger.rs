@@ -1,6 +1,5 @@
 #![no_main]
 
-
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     sovr_gate::ledger::fuzz_lines(bytes);
 });

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use sovr_core::{Code, Error};
-use sovr_node::{Endpoint, NodeUrl};
+use sovr_node::{Endpoint, NodeUrl, StatusCode};
 
 /// It stays with a node for as long as that answers, and then goes on to the next. A node
 /// hears nothing else until it has named the right chain.
@@ -137,7 +137,12 @@ impl Rpc {
         let url = node.url();
         let late = || url.blame(format!("took more than {:?} to answer", self.time_limit));
         let reply = tokio::time::timeout(self.time_limit, node.post_json(body)).await;
-        match reply.map_err(|_| late())??.json(&format!("an answer to {method}"))? {
+        let mut reply = reply.map_err(|_| late())??;
+        // Hosted nodes refuse too wide a range of logs with these, and a JSON-RPC error in the body.
+        if method == "eth_getLogs" && matches!(reply.status.as_u16(), 400 | 413) {
+            reply.status = StatusCode::OK;
+        }
+        match reply.json(&format!("an answer to {method}"))? {
             Envelope { error: Some(Complaint { code, message, data }), .. } => {
                 let fault = format!("refused {method} with {code}, saying {}", url.quote(&message));
                 let data = serde_json::from_value(data).ok();

@@ -129,3 +129,18 @@ fn a_saved_layout_is_taken_up_and_no_damage_to_it_spoils_an_answer() {
         assert!(recall(&build(Some(&damaged)), Metric::L2, &rows[..20], None) >= 0.95, "{at}");
     }
 }
+
+#[test]
+fn rows_that_bytes_cannot_tell_apart_are_still_found_by_their_own_vectors() {
+    let (mut random, mut index) = (Rng::with_seed(1), Index::approximate_by(Metric::L2));
+    let rows = Vec::from_iter((0..12_000).map(|row| {
+        let offset = [0.0, 1000.0, -1000.0][row as usize % 3];
+        Vector::F32(point(&mut random, 32, row % 40).iter().map(|it| it + offset).collect())
+    }));
+    rows.iter().for_each(|row| _ = index.push(row.clone()));
+    index.settle(|| None);
+    let wanted = Wanted { metric: Metric::L2, count: 1, among: None, effort: Some(40) };
+    for (row, vector) in (0..).zip(&rows).step_by(101) {
+        assert_eq!(index.search(vector, wanted).0[0].row, row);
+    }
+}

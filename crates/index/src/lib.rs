@@ -233,11 +233,9 @@ fn settle<T: Element>(
         .then(saved)
         .flatten()
         .filter(|saved| saved.suits(rows.dimensions(), live.len()));
-    let lists = if saved.is_some() { Lists::Restored } else { Lists::Trained };
-    index
-        .insert(Approximate::build(arch, kernels, metric, rows, live, saved))
-        .has_lists()
-        .then_some(lists)
+    let (built, lists) = Approximate::build(arch, kernels, metric, rows, live, saved);
+    *index = Some(built);
+    lists
 }
 
 /// The instruction set that distances use on this machine.

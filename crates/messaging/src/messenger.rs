@@ -224,7 +224,7 @@ impl Messenger {
             Error::new(
                 Code::NotFound,
                 format!("Our relays have no card in which {address} vouches for that pubkey."),
-                "Check both, or ask the peer for the card from its sovr_contact_card.",
+                "Check both, and that you share a relay in SOVR_RELAY_URL. Or ask the peer for the card from its sovr_contact_card.",
             )
         })
     }

@@ -7,8 +7,9 @@ pub mod prefix;
 use std::fmt;
 use std::time::Duration;
 
+pub use reqwest::StatusCode;
 use reqwest::header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER};
-use reqwest::{Client, RequestBuilder, Response, StatusCode, redirect};
+use reqwest::{Client, RequestBuilder, Response, redirect};
 use serde::de::DeserializeOwned;
 use sovr_core::text::{printable, quoted_up_to};
 use sovr_core::{Error, Result};

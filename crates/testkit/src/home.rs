@@ -96,15 +96,14 @@ impl TestHome {
 
     /// The content of every file in the home.
     pub fn files(&self) -> BTreeMap<PathBuf, Vec<u8>> {
-        let (mut files, mut unvisited) = (BTreeMap::new(), vec![self.path()]);
-        while let Some(path) = unvisited.pop() {
-            if let Ok(entries) = fs::read_dir(&path) {
-                unvisited.extend(entries.map(|entry| entry.unwrap().path()));
-            } else if let Ok(content) = fs::read(&path) {
-                files.insert(path, content);
-            }
-        }
-        files
+        files_under(self.path())
+    }
+
+    /// Makes the home a copy of this folder.
+    pub fn restore_from(&self, folder: &Path) {
+        let moved = |path: PathBuf| self.path().join(path.strip_prefix(folder).unwrap());
+        let files = files_under(folder.to_owned()).into_iter();
+        self.restore(&files.map(|(path, content)| (moved(path), content)).collect());
     }
 
     /// Makes the home hold just these files, as [`Self::files`] gave them.
@@ -188,6 +187,18 @@ impl Ran {
             stderr: text(output.stderr),
         }
     }
+}
+
+fn files_under(folder: PathBuf) -> BTreeMap<PathBuf, Vec<u8>> {
+    let (mut files, mut unvisited) = (BTreeMap::new(), vec![folder]);
+    while let Some(path) = unvisited.pop() {
+        if let Ok(entries) = fs::read_dir(&path) {
+            unvisited.extend(entries.map(|entry| entry.unwrap().path()));
+        } else if let Ok(content) = fs::read(&path) {
+            files.insert(path, content);
+        }
+    }
+    files
 }
 
 /// Listens on loopback, and counts and closes each connection.

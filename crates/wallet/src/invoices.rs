@@ -115,7 +115,17 @@ impl Invoices {
     /// Looks for a payment that no invoice has claimed, and claims nothing itself.
     pub async fn search(&self, wallet: &dyn Wallet, search: &Search) -> Result<Settlement> {
         let payments = wallet.received(Look::For(search.amount)).await?.payments;
-        let unclaimed = self.book.unclaimed(wallet.network(), payments).await?;
+        let mut unclaimed = self.book.unclaimed(wallet.network(), payments).await?;
+        // The chain carries an invoice's id, and the caller knows the memo that it made it with.
+        for payment in
+            unclaimed.iter_mut().filter(|it| it.amount == search.amount && it.memo != search.memo)
+        {
+            if let Some(id) = payment.memo.as_ref().and_then(|memo| memo.parse().ok())
+                && let Some(issued) = self.book.find(id).await?
+            {
+                payment.memo = issued.invoice.terms.memo;
+            }
+        }
         Ok(search.among(&unclaimed, wallet.network().chain, wallet.marking()))
     }
 

@@ -72,6 +72,7 @@ impl Approximate {
     pub(super) fn hash(&self, row: u32) -> u64 {
         let mut hasher = DefaultHasher::new();
         hasher.write(bytemuck::cast_slice(&self.codes.lines(row)[0].0));
+        hasher.write_u32(self.codes.sizes[row as usize].square.to_bits());
         hasher.finish()
     }
 }

@@ -20,7 +20,7 @@ pub use self::layout::Layout;
 use self::space::Space;
 use crate::dense::{Dense, Element};
 use crate::kernels::Kernels;
-use crate::{Metric, Selection, Strategy};
+use crate::{Lists, Metric, Selection, Strategy};
 
 /// Up to here, scanning bytes is about as quick as reading lists, and misses less.
 const SCANNED_ROWS: usize = 8192;
@@ -41,7 +41,7 @@ pub(crate) struct Approximate {
 }
 
 impl Approximate {
-    /// Takes in the `live` rows, on all cores.
+    /// Takes in the `live` rows, on all cores. A saved layout serves if it knows half of them.
     pub fn build<T: Element>(
         arch: Arch,
         kernels: Kernels,
@@ -49,7 +49,7 @@ impl Approximate {
         rows: &Dense<T>,
         live: &RoaringBitmap,
         saved: Option<Layout>,
-    ) -> Self {
+    ) -> (Self, Option<Lists>) {
         let is_listed = Self::deserves_lists(rows, live);
         let origin = saved
             .as_ref()
@@ -59,19 +59,27 @@ impl Approximate {
             (Codes::new(space.width()), Clusters::around(Codes::new(space.width())));
         let (placed, unplaced) = Default::default();
         let mut built = Self { arch, kernels, space, codes, placed, unplaced, clusters };
-        let all = built.encode(rows, live);
+        let (all, mut lists) = (built.encode(rows, live), None);
         if is_listed && all.len() > SCANNED_ROWS / 2 {
+            let is_known = |saved: &Layout, row: &u32| saved.lists.contains_key(&built.hash(*row));
+            let fits = |saved: &Layout| {
+                2 * all.iter().filter(|row| is_known(saved, row)).count() >= all.len()
+            };
             let mut known = HashMap::new();
-            match saved {
+            match saved.filter(fits) {
                 Some(saved) => {
-                    (built.clusters, known) = (Clusters::around(saved.centres), saved.lists)
+                    (built.clusters, known) = (Clusters::around(saved.centres), saved.lists);
+                    lists = Some(Lists::Restored);
                 }
-                None => built.train(),
+                None => {
+                    built.train();
+                    lists = Some(Lists::Trained);
+                }
             }
             built.enlist(&all, |index, row| known.get(&index.hash(row)).copied());
             built.rebalance();
         }
-        built
+        (built, lists)
     }
 
     pub fn deserves_lists<T: Element>(rows: &Dense<T>, live: &RoaringBitmap) -> bool {

@@ -1,7 +1,7 @@
 //! Narrowing the rows down: by lists, by sign bits, and by bytes. What is left is compared exactly.
 
 use super::Approximate;
-use super::codes::Code;
+use super::codes::{Code, Size};
 use super::list::Levels;
 use crate::kernels::LANES;
 use crate::{Metric, Selection, Strategy};
@@ -54,6 +54,9 @@ impl Approximate {
             scores.iter().zip(guesses).map(|(score, guess)| f64::from(score - guess).powi(2)).sum();
         let error = (misses / rows.len().max(1) as f64).sqrt() as f32;
         let doubt = BIT_DOUBT * (effort as f32).log10().max(1.0) * error;
+        let doubt =
+            rows.first().map_or(0.0, |row| margin(code.size, self.codes.sizes[*row as usize]))
+                + doubt;
         let (more, _) =
             sighted.between(&peaks, (nth_highest(&scores, count) - doubt).max(f32::MIN), first_cut);
         scores.extend(self.codes.scores(self.kernels, &code, &more, weight));
@@ -61,7 +64,7 @@ impl Approximate {
         (self.in_doubt(&code, rows, &scores, count), Strategy::Lists)
     }
 
-    /// Reads lists, nearest first, until `wanted` rows have matched.
+    /// Reads lists, nearest first, until `wanted` rows have matched and bytes can tell the centres apart.
     #[inline(always)]
     fn probe(
         &self,
@@ -92,6 +95,7 @@ impl Approximate {
         sighted.scores.reserve(wanted / 8);
         sighted.rows.reserve(wanted / 8);
         let (mut rest, mut batch) = (&mut order[..], wanted / self.list_size() + 8);
+        let mut tied_from = None;
         while !rest.is_empty() {
             if batch < rest.len() {
                 rest.select_nth_unstable(batch);
@@ -99,8 +103,15 @@ impl Approximate {
             let (next, later) = rest.split_at_mut(batch.min(rest.len()));
             next.sort_unstable();
             (rest, batch) = (later, 3 * batch);
-            for at in next.iter().map(|key| *key as u32 as usize) {
+            for key in &*next {
+                let (at, promise) = (*key as u32 as usize, unordered(!(*key >> 32) as u32));
                 let number = clusters.in_use[at] as usize;
+                let tied_from = *tied_from.get_or_insert_with(|| {
+                    promise - 2.0 * margin(code.size, clusters.centres.sizes[number])
+                });
+                if seen >= wanted && promise < tied_from {
+                    return sighted;
+                }
                 let (list, on_centre) = (
                     &clusters.lists[number],
                     on_centres[at] + weight * clusters.centres.sizes[number].square,
@@ -121,9 +132,6 @@ impl Approximate {
                     sighted.scores.push(scores);
                     sighted.rows.push(rows);
                 }
-                if seen >= wanted {
-                    return sighted;
-                }
             }
         }
         sighted
@@ -132,14 +140,9 @@ impl Approximate {
     /// Those that could be among the best `count`, given what rounding to bytes does to a score.
     #[inline(always)]
     fn in_doubt(&self, query: &Code, mut rows: Vec<u32>, scores: &[f32], count: usize) -> Vec<u32> {
-        let length = query.size.square.sqrt();
-        let margin = |row: &u32| {
-            let size = self.codes.sizes[*row as usize];
-            // A rounding error's deviation is 0.29 of a step. The last term is that of `f32` itself.
-            BYTE_DOUBT * 0.29 * 0.7 * (length * size.step + size.square.sqrt() * query.size.step)
-                + 1e-6 * size.square
-        };
-        let margins = Vec::from_iter(rows.iter().map(margin));
+        let margins = Vec::from_iter(
+            rows.iter().map(|row| margin(query.size, self.codes.sizes[*row as usize])),
+        );
         let least =
             Vec::from_iter(scores.iter().zip(&margins).map(|(score, margin)| score - margin));
         let (bar, mut most) = (nth_highest(&least, count), scores.iter().zip(&margins));
@@ -168,6 +171,14 @@ impl Sighted<'_> {
         }
         (found, estimates)
     }
+}
+
+/// How far rounding to bytes may move the score of `row`.
+#[inline(always)]
+fn margin(query: Size, row: Size) -> f32 {
+    // A rounding error's deviation is 0.29 of a step. The last term is that of `f32` itself.
+    BYTE_DOUBT * 0.29 * 0.7 * (query.square.sqrt() * row.step + row.square.sqrt() * query.step)
+        + 1e-6 * row.square
 }
 
 #[inline(always)]

@@ -34,6 +34,8 @@ struct Reply {
 
 #[derive(Deserialize)]
 struct Item {
+    /// Some services leave out a zero.
+    #[serde(default)]
     index: usize,
     embedding: Vec<f32>,
 }
@@ -91,8 +93,8 @@ impl Remote {
     async fn post(&self, texts: &[&str]) -> Result<Vec<u8>> {
         let Endpoint { url, model, key } = &self.endpoint;
         let client = self.client.get_or_try_init(|| http::client(url, redirect::Policy::none()));
-        // `dimensions` is left out: models that cannot shorten their vectors refuse it.
-        let body = json!({"model": model.name, "input": texts, "encoding_format": "float"});
+        // Some services refuse `dimensions` or `encoding_format`, and all give floats without them.
+        let body = json!({"model": model.name, "input": texts});
         let mut request = client.await?.post(url.clone()).timeout(TIME_LIMIT);
         if let Some(key) = key {
             request = request.bearer_auth(key.expose_secret());

@@ -117,9 +117,10 @@ impl Desk<'_> {
 
     /// Ends a write: frees what has expired, and forgets old deletions.
     pub fn finish(&self, shelf: &mut Shelf) -> StoreResult<()> {
-        // Every process reads expiry off the clock, so this needs to leave no news.
-        let sweep = "DELETE FROM entities WHERE rowid IN (
-            SELECT rowid FROM entities WHERE collection = ? AND expires_at <= ? LIMIT ?)";
+        // A view that saw the change reads its expiry off the clock. One that did not may hold what
+        // the change replaced, so a tombstone stays under the same number.
+        let sweep = "UPDATE entities SET expires_at = NULL, record = NULL, vectors = NULL, document = NULL
+            WHERE rowid IN (SELECT rowid FROM entities WHERE collection = ? AND expires_at <= ? LIMIT ?)";
         self.tx.prepare_cached(sweep)?.execute((
             shelf.id,
             shelf.block.cast_signed(),
@@ -131,7 +132,7 @@ impl Desk<'_> {
         self.save_shelf(shelf)
     }
 
-    /// The numbers of live and of deleted entities.
+    /// The numbers of live entities, and of deleted or swept ones.
     pub fn totals(&self, shelf: &Shelf) -> StoreResult<(u64, u64)> {
         let select = "SELECT count(*) FILTER (WHERE expires_at > ?), count(*) - count(expires_at)
             FROM entities WHERE collection = ?";

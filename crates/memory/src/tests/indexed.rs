@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use sovr_home::Home;
 use tempfile::TempDir;
 
-use super::{Literal, NAME, body, found};
+use super::{Fixture, Literal, NAME, body, found};
 use crate::Memory;
 use crate::store::block_at;
 
@@ -119,4 +119,23 @@ async fn a_saved_index_is_kept_rebuilt_if_damaged_and_removed_with_its_collectio
 
     memory.delete_collection(NAME.into(), None).await.unwrap();
     assert!(!path.exists());
+}
+
+#[tokio::test]
+async fn an_entity_that_came_back_and_expired_unseen_is_gone() {
+    let fixture = Fixture::new("vector", 2, "l2").await;
+    let search = json!({ "vector": [0, 0], "k": 1 });
+    fixture.upsert(json!([{ "id": "brief", "vector": [0, 0] }])).await.unwrap();
+    assert_eq!(found(&fixture.memory, search.clone()).await[0].0, "brief");
+
+    let last_block = block_at(sovr_home::clock::now().wall) + 2;
+    let ttl = json!({ "expires_at_block": last_block });
+    fixture.upsert(json!([{ "id": "brief", "vector": [0, 0], "ttl": ttl }])).await.unwrap();
+    let consistency = json!({ "min_block": last_block, "timeout_ms": 60_000 });
+    assert_eq!(
+        found(&fixture.reopened(), json!({ "vector": [0, 0], "consistency": consistency })).await,
+        []
+    );
+    fixture.upsert(json!([{ "id": "lasting", "vector": [1, 1] }])).await.unwrap();
+    assert_eq!(found(&fixture.memory, search).await[0].0, "lasting");
 }

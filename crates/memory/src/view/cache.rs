@@ -19,6 +19,15 @@ pub(crate) struct Views {
     is_renewing: Arc<AtomicBool>,
 }
 
+/// Ends a renewal, however its thread ends.
+struct Turn(Arc<AtomicBool>);
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.0.store(false, Ordering::Release);
+    }
+}
+
 impl Shared {
     /// Reads a snapshot of the store together with a view that reflects exactly it.
     pub fn viewing<T>(
@@ -64,25 +73,30 @@ impl Shared {
 
     /// The new view may be behind when it takes the old one's place. Its first reader catches it up.
     fn renew(&self, name: &str, lock: Arc<RwLock<View>>) {
-        let is_renewing = self.views.is_renewing.clone();
-        if is_renewing.swap(true, Ordering::AcqRel) {
+        if self.views.is_renewing.swap(true, Ordering::AcqRel) {
             return;
         }
+        let turn = Turn(self.views.is_renewing.clone());
         let (store, name) = (self.store.clone(), name.to_owned());
         let work = move || {
             let mut fresh = View::default();
             match store.read(|desk| fresh.catch_up(desk, &desk.served(&name)?)) {
                 Ok(()) => {
                     fresh.settle(&store, || None);
-                    std::mem::swap(&mut *exclusive(&lock), &mut fresh);
+                    let is_gone = |desk: &Desk| {
+                        Ok(desk.shelf(&name).ok().is_none_or(|it| it.id != fresh.shelf))
+                    };
+                    match store.read(is_gone) {
+                        Ok(true) => store.remove_layout(fresh.shelf),
+                        _ => std::mem::swap(&mut *exclusive(&lock), &mut fresh),
+                    }
                 }
                 Err(error) => tracing::warn!("could not renew the index of {name}: {error}"),
             }
-            is_renewing.store(false, Ordering::Release);
+            drop(turn);
         };
         if let Err(error) = std::thread::Builder::new().name("index".to_owned()).spawn(work) {
             tracing::warn!("could not start to renew an index: {error}");
-            self.views.is_renewing.store(false, Ordering::Release);
         }
     }
 }

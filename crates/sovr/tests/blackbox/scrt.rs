@@ -188,15 +188,17 @@ fn an_invoice_is_settled_by_its_id_in_the_memo() {
     let (home, payee) = agent_on(&world.node);
     let mut bob = home.mcp().start();
     let terms = json!({"chain": "scrt", "amount": "2", "memo": "a private matter"});
-    let invoice = bob.call("sovr_invoice_create", terms).ok();
-    let mut status =
-        || bob.call("sovr_invoice_status", json!({"invoiceId": invoice["invoiceId"]})).ok();
+    let invoice = bob.call("sovr_invoice_create", terms.clone()).ok();
+    let by_id = json!({"invoiceId": invoice["invoiceId"]});
+    let mut settled = |query: &serde_json::Value| {
+        bob.call("sovr_invoice_status", query.clone()).ok()["settled"] == true
+    };
     world.node.fund_with_memo(&payee, 2_000_000, "something else");
-    assert_eq!(status()["settled"], false);
+    assert!(!settled(&terms) && !settled(&by_id));
 
     world.client().call("sovr_invoice_pay", json!({"invoice": invoice["invoice"]})).ok();
     world.node.mine();
-    assert_eq!(status()["settled"], true);
+    assert!(settled(&terms) && settled(&by_id));
     assert_eq!(world.node.accepted()[0].memo, invoice["invoiceId"]);
 }
 

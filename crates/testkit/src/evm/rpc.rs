@@ -37,6 +37,11 @@ pub(super) async fn answer(State(chain): State<Arc<Mutex<Chain>>>, body: String)
             return StatusCode::GATEWAY_TIMEOUT.into_response();
         }
         Ok(result) => json!({ "jsonrpc": "2.0", "id": call["id"], "result": result }),
+        // As Base's own node does.
+        Err(words) if method == "eth_getLogs" => {
+            let error = json!({ "jsonrpc": "2.0", "id": call["id"], "error": { "code": -32614, "message": words } });
+            return (StatusCode::PAYLOAD_TOO_LARGE, error.to_string()).into_response();
+        }
         Err(words) => {
             json!({ "jsonrpc": "2.0", "id": call["id"], "error": { "code": -32000, "message": words } })
         }

@@ -121,7 +121,9 @@ impl Node for Esplora {
     }
 
     async fn fee_estimates(&self) -> Result<BTreeMap<u32, f64>> {
-        let estimates: serde_json::Map<_, _> = self.json("fee-estimates", "fee estimates").await?;
+        let reply = self.0.get("fee-estimates").await?.found();
+        let estimates: serde_json::Map<_, _> =
+            reply.map(|reply| reply.json("fee estimates")).transpose()?.unwrap_or_default();
         let usable = estimates.iter().filter_map(|(k, v)| Some((k.parse().ok()?, v.as_f64()?)));
         Ok(usable.collect())
     }

@@ -17,7 +17,8 @@ use crate::{Direction, TxRecord};
 const LOOK_BACK_BLOCKS: u64 = 302_400;
 const RECENT_BLOCKS: u64 = 16;
 const FIRST_PAGE_BLOCKS: u64 = 10_000;
-const MAX_PAGES: u64 = 400;
+/// Enough for the look-back at Base's own node, which gives 500 blocks at once.
+const MAX_PAGES: u64 = 1000;
 
 /// One `Transfer` event.
 pub struct Moved {

@@ -1,0 +1,117 @@
+//! Each limit of size or number, tried just past it by a program that has little memory and time.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpListener;
+use std::process::Command;
+
+use serde_json::json;
+use sovr_testkit::{Client, Launch, Ran, TestHome};
+
+use crate::messaging::{Pair, WRITE, to};
+use crate::world::{
+    POLICY, SEND, SMALL, STATUS, World, assert_mentions, empty_home, payment, request_approval,
+    with,
+};
+
+const MIB: usize = 1 << 20;
+
+/// `sovr`, with 512 MiB of data and 60 seconds of processor time.
+fn confined(home: &TestHome, args: &[&str]) -> Command {
+    let mut command = home.command("/bin/sh");
+    command.args(["-c", r#"ulimit -d 524288; ulimit -t 60; exec "$0" "$@""#]);
+    // Each thread's stack counts as data.
+    command.envs([("TOKIO_WORKER_THREADS", "2"), ("RAYON_NUM_THREADS", "2")]);
+    command.arg(env!("CARGO_BIN_EXE_sovr")).args(args);
+    command
+}
+
+fn alice(home: &TestHome) -> Client {
+    Launch::new(confined(home, &["mcp", "--identity", "alice"])).start()
+}
+
+#[test]
+fn a_message_and_a_group() {
+    let pair = Pair::new();
+    let mut alice = alice(&pair.home);
+    alice.call(WRITE, to("bob", &"x".repeat(16 << 10))).ok();
+    let long = alice.call(WRITE, to("bob", &"x".repeat((16 << 10) + 1)));
+    assert_mentions(&long.refused("INVALID_INPUT"), "16");
+    let crowd = json!({ "members": vec!["bob"; 257], "text": "hi" });
+    assert_mentions(&alice.call("sovr_group_send", crowd).refused("INVALID_INPUT"), "256");
+}
+
+#[test]
+fn a_line_in_size_and_depth() {
+    let home = empty_home();
+    home.init("alice");
+    let mut alice = alice(&home);
+    let deep = "[".repeat(64) + &"]".repeat(64);
+    for (params, limit) in
+        [(format!("\"{}\"", "x".repeat(32 * MIB)), "32 MiB"), (deep, "64 levels")]
+    {
+        alice.write(&format!(r#"{{"jsonrpc":"2.0","id":"a","method":"ping","params":{params}}}"#));
+        assert_mentions(&alice.receive(|message| message["id"] == "a")["error"], limit);
+    }
+    alice.call(STATUS, json!({})).ok();
+}
+
+#[test]
+fn a_memo_and_the_approvals_that_wait() {
+    let world = World::new(POLICY);
+    let mut alice = alice(&world.home);
+    let wordy = alice.call(SEND, with(payment(SMALL), "memo", "x".repeat(257)));
+    assert_mentions(&wordy.refused("INVALID_INPUT"), "256");
+    for number in 0..20 {
+        request_approval(&mut alice, payment(&format!("0.0006{number:02}")));
+    }
+    assert_mentions(&alice.call(SEND, payment("0.0007")).refused("RATE_LIMITED"), "20");
+    assert_eq!(world.payments(), 0);
+}
+
+#[test]
+fn unpaid_invoices() {
+    let home = empty_home();
+    home.init("alice");
+    let (mut alice, terms) = (alice(&home), json!({ "chain": "btc", "amount": SMALL }));
+    for _ in 0..200 {
+        alice.call("sovr_invoice_create", terms.clone()).ok();
+    }
+    assert_mentions(&alice.call("sovr_invoice_create", terms).refused("RATE_LIMITED"), "200");
+}
+
+#[test]
+fn settings_files_and_a_secret() {
+    let home = empty_home();
+    let address = home.init("alice");
+    let refused = |args: &[&str], input: &str, limit| {
+        let ran = Ran::of(&mut confined(&home, args), input);
+        assert_eq!(ran.code, Some(1), "{ran:?}");
+        assert_mentions(&(ran.stdout + &ran.stderr), limit);
+    };
+    refused(&["secret", "add", "api"], &"x".repeat((64 << 10) + 1), "64 KiB");
+    for (file, command) in [
+        (home.file(&address, "sovr-policy.yaml"), ["policy", "check"]),
+        (home.path().join("sovr-wallet.json"), ["doctor", "alice"]),
+    ] {
+        fs::write(&file, format!("{{}}{}", " ".repeat(MIB - 1))).unwrap();
+        refused(&command, "", "1 MiB");
+        fs::remove_file(file).unwrap();
+    }
+}
+
+#[test]
+fn a_nodes_reply_that_never_ends() {
+    let node = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut home = empty_home();
+    home.use_esplora("regtest", &format!("http://{}", node.local_addr().unwrap()));
+    home.init("alice");
+    std::thread::spawn(move || {
+        for mut asker in node.incoming().flatten() {
+            let _ = asker.read(&mut [0; 4096]).and(asker.write_all(b"HTTP/1.1 200 OK\r\n\r\n"));
+            while asker.write_all(&[b'0'; 1 << 16]).is_ok() {}
+        }
+    });
+    let balance = alice(&home).call("sovr_wallet_balance", json!({ "chain": "btc" }));
+    assert_mentions(&balance.refused("UNAVAILABLE"), "16 MiB");
+}
