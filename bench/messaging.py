@@ -41,7 +41,7 @@ AS_THE_STORE_GROWS = [
 
 
 def start_relay(stack: ExitStack, sovr: Path, folder: Path) -> tuple[str, int]:
-    """Its URL and process id. Its rate limit is off, since every client here has the same address."""
+    """Its URL and process id. Its rate limit is off, since all clients here have one address."""
     with socket.create_server(("127.0.0.1", 0)) as spare:
         address = spare.getsockname()
     listen = f"127.0.0.1:{address[1]}"

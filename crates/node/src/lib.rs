@@ -2,6 +2,7 @@
 //! replies are bounded in size and time.
 
 mod digest;
+pub mod http;
 pub mod prefix;
 
 use std::fmt;
@@ -14,7 +15,7 @@ use serde::de::DeserializeOwned;
 use sovr_core::text::{printable, quoted_up_to};
 use sovr_core::{Error, Result};
 use tokio::sync::OnceCell;
-use url::{Host, Url};
+use url::Url;
 
 pub use self::digest::{DigestEndpoint, Login};
 
@@ -70,7 +71,7 @@ impl NodeUrl {
 
     /// Whether others can read and alter what is sent there.
     pub fn is_exposed(&self) -> bool {
-        self.is_plain() && !self.is_loopback()
+        self.is_plain() && !http::is_loopback(&self.url)
     }
 
     pub fn warning(&self) -> Option<String> {
@@ -104,15 +105,6 @@ impl NodeUrl {
         self.url.scheme() == "http"
     }
 
-    fn is_loopback(&self) -> bool {
-        match self.url.host() {
-            Some(Host::Domain(name)) => name == "localhost",
-            Some(Host::Ipv4(ip)) => ip.is_loopback(),
-            Some(Host::Ipv6(ip)) => ip.to_canonical().is_loopback(),
-            None => false,
-        }
-    }
-
     fn join(&self, path: &str) -> Url {
         let mut url = self.url.clone();
         let (path, query) = path.split_once('?').unwrap_or((path, ""));
@@ -124,28 +116,15 @@ impl NodeUrl {
     }
 
     fn client(&self) -> Result<Client> {
-        // This fails only if a provider is installed already.
-        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds simply")]
-        rustls::crypto::ring::default_provider().install_default().ok();
-        let mut builder = Client::builder()
+        let builder = http::builder_for(&self.url)
             .redirect(redirect::Policy::none())
-            .connect_timeout(CONNECT_LIMIT)
-            .user_agent("sovr");
-        if self.is_loopback() {
-            builder = builder.no_proxy();
-            if self.is_plain() {
-                builder = builder.tls_certs_only([]);
-            }
-        }
+            .connect_timeout(CONNECT_LIMIT);
         builder.build().map_err(|cause| self.unreachable(cause))
     }
 
     fn unreachable(&self, error: reqwest::Error) -> Error {
         let error = error.without_url();
-        let mut cause: &dyn std::error::Error = &error;
-        while let Some(deeper) = cause.source() {
-            cause = deeper;
-        }
+        let cause = http::root_cause(&error);
         self.blame(format!("gave no answer: {}", printable(&cause.to_string(), SHOWN_CHARS)))
     }
 }

@@ -34,12 +34,8 @@ impl TestHome {
     /// Starts `sovr serve` on a free loopback port.
     pub fn serve(&self, args: &[&str]) -> Served {
         let mut command = self.command("sovr");
-        command.args(["serve", "--listen", "127.0.0.1:0"]).args(args).stderr(Stdio::inherit());
-        let mut child = command.spawn().unwrap();
-        let mut line = String::new();
-        BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
-        let address = line.trim().strip_prefix("Listening on http://").unwrap().to_owned();
-        Served { child, address }
+        command.args(["serve", "--listen", "127.0.0.1:0"]).args(args);
+        Served::start(command)
     }
 
     /// Starts `sovr console` on a free loopback port, and gives the secret of its link.
@@ -60,6 +56,15 @@ impl TestHome {
 }
 
 impl Served {
+    /// Runs a `sovr serve` that has all its arguments.
+    pub fn start(mut command: Command) -> Self {
+        let mut child = command.stderr(Stdio::inherit()).spawn().unwrap();
+        let mut line = String::new();
+        BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        let address = line.trim().strip_prefix("Listening on http://").unwrap().to_owned();
+        Self { child, address }
+    }
+
     pub fn client(&self) -> HttpClient {
         HttpClient { address: self.address.clone(), headers: BTreeMap::new() }
             .header("host", &self.address)

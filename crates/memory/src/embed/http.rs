@@ -5,7 +5,8 @@ use std::time::Duration;
 use reqwest::{Client, redirect};
 use sovr_core::text::printable;
 use sovr_core::{Error, Result};
-use url::{Host, Url};
+use sovr_node::http::{builder_for, is_loopback, root_cause};
+use url::Url;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(8);
 const SILENCE_LIMIT: Duration = Duration::from_secs(60);
@@ -26,21 +27,11 @@ pub fn is_exposed(url: &Url) -> bool {
 
 /// A client for `url` that trusts the system's roots.
 pub async fn client(url: &Url, redirects: redirect::Policy) -> Result<Client> {
-    let mut builder = Client::builder()
+    let builder = builder_for(url)
         .redirect(redirects)
         .connect_timeout(CONNECT_LIMIT)
-        .read_timeout(SILENCE_LIMIT)
-        .user_agent("sovr");
-    if is_loopback(url) {
-        builder = builder.no_proxy();
-        if url.scheme() == "http" {
-            builder = builder.tls_certs_only([]);
-        }
-    }
+        .read_timeout(SILENCE_LIMIT);
     sovr_home::blocking(move || {
-        // This fails only if a provider is installed already.
-        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds simply")]
-        rustls::crypto::ring::default_provider().install_default().ok();
         builder.build().map_err(|error| {
             let message = format!("Cannot set up TLS: {}.", cause(error));
             Error::unavailable(message, "Install the system's root certificates.")
@@ -50,19 +41,5 @@ pub async fn client(url: &Url, redirects: redirect::Policy) -> Result<Client> {
 }
 
 pub fn cause(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let mut cause: &dyn std::error::Error = &error;
-    while let Some(deeper) = cause.source() {
-        cause = deeper;
-    }
-    printable(&cause.to_string(), 200)
-}
-
-fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(ip)) => ip.is_loopback(),
-        Some(Host::Ipv6(ip)) => ip.to_canonical().is_loopback(),
-        None => false,
-    }
+    printable(&root_cause(&error.without_url()).to_string(), 200)
 }

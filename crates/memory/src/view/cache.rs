@@ -84,7 +84,7 @@ impl Shared {
                 Ok(()) => {
                     fresh.settle(&store, || None);
                     let is_gone = |desk: &Desk| {
-                        Ok(desk.shelf(&name).ok().is_none_or(|it| it.id != fresh.shelf))
+                        Ok(desk.find_shelf(&name)?.is_none_or(|it| it.id != fresh.shelf))
                     };
                     match store.read(is_gone) {
                         Ok(true) => store.remove_layout(fresh.shelf),

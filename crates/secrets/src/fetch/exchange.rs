@@ -8,6 +8,7 @@ use reqwest::header::{ACCEPT_ENCODING, HeaderMap};
 use reqwest::{Client, StatusCode, redirect, retry};
 use sovr_core::text::printable;
 use sovr_core::{Error, Result};
+use sovr_node::http;
 use tokio::sync::OnceCell;
 use url::Url;
 
@@ -95,10 +96,7 @@ impl Answer {
 impl Failure {
     fn new(url: &Url, error: reqwest::Error) -> Self {
         let error = error.without_url();
-        let mut cause: &(dyn std::error::Error + 'static) = &error;
-        while let Some(deeper) = cause.source() {
-            cause = deeper;
-        }
+        let cause = http::root_cause(&error);
         if let Some(refusal) = cause.downcast_ref::<Error>() {
             return Self::Unsent(refusal.clone());
         }
@@ -120,10 +118,7 @@ impl Failure {
 }
 
 fn new_client(tls: bool) -> Result<Client> {
-    // This fails only if a provider is installed already.
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds simply")]
-    rustls::crypto::ring::default_provider().install_default().ok();
-    let builder = Client::builder()
+    let builder = http::builder()
         .dns_resolver(Arc::new(Guard))
         .no_proxy()
         .redirect(redirect::Policy::none())
@@ -131,8 +126,7 @@ fn new_client(tls: bool) -> Result<Client> {
         .connect_timeout(CONNECT_LIMIT)
         .timeout(TIME_LIMIT)
         .pool_idle_timeout(IDLE_LIMIT)
-        .pool_max_idle_per_host(MAX_IDLE_PER_HOST)
-        .user_agent("sovr");
+        .pool_max_idle_per_host(MAX_IDLE_PER_HOST);
     let builder = if tls { builder } else { builder.tls_certs_only([]) };
     builder.build().map_err(|cause| {
         Error::unavailable(

@@ -10,8 +10,9 @@ use serde::Serialize;
 use serde_json::Value;
 use sovr_core::text::{printable, quoted};
 use sovr_core::{Error, Result};
+use sovr_node::http;
 use tokio::sync::OnceCell;
-use url::{Host, Url};
+use url::Url;
 
 use super::RemoteReply;
 
@@ -58,7 +59,7 @@ impl BrokerUrl {
 
     /// Whether others can read and alter what is sent there.
     pub(super) fn is_exposed(&self) -> bool {
-        self.0.scheme() == "http" && !self.is_loopback()
+        self.0.scheme() == "http" && !http::is_loopback(&self.0)
     }
 
     /// `fault` continues a sentence that starts with the broker's name.
@@ -71,11 +72,7 @@ impl BrokerUrl {
 
     pub(super) fn failed(&self, error: reqwest::Error) -> Error {
         let error = error.without_url();
-        let mut cause: &dyn std::error::Error = &error;
-        while let Some(deeper) = cause.source() {
-            cause = deeper;
-        }
-        let cause = printable(&cause.to_string(), 200);
+        let cause = printable(&http::root_cause(&error).to_string(), 200);
         if error.is_connect() {
             self.blame(format!("cannot be reached: {cause}"))
         } else {
@@ -91,14 +88,6 @@ impl BrokerUrl {
         )
     }
 
-    fn is_loopback(&self) -> bool {
-        match self.0.host() {
-            Some(Host::Ipv4(ip)) => ip.is_loopback(),
-            Some(Host::Ipv6(ip)) => ip.to_canonical().is_loopback(),
-            host => host == Some(Host::Domain("localhost")),
-        }
-    }
-
     fn of(&self, call: &Call) -> Url {
         let mut url = self.0.clone();
         // Every http URL has segments.
@@ -112,15 +101,10 @@ impl BrokerUrl {
     }
 
     fn client(&self) -> Result<Client> {
-        // This fails only if a provider is installed already.
-        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds simply")]
-        rustls::crypto::ring::default_provider().install_default().ok();
-        let mut builder = Client::builder().user_agent("sovr").connect_timeout(CONNECT_LIMIT);
+        let mut builder = http::builder_for(&self.0).connect_timeout(CONNECT_LIMIT);
         // A proxy would read the token of a plain request.
         if self.0.scheme() == "http" {
             builder = builder.no_proxy().tls_certs_only([]);
-        } else if self.is_loopback() {
-            builder = builder.no_proxy();
         }
         builder.redirect(redirect::Policy::none()).build().map_err(Error::internal)
     }

@@ -1,4 +1,4 @@
-//! Each limit of size or number, tried just past it by a program that has little memory and time.
+//! Limits of size and number, tried just past them by a program that has little memory and time.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use std::process::Command;
 
 use serde_json::json;
-use sovr_testkit::{Client, Launch, Ran, TestHome};
+use sovr_testkit::{Client, Launch, Ran, Served, TestHome};
 
 use crate::messaging::{Pair, WRITE, to};
 use crate::world::{
@@ -19,7 +19,7 @@ const MIB: usize = 1 << 20;
 /// `sovr`, with 512 MiB of data and 60 seconds of processor time.
 fn confined(home: &TestHome, args: &[&str]) -> Command {
     let mut command = home.command("/bin/sh");
-    command.args(["-c", r#"ulimit -d 524288; ulimit -t 60; exec "$0" "$@""#]);
+    command.args(["-c", r#"ulimit -d 524288 && ulimit -t 60 && exec "$0" "$@""#]);
     // Each thread's stack counts as data.
     command.envs([("TOKIO_WORKER_THREADS", "2"), ("RAYON_NUM_THREADS", "2")]);
     command.arg(env!("CARGO_BIN_EXE_sovr")).args(args);
@@ -54,6 +54,16 @@ fn a_line_in_size_and_depth() {
         assert_mentions(&alice.receive(|message| message["id"] == "a")["error"], limit);
     }
     alice.call(STATUS, json!({})).ok();
+}
+
+#[test]
+fn an_http_body_in_size_and_depth() {
+    let home = empty_home();
+    let server = Served::start(confined(&home, &["serve", "--listen", "127.0.0.1:0"]));
+    let client = server.client();
+    assert_mentions(&client.post("/mcp", " ".repeat(32 * MIB + 1)).text, "32 MiB");
+    assert_mentions(&client.post("/mcp", "[".repeat(65) + &"]".repeat(65)).text, "64 levels");
+    assert_eq!(client.get("/healthz").status, 200);
 }
 
 #[test]
@@ -101,17 +111,23 @@ fn settings_files_and_a_secret() {
 }
 
 #[test]
-fn a_nodes_reply_that_never_ends() {
-    let node = TcpListener::bind("127.0.0.1:0").unwrap();
-    let mut home = empty_home();
-    home.use_esplora("regtest", &format!("http://{}", node.local_addr().unwrap()));
+fn a_nodes_reply_and_a_fetched_body_that_never_end() {
+    let peer = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (mut home, url) = (empty_home(), format!("http://{}/v1", peer.local_addr().unwrap()));
+    home.use_esplora("regtest", &url);
     home.init("alice");
+    Ran::of(home.command("sovr").args(["secret", "add", "api"]), "a value of some length");
+    home.ok(&["secret", "grant", "api", "--url", &url]);
     std::thread::spawn(move || {
-        for mut asker in node.incoming().flatten() {
+        for mut asker in peer.incoming().flatten() {
             let _ = asker.read(&mut [0; 4096]).and(asker.write_all(b"HTTP/1.1 200 OK\r\n\r\n"));
-            while asker.write_all(&[b'0'; 1 << 16]).is_ok() {}
+            while asker.write_all(&[b'0'; 4096]).is_ok() {}
         }
     });
-    let balance = alice(&home).call("sovr_wallet_balance", json!({ "chain": "btc" }));
+    let mut alice = alice(&home);
+    let balance = alice.call("sovr_wallet_balance", json!({ "chain": "btc" }));
     assert_mentions(&balance.refused("UNAVAILABLE"), "16 MiB");
+    let fetched = alice.call("sovr_fetch", json!({ "url": url })).ok();
+    assert_eq!(fetched["truncated"], true);
+    assert!((MIB - 4096..=MIB).contains(&fetched["body"].as_str().unwrap().len()));
 }

@@ -77,7 +77,8 @@ fn simulate<N: StandIn>(turn: u64) {
     let total = total.into_inner().unwrap();
     eprintln!("{}: {total:?}", N::CHAIN.name());
     if total.get("runs") >= Some(&40) {
-        for what in ["payments", "messages", "fetches", "memories", "deaths", "repeats"] {
+        let ends = if env::var_os("SOVR_TEST_PROGRAM").is_some() { "kill -9" } else { "deaths" };
+        for what in ["payments", "messages", "fetches", "memories", ends, "repeats"] {
             assert!(total.get(what) > Some(&0), "no {what}: {total:?}");
         }
     }

@@ -16,9 +16,10 @@ use crate::{Direction, TxRecord};
 /// A week on Base.
 const LOOK_BACK_BLOCKS: u64 = 302_400;
 const RECENT_BLOCKS: u64 = 16;
-const FIRST_PAGE_BLOCKS: u64 = 10_000;
+/// Halving it meets the limits that nodes commonly have.
+const FIRST_PAGE_BLOCKS: u64 = 8000;
 /// Enough for the look-back at Base's own node, which gives 500 blocks at once.
-const MAX_PAGES: u64 = 1000;
+const MAX_PAGES: u64 = 1300;
 
 /// One `Transfer` event.
 pub struct Moved {

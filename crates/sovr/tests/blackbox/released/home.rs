@@ -22,7 +22,8 @@ fn a_released_home_opens_whole() {
         let ((home, _embedder), facts) = (with_embedder(), read_json(&release.join("facts.json")));
         home.restore_from(&release.join("home"));
         // Budgets and approvals last only so long.
-        home.shift_clocks(facts["at"].as_i64().unwrap() - now_ms(), 0);
+        let back = facts["at"].as_i64().unwrap() - now_ms();
+        home.shift_clocks(back, back);
         let [mut alice, mut bob] = agents(&home);
 
         let again = alice.call(SEND, facts["payment"].clone()).ok();

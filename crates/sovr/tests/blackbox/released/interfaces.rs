@@ -2,13 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use sovr_testkit::TestHome;
 
 use super::{read_json, releases, write_json};
 use crate::world::{empty_home, text};
 
 const PROSE: [&str; 4] = ["description", "title", "summary", "version"];
+const DEMANDS: [&str; 8] = [
+    "required",
+    "enum",
+    "minimum",
+    "maximum",
+    "maxItems",
+    "maxLength",
+    "pattern",
+    "additionalProperties",
+];
 
 #[test]
 fn every_tool_keeps_its_schema() {
@@ -48,6 +58,7 @@ fn a_schema_may_grow_but_not_shrink_or_ask_for_more() {
     assert_eq!(changed("enum", json!([3, 2, 1])), None);
     assert_eq!(changed("enum", json!([1])).as_deref(), Some("/enum/1"));
     assert_eq!(changed("required", json!(["a", "b"])).as_deref(), Some("/required"));
+    assert_eq!(changed("maximum", json!(1)).as_deref(), Some("/maximum"));
 }
 
 fn assert_kept(file: &str, now: &Value) {
@@ -60,11 +71,14 @@ fn assert_kept(file: &str, now: &Value) {
 fn first_break(then: &Value, now: &Value) -> Option<String> {
     match (then, now) {
         (Value::Object(then), Value::Object(now)) => {
-            let required = |it: &Map<_, Value>| {
-                it.get("required").and_then(Value::as_array).map_or(0, Vec::len)
+            let is_new_demand = |key: &&str| match (then.get(*key), now.get(*key)) {
+                (Some(Value::Array(then)), Some(Value::Array(now))) if *key == "required" => {
+                    now.len() > then.len()
+                }
+                (then, now) => then.is_none() && now.is_some(),
             };
-            if required(now) > required(then) {
-                return Some("/required".to_owned());
+            if let Some(key) = DEMANDS.into_iter().find(is_new_demand) {
+                return Some(format!("/{key}"));
             }
             let binding = |(key, value): &(&String, &Value)| {
                 !(value.is_string() && PROSE.contains(&key.as_str()))

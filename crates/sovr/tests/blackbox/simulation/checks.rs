@@ -71,6 +71,10 @@ impl<N: StandIn> Run<'_, N> {
                 continue;
             };
             assert!(intent.permitted, "paid against the rules: {intent:?}");
+            assert!(
+                intent.paid_before + amount <= intent.daily_max,
+                "beyond a daily cap: {intent:?}"
+            );
             assert!(intent.txids.iter().all(|told| *told == txid), "{txid} paid {intent:?}");
             let (spent, cap) = by_day.entry(intent.day).or_default();
             (*spent, *cap) = (*spent + amount, intent.daily_max.max(*cap));

@@ -36,6 +36,10 @@ pub struct Intent {
     pub approval: Option<String>,
     /// Whether the owner has tried to approve it.
     pub approved: bool,
+    /// An approval that the owner has refused, and that the agent presents all the same.
+    pub denied: Option<String>,
+    /// What the agent had been told was paid that day, before it first asked.
+    pub paid_before: u64,
     /// Whether the rules allowed it at any moment of any of its calls.
     pub permitted: bool,
     /// The highest daily cap at those moments.
@@ -54,6 +58,8 @@ impl Intent {
             repeatable: true,
             approval: None,
             approved: false,
+            denied: None,
+            paid_before: 0,
             permitted: false,
             daily_max: 0,
             acknowledged: false,
@@ -66,8 +72,10 @@ impl Intent {
         match self.deed {
             Deed::Pay { amount, keyed } => {
                 let amount = N::CHAIN.unit().format(Amount(amount));
-                let (key, approval) =
-                    (keyed.then_some(name), self.approval.as_ref().filter(|_| self.approved));
+                let (key, approval) = (
+                    keyed.then_some(name),
+                    self.approval.as_ref().filter(|_| self.approved).or(self.denied.as_ref()),
+                );
                 let payment = json!({
                     "chain": N::CHAIN, "to": N::PAYEE, "amount": amount,
                     "idempotencyKey": key, "approvalId": approval,

@@ -38,8 +38,11 @@ impl<N: StandIn> Run<'_, N> {
             (0..5, Some(at)) => {
                 let (id, approves) =
                     (self.intents[at].approval.clone().unwrap(), self.rng.u8(..4) > 0);
-                self.intents[at].approved = approves;
-                self.command(&[if approves { "approve" } else { "deny" }, &id]);
+                self.intents[at].approved =
+                    approves && self.intents[at].denied.as_ref() != Some(&id);
+                if self.command(&[if approves { "approve" } else { "deny" }, &id]) && !approves {
+                    self.intents[at].denied = Some(id);
+                }
             }
             (5..7, _) => self.rules[agent].frozen = self.command(&["freeze", AGENTS[agent]]),
             _ => self.edit_policy(agent),

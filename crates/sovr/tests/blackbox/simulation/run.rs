@@ -120,6 +120,9 @@ impl<'a, N: StandIn> Run<'a, N> {
             if matches!(code, None | Some(Some("LOCKED" | "FROZEN"))) {
                 spent.push(call.server);
             }
+            if outcome.is_none() {
+                self.count("deaths");
+            }
             self.finish(&call, outcome);
         }
         spent.into_iter().for_each(|server| self.stop(server));
@@ -163,7 +166,7 @@ impl<'a, N: StandIn> Run<'a, N> {
         let intent = &mut self.intents[call.intent];
         self.story.push(format!("server {} says of {}: {said:.400}", call.server, intent.name));
         intent.meet(&self.rules[intent.agent]);
-        let Some(outcome) = outcome else { return self.count("deaths") };
+        let Some(outcome) = outcome else { return };
         intent.hear(&outcome);
         assert_ne!(outcome.body["code"], "CORRUPT", "a fault left damage behind");
         self.count(if outcome.is_error { "refusals" } else { "results" });
@@ -184,7 +187,14 @@ impl<'a, N: StandIn> Run<'a, N> {
             8 => Deed::Fetch,
             _ => Deed::Remember,
         };
-        self.intents.push(Intent::new(agent, deed, format!("{}-{number}", self.seed), self.day));
+        let paid = self
+            .intents
+            .iter()
+            .filter(|it| it.acknowledged && (it.agent, it.day) == (agent, self.day));
+        let paid_before =
+            paid.map(|it| if let Deed::Pay { amount, .. } = it.deed { amount } else { 0 }).sum();
+        let name = format!("{}-{number}", self.seed);
+        self.intents.push(Intent { paid_before, ..Intent::new(agent, deed, name, self.day) });
         number
     }
 
