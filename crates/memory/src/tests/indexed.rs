@@ -127,6 +127,7 @@ async fn an_entity_that_came_back_and_expired_unseen_is_gone() {
     let search = json!({ "vector": [0, 0], "k": 1 });
     fixture.upsert(json!([{ "id": "brief", "vector": [0, 0] }])).await.unwrap();
     assert_eq!(found(&fixture.memory, search.clone()).await[0].0, "brief");
+    fixture.memory.delete(NAME.into(), body(json!({ "refs": ["brief"] })), None).await.unwrap();
 
     let last_block = block_at(sovr_home::clock::now().wall) + 2;
     let ttl = json!({ "expires_at_block": last_block });

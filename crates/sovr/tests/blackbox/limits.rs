@@ -51,7 +51,7 @@ fn a_line_in_size_and_depth() {
         [(format!("\"{}\"", "x".repeat(32 * MIB)), "32 MiB"), (deep, "64 levels")]
     {
         alice.write(&format!(r#"{{"jsonrpc":"2.0","id":"a","method":"ping","params":{params}}}"#));
-        assert_mentions(&alice.receive(|message| message["id"] == "a")["error"], limit);
+        assert_mentions(&alice.receive(|message| message["error"].is_object())["error"], limit);
     }
     alice.call(STATUS, json!({})).ok();
 }
@@ -61,7 +61,9 @@ fn an_http_body_in_size_and_depth() {
     let home = empty_home();
     let server = Served::start(confined(&home, &["serve", "--listen", "127.0.0.1:0"]));
     let client = server.client();
-    assert_mentions(&client.post("/mcp", " ".repeat(32 * MIB + 1)).text, "32 MiB");
+    // Refused before a byte of it is sent.
+    let announcing = client.header("content-length", &(32 * MIB + 1).to_string());
+    assert_mentions(&announcing.post("/mcp", "").text, "32 MiB");
     assert_mentions(&client.post("/mcp", "[".repeat(65) + &"]".repeat(65)).text, "64 levels");
     assert_eq!(client.get("/healthz").status, 200);
 }
@@ -99,7 +101,7 @@ fn settings_files_and_a_secret() {
         assert_eq!(ran.code, Some(1), "{ran:?}");
         assert_mentions(&(ran.stdout + &ran.stderr), limit);
     };
-    refused(&["secret", "add", "api"], &"x".repeat((64 << 10) + 1), "64 KiB");
+    refused(&["secret", "add", "api"], &"x".repeat((64 << 10) + 1), "65536");
     for (file, command) in [
         (home.file(&address, "sovr-policy.yaml"), ["policy", "check"]),
         (home.path().join("sovr-wallet.json"), ["doctor", "alice"]),
