@@ -58,8 +58,8 @@ test("a slow download is reported with its progress, and goes on", async () => {
   const hub = await startHub((body) => released.then(() => body));
   const agent = await Agent.connect(await newHome({ HF_ENDPOINT: hub.url }));
   const entities = [{ id: "note", document: NOTES[0][0] }];
-  const refusal = await agent.refusal("UNAVAILABLE", "arkivector_upsert", { collection: "memory", entities });
-  assert.match(refusal.message, /0 of 91 MB/);
+  const refusal = await agent.refusal("not_ready", "arkivector_upsert", { collection: "memory", entities });
+  assert.match(JSON.stringify(refusal), /0 of 91 MB/);
   release();
   await store(agent, NOTES[0][0]);
   assert.deepEqual(hub.downloads, ["tokenizer.json 0", "model.onnx 0"]);

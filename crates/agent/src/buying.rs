@@ -99,10 +99,7 @@ impl Errand {
         let session = self.session.clone();
         let Session { gate, keys, wallets, .. } = &*session;
         let Some(max_price) = self.max_price else {
-            return Ok(match self.ask().await? {
-                Gated::Done(answer) => Gated::Done(self.unpaid(answer)),
-                Gated::NeedsApproval(pending) => Gated::NeedsApproval(pending),
-            });
+            return self.ask().await?.try_map(|answer| Ok(self.unpaid(answer)));
         };
         self.ensure_lacks_payment()?;
         let _turn = self.wait_for_turn().await?;
@@ -235,12 +232,8 @@ impl Errand {
             let permit = gate.permit_seller(&self.purchase).await?;
             return market.web.fetch(&request, permit).await.map(Gated::Done);
         };
-        Ok(match secrets.fetch(request).await? {
-            Gated::NeedsApproval(pending) => Gated::NeedsApproval(pending),
-            Gated::Done(answer) => {
-                Gated::Done(serde_json::from_value(answer).map_err(Error::internal)?)
-            }
-        })
+        let answer = secrets.fetch(request).await?;
+        answer.try_map(|answer| serde_json::from_value(answer).map_err(Error::internal))
     }
 
     /// An answer for which nothing is signed, with the reason if it asks for money.

@@ -7,7 +7,9 @@ use sovr_gate::audit::Event;
 use sovr_home::Home;
 use sovr_memory::embed::{self, Embedder};
 pub use sovr_memory::{Definition, Fault, Idempotency, Memory, PRIVATE_COLLECTION, Problem};
-pub use sovr_memory::{ServerSettings, Settings, api, kernel};
+pub use sovr_memory::{
+    Prepare, Prepared, ServerSettings, Settings, Submit, Submitted, api, kernel,
+};
 
 use crate::{Agent, Session};
 

@@ -14,4 +14,4 @@ pub use amount::{Amount, Unit};
 pub use chain::{Chain, Network};
 pub use error::{Code, Error, Result};
 pub use id::Id;
-pub use time::{DAY_MS, MINUTE_MS, Moment, format_time, parse_time};
+pub use time::{DAY_MS, MINUTE_MS, Moment, format_time, parse_span, parse_time};

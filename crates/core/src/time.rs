@@ -45,6 +45,15 @@ pub fn format_time(ms: i64) -> String {
         .map_or_else(|_| format!("{ms} ms"), |time| time.to_string())
 }
 
+/// The milliseconds in a span such as `90s`, `30m`, `12h`, `7d` or `2w`.
+pub fn parse_span(text: &str) -> Option<i64> {
+    [('s', 1000), ('m', MINUTE_MS), ('h', 60 * MINUTE_MS), ('d', DAY_MS), ('w', 7 * DAY_MS)]
+        .into_iter()
+        .find_map(|(unit, each)| {
+            Some(i64::from(text.strip_suffix(unit)?.parse::<u32>().ok()?) * each)
+        })
+}
+
 /// An RFC 3339 time as milliseconds since 1970.
 pub fn parse_time(text: &str) -> Option<i64> {
     text.trim().parse().ok().map(jiff::Timestamp::as_millisecond)

@@ -1,4 +1,4 @@
-//! What a collection is, and how long its entities live.
+//! What a collection is.
 
 use std::collections::BTreeMap;
 
@@ -11,13 +11,11 @@ use utoipa::ToSchema;
 use crate::attribute::check_name;
 use crate::embed::Model;
 use crate::problem::{inside, ranged, step};
-use crate::{AttributeType, Fault};
+use crate::{AttributeType, Fault, Ttl};
 
 pub(crate) const BLOCK_MS: i64 = 2000;
 /// The expiry of an entity without a ttl: the largest integer that every JSON reader keeps exact.
 pub(crate) const NEVER: u64 = (1 << 53) - 1;
-const MAX_TTL_BLOCKS: u64 = 7_884_000;
-const BLOCKS_A_DAY: f64 = 43_200.0;
 const MAX_WRITERS: usize = 6500;
 const MAX_LABEL_BYTES: usize = 128;
 const METRICS: [(Metric, &str, &str); 6] = [
@@ -81,20 +79,6 @@ pub struct IndexSpec {
 pub struct IndexOptions {
     pub m: Option<i64>,
     pub ef_construction: Option<i64>,
-}
-
-/// Exactly one of its fields. A block is two seconds.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Ttl {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub blocks: Option<i64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub seconds: Option<i64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub days: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub expires_at_block: Option<u64>,
 }
 
 impl Definition {
@@ -284,34 +268,6 @@ impl IndexSpec {
         self.with = (self.method == "hnsw")
             .then_some(IndexOptions { m: Some(m), ef_construction: Some(ef) });
         Ok(())
-    }
-}
-
-impl Ttl {
-    /// The block at which an entity that is written in `block` ends.
-    pub(crate) fn expiry(self, block: u64) -> Result<u64> {
-        let blocks = match (self.blocks, self.seconds, self.days, self.expires_at_block) {
-            (Some(blocks), None, None, None) => u64::try_from(blocks).ok(),
-            (None, Some(seconds), None, None) => {
-                u64::try_from(seconds / 2).ok().filter(|_| seconds % 2 == 0)
-            }
-            (None, None, Some(days), None) => {
-                (days > 0.0).then(|| ((days * BLOCKS_A_DAY).round() as u64).max(1))
-            }
-            (None, None, None, Some(end)) => end.checked_sub(block),
-            _ => None,
-        };
-        blocks
-            .filter(|blocks| (1..=MAX_TTL_BLOCKS).contains(blocks))
-            .map(|blocks| block + blocks)
-            .ok_or_else(|| {
-                Fault::InvalidArgument.error(
-                    format!(
-                        "The ttl is not one span of 2 seconds to 182.5 days from block {block}."
-                    ),
-                    "Give exactly one of blocks, seconds (even), days and expires_at_block.",
-                )
-            })
     }
 }
 

@@ -25,6 +25,7 @@ mod selection;
 mod store;
 #[cfg(test)]
 mod tests;
+mod ttl;
 mod vector;
 mod vector_bytes;
 mod view;
@@ -32,9 +33,10 @@ mod writes;
 
 pub use arkiv::{ChainInfo, Prepare, Prepared, ServerSettings, Settings, Submit, Submitted};
 pub use attribute::{AttributeType, Scalar};
-pub use collection::{Column, Definition, IndexSpec, Ttl, VectorType};
+pub use collection::{Column, Definition, IndexSpec, VectorType};
 pub use memory::{Memory, PRIVATE_COLLECTION};
 pub use postgres::Copied;
 pub use problem::{Fault, Problem};
 pub use sovr_index::kernel;
 pub use store::Idempotency;
+pub use ttl::Ttl;

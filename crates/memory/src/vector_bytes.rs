@@ -111,7 +111,7 @@ pub(crate) fn type_of(vector: &Vector) -> VectorType {
     }
 }
 
-fn words<const N: usize, T>(bytes: &[u8], read: impl Fn([u8; N]) -> T) -> Vec<T> {
+pub(crate) fn words<const N: usize, T>(bytes: &[u8], read: impl Fn([u8; N]) -> T) -> Vec<T> {
     bytes.as_chunks().0.iter().copied().map(read).collect()
 }
 

@@ -29,6 +29,11 @@ pub fn is_loopback(url: &Url) -> bool {
     }
 }
 
+/// Whether others can read and alter what is sent there.
+pub fn is_exposed(url: &Url) -> bool {
+    url.scheme() == "http" && !is_loopback(url)
+}
+
 /// The innermost error, which is the one that says what happened.
 pub fn root_cause(error: &reqwest::Error) -> &(dyn std::error::Error + 'static) {
     let mut cause: &(dyn std::error::Error + 'static) = error;

@@ -71,7 +71,7 @@ impl NodeUrl {
 
     /// Whether others can read and alter what is sent there.
     pub fn is_exposed(&self) -> bool {
-        self.is_plain() && !http::is_loopback(&self.url)
+        http::is_exposed(&self.url)
     }
 
     pub fn warning(&self) -> Option<String> {
@@ -99,10 +99,6 @@ impl NodeUrl {
         let secrets = words.map(str::to_owned).chain(decoded).filter(|word| word.len() > 3);
         let said = secrets.fold(said.to_owned(), |said, secret| said.replace(&secret, "…"));
         format!("(untrusted) {}", quoted_up_to(&said, SHOWN_CHARS))
-    }
-
-    fn is_plain(&self) -> bool {
-        self.url.scheme() == "http"
     }
 
     fn join(&self, path: &str) -> Url {

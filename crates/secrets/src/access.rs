@@ -63,12 +63,8 @@ struct Allowed {
 
 impl Vault {
     pub fn access(&self, caller: &Caller, request: Request) -> Result<Gated<Access>> {
-        Ok(match self.access_all(caller, &[request])? {
-            Gated::NeedsApproval(pending) => Gated::NeedsApproval(pending),
-            Gated::Done(mut all) => {
-                Gated::Done(all.pop().ok_or_else(|| Error::internal("nothing was permitted"))?)
-            }
-        })
+        self.access_all(caller, &[request])?
+            .try_map(|mut all| all.pop().ok_or_else(|| Error::internal("nothing was permitted")))
     }
 
     /// One commit judges every request before it permits any, so a refusal logs only itself.

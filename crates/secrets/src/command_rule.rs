@@ -9,6 +9,7 @@ use sovr_core::text::{quoted, shell_word};
 
 use crate::Refusal;
 
+pub const DEFAULT_VARIABLE: &str = "ABADGE_SECRET";
 const MAX_SLOT_BYTES: usize = 1024;
 /// A program or its loader obeys these.
 const RESERVED: [&str; 20] = [

@@ -1,5 +1,6 @@
 //! Commands that get a secret, in a variable or as a file.
 
+mod authorise;
 mod deadman;
 mod job;
 mod leave;
@@ -9,23 +10,21 @@ mod wire;
 use std::sync::Arc;
 
 use serde_json::json;
-use sovr_core::text::{printable, quoted};
-use sovr_core::{Error, Result};
+use sovr_core::Result;
+use sovr_core::text::printable;
 use sovr_gate::Gate;
 use sovr_gate::approval::Gated;
 use sovr_home::{Home, blocking};
 
+use self::authorise::{authorise, has_one_text, refer_to_delivery};
 pub(crate) use self::deadman::Deadman;
 use self::job::Job;
 pub(crate) use self::leave::Leave;
 pub(crate) use self::process::POLL;
 pub use self::wire::{MountRequest, Mounted, Ran, Released, RunRequest};
-use crate::mount::{Mounts, Passed, file_name};
-use crate::{
-    Caller, Content, Delivered, Grant, Refusal, Request, Source, Use, Vault, Want, check_variable,
-};
+use crate::mount::{Mounts, file_name};
+use crate::{Caller, Delivered, Refusal, Request, Source, Vault, Want, check_variable};
 
-const MAX_PROFILE_ITEMS: usize = 256;
 /// Whoever the values that a broker delivers belong to: this server has one such caller.
 const BROKERED: &str = "";
 
@@ -190,123 +189,4 @@ impl RunRequest {
             particulars: json!([self.env_var_name, self.profile_id]).to_string().into(),
         })
     }
-}
-
-/// Takes every secret of a run through the gate.
-fn authorise(
-    vault: &Vault,
-    caller: &Caller,
-    request: RunRequest,
-    files: Vec<Passed>,
-) -> Result<Gated<Job>> {
-    files.iter().try_for_each(|file| ensure_may_pass(vault, caller, file, &request))?;
-    let items = match request.source()? {
-        Source::Item(item) => vec![item.to_owned()],
-        Source::Profile(profile) => items_of(vault, caller, profile, &request.want())?,
-    };
-    let mut secrets = Vec::new();
-    for item in items {
-        let asked = request.access_to(&item)?;
-        if request.or_deliver {
-            refer_to_delivery(vault, caller, &asked)?;
-        }
-        match vault.access(caller, asked)? {
-            Gated::Done(access) => secrets.push(Arc::new(Leave::Granted(access.into()))),
-            Gated::NeedsApproval(pending) => return Ok(Gated::NeedsApproval(pending)),
-        }
-    }
-    Ok(Gated::Done(Job { request, secrets, files }))
-}
-
-/// The ids of a profile's items that fit in one variable each. If one is not granted, it is the
-/// only one, so that its refusal is logged and no other is opened.
-fn items_of(vault: &Vault, caller: &Caller, profile: &str, want: &Want) -> Result<Vec<String>> {
-    let refuse = |why: &str| {
-        let message = format!("The profile {} {why}.", quoted(profile));
-        Err(Refusal::PermissionDenied.error(message, "Name one item as itemId."))
-    };
-    let items = vault.read(|desk| desk.items_in(&desk.profile(profile)?.id))?;
-    if items.len() > MAX_PROFILE_ITEMS {
-        return refuse(&format!("has more than {MAX_PROFILE_ITEMS} items"));
-    }
-    let mut ids = Vec::new();
-    for item in items.into_iter().filter(|item| !item.zero_knowledge) {
-        let grants = allowing(vault, caller, &item.id, want, None)?;
-        if grants.is_empty() {
-            return Ok(vec![item.id]);
-        }
-        if grants.iter().any(|grant| grant.ask) {
-            return refuse("has an item whose every use needs the owner's approval");
-        }
-        if vault.read(|desk| Ok(has_one_text(&desk.content(&item)?)))? {
-            ids.push(item.id);
-        }
-    }
-    // A command runs only by some item's grant.
-    if ids.is_empty() { refuse("has no item with exactly one text field") } else { Ok(ids) }
-}
-
-/// One item's grant must not carry another item's file to a command, or past an approval.
-fn ensure_may_pass(vault: &Vault, caller: &Caller, file: &Passed, run: &RunRequest) -> Result<()> {
-    let access = file.leave.access().ok_or_else(|| Error::internal("a mount without a grant"))?;
-    access.ensure_still_allowed()?;
-    let (item, label) = (&access.item, quoted(&access.item.label));
-    let holding = |field| -> Result<Vec<Grant>> {
-        let mut grants = allowing(vault, caller, &item.id, &run.want(), field)?;
-        grants.retain(|grant| caller.may_run_any_command || grant.usage != Use::AnyCommand);
-        Ok(grants)
-    };
-    let asks = |grants: &[Grant]| grants.iter().any(|grant| grant.ask);
-    let mut grants = holding(access.field())?;
-    grants.retain(|grant| grant.field.as_deref().is_none_or(|field| access.field() == Some(field)));
-    if grants.is_empty() {
-        return Err(Refusal::PermissionDenied.error(
-            format!("No grant lets this command have the file of {label}."),
-            "See list_items for the commands that may.",
-        ));
-    }
-    // The owner is asked about the run's own item and field, and no other.
-    let is_own = |selector: &str| vault.item(selector).is_ok_and(|own| own.id == item.id);
-    if !asks(&grants)
-        || (run.item_id.as_deref().is_some_and(is_own) && asks(&holding(run.field.as_deref())?))
-    {
-        return Ok(());
-    }
-    Err(Refusal::PermissionDenied.error(
-        format!("The owner must approve each command that gets the file of {label}."),
-        format!("Call again with the itemId {}, and the field that you mounted.", item.id),
-    ))
-}
-
-/// Turns away a use that only a grant for any command allows, without logging it: the client asks
-/// for delivery next, and that is logged.
-fn refer_to_delivery(vault: &Vault, caller: &Caller, asked: &Request) -> Result<()> {
-    let item = asked.item.as_deref().unwrap_or_default();
-    let grants =
-        allowing(vault, caller, item, &asked.want, asked.field.as_deref()).unwrap_or_default();
-    if grants.is_empty() || grants.iter().any(|grant| grant.usage != Use::AnyCommand) {
-        return Ok(());
-    }
-    Err(Refusal::InvalidCapability.error(
-        "A grant for any command holds on the agent's machine, not the broker's.",
-        "Ask for delivery at the item's use route.",
-    ))
-}
-
-fn allowing(
-    vault: &Vault,
-    caller: &Caller,
-    item: &str,
-    want: &Want,
-    field: Option<&str>,
-) -> Result<Vec<Grant>> {
-    let verdicts = vault.explain(&caller.who, item, Some(want), field)?.into_iter();
-    Ok(verdicts
-        .filter(|verdict| verdict.objection.is_none())
-        .map(|verdict| verdict.grant)
-        .collect())
-}
-
-fn has_one_text(content: &Content) -> bool {
-    content.payload().is_ok_and(|payload| payload.texts().count() == 1)
 }

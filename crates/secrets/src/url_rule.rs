@@ -98,6 +98,10 @@ impl UrlRule {
         &self.prefix
     }
 
+    pub fn is_exposed(&self) -> bool {
+        sovr_node::http::is_exposed(&self.prefix)
+    }
+
     /// The header that carries this secret.
     pub fn header(&self, secret: &str) -> Result<(&str, Zeroizing<String>)> {
         if secret.contains(char::is_control) {

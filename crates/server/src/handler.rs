@@ -124,11 +124,13 @@ impl Server {
 
     /// A result rather than a protocol error, because clients show only results to the model.
     fn refusal(&self, tool: Entry, error: Error) -> CallToolResponse {
+        let is_problem = Fault::of(&error).is_some()
+            || matches!(error.code, Code::Unavailable | Code::NotConfigured);
         let body = match (tool, &self.reach) {
-            (Entry::Memory(_), Reach::Remote { caller, .. }) if Fault::of(&error).is_some() => {
+            (Entry::Memory(_), Reach::Remote { caller, .. }) if is_problem => {
                 json!(Problem::new(error, caller.request_id.clone()))
             }
-            (Entry::Memory(_), Reach::Local { .. }) if Fault::of(&error).is_some() => {
+            (Entry::Memory(_), Reach::Local { .. }) if is_problem => {
                 json!(Problem::new(error, new_request_id()))
             }
             (Entry::Secrets(tool), _) => tools::secrets::refusal(tool.name, error),

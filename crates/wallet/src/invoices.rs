@@ -9,7 +9,7 @@ mod signed;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sovr_core::{Amount, Code, Error, Result, format_time};
+use sovr_core::{Amount, Chain, Code, Error, Result, format_time};
 use sovr_gate::Transfer;
 use sovr_home::{FileLock, IdentityDir, blocking, clock};
 use sovr_keys::Keys;
@@ -22,10 +22,13 @@ pub use self::payee::{Inbound, Look, Marking, Payee, Received};
 pub use self::signed::{Invoice, InvoiceId, Terms};
 use crate::{PayerReceipt, Wallet};
 
-/// Under the gap of 250 unused addresses at which a restored wallet stops searching.
-const MAX_UNPAID: u32 = 200;
 /// How many unpaid invoices are looked up on the chain before a new one is refused.
 const MAX_RECHECKED: u32 = 8;
+
+/// A restored wallet stops searching after 250 unused addresses, or 199 on Monero.
+fn max_unpaid(chain: Chain) -> u32 {
+    if chain == Chain::Xmr { 199 } else { 200 }
+}
 /// An invoice can be made while the node is away.
 const START_WAIT: Duration = Duration::from_secs(3);
 
@@ -147,15 +150,16 @@ impl Invoices {
         let first_free = wallet.first_free_position().await?;
         let position = self.book.next_position(network).await?.max(first_free);
         let fresh = Room { position, replaces: None };
+        let limit = max_unpaid(network.chain);
         let (unpaid, first_expiry) = self.book.backlog(network).await?;
-        if unpaid < MAX_UNPAID {
+        if unpaid < limit {
             return Ok(fresh);
         }
         // Some may have been paid without anyone asking.
         let now = clock::now().wall;
         for issued in self.book.unpaid(network, now, MAX_RECHECKED).await? {
             let untouched = self.status(wallet, &issued, 1).await?.txid.is_none();
-            if self.book.backlog(network).await?.0 < MAX_UNPAID {
+            if self.book.backlog(network).await?.0 < limit {
                 return Ok(fresh);
             }
             if untouched && issued.invoice.is_expired(now) {
@@ -165,7 +169,7 @@ impl Invoices {
         let soonest = format_time(first_expiry);
         Err(Error::new(
             Code::RateLimited,
-            format!("{MAX_UNPAID} invoices on {network} are unpaid, which is the limit."),
+            format!("{limit} invoices on {network} are unpaid, which is the limit."),
             format!(
                 "Check those that were paid with sovr_invoice_status, or wait for one to expire. \
                  The earliest expiry is {soonest}."

@@ -26,6 +26,15 @@ pub enum Gated<T> {
     NeedsApproval(Pending),
 }
 
+impl<T> Gated<T> {
+    pub fn try_map<U>(self, convert: impl FnOnce(T) -> Result<U>) -> Result<Gated<U>> {
+        match self {
+            Self::Done(done) => convert(done).map(Gated::Done),
+            Self::NeedsApproval(pending) => Ok(Gated::NeedsApproval(pending)),
+        }
+    }
+}
+
 /// An action that waits for the owner.
 #[derive(Debug, Clone)]
 pub struct Pending {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use reqwest::{Client, redirect};
 use sovr_core::text::printable;
 use sovr_core::{Error, Result};
-use sovr_node::http::{builder_for, is_loopback, root_cause};
+use sovr_node::http::{builder_for, root_cause};
 use url::Url;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(8);
@@ -18,11 +18,6 @@ pub fn parse_url(text: &str) -> Option<Url> {
 /// All of a URL that may be shown, since any other part may hold a credential.
 pub fn origin(url: &Url) -> String {
     url.origin().ascii_serialization()
-}
-
-/// Whether others can read what is sent there.
-pub fn is_exposed(url: &Url) -> bool {
-    url.scheme() == "http" && !is_loopback(url)
 }
 
 /// A client for `url` that trusts the system's roots.

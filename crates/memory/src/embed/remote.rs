@@ -64,7 +64,7 @@ impl Embedder for Remote {
 
 impl Remote {
     pub fn new(endpoint: Endpoint) -> Self {
-        if http::is_exposed(&endpoint.url) {
+        if sovr_node::http::is_exposed(&endpoint.url) {
             let origin = http::origin(&endpoint.url);
             tracing::warn!("{origin} is plain HTTP: anyone on the way can read the text and key.");
         }

@@ -6,6 +6,7 @@ use serde_json::Value;
 use sovr_home::postgres::tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 use sovr_index::Vector;
 
+use crate::vector_bytes::words;
 use crate::{Column, VectorType};
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
@@ -92,8 +93,4 @@ impl FromSql<'_> for Wire {
     fn accepts(_: &Type) -> bool {
         true
     }
-}
-
-fn words<const N: usize, T>(bytes: &[u8], read: impl Fn([u8; N]) -> T) -> Vec<T> {
-    bytes.as_chunks().0.iter().copied().map(read).collect()
 }

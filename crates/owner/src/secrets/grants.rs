@@ -1,23 +1,20 @@
 //! Saying who may use a secret, and how.
 
 use std::collections::HashMap;
-use std::net::IpAddr;
 use std::path::PathBuf;
 
 use serde::Serialize;
 use sovr_core::text::{printable, quoted};
-use sovr_core::{DAY_MS, Error, MINUTE_MS, Result, parse_time};
+use sovr_core::{Error, Result, parse_span, parse_time};
 use sovr_home::{Home, clock, files};
 use sovr_secrets::{
-    CommandRule, Grant, Target, UrlRule, Use, Vault, Want, check_variable, normalise_url,
+    CommandRule, DEFAULT_VARIABLE, Grant, Target, UrlRule, Use, Vault, Want, check_variable,
+    normalise_url,
 };
 
 use super::program;
 
-const DEFAULT_VARIABLE: &str = "ABADGE_SECRET";
 const DEFAULT_TIMEOUT_SECONDS: u64 = 120;
-const UNITS: [(char, i64); 5] =
-    [('s', 1000), ('m', MINUTE_MS), ('h', 60 * MINUTE_MS), ('d', DAY_MS), ('w', 7 * DAY_MS)];
 
 /// A use, as the owner writes it.
 pub enum Usage {
@@ -233,12 +230,9 @@ fn risk(usage: &Use) -> Option<String> {
             quoted(&rule.program.to_string_lossy())
         )),
         Use::Run(_) => None,
-        Use::Url(rule) => {
-            let host = rule.prefix().host_str().unwrap_or_default().trim_matches(['[', ']']);
-            let is_local = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-            (rule.prefix().scheme() == "http" && !is_local)
-                .then(|| "This is plain HTTP, so the secret crosses the network unencrypted.".to_owned())
-        }
+        Use::Url(rule) => rule
+            .is_exposed()
+            .then(|| "This is plain HTTP, so the secret crosses the network unencrypted.".to_owned()),
     }
 }
 
@@ -261,12 +255,8 @@ fn names(home: &Home, vault: &Vault) -> Result<HashMap<String, String>> {
 /// A span from now, a time, or the start of a day in UTC.
 fn expiry(text: &str, now: i64) -> Result<i64> {
     let text = text.trim();
-    let after = |(letter, unit_ms): (char, i64)| {
-        let count: u32 = text.strip_suffix(letter)?.parse().ok()?;
-        now.checked_add(i64::from(count) * unit_ms)
-    };
     let time = || parse_time(text).or_else(|| parse_time(&format!("{text}T00:00:00Z")));
-    UNITS.into_iter().find_map(after).or_else(time).ok_or_else(|| {
+    parse_span(text).and_then(|span| now.checked_add(span)).or_else(time).ok_or_else(|| {
         Error::invalid(
             format!("{} is not an expiry.", quoted(text)),
             "Give a span such as 30m, 12h or 7d, a date, or a time such as 2030-01-31T09:30:00Z.",
@@ -276,6 +266,8 @@ fn expiry(text: &str, now: i64) -> Result<i64> {
 
 #[cfg(test)]
 mod tests {
+    use sovr_core::DAY_MS;
+
     use super::*;
 
     #[test]

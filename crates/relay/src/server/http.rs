@@ -69,7 +69,7 @@ async fn root(
     headers: HeaderMap,
     upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
 ) -> Response {
-    let Ok(upgrade) = upgrade else { return information(&shared) };
+    let Ok(upgrade) = upgrade else { return information() };
     let forwarded_for = headers.get_all("x-forwarded-for").iter().next_back();
     let forwarded_for = forwarded_for.and_then(|value| value.to_str().ok());
     let source = Source::of(peer.ip, forwarded_for, &shared.config.proxies);
@@ -84,11 +84,10 @@ async fn root(
         })
 }
 
-fn information(shared: &Shared) -> Response {
+fn information() -> Response {
     let document = json!({
         "name": "sovr relay",
         "description": "Mailboxes and cards for agents: kinds 5, 1059, 10050 and 30078",
-        "software": "sovr",
         "version": env!("CARGO_PKG_VERSION"),
         "supported_nips": [1, 9, 11, 40, 42],
         "limitation": {
@@ -100,7 +99,7 @@ fn information(shared: &Shared) -> Response {
             "max_limit": MAX_LIMIT,
             "default_limit": MAX_LIMIT,
             "auth_required": false,
-            "restricted_writes": shared.config.allowed.is_some(),
+            "restricted_writes": true,
         },
     });
     let headers = [

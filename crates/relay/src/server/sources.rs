@@ -1,7 +1,7 @@
 //! Limits for each source address. Senders of wraps are anonymous, so nothing finer is possible.
 
 use std::collections::HashMap;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -39,10 +39,7 @@ impl Source {
         let forwarded = forwarded_for
             .filter(|_| proxies.contains(&peer))
             .and_then(|list| list.rsplit(',').next()?.trim().parse::<IpAddr>().ok());
-        Self(match forwarded.unwrap_or(peer).to_canonical() {
-            IpAddr::V6(ip) => Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64).into(),
-            ip => ip,
-        })
+        Self(sovr_core::net::customer(forwarded.unwrap_or(peer)))
     }
 }
 

@@ -59,7 +59,7 @@ impl BrokerUrl {
 
     /// Whether others can read and alter what is sent there.
     pub(super) fn is_exposed(&self) -> bool {
-        self.0.scheme() == "http" && !http::is_loopback(&self.0)
+        http::is_exposed(&self.0)
     }
 
     /// `fault` continues a sentence that starts with the broker's name.

@@ -14,9 +14,8 @@ use super::leave::Leave;
 use super::process::{Captured, End, Finished, supervise};
 use super::wire::{LineCount, Output, Ran, RunRequest};
 use crate::mount::Passed;
-use crate::{CommandRule, Payload, Refusal, Scrubber, Use, check_variable};
+use crate::{CommandRule, DEFAULT_VARIABLE, Payload, Refusal, Scrubber, Use, check_variable};
 
-const DEFAULT_VARIABLE: &str = "ABADGE_SECRET";
 const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// The server's own settings, among them its passphrase and its private key.
 const OWN_PREFIXES: [&str; 5] = ["SOVR_", "ABADGE_", "ARKIV_", "ARKIVECTOR_", PASSWORD_VAR];

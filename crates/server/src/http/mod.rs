@@ -118,7 +118,10 @@ fn routes(shared: Arc<Shared>, extra: Router) -> Router {
         .with_state(Arc::clone(&shared))
         .merge(extra.layer(middleware::from_fn_with_state(Arc::clone(&shared), broker::own_share)))
         .fallback(async || {
-            problem(Fault::RouteNotFound.error("There is no such route.", "See /openapi.json."))
+            problem(
+                Fault::RouteNotFound
+                    .error("There is no such route.", "/openapi.json lists the memory routes."),
+            )
         })
         .layer(DefaultBodyLimit::disable());
     // Outside the router, so that the guard can change the path before a route is chosen.

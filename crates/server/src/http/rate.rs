@@ -1,7 +1,7 @@
 //! A token bucket for each key, and for each address that shows none.
 
 use std::collections::HashMap;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 use std::num::NonZeroU32;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -42,7 +42,8 @@ impl Limiter {
 
     pub(super) fn admit(&self, key: Option<&str>, peer: IpAddr, now: Instant) -> Result<()> {
         let Rate { per_second, burst } = self.rate;
-        let who = key.map_or(Who::Address(network(peer)), |id| Who::Key(id.to_owned()));
+        let who =
+            key.map_or(Who::Address(sovr_core::net::customer(peer)), |id| Who::Key(id.to_owned()));
         let mut buckets = self.buckets.lock().unwrap_or_else(PoisonError::into_inner);
         if buckets.full_at.len() > buckets.sweep_at {
             buckets.full_at.retain(|_, full_at| *full_at > now);
@@ -57,14 +58,6 @@ impl Limiter {
         }
         *full_at = after;
         Ok(())
-    }
-}
-
-/// One IPv6 customer has a whole /64.
-fn network(peer: IpAddr) -> IpAddr {
-    match peer.to_canonical() {
-        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
-        v4 => v4,
     }
 }
 

@@ -6,6 +6,7 @@ mod approval;
 mod approval_binding;
 mod approval_prompt;
 mod arguments;
+mod arkiv;
 mod behaviour;
 mod boundary;
 mod broker;

@@ -67,7 +67,7 @@ fn simulate<N: StandIn>(turn: u64) {
                     let tally = Run::<N>::play(stage.get_or_insert_with(Stage::new::<N>), seed);
                     let mut total = total.lock().unwrap();
                     tally.into_iter().for_each(|(what, n)| *total.entry(what).or_default() += n);
-                    if total["runs"] % 1000 == 0 {
+                    if total["runs"].is_multiple_of(1000) {
                         eprintln!("{}: {} runs", N::CHAIN.name(), total["runs"]);
                     }
                 }

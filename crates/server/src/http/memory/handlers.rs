@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sovr_agent::memory::api::{Collection, Consistency, Found, Selection, SyncStatus, Upsert};
-use sovr_agent::memory::kernel;
+use sovr_agent::memory::{Submit, kernel};
 use sovr_core::Result;
 use utoipa::ToSchema;
 
@@ -190,6 +190,19 @@ pub(super) async fn extend(request: Request) -> Result<Response> {
     Ok(written(wait, request.memory.extend(request.name, body, request.idempotency).await?))
 }
 
+pub(super) async fn prepare(request: Request) -> Result<Response> {
+    request.memory.require_chain()?;
+    let body = request.body().await?;
+    Ok(Json(request.memory.prepare(request.name, body).await?).into_response())
+}
+
+pub(super) async fn submit(request: Request) -> Result<Response> {
+    request.memory.require_chain()?;
+    let body: Submit = request.body().await?;
+    let wait = body.wait.clone();
+    Ok(written(wait, request.memory.submit(request.name, body).await?))
+}
+
 pub(super) async fn search(request: Request) -> Result<Response> {
     let body = request.body().await?;
     let searched = request.memory.search(request.name, body).await?;
@@ -212,13 +225,6 @@ pub(super) async fn count(request: Request) -> Result<Response> {
     let body = request.body().await?;
     let counted = request.memory.count(request.name, body).await?;
     Ok(as_of(counted.as_of_block, counted))
-}
-
-pub(super) fn no_chain() -> sovr_core::Error {
-    sovr_agent::memory::Fault::NotImplemented.error(
-        "This needs a chain, and these collections are local.",
-        "GET /v1/version lists what this server can do.",
-    )
 }
 
 fn as_of(block: u64, body: impl Serialize) -> Response {

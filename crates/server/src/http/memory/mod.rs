@@ -13,7 +13,7 @@ use axum::Router;
 use axum::extract::State;
 use axum::response::Response;
 use axum::routing::{MethodFilter, on};
-use sovr_agent::memory::{Definition, api};
+use sovr_agent::memory::{Definition, Prepare, Prepared, Submit, Submitted, api};
 use sovr_core::Result;
 
 pub(super) use self::openapi::openapi;
@@ -63,9 +63,6 @@ fn table() -> Vec<Route> {
     use handlers::*;
 
     let (read, write, admin) = (Some(Scope::Read), Some(Scope::Write), Some(Scope::Admin));
-    let needs_chain = |path, scope| {
-        Route::new(Post, path, scope, "Needs a chain", |_| Box::pin(async { Err(no_chain()) })).status(501)
-    };
     vec![
         Route::new(Get, "/readyz", None, "Readiness", |r| Box::pin(ready(r))).gives::<Readiness>(),
         Route::new(Get, "/v1/version", None, "Versions and capabilities", |r| Box::pin(version(r)))
@@ -100,8 +97,10 @@ fn table() -> Vec<Route> {
             .takes::<api::Count>().gives::<api::Counted>(),
         Route::new(Post, "/v1/collections:follow", admin, "Follow a collection on Arkiv", |r| Box::pin(follow(r)))
             .takes::<api::Follow>().status(201).gives::<api::Collection>(),
-        needs_chain("/v1/collections/{name}/entities:prepare", write),
-        needs_chain("/v1/collections/{name}/entities:submit", write),
+        Route::new(Post, "/v1/collections/{name}/entities:prepare", write, "Plan a write for the caller to sign", |r| Box::pin(prepare(r)))
+            .takes::<Prepare>().gives::<Prepared>(),
+        Route::new(Post, "/v1/collections/{name}/entities:submit", write, "Send what the caller has signed", |r| Box::pin(submit(r)))
+            .takes::<Submit>().gives::<Submitted>(),
     ]
 }
 

@@ -147,11 +147,9 @@ fn attribute(text: &str) -> Result<(String, AttributeType), &'static str> {
 }
 
 fn ttl(text: &str) -> Result<Ttl, &'static str> {
-    let seconds =
-        [('s', 1), ('m', 60), ('h', 3600), ('d', 86_400)].iter().find_map(|(unit, each)| {
-            text.strip_suffix(*unit)?.parse::<u32>().ok().map(|count| i64::from(count) * each)
-        });
-    let seconds = seconds.ok_or("write a whole number and s, m, h or d, such as 30d")?;
+    let span = sovr_core::parse_span(text)
+        .ok_or("write a whole number and s, m, h, d or w, such as 30d")?;
+    let seconds = span / 1000;
     // A block lasts two seconds.
     Ok(Ttl { seconds: Some(seconds + seconds % 2), ..Ttl::default() })
 }

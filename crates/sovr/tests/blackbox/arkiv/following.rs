@@ -106,7 +106,10 @@ fn min_block_holds_a_read_until_that_block_is_applied() {
     let notes = Notes::start();
     let next = notes.node.head() + 1;
     let count = |timeout_ms: u64| {
-        notes.post("count", json!({ "consistency": { "min_block": next, "timeout_ms": timeout_ms } }))
+        notes.post(
+            "count",
+            json!({ "consistency": { "min_block": next, "timeout_ms": timeout_ms } }),
+        )
     };
     assert_eq!(count(50).refused(504, "consistency_timeout")["retryable"], true);
     std::thread::scope(|scope| {

@@ -62,7 +62,11 @@ fn a_restart_resumes_from_the_logs_or_bootstraps_when_they_are_too_old() {
     notes.settle();
     let notes = notes.restart(|_, node| drop(node.write(PARTNER, &[member("dog")])));
     assert_eq!(notes.ids(), ["cat", "dog"]);
-    assert!(notes.node.has_heard(&format!("$key = key({})", text(&notes.get("dog").ok()["entity"]["key"]))));
+    assert!(
+        notes
+            .node
+            .has_heard(&format!("$key = key({})", text(&notes.get("dog").ok()["entity"]["key"])))
+    );
     let notes = notes.restart(|_, node| {
         node.write(PARTNER, &[Operation::Delete(cat), member("eel")]);
         node.mine(LOG_HISTORY + 1);

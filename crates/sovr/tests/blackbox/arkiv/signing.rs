@@ -37,9 +37,14 @@ fn nothing_is_prepared_while_an_earlier_transaction_is_unmined() {
     let (notes, prepared) = prepared();
     notes.node.inject(Fault::Stalled);
     let signed = PARTNER.sign(&prepared["transactions"][0]);
-    notes.post("entities:submit", json!({ "signed_transactions": [signed], "wait": "none" })).expect(202);
+    notes
+        .post("entities:submit", json!({ "signed_transactions": [signed], "wait": "none" }))
+        .expect(202);
     let request = json!({ "entities": [note("cat")], "from": PARTNER.address().to_string() });
-    assert_eq!(notes.post("entities:prepare", request).refused(503, "not_ready")["retryable"], true);
+    assert_eq!(
+        notes.post("entities:prepare", request).refused(503, "not_ready")["retryable"],
+        true
+    );
 }
 
 #[test]
@@ -47,10 +52,12 @@ fn one_unfit_transaction_stops_them_all() {
     let (notes, prepared) = prepared();
     let good = &prepared["transactions"][0];
     let submit = |second: String| {
-        notes.post("entities:submit", json!({ "signed_transactions": [PARTNER.sign(good), second] }))
+        notes
+            .post("entities:submit", json!({ "signed_transactions": [PARTNER.sign(good), second] }))
     };
     let elsewhere = STRANGER.address().to_string();
-    for (field, value) in [("chain_id", "0x1"), ("to", &elsewhere), ("value", "0x1"), ("data", "0x")]
+    for (field, value) in
+        [("chain_id", "0x1"), ("to", &elsewhere), ("value", "0x1"), ("data", "0x")]
     {
         submit(PARTNER.sign(&with(good.clone(), field, value))).refused(422, "invalid_argument");
     }

@@ -7,17 +7,23 @@ use sovr_testkit::arkiv::{Attribute, B256, CHAIN_ID, LOG_HISTORY, Operation, Sig
 use super::{LIFETIME, PARTNER, US, member};
 use crate::world::text;
 
+const ARKIV: &str = "0x4400000000000000000000000000000000000044";
+
+fn calldata(batch: &[Operation]) -> String {
+    Operation::calldata(batch).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 /// viem and ethers give this transaction the same hash, so these are the bytes that they sign.
 #[test]
 fn it_mines_what_other_libraries_sign() {
     let node = MockArkiv::start();
     let key = (0..8).map(|id| node.write(US, &[member(&id.to_string())])[0]).last().unwrap();
     let delete = |key: B256, chain_id: u64| {
-        let data = hex::encode(Operation::calldata(&[Operation::Delete(key)]));
+        let data = calldata(&[Operation::Delete(key)]);
         let raw = US.sign(&json!({
             "chain_id": chain_id, "nonce": 8, "gas": 100_000, "value": 0, "data": data,
             "max_priority_fee_per_gas": 100_000_000, "max_fee_per_gas": 2_000_000_000,
-            "to": "0x4400000000000000000000000000000000000044",
+            "to": ARKIV,
         }));
         node.call("eth_sendRawTransaction", &json!([raw]))
     };
@@ -34,41 +40,38 @@ fn it_mines_what_other_libraries_sign() {
 
 #[test]
 fn it_reverts_with_the_nodes_errors() {
-    let (node, vectors) = (MockArkiv::start(), vectors());
+    let node = MockArkiv::start();
     let create = |lifetime, flags| Operation::Create { lifetime, flags, attributes: Vec::new() };
     let keys = node.write(US, &[create(LIFETIME, 0), create(LIFETIME, 1), create(1, 0)]);
     let [plain, read_only, expired] = keys.try_into().unwrap();
     let with = |name, value| create(1, 0).with(name, value);
     let one = || Attribute::i32(1);
     let crowded = (0..33).fold(create(1, 0), |it, _| it.with("a", one()));
-    let reverts = |sender: Signer, batch: &[Operation], error: &str| {
-        let data: String = Operation::calldata(batch).iter().map(|it| format!("{it:02x}")).collect();
-        let (from, to) = (sender.address().to_string(), &vectors["arkiv_address"]);
-        let call = json!([{ "from": from, "to": to, "data": format!("0x{data}") }]);
+    let reverts = |sender: Signer, batch: &[Operation], (error, selector): (&str, &str)| {
+        let data = format!("0x{}", calldata(batch));
+        let call = json!([{ "from": sender.address().to_string(), "to": ARKIV, "data": data }]);
         let refusal = node.call("eth_estimateGas", &call).unwrap_err();
-        let mut errors = vectors["error_selectors"].as_object().unwrap().iter();
-        let given = errors.find(|(_, selector)| text(&refusal["data"]).starts_with(text(selector)));
-        assert_eq!(given.and_then(|(signature, _)| signature.split('(').next()), Some(error));
+        assert!(text(&refusal["data"]).starts_with(selector), "{error}: {refusal}");
     };
-    reverts(US, &[], "EmptyBatch");
-    reverts(PARTNER, &[Operation::Delete(plain)], "NotOwner");
+    reverts(US, &[], ("EmptyBatch", "0xc2e5347d"));
+    reverts(PARTNER, &[Operation::Delete(plain)], ("NotOwner", "0xa3221ef2"));
     for (operation, error) in [
-        (create(0, 0), "ExpiryDeadOnArrival"),
-        (create(7_884_001, 0), "ExpiryBeyondMaxLifetime"),
-        (create(1, 4), "ReservedCreationFlags"),
-        (crowded, "TooManyAttributes"),
-        (with("a", one()).with("a", one()), "AttributesNotSorted"),
-        (with("", one()), "Ident32Empty"),
-        (with("a b", one()), "Ident32InvalidByte"),
-        (with("$key", one()), "SystemAttributeNotWritable"),
-        (with("a", Attribute::str(&"x".repeat(129))), "InvalidValueType"),
-        (with("a", Attribute::TOMBSTONE), "TombstoneInCreate"),
-        (Operation::Patch(plain, Vec::new()), "EmptyMutations"),
-        (Operation::Patch(read_only, vec![("a", one())]), "ReadOnlyEntity"),
-        (Operation::Extend { key: plain, lifetime: 1 }, "ExpiryNotExtended"),
-        (Operation::Transfer(plain, US.address()), "TransferToSelf"),
-        (Operation::Delete(expired), "EntityExpired"),
-        (Operation::Delete(B256::ZERO), "EntityNotFound"),
+        (create(0, 0), ("ExpiryDeadOnArrival", "0x26049d1c")),
+        (create(7_884_001, 0), ("ExpiryBeyondMaxLifetime", "0xdd7e986b")),
+        (create(1, 4), ("ReservedCreationFlags", "0xdcc18611")),
+        (crowded, ("TooManyAttributes", "0xd7ce981c")),
+        (with("a", one()).with("a", one()), ("AttributesNotSorted", "0x3206846a")),
+        (with("", one()), ("Ident32Empty", "0xc109aef4")),
+        (with("a b", one()), ("Ident32InvalidByte", "0x276f7798")),
+        (with("$key", one()), ("SystemAttributeNotWritable", "0x79b2b398")),
+        (with("a", Attribute::str(&"x".repeat(129))), ("InvalidValueType", "0x639fb7ab")),
+        (with("a", Attribute::TOMBSTONE), ("TombstoneInCreate", "0x42501bac")),
+        (Operation::Patch(plain, Vec::new()), ("EmptyMutations", "0x78a58538")),
+        (Operation::Patch(read_only, vec![("a", one())]), ("ReadOnlyEntity", "0xd858a824")),
+        (Operation::Extend { key: plain, lifetime: 1 }, ("ExpiryNotExtended", "0x33268a0d")),
+        (Operation::Transfer(plain, US.address()), ("TransferToSelf", "0xe324b169")),
+        (Operation::Delete(expired), ("EntityExpired", "0x2411cf56")),
+        (Operation::Delete(B256::ZERO), ("EntityNotFound", "0x66a89f2a")),
     ] {
         reverts(US, &[operation], error);
     }
