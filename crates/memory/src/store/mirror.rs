@@ -160,6 +160,13 @@ impl Desk<'_> {
         self.keys(select, [shelf.id, block.cast_signed()])
     }
 
+    /// Those of [`Self::seen_after`] that were there when they were seen.
+    pub fn members_seen_after(&self, shelf: &Shelf, block: u64) -> StoreResult<BTreeSet<B256>> {
+        let select = "SELECT key FROM sightings INDEXED BY sighting_blocks
+            CROSS JOIN members USING (collection, key) WHERE collection = ? AND block > ?";
+        self.keys(select, [shelf.id, block.cast_signed()])
+    }
+
     /// Numbers and hashes, newest first.
     pub fn tips(&self, shelf: &Shelf) -> StoreResult<Vec<(u64, B256)>> {
         let select = "SELECT block, hash FROM tips WHERE collection = ? ORDER BY block DESC";

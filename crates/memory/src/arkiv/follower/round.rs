@@ -81,14 +81,18 @@ impl Round {
         if target - self.shelf.block > LIVE_LAG && self.shelf.state() != SyncState::ReorgRecovery {
             self.commit(SyncState::CatchUp, |_, _| Ok(())).await?;
         }
-        let Some(logged) = self.logged_keys(target).await? else {
+        let Some(mut may_go) = self.logged_keys(target).await? else {
             return self.bootstrap(head).await;
         };
         let unsettled = self.read(move |desk, shelf| desk.seen_after(shelf, fork)).await?;
         if unsettled.is_empty() && self.tips.first() == Some(&head) && self.is_on_record(target) {
             return Ok(());
         }
-        self.refetch(&logged, unsettled).await?;
+        if !unsettled.is_empty() {
+            may_go
+                .extend(self.read(move |desk, shelf| desk.members_seen_after(shelf, fork)).await?);
+        }
+        self.refetch(&may_go, unsettled).await?;
         self.arrive(head, target).await
     }
 
@@ -135,8 +139,9 @@ impl Round {
         Ok(Some(keys))
     }
 
-    async fn refetch(&mut self, logged: &BTreeSet<B256>, mut keys: BTreeSet<B256>) -> Result<()> {
-        keys.extend(logged);
+    /// Fetches both sets. Whatever is not in `may_go` has been seen to be gone once already.
+    async fn refetch(&mut self, may_go: &BTreeSet<B256>, mut keys: BTreeSet<B256>) -> Result<()> {
+        keys.extend(may_go);
         let keys = Vec::from_iter(keys);
         let (mut rest, mut size) = (&keys[..], MAX_ALTERNATIVES);
         while !rest.is_empty() {
@@ -154,7 +159,7 @@ impl Round {
                 let sighting = found.and_then(|entity| self.sight(entity)).unwrap_or_else(|| {
                     // It may have gone after our head. One second look is enough: were there
                     // always another, a long round on a busy chain would never settle.
-                    let block = if logged.contains(key) { page.block } else { self.head };
+                    let block = if may_go.contains(key) { page.block } else { self.head };
                     Sighting { key: *key, block, member: None }
                 });
                 self.sightings.push(sighting);

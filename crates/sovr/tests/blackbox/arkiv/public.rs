@@ -3,7 +3,7 @@
 use std::fs;
 
 use serde_json::{Value, json};
-use sovr_testkit::{MockArkiv, TestHome};
+use sovr_testkit::MockArkiv;
 
 use super::{FOLLOW, Notes, PARTNER, US, definition, member, note};
 use crate::memory::{Rest, with_embedder};
@@ -12,23 +12,32 @@ use crate::world::{assert_mentions, empty_home, eventually, with};
 const UPSERT: &str = "arkivector_upsert";
 const ACCESS_KEY: &str = "planted-access-key-4417";
 
-fn upsert_tool(home: &TestHome) -> Option<Value> {
-    home.mcp().start().tools().into_iter().find(|tool| tool["name"] == UPSERT)
+/// Over HTTP, since a server on stdio always has its identity's collection to write to.
+fn upsert_tool(rest: &Rest) -> Option<Value> {
+    let list = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/list" }).to_string();
+    let accept = [("accept", "application/json, text/event-stream")];
+    let listed = rest.send("POST", "/mcp", &accept, list).ok();
+    listed["result"]["tools"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|tool| tool["name"] == UPSERT)
+        .cloned()
 }
 
 #[test]
 fn without_a_signer_a_collection_is_read_only() {
     let notes = Notes::start();
-    assert_mentions(&upsert_tool(&notes.home).unwrap()["description"], "public");
+    assert_mentions(&upsert_tool(&notes.rest).unwrap()["description"], "public");
     let notes = notes.restart(|home, _| home.unset_env("ARKIV_PRIVATE_KEY"));
     notes.plant(PARTNER, member("cat"));
     assert_eq!(notes.ids(), ["cat"]);
     notes.upsert([note("dog")]).refused(403, "write_disabled");
     notes.post("entities:delete", json!({ "refs": ["cat"] })).refused(403, "write_disabled");
-    assert_eq!(upsert_tool(&notes.home), None);
+    assert_eq!(upsert_tool(&notes.rest), None);
 
     notes.rest.post("", crate::memory::definition("local")).expect(201);
-    assert!(upsert_tool(&notes.home).is_some());
+    assert!(upsert_tool(&notes.rest).is_some());
 }
 
 #[test]

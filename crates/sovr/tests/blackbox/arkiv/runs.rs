@@ -73,22 +73,48 @@ fn run(seed: u64, pace: Pace) {
                 node.heal();
             }
         }
-        let (sound, malformed): (Vec<_>, Vec<_>) =
-            members(&notes.node, membership).partition(|it| it.text("av.vec") != Some("junk"));
-        let expected = (Vec::from_iter(sound.iter().map(describe)), json!(malformed.len()));
-        let held = || {
-            notes.settle();
-            (notes.served(), notes.rest.get("notes").ok()["stats"]["quarantined"].take())
-        };
         if pace == Pace::Racing {
-            eventually(&format!("seed {seed} agrees in round {round}"), || held() == expected);
+            eventually(&format!("seed {seed} agrees in round {round}"), || {
+                let (held, expected) = both_sides(&notes, membership);
+                held == expected
+            });
         }
-        assert_eq!(held(), expected, "seed {seed}, round {round}");
-        let found = notes.post("search", json!({ "vector": [0, 0], "k": 1000 })).ok();
-        assert_eq!(found["results"].as_array().unwrap().len(), sound.len());
-        compared += sound.len();
+        let (held, expected) = both_sides(&notes, membership);
+        assert_eq!(held, expected, "seed {seed}, round {round}");
+        compared += held.found;
     }
     assert!(compared > 0, "seed {seed} left the collection empty");
+}
+
+#[derive(Debug, PartialEq)]
+struct Contents {
+    served: Vec<Value>,
+    quarantined: Value,
+    found: usize,
+}
+
+/// The follower's and the chain's, at one block. sovr may raise the head too, when it sends a write
+/// again that a reorg dropped.
+fn both_sides(notes: &Notes, membership: &str) -> (Contents, Contents) {
+    loop {
+        let head = notes.node.head();
+        notes.settle();
+        let found = notes.post("search", json!({ "vector": [0, 0], "k": 1000 })).ok();
+        let held = Contents {
+            served: notes.served(),
+            quarantined: notes.rest.get("notes").ok()["stats"]["quarantined"].take(),
+            found: found["results"].as_array().unwrap().len(),
+        };
+        let (sound, malformed): (Vec<_>, Vec<_>) =
+            members(&notes.node, membership).partition(|it| it.text("av.vec") != Some("junk"));
+        if notes.node.head() == head {
+            let served = sound.iter().map(describe).collect();
+            return (
+                held,
+                Contents { served, quarantined: json!(malformed.len()), found: sound.len() },
+            );
+        }
+    }
 }
 
 /// Every step raises the head, so the follower is done once it names that number.

@@ -17,7 +17,8 @@ fn calldata(batch: &[Operation]) -> String {
 #[test]
 fn it_mines_what_other_libraries_sign() {
     let node = MockArkiv::start();
-    let key = (0..8).map(|id| node.write(US, &[member(&id.to_string())])[0]).last().unwrap();
+    let keys = Vec::from_iter((0..8).map(|id| node.write(US, &[member(&id.to_string())])[0]));
+    let key = keys[7];
     let delete = |key: B256, chain_id: u64| {
         let data = calldata(&[Operation::Delete(key)]);
         let raw = US.sign(&json!({
