@@ -104,7 +104,7 @@ fn settings_files_and_a_secret() {
     refused(&["secret", "add", "api"], &"x".repeat((64 << 10) + 1), "65536");
     for (file, command) in [
         (home.file(&address, "sovr-policy.yaml"), ["policy", "check"]),
-        (home.path().join("sovr-wallet.json"), ["doctor", "alice"]),
+        (home.file(&address, "sovr-wallet.json"), ["doctor", "alice"]),
     ] {
         fs::write(&file, format!("{{}}{}", " ".repeat(MIB - 1))).unwrap();
         refused(&command, "", "1 MiB");
