@@ -35,6 +35,8 @@ fn a_released_home_opens_whole() {
         );
         assert_mentions(&home.ok(&["approvals"]), text(&facts["approvalId"]));
 
+        // The relay goes by the real clock, and would refuse a message from then as expired.
+        home.shift_clocks(0, 0);
         let thread = alice.call("sovr_thread_history", json!({ "peer": "bob" })).ok();
         assert_eq!(column(&thread, "text"), ["before"]);
         alice.call(WRITE, to("bob", "after")).ok();
