@@ -128,7 +128,7 @@ fn a_ttl_ends_an_entity_and_is_never_shortened(backing: Backing) {
 fn an_idempotency_key_repeats_the_first_answer(backing: Backing) {
     let stage = Stage::plain(backing);
     let send = |n| {
-        let body = json!({ "entities": [numbered(n)] }).to_string();
+        let body = json!({ "entities": [numbered(n)], "wait": "indexed" }).to_string();
         let path = "/v1/collections/things/entities";
         stage.rest.send("POST", path, &[("idempotency-key", "once")], body)
     };
