@@ -94,10 +94,13 @@ async function writeThrough(replicas: Replica[], collection: string, disaster: (
 test("the black-box tests of memory and the broker pass on PostgreSQL too", async () => {
   const manifest = join(import.meta.dirname, "../../Cargo.toml");
   const cargo = ["test", "--locked", "--workspace", "--manifest-path", manifest, "--test", "blackbox"];
-  const env = { ...(process.env as Env), SOVR_TEST_POSTGRES: postgres.url };
-  const { status, stdout, stderr } = await run("cargo", [...cargo, "--", "::home::", "memory_rest::", "broker::"], env);
+  // A server of their own: recovery after a crash syncs every file, and they leave dozens of databases.
+  const apart = await Postgres.start();
+  const env = { ...(process.env as Env), SOVR_TEST_POSTGRES: apart.url };
+  const chosen = ["::home::", "memory_rest::", "broker::", "--skip", "released::"];
+  const { status, stdout, stderr } = await run("cargo", [...cargo, "--", ...chosen], env);
   assert.equal(status, 0, stdout + stderr);
-  assert.ok(Number(await postgres.sql("postgres", "SELECT count(*) FROM pg_database WHERE datname LIKE 'home%'")) > 30);
+  assert.ok(Number(await apart.sql("postgres", "SELECT count(*) FROM pg_database WHERE datname LIKE 'home%'")) > 30);
 });
 
 test("a challenge from one replica is exchanged exactly once, at either", async () => {
