@@ -46,12 +46,12 @@ class Replica:
     """One kept connection and as little HTTP as will do, so that the times are the server's."""
 
     def __init__(self, connection: socket.socket, key: str, pid: int) -> None:
-        self.pid = pid
+        self.pid, self._address = pid, connection.getpeername()
         self._connection, self._replies, self._key = connection, connection.makefile("rb"), key
 
     def another(self, stack: ExitStack) -> "Replica":
         """A further connection to the same server."""
-        connection = socket.create_connection(self._connection.getpeername())
+        connection = socket.create_connection(self._address)
         return Replica(stack.enter_context(connection), self._key, self.pid)
 
     def request(self, path: str, body: Json) -> bytes:

@@ -53,9 +53,10 @@ def over_http(
         {"vector_bytes": packed(it), "ef_search": effort, "include": [], **options}
         for it in queries[:count]
     )
-    seconds, texts = one_by_one(
-        server.send, [server.request(f"{COLLECTION}/search", body) for body in bodies]
-    )
+    requests = [server.request(f"{COLLECTION}/search", body) for body in bodies]
+    # The server closes a connection that has been idle while the other side took its turn.
+    with ExitStack() as stack:
+        seconds, texts = one_by_one(server.another(stack).send, requests)
     replies = [json.loads(text) for text in texts]
     if "explain" in options:
         seconds = sum(reply["plan"]["elapsed_ms"] for reply in replies) / 1000
