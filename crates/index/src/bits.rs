@@ -5,6 +5,7 @@ use roaring::RoaringBitmap;
 
 use crate::Metric;
 use crate::best::Best;
+use crate::simd::vectorised;
 
 #[derive(Default)]
 pub(crate) struct Bits {
@@ -30,8 +31,9 @@ impl Bits {
     ) {
         let query: Vec<u64> = words(query).collect();
         let query_ones: u32 = query.iter().map(|word| word.count_ones()).sum();
-        // Inside `dispatch`, counting ones compiles to the processor's own instruction.
-        arch.dispatch(
+        // Inside `vectorised`, counting ones compiles to the processor's own instruction.
+        vectorised(
+            arch,
             #[inline(always)]
             || {
                 for row in rows.range(..self.ones.len() as u32) {

@@ -7,6 +7,13 @@ use crate::sums::Term;
 /// Rows summed at once. They share each load of the query, and wait for memory together.
 pub(crate) const GROUP: usize = 4;
 
+/// Runs an `#[inline(always)]` closure with the processor's widest instructions. The bound matters:
+/// without it the closure is an `Fn`, called through a shim that is compiled without them.
+#[inline(always)]
+pub(crate) fn vectorised<T>(arch: Arch, work: impl FnOnce() -> T) -> T {
+    arch.dispatch(work)
+}
+
 /// For each row, the sum of `term` over its pairs with the query. It does not depend on the others.
 #[inline]
 pub(crate) fn sums<const N: usize>(

@@ -9,6 +9,7 @@ use super::Approximate;
 use super::codes::{Code, Codes};
 use super::list::List;
 use crate::kernels::Kernels;
+use crate::simd::vectorised;
 
 const SAMPLE_A_LIST: usize = 40;
 const ROUNDS: usize = 8;
@@ -61,7 +62,8 @@ impl Approximate {
     ) {
         let Clusters { centres, in_use, .. } = &self.clusters;
         let find = |row| {
-            self.arch.dispatch(
+            vectorised(
+                self.arch,
                 #[inline(always)]
                 || nearest(self.kernels, centres, in_use, &self.codes.code(row)),
             )
@@ -82,7 +84,8 @@ impl Approximate {
         let growing =
             (0..).zip(lists).filter_map(|(at, list)| Some((at, list, arrivals.remove(&at)?)));
         Vec::from_iter(growing).into_par_iter().with_min_len(8).for_each(|(at, list, rows)| {
-            arch.dispatch(
+            vectorised(
+                arch,
                 #[inline(always)]
                 || {
                     let centre = centres.point(at);
@@ -178,7 +181,8 @@ impl Approximate {
         sample[..count].iter().for_each(|row| centres.push(&self.codes.code(*row)));
         for _ in 0..ROUNDS {
             let find = |row: &u32| {
-                self.arch.dispatch(
+                vectorised(
+                    self.arch,
                     #[inline(always)]
                     || nearest(self.kernels, &centres, &all, &self.codes.code(*row)),
                 )

@@ -20,6 +20,7 @@ pub use self::layout::Layout;
 use self::space::Space;
 use crate::dense::{Dense, Element};
 use crate::kernels::Kernels;
+use crate::simd::vectorised;
 use crate::{Lists, Metric, Selection, Strategy};
 
 /// Up to here, scanning bytes is about as quick as reading lists, and misses less.
@@ -120,7 +121,8 @@ impl Approximate {
         effort: usize,
     ) -> Option<(Vec<u32>, Strategy)> {
         let factor = Space::factor(self.space.metric, square)?;
-        let (mut rows, strategy) = self.arch.dispatch(
+        let (mut rows, strategy) = vectorised(
+            self.arch,
             #[inline(always)]
             || self.shortlist(&self.space.place(query, factor, true), count, among, effort),
         );
@@ -143,7 +145,8 @@ impl Approximate {
             let code = |row: &u32| {
                 let factor = Space::factor(self.space.metric, rows.square(*row))
                     .filter(|_| live.contains(*row))?;
-                Some(self.arch.dispatch(
+                Some(vectorised(
+                    self.arch,
                     #[inline(always)]
                     || {
                         Code::of(&self.space.place(
