@@ -27,7 +27,7 @@ pub use crate::approximate::Layout;
 use crate::best::Best;
 use crate::bits::Bits;
 use crate::dense::{Dense, Element, squared_norm};
-use crate::kernels::Kernels;
+use crate::kernels::{Kernels, prefetch};
 pub use crate::selection::Selection;
 use crate::sparse::Sparse;
 
@@ -75,6 +75,8 @@ pub enum Lists {
 
 /// So few are compared exactly at once.
 const FEW_ROWS: u64 = 128;
+/// Of a shortlist, whose rows lie far apart.
+const PREFETCHED_ROWS: usize = 32;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Neighbour {
@@ -178,6 +180,9 @@ impl Index {
         };
         let (chosen, strategy) =
             narrowed().or_else(|| Some((among?.rows.clone(), Strategy::Exact)))?;
+        if strategy != Strategy::Exact {
+            chosen.iter().take(PREFETCHED_ROWS).for_each(|row| prefetch(rows.row(*row)));
+        }
         rows.scan(self.arch, query, metric, &chosen, &mut best);
         Some((best.into_sorted(), strategy))
     }

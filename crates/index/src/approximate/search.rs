@@ -3,7 +3,7 @@
 use super::Approximate;
 use super::codes::{Code, Size};
 use super::list::Levels;
-use crate::kernels::LANES;
+use crate::kernels::{LANES, prefetch};
 use crate::{Metric, Selection, Strategy};
 
 /// How many standard errors short of the last place a row may fall, and still be looked at closer.
@@ -103,7 +103,12 @@ impl Approximate {
             let (next, later) = rest.split_at_mut(batch.min(rest.len()));
             next.sort_unstable();
             (rest, batch) = (later, 3 * batch);
-            for key in &*next {
+            for (place, key) in next.iter().enumerate() {
+                if let Some(coming) = next.get(place + 1) {
+                    let list = &clusters.lists[clusters.in_use[*coming as u32 as usize] as usize];
+                    prefetch(&list.signs);
+                    prefetch(&list.terms);
+                }
                 let (at, promise) = (*key as u32 as usize, unordered(!(*key >> 32) as u32));
                 let number = clusters.in_use[at] as usize;
                 let tied_from = *tied_from.get_or_insert_with(|| {

@@ -131,6 +131,19 @@ impl Default for Kernels {
     }
 }
 
+/// Asks for memory that is about to be read. Into the second cache, which awaits more lines at once.
+#[inline(always)]
+pub(crate) fn prefetch<T>(values: &[T]) {
+    for offset in (0..size_of_val(values)).step_by(LINE) {
+        let _line = values.as_ptr().cast::<i8>().wrapping_add(offset);
+        // SAFETY: every x86-64 has this instruction, and it never faults.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_line);
+        }
+    }
+}
+
 #[inline(always)]
 pub(crate) fn row(rows: &[Line], lines: usize, at: u32) -> &[Line] {
     &rows[at as usize * lines..][..lines]

@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::{LANES, Line, Signs, Tables, in_runs, row};
+use super::{LANES, Line, Signs, Tables, in_runs, prefetch, row};
 
 /// Rows that share each load of the query.
 const GROUP: usize = 4;
@@ -72,9 +72,7 @@ fn in_groups(
     let is_far = rows.len() > 8192;
     let fetch = |from: usize, count: usize| {
         for at in chosen.iter().skip(from).take(if is_far { count } else { 0 }) {
-            row(rows, lines, *at)
-                .iter()
-                .for_each(|line| _mm_prefetch::<_MM_HINT_T0>(line.0.as_ptr()));
+            prefetch(row(rows, lines, *at));
         }
     };
     let mut dots = vec![[0; GROUP]; chosen.len().div_ceil(GROUP)];
