@@ -104,7 +104,9 @@ test("a payment that was stored but not relayed counts as spent, and the next se
 
   await alice.rpc.restart();
   alice.agent = await Agent.connect(alice.home);
-  const again = await pay(alice.agent, order);
+  // Reopening the wallet can take longer than a repeated call waits for news.
+  let again = await pay(alice.agent, order);
+  for (let tries = 0; again.state === "unknown" && tries < 5; tries++) again = await pay(alice.agent, order);
   assert.deepEqual([again.txid, again.state, await node.poolSize()], [payment.txid, "submitted", 1]);
   await mine(1);
 });
