@@ -30,6 +30,8 @@ const MIN_LINE_BYTES: usize = 16;
 #[derive(Default)]
 pub struct Scrubber {
     needles: Vec<Needle>,
+    /// Values of which folding would leave nothing. They are looked for as they are.
+    invisible: Vec<Zeroizing<Vec<u8>>>,
 }
 
 struct Needle {
@@ -40,16 +42,19 @@ struct Needle {
 
 impl Scrubber {
     pub fn new(values: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        let mut needles = Vec::new();
+        let (mut needles, mut invisible) = (Vec::new(), Vec::new());
         // A blank value hides nothing, and its form spelling would match every plus sign.
         for value in values.into_iter().filter(|value| !value.as_ref().trim().is_empty()) {
+            if !value.as_ref().bytes().any(is_visible) {
+                invisible.push(Zeroizing::new(value.as_ref().trim().into()));
+            }
             for spelling in spellings(value.as_ref()) {
                 needles.extend(Needle::new(spelling.as_bytes(), (false, false), 1));
                 needles.extend(Needle::hex(spelling.as_bytes()));
                 needles.extend((0..3).filter_map(|lead| Needle::base64(spelling.as_bytes(), lead)));
             }
         }
-        Self { needles }
+        Self { needles, invisible }
     }
 
     /// For every field of an item.
@@ -91,6 +96,9 @@ impl Scrubber {
 
     fn find(&self, bytes: &[u8], layers: usize) -> Vec<Range<usize>> {
         let mut spans = self.find_unescaped(bytes);
+        for value in &self.invisible {
+            spans.extend(memmem::find_iter(bytes, value.as_slice()).map(|at| at..at + value.len()));
+        }
         let mut seen = Vec::new();
         for reading in READINGS.iter().filter(|_| layers > 0) {
             let Some(inner) = Unescaped::new(bytes, reading) else { continue };

@@ -100,3 +100,9 @@ fn long_lines_of_a_value_are_found_singly_and_behind_a_prefix() {
     );
     assert_eq!(scrubber.scrub("bad line 'MIIEvQIBADANBgkq'"), "bad line '[REDACTED]'");
 }
+
+#[test]
+fn a_value_of_control_characters_alone_is_found() {
+    let scrubber = Scrubber::new(["\u{1}\0\0"]);
+    assert_eq!(scrubber.scrub("a\u{1}\0\0b %01%00%00 \0"), "a[REDACTED]b [REDACTED] \0");
+}
