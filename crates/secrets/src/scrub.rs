@@ -30,8 +30,8 @@ const MIN_LINE_BYTES: usize = 16;
 #[derive(Default)]
 pub struct Scrubber {
     needles: Vec<Needle>,
-    /// Values of which folding would leave nothing. They are looked for as they are.
-    invisible: Vec<Zeroizing<Vec<u8>>>,
+    /// Spellings with control characters, which folding drops. They are also looked for as they are.
+    verbatim: Vec<Zeroizing<Vec<u8>>>,
 }
 
 struct Needle {
@@ -42,19 +42,19 @@ struct Needle {
 
 impl Scrubber {
     pub fn new(values: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        let (mut needles, mut invisible) = (Vec::new(), Vec::new());
+        let (mut needles, mut verbatim) = (Vec::new(), Vec::new());
         // A blank value hides nothing, and its form spelling would match every plus sign.
         for value in values.into_iter().filter(|value| !value.as_ref().trim().is_empty()) {
-            if !value.as_ref().bytes().any(is_visible) {
-                invisible.push(Zeroizing::new(value.as_ref().trim().into()));
-            }
             for spelling in spellings(value.as_ref()) {
+                if spelling.chars().any(|char| char < ' ' && !char.is_whitespace()) {
+                    verbatim.push(Zeroizing::new(spelling.trim().into()));
+                }
                 needles.extend(Needle::new(spelling.as_bytes(), (false, false), 1));
                 needles.extend(Needle::hex(spelling.as_bytes()));
                 needles.extend((0..3).filter_map(|lead| Needle::base64(spelling.as_bytes(), lead)));
             }
         }
-        Self { needles, invisible }
+        Self { needles, verbatim }
     }
 
     /// For every field of an item.
@@ -96,7 +96,7 @@ impl Scrubber {
 
     fn find(&self, bytes: &[u8], layers: usize) -> Vec<Range<usize>> {
         let mut spans = self.find_unescaped(bytes);
-        for value in &self.invisible {
+        for value in &self.verbatim {
             spans.extend(memmem::find_iter(bytes, value.as_slice()).map(|at| at..at + value.len()));
         }
         let mut seen = Vec::new();

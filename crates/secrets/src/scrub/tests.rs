@@ -106,3 +106,9 @@ fn a_value_of_control_characters_alone_is_found() {
     let scrubber = Scrubber::new(["\u{1}\0\0"]);
     assert_eq!(scrubber.scrub("a\u{1}\0\0b %01%00%00 \0"), "a[REDACTED]b [REDACTED] \0");
 }
+
+#[test]
+fn control_characters_at_the_edges_of_a_value_go_with_it() {
+    assert_eq!(Scrubber::new(["\u{1}\u{2}z"]).scrub("k=%01%02z&"), "k=[REDACTED]&");
+    assert_eq!(Scrubber::new(["\u{1} \u{2}"]).scrub("k=%01+%02&"), "k=[REDACTED]&");
+}
