@@ -122,6 +122,15 @@ impl MockEsplora {
         outputs.filter(|out| out.script_pubkey == script).map(|out| out.value.to_sat()).sum()
     }
 
+    /// What an accepted transaction leaves to the miner, in satoshis.
+    pub fn fee_of(&self, txid: &str) -> u64 {
+        let chain = &self.state.lock().chain;
+        let tx = &chain.get(txid.parse().unwrap()).unwrap().tx;
+        let coins = tx.input.iter().map(|input| chain.output(input.previous_output).unwrap());
+        let funds: u64 = coins.map(|coin| coin.value.to_sat()).sum();
+        funds - tx.output.iter().map(|out| out.value.to_sat()).sum::<u64>()
+    }
+
     /// How many requests have arrived, answered or not.
     pub fn requests(&self) -> usize {
         self.state.lock().requests

@@ -9,6 +9,7 @@ impl StandIn for MockEsplora {
     const PAYEE: &str = crate::world::PAYEE;
     const FOREIGN_PAYEE: &str = "bc1qcr8te4kr609gcawutmrza0j4xv80jy8z306fyu";
     const SMALL: u64 = 10_000;
+    const FEE: u64 = 300;
 
     fn start() -> Self {
         Self::start()
@@ -42,6 +43,10 @@ impl StandIn for MockEsplora {
 
     fn payments(&self) -> Vec<String> {
         self.accepted().iter().map(|tx| tx.compute_txid().to_string()).collect()
+    }
+
+    fn fee_of(&self, txid: &str) -> u64 {
+        self.fee_of(txid)
     }
 
     fn paid_to(&self, address: &str) -> u64 {

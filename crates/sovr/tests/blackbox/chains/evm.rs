@@ -12,6 +12,7 @@ impl StandIn for MockEvm {
     /// Every EVM network spells addresses alike.
     const FOREIGN_PAYEE: &str = crate::world::PAYEE;
     const SMALL: u64 = 100_000;
+    const FEE: u64 = 800_000_000_000;
 
     fn start() -> Self {
         Self::start()
@@ -45,6 +46,12 @@ impl StandIn for MockEvm {
 
     fn payments(&self) -> Vec<String> {
         self.chain().accepted.iter().map(|it| it.hash.to_string()).collect()
+    }
+
+    fn fee_of(&self, txid: &str) -> u64 {
+        let chain = self.chain();
+        let sent = chain.accepted.iter().find(|it| it.hash.to_string() == txid).unwrap();
+        u64::try_from(sent.max_fee).unwrap() * sent.gas
     }
 
     fn paid_to(&self, address: &str) -> u64 {

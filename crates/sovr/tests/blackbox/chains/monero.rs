@@ -2,7 +2,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use sovr_core::Chain;
-use sovr_testkit::monero::Fault;
+use sovr_testkit::monero::{self, Fault};
 use sovr_testkit::{MockWalletRpc, TestHome};
 
 use super::stand_in::{StandIn, Trouble};
@@ -26,6 +26,7 @@ impl StandIn for WalletRpcs {
     const PAYEE: &str = "43SMrTtLZsyZL81653f6b3BWpU5u6XZ2SRdAaM1MxLCGDcTq6mKi9D11ZgN2hbmCdS9j66xu8Wz3J9wgiwkYssLnEK44756";
     const FOREIGN_PAYEE: &str = "53ePwJoJDV5ZL81653f6b3BWpU5u6XZ2SRdAaM1MxLCGDcTq6mKi9D11ZgN2hbmCdS9j66xu8Wz3J9wgiwkYssLnEExDU4i";
     const SMALL: u64 = 10_000_000_000;
+    const FEE: u64 = monero::FEE;
 
     fn start() -> Self {
         Self { payer: MockWalletRpc::start(), payee: None.into(), carried: RefCell::default() }
@@ -85,6 +86,10 @@ impl StandIn for WalletRpcs {
 
     fn txid_for_payee(&self, txid: &str) -> String {
         self.carried.borrow()[txid].clone()
+    }
+
+    fn fee_of(&self, txid: &str) -> u64 {
+        self.payer.accepted().iter().find(|spend| spend.txid == txid).unwrap().fee
     }
 
     fn paid_to(&self, address: &str) -> u64 {

@@ -10,6 +10,7 @@ impl StandIn for MockLcd {
     /// Secret's own networks all share one prefix.
     const FOREIGN_PAYEE: &str = "cosmos1gkle2qetd47g4qlruxu8kx4m97875t66z4u2ja";
     const SMALL: u64 = 100_000;
+    const FEE: u64 = 5000;
 
     fn start() -> Self {
         Self::start()
@@ -47,6 +48,10 @@ impl StandIn for MockLcd {
 
     fn payments(&self) -> Vec<String> {
         self.accepted().into_iter().map(|tx| tx.txid).collect()
+    }
+
+    fn fee_of(&self, txid: &str) -> u64 {
+        self.accepted().iter().find(|tx| tx.txid == txid).unwrap().fee
     }
 
     fn paid_to(&self, address: &str) -> u64 {

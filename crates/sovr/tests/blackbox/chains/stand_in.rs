@@ -14,6 +14,8 @@ pub trait StandIn {
     const FOREIGN_PAYEE: &str;
     /// An ordinary payment, well above dust.
     const SMALL: u64;
+    /// Enough for one payment's fee, and not for two.
+    const FEE: u64;
 
     fn start() -> Self;
 
@@ -49,6 +51,9 @@ pub trait StandIn {
     fn txid_for_payee(&self, txid: &str) -> String {
         txid.to_owned()
     }
+
+    /// The most that one of [`Self::payments`] can be charged.
+    fn fee_of(&self, txid: &str) -> u64;
 
     fn paid_to(&self, address: &str) -> u64;
 

@@ -16,6 +16,25 @@ use crate::chains::stand_in::StandIn;
 use crate::memory::ids;
 use crate::world::{eventually, text};
 
+/// For each day, what was spent and the highest cap that it was spent under.
+#[derive(Debug, Default)]
+struct Days(BTreeMap<u32, (u64, u64)>);
+
+impl Days {
+    fn spend(&mut self, day: u32, amount: u64, cap: u64) {
+        let (spent, highest) = self.0.entry(day).or_default();
+        (*spent, *highest) = (*spent + amount, cap.max(*highest));
+    }
+
+    fn spent_on(&self, day: u32) -> u64 {
+        self.0.get(&day).map_or(0, |(spent, _)| *spent)
+    }
+
+    fn are_within_caps(&self) -> bool {
+        self.0.values().all(|(spent, cap)| spent <= cap)
+    }
+}
+
 impl<N: StandIn> Run<'_, N> {
     pub fn check(&mut self) {
         // Past every lease and back-off that the run has left behind.
@@ -63,7 +82,7 @@ impl<N: StandIn> Run<'_, N> {
             "the ledger and the chain differ"
         );
 
-        let (mut by_day, count) = (BTreeMap::<u32, (u64, u64)>::new(), paid.len());
+        let (mut amounts, mut fees, count) = (Days::default(), Days::default(), paid.len());
         for intent in self.intents.iter().filter(|intent| intent.agent == agent) {
             let Deed::Pay { amount, .. } = intent.deed else { continue };
             let Some(txid) = paid.remove(&amount) else {
@@ -76,12 +95,13 @@ impl<N: StandIn> Run<'_, N> {
                 "beyond a daily cap: {intent:?}"
             );
             assert!(intent.txids.iter().all(|told| *told == txid), "{txid} paid {intent:?}");
-            let (spent, cap) = by_day.entry(intent.day).or_default();
-            (*spent, *cap) = (*spent + amount, intent.daily_max.max(*cap));
+            amounts.spend(intent.day, amount, intent.daily_max);
+            fees.spend(intent.day, node.fee_of(&txid), intent.daily_fee_max);
         }
         assert!(paid.is_empty(), "nobody asked for {paid:?}");
-        assert!(by_day.values().all(|(spent, cap)| spent <= cap), "beyond a daily cap: {by_day:?}");
-        let today = by_day.get(&self.day).map_or(0, |(spent, _)| *spent);
+        assert!(amounts.are_within_caps(), "beyond a daily cap: {amounts:?}");
+        assert!(fees.are_within_caps(), "beyond a daily fee cap: {fees:?}");
+        let today = amounts.spent_on(self.day);
         assert!(counted_today >= today, "{counted_today} of today's {today} count");
         *self.tally.entry("payments").or_default() += count;
     }

@@ -36,14 +36,17 @@ pub struct Intent {
     pub approval: Option<String>,
     /// Whether the owner has tried to approve it.
     pub approved: bool,
+    /// Whether the agent presents its approval before the owner has answered.
+    pub impatient: bool,
     /// An approval that the owner has refused, and that the agent presents all the same.
     pub denied: Option<String>,
     /// What the agent had been told was paid that day, before it first asked.
     pub paid_before: u64,
     /// Whether the rules allowed it at any moment of any of its calls.
     pub permitted: bool,
-    /// The highest daily cap at those moments.
+    /// The highest daily caps at those moments.
     pub daily_max: u64,
+    pub daily_fee_max: u64,
     pub acknowledged: bool,
     pub txids: BTreeSet<String>,
 }
@@ -58,10 +61,12 @@ impl Intent {
             repeatable: true,
             approval: None,
             approved: false,
+            impatient: false,
             denied: None,
             paid_before: 0,
             permitted: false,
             daily_max: 0,
+            daily_fee_max: 0,
             acknowledged: false,
             txids: BTreeSet::new(),
         }
@@ -72,10 +77,8 @@ impl Intent {
         match self.deed {
             Deed::Pay { amount, keyed } => {
                 let amount = N::CHAIN.unit().format(Amount(amount));
-                let (key, approval) = (
-                    keyed.then_some(name),
-                    self.approval.as_ref().filter(|_| self.approved).or(self.denied.as_ref()),
-                );
+                let latest = self.approval.as_ref().filter(|_| self.approved || self.impatient);
+                let (key, approval) = (keyed.then_some(name), latest.or(self.denied.as_ref()));
                 let payment = json!({
                     "chain": N::CHAIN, "to": N::PAYEE, "amount": amount,
                     "idempotencyKey": key, "approvalId": approval,
@@ -111,6 +114,7 @@ impl Intent {
         if within_policy && !rules.frozen {
             self.permitted = true;
             self.daily_max = self.daily_max.max(rules.daily_max);
+            self.daily_fee_max = self.daily_fee_max.max(rules.daily_fee_max);
         }
     }
 

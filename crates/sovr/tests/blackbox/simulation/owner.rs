@@ -22,6 +22,7 @@ const TROUBLES: [Trouble; 5] = [
 pub struct Rules {
     pub per_tx_max: u64,
     pub daily_max: u64,
+    pub daily_fee_max: u64,
     pub ask_from: u64,
     pub frozen: bool,
 }
@@ -53,10 +54,13 @@ impl<N: StandIn> Run<'_, N> {
         let rules = &mut self.rules[agent];
         [rules.per_tx_max, rules.daily_max, rules.ask_from] =
             [3..6, 3..9, 3..5].map(|sizes| self.rng.u64(sizes) * N::SMALL);
+        rules.daily_fee_max = self.rng.u64(1..7) * N::FEE;
+        let fees = N::CHAIN.fee_unit().format(Amount(rules.daily_fee_max));
         let cap = |amount| json!({ N::CHAIN.name(): N::CHAIN.unit().format(Amount(amount)) });
         let spending = json!({
             "per_tx_max": cap(rules.per_tx_max),
             "daily_max": cap(rules.daily_max),
+            "daily_fee_max": { N::CHAIN.name(): fees },
             "require_human_above": cap(rules.ask_from),
         });
         let policy = json!({ "spending": spending }).to_string();

@@ -194,7 +194,8 @@ impl<'a, N: StandIn> Run<'a, N> {
         let paid_before =
             paid.map(|it| if let Deed::Pay { amount, .. } = it.deed { amount } else { 0 }).sum();
         let name = format!("{}-{number}", self.seed);
-        self.intents.push(Intent { paid_before, ..Intent::new(agent, deed, name, self.day) });
+        let (plain, impatient) = (Intent::new(agent, deed, name, self.day), self.rng.bool());
+        self.intents.push(Intent { paid_before, impatient, ..plain });
         number
     }
 
