@@ -125,7 +125,7 @@ impl MockEsplora {
     /// What an accepted transaction leaves to the miner, in satoshis.
     pub fn fee_of(&self, txid: &str) -> u64 {
         let chain = &self.state.lock().chain;
-        let tx = &chain.get(txid.parse().unwrap()).unwrap().tx;
+        let tx = chain.accepted().find(|tx| tx.compute_txid().to_string() == txid).unwrap();
         let coins = tx.input.iter().map(|input| chain.output(input.previous_output).unwrap());
         let funds: u64 = coins.map(|coin| coin.value.to_sat()).sum();
         funds - tx.output.iter().map(|out| out.value.to_sat()).sum::<u64>()
