@@ -1,4 +1,4 @@
-//! Limits of size and number, tried just past them by a program that has little memory and time.
+//! Limits of size, number and time, tried just past them by a program that has little memory and time.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -112,14 +112,34 @@ fn settings_files_and_a_secret() {
     }
 }
 
-#[test]
-fn a_nodes_reply_and_a_fetched_body_that_never_end() {
-    let peer = TcpListener::bind("127.0.0.1:0").unwrap();
+/// A home whose node and whose one granted site are `peer`, and its URL.
+fn home_that_asks(peer: &TcpListener) -> (TestHome, String) {
     let (mut home, url) = (empty_home(), format!("http://{}/v1", peer.local_addr().unwrap()));
     home.use_esplora("regtest", &url);
     home.init("alice");
     Ran::of(home.command("sovr").args(["secret", "add", "api"]), "a value of some length");
     home.ok(&["secret", "grant", "api", "--url", &url]);
+    (home, url)
+}
+
+#[test]
+fn a_node_and_a_site_that_never_answer() {
+    let peer = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (home, url) = home_that_asks(&peer);
+    let mut alice = alice(&home);
+    let calls = [
+        alice.begin("sovr_wallet_balance", json!({ "chain": "btc" })),
+        alice.begin("sovr_fetch", json!({ "url": url })),
+    ];
+    for call in calls {
+        assert_mentions(&alice.finish(call).refused("UNAVAILABLE"), "30 s");
+    }
+}
+
+#[test]
+fn a_nodes_reply_and_a_fetched_body_that_never_end() {
+    let peer = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (home, url) = home_that_asks(&peer);
     std::thread::spawn(move || {
         for mut asker in peer.incoming().flatten() {
             let _ = asker.read(&mut [0; 4096]).and(asker.write_all(b"HTTP/1.1 200 OK\r\n\r\n"));

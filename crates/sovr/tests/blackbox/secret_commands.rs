@@ -267,7 +267,7 @@ fn a_command_is_killed_at_its_time_limit() {
     let call = grant_script(&home, &format!("printf %.20s \"$TOKEN\"; {LINGER}"), &[]);
     let mut client = home.mcp().start();
     let (running, child) = (client.begin(USE, call), lingering(&home));
-    home.shift_clocks(3 * MINUTE_MS, 3 * MINUTE_MS);
+    home.shift_clocks(121_000, 121_000);
     let ran = client.finish(running).ok();
     assert_eq!(
         (&ran["timedOut"], &ran["exitCode"], &ran["stdout"]),
