@@ -1,6 +1,7 @@
 //! Tools, routes and commands may grow and be reworded. Nothing that was released may go or change.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use serde_json::{Value, json};
 use sovr_testkit::TestHome;
@@ -34,17 +35,19 @@ fn every_route_keeps_its_schema() {
 }
 
 #[test]
-fn every_command_keeps_its_flags() {
+fn every_command_keeps_its_flags_and_arguments() {
     let (home, mut now) = (empty_home(), BTreeMap::new());
     collect_help(&home, &[], &mut now);
     for release in releases(|folder| write_json(&folder.join("help.json"), &json!(now))) {
         let then: BTreeMap<String, Vec<String>> =
             serde_json::from_value(read_json(&release.join("help.json"))).unwrap();
         for (command, help) in then {
-            let kept = flags(now.get(&command).unwrap_or_else(|| panic!("{command} is gone")));
+            let kept = now.get(&command).unwrap_or_else(|| panic!("{command} is gone"));
             for flag in flags(&help) {
-                assert!(kept.contains(&flag), "{command} has lost {flag}");
+                assert!(flags(kept).contains(&flag), "{command} has lost {flag}");
             }
+            let (then, now) = (argument_counts(&help), argument_counts(kept));
+            assert!(then.clone().all(|n| now.contains(&n)), "{command}: {then:?} is now {now:?}");
         }
     }
 }
@@ -112,4 +115,12 @@ fn flags(help: &[String]) -> Vec<&str> {
         .iter()
         .flat_map(|line| line.split_whitespace().take_while(|word| word.starts_with('-')));
     leading.map(|flag| flag.trim_end_matches(',')).collect()
+}
+
+/// How many positional arguments a command takes.
+fn argument_counts(help: &[String]) -> RangeInclusive<usize> {
+    let listed = help.iter().skip_while(|line| *line != "Arguments:");
+    let section = listed.take_while(|line| !line.is_empty());
+    let count = |opening| section.clone().filter(|line| line.starts_with(opening)).count();
+    count("  <")..=count("  <") + count("  [")
 }
