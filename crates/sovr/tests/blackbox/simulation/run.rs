@@ -152,6 +152,10 @@ impl<'a, N: StandIn> Run<'a, N> {
         }
         self.intents[intent].meet(&self.rules[agent]);
         let (tool, arguments) = self.intents[intent].call::<N>(self.stage);
+        let Intent { approved, denied, .. } = &self.intents[intent];
+        if arguments["approvalId"].is_string() && !approved && denied.is_none() {
+            self.count("early approval ids");
+        }
         self.note(format!("server {server} is asked {tool} {arguments}"));
         Call {
             intent,
