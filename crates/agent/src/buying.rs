@@ -11,7 +11,7 @@ use sovr_core::{Amount, Chain, Code, Error, Id, Result};
 use sovr_gate::approval::{Gated, Subject};
 use sovr_gate::ledger::Payment;
 use sovr_gate::{Order, Purchase, Rail, Sent, Transfer};
-use sovr_home::{FileLock, IdentityDir, files};
+use sovr_home::{Cancellation, FileLock, IdentityDir, files};
 use sovr_keys::Keys;
 use sovr_secrets::{FetchRequest, FetchResponse, PlainFetcher};
 use sovr_wallet::Authorization;
@@ -74,7 +74,7 @@ impl Session {
         let secrets = (!is_plain).then(|| secrets.clone());
         let errand =
             Errand { session: self, secrets, request, purchase, max_price, payment_approval: None };
-        tokio::spawn(errand.run()).await.map_err(Error::internal)?
+        Cancellation::spawn(errand.run()).await.map_err(Error::internal)?
     }
 
     /// The latest and the undelivered, newest first, as the chain has them now if it can be asked.

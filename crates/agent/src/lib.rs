@@ -36,6 +36,7 @@ pub use session::{PublicProfile, Session};
 pub use sovr_gate::Sent;
 pub use sovr_gate::approval::{Answer, Answered, Form, Gated, Pending};
 pub use sovr_gate::ledger::Receipt;
+pub use sovr_home::Cancellation;
 pub use sovr_keys::{Custody, Passphrase};
 pub use sovr_secrets::{Remote, RemoteSettings};
 pub use status::Status;

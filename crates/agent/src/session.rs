@@ -4,7 +4,7 @@ use std::time::Duration;
 use serde::Serialize;
 use sovr_core::{Address, Result};
 use sovr_gate::{Gate, Policy, Rail};
-use sovr_home::IdentityDir;
+use sovr_home::{IdentityDir, hooks};
 use sovr_keys::Keys;
 use sovr_memory::Memory;
 use sovr_messaging::{Mailbox, Messenger, RelaySettings};
@@ -90,7 +90,8 @@ impl Session {
                 tracing::warn!("Cannot follow up earlier payments, or sign the audit log. {error}");
             }
             last_failure = failure;
-            tokio::time::sleep(RECONCILE_EVERY).await;
+            let pause = hooks::setting("SOVR_TEST_RECONCILE_MS").and_then(|ms| ms.parse().ok());
+            tokio::time::sleep(pause.map_or(RECONCILE_EVERY, Duration::from_millis)).await;
         }
     }
 }

@@ -20,6 +20,8 @@ pub use gate::{Commit, Gate};
 pub use messaging::{MessagePermit, Standing};
 pub use notice::{CONSOLE_ADDRESS, finish_notices};
 pub use policy::Policy;
-pub use rail::{Draft, Outcome, Purchase, Rail, Signed, SpendPermit, Transfer};
+pub use rail::{
+    Draft, Found, Outcome, Purchase, Rail, Replacement, Signed, SpendPermit, Transfer, Urgency,
+};
 pub use secrets::{Enclosed, SecretPermit, SecretUse};
 pub use send::{Order, SellerPermit, Sent};

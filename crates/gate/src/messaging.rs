@@ -1,9 +1,9 @@
 //! The gate for messages: who may be written to, and how often.
 
 use sovr_core::{Address, Code, DAY_MS, Error, Moment, Result};
-use sovr_home::IdentityDir;
 use sovr_home::store::rusqlite::{OptionalExtension, Row, Transaction};
 use sovr_home::store::{LazyDatabase, StoreResult};
+use sovr_home::{Cancellation, IdentityDir};
 
 use crate::Commit;
 use crate::audit::Event;
@@ -44,6 +44,7 @@ impl Commit<'_> {
         digest: &str,
     ) -> Result<MessagePermit> {
         self.ensure_not_frozen()?;
+        Cancellation::ensure_wanted()?;
         let (rules, now) = (self.policy()?.messaging.clone(), self.now);
         let event = |event: Event| event.with("to", to.as_str()).with("type", kind);
         let denial = match rules.denial(to, standing) {

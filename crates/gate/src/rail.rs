@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use sovr_core::{Amount, Chain, Network, Result};
+use sovr_core::{Amount, Chain, Error, Network, Result};
 
 /// One exact payment. Two payments are alike when these are equal.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,12 +29,13 @@ pub struct Purchase {
     pub request: String,
 }
 
-/// Leave to sign one transfer at one fee. Only the gate makes one, after the reservation is on
+/// Permission to sign one transfer at one fee. Only the gate makes one, after the reservation is on
 /// disk, and it cannot be copied.
 #[must_use]
 pub struct SpendPermit {
     transfer: Transfer,
     fee: Amount,
+    cancels: bool,
 }
 
 /// A transaction that moves money once anyone sees it. The txid is computed locally.
@@ -44,20 +45,56 @@ pub struct Signed {
     pub bytes: Vec<u8>,
 }
 
-/// What the chain says of a signed transaction.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// What the chain says of a payment. `is_final` means that no reorganisation can change it.
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Outcome {
-    /// The node does not have it, but it could still be mined. The gate sends it again.
+    /// The node lacks its latest version, and none is mined. The gate sends it again.
     Unseen,
-    /// The node has it, and it is not yet in a block.
+    /// The node has its latest version, which is not yet in a block.
     Pending,
     /// An authorization that is unused, and still good. Only its seller can change that.
     Held,
-    Confirmed,
-    /// It was mined and did not pay, or a conflicting transaction was mined.
-    Failed,
+    /// A version is in a block, and did what it was signed for. After a restore, that may be a
+    /// version which the ledger lacks.
+    Mined { txid: String, is_final: bool },
+    /// The chain shows its revert, or the mined transaction that took its place.
+    Failed { is_final: bool },
+    /// It can no longer be mined, and the node has forgotten whether it was.
+    Forgotten { is_final: bool },
     /// Its deadline passed, so that it can never be mined.
     Expired,
+}
+
+/// A call for a further version of an open payment.
+pub struct Replacement<'a> {
+    pub transfer: &'a Transfer,
+    /// Oldest first, and never empty. Unlike `transfer` they are sealed, so they decide who is paid.
+    pub versions: &'a [Signed],
+    /// The other payments, as for [`Rail::draft`].
+    pub in_flight: &'a [Signed],
+    /// Whether the new version is to pay nobody but this wallet.
+    pub cancels: bool,
+    pub urgency: Urgency,
+    /// The most that the gate will permit. A draft goes past it only if no less would be mined.
+    pub fee_limit: Amount,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Urgency {
+    /// The node has the latest version, which was signed this many milliseconds ago.
+    Waited(i64),
+    /// The node lacks the latest version, and does not take it.
+    Refused,
+    /// The owner wants a new version, whatever others pay.
+    Owner,
+}
+
+/// A transaction of this wallet's that only the chain remembers.
+#[derive(Debug, Clone)]
+pub struct Found {
+    pub txid: String,
+    pub fee: Amount,
+    pub is_mined: bool,
 }
 
 /// One network of one chain, as the send path drives it.
@@ -72,14 +109,50 @@ pub trait Rail: Send + Sync {
     fn check(&self, transfer: &Transfer) -> Result<()>;
 
     /// Builds an unsigned transaction while the wallet is locked against other sends. It must not
-    /// conflict with `in_flight`: our signed, unconfirmed transactions, oldest first, which the
-    /// node may not have.
+    /// conflict with `in_flight`: our payments that are not final, oldest first, each in its mined
+    /// or else its latest version, which the node may not have. If one of those would keep the new
+    /// transaction out of blocks, this is an error.
     async fn draft(&self, transfer: &Transfer, in_flight: &[Signed]) -> Result<Box<dyn Draft>>;
 
     /// Hands the bytes to the network, and may be repeated. An error never proves non-payment.
     async fn broadcast(&self, signed: &Signed) -> Result<()>;
 
-    async fn outcome(&self, signed: &Signed) -> Result<Outcome>;
+    /// `versions` are those of one payment, oldest first, of which at most one can be mined.
+    async fn outcome(&self, versions: &[Signed]) -> Result<Outcome>;
+
+    /// As [`Rail::draft`], for all that can be spent. It also gives what `to` would get, and is
+    /// signed under the permit for a plain transfer of that.
+    async fn draft_all(
+        &self,
+        _to: &str,
+        _in_flight: &[Signed],
+    ) -> Result<(Amount, Box<dyn Draft>)> {
+        Err(Error::internal("this wallet cannot be emptied"))
+    }
+
+    /// Builds, under the wallet's lock, a version that conflicts with every earlier one. `None` if
+    /// a higher fee would not help, as when the present one is what others pay. A refusal alone is
+    /// no reason, or a node could drive the fee up to its cap.
+    async fn redraft(&self, _wanted: Replacement<'_>) -> Result<Option<Box<dyn Draft>>> {
+        Ok(None)
+    }
+
+    /// Whether `later` cannot be mined before `earlier` is.
+    fn waits_for(&self, _later: &Signed, _earlier: &Signed) -> bool {
+        false
+    }
+
+    /// Names the latest block, on a chain where that stays the same for minutes. While it does,
+    /// the gate does not ask about mined payments again.
+    async fn tip(&self) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// Our own transactions that pay the invoice which `transfer` is for, waiting ones included.
+    /// The gate asks after a restore. If the node cannot tell yet, this is an error.
+    async fn paid_before(&self, _transfer: &Transfer) -> Result<Vec<Found>> {
+        Ok(Vec::new())
+    }
 }
 
 /// An unsigned transaction whose fee is known.
@@ -106,6 +179,12 @@ impl Transfer {
             && (&self.network, &self.to, self.amount) == (&other.network, &other.to, other.amount)
     }
 
+    /// The id of the invoice that this pays, by its reference or else by its memo.
+    pub fn invoice_id(&self) -> Option<[u8; 16]> {
+        let id = self.invoice().map(|(_, id)| id).or(self.memo.as_deref())?;
+        hex::FromHex::from_hex(id.trim()).ok()
+    }
+
     /// The issuer and id of the invoice that this pays, whose signature has been checked.
     pub(crate) fn invoice(&self) -> Option<(&str, &str)> {
         self.reference.as_deref()?.strip_prefix("invoice:")?.split_once(':')
@@ -114,7 +193,7 @@ impl Transfer {
 
 impl SpendPermit {
     pub(crate) fn new(transfer: Transfer, fee: Amount) -> Self {
-        Self { transfer, fee }
+        Self { transfer, fee, cancels: false }
     }
 
     pub fn transfer(&self) -> &Transfer {
@@ -123,5 +202,10 @@ impl SpendPermit {
 
     pub fn fee(&self) -> Amount {
         self.fee
+    }
+
+    /// Whether it is for a transaction that takes the transfer's place and pays nobody.
+    pub fn cancels(&self) -> bool {
+        self.cancels
     }
 }

@@ -3,6 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 use sovr_core::{Address, Error, Id, Result};
+use sovr_home::Cancellation;
 
 use crate::approval::{Consent, Gated, Status, Subject};
 use crate::audit::Event;
@@ -65,6 +66,7 @@ impl Commit<'_> {
         event: Event,
     ) -> Result<Gated<SecretPermit>> {
         self.ensure_secrets_not_frozen()?;
+        Cancellation::ensure_wanted()?;
         if ask {
             self.void_approvals_frozen_elsewhere()?;
         }

@@ -1,5 +1,6 @@
 //! Files, modes, locks, atomic writes, sealed SQLite and PostgreSQL.
 
+mod cancellation;
 pub mod clock;
 mod documents;
 pub mod files;
@@ -13,6 +14,7 @@ pub mod postgres;
 pub mod settings;
 pub mod store;
 
+pub use cancellation::Cancellation;
 pub use home::{COMMONS, HOME_VAR, Home};
 pub use identity::{IdentityDir, Profile};
 pub use lock::FileLock;
@@ -23,5 +25,6 @@ use sovr_core::{Error, Result};
 pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
+    let cancellation = Cancellation::current();
+    tokio::task::spawn_blocking(|| cancellation.around(work)).await.map_err(Error::internal)?
 }

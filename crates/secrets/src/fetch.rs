@@ -86,7 +86,7 @@ impl Vault {
         caller: &Caller,
         request: FetchRequest,
     ) -> Result<Gated<FetchResponse>> {
-        tokio::spawn(self.clone().carry_out(caller.clone(), request))
+        sovr_home::Cancellation::spawn(self.clone().carry_out(caller.clone(), request))
             .await
             .map_err(Error::internal)?
     }

@@ -14,7 +14,7 @@ use serde_json::json;
 use sovr_agent::access::Scope;
 use sovr_agent::memory::{Fault, Problem};
 use sovr_agent::secrets::{Asker, Secrets};
-use sovr_agent::{Agent, Library};
+use sovr_agent::{Agent, Cancellation, Library};
 use sovr_core::text::quoted;
 use sovr_core::{Code, Error};
 
@@ -221,9 +221,11 @@ impl ServerHandler for Server {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let tool = self.tool(&request.name).await?;
+        let token = context.ct.clone();
         let client =
             Client::new(context, request.request_state, request.input_responses, self.forms());
-        let answer = self.run(tool, request.arguments.unwrap_or_default(), client).await;
+        let call = self.run(tool, request.arguments.unwrap_or_default(), client);
+        let answer = Cancellation::watch(move || token.is_cancelled(), call).await;
         Ok(answer.unwrap_or_else(|error| self.refusal(tool, error)))
     }
 

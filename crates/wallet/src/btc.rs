@@ -100,7 +100,8 @@ impl Rail for BtcWallet {
         self.nodes.ask(|node| node.broadcast(&tx)).await
     }
 
-    async fn outcome(&self, signed: &Signed) -> Result<Outcome> {
+    async fn outcome(&self, versions: &[Signed]) -> Result<Outcome> {
+        let signed = versions.last().ok_or_else(|| Error::internal("a payment has no version"))?;
         let tx = decode(signed)?;
         self.nodes.ask(|node| outcome::of(self.view(node), &tx)).await
     }

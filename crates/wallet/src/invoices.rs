@@ -4,12 +4,13 @@
 mod book;
 mod matching;
 mod payee;
+mod positions;
 mod signed;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use sovr_core::{Amount, Chain, Code, Error, Result, format_time};
+use sovr_core::{Amount, Result};
 use sovr_gate::Transfer;
 use sovr_home::{FileLock, IdentityDir, blocking, clock};
 use sovr_keys::Keys;
@@ -19,16 +20,10 @@ use self::book::Book;
 use self::matching::Start;
 pub use self::matching::{Issued, Search, Settlement};
 pub use self::payee::{Inbound, Look, Marking, Payee, Received};
+use self::positions::Room;
 pub use self::signed::{Invoice, InvoiceId, Terms};
 use crate::{PayerReceipt, Wallet};
 
-/// How many unpaid invoices are looked up on the chain before a new one is refused.
-const MAX_RECHECKED: u32 = 8;
-
-/// A restored wallet stops searching after 250 unused addresses, or 199 on Monero.
-fn max_unpaid(chain: Chain) -> u32 {
-    if chain == Chain::Xmr { 199 } else { 200 }
-}
 /// An invoice can be made while the node is away.
 const START_WAIT: Duration = Duration::from_secs(3);
 
@@ -43,13 +38,6 @@ pub struct Invoices {
 
 /// Finds the text of a [`PayerReceipt`] by its label. It blocks.
 pub type Receipts = Arc<dyn Fn(&str) -> Result<Option<String>> + Send + Sync>;
-
-/// Where the next invoice goes.
-struct Room {
-    position: u32,
-    /// The expired invoice that gives its place up.
-    replaces: Option<InvoiceId>,
-}
 
 impl Invoices {
     pub(crate) fn new(dir: &IdentityDir, keys: &Keys) -> Self {
@@ -77,7 +65,7 @@ impl Invoices {
 
         let lock = self.dir.file(&format!("{}-invoices.lock", network.chain));
         let _only_issuer = FileLock::wait(&lock).await?;
-        let Room { position, replaces } = self.room(wallet).await?;
+        let Room { position, replaces, reused } = self.room(wallet).await?;
         let created_at = clock::now().wall;
         let expires_at = created_at.saturating_add(lifetime_ms);
         let address = wallet.invoice_address(position, expires_at).await?;
@@ -88,7 +76,9 @@ impl Invoices {
         let nonce = sovr_keys::random_id()?;
         let terms = Terms { network, address, amount, memo, created_at, expires_at, nonce, card };
         let invoice = Invoice::sign(&self.keys, terms)?;
-        self.book.add(&Issued { invoice: invoice.clone(), position, start }, replaces).await?;
+        self.book
+            .add(&Issued { invoice: invoice.clone(), position, start, reused }, replaces)
+            .await?;
         Ok(invoice)
     }
 
@@ -143,37 +133,5 @@ impl Invoices {
             Ok(payments)
         })
         .await
-    }
-
-    async fn room(&self, wallet: &dyn Wallet) -> Result<Room> {
-        let network = wallet.network();
-        let first_free = wallet.first_free_position().await?;
-        let position = self.book.next_position(network).await?.max(first_free);
-        let fresh = Room { position, replaces: None };
-        let limit = max_unpaid(network.chain);
-        let (unpaid, first_expiry) = self.book.backlog(network).await?;
-        if unpaid < limit {
-            return Ok(fresh);
-        }
-        // Some may have been paid without anyone asking.
-        let now = clock::now().wall;
-        for issued in self.book.unpaid(network, now, MAX_RECHECKED).await? {
-            let untouched = self.status(wallet, &issued, 1).await?.txid.is_none();
-            if self.book.backlog(network).await?.0 < limit {
-                return Ok(fresh);
-            }
-            if untouched && issued.invoice.is_expired(now) {
-                return Ok(Room { position: issued.position, replaces: Some(issued.invoice.id) });
-            }
-        }
-        let soonest = format_time(first_expiry);
-        Err(Error::new(
-            Code::RateLimited,
-            format!("{limit} invoices on {network} are unpaid, which is the limit."),
-            format!(
-                "Check those that were paid with sovr_invoice_status, or wait for one to expire. \
-                 The earliest expiry is {soonest}."
-            ),
-        ))
     }
 }

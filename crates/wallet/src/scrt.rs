@@ -130,7 +130,8 @@ impl Rail for ScrtWallet {
         self.ask(|node| node.broadcast(signed)).await
     }
 
-    async fn outcome(&self, signed: &Signed) -> Result<Outcome> {
+    async fn outcome(&self, versions: &[Signed]) -> Result<Outcome> {
+        let signed = versions.last().ok_or_else(|| Error::internal("a payment has no version"))?;
         let stored = Stored::read(signed)?;
         self.ask(|node| sequence::outcome(node, self.keys.address(), &stored)).await
     }

@@ -130,7 +130,8 @@ impl Rail for UsdcWallet {
         self.submit(signed).await
     }
 
-    async fn outcome(&self, signed: &Signed) -> Result<Outcome> {
+    async fn outcome(&self, versions: &[Signed]) -> Result<Outcome> {
+        let signed = versions.last().ok_or_else(|| Error::internal("a payment has no version"))?;
         match Authorization::read(signed) {
             Some(authorization) => self.state_of(&authorization).await,
             None => self.fate(&Sent::read(signed)?).await,

@@ -80,7 +80,8 @@ impl Rail for XmrWallet {
         Prepared::decode(signed)?.relay(self.rpc().await?).await
     }
 
-    async fn outcome(&self, signed: &Signed) -> Result<Outcome> {
+    async fn outcome(&self, versions: &[Signed]) -> Result<Outcome> {
+        let signed = versions.last().ok_or_else(|| Error::internal("a payment has no version"))?;
         transfers::outcome(self.rpc().await?, &signed.txid).await
     }
 }

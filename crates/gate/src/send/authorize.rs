@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use sovr_core::{Amount, Error, Id, Result};
-use sovr_home::hooks;
+use sovr_home::{Cancellation, hooks};
 
 use super::{Attempt, describe};
 use crate::approval::{Approval, Consent, Pending, Status, Subject};
@@ -43,6 +43,7 @@ impl Attempt {
     pub(super) fn authorize(&self, commit: &mut Commit, draft: Box<dyn Draft>) -> Result<Decision> {
         let (fee, now) = (draft.fee(), commit.now);
         commit.ensure_not_frozen()?;
+        Cancellation::ensure_wanted()?;
         let mut approval = self.named_approval(commit)?;
         if self.needs_owner(commit, fee)? {
             match commit.consent(&self.transfer, fee, self.key.as_deref(), approval)? {

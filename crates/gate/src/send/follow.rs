@@ -114,16 +114,18 @@ impl Gate {
         payment: &Payment,
     ) -> Result<Payment> {
         let signed = unseal(payment, keys)?;
-        let state = match rail.outcome(&signed).await? {
+        let state = match rail.outcome(std::slice::from_ref(&signed)).await? {
             Outcome::Unseen => {
                 self.ensure_still_allowed(rail, payment).await?;
                 rail.broadcast(&signed).await?;
                 State::Submitted
             }
             Outcome::Pending => State::Submitted,
-            Outcome::Held => payment.state,
-            Outcome::Confirmed => State::Confirmed,
-            Outcome::Failed => State::Failed,
+            Outcome::Held | Outcome::Forgotten { .. } | Outcome::Failed { is_final: false } => {
+                payment.state
+            }
+            Outcome::Mined { .. } => State::Confirmed,
+            Outcome::Failed { .. } => State::Failed,
             Outcome::Expired => State::Expired,
         };
         if state == payment.state {

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use authorize::{Decision, Screened};
 use sovr_core::{Code, Error, Id, Result};
-use sovr_home::{FileLock, hooks};
+use sovr_home::{Cancellation, FileLock, hooks};
 use sovr_keys::Keys;
 use tokio::time::timeout;
 
@@ -66,7 +66,7 @@ impl Gate {
         let key = idempotency_key.map(|key| keys.digest(key.as_bytes())).transpose()?;
         let (gate, keys) = (self.clone(), keys.clone());
         let attempt = Arc::new(Attempt { gate, rail, keys, transfer, key, approval_id });
-        tokio::spawn(attempt.run()).await.map_err(Error::internal)?
+        Cancellation::spawn(attempt.run()).await.map_err(Error::internal)?
     }
 }
 

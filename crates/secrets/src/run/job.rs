@@ -38,7 +38,7 @@ impl Job {
             Leave::finish_all(self.secrets, outcome(&ran)).await;
             ran
         };
-        tokio::spawn(work).await.map_err(Error::internal)?
+        sovr_home::Cancellation::spawn(work).await.map_err(Error::internal)?
     }
 
     async fn attempt(&self) -> Result<Ran> {

@@ -17,9 +17,11 @@ const MAX_ANCESTORS: usize = 100;
 
 pub async fn of(view: View<'_>, tx: &Transaction) -> Result<Outcome> {
     Ok(match view.node.status(tx.compute_txid()).await? {
-        Some(Status::Mined { .. }) => Outcome::Confirmed,
+        Some(Status::Mined { .. }) => {
+            Outcome::Mined { txid: tx.compute_txid().to_string(), is_final: true }
+        }
         Some(Status::InMempool) => Outcome::Pending,
-        None if is_displaced(view, tx).await? => Outcome::Failed,
+        None if is_displaced(view, tx).await? => Outcome::Failed { is_final: true },
         None => Outcome::Unseen,
     })
 }

@@ -33,14 +33,17 @@ async fn a_payment_is_followed_from_signing_to_a_block() {
     let (node, wallet, _identity) = funded();
     assert_eq!((node.requests(), wallet.address().unwrap().as_str()), (0, OURS));
     let signed = wallet.signed(60_000, &[]).await.unwrap();
-    assert_eq!(wallet.outcome(&signed).await.unwrap(), Outcome::Unseen);
+    assert_eq!(wallet.outcome(std::slice::from_ref(&signed)).await.unwrap(), Outcome::Unseen);
     assert_eq!(held(&wallet, from_ref(&signed)).await, (0, 39_718));
     wallet.broadcast(&signed).await.unwrap();
-    assert_eq!(wallet.outcome(&signed).await.unwrap(), Outcome::Pending);
+    assert_eq!(wallet.outcome(std::slice::from_ref(&signed)).await.unwrap(), Outcome::Pending);
     assert_eq!(held(&wallet, from_ref(&signed)).await, (0, 39_718));
     node.mine();
     wallet.broadcast(&signed).await.unwrap();
-    assert_eq!(wallet.outcome(&signed).await.unwrap(), Outcome::Confirmed);
+    assert_eq!(
+        wallet.outcome(std::slice::from_ref(&signed)).await.unwrap(),
+        Outcome::Mined { txid: signed.txid.clone(), is_final: true }
+    );
     assert_eq!(held(&wallet, from_ref(&signed)).await, (39_718, 0));
     assert_eq!(node.paid_to(PAYEE), 60_000);
     assert_eq!(
@@ -124,7 +127,7 @@ async fn a_rate_limit_is_waited_out() {
     let signed = wallet.signed(60_000, &[]).await.unwrap();
     node.inject(Fault::RateLimited);
     wallet.broadcast(&signed).await.unwrap();
-    assert_eq!(wallet.outcome(&signed).await.unwrap(), Outcome::Pending);
+    assert_eq!(wallet.outcome(std::slice::from_ref(&signed)).await.unwrap(), Outcome::Pending);
 }
 
 #[tokio::test]
@@ -160,14 +163,17 @@ async fn a_payment_that_the_node_lacks_keeps_its_coins_and_its_change() {
     node.inject(Fault::RejectButKeep);
     let first = wallet.signed(60_000, &[]).await.unwrap();
     assert_refused(wallet.broadcast(&first).await, Code::Unavailable, "missingorspent");
-    assert_eq!(wallet.outcome(&first).await.unwrap(), Outcome::Unseen);
+    assert_eq!(wallet.outcome(std::slice::from_ref(&first)).await.unwrap(), Outcome::Unseen);
     assert_refused(
         wallet.signed(1_000, from_ref(&first)).await,
         Code::InsufficientFunds,
         "waiting",
     );
     node.mine();
-    assert_eq!(wallet.outcome(&first).await.unwrap(), Outcome::Confirmed);
+    assert_eq!(
+        wallet.outcome(std::slice::from_ref(&first)).await.unwrap(),
+        Outcome::Mined { txid: first.txid.clone(), is_final: true }
+    );
 }
 
 #[tokio::test]
@@ -176,7 +182,7 @@ async fn a_lost_reply_is_an_error_and_the_payment_is_found() {
     node.inject(Fault::DropBroadcastReply);
     let signed = wallet.signed(60_000, &[]).await.unwrap();
     assert_refused(wallet.broadcast(&signed).await, Code::Unavailable, "gave no answer");
-    assert_eq!(wallet.outcome(&signed).await.unwrap(), Outcome::Pending);
+    assert_eq!(wallet.outcome(std::slice::from_ref(&signed)).await.unwrap(), Outcome::Pending);
 }
 
 #[tokio::test]
@@ -222,15 +228,19 @@ async fn a_payment_fails_only_when_a_rival_of_it_or_its_parent_is_mined() {
     node.clear_mempool();
 
     node.inject(Fault::ForgedConflict);
-    assert_refused(wallet.outcome(&parent).await, Code::Unavailable, "without proof");
+    assert_refused(
+        wallet.outcome(std::slice::from_ref(&parent)).await,
+        Code::Unavailable,
+        "without proof",
+    );
     node.heal();
     wallet.broadcast(&rival).await.unwrap();
-    for expected in [Outcome::Unseen, Outcome::Failed] {
-        assert_eq!(wallet.outcome(&parent).await.unwrap(), expected);
-        assert_eq!(wallet.outcome(&child).await.unwrap(), expected);
+    for expected in [Outcome::Unseen, Outcome::Failed { is_final: true }] {
+        assert_eq!(wallet.outcome(std::slice::from_ref(&parent)).await.unwrap(), expected);
+        assert_eq!(wallet.outcome(std::slice::from_ref(&child)).await.unwrap(), expected);
         assert_eq!(
             held(&wallet, &[parent.clone(), child.clone()]).await.0 > 0,
-            expected == Outcome::Failed
+            expected == Outcome::Failed { is_final: true }
         );
         node.mine();
     }

@@ -28,8 +28,8 @@ const MIGRATIONS: &[&str] = &["
 
 #[derive(Clone)]
 pub struct Book {
-    database: LazyDatabase,
-    keys: Keys,
+    pub(super) database: LazyDatabase,
+    pub(super) keys: Keys,
 }
 
 impl Book {
@@ -64,38 +64,6 @@ impl Book {
             let sealed =
                 db.query_row(select, [&name], |row| row.get::<_, Vec<u8>>(0)).optional()?;
             Ok(sealed.map(|sealed| unseal(&keys, &name, &sealed)).transpose()?)
-        })
-        .await
-    }
-
-    pub async fn next_position(&self, network: &Network) -> Result<u32> {
-        let network = network.to_string();
-        let select = "SELECT coalesce(max(position), 0) + 1 FROM invoices WHERE network = ?";
-        self.read(move |db| Ok(db.query_row(select, [network], |row| row.get(0))?)).await
-    }
-
-    /// How many invoices have had no payment in a block, and the earliest expiry among them.
-    pub async fn backlog(&self, network: &Network) -> Result<(u32, i64)> {
-        let network = network.to_string();
-        let select = "SELECT count(*), coalesce(min(expires_at), 0) FROM invoices
-                      WHERE network = ? AND standing = 'unpaid'";
-        self.read(move |db| Ok(db.query_row(select, [network], |row| row.try_into())?)).await
-    }
-
-    /// The longest expired first, and then those that have gone longest without a check.
-    pub async fn unpaid(&self, network: &Network, now: i64, limit: u32) -> Result<Vec<Issued>> {
-        let (network, keys) = (network.to_string(), self.keys.clone());
-        self.read(move |db| {
-            let mut select = db.prepare_cached(
-                "SELECT name, sealed FROM invoices WHERE network = ? AND standing = 'unpaid'
-                 ORDER BY min(expires_at, ?), checked_at, position LIMIT ?",
-            )?;
-            let rows = select.query_map((network, now, limit), |row| row.try_into())?;
-            let open = |row: rusqlite::Result<(String, Vec<u8>)>| {
-                let (name, sealed) = row?;
-                Ok(unseal(&keys, &name, &sealed)?)
-            };
-            rows.map(open).collect()
         })
         .await
     }
@@ -180,7 +148,7 @@ impl Book {
         payments.into_iter().filter(|payment| seen.insert(payment.name())).map(name).collect()
     }
 
-    async fn read<T: Send + 'static>(
+    pub(super) async fn read<T: Send + 'static>(
         &self,
         query: impl FnOnce(&Transaction) -> StoreResult<T> + Send + 'static,
     ) -> Result<T> {

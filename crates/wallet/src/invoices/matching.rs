@@ -17,6 +17,9 @@ pub struct Issued {
     pub(super) position: u32,
     /// `None` if the node did not answer when it was made.
     pub(super) start: Option<Start>,
+    /// Whether another invoice may have had the same address.
+    #[serde(default)]
+    pub(super) reused: bool,
 }
 
 /// What an address had received when an invoice was made.

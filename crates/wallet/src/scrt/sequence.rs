@@ -55,7 +55,13 @@ pub fn is_busy(error: &Error) -> bool {
 
 /// Where the node cannot say what happened, this is an error, so that the payment stays open.
 pub async fn outcome(node: Node<'_>, me: &Address, tx: &Stored) -> Result<Outcome> {
-    let mined = |succeeded| if succeeded { Outcome::Confirmed } else { Outcome::Failed };
+    let mined = |succeeded| {
+        if succeeded {
+            Outcome::Mined { txid: tx.txid.clone(), is_final: true }
+        } else {
+            Outcome::Failed { is_final: true }
+        }
+    };
     if let Some(found) = node.transaction(&tx.txid).await? {
         return Ok(mined(found.succeeded));
     }
@@ -72,7 +78,7 @@ pub async fn outcome(node: Node<'_>, me: &Address, tx: &Stored) -> Result<Outcom
     match page.transactions.iter().find(|taker| taker.slots.contains(&slot)) {
         Some(taker) if taker.txid == tx.txid => Ok(mined(taker.succeeded)),
         Some(taker) if taker.height > tx.timeout_height => Ok(Outcome::Expired),
-        Some(_) => Ok(Outcome::Failed),
+        Some(_) => Ok(Outcome::Failed { is_final: true }),
         None => Err(node.blame(&format!("has not indexed what used sequence {}", tx.sequence))),
     }
 }

@@ -62,7 +62,7 @@ impl UsdcWallet {
         // At a named block, so that the time and the state cannot come from different nodes.
         let block = self.token.rpc.block(Tag::Latest).await?;
         if self.token.ask(call, Tag::Number(block.number)).await? {
-            return Ok(Outcome::Confirmed);
+            return Ok(Outcome::Mined { txid: authorization.nonce.to_string(), is_final: true });
         }
         let now = now_seconds().min(block.timestamp.to());
         let has_lapsed = now >= authorization.valid_before.saturating_add(MARGIN_SECONDS);
@@ -95,8 +95,8 @@ impl Rail for Checkout {
         self.wallet.broadcast(signed).await
     }
 
-    async fn outcome(&self, signed: &Signed) -> Result<Outcome> {
-        self.wallet.outcome(signed).await
+    async fn outcome(&self, versions: &[Signed]) -> Result<Outcome> {
+        self.wallet.outcome(versions).await
     }
 }
 

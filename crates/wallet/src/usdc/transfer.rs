@@ -98,7 +98,11 @@ impl UsdcWallet {
             let mut moved =
                 receipt.logs.iter().filter_map(|log| Moved::read(log, self.token.address));
             let paid = receipt.succeeded() && moved.any(|moved| moved.from == me);
-            return Ok(if paid { Outcome::Confirmed } else { Outcome::Failed });
+            return Ok(if paid {
+                Outcome::Mined { txid: sent.hash.to_string(), is_final: true }
+            } else {
+                Outcome::Failed { is_final: true }
+            });
         }
         if rpc.knows(sent.hash).await? {
             return Ok(Outcome::Pending);
@@ -107,7 +111,7 @@ impl UsdcWallet {
             Tag::Number(U64::from(rpc.block_number().await?.saturating_sub(SETTLED_BLOCKS)));
         let is_taken = rpc.nonce(me, Tag::Latest).await? > sent.nonce
             && rpc.nonce(me, settled).await? > sent.nonce;
-        Ok(if is_taken { Outcome::Failed } else { Outcome::Unseen })
+        Ok(if is_taken { Outcome::Failed { is_final: true } } else { Outcome::Unseen })
     }
 }
 

@@ -103,7 +103,9 @@ pub async fn outcome(rpc: &Rpc, txid: &str) -> Result<Outcome> {
     let params = json!({"txid": txid, "account_index": 0});
     match rpc.attempt("get_transfer_by_txid", params).await? {
         Ok(Found { transfer }) if transfer.txid == txid => Ok(match transfer.r#type {
-            Kind::Out | Kind::In | Kind::Block => Outcome::Confirmed,
+            Kind::Out | Kind::In | Kind::Block => {
+                Outcome::Mined { txid: txid.to_owned(), is_final: true }
+            }
             Kind::Pending | Kind::Pool => Outcome::Pending,
             Kind::Failed => Outcome::Unseen,
         }),

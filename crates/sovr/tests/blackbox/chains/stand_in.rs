@@ -40,6 +40,22 @@ pub trait StandIn {
     /// Lets payments follow each other, on a chain where each waits for the last one's block.
     fn keep_pace(&self) {}
 
+    /// Mines what can be mined, and then blocks until all of that is final.
+    fn finalise(&self) {
+        self.confirm();
+    }
+    /// Forgets every transaction that is in no block.
+    fn evict(&self) {}
+    /// Undoes the latest block that has a payment, unless that is final, and forgets its payments.
+    fn reorganise(&self) {}
+    /// Sets the going fee to this many times the usual. What pays less is neither taken nor mined.
+    fn set_fees(&self, _times: u64) {}
+    /// Forgets what a pruned node would, of the blocks so far. [`Self::heal`] brings it back.
+    fn prune(&self) {}
+    /// Those of [`Self::payments`] that are in a block now.
+    fn mined(&self) -> Vec<String> {
+        Vec::new()
+    }
     fn cause(&self, trouble: Trouble);
 
     fn heal(&self);

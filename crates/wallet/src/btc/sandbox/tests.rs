@@ -15,14 +15,20 @@ async fn a_payment_confirms_at_once_for_every_process() {
     let wallet = identity.wallet("sandbox", "");
     let signed = wallet.signed(60_000, &[]).await.unwrap();
     let rival = wallet.signed(50_000, &[]).await.unwrap();
-    assert_eq!(wallet.outcome(&signed).await.unwrap(), Outcome::Unseen);
+    assert_eq!(wallet.outcome(std::slice::from_ref(&signed)).await.unwrap(), Outcome::Unseen);
     wallet.broadcast(&signed).await.unwrap();
 
     let other = identity.wallet("sandbox", "");
     other.broadcast(&signed).await.unwrap();
     assert!(other.broadcast(&rival).await.unwrap_err().message.contains("already spent"));
-    assert_eq!(other.outcome(&signed).await.unwrap(), Outcome::Confirmed);
-    assert_eq!(other.outcome(&rival).await.unwrap(), Outcome::Failed);
+    assert_eq!(
+        other.outcome(std::slice::from_ref(&signed)).await.unwrap(),
+        Outcome::Mined { txid: signed.txid.clone(), is_final: true }
+    );
+    assert_eq!(
+        other.outcome(std::slice::from_ref(&rival)).await.unwrap(),
+        Outcome::Failed { is_final: true }
+    );
     assert_eq!(other.balance(std::slice::from_ref(&signed)).await.unwrap().confirmed.0, 39_718);
     let history = other.history(10).await.unwrap();
     let told: Vec<_> = history.iter().map(|r| (&r.txid, r.direction, r.confirmations)).collect();

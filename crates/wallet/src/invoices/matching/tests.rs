@@ -20,7 +20,12 @@ fn issued(nonce: u8, start: Option<Start>) -> Issued {
         expires_at: MADE + DAY_MS,
         nonce: Id([nonce; 8]),
     };
-    Issued { invoice: Invoice::sign(&keys(ABANDON), terms).unwrap(), position: 1, start }
+    Issued {
+        invoice: Invoice::sign(&keys(ABANDON), terms).unwrap(),
+        position: 1,
+        start,
+        reused: false,
+    }
 }
 
 fn paid(txid: &str, amount: u64, height: Option<u64>) -> Inbound {
