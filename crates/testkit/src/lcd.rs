@@ -38,6 +38,10 @@ pub enum Fault {
     FailInBlock,
     /// Finds no transaction by hash or by search, though accounts are up to date.
     IndexLags,
+    /// Keeps no index of transactions, and says so.
+    NoIndex,
+    /// Keeps its index of the blocks that it has pruned, and so fails on what it finds there.
+    IndexOutlivesBlocks,
     /// Answers every page of history with the first, and claims that there are more.
     RepeatingPages,
     /// Answers for accounts and balances with the 404 page of a proxy.
@@ -58,6 +62,8 @@ struct State {
     chain: Chain,
     faults: Vec<Fault>,
     mines_at_once: bool,
+    /// Earlier blocks are pruned.
+    lowest_height: u64,
     requests: usize,
 }
 
@@ -104,6 +110,23 @@ impl MockLcd {
         self.state.lock().chain.mempool.clear();
     }
 
+    /// Forgets the blocks so far, and their transactions. Accounts stay.
+    pub fn prune(&self) {
+        let mut state = self.state.lock();
+        state.chain.height += 1;
+        state.lowest_height = state.chain.height;
+    }
+
+    /// What pays less for each unit of gas, in thousandths of a uscrt, is neither taken nor mined.
+    pub fn set_gas_price(&self, thousandths: u64) {
+        self.state.lock().chain.gas_price = thousandths;
+    }
+
+    /// The fee of any transaction that it has ever accepted.
+    pub fn fee_of(&self, txid: &str) -> u64 {
+        self.state.lock().chain.fees[txid]
+    }
+
     /// The broadcast transactions that it holds, oldest first, each once.
     pub fn accepted(&self) -> Vec<Tx> {
         self.state.lock().chain.accepted().cloned().collect()
@@ -134,9 +157,11 @@ impl MockLcd {
         self.state.lock().faults.push(fault);
     }
 
-    /// Switches every fault off.
+    /// Switches every fault off, and brings back what was pruned.
     pub fn heal(&self) {
-        self.state.lock().faults.clear();
+        let mut state = self.state.lock();
+        state.faults.clear();
+        state.lowest_height = 0;
     }
 }
 

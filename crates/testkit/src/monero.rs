@@ -3,6 +3,7 @@
 
 mod connection;
 mod methods;
+mod spending;
 mod wallet;
 
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -58,6 +59,7 @@ struct State {
     wallet: Wallet,
     /// The parameters of `generate_from_keys`.
     file: Option<serde_json::Value>,
+    attributes: serde_json::Map<String, serde_json::Value>,
     open: bool,
     faults: Vec<Fault>,
     calls: Vec<String>,
@@ -91,22 +93,66 @@ impl MockWalletRpc {
     /// Pays one of the wallet's addresses a coin that can be spent at once, and gives the txid.
     /// Ten blocks pass, which confirm nothing else.
     pub fn fund(&self, address: &str, amount: u64) -> String {
-        self.state.lock().wallet.fund(address, amount)
+        self.fund_subaddress(self.index_of(address).expect("our address"), amount)
+    }
+
+    pub fn fund_subaddress(&self, index: usize, amount: u64) -> String {
+        self.state.lock().wallet.fund(index, amount)
     }
 
     /// Pays from a stranger's transaction that stays in the pool. `unlock_time` is 0 or a height.
     pub fn fund_unconfirmed(&self, address: &str, amount: u64, unlock_time: u64) -> String {
-        self.state.lock().wallet.receive(address, amount, unlock_time)
+        let index = self.index_of(address).expect("our address");
+        self.state.lock().wallet.receive(index, amount, unlock_time)
     }
 
-    /// Confirms everything in the pool, in one block.
+    /// Takes a stranger's payment off the chain.
+    pub fn undo_funding(&self, txid: &str) {
+        self.state.lock().wallet.coins.retain(|coin| coin.txid != txid);
+    }
+
+    /// `None` for somebody else's address.
+    pub fn index_of(&self, address: &str) -> Option<usize> {
+        self.state.lock().wallet.index_of(address)
+    }
+
+    /// Pays as the owner would with the wallet itself, from its oldest coins.
+    pub fn pay_by_hand(&self, to: &str, amount: u64) {
+        let params = serde_json::json!({"destinations": [{"address": to, "amount": amount}]});
+        methods::answer(&mut self.state.lock(), "transfer", &params).expect("a payment");
+    }
+
+    /// Confirms everything in the pool that pays the going fee, in one block.
     pub fn mine(&self) {
         self.state.lock().wallet.mine();
     }
 
-    /// The transactions that reached the network, oldest first, each once.
+    /// Drops the wallet's unmined payments, and lets the 500 s pass after which it calls them failed.
+    pub fn evict(&self) {
+        self.state.lock().wallet.evict();
+    }
+
+    /// Drops the payments of the last block that has any, unless that is ten deep.
+    pub fn reorganise(&self) {
+        self.state.lock().wallet.reorganise();
+    }
+
+    /// Leaves only the chain, so that `sovr xmr setup` has to create the wallet again.
+    pub fn lose_wallet(&self) {
+        let mut state = self.state.lock();
+        (state.file, state.open, state.wallet.last_subaddress) = (None, false, 0);
+        state.attributes.clear();
+    }
+
+    /// The transactions in the pool or in blocks, oldest first, each once.
     pub fn accepted(&self) -> Vec<Spend> {
-        self.state.lock().wallet.spends.clone()
+        self.state.lock().wallet.spends.iter().filter(|spend| !spend.dropped).cloned().collect()
+    }
+
+    /// The fee of any transaction that the network ever took.
+    pub fn fee_of(&self, txid: &str) -> u64 {
+        let state = self.state.lock();
+        state.wallet.spends.iter().find(|spend| spend.txid == txid).expect("a payment").fee
     }
 
     /// What [`Self::accepted`] transactions pay to an address.
@@ -133,6 +179,7 @@ impl MockWalletRpc {
         self.state.lock().open = false;
     }
 
+    /// What the wallet offers from now on. The network neither takes nor mines less.
     pub fn set_fee(&self, fee: u64) {
         self.state.lock().wallet.fee = Some(fee);
     }

@@ -28,6 +28,10 @@ pub struct Chain {
     pub mempool: Vec<Tx>,
     pub included: Vec<Tx>,
     pub registry: Registry,
+    /// In thousandths of a uscrt, where that is above the default.
+    pub gas_price: u64,
+    /// By txid.
+    pub fees: BTreeMap<String, u64>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -45,6 +49,7 @@ pub struct Tx {
     pub to: String,
     pub amount: u64,
     pub fee: u64,
+    pub gas: u64,
     pub memo: String,
     pub sequence: u64,
     pub timeout_height: u64,
@@ -87,7 +92,7 @@ impl Chain {
         let checks = [
             (tx.has_lapsed_at(self.height), 30, "tx timeout height"),
             (tx.memo.len() > MAX_MEMO_BYTES, 12, "memo too large"),
-            (tx.fee < parsed.gas.div_ceil(GAS_PER_USCRT), 13, "insufficient fee"),
+            (self.is_underpriced(tx), 13, "insufficient fee"),
             (tx.fee > account.balance, 5, "insufficient funds"),
             (tx.sequence != expected, 32, &mismatch),
             (!parsed.is_signed_for(account.number), 4, "signature verification failed"),
@@ -95,6 +100,7 @@ impl Chain {
         if let Some((_, code, log)) = checks.into_iter().find(|(broken, ..)| *broken) {
             return Err((code, log.to_owned()));
         }
+        self.fees.insert(tx.txid.clone(), tx.fee);
         self.mempool.push(parsed.tx);
         Ok(())
     }
@@ -102,7 +108,10 @@ impl Chain {
     pub fn mine(&mut self, out_of_gas: bool) {
         self.height += 1;
         for mut tx in std::mem::take(&mut self.mempool) {
-            if tx.has_lapsed_at(self.height) || tx.sequence != self.account(&tx.from).sequence {
+            if tx.has_lapsed_at(self.height)
+                || self.is_underpriced(&tx)
+                || tx.sequence != self.account(&tx.from).sequence
+            {
                 continue;
             }
             let sender = self.account(&tx.from);
@@ -111,6 +120,10 @@ impl Chain {
             tx.code = if out_of_gas { 11 } else { self.run(&tx) };
             self.include(tx);
         }
+    }
+
+    fn is_underpriced(&self, tx: &Tx) -> bool {
+        tx.fee < tx.gas.div_ceil(GAS_PER_USCRT).max(tx.gas * self.gas_price / 1000)
     }
 
     fn run(&mut self, tx: &Tx) -> u32 {
@@ -145,7 +158,6 @@ impl Tx {
 
 struct Parsed {
     tx: Tx,
-    gas: u64,
     raw: TxRaw,
     key: PublicKey,
 }
@@ -178,6 +190,7 @@ impl Parsed {
             to,
             amount: uscrt(&coins)?,
             fee: uscrt(&fee.amount)?,
+            gas: fee.gas_limit,
             memo: body.memo,
             sequence: signer.sequence,
             timeout_height: body.timeout_height,
@@ -185,7 +198,7 @@ impl Parsed {
             ..Tx::default()
         };
         let key = PublicKey::from_slice(&key).ok()?;
-        is_direct.then_some(Self { tx, gas: fee.gas_limit, raw, key })
+        is_direct.then_some(Self { tx, raw, key })
     }
 
     fn is_signed_for(&self, account_number: u64) -> bool {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::sync::LazyLock;
 
 use axum::Json;
 use axum::body::{Body, Bytes};
@@ -11,6 +12,7 @@ use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use futures_util::stream;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::chain::{Tx, address, txid};
@@ -18,7 +20,7 @@ use super::contract::Enclave;
 use super::{CHAIN_ID, CODE_HASH, Fault, NAMES_CONTRACT, Shared, State};
 
 const MAX_PAGE: usize = 100;
-const FEE_COLLECTOR: [u8; 20] = [0xfe; 20];
+static FEE_COLLECTOR: LazyLock<String> = LazyLock::new(|| address(&[0xfe; 20]));
 const UNKNOWN: u32 = 2;
 const INVALID_ARGUMENT: u32 = 3;
 const NOT_FOUND: u32 = 5;
@@ -82,6 +84,13 @@ impl State {
                 }
                 json!({"block": {"header": header}})
             }
+            ["cosmos", "base", "tendermint", "v1beta1", "blocks", height] => {
+                let height = height.parse().map_err(|_| (INVALID_ARGUMENT, "height".into()))?;
+                self.ensure_kept(height)?;
+                let next = chain.included.iter().find(|tx| tx.height >= height);
+                let time = next.map_or_else(Timestamp::now, |tx| tx.time).to_string();
+                json!({"block": {"header": {"height": height.to_string(), "time": time}}})
+            }
             ["cosmos", "auth", "v1beta1", "accounts", address] => {
                 let account = chain.accounts.get(address);
                 let account = account.ok_or((NOT_FOUND, format!("account {address} not found")))?;
@@ -99,10 +108,14 @@ impl State {
                 let amount = account.map_or(0, |account| account.balance).to_string();
                 json!({"balance": {"denom": denom, "amount": amount}})
             }
+            ["cosmos", "tx", ..] if self.has(Fault::NoIndex) => {
+                return Err((UNKNOWN, "transaction indexing is disabled".into()));
+            }
             ["cosmos", "tx", "v1beta1", "txs"] => self.search(params)?,
             ["cosmos", "tx", "v1beta1", "txs", hash] => {
                 let tx = self.indexed().find(|tx| tx.txid == hash);
                 let tx = tx.ok_or((NOT_FOUND, format!("tx not found: {hash}")))?;
+                self.ensure_kept(tx.height)?;
                 json!({"tx_response": response(tx)})
             }
             ["registration", "v1beta1", "tx-key"] => {
@@ -148,12 +161,22 @@ impl State {
     }
 
     fn search(&self, params: &Params) -> Answer {
-        let query = params.get("query").and_then(|query| query.split_once('='));
-        let (field, value) = query.ok_or((INVALID_ARGUMENT, "query cannot be empty".into()))?;
-        let (kind, key) = field.split_once('.').unwrap_or_default();
-        let wanted = (key, value.trim_matches('\'').to_owned());
-        let has = |(name, pairs): &Event| *name == kind && pairs.contains(&wanted);
-        let mut found: Vec<_> = self.indexed().filter(|tx| events(tx).iter().any(has)).collect();
+        let query =
+            params.get("query").ok_or((INVALID_ARGUMENT, "query cannot be empty".into()))?;
+        let mut found: Vec<_> = self.indexed().collect();
+        for condition in query.split(" AND ") {
+            let malformed = || (UNKNOWN, format!("failed to parse query: {condition}"));
+            let (field, value) = condition.split_once('=').ok_or_else(malformed)?;
+            if field == "tx.height>" {
+                let lowest: u64 = value.parse().map_err(|_| malformed())?;
+                found.retain(|tx| tx.height >= lowest);
+                continue;
+            }
+            let (kind, key) = field.split_once('.').ok_or_else(malformed)?;
+            let wanted = (key, value.trim_matches('\'').to_owned());
+            let has = |(name, pairs): &Event| *name == kind && pairs.contains(&wanted);
+            found.retain(|tx| events(tx).iter().any(has));
+        }
         if params.get("order_by").is_some_and(|order| order == "ORDER_BY_DESC") {
             found.reverse();
         }
@@ -167,12 +190,25 @@ impl State {
         if page > pages {
             return Err((UNKNOWN, format!("page should be within [1, {pages}] range")));
         }
-        let page = found.into_iter().skip((page - 1) * size).take(size).map(response);
-        Ok(json!({"tx_responses": page.collect::<Vec<_>>(), "total": total.to_string()}))
+        let shown = |tx: &Tx| self.ensure_kept(tx.height).map(|()| response(tx));
+        let page = found.into_iter().skip((page - 1) * size).take(size).map(shown);
+        let page = page.collect::<Result<Vec<_>, _>>()?;
+        Ok(json!({"tx_responses": page, "total": total.to_string()}))
     }
 
     fn indexed(&self) -> impl Iterator<Item = &Tx> {
-        self.chain.included.iter().filter(|_| !self.has(Fault::IndexLags))
+        let lowest = if self.has(Fault::IndexOutlivesBlocks) { 0 } else { self.lowest_height };
+        let is_indexed = move |tx: &&Tx| tx.height >= lowest && !self.has(Fault::IndexLags);
+        self.chain.included.iter().filter(is_indexed)
+    }
+
+    fn ensure_kept(&self, height: u64) -> Result<(), (u32, String)> {
+        let lowest = self.lowest_height;
+        if height < lowest {
+            let said = format!("height {height} is not available, lowest height is {lowest}");
+            return Err((UNKNOWN, said));
+        }
+        Ok(())
     }
 }
 
@@ -184,7 +220,7 @@ fn events(tx: &Tx) -> Vec<Event<'static>> {
         vec![("recipient", to), ("sender", tx.from.clone()), ("amount", format!("{amount}uscrt"))]
     };
     let mut events = vec![
-        ("transfer", transfer(address(&FEE_COLLECTOR), tx.fee)),
+        ("transfer", transfer(FEE_COLLECTOR.clone(), tx.fee)),
         ("tx", vec![("acc_seq", format!("{}/{}", tx.from, tx.sequence))]),
     ];
     if tx.code == 0 && tx.amount > 0 {

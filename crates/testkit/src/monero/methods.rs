@@ -2,16 +2,14 @@
 
 use std::time::UNIX_EPOCH;
 
-use monero_primitives::keccak256;
 use serde_json::{Value, json};
 
-use super::wallet::{Coin, FEE, Spend};
+use super::wallet::{Coin, Spend};
 use super::{Fault, State};
 
-const STRANGER: &str = "496KnMKCc8N4smgQ8XV1uJYwgonX8de8i814Q5ycq1WTaM7YN6e1ATwabmr6FtRSa7A6sSFnPfMqhZ4FHwrS8vMWJka2snk";
-const NOT_RELAYED: (i64, &str) = (-4, "Failed to commit tx.");
+pub const STRANGER: &str = "496KnMKCc8N4smgQ8XV1uJYwgonX8de8i814Q5ycq1WTaM7YN6e1ATwabmr6FtRSa7A6sSFnPfMqhZ4FHwrS8vMWJka2snk";
 
-type Answer = Result<Value, (i64, &'static str)>;
+pub type Answer = Result<Value, (i64, &'static str)>;
 
 pub fn answer(state: &mut State, method: &str, params: &Value) -> Answer {
     let result = match method {
@@ -27,11 +25,22 @@ pub fn answer(state: &mut State, method: &str, params: &Value) -> Answer {
         "get_address" => state.get_address(params),
         "create_address" => Ok(state.create_address(params)),
         "get_balance" => Ok(state.get_balance()),
-        "incoming_transfers" => {
-            let listed = |coin: &Coin| json!({"amount": coin.amount, "key_image": coin.txid});
-            Ok(json!({"transfers": state.unspent().map(listed).collect::<Value>()}))
+        "incoming_transfers" => Ok(state.incoming_transfers(params)),
+        "rescan_blockchain" => {
+            state.wallet.scan();
+            Ok(json!({}))
+        }
+        "set_attribute" => {
+            state.attributes.insert(text(&params["key"]).to_owned(), params["value"].clone());
+            Ok(json!({}))
+        }
+        "get_attribute" => {
+            let found = state.attributes.get(text(&params["key"]));
+            found.map(|value| json!({"value": value})).ok_or((-45, "Attribute not found."))
         }
         "transfer" => state.transfer(params),
+        "sweep_single" => state.sweep_single(params),
+        "sweep_all" => state.sweep_all(params),
         "relay_tx" => state.relay(&params["hex"]),
         "get_transfers" => Ok(state.get_transfers(params)),
         "get_transfer_by_txid" => {
@@ -51,7 +60,10 @@ impl State {
         if self.file.is_some() {
             return Err((-1, "Wallet already exists."));
         }
-        self.wallet.addresses = vec![text(&params["address"]).to_owned()];
+        if self.wallet.addresses.is_empty() {
+            self.wallet.addresses.push(text(&params["address"]).to_owned());
+        }
+        self.wallet.scan();
         (self.file, self.open) = (Some(params.clone()), true);
         Ok(json!({"address": params["address"]}))
     }
@@ -63,25 +75,44 @@ impl State {
         if self.open { Ok(json!({})) } else { Err((-1, "Failed to open wallet")) }
     }
 
-    fn get_address(&self, params: &Value) -> Answer {
+    fn get_address(&mut self, params: &Value) -> Answer {
         let index = params["address_index"][0].as_u64().expect("an index") as usize;
-        let address =
-            self.wallet.addresses.get(index).ok_or((-15, "address index is out of bound"))?;
+        if index > self.wallet.last_subaddress {
+            return Err((-15, "address index is out of bound"));
+        }
+        let address = &self.subaddress(index);
         let address = if self.has(Fault::OtherSubaddress) { STRANGER } else { address };
         let listed = json!([{"address": address, "address_index": index}]);
         Ok(json!({"address": self.wallet.addresses[0], "addresses": listed}))
     }
 
     fn create_address(&mut self, params: &Value) -> Value {
-        let (file, first) = (self.file.as_ref().expect("a wallet"), self.wallet.addresses.len());
-        for _ in 0..params["count"].as_u64().unwrap_or(1) {
+        let first = self.wallet.last_subaddress + 1;
+        self.wallet.last_subaddress += params["count"].as_u64().unwrap_or(1) as usize;
+        json!({"address": self.subaddress(first), "address_index": first})
+    }
+
+    fn subaddress(&mut self, index: usize) -> String {
+        let file = self.file.as_ref().expect("a wallet");
+        while self.wallet.addresses.len() <= index {
             self.wallet.add_subaddress(text(&file["spendkey"]), text(&file["viewkey"]));
         }
-        json!({"address": self.wallet.addresses[first], "address_index": first})
+        self.wallet.addresses[index].clone()
+    }
+
+    fn incoming_transfers(&self, params: &Value) -> Value {
+        let mined = self.wallet.seen().filter(|coin| coin.height.is_some());
+        let asked = mined.filter(|coin| match text(&params["transfer_type"]) {
+            "available" => !self.is_spent(coin),
+            "unavailable" => self.is_spent(coin),
+            _ => true,
+        });
+        let listed = |coin: &Coin| json!({"amount": coin.amount, "key_image": coin.txid});
+        json!({"transfers": asked.map(listed).collect::<Value>()})
     }
 
     fn get_balance(&self) -> Value {
-        let pool = self.wallet.coins.iter().filter(|coin| coin.height.is_none());
+        let pool = self.wallet.seen().filter(|coin| coin.height.is_none());
         let coins: u64 = self.unspent().chain(pool).map(|coin| coin.amount).sum();
         let pending = self.standing().filter(|spend| spend.height.is_none());
         let waits = self.unspent().map(|coin| self.wallet.blocks_to_unlock(coin));
@@ -90,59 +121,6 @@ impl State {
             "unlocked_balance": self.unlocked().map(|coin| coin.amount).sum::<u64>(),
             "blocks_to_unlock": waits.max().unwrap_or(0),
         })
-    }
-
-    /// Reserves nothing, so two in a row pick the same inputs.
-    fn transfer(&mut self, params: &Value) -> Answer {
-        let destination = &params["destinations"][0];
-        let asked = destination["amount"].as_u64().expect("an amount");
-        let amount = if self.has(Fault::AlteredAmount) { asked * 2 } else { asked };
-        let to = text(&destination["address"]);
-        let to = if self.has(Fault::AlteredRecipient) { STRANGER } else { to }.to_owned();
-        let fee = self.wallet.fee.unwrap_or(FEE);
-        let (mut inputs, mut value) = (Vec::new(), 0);
-        for coin in self.unlocked() {
-            if value < amount + fee {
-                inputs.push(coin.txid.clone());
-                value += coin.amount;
-            }
-        }
-        let change = value.checked_sub(amount + fee).ok_or((-37, "not enough unlocked money"))?;
-        let txid = hex::encode(keccak256(format!("spend {}", self.wallet.prepared.len())));
-        let metadata = hex::encode(format!("secret {txid} {to}"));
-        let reply = json!({
-            "tx_hash": txid, "amount": amount, "fee": fee,
-            "tx_metadata": if params["get_tx_metadata"] == true { metadata.as_str() } else { "" },
-            "spent_key_images": {"key_images": inputs},
-        });
-        let (height, recorded, relayed) = (None, false, json!(metadata));
-        let spend = Spend { txid, to, amount, fee, metadata, inputs, change, height, recorded };
-        self.wallet.prepared.push(spend);
-        if params["do_not_relay"] != true {
-            self.relay(&relayed)?;
-        }
-        Ok(reply)
-    }
-
-    fn relay(&mut self, metadata: &Value) -> Answer {
-        let spend = self.wallet.prepared.iter().find(|spend| *metadata == spend.metadata).cloned();
-        let spend = spend.ok_or((-27, "Failed to parse tx metadata."))?;
-        let conflicts = self.wallet.spends.iter().any(|other| {
-            other.txid != spend.txid && other.inputs.iter().any(|it| spend.inputs.contains(it))
-        });
-        if conflicts || self.has(Fault::RejectBroadcast) {
-            return Err(NOT_RELAYED);
-        }
-        let at =
-            self.wallet.spends.iter().position(|it| it.txid == spend.txid).unwrap_or_else(|| {
-                self.wallet.spends.push(spend.clone());
-                self.wallet.spends.len() - 1
-            });
-        if self.has(Fault::RejectButKeep) {
-            return Err(NOT_RELAYED);
-        }
-        self.wallet.spends[at].recorded = true;
-        Ok(json!({"tx_hash": spend.txid}))
     }
 
     fn get_transfers(&self, params: &Value) -> Value {
@@ -161,20 +139,24 @@ impl State {
     }
 
     fn entries(&self) -> impl Iterator<Item = Value> {
-        let received = self.wallet.coins.iter().filter(|coin| !coin.is_change).map(|coin| {
+        let received = self.wallet.seen().filter(|coin| !coin.is_change).map(|coin| {
             let kind = if coin.height.is_some() { "in" } else { "pool" };
             self.entry(kind, coin)
         });
-        let sent = self.wallet.spends.iter().filter(|spend| spend.recorded).map(|spend| {
+        let known = self.wallet.spends.iter().filter(|it| it.recorded || it.height.is_some());
+        let sent = known.map(|spend| {
             let kind = match spend.height {
                 Some(_) => "out",
-                None if self.has(Fault::PendingFailed) => "failed",
+                None if spend.dropped || self.has(Fault::PendingFailed) => "failed",
                 None => "pending",
             };
-            let (txid, amount, height) = (spend.txid.clone(), spend.amount, spend.height);
+            let (txid, height) = (spend.txid.clone(), spend.height);
+            let amount = if self.wallet.index_of(&spend.to).is_some() { 0 } else { spend.amount };
             let mut entry = self.entry(kind, &Coin { txid, amount, height, ..Coin::default() });
             entry["fee"] = spend.fee.into();
-            entry["destinations"] = json!([{"address": spend.to, "amount": amount}]);
+            if spend.recorded {
+                entry["destinations"] = json!([{"address": spend.to, "amount": spend.amount}]);
+            }
             entry
         });
         received.chain(sent)
@@ -196,20 +178,23 @@ impl State {
 
     /// The spends whose inputs the wallet takes for gone.
     fn standing(&self) -> impl Iterator<Item = &Spend> {
-        let believed = |spend: &&Spend| spend.height.is_some() || !self.has(Fault::PendingFailed);
-        self.wallet.spends.iter().filter(|spend| spend.recorded).filter(believed)
+        let is_pending = |it: &Spend| it.recorded && !it.dropped && !self.has(Fault::PendingFailed);
+        self.wallet.spends.iter().filter(move |spend| spend.height.is_some() || is_pending(spend))
+    }
+
+    fn is_spent(&self, coin: &Coin) -> bool {
+        self.standing().any(|spend| spend.inputs.contains(&coin.txid))
     }
 
     fn unspent(&self) -> impl Iterator<Item = &Coin> {
-        let mined = self.wallet.coins.iter().filter(|coin| coin.height.is_some());
-        mined.filter(|coin| !self.standing().any(|spend| spend.inputs.contains(&coin.txid)))
+        self.wallet.seen().filter(|coin| coin.height.is_some() && !self.is_spent(coin))
     }
 
-    fn unlocked(&self) -> impl Iterator<Item = &Coin> {
+    pub(super) fn unlocked(&self) -> impl Iterator<Item = &Coin> {
         self.unspent().filter(|coin| self.wallet.blocks_to_unlock(coin) == 0)
     }
 }
 
-fn text(value: &Value) -> &str {
+pub fn text(value: &Value) -> &str {
     value.as_str().expect("a string")
 }

@@ -7,21 +7,29 @@ use monero_primitives::keccak256;
 
 /// What a transaction costs until [`super::MockWalletRpc::set_fee`]: 0.00003 XMR.
 pub const FEE: u64 = 30_000_000;
+/// Coins are locked for this many blocks, and no reorganisation goes as deep.
 const LOCK_BLOCKS: u64 = 10;
+/// How far past its last subaddress a wallet looks.
+const LOOKAHEAD: usize = 200;
 
 #[derive(Default)]
 pub struct Wallet {
     /// The height of the latest block.
     pub tip: u64,
     pub fee: Option<u64>,
+    /// All that were ever derived.
     pub addresses: Vec<String>,
+    /// The last of them that the wallet's file has.
+    pub last_subaddress: usize,
     pub coins: Vec<Coin>,
     pub prepared: Vec<Spend>,
+    /// All that the network ever took.
     pub spends: Vec<Spend>,
+    receipts: usize,
 }
 
 /// A transaction of the wallet's own.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Spend {
     pub txid: String,
     pub to: String,
@@ -29,11 +37,14 @@ pub struct Spend {
     pub fee: u64,
     /// What `relay_tx` takes.
     pub metadata: String,
+    pub height: Option<u64>,
     pub(super) inputs: Vec<String>,
+    /// All that comes back to the wallet.
     pub(super) change: u64,
-    pub(super) height: Option<u64>,
-    /// Whether the wallet has heard that its daemon took it.
+    /// Whether the wallet has heard that its daemon took it, and so knows whom it pays.
     pub(super) recorded: bool,
+    /// Whether the network has forgotten it.
+    pub(super) dropped: bool,
 }
 
 #[derive(Default)]
@@ -45,34 +56,79 @@ pub struct Coin {
     pub height: Option<u64>,
     pub unlock_time: u64,
     pub is_change: bool,
+    /// Whether the last scan did not look at its subaddress.
+    pub is_missed: bool,
 }
 
 impl Wallet {
-    pub fn receive(&mut self, address: &str, amount: u64, unlock_time: u64) -> String {
-        let subaddress = self.addresses.iter().position(|it| it == address).expect("our address");
-        let txid = hex::encode(keccak256(format!("coin {}", self.coins.len())));
+    pub fn index_of(&self, address: &str) -> Option<usize> {
+        self.addresses.iter().position(|it| it == address)
+    }
+
+    pub fn receive(&mut self, subaddress: usize, amount: u64, unlock_time: u64) -> String {
+        self.receipts += 1;
+        let txid = hex::encode(keccak256(format!("coin {}", self.receipts)));
         let coin = Coin { txid: txid.clone(), amount, subaddress, unlock_time, ..Coin::default() };
         self.coins.push(coin);
         txid
     }
 
-    pub fn fund(&mut self, address: &str, amount: u64) -> String {
-        let txid = self.receive(address, amount, 0);
+    pub fn fund(&mut self, subaddress: usize, amount: u64) -> String {
+        let txid = self.receive(subaddress, amount, 0);
         self.coins.last_mut().expect("a coin").height = Some(self.tip + 1);
         self.tip += LOCK_BLOCKS;
         txid
     }
 
+    pub fn going_fee(&self) -> u64 {
+        self.fee.unwrap_or(FEE)
+    }
+
     pub fn mine(&mut self) {
         self.tip += 1;
-        for spend in self.spends.iter_mut().filter(|spend| spend.height.is_none()) {
-            (spend.height, spend.recorded) = (Some(self.tip), true);
+        let fee = self.going_fee();
+        let is_due = |it: &&mut Spend| it.height.is_none() && !it.dropped && it.fee >= fee;
+        for spend in self.spends.iter_mut().filter(is_due) {
+            spend.height = Some(self.tip);
             let (txid, amount) = (spend.txid.clone(), spend.change);
-            self.coins.push(Coin { txid, amount, is_change: true, ..Coin::default() });
+            self.coins.extend((amount > 0).then(|| Coin {
+                txid,
+                amount,
+                is_change: true,
+                ..Coin::default()
+            }));
         }
         for coin in &mut self.coins {
             coin.height.get_or_insert(self.tip);
         }
+    }
+
+    pub fn evict(&mut self) {
+        self.spends.iter_mut().for_each(|spend| spend.dropped = spend.height.is_none());
+    }
+
+    /// The wallet keeps no record of what was in a block that is undone.
+    pub fn reorganise(&mut self) {
+        let last = self.spends.iter().filter_map(|spend| spend.height).max();
+        let Some(last) = last.filter(|last| self.tip + 1 - last < LOCK_BLOCKS) else { return };
+        for spend in self.spends.iter_mut().filter(|spend| spend.height == Some(last)) {
+            (spend.height, spend.recorded, spend.dropped) = (None, false, true);
+            self.coins.retain(|coin| coin.txid != spend.txid);
+        }
+    }
+
+    /// Reads the chain from its start. The real wallet tries a whole batch of blocks against the
+    /// subaddresses that it had before that batch, and here the chain is one batch.
+    pub fn scan(&mut self) {
+        let reach = self.last_subaddress + LOOKAHEAD;
+        self.coins.iter_mut().for_each(|coin| coin.is_missed = coin.subaddress >= reach);
+        let found = self.seen().map(|coin| coin.subaddress).max().unwrap_or(0);
+        self.last_subaddress = self.last_subaddress.max(found);
+        self.spends.iter_mut().for_each(|spend| spend.recorded = false);
+    }
+
+    pub fn seen(&self) -> impl Iterator<Item = &Coin> {
+        self.coins.iter().filter(|coin| !coin.is_missed)
     }
 
     pub fn blocks_to_unlock(&self, coin: &Coin) -> u64 {

@@ -2,12 +2,12 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use sovr_core::Chain;
-use sovr_testkit::monero::{self, Fault};
+use sovr_testkit::monero::{self, Fault, Spend};
 use sovr_testkit::{MockWalletRpc, TestHome};
 
 use super::stand_in::{StandIn, Trouble};
 
-/// Change stays locked for this many blocks, and an invoice waits as long.
+/// Change stays locked for this many blocks, and a payment is final after as many.
 const DEPTH: usize = 10;
 /// Funds come as this many coins, so that payments need not wait for change.
 const COINS: u64 = 10;
@@ -57,13 +57,39 @@ impl StandIn for WalletRpcs {
     }
 
     fn confirm(&self) {
-        (0..DEPTH).for_each(|_| self.payer.mine());
+        self.payer.mine();
         let Some(payee) = &*self.payee.borrow() else { return };
-        for spend in self.payer.accepted() {
+        let is_due = |it: &Spend| it.height.is_some() && payee.index_of(&it.to).is_some();
+        for spend in self.payer.accepted().into_iter().filter(is_due) {
             let receive = || payee.fund_unconfirmed(&spend.to, spend.amount, 0);
             self.carried.borrow_mut().entry(spend.txid.clone()).or_insert_with(receive);
         }
-        (0..DEPTH).for_each(|_| payee.mine());
+        payee.mine();
+    }
+
+    fn finalise(&self) {
+        (0..DEPTH).for_each(|_| self.confirm());
+    }
+
+    fn evict(&self) {
+        self.payer.evict();
+    }
+
+    fn reorganise(&self) {
+        self.payer.reorganise();
+        let Some(payee) = &*self.payee.borrow() else { return };
+        let (mined, mut carried) = (self.mined(), self.carried.borrow_mut());
+        let undone = carried.extract_if(.., |txid, _| !mined.contains(txid));
+        undone.for_each(|(_, theirs)| payee.undo_funding(&theirs));
+    }
+
+    fn set_fees(&self, times: u64) {
+        self.payer.set_fee(times * Self::FEE);
+    }
+
+    fn mined(&self) -> Vec<String> {
+        let mined = self.payer.accepted().into_iter().filter(|spend| spend.height.is_some());
+        mined.map(|spend| spend.txid).collect()
     }
 
     fn cause(&self, trouble: Trouble) {
@@ -89,7 +115,7 @@ impl StandIn for WalletRpcs {
     }
 
     fn fee_of(&self, txid: &str) -> u64 {
-        self.payer.accepted().iter().find(|spend| spend.txid == txid).unwrap().fee
+        self.payer.fee_of(txid)
     }
 
     fn paid_to(&self, address: &str) -> u64 {

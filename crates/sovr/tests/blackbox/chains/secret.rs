@@ -32,6 +32,22 @@ impl StandIn for MockLcd {
         self.mine_at_once();
     }
 
+    fn evict(&self) {
+        self.clear_mempool();
+    }
+
+    fn set_fees(&self, times: u64) {
+        self.set_gas_price(100 * times);
+    }
+
+    fn prune(&self) {
+        self.prune();
+    }
+
+    fn mined(&self) -> Vec<String> {
+        self.accepted().into_iter().filter(|tx| tx.height > 0).map(|tx| tx.txid).collect()
+    }
+
     fn cause(&self, trouble: Trouble) {
         self.inject(match trouble {
             Trouble::LostReply => Fault::DropBroadcastReply,
@@ -51,7 +67,7 @@ impl StandIn for MockLcd {
     }
 
     fn fee_of(&self, txid: &str) -> u64 {
-        self.accepted().iter().find(|tx| tx.txid == txid).unwrap().fee
+        self.fee_of(txid)
     }
 
     fn paid_to(&self, address: &str) -> u64 {
