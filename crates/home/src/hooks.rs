@@ -1,11 +1,15 @@
 //! Faults and clock changes for tests. A release build compiles all of this to nothing.
 
+pub(crate) mod unsynced;
+
 use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use sovr_core::{Error, Moment, Result};
+
+const POLL: Duration = Duration::from_millis(5);
 
 /// A named place where `SOVR_TEST_FAULT` can act: `crash:NAME` kills the process, `fail:NAME`
 /// returns an error, and `pause:NAME:FILE` creates the file and waits for its removal.
@@ -17,7 +21,7 @@ pub fn point(name: &str) -> Result<()> {
         ["pause", at, file] if at == name => {
             std::fs::write(file, name).map_err(Error::internal)?;
             while Path::new(file).exists() {
-                std::thread::sleep(Duration::from_millis(5));
+                std::thread::sleep(POLL);
             }
             Ok(())
         }
@@ -49,6 +53,23 @@ pub(crate) fn write<T>(half: impl FnOnce(), whole: impl FnOnce() -> T) -> io::Re
         "fail" | "doubt" | "full" => Err(ErrorKind::StorageFull.into()),
         _ => std::process::abort(),
     }
+}
+
+/// Waits between two rounds of background work. `SOVR_TEST_RECONCILE_MS` changes how long. With
+/// `SOVR_TEST_ROUND=FILE`, the next round starts when that file appears, and removes it at its end.
+pub async fn rest(usual: Duration) {
+    let Some(file) = setting("SOVR_TEST_ROUND") else {
+        let changed = setting("SOVR_TEST_RECONCILE_MS").and_then(|ms| ms.parse().ok());
+        return tokio::time::sleep(changed.map_or(usual, Duration::from_millis)).await;
+    };
+    // A file that appeared in the middle of a round asks for a whole one.
+    if std::fs::metadata(&file).is_ok_and(|asked| asked.len() > 0) {
+        std::fs::remove_file(&file).ok();
+    }
+    while !Path::new(&file).exists() {
+        tokio::time::sleep(POLL).await;
+    }
+    std::fs::write(&file, "started").ok();
 }
 
 /// Applies the file named by `SOVR_TEST_CLOCK`: offsets for both clocks, and optionally a boot.

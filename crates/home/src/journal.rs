@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 use sovr_core::{Error, Result};
 
 use crate::files::{self, failed};
-use crate::hooks;
+use crate::hooks::{self, unsynced};
 
 const VERSION: u64 = 1;
 const MAX_LINE_BYTES: u64 = 4 << 20;
@@ -160,11 +160,11 @@ impl Journal {
     }
 
     pub fn sync(&self) -> Result<()> {
-        self.file.sync_data().map_err(failed("sync", &self.path))
+        self.sync_data().map_err(failed("sync", &self.path))
     }
 
     pub fn cut(&self, len: u64) -> Result<()> {
-        let cut = self.file.set_len(len).and_then(|()| self.file.sync_data());
+        let cut = self.file.set_len(len).and_then(|()| self.sync_data());
         cut.map_err(failed("write", &self.path))
     }
 
@@ -180,7 +180,7 @@ impl Journal {
     }
 
     fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        let written = self.put(offset, bytes).and_then(|()| self.file.sync_data());
+        let written = self.put(offset, bytes).and_then(|()| self.sync_data());
         if written.is_err() {
             // If this fails too, the next writer finds a torn line and cuts it.
             let _ = self.cut(offset);
@@ -189,8 +189,14 @@ impl Journal {
     }
 
     fn put(&self, offset: u64, bytes: &[u8]) -> std::io::Result<()> {
+        unsynced::begin(&self.path);
         let first = |len| self.file.write_all_at(&bytes[..len], offset);
         hooks::write(|| drop(first(bytes.len() / 2)), || first(bytes.len()))?
+    }
+
+    fn sync_data(&self) -> std::io::Result<()> {
+        unsynced::end(&self.path);
+        self.file.sync_data()
     }
 }
 

@@ -115,12 +115,21 @@ impl Database {
         behavior: TransactionBehavior,
         work: impl FnOnce(&Transaction) -> StoreResult<T>,
     ) -> Result<T> {
+        let synced = self.synced;
         let run = |connection: &mut Connection| -> StoreResult<T> {
             let transaction = connection.transaction_with_behavior(behavior)?;
+            let changes = transaction.total_changes();
             let value = work(&transaction)?;
+            // A commit that changes nothing syncs nothing.
+            let commit = || {
+                if transaction.total_changes() != changes {
+                    hooks::unsynced::commit(transaction.path().unwrap_or_default(), synced);
+                }
+                transaction.commit()
+            };
             match behavior {
-                TransactionBehavior::Deferred => transaction.commit()?,
-                _ => hooks::write(|| {}, || transaction.commit()).map_err(Error::internal)??,
+                TransactionBehavior::Deferred => commit()?,
+                _ => hooks::write(|| {}, commit).map_err(Error::internal)??,
             }
             Ok(value)
         };

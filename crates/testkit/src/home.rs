@@ -1,6 +1,6 @@
 //! A temporary home, and the real programs run against it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirBuilder, OpenOptions};
 use std::io::Write;
@@ -116,6 +116,35 @@ impl TestHome {
         }
     }
 
+    /// Takes back what programs under `SOVR_TEST_POWER_CUTS` wrote and never synced. None of them
+    /// may still run. `kept` says how many of a file's unsynced bytes had reached the disk anyway.
+    /// Gives the files that lost any.
+    pub fn cut_power(&self, mut kept: impl FnMut(u64) -> u64) -> Vec<PathBuf> {
+        let changed = |path: &Path| fs::metadata(path).unwrap().modified().unwrap();
+        let mut shortened = Vec::new();
+        for path in paths_under(self.path()) {
+            let name = path.to_str().unwrap();
+            if let Some(file) = name.strip_suffix(".unsynced") {
+                let database = file.strip_suffix("-wal").map(Path::new);
+                if database.is_none_or(|database| changed(database) < changed(&path))
+                    && let Ok(synced) = fs::read_to_string(&path).unwrap().parse::<u64>()
+                    && let Ok(opened) = OpenOptions::new().write(true).open(file)
+                {
+                    let unsynced = opened.metadata().unwrap().len().saturating_sub(synced);
+                    let kept = kept(unsynced);
+                    if kept < unsynced {
+                        opened.set_len(synced + kept).unwrap();
+                        shortened.push(file.into());
+                    }
+                }
+                fs::remove_file(&path).unwrap();
+            } else if name.ends_with(".db-shm") {
+                fs::remove_file(&path).unwrap();
+            }
+        }
+        shortened
+    }
+
     /// Replaces one identity's policy in a single step, as a careful editor would.
     pub fn write_policy(&self, address: &str, yaml: &str) {
         self.replace(&self.file(address, "sovr-policy.yaml"), yaml);
@@ -190,15 +219,21 @@ impl Ran {
 }
 
 fn files_under(folder: PathBuf) -> BTreeMap<PathBuf, Vec<u8>> {
-    let (mut files, mut unvisited) = (BTreeMap::new(), vec![folder]);
+    let read = |path: PathBuf| fs::read(&path).ok().map(|content| (path, content));
+    paths_under(folder).into_iter().filter_map(read).collect()
+}
+
+/// All but the folders, in order.
+fn paths_under(folder: PathBuf) -> BTreeSet<PathBuf> {
+    let (mut paths, mut unvisited) = (BTreeSet::new(), vec![folder]);
     while let Some(path) = unvisited.pop() {
         if let Ok(entries) = fs::read_dir(&path) {
             unvisited.extend(entries.map(|entry| entry.unwrap().path()));
-        } else if let Ok(content) = fs::read(&path) {
-            files.insert(path, content);
+        } else {
+            paths.insert(path);
         }
     }
-    files
+    paths
 }
 
 /// Listens on loopback, and counts and closes each connection.

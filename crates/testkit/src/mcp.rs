@@ -172,6 +172,17 @@ impl Client {
         self.try_receive(|message| ticket.is_answered_by(message)).as_ref().map(Outcome::of)
     }
 
+    /// Cancels a call, and waits until the server has read that or has died.
+    pub fn cancel(&mut self, ticket: Ticket) {
+        self.notify("notifications/cancelled", json!({ "requestId": ticket.0 }));
+        let next = self.send("ping", json!({}));
+        self.try_receive(|message| next.is_answered_by(message));
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
     /// Calls a tool that must bring up a form, by whichever route the revision has.
     #[track_caller]
     pub fn ask(&mut self, tool: &str, arguments: Value) -> Form {
