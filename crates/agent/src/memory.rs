@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use sovr_core::{Code, Result};
+use sovr_gate::GasCaller;
 use sovr_gate::audit::Event;
 use sovr_home::Home;
 use sovr_memory::embed::{self, Embedder};
@@ -38,6 +39,16 @@ impl Library {
     /// The collections that belong to no identity.
     pub fn home(&self) -> &Memory {
         &self.home
+    }
+
+    /// The same, for a caller with this key and identity. It needs neither, but a freeze refuses
+    /// here, and again before any gas is signed.
+    pub async fn home_for(&self, key: Option<&str>, agent: Option<&Agent>) -> Result<Memory> {
+        if let Some(agent) = agent {
+            agent.session_if_unlocked().await?;
+        }
+        let identity = agent.and_then(Agent::held).map(|dir| dir.address().clone());
+        Ok(self.home.for_caller(GasCaller { identity, key: key.map(str::to_owned) }))
     }
 
     /// The private collection, once the freeze is checked and the use is logged. Hold it for one

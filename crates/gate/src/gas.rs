@@ -2,11 +2,12 @@
 //! ledger, and the log.
 
 use serde::{Deserialize, Serialize};
-use sovr_core::{Amount, Code, Error, Result, Unit};
+use sovr_core::{Address, Amount, Code, Error, Result, Unit};
+use sovr_home::Cancellation;
 
-use crate::Commit;
 use crate::audit::Event;
 use crate::ledger::{Ledger, Step};
+use crate::{Commit, Gate};
 
 /// Gas is counted in gwei.
 pub const GLM: Unit = Unit { ticker: "GLM", decimals: 9 };
@@ -23,15 +24,56 @@ pub struct GasUse {
     pub fee: Amount,
 }
 
-/// Leave to sign one transaction. Only the gate makes one, after the ledger and the log have it,
-/// and it cannot be copied.
+/// Who asked for a write. The owner's commands have neither field, nor has a caller without a key.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct GasCaller {
+    pub identity: Option<Address>,
+    /// The name of its API key or agent.
+    pub key: Option<String>,
+}
+
+/// Permission to sign one transaction. Only the gate makes one, after the ledger and the log have
+/// it, and it cannot be copied.
 #[must_use]
 pub struct GasPermit(GasUse);
 
-impl Commit<'_> {
-    /// Permits all of them, in order, or none.
-    pub fn permit_gas(&mut self, wanted: Vec<GasUse>, budget: Amount) -> Result<Vec<GasPermit>> {
+impl Gate {
+    /// Permits all of them, in order, or none. `sign` runs under the locks of the caller and of this
+    /// gate, so a freeze of either comes before the signatures or after they are stored. It blocks.
+    pub fn spend_gas<T>(
+        &self,
+        caller: &GasCaller,
+        wanted: Vec<GasUse>,
+        budget: Amount,
+        sign: impl FnOnce(Vec<GasPermit>) -> Result<T>,
+    ) -> Result<T> {
+        let spend = || self.commit(|commit| sign(commit.permit_gas(caller, wanted, budget)?));
+        match self.gate_of(caller) {
+            Some(theirs) => theirs.commit(|_| spend()),
+            None => spend(),
+        }
+    }
+
+    /// Fails if this gate or the caller's is frozen, or the call is cancelled.
+    pub fn ensure_may_spend_gas(&self, caller: &GasCaller) -> Result<()> {
         self.ensure_not_frozen()?;
+        self.gate_of(caller).map_or(Ok(()), |theirs| theirs.ensure_not_frozen())?;
+        Cancellation::ensure_wanted()
+    }
+
+    fn gate_of(&self, caller: &GasCaller) -> Option<Self> {
+        caller.identity.as_ref().map(|address| Self::new(self.dir().home().identity(address)))
+    }
+}
+
+impl Commit<'_> {
+    fn permit_gas(
+        &mut self,
+        caller: &GasCaller,
+        wanted: Vec<GasUse>,
+        budget: Amount,
+    ) -> Result<Vec<GasPermit>> {
+        Gate::new(self.dir().clone()).ensure_may_spend_gas(caller)?;
         let now = self.now;
         Ledger::create_if_never_used(self.dir(), now)?;
         let spent = self.ledger()?.gas_spent(now);
@@ -48,17 +90,24 @@ impl Commit<'_> {
                 "Room comes back 24 hours after each write. \
                  The owner can raise the setting write.daily_gas_budget.",
             );
-            self.audit(Event::new("gas.denied").because(&denial))?;
+            self.audit(caller.event("gas.denied").because(&denial))?;
             return Err(denial);
         }
         let permit = |gas: GasUse| {
-            let event = Event::new("gas.permitted").with("chainId", gas.chain_id);
+            let event = caller.event("gas.permitted").with("chainId", gas.chain_id);
             let event = event.with("from", gas.from.as_str()).with("nonce", gas.nonce);
             self.audit(event.with("fee", GLM.label(gas.fee)))?;
             self.ledger()?.append(now, Step::Gas { gas: gas.clone() })?;
             Ok(GasPermit(gas))
         };
         wanted.into_iter().map(permit).collect()
+    }
+}
+
+impl GasCaller {
+    fn event(&self, action: &'static str) -> Event {
+        let identity = self.identity.as_ref().map(Address::as_str);
+        Event::new(action).with("identity", identity).with("key", self.key.clone())
     }
 }
 
@@ -74,7 +123,6 @@ mod tests {
     use sovr_home::Home;
 
     use super::*;
-    use crate::Gate;
     use crate::ledger::LEDGER_FILE;
 
     /// With a gate of its own each time, as another process would have.
@@ -88,7 +136,7 @@ mod tests {
         };
         let permits = Gate::new(home.commons()).commit(|commit| {
             (commit.now.wall, commit.now.mono, commit.now.boot) = (wall, mono, 1);
-            commit.permit_gas(fees.iter().map(gas).collect(), Amount(10))
+            commit.permit_gas(&GasCaller::default(), fees.iter().map(gas).collect(), Amount(10))
         });
         permits.map(|permits| permits.len()).map_err(|error| error.code)
     }

@@ -15,7 +15,7 @@ mod secrets;
 mod send;
 
 pub use freeze::{FREEZE_FILE, Freeze, FrozenBy, LEAVE_FILE};
-pub use gas::{GLM, GasPermit, GasUse};
+pub use gas::{GLM, GasCaller, GasPermit, GasUse};
 pub use gate::{Commit, Gate};
 pub use messaging::{MessagePermit, Standing};
 pub use notice::{CONSOLE_ADDRESS, finish_notices};

@@ -2,6 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sovr_core::Result;
+use sovr_gate::GasCaller;
 use sovr_home::store::StoreResult;
 use sovr_home::{Home, IdentityDir, blocking, clock};
 use sovr_keys::Keys;
@@ -22,7 +23,7 @@ const BLOCK_POLL: Duration = Duration::from_millis(100);
 /// The home's collections, or one identity's. Nothing is opened before its first use, and clones
 /// share what is.
 #[derive(Clone)]
-pub struct Memory(pub(crate) Arc<Shared>);
+pub struct Memory(pub(crate) Arc<Shared>, pub(crate) GasCaller);
 
 pub(crate) struct Shared {
     pub store: Arc<Store>,
@@ -60,13 +61,14 @@ impl Memory {
         arkiv: Link,
         embedder: Arc<dyn Embedder>,
     ) -> Self {
-        Self(Arc::new(Shared {
-            store: Arc::new(store),
-            postgres,
-            arkiv,
-            embedder,
-            views: Views::default(),
-        }))
+        let (store, views) = (Arc::new(store), Views::default());
+        Self(Arc::new(Shared { store, postgres, arkiv, embedder, views }), GasCaller::default())
+    }
+
+    /// The same collections, for a caller whose freeze stops its writes to a chain.
+    #[must_use]
+    pub fn for_caller(&self, caller: GasCaller) -> Self {
+        Self(self.0.clone(), caller)
     }
 
     pub(crate) async fn run<T: Send + 'static>(

@@ -117,7 +117,11 @@ impl Server {
             }
             Entry::Memory(tool) => {
                 let (args, library) = (Args::check(tool.params, arguments)?, self.library.clone());
-                (tool.run)(MemoryCall { library, agent: self.agent()?, args }).await
+                let key = match &self.reach {
+                    Reach::Remote { caller, .. } => caller.key_id().map(str::to_owned),
+                    Reach::Local { .. } => None,
+                };
+                (tool.run)(MemoryCall { library, key, agent: self.agent()?, args }).await
             }
         }
     }

@@ -163,7 +163,7 @@ impl Agent {
         self.state().unlocked.as_ref().map(|unlocked| unlocked.session.clone())
     }
 
-    fn held(&self) -> Option<IdentityDir> {
+    pub(crate) fn held(&self) -> Option<IdentityDir> {
         self.state().held.last().cloned()
     }
 

@@ -167,11 +167,6 @@ impl MemoryCall {
         let name: String = self.args.take("collection")?;
         let memory = match (&self.agent, name == PRIVATE_COLLECTION) {
             (Some(agent), true) => self.library.private(&*agent.session().await?, purpose).await?,
-            (Some(agent), false) => {
-                // It needs no identity, but a freeze refuses here.
-                agent.session_if_unlocked().await?;
-                self.library.home().clone()
-            }
             (None, true) => {
                 return Err(Fault::Forbidden.error(
                     format!(
@@ -180,7 +175,7 @@ impl MemoryCall {
                     "Ask the owner for a key: `sovr key add NAME --scopes write --identity ID`.",
                 ));
             }
-            (None, false) => self.library.home().clone(),
+            (agent, false) => self.library.home_for(self.key.as_deref(), agent.as_deref()).await?,
         };
         Ok((name, memory))
     }

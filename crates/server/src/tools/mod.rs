@@ -67,6 +67,8 @@ pub(crate) struct SecretsCall {
 /// What a memory tool is given. The scope and `--read-only` have been checked.
 pub(crate) struct MemoryCall {
     pub(crate) library: Library,
+    /// The name of the API key, over HTTP.
+    pub(crate) key: Option<String>,
     /// Over HTTP there is none, unless the key names an identity.
     pub(crate) agent: Option<Arc<Agent>>,
     pub(crate) args: Args,

@@ -1,5 +1,6 @@
 //! Memory on the Arkiv chain, against a stand-in node.
 
+mod callers;
 mod following;
 mod public;
 mod recovery;

@@ -16,7 +16,7 @@ use std::time::Duration;
 use alloy_primitives::Address;
 use sovr_core::{Error, Result};
 use sovr_evm::{Failure, Refusal, Rpc};
-use sovr_gate::Gate;
+use sovr_gate::{GasCaller, Gate};
 use sovr_home::{Home, blocking};
 use tokio::time::sleep;
 
@@ -39,7 +39,7 @@ pub(super) struct Books {
 }
 
 #[derive(Clone)]
-struct Writer(Arc<Chain>);
+struct Writer(Arc<Chain>, GasCaller);
 
 impl Books {
     pub fn of(home: &Home) -> Self {
@@ -59,7 +59,7 @@ impl Writer {
         let (from, references) = (self.signer()?, wanted.references());
         let subjects: HashSet<_> = references.iter().map(|r| subject(definition, r)).collect();
         loop {
-            self.gate().ensure_not_frozen()?;
+            self.gate().ensure_may_spend_gas(self.caller())?;
             let turn = self.take_turn().await?;
             if let Some(earlier) = self.earlier(idempotency.clone()).await? {
                 return Ok(earlier);
@@ -109,6 +109,10 @@ impl Writer {
         &self.0.settings.write
     }
 
+    fn caller(&self) -> &GasCaller {
+        &self.1
+    }
+
     fn gate(&self) -> &Gate {
         &self.0.books.gate
     }
@@ -120,7 +124,7 @@ impl Writer {
 
 /// Sends what an outage or a crash has left in the outbox, without waiting for the next write.
 pub(super) async fn tend_outbox(chain: Arc<Chain>) {
-    let writer = Writer(chain);
+    let writer = Writer(chain, GasCaller::default());
     while writer.signer().is_ok() {
         let outbox = writer.outbox();
         if blocking(move || outbox.is_empty()).await == Ok(false)

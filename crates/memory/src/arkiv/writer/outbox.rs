@@ -8,6 +8,7 @@ use rusqlite::{OptionalExtension, Transaction};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sovr_core::{DAY_MS, Error, Result};
+use sovr_gate::GasCaller;
 use sovr_home::clock;
 use sovr_home::store::{LazyDatabase, StoreResult};
 
@@ -49,6 +50,9 @@ pub(super) struct Entry {
     pub creates: u64,
     /// A node would not take it, so its nonce is free for another.
     pub refused: bool,
+    /// Whose freeze stops its replacements.
+    #[serde(default)]
+    pub caller: GasCaller,
 }
 
 /// What one request came to.

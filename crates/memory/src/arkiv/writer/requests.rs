@@ -95,7 +95,7 @@ impl Memory {
                 let detail = format!("{name} is on chain {}, not on this one.", following.chain_id);
                 Err(Fault::WriteDisabled.error(detail, "The owner can correct arkiv.chain_id."))
             }
-            Some(_) => Ok((Writer(chain), shelf)),
+            Some(_) => Ok((Writer(chain, self.1.clone()), shelf)),
         }
     }
 

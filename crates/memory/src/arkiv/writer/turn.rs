@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::json;
 use sovr_core::{Amount, Code, Error, Result};
 use sovr_evm::{Failure, Fees, Refusal, Signed, Tag, Transaction};
-use sovr_gate::{GasPermit, GasUse};
+use sovr_gate::{GasCaller, GasPermit, GasUse};
 use sovr_home::{FileLock, blocking, hooks};
 
 use super::draft::Draft;
@@ -123,7 +123,8 @@ impl Turn<'_> {
         let numbered = drafts.iter().zip(self.free_nonces());
         let transactions = numbered.map(|(d, nonce)| self.writer.transaction(d, nonce, fees));
         let (account, block, mined) = (self.account.clone(), self.head, self.mined);
-        let signing = self.sign(transactions.collect(), move |outbox, signed| {
+        let caller = self.writer.caller().clone();
+        let signing = self.sign(caller.clone(), transactions.collect(), move |outbox, signed| {
             let entry = |(draft, signed): (Draft, &Signed)| Entry {
                 id: signed.hash(),
                 account: account.clone(),
@@ -134,6 +135,7 @@ impl Turn<'_> {
                 subjects: draft.subjects,
                 creates: draft.creates,
                 refused: false,
+                caller: caller.clone(),
             };
             let entries: Vec<_> = drafts.into_iter().zip(&signed).map(entry).collect();
             write.transactions = entries.iter().map(|entry| entry.id).collect();
@@ -197,6 +199,7 @@ impl Turn<'_> {
             self.writer.gate().ensure_not_frozen()?;
             if overdue {
                 entry = self.renew(entry).await?;
+                self.writer.gate().ensure_not_frozen()?;
             }
             let signed = Signed::decode(entry.raw.clone()).map_err(Error::internal)?;
             if let Err(refusal) = self.writer.broadcast(&signed).await {
@@ -212,7 +215,8 @@ impl Turn<'_> {
         Ok(())
     }
 
-    /// Replaces it with a dearer one if the settings and the budget allow, and restarts its wait.
+    /// Replaces it with a dearer one if the settings, the budget and its caller's standing allow,
+    /// and restarts its wait.
     async fn renew(&self, entry: Entry) -> Result<Entry> {
         let (settings, entry) = (self.writer.settings(), Entry { block: self.head, ..entry });
         let old = Signed::decode(entry.raw.clone()).map_err(Error::internal)?.transaction;
@@ -222,15 +226,19 @@ impl Turn<'_> {
             && settings.max_fee_cap.is_none_or(|cap| fees.max <= cap)
         {
             let mut dearer = entry.clone();
-            let signing = self.sign(vec![Transaction { fees, ..old }], move |outbox, signed| {
-                for signed in signed {
-                    dearer.replacements.push(signed.hash());
-                    dearer.raw = signed.raw;
-                }
-                outbox.save(std::slice::from_ref(&dearer)).map(|()| dearer)
-            });
+            let signing = self.sign(
+                entry.caller.clone(),
+                vec![Transaction { fees, ..old }],
+                move |outbox, signed| {
+                    for signed in signed {
+                        dearer.replacements.push(signed.hash());
+                        dearer.raw = signed.raw;
+                    }
+                    outbox.save(std::slice::from_ref(&dearer)).map(|()| dearer)
+                },
+            );
             match signing.await {
-                Err(denial) if denial.code == Code::PolicyDenied => {}
+                Err(denial) if matches!(denial.code, Code::PolicyDenied | Code::Frozen) => {}
                 replaced => return replaced,
             }
         }
@@ -241,15 +249,16 @@ impl Turn<'_> {
     /// stored.
     async fn sign<T: Send + 'static>(
         &self,
+        caller: GasCaller,
         transactions: Vec<Transaction>,
         keep: impl FnOnce(&Outbox, Vec<Signed>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (writer, from) = (self.writer.clone(), self.from);
         let budget = writer.settings().daily_gas_budget;
         self.store(move |outbox| {
-            writer.gate().commit(|commit| {
-                let wanted = transactions.iter().map(|each| gas_use(from, each)).collect();
-                let permitted = commit.permit_gas(wanted, budget)?.into_iter().zip(transactions);
+            let wanted = transactions.iter().map(|each| gas_use(from, each)).collect();
+            writer.gate().spend_gas(&caller, wanted, budget, |permits| {
+                let permitted = permits.into_iter().zip(transactions);
                 let signed = permitted.map(|(permit, each)| writer.sign(permit, each));
                 keep(outbox, signed.collect::<Result<_>>()?)
             })

@@ -48,9 +48,8 @@ impl Request {
             return Err(Fault::WriteDisabled.error("This server does not write.", hint));
         }
         // A key that names a frozen identity is stopped here as it is at the tools.
-        if let Some(agent) = shared.agent(&caller)? {
-            agent.session_if_unlocked().await?;
-        }
+        let agent = shared.agent(&caller)?;
+        let memory = shared.library.home_for(caller.key_id(), agent.as_deref()).await?;
         let Path(Names { name, reference }) = parts.extract().await.map_err(bad_url)?;
         // The guard has read the body already, and held it to its limits.
         let body = to_bytes(body, usize::MAX).await.map_err(Error::internal)?;
@@ -61,7 +60,7 @@ impl Request {
             Idempotency::new(caller.key_id().unwrap_or_default(), &key, &target, &body)
         });
         let idempotency = idempotency.transpose()?;
-        let (memory, read_only) = (shared.library.home().clone(), shared.read_only);
+        let read_only = shared.read_only;
         Ok(Self { memory, caller, read_only, name, reference, idempotency, parts, body })
     }
 
