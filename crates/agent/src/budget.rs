@@ -78,7 +78,7 @@ impl PolicyStatus {
             messaging: MessagingBudget { rules: policy.messaging.clone(), used_this_window },
             pending_approvals,
             unresolved_payments: ledger.unresolved().filter_map(Payment::receipt).collect(),
-            warnings: policy.warnings(networks),
+            warnings: sovr_wallet::policy_warnings(&policy, networks),
         })
     }
 }

@@ -55,7 +55,10 @@ impl Session {
         let to = request.to.trim();
         let transfer = Transfer {
             network: rail.network().clone(),
-            to: if Name::is_meant(to) { to.to_owned() } else { rail.recipient(to)? },
+            to: match Name::is_meant(to) {
+                true => to.to_owned(),
+                false => self.wallets.recipient_in(chain, to, Some(amount))?.0,
+            },
             amount,
             memo: given(request.memo),
             reference: None,

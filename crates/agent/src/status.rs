@@ -121,7 +121,7 @@ impl Status {
             Ok(policy) => {
                 self.autonomy_mode = Some(policy.mode);
                 self.policy = Some(policy.report());
-                self.warnings.extend(policy.warnings(networks));
+                self.warnings.extend(sovr_wallet::policy_warnings(&policy, networks));
             }
             Err(error) => self.warnings.push(error.to_string()),
         }

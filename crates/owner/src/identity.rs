@@ -12,7 +12,7 @@ use sovr_gate::{Freeze, Gate, Policy};
 use sovr_home::settings::{Settings, WALLET_FILE};
 use sovr_home::{Home, IdentityDir, Profile, files};
 use sovr_keys::{Custody, Keys, PASSPHRASE_VAR, Passphrase, Phrase};
-use sovr_wallet::{WalletSettings, Wallets};
+use sovr_wallet::{WalletSettings, Wallets, policy_warnings};
 
 use crate::custody::{self, Prompt};
 use crate::{Authority, owner_key};
@@ -129,8 +129,10 @@ impl Identity {
         let (profile, settings) = (dir.profile()?, WalletSettings::load(dir)?);
         let btc = Wallets::open(dir, keys, &settings)?.get(Chain::Btc)?;
         let networks = settings.networks();
-        let policy_warnings = Policy::load(dir)
-            .map_or_else(|error| vec![error.to_string()], |policy| policy.warnings(&networks));
+        let policy_warnings = Policy::load(dir).map_or_else(
+            |error| vec![error.to_string()],
+            |policy| policy_warnings(&policy, &networks),
+        );
         let key_warnings = Status::key_warnings(&profile, &networks);
         Ok(Self {
             address: dir.address().clone(),
@@ -155,6 +157,7 @@ pub(crate) fn make(
     fill: impl FnOnce(&IdentityDir) -> Result<()>,
 ) -> Result<(Identity, Option<Passphrase>)> {
     let authority = Authority::require(home, prompt)?;
+    let is_new = matches!(origin, Origin::Owner);
     let custody = setup.custody.unwrap_or_else(default_custody);
     let (auto_unlock, passphrase) = (custody != Custody::Human, typed(custody, prompt)?);
     let new = NewIdentity {
@@ -171,6 +174,8 @@ pub(crate) fn make(
         }
         if setup.sandbox {
             settings.files.insert(WALLET_FILE.into(), WalletSettings::SANDBOX.into());
+        } else if is_new && let Some(text) = WalletSettings::starter(draft) {
+            settings.files.entry(WALLET_FILE.into()).or_insert(text.into());
         }
         for name in [POLICY_FILE, WALLET_FILE] {
             let text = settings.files.get(name);

@@ -2,14 +2,17 @@
 
 mod btc;
 pub mod invoices;
+mod payees;
 mod scrt;
 mod settings;
+mod uri;
 mod usdc;
 mod wallet;
 pub mod x402;
 mod xmr;
 
 pub use btc::sandbox;
+pub use payees::{policy_warnings, unmatchable_payees};
 pub use scrt::{Name, ScrtWallet};
 pub use settings::WalletSettings;
 pub use usdc::{Authorization, PayerReceipt, UsdcWallet};

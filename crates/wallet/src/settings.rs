@@ -32,6 +32,15 @@ impl WalletSettings {
     /// The file that points an identity at the home's play chain.
     pub const SANDBOX: &str = "{\n  \"btc\": { \"network\": \"sandbox\" }\n}\n";
 
+    /// The file that `sovr init` gives a new identity. There is none where a variable names the
+    /// network, or a server that may be on another.
+    pub fn starter(dir: &IdentityDir) -> Option<&'static str> {
+        let is_stated = dir
+            .given_variables()
+            .any(|(name, value)| name.starts_with("SOVR_BTC_") && !value.is_empty());
+        (!is_stated).then_some("{\n  \"btc\": { \"network\": \"signet\" }\n}\n")
+    }
+
     /// Anything unclear is an error: an endpoint for money is never guessed.
     pub fn load(dir: &IdentityDir) -> Result<Self> {
         let honoured = dir.honoured()?;

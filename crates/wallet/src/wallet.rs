@@ -12,6 +12,7 @@ use crate::WalletSettings;
 use crate::btc::BtcWallet;
 use crate::invoices::{Invoices, Payee, Receipts};
 use crate::scrt::ScrtWallet;
+use crate::uri::Token;
 use crate::usdc::UsdcWallet;
 use crate::xmr::XmrWallet;
 
@@ -22,6 +23,7 @@ pub struct Wallets {
     scrt: Arc<ScrtWallet>,
     usdc: Arc<UsdcWallet>,
     invoices: Invoices,
+    pub(crate) token: Token,
 }
 
 /// A rail that can also be looked at and paid.
@@ -114,7 +116,8 @@ impl Wallets {
         let xmr = Arc::new(XmrWallet::open(keys, &settings.xmr));
         let usdc = Arc::new(UsdcWallet::open(keys, &settings.usdc));
         let chains: Vec<Arc<dyn Wallet>> = vec![btc, scrt.clone(), xmr, usdc.clone()];
-        Ok(Self { chains, scrt, usdc, invoices: Invoices::new(dir, keys) })
+        let token = Token { chain_id: settings.usdc.chain_id, contract: settings.usdc.token };
+        Ok(Self { chains, scrt, usdc, token, invoices: Invoices::new(dir, keys) })
     }
 
     pub fn with_receipts(mut self, receipts: Receipts) -> Self {

@@ -184,7 +184,7 @@ impl Opened {
         let (address, profile) = (session.keys.address().clone(), session.dir().profile()?);
         let networks = session.settings.networks();
         let mut warnings = Status::key_warnings(&profile, &networks);
-        warnings.extend(session.gate.policy()?.warnings(&networks));
+        warnings.extend(sovr_wallet::policy_warnings(&*session.gate.policy()?, &networks));
         Ok(Self {
             unlocked: true,
             messaging_pubkey: session.keys.messaging_pubkey().to_owned(),

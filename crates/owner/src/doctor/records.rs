@@ -86,7 +86,7 @@ pub fn freeze(dir: &IdentityDir) -> Finding {
 
 pub fn policy(dir: &IdentityDir, networks: &[Network]) -> Vec<Finding> {
     const CHECK: &str = "policy";
-    match Policy::load(dir).map(|policy| policy.warnings(networks)) {
+    match Policy::load(dir).map(|policy| sovr_wallet::policy_warnings(&policy, networks)) {
         Err(error) => vec![Finding::problem(CHECK, error)],
         Ok(warnings) if warnings.is_empty() => vec![Finding::ok(CHECK, "Valid.")],
         Ok(warnings) => warnings.into_iter().map(|it| Finding::warning(CHECK, it)).collect(),

@@ -34,7 +34,11 @@ pub(super) const TOOLS: &[Tool] = &[
         effect: Effect::Sends,
         params: &[
             Param::required("chain", CHAIN, "The chain to pay on."),
-            Param::required("to", Kind::Text, "An address on that chain, or on scrt a .sovr name."),
+            Param::required(
+                "to",
+                Kind::Text,
+                "An address or payment URI, or on scrt a .sovr name.",
+            ),
             Param::required("amount", Kind::Amount, "Whole units, such as \"0.01\". Fee is extra."),
             Param::optional(
                 "memo",

@@ -12,7 +12,7 @@ use sovr_gate::Policy;
 use sovr_gate::policy::{Mode, POLICY_FILE, ReplyRule};
 use sovr_home::{IdentityDir, files};
 use sovr_owner::autonomy::{self, CAPS, Edit, Setting, mode_name};
-use sovr_wallet::WalletSettings;
+use sovr_wallet::{WalletSettings, policy_warnings, unmatchable_payees};
 
 use super::Who;
 use crate::Context;
@@ -65,7 +65,7 @@ impl SetAutonomy {
         settings.extend(self.auto_freeze_denials.map(Setting::AutoFreezeDenials));
         let dir = self.who.find(context)?;
         let edit = autonomy::set(&dir, &settings, &context.authority()?)?;
-        let warnings = edit.policy.warnings(&networks(&dir));
+        let warnings = policy_warnings(&edit.policy, &networks(&dir));
 
         let mut page = Page::of(format_args!("Changed {}:", edit.file.display()));
         for change in &edit.changes {
@@ -96,11 +96,16 @@ impl PolicyCommand {
         };
         let (policy, mut page) = match &source {
             Some((path, text)) => {
-                (Policy::parse(text, path)?, Page::of(format_args!("{} is valid.", path.display())))
+                let policy = Policy::parse(text, path)?;
+                let verdict = match unmatchable_payees(&policy, &networks).is_empty() {
+                    true => "is valid",
+                    false => "names payees that can never be paid",
+                };
+                (policy, Page::of(format_args!("{} {verdict}.", path.display())))
             }
             None => (Policy::default(), Page::of("There is no policy file, so the defaults hold.")),
         };
-        let mut warnings = policy.warnings(&networks);
+        let mut warnings = policy_warnings(&policy, &networks);
         warnings.extend(unsigned.map(|error| error.to_string()));
         describe(&mut page, &policy);
         page.warnings(&warnings);

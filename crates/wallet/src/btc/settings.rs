@@ -48,6 +48,13 @@ impl BtcSettings {
         Ok(Self { network, urls })
     }
 
+    /// Whether it can be paid on the named network, or else on any.
+    pub fn is_address(text: &str, network: Option<&str>) -> bool {
+        let mut meant =
+            BtcNetwork::ALL.into_iter().filter(|it| network.is_none_or(|n| n == it.name));
+        meant.any(|network| super::address::parse(text, network).is_ok())
+    }
+
     pub fn warnings(&self) -> Vec<String> {
         let warning = |url: &NodeUrl| match self.network {
             BtcNetwork::SANDBOX => Some(format!("The btc network is sandbox, so {url} is unused.")),

@@ -38,9 +38,9 @@ struct Price {
 }
 
 impl Name {
-    /// Whether a recipient is meant as a name.
+    /// Whether a recipient is meant as a name, which a link that ends like one is not.
     pub fn is_meant(text: &str) -> bool {
-        text.trim().to_ascii_lowercase().ends_with(SUFFIX)
+        text.trim().to_ascii_lowercase().ends_with(SUFFIX) && !text.contains(':')
     }
 
     pub(super) fn registered_by(transfer: &Transfer) -> Option<Self> {

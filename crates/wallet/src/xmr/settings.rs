@@ -45,6 +45,15 @@ impl XmrSettings {
         self.url.is_some().then(|| self.network.into())
     }
 
+    /// Whether it can be paid on the named network, or else on any.
+    pub fn is_address(text: &str, network: Option<&str>) -> bool {
+        let is_meant = |it: &XmrNetwork| network.is_none_or(|name| name == it.name());
+        XmrNetwork::ALL
+            .into_iter()
+            .filter(is_meant)
+            .any(|it| super::address::parse(text, it).is_ok())
+    }
+
     pub fn warnings(&self) -> Vec<String> {
         self.url.iter().filter_map(NodeUrl::warning).collect()
     }
