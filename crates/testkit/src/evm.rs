@@ -1,20 +1,26 @@
 //! A loopback Base Sepolia node with USDC on it, and a seller that settles there.
 
+mod blocks;
+mod pool;
 mod rpc;
 mod seller;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use alloy_primitives::{Address, B256, address};
 use axum::routing::{any, post};
 use tokio::sync::oneshot;
 
+use self::blocks::{Blocks, Entry};
 pub use self::seller::{PRICE, SELLER, Temper};
 use crate::arkiv::Transaction;
 
 pub const CHAIN_ID: u64 = 84532;
 pub const TOKEN: Address = address!("0x036CbD53842c5426634e7929541eC2318f3dCF7e");
+/// How far `finalized` is behind the latest block.
+pub const FINAL_DEPTH: u64 = 64;
 
 /// The node is at its URL, and the seller below `/shop/`.
 pub struct MockEvm {
@@ -30,34 +36,52 @@ pub enum Fault {
     RejectButKeep,
     RejectBroadcast,
     Down,
+    /// The token refuses every transfer that is mined, as it does while it is paused.
+    Revert,
+    /// Every answer takes this long.
+    Stall(Duration),
 }
 
+/// It starts 46 days old, with a block every two seconds. After that, blocks come when asked for.
 #[derive(Default)]
 pub struct Chain {
     pub fault: Option<Fault>,
     pub requests: usize,
-    /// Oldest first.
+    pub limits: Limits,
+    /// What every wallet holds for gas, in wei, in place of 100 ETH. Gas is not taken from it.
+    pub ether: Option<u128>,
+    /// Every version that it ever took, oldest first.
     pub accepted: Vec<Transaction>,
     /// How far its blocks' clock is ahead.
     pub extra_seconds: u64,
-    pub height: u64,
     pub temper: Temper,
     /// What the seller changes in its offer, by key.
     pub offer: serde_json::Map<String, serde_json::Value>,
     /// The headers of each request to the seller.
     pub visits: Vec<axum::http::HeaderMap>,
-    mined: usize,
-    moves: Vec<Move>,
+    blocks: Blocks,
+    pool: Vec<Entry>,
+    /// Oldest first.
+    mined: Vec<Entry>,
     balances: HashMap<Address, u64>,
+    /// The transaction that used one has its nonce, inverted, as its hash.
     used_authorizations: HashSet<B256>,
 }
 
-struct Move {
-    txid: B256,
-    block: u64,
-    from: Address,
-    to: Address,
-    amount: u64,
+/// What the node charges, keeps and gives.
+pub struct Limits {
+    /// The base fee and the going tip, as a multiple of the usual.
+    pub fee_times: u128,
+    /// The most blocks in one `eth_getLogs`.
+    pub log_blocks: u64,
+    /// It refuses to give logs that are more blocks old.
+    pub kept_logs: u64,
+    /// It refuses calls and nonces at blocks that are more blocks old.
+    pub kept_states: u64,
+    /// Blocks up to here are empty of transactions and logs, and it does not say so, like anvil.
+    pub pruned: u64,
+    /// Transactions up to this block cannot be found by their hash, as in geth.
+    pub unindexed: u64,
 }
 
 impl MockEvm {
@@ -78,40 +102,9 @@ impl MockEvm {
     }
 }
 
-impl Chain {
-    /// From a stranger, in a block of its own.
-    pub fn fund(&mut self, to: &str, amount: u64) {
-        let stranger = Address::repeat_byte(0xf0);
-        self.balances.insert(stranger, amount);
-        self.transfer(
-            B256::left_padding_from(&fastrand::u128(..).to_be_bytes()),
-            stranger,
-            to.parse().unwrap(),
-            amount,
-        );
-    }
-
-    /// Includes everything that was accepted.
-    pub fn mine(&mut self) {
-        while let Some(next) = self.accepted.get(self.mined).cloned() {
-            let (to, amount) = rpc::transfer_in(&next);
-            self.transfer(next.hash, next.sender, to, amount);
-            self.mined += 1;
-        }
-    }
-
-    /// Mined or not.
-    pub fn paid_to(&self, payee: &str) -> u64 {
-        let payee: Address = payee.parse().unwrap();
-        let waiting = self.accepted[self.mined..].iter().map(rpc::transfer_in);
-        let all = self.moves.iter().map(|it| (it.to, it.amount)).chain(waiting);
-        all.filter(|(to, _)| *to == payee).map(|(_, amount)| amount).sum()
-    }
-
-    fn transfer(&mut self, txid: B256, from: Address, to: Address, amount: u64) {
-        self.height += 1;
-        *self.balances.entry(from).or_default() -= amount;
-        *self.balances.entry(to).or_default() += amount;
-        self.moves.push(Move { txid, block: self.height, from, to, amount });
+impl Default for Limits {
+    fn default() -> Self {
+        let (kept_logs, kept_states) = (u64::MAX, u64::MAX);
+        Self { fee_times: 1, log_blocks: 2000, kept_logs, kept_states, pruned: 0, unindexed: 0 }
     }
 }

@@ -28,6 +28,12 @@ pub struct Signer(pub u8);
 impl Transaction {
     /// Fails with a node's words.
     pub(crate) fn decode(raw: &[u8], chain_id: u64, to: Address) -> Result<Self, &'static str> {
+        let (transaction, called) = Self::decode_any(raw, chain_id)?;
+        (called == to).then_some(transaction).ok_or("the stand-in has only one contract")
+    }
+
+    /// Also gives the address that it calls.
+    pub(crate) fn decode_any(raw: &[u8], chain_id: u64) -> Result<(Self, Address), &'static str> {
         let mut rest = raw.strip_prefix(&[EIP_1559]).ok_or("transaction type not supported")?;
         let fields = match Header::decode_raw(&mut rest) {
             Ok(PayloadView::List(fields)) if fields.len() == 12 && rest.is_empty() => fields,
@@ -36,13 +42,13 @@ impl Transaction {
         if field::<u64>(fields[0])? != chain_id {
             return Err("invalid chain ID");
         }
-        if field::<[u8; 20]>(fields[5])? != to.0.0 || field::<u128>(fields[6])? != 0 {
-            return Err("the stand-in takes only calls to its one contract, without value");
+        if field::<u128>(fields[6])? != 0 {
+            return Err("the stand-in takes only calls without value");
         }
         let digest = digest(&fields[..UNSIGNED_FIELDS].concat());
         let [r, s] = [fields[10], fields[11]].map(scalar);
         let sender = recover(&digest, field(fields[9])?, &[r?, s?].concat());
-        Ok(Self {
+        let transaction = Self {
             hash: keccak256(raw),
             sender: sender.ok_or("invalid transaction signature")?,
             nonce: field(fields[1])?,
@@ -50,7 +56,8 @@ impl Transaction {
             max_fee: field(fields[3])?,
             gas: field(fields[4])?,
             calldata: field::<alloy_rlp::Bytes>(fields[7])?.into(),
-        })
+        };
+        Ok((transaction, field::<[u8; 20]>(fields[5])?.into()))
     }
 }
 

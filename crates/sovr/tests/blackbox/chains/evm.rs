@@ -1,6 +1,6 @@
 use serde_json::json;
 use sovr_core::Chain;
-use sovr_testkit::evm::Fault;
+use sovr_testkit::evm::{FINAL_DEPTH, Fault};
 use sovr_testkit::{MockEvm, TestHome};
 
 use super::stand_in::{Payer, StandIn, Trouble};
@@ -30,6 +30,33 @@ impl StandIn for MockEvm {
         self.chain().mine();
     }
 
+    fn finalise(&self) {
+        let mut chain = self.chain();
+        chain.mine();
+        chain.pass(FINAL_DEPTH);
+    }
+
+    fn evict(&self) {
+        self.chain().evict();
+    }
+
+    fn reorganise(&self) {
+        self.chain().reorganise();
+    }
+
+    fn set_fees(&self, times: u64) {
+        self.chain().limits.fee_times = times.into();
+    }
+
+    fn prune(&self) {
+        let mut chain = self.chain();
+        chain.limits.pruned = chain.height();
+    }
+
+    fn mined(&self) -> Vec<String> {
+        self.chain().in_blocks()
+    }
+
     fn cause(&self, trouble: Trouble) {
         self.chain().fault = Some(match trouble {
             Trouble::LostReply => Fault::DropBroadcastReply,
@@ -41,11 +68,13 @@ impl StandIn for MockEvm {
     }
 
     fn heal(&self) {
-        self.chain().fault = None;
+        let mut chain = self.chain();
+        (chain.fault, chain.limits.pruned) = (None, 0);
     }
 
     fn payments(&self) -> Vec<String> {
-        self.chain().accepted.iter().map(|it| it.hash.to_string()).collect()
+        let chain = self.chain();
+        [chain.in_blocks(), chain.in_pool()].concat()
     }
 
     fn fee_of(&self, txid: &str) -> u64 {
@@ -74,7 +103,7 @@ fn without_a_receipt_one_invoice_matches_by_amount_however_many_pages_back() {
         text(&invoices[0]["address"])
     )));
     alice.node.fund(text(&invoices[0]["address"]), 250_000);
-    alice.node.chain().height += 25_000;
+    alice.node.chain().pass(25_000);
 
     let [first, second] = invoices
         .map(|it| client.call("sovr_invoice_status", json!({ "invoiceId": it["invoiceId"] })).ok());
