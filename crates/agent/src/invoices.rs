@@ -9,16 +9,14 @@ use sovr_gate::ledger::Receipt;
 use sovr_gate::{Order, Rail, Sent, Transfer};
 use sovr_home::clock;
 use sovr_messaging::{Card, Draft, Introduction, Kind, Posted};
-use sovr_wallet::invoices::{Invoice, InvoiceId, Marking, Search, Settlement};
+use sovr_wallet::invoices::{Invoice, InvoiceId, MAX_LIFETIME_MS, Search, Settlement};
 
 use crate::Session;
 use crate::payments::given;
 
 const DEFAULT_LIFETIME_MS: i64 = DAY_MS;
-const MAX_LIFETIME_SECONDS: u64 = 30 * 24 * 60 * 60;
+const MAX_LIFETIME_SECONDS: u64 = MAX_LIFETIME_MS.unsigned_abs() / 1000;
 const DEFAULT_DEPTH: u32 = 1;
-const FORGOTTEN_INVOICES: &str = "This identity was restored lately. An invoice from before may \
-    still be open at this address, so ask the payer for the txid before trusting `settled`.";
 
 /// An invoice as the model asked for it.
 #[derive(Debug)]
@@ -97,13 +95,8 @@ impl Session {
             }
             None => None,
         };
-        let profile = self.dir().profile()?;
-        let age_seconds = (clock::now().wall - profile.created_at).unsigned_abs() / 1000;
-        let warning = if profile.restored && age_seconds < MAX_LIFETIME_SECONDS {
-            Some(FORGOTTEN_INVOICES)
-        } else {
-            (wallet.network().mainnet && !profile.backed_up).then_some(crate::wallets::NO_BACKUP)
-        };
+        let is_at_risk = wallet.network().mainnet && !self.dir().profile()?.backed_up;
+        let warning = is_at_risk.then_some(crate::wallets::NO_BACKUP);
 
         let (memo, key) = (given(request.memo), request.idempotency_key);
         let invoice = match self.invoice_sent_with(key.clone()).await? {
@@ -154,17 +147,15 @@ impl Session {
                 return first.map(Sent::Paid).ok_or_else(|| expired(&invoice));
             }
             let approval_id = given(request.approval_id).map(|id| id.parse()).transpose()?;
-            let (marking, rail): (_, Arc<dyn Rail>) = (wallet.marking(), wallet);
-            let mut sent =
+            let is_usdc = transfer.network.chain == Chain::Usdc;
+            let rail: Arc<dyn Rail> =
+                if is_usdc { self.wallets.usdc().paying(&invoice) } else { wallet };
+            let sent =
                 self.send(rail, Order { transfer, idempotency_key: None, approval_id }).await?;
-            if let (Marking::Amount, Sent::Paid(paid)) = (marking, &mut sent)
+            if let (true, Sent::Paid(paid)) = (is_usdc, &sent)
                 && let Err(error) = self.send_receipt(&invoice, &paid.txid).await
             {
-                paid.note.get_or_insert(format!(
-                    "It is paid, but the payee got no receipt, and will match it by amount. {} \
-                     Repeating this call sends the receipt, and pays nothing more.",
-                    error.message
-                ));
+                tracing::debug!("No receipt went out. {error}");
             }
             Ok(sent)
         };
@@ -226,13 +217,12 @@ impl Session {
         }
     }
 
+    /// It wakes an issuer that waits for messages. The transfer itself names the invoice, so one
+    /// whose card we lack needs none.
     async fn send_receipt(&self, invoice: &Invoice, txid: &str) -> Result<()> {
-        let text = self.wallets.usdc().receipt(invoice.id, txid)?;
-        let carried = invoice.terms.card.as_deref().and_then(|text| Card::parse(text).ok());
         let known = Introduction::Peer { selector: invoice.issuer.to_string(), pubkey: None };
-        let issuer = (self.messenger.resolve(known).await).or_else(|unknown| {
-            carried.filter(|card| card.address == invoice.issuer).ok_or(unknown)
-        })?;
+        let issuer = self.messenger.resolve(known).await?;
+        let text = self.wallets.usdc().receipt(invoice.id, txid)?;
         let draft =
             Draft { kind: Kind::Receipt, text, idempotency_key: Some(format!("receipt:{txid}")) };
         self.messenger.post(issuer, draft).await?.await;

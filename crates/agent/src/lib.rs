@@ -41,4 +41,4 @@ pub use sovr_keys::{Custody, Passphrase};
 pub use sovr_secrets::{Remote, RemoteSettings};
 pub use status::Status;
 pub use vault::Keeper;
-pub use wallets::{ChainBalance, ChainHistory, ReceiveAddress};
+pub use wallets::{ChainBalance, ChainHistory, ReceiveAddress, is_in_use};

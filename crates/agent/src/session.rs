@@ -90,6 +90,7 @@ impl Session {
                 tracing::warn!("Cannot follow up earlier payments, or sign the audit log. {error}");
             }
             last_failure = failure;
+            self.follow_chains().await;
             let pause = hooks::setting("SOVR_TEST_RECONCILE_MS").and_then(|ms| ms.parse().ok());
             tokio::time::sleep(pause.map_or(RECONCILE_EVERY, Duration::from_millis)).await;
         }

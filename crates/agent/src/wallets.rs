@@ -5,15 +5,18 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use serde::Serialize;
-use sovr_core::{Amount, Chain, Error, Result};
+use sovr_core::{Amount, Chain, Error, Network, Result};
+use sovr_gate::Policy;
 use sovr_gate::audit::Event;
-use sovr_wallet::{TxRecord, Wallet};
+use sovr_home::IdentityDir;
+use sovr_wallet::{History, Wallet, WalletSettings};
 
 use crate::Session;
 use crate::buying::PurchaseRecord;
 
 const DEFAULT_HISTORY: usize = 25;
 const MAX_HISTORY: usize = 500;
+const NOT_IN_USE: &str = "This chain is not in use, so no node was asked. Name it as chain to ask.";
 
 #[derive(Debug, Serialize)]
 pub struct ReceiveAddress {
@@ -65,10 +68,11 @@ pub struct ChainHistory {
 }
 
 #[derive(Debug, Serialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(untagged)]
 enum OnChain {
-    Records(Vec<TxRecord>),
-    Error(Error),
+    Read(History),
+    Failed { error: Error },
+    Skipped { skipped: &'static str },
 }
 
 impl Session {
@@ -109,7 +113,7 @@ impl Session {
         })
     }
 
-    /// Asks the chains side by side. One that fails has its error in place of records.
+    /// Asks the chains in use side by side, or the one named. One that fails has its error in place of records.
     pub async fn history(
         &self,
         chain: Option<&str>,
@@ -120,20 +124,53 @@ impl Session {
             let message = format!("The limit is {limit}.");
             return Err(Error::invalid(message, format!("Ask for 1 to {MAX_HISTORY} records.")));
         }
-        let chains: Vec<Chain> = match chain {
-            Some(chain) => vec![chain.parse()?],
-            None => self.wallets.all().iter().map(|wallet| wallet.network().chain).collect(),
+        let wallets = match chain {
+            Some(chain) => vec![self.wallets.get(chain.parse()?)?],
+            None => self.wallets.all(),
         };
+        let is_asked_for = chain.is_some();
         self.gate.audit(Event::routine("wallet.history")).await?;
-        let histories = chains.into_iter().map(|chain| async move {
-            let records = async { self.wallets.get(chain)?.history(limit).await }.await;
-            let on_chain = records.map_or_else(OnChain::Error, OnChain::Records);
+        let histories = wallets.into_iter().map(|wallet| async move {
+            let (chain, is_used) = (wallet.network().chain, self.has_used(wallet.network()).await?);
+            if !(is_asked_for || is_used || is_in_use(self.dir(), chain)) {
+                let on_chain = OnChain::Skipped { skipped: NOT_IN_USE };
+                return Ok((chain, ChainHistory { on_chain, purchases: Vec::new() }));
+            }
+            let read = wallet.history_so_far(limit, is_used).await;
+            let on_chain = read.map_or_else(|error| OnChain::Failed { error }, OnChain::Read);
             let purchases =
                 if chain == Chain::Usdc { self.purchases(limit).await? } else { Vec::new() };
             Ok((chain, ChainHistory { on_chain, purchases }))
         });
         join_all(histories).await.into_iter().collect()
     }
+
+    /// Lets each wallet read what is new, but never on a chain that the owner has not named.
+    pub(crate) async fn follow_chains(&self) {
+        for wallet in self.wallets.all() {
+            let network = wallet.network();
+            if wallet.is_due() && is_in_use(self.dir(), network.chain) {
+                let is_used = self.has_used(network).await.unwrap_or(true);
+                if let Err(error) = wallet.keep_up(is_used).await {
+                    tracing::debug!("Cannot read what is new on {network}. {error}");
+                }
+            }
+        }
+    }
+
+    /// Whether this identity has ever paid or issued an invoice there.
+    async fn has_used(&self, network: &Network) -> Result<bool> {
+        let wanted = network.clone();
+        let has_paid = self.gate.commit_async(move |commit| commit.ledger()?.has_used(&wanted));
+        // A damaged ledger must not hide what the chain shows.
+        Ok(has_paid.await.unwrap_or(true) || self.wallets.invoices().has_used(network).await?)
+    }
+}
+
+/// Whether the policy or the settings name a chain. A file that cannot be read names none.
+pub fn is_in_use(dir: &IdentityDir, chain: Chain) -> bool {
+    Policy::load(dir).is_ok_and(|policy| policy.spending.contains_key(&chain))
+        || WalletSettings::names(dir, chain).unwrap_or(false)
 }
 
 pub(crate) const NO_BACKUP: &str = "This identity has a mainnet address and no backup, so a lost \

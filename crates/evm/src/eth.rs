@@ -19,15 +19,9 @@ pub struct Fees {
 pub enum Tag {
     Latest,
     Pending,
+    Finalized,
     #[serde(untagged)]
     Number(U64),
-}
-
-#[derive(Debug, Clone, Copy, Deserialize)]
-pub struct Block {
-    pub number: U64,
-    /// Seconds since 1970.
-    pub timestamp: U64,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -78,10 +72,6 @@ impl Rpc {
         self.call("eth_call", json!([{ "to": to, "data": data }, at])).await
     }
 
-    pub async fn block(&self, at: Tag) -> Result<Block, Failure> {
-        self.call("eth_getBlockByNumber", json!([at, false])).await
-    }
-
     /// In wei.
     pub async fn balance(&self, of: Address) -> Result<u128, Failure> {
         Ok(self.call::<U128>("eth_getBalance", json!([of, Tag::Latest])).await?.to())
@@ -127,6 +117,12 @@ impl Rpc {
 
     pub async fn receipt(&self, hash: B256) -> Result<Option<Receipt>, Failure> {
         self.call("eth_getTransactionReceipt", json!([hash])).await
+    }
+}
+
+impl From<u64> for Tag {
+    fn from(number: u64) -> Self {
+        Self::Number(U64::from(number))
     }
 }
 

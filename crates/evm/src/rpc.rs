@@ -174,6 +174,14 @@ impl From<Failure> for Error {
     }
 }
 
+/// `None` where a node refuses for good, as it does for what it has pruned or never supported.
+pub fn if_kept<T>(answer: Result<T, Failure>) -> Result<Option<T>, Failure> {
+    match answer {
+        Err(Failure::Refused(refusal)) if !refusal.may_pass() => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
 fn request(method: &str, params: Value) -> String {
     json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params }).to_string()
 }

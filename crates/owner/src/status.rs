@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde::Serialize;
-use sovr_agent::{ChainBalance, PolicyStatus, Session, Status};
+use sovr_agent::{ChainBalance, PolicyStatus, Session, Status, is_in_use};
 use sovr_core::{Address, Chain, Error, Network, Result};
-use sovr_gate::{Freeze, Gate, Policy};
+use sovr_gate::{Freeze, Gate};
 use sovr_home::IdentityDir;
 use sovr_keys::{Custody, Keys};
 use sovr_wallet::{WalletSettings, Wallets};
@@ -108,12 +108,6 @@ impl WalletOverview {
         };
         Self { chain, network: network.name, address, funds }
     }
-}
-
-/// Whether the policy or the settings name a chain. A file that cannot be read names none.
-pub(crate) fn is_in_use(dir: &IdentityDir, chain: Chain) -> bool {
-    Policy::load(dir).is_ok_and(|policy| policy.spending.contains_key(&chain))
-        || WalletSettings::names(dir, chain).unwrap_or(false)
 }
 
 fn unlock(dir: &IdentityDir, settings: &WalletSettings, keys: Keys) -> Result<(Wallets, Session)> {

@@ -82,6 +82,8 @@ pub struct Limits {
     pub pruned: u64,
     /// Transactions up to this block cannot be found by their hash, as in geth.
     pub unindexed: u64,
+    /// It gives no mined transaction, though it has their logs and receipts.
+    pub lacks_transactions: bool,
 }
 
 impl MockEvm {
@@ -105,6 +107,14 @@ impl MockEvm {
 impl Default for Limits {
     fn default() -> Self {
         let (kept_logs, kept_states) = (u64::MAX, u64::MAX);
-        Self { fee_times: 1, log_blocks: 2000, kept_logs, kept_states, pruned: 0, unindexed: 0 }
+        Self {
+            fee_times: 1,
+            log_blocks: 2000,
+            kept_logs,
+            kept_states,
+            pruned: 0,
+            unindexed: 0,
+            lacks_transactions: false,
+        }
     }
 }

@@ -1,29 +1,34 @@
-//! Invoices, for every chain. `signed` is what a payer gets, `matching` decides from plain data,
-//! and `book` remembers. A chain only implements [`Payee`].
+//! Invoices, for every chain. `signed` is what a payer gets, `evidence` and `matching` decide
+//! from plain data, and `book` remembers. A chain only implements [`Payee`].
 
 mod book;
+mod evidence;
 mod matching;
 mod payee;
 mod positions;
 mod signed;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sovr_core::{Amount, Result};
+use sovr_core::{Amount, DAY_MS, Network, Result};
 use sovr_gate::Transfer;
 use sovr_home::{FileLock, IdentityDir, blocking, clock};
 use sovr_keys::Keys;
 use tokio::time::timeout;
 
 use self::book::Book;
-use self::matching::Start;
+use self::evidence::Evidence;
 pub use self::matching::{Issued, Search, Settlement};
-pub use self::payee::{Inbound, Look, Marking, Payee, Received};
+use self::matching::{Start, Timing};
+pub use self::payee::{Gaps, Inbound, Look, Marking, Payee, Received};
 use self::positions::Room;
 pub use self::signed::{Invoice, InvoiceId, Terms};
 use crate::{PayerReceipt, Wallet};
 
+/// The longest that an invoice of ours can be open.
+pub const MAX_LIFETIME_MS: i64 = 30 * DAY_MS;
 /// An invoice can be made while the node is away.
 const START_WAIT: Duration = Duration::from_secs(3);
 
@@ -65,7 +70,11 @@ impl Invoices {
 
         let lock = self.dir.file(&format!("{}-invoices.lock", network.chain));
         let _only_issuer = FileLock::wait(&lock).await?;
-        let Room { position, replaces, reused } = self.room(wallet).await?;
+        // Where all invoices share one address, none takes up room.
+        let Room { position, replaces, reused } = match wallet.marking() {
+            Marking::Address => self.room(wallet).await?,
+            Marking::Memo | Marking::Amount => Room { position: 1, replaces: None, reused: false },
+        };
         let created_at = clock::now().wall;
         let expires_at = created_at.saturating_add(lifetime_ms);
         let address = wallet.invoice_address(position, expires_at).await?;
@@ -86,6 +95,10 @@ impl Invoices {
         self.book.find(id).await
     }
 
+    pub async fn has_used(&self, network: &Network) -> Result<bool> {
+        self.book.has_any(network).await
+    }
+
     /// Asks the chain every time, so a payment that was replaced or reorganised stops counting.
     pub async fn status(
         &self,
@@ -94,41 +107,97 @@ impl Invoices {
         depth: u32,
     ) -> Result<Settlement> {
         issued.invoice.ensure_on(wallet.network())?;
-        let marking = wallet.marking();
-        let mut payments = wallet.received(issued.look(marking)).await?.payments;
-        payments.retain(|payment| issued.accepts(payment, marking));
-        if marking == Marking::Amount {
-            payments = self.with_receipts(payments).await?;
-        }
+        let (invoice, marking) = (&issued.invoice, wallet.marking());
+        let (Received { payments, .. }, gaps) =
+            wallet.received_so_far(issued.look(marking)).await?;
+        let payments = match marking {
+            Marking::Address if payments.is_empty() => Vec::new(),
+            Marking::Address => {
+                let sharing = self.book.all(wallet.network(), Some(issued.position)).await?;
+                evidence::by_address(issued, &sharing, payments)
+            }
+            Marking::Memo => evidence::by_name(invoice.id, &payments),
+            Marking::Amount => self.by_name_or_amount(issued, payments, &gaps).await?,
+        };
         let now = clock::now().wall;
-        let claims = self.book.claim(&issued.invoice, payments, marking, now).await?;
-        Ok(Settlement::of(&issued.invoice, &claims, marking, depth, now))
+        let (claims, candidates) = self.book.claim(invoice, payments, now).await?;
+        let settlement = Settlement::of(invoice, &claims, marking, depth, now);
+        Ok(settlement.beside(&candidates).lacking(gaps.partial))
     }
 
     /// Looks for a payment that no invoice has claimed, and claims nothing itself.
     pub async fn search(&self, wallet: &dyn Wallet, search: &Search) -> Result<Settlement> {
-        let payments = wallet.received(Look::For(search.amount)).await?.payments;
-        let mut unclaimed = self.book.unclaimed(wallet.network(), payments).await?;
-        // The chain carries an invoice's id, and the caller knows the memo that it made it with.
-        for payment in
-            unclaimed.iter_mut().filter(|it| it.amount == search.amount && it.memo != search.memo)
-        {
-            if let Some(id) = payment.memo.as_ref().and_then(|memo| memo.parse().ok())
-                && let Some(issued) = self.book.find(id).await?
-            {
-                payment.memo = issued.invoice.terms.memo;
-            }
+        let (network, marking) = (wallet.network(), wallet.marking());
+        let (Received { mut payments, .. }, gaps) =
+            wallet.received_so_far(Look::For(search.amount)).await?;
+        payments.retain(|it| it.amount == search.amount && !gaps.unread.contains(&it.txid));
+        let mut unclaimed = self.book.unclaimed(network, payments).await?;
+        if marking == Marking::Amount {
+            unclaimed = self.with_receipts(unclaimed, Vec::new()).await?;
         }
-        Ok(search.among(&unclaimed, wallet.network().chain, wallet.marking()))
+        let mut fitting = Vec::new();
+        for mut payment in unclaimed {
+            // The chain carries an invoice's id, and the caller knows the memo that it made it with.
+            if let Some(id) = payment.invoice().filter(|_| payment.memo != search.memo) {
+                let terms = self.book.find(id).await?.map(|issued| issued.invoice.terms);
+                match terms {
+                    Some(terms) if search.describes(&terms) => payment.memo = terms.memo,
+                    None if marking == Marking::Memo => {}
+                    _ => continue,
+                }
+            }
+            fitting.push(payment);
+        }
+        Ok(search.among(&fitting, network.chain, marking).lacking(gaps.partial))
     }
 
-    async fn with_receipts(&self, mut payments: Vec<Inbound>) -> Result<Vec<Inbound>> {
+    async fn by_name_or_amount(
+        &self,
+        issued: &Issued,
+        mut payments: Vec<Inbound>,
+        gaps: &Gaps,
+    ) -> Result<Vec<(Inbound, Evidence)>> {
+        let Invoice { id, terms, .. } = &issued.invoice;
+        payments.retain(|it| it.amount == terms.amount || it.memo.is_some());
+        let is_possible = |it: &Inbound| {
+            it.memo.is_none() && issued.timing(it, Marking::Amount) != Timing::Earlier
+        };
+        if !payments.iter().any(is_possible) {
+            return Ok(evidence::by_name(*id, &payments));
+        }
+        let mut alike = self.book.all(&terms.network, None).await?;
+        alike.retain(|other| other.invoice.terms.amount == terms.amount);
+        let payments = self.with_receipts(payments, alike.clone()).await?;
+
+        let unread = payments.iter().filter(|it| gaps.unread.contains(&it.txid));
+        let mut doubtful: HashSet<_> = unread.map(Inbound::name).collect();
+        // A restore may have forgotten an invoice of the same amount.
+        let profile = self.dir.profile()?;
+        if profile.restored {
+            let mut soon = payments.clone();
+            soon.retain(|it| it.ts < Some(profile.created_at + MAX_LIFETIME_MS));
+            doubtful
+                .extend(self.book.unclaimed(&terms.network, soon).await?.iter().map(Inbound::name));
+        }
+        Ok(evidence::by_amount(issued, &alike, &payments, &doubtful))
+    }
+
+    /// A payer's receipt names the invoice of a payment that does not, unless that came before it.
+    async fn with_receipts(
+        &self,
+        mut payments: Vec<Inbound>,
+        invoices: Vec<Issued>,
+    ) -> Result<Vec<Inbound>> {
         let receipts = self.receipts.clone();
         blocking(move || {
-            for Inbound { txid, from, memo, .. } in &mut payments {
-                let text = receipts(&PayerReceipt::label_of(txid, &from.concat()))?;
-                *memo =
-                    text.as_deref().and_then(PayerReceipt::check).map(|it| it.invoice.to_string());
+            for payment in payments.iter_mut().filter(|it| it.memo.is_none()) {
+                let text =
+                    receipts(&PayerReceipt::label_of(&payment.txid, &payment.from.concat()))?;
+                let Some(receipt) = text.as_deref().and_then(PayerReceipt::check) else { continue };
+                let named = invoices.iter().find(|it| it.invoice.id == receipt.invoice);
+                if named.is_none_or(|it| it.timing(payment, Marking::Amount) != Timing::Earlier) {
+                    payment.memo = Some(receipt.invoice.to_string());
+                }
             }
             Ok(payments)
         })

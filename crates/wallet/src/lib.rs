@@ -16,5 +16,5 @@ pub use payees::{policy_warnings, unmatchable_payees};
 pub use scrt::{Name, ScrtWallet};
 pub use settings::WalletSettings;
 pub use usdc::{Authorization, PayerReceipt, UsdcWallet};
-pub use wallet::{Balance, Direction, Locked, Probe, TxRecord, Wallet, Wallets};
+pub use wallet::{Balance, Direction, History, Locked, Probe, TxRecord, Wallet, Wallets};
 pub use xmr::XmrSetup;

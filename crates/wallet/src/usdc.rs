@@ -1,48 +1,100 @@
-//! USDC on an EVM network. `transfer` pays a person and `authorization` a seller; `token` and
-//! `history` ask a node.
+//! USDC on an EVM network. `transfer` pays a person and `authorization` a seller; `logs` follows the
+//! token's events, and `history` and `outcome` answer from them.
 
 pub(crate) mod address;
 mod authorization;
+mod call;
+mod fees;
 mod history;
+mod logs;
+mod outcome;
 mod receipt;
 mod settings;
 mod token;
 mod transfer;
 
-use std::sync::{Arc, OnceLock};
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use alloy_primitives::Address;
 use async_trait::async_trait;
 use futures_util::future::join_all;
 use sovr_core::text::quoted;
-use sovr_core::{Amount, Chain, Code, Error, Network, Result};
+use sovr_core::{Amount, Chain, Code, Error, MINUTE_MS, Network, Result};
 use sovr_evm::{Tag, address_of};
-use sovr_gate::{Draft, Outcome, Rail, Signed, Transfer};
+use sovr_gate::{Draft, Found, Outcome, Rail, Replacement, Signed, Transfer};
+use sovr_home::{IdentityDir, clock};
 use sovr_keys::Keys;
 
 pub use self::authorization::Authorization;
 use self::authorization::Checkout;
+use self::call::{Call, Sent, Versions};
+use self::logs::Store;
 pub use self::receipt::PayerReceipt;
 pub use self::settings::UsdcSettings;
 use self::token::Token;
-use self::transfer::Sent;
-use crate::invoices::{InvoiceId, Look, Marking, Payee, Received};
+use crate::invoices::{Gaps, Invoice, InvoiceId, Look, Marking, Payee, Received};
 use crate::x402::{Demand, Offer};
-use crate::{Balance, Probe, TxRecord, Wallet};
+use crate::{Balance, History, Probe, TxRecord, Wallet};
 
 const KEY_PATH: &str = "m/44'/60'/0'/0/0";
 
+/// A server that is started for one quick job does no reading between calls.
+const FIRST_ROUND_MS: i64 = MINUTE_MS;
+
+/// Clones share everything.
+#[derive(Clone)]
 pub struct UsdcWallet {
     settings: UsdcSettings,
+    dir: IdentityDir,
     keys: Keys,
     me: OnceLock<Address>,
-    token: Token,
+    token: Arc<Token>,
+    store: Store,
+    notes: Arc<Mutex<Notes>>,
+    /// When the invoice that this clone pays was made.
+    invoice_time: Option<i64>,
+}
+
+/// What this process has seen. It only saves requests.
+#[derive(Default)]
+struct Notes {
+    /// The unmined transactions that the node has had.
+    taken: HashSet<String>,
+    /// The authorizations that were used when last asked about, and are not final.
+    spent: HashSet<String>,
+    /// By nonce, a block at which it was used, for want of the very block.
+    used_by: HashMap<u64, u64>,
+    /// When logs are next read between calls, on the monotonic clock.
+    next_round: i64,
+}
+
+struct Funds {
+    /// The first that no block has.
+    next_nonce: u64,
+    unmined: Vec<Sent>,
+    /// What is left after those and unused authorizations.
+    free: Amount,
 }
 
 impl UsdcWallet {
-    pub(crate) fn open(keys: &Keys, settings: &UsdcSettings) -> Self {
-        let token = Token::new(settings, settings.urls.clone());
-        Self { settings: settings.clone(), keys: keys.clone(), me: OnceLock::new(), token }
+    pub(crate) fn open(dir: &IdentityDir, keys: &Keys, settings: &UsdcSettings) -> Self {
+        let notes = Notes { next_round: clock::now().mono + FIRST_ROUND_MS, ..Notes::default() };
+        Self {
+            settings: settings.clone(),
+            dir: dir.clone(),
+            keys: keys.clone(),
+            me: OnceLock::new(),
+            token: Arc::new(Token::new(settings, settings.urls.clone())),
+            store: Store::new(dir, keys, &settings.network),
+            notes: Arc::new(Mutex::new(notes)),
+            invoice_time: None,
+        }
+    }
+
+    /// The rail for one invoice. After a restore it searches no block older than the invoice.
+    pub fn paying(&self, invoice: &Invoice) -> Arc<dyn Rail> {
+        Arc::new(Self { invoice_time: Some(invoice.terms.created_at), ..self.clone() })
     }
 
     /// The cheapest offer that this wallet can pay, or else why there is none.
@@ -66,24 +118,27 @@ impl UsdcWallet {
         Ok(*self.me.get_or_init(|| address_of(&key)))
     }
 
-    /// Our transfers that are in no block, and what is left after them and unused authorizations.
-    async fn funds(&self, in_flight: &[Signed]) -> Result<(Vec<Sent>, Amount)> {
+    fn notes(&self) -> MutexGuard<'_, Notes> {
+        self.notes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn funds(&self, in_flight: &[Signed]) -> Result<Funds> {
+        self.token.connect().await?;
         // With the balance read last, a block in between can only make the result too low.
         let next_nonce = self.token.rpc.nonce(self.me()?, Tag::Latest).await?;
-        let (mut unmined, mut promised) = (Vec::new(), Amount::ZERO);
+        let mut unmined = transactions(in_flight)?;
+        unmined.retain(|sent| sent.nonce() >= next_nonce);
+        let mut leaving: Amount = unmined.iter().filter_map(|it| Some(it.call?.amount)).sum();
         for signed in in_flight {
-            match Authorization::read(signed) {
-                Some(it) if self.state_of(&it).await? == Outcome::Held => {
-                    promised = promised.plus(it.amount)
-                }
-                Some(_) => {}
-                None => {
-                    unmined.extend(Some(Sent::read(signed)?).filter(|it| it.nonce >= next_nonce))
-                }
+            let is_spent = self.notes().spent.contains(&signed.txid);
+            if let Some(authorization) = Authorization::read(signed).filter(|_| !is_spent)
+                && self.outcome(std::slice::from_ref(signed)).await? == Outcome::Held
+            {
+                leaving = leaving.plus(authorization.amount);
             }
         }
-        let leaving = promised.plus(unmined.iter().map(|sent| sent.amount).sum());
-        Ok((unmined, self.token.held_by(self.me()?).await?.minus(leaving)))
+        let free = self.token.held_by(self.me()?).await?.minus(leaving);
+        Ok(Funds { next_nonce, unmined, free })
     }
 
     fn ensure_covered(&self, amount: Amount, held: Amount) -> Result<()> {
@@ -123,7 +178,39 @@ impl Rail for UsdcWallet {
     }
 
     async fn draft(&self, transfer: &Transfer, in_flight: &[Signed]) -> Result<Box<dyn Draft>> {
-        Ok(Box::new(self.build(transfer, in_flight).await?))
+        Ok(Box::new(self.build(transfer, self.funds(in_flight).await?).await?))
+    }
+
+    /// The ETH that gas does not take stays behind.
+    async fn draft_all(&self, to: &str, in_flight: &[Signed]) -> Result<(Amount, Box<dyn Draft>)> {
+        let funds = self.funds(in_flight).await?;
+        if funds.free == Amount::ZERO {
+            let hint = "Nothing was sent. Open payments count as spent.";
+            return Err(Error::new(Code::InsufficientFunds, "The wallet holds no USDC.", hint));
+        }
+        let transfer = Transfer::plain(self.network().clone(), to.to_owned(), funds.free);
+        Ok((transfer.amount, Box::new(self.build(&transfer, funds).await?)))
+    }
+
+    async fn redraft(&self, wanted: Replacement<'_>) -> Result<Option<Box<dyn Draft>>> {
+        if wanted.versions.iter().any(|signed| Authorization::read(signed).is_some()) {
+            return Err(Error::invalid(
+                "This is a purchase, which its seller takes to the chain and pays the gas for.",
+                "If the seller does not use it, it lapses within 11 minutes and frees its budget.",
+            ));
+        }
+        Ok(self.rebuild(wanted).await?.map(|draft| Box::new(draft) as _))
+    }
+
+    fn waits_for(&self, later: &Signed, earlier: &Signed) -> bool {
+        matches!([later, earlier].map(Sent::read), [Ok(a), Ok(b)] if a.nonce() > b.nonce())
+    }
+
+    async fn paid_before(&self, transfer: &Transfer) -> Result<Vec<Found>> {
+        match Call::of(transfer)? {
+            Call { invoice: None, .. } => Ok(Vec::new()),
+            call => self.made_before(call).await,
+        }
     }
 
     async fn broadcast(&self, signed: &Signed) -> Result<()> {
@@ -132,10 +219,21 @@ impl Rail for UsdcWallet {
 
     async fn outcome(&self, versions: &[Signed]) -> Result<Outcome> {
         let signed = versions.last().ok_or_else(|| Error::internal("a payment has no version"))?;
-        match Authorization::read(signed) {
-            Some(authorization) => self.state_of(&authorization).await,
-            None => self.fate(&Sent::read(signed)?).await,
-        }
+        let Some(authorization) = Authorization::read(signed) else {
+            let outcome = self.fate(&Versions::read(versions)?).await?;
+            if outcome != Outcome::Pending {
+                self.notes().taken.retain(|txid| versions.iter().all(|it| it.txid != *txid));
+            }
+            return Ok(outcome);
+        };
+        let outcome = self.state_of(&authorization).await?;
+        match outcome {
+            Outcome::Mined { is_final: false, .. } => {
+                self.notes().spent.insert(signed.txid.clone())
+            }
+            _ => self.notes().spent.remove(&signed.txid),
+        };
+        Ok(outcome)
     }
 }
 
@@ -146,8 +244,7 @@ impl Wallet for UsdcWallet {
     }
 
     async fn balance(&self, in_flight: &[Signed]) -> Result<Balance> {
-        self.token.connect().await?;
-        Ok(Balance { confirmed: self.funds(in_flight).await?.1, unconfirmed: Amount::ZERO })
+        Ok(Balance { confirmed: self.funds(in_flight).await?.free, unconfirmed: Amount::ZERO })
     }
 
     async fn gas(&self) -> Result<Option<u128>> {
@@ -155,7 +252,19 @@ impl Wallet for UsdcWallet {
     }
 
     async fn history(&self, limit: usize) -> Result<Vec<TxRecord>> {
-        self.latest(limit).await
+        Ok(self.latest(limit, true).await?.records)
+    }
+
+    async fn history_so_far(&self, limit: usize, is_used: bool) -> Result<History> {
+        self.latest(limit, is_used).await
+    }
+
+    fn is_due(&self) -> bool {
+        clock::now().mono >= self.notes().next_round
+    }
+
+    async fn keep_up(&self, is_used: bool) -> Result<()> {
+        self.read_between_calls(is_used).await
     }
 
     async fn probe(&self) -> Vec<Probe> {
@@ -184,8 +293,17 @@ impl Payee for UsdcWallet {
     }
 
     async fn received(&self, look: Look) -> Result<Received> {
+        Ok(self.inbound(look).await?.0)
+    }
+
+    async fn received_so_far(&self, look: Look) -> Result<(Received, Gaps)> {
         self.inbound(look).await
     }
+}
+
+/// Without the authorizations.
+fn transactions(signed: &[Signed]) -> Result<Vec<Sent>> {
+    signed.iter().filter(|it| Authorization::read(it).is_none()).map(Sent::read).collect()
 }
 
 #[cfg(test)]

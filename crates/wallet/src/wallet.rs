@@ -48,6 +48,22 @@ pub trait Wallet: Rail + Payee {
     /// The latest transactions, newest first.
     async fn history(&self, limit: usize) -> Result<Vec<TxRecord>>;
 
+    /// As [`Wallet::history`], on a chain that may take several calls to read. `is_used` is false
+    /// only if this identity has never paid or issued an invoice on this network.
+    async fn history_so_far(&self, limit: usize, _is_used: bool) -> Result<History> {
+        Ok(History { records: self.history(limit).await?, partial: None })
+    }
+
+    /// Whether [`Wallet::keep_up`] has work to do. This needs no I/O.
+    fn is_due(&self) -> bool {
+        false
+    }
+
+    /// Reads a few seconds' worth of what is new on the chain, so that calls find it done.
+    async fn keep_up(&self, _is_used: bool) -> Result<()> {
+        Ok(())
+    }
+
     /// Asks each configured endpoint by itself, side by side, and changes nothing. A chain with
     /// no endpoint gives an empty list.
     async fn probe(&self) -> Vec<Probe>;
@@ -78,6 +94,14 @@ pub struct Locked {
     pub amount: Amount,
     /// Until all of it can.
     pub blocks: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct History {
+    pub records: Vec<TxRecord>,
+    /// Why records may be missing, and what to do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partial: Option<String>,
 }
 
 /// One transaction from this wallet's side, as tools show it.
@@ -114,7 +138,7 @@ impl Wallets {
         let btc = Arc::new(BtcWallet::open(dir, keys, &settings.btc)?);
         let scrt = Arc::new(ScrtWallet::open(keys, &settings.scrt));
         let xmr = Arc::new(XmrWallet::open(keys, &settings.xmr));
-        let usdc = Arc::new(UsdcWallet::open(keys, &settings.usdc));
+        let usdc = Arc::new(UsdcWallet::open(dir, keys, &settings.usdc));
         let chains: Vec<Arc<dyn Wallet>> = vec![btc, scrt.clone(), xmr, usdc.clone()];
         let token = Token { chain_id: settings.usdc.chain_id, contract: settings.usdc.token };
         Ok(Self { chains, scrt, usdc, token, invoices: Invoices::new(dir, keys) })

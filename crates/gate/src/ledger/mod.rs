@@ -108,6 +108,11 @@ impl Ledger {
         Ok(spent)
     }
 
+    pub fn has_used(&self, network: &Network) -> Result<bool> {
+        Ok(self.payments().any(|payment| payment.transfer.network == *network)
+            || !self.archive.spent_by_day(network, 0)?.is_empty())
+    }
+
     pub fn has_paid(&self, network: &Network, recipient: &str) -> Result<bool> {
         let paid = |payment: &Payment| {
             payment.stands()

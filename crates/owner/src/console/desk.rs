@@ -14,7 +14,7 @@ use sovr_keys::{Keys, Passphrase};
 use sovr_wallet::WalletSettings;
 
 use crate::custody;
-use crate::status::{Overview, is_in_use};
+use crate::status::Overview;
 
 pub(super) const CHART_DAYS: i64 = 14;
 const PAYMENTS_SHOWN: usize = 20;
@@ -66,7 +66,7 @@ impl Desk {
     pub fn agent(&self, dir: IdentityDir) -> Agent {
         let books = WalletSettings::load(&dir).and_then(|settings| {
             let mut networks = settings.networks();
-            networks.retain(|network| is_in_use(&dir, network.chain));
+            networks.retain(|network| sovr_agent::is_in_use(&dir, network.chain));
             self.gate(&dir).commit(|commit| {
                 let (status, today) =
                     (PolicyStatus::read(commit, &networks)?, commit.now.wall / DAY_MS);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::join_all;
+use sovr_agent::is_in_use;
 use sovr_core::{Chain, Result};
 use sovr_home::{Home, IdentityDir};
 use sovr_keys::{Keys, Phrase};
@@ -10,7 +11,6 @@ use sovr_messaging::RelaySettings;
 use sovr_wallet::{Probe, Wallet, WalletSettings, Wallets};
 
 use super::{Finding, Level};
-use crate::status::is_in_use;
 
 pub async fn relays(home: &Home) -> Vec<Finding> {
     const CHECK: &str = "relay";

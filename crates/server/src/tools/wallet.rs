@@ -61,7 +61,7 @@ pub(super) const TOOLS: &[Tool] = &[
             error in place of its records.",
         effect: Effect::ReadsNetwork,
         params: &[
-            Param::optional("chain", CHAIN, "Leave out for every chain."),
+            Param::optional("chain", CHAIN, "Leave out for every chain in use."),
             Param::optional("limit", Kind::Count, "Records per chain: 1 to 500, default 25."),
         ],
         run: |call| Box::pin(history(call)),

@@ -245,7 +245,7 @@ fn past_200_unpaid_the_longest_expired_address_is_used_again_and_balances_stay_c
     market.world.node.fund(address(&reused), SATS);
     assert_eq!(
         [&all[198], &reused, &all[199]].map(|i| market.state(i)),
-        ["expired", "settled", "settled"]
+        ["ambiguous", "ambiguous", "settled"]
     );
 
     balance(&mut market.bob);

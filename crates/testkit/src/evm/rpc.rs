@@ -81,7 +81,12 @@ impl Chain {
             "eth_sendRawTransaction" => json!(self.accept(&from_value(first()).unwrap())?),
             "eth_getTransactionByHash" => {
                 let waiting = || self.pool.iter().find(|it| json!(it.hash) == first());
-                json!(self.indexed(&params[0]).or_else(waiting).map(transaction))
+                json!(
+                    self.indexed(&params[0])
+                        .filter(|_| !self.limits.lacks_transactions)
+                        .or_else(waiting)
+                        .map(transaction)
+                )
             }
             "eth_getTransactionReceipt" => json!(self.indexed(&params[0]).map(|it| json!({
                 "blockNumber": number(it.block), "status": number((!it.reverted).into()),
@@ -118,7 +123,7 @@ impl Chain {
             "number": U64::from(number), "hash": self.blocks.hash(number),
             "parentHash": self.blocks.hash(number.saturating_sub(1)),
             "timestamp": U64::from(self.blocks.seconds(number)),
-            "transactions": Vec::from_iter(self.kept().filter(|it| it.block == number).map(show)),
+            "transactions": Vec::from_iter(self.kept().filter(|it| it.block == number && !self.limits.lacks_transactions).map(show)),
         })
     }
 

@@ -1,14 +1,17 @@
 //! Issued invoices, and the payments that each has claimed. Terms are sealed, and ids and outputs
 //! are keyed digests; positions and times are in the clear.
 
+use std::collections::HashSet;
+
 use rusqlite::{OptionalExtension, Transaction, params};
 use sovr_core::{Network, Result};
 use sovr_home::IdentityDir;
 use sovr_home::store::{LazyDatabase, StoreResult, seal, unseal};
 use sovr_keys::Keys;
 
+use super::evidence::Evidence;
 use super::matching::Claim;
-use super::{Inbound, Invoice, InvoiceId, Issued, Marking};
+use super::{Inbound, Invoice, InvoiceId, Issued};
 
 /// The primary key of `claims` is what keeps one output from settling two invoices.
 const MIGRATIONS: &[&str] = &["
@@ -38,7 +41,7 @@ impl Book {
         Self { database: LazyDatabase::new(path, MIGRATIONS), keys: keys.clone() }
     }
 
-    /// The invoice that it `replaces` can claim nothing more.
+    /// The invoice that it `replaces` no longer counts as unpaid.
     pub async fn add(&self, issued: &Issued, replaces: Option<InvoiceId>) -> Result<()> {
         let Invoice { id, terms, .. } = &issued.invoice;
         let name = self.name(*id)?;
@@ -68,49 +71,65 @@ impl Book {
         .await
     }
 
-    /// Gives the invoice those of `payments` that are free, and returns those that are now its own.
+    pub async fn has_any(&self, network: &Network) -> Result<bool> {
+        let network = network.to_string();
+        let select = "SELECT EXISTS (SELECT 1 FROM invoices WHERE network = ?)";
+        self.read(move |db| Ok(db.query_row(select, [network], |row| row.get(0))?)).await
+    }
+
+    /// Every invoice on a network, or those at one position.
+    pub async fn all(&self, network: &Network, position: Option<u32>) -> Result<Vec<Issued>> {
+        let (network, keys) = (network.to_string(), self.keys.clone());
+        self.read(move |db| {
+            let mut select = db.prepare_cached(
+                "SELECT name, sealed FROM invoices WHERE network = ? AND position BETWEEN ? AND ?",
+            )?;
+            let wanted = (network, position.unwrap_or(0), position.unwrap_or(u32::MAX));
+            let rows = select.query_map(wanted, |row| <(String, Vec<u8>)>::try_from(row))?;
+            rows.map(|row| Ok(row.map(|(name, sealed)| unseal(&keys, &name, &sealed))??)).collect()
+        })
+        .await
+    }
+
+    /// Gives the invoice what the evidence allows. Returns the payments that are now its own, and
+    /// those that may be.
     pub async fn claim(
         &self,
         invoice: &Invoice,
-        payments: Vec<Inbound>,
-        marking: Marking,
+        payments: Vec<(Inbound, Evidence)>,
         now: i64,
-    ) -> Result<Vec<Claim>> {
-        let name = self.name(invoice.id)?;
-        let payments = self.named(&invoice.terms.network, payments)?;
-        let (changes_nothing_lasting, id) = (payments.is_empty(), invoice.id);
+    ) -> Result<(Vec<Claim>, Vec<Inbound>)> {
+        let (name, network) = (self.name(invoice.id)?, &invoice.terms.network);
+        let (mut seen, mut outputs) = (HashSet::new(), Vec::new());
+        // Each output once, however often a node listed it.
+        for (payment, evidence) in payments.into_iter().filter(|it| seen.insert(it.0.name())) {
+            outputs.push((self.output(network, &payment)?, payment, evidence));
+        }
+        let changes_nothing_lasting = outputs.is_empty();
         let write = move |db: &Transaction| {
-            let (mut claims, mut free) = (Vec::new(), Vec::new());
-            for (output, payment) in payments {
-                match claimant(db, &output)? {
-                    Some((by, first_seen)) if by == name => {
-                        claims.push(Claim { payment, first_seen })
+            let (mut claims, mut candidates) = (Vec::new(), Vec::new());
+            for (output, payment, evidence) in outputs {
+                let claim = claimant(db, &output)?;
+                let first_seen = claim.as_ref().map_or(now, |(_, first_seen)| *first_seen);
+                match (evidence, claim.map(|(by, _)| by == name)) {
+                    (Evidence::Open, _) | (Evidence::Shared, None) => candidates.push(payment),
+                    (_, Some(true)) => claims.push(Claim { payment, first_seen }),
+                    (Evidence::Decisive, _) | (Evidence::Sole, None) => {
+                        let insert = "INSERT OR REPLACE INTO claims VALUES (?, ?, ?)";
+                        db.execute(insert, params![output, name, first_seen])?;
+                        claims.push(Claim { payment, first_seen });
                     }
-                    Some(_) => {}
-                    None => free.push((output, payment)),
+                    (Evidence::Sole | Evidence::Shared, Some(false)) => {}
                 }
             }
-            let select = "SELECT standing = 'replaced' FROM invoices WHERE name = ?";
-            if db.query_row(select, [&name], |row| row.get(0))? {
-                free.clear();
-            } else if marking == Marking::Amount {
-                // Its own by a receipt, or else one that no receipt gives to another.
-                let mut spare = claims.is_empty() && !free.iter().any(|(_, it)| it.names(id));
-                free.retain(|(_, it)| {
-                    it.names(id) || (it.memo.is_none() && std::mem::take(&mut spare))
-                });
-            }
-            for (output, payment) in free {
-                db.execute("INSERT INTO claims VALUES (?, ?, ?)", params![output, name, now])?;
-                claims.push(Claim { payment, first_seen: now });
-            }
-            let mined = claims.iter().any(|claim| claim.payment.height.is_some());
+            // Its address is in use either way.
+            let mut arrived = claims.iter().map(|claim| &claim.payment).chain(&candidates);
             db.execute(
                 "UPDATE invoices SET checked_at = ?, standing = iif(?, 'paid', 'unpaid')
                  WHERE name = ? AND standing != 'replaced'",
-                params![now, mined, name],
+                params![now, arrived.any(|payment| payment.height.is_some()), name],
             )?;
-            Ok(claims)
+            Ok((claims, candidates))
         };
         self.database
             .run(
@@ -122,7 +141,8 @@ impl Book {
     }
 
     pub async fn unclaimed(&self, network: &Network, all: Vec<Inbound>) -> Result<Vec<Inbound>> {
-        let all = self.named(network, all)?;
+        let named = all.into_iter().map(|payment| Ok((self.output(network, &payment)?, payment)));
+        let all: Vec<_> = named.collect::<Result<_>>()?;
         self.read(move |db| {
             let mut unclaimed = Vec::new();
             for (output, payment) in all {
@@ -139,13 +159,8 @@ impl Book {
         Ok(format!("invoices/{}", self.keys.digest(id.to_string().as_bytes())?))
     }
 
-    /// Each output once, however often a node listed it.
-    fn named(&self, network: &Network, payments: Vec<Inbound>) -> Result<Vec<(String, Inbound)>> {
-        let mut seen = std::collections::HashSet::new();
-        let name = |payment: Inbound| {
-            Ok((self.keys.digest(format!("{network} {}", payment.name()).as_bytes())?, payment))
-        };
-        payments.into_iter().filter(|payment| seen.insert(payment.name())).map(name).collect()
+    fn output(&self, network: &Network, payment: &Inbound) -> Result<String> {
+        self.keys.digest(format!("{network} {}", payment.name()).as_bytes())
     }
 
     pub(super) async fn read<T: Send + 'static>(

@@ -3,12 +3,17 @@
 use serde::{Deserialize, Serialize};
 use sovr_core::{Amount, Chain, MINUTE_MS};
 
-use super::{Inbound, Invoice, InvoiceId, Look, Marking, Received};
+use super::{Inbound, Invoice, InvoiceId, Look, Marking, Received, Terms};
 
 /// A reorganisation this deep can move a payment to either side of an invoice's creation.
 const UNSTEADY_BLOCKS: u64 = 6;
-/// How far behind a block's clock may be.
+/// How far behind a mined block's clock may be.
 const BLOCK_TIME_SLACK_MS: i64 = 120 * MINUTE_MS;
+/// Where blocks keep good time, one this much older than an invoice suggests a node that lagged.
+const LAG_MS: i64 = 5 * MINUTE_MS;
+const SHOWN_CANDIDATES: usize = 10;
+const AMBIGUOUS: &str = "A candidate may be for this invoice, or for something else. Ask the payer \
+    for its txid, and count each txid for one invoice only.";
 
 /// One of our own invoices.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -31,7 +36,15 @@ pub(super) struct Start {
     outputs: Vec<String>,
 }
 
-/// A payment that belongs to an invoice for good, and that the chain shows now.
+/// Whether a payment came after an invoice was made.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Timing {
+    Earlier,
+    Unsure,
+    Later,
+}
+
+/// A payment that counts for an invoice, and that the chain shows now.
 pub(super) struct Claim {
     pub payment: Inbound,
     pub first_seen: i64,
@@ -75,6 +88,24 @@ pub struct Settlement {
     confirmations: Option<u32>,
     /// Whether the amount was completed only after the invoice expired.
     late: bool,
+    /// The latest payments that may be for it, when it is ambiguous.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    candidates: Vec<Candidate>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    note: Option<&'static str>,
+    /// Why a payment may have been missed, and what to do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    partial: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+struct Candidate {
+    txid: String,
+    amount: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    from: Option<String>,
+    confirmations: u32,
+    ts: Option<i64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -85,6 +116,7 @@ enum State {
     Confirming,
     Settled,
     Expired,
+    Ambiguous,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -97,28 +129,27 @@ enum MatchedBy {
 
 impl Issued {
     pub(super) fn look(&self, marking: Marking) -> Look {
-        let amount = self.invoice.terms.amount;
-        match (marking, &self.start) {
-            (Marking::Amount, Some(start)) => Look::After { height: start.height, amount },
-            (Marking::Amount, None) => Look::For(amount),
-            (Marking::Address | Marking::Memo, _) => Look::At(self.position),
+        let (terms, height) = (&self.invoice.terms, self.start.as_ref().map(|it| it.height));
+        match marking {
+            Marking::Amount => Look::After { height, time: terms.created_at, amount: terms.amount },
+            Marking::Address | Marking::Memo => Look::At(self.position),
         }
     }
 
-    /// Whether the payment is for this invoice, unless another has claimed it.
-    pub(super) fn accepts(&self, payment: &Inbound, marking: Marking) -> bool {
-        let Invoice { id, terms, .. } = &self.invoice;
-        let is_new = match &self.start {
-            Some(Start { height, outputs }) => {
-                payment.height.is_none_or(|mined| mined > *height)
-                    && !outputs.contains(&payment.name())
+    /// By block, or by time if the node was away when the invoice was made.
+    pub(super) fn timing(&self, payment: &Inbound, marking: Marking) -> Timing {
+        let early_by = payment.ts.map(|ts| self.invoice.terms.created_at.saturating_sub(ts));
+        match (&self.start, marking, early_by) {
+            (Some(start), ..) if start.has(payment) => Timing::Earlier,
+            (Some(_), Marking::Amount, Some(LAG_MS..)) | (None, Marking::Amount, None) => {
+                Timing::Unsure
             }
-            None => payment.ts.is_none_or(|ts| ts >= terms.created_at - BLOCK_TIME_SLACK_MS),
-        };
-        match marking {
-            Marking::Address => is_new,
-            Marking::Memo => payment.names(*id),
-            Marking::Amount => is_new && payment.amount == terms.amount,
+            (None, Marking::Amount, Some(1..)) | (None, _, Some(BLOCK_TIME_SLACK_MS..)) => {
+                Timing::Earlier
+            }
+            // Block times are in whole seconds.
+            (None, _, Some(1000..)) => Timing::Unsure,
+            _ => Timing::Later,
         }
     }
 }
@@ -129,9 +160,18 @@ impl Start {
         let recent = received.payments.iter().filter(|p| p.height.is_none_or(|at| at > height));
         Self { height, outputs: recent.map(Inbound::name).collect() }
     }
+
+    fn has(&self, payment: &Inbound) -> bool {
+        payment.height.is_some_and(|mined| mined <= self.height)
+            || (!self.outputs.is_empty() && self.outputs.contains(&payment.name()))
+    }
 }
 
 impl Search {
+    pub(super) fn describes(&self, terms: &Terms) -> bool {
+        terms.amount == self.amount && (self.memo.is_none() || self.memo == terms.memo)
+    }
+
     /// A memo counts on a chain that has memos, so a payment without one cannot pass for it.
     pub(super) fn among(&self, payments: &[Inbound], chain: Chain, marking: Marking) -> Settlement {
         let memo = self.memo.as_ref().filter(|_| marking == Marking::Memo);
@@ -158,12 +198,9 @@ impl Settlement {
         now: i64,
     ) -> Self {
         let terms = &invoice.terms;
-        let mut payments = Vec::from_iter(claims.iter().map(|claim| &claim.payment));
+        let payments = Vec::from_iter(claims.iter().map(|claim| &claim.payment));
         let is_guess =
             marking == Marking::Amount && !payments.iter().any(|it| it.names(invoice.id));
-        if marking == Marking::Amount && !is_guess {
-            payments.retain(|payment| payment.names(invoice.id));
-        }
         let sum = Self::sum(terms.network.chain, terms.amount, payments, depth);
         let in_time = claims.iter().filter(|claim| !invoice.is_expired(claim.arrival()));
         let in_time: Amount = in_time.map(|claim| claim.payment.amount).sum();
@@ -175,6 +212,31 @@ impl Settlement {
             expires_at: Some(terms.expires_at),
             late: matches!(sum.state, State::Settled | State::Confirming) && in_time < terms.amount,
             ..sum
+        }
+    }
+
+    /// While the amount is not covered, payments that may be for it leave the question open.
+    pub(super) fn beside(self, candidates: &[Inbound]) -> Self {
+        if candidates.is_empty() || matches!(self.state, State::Settled | State::Confirming) {
+            return self;
+        }
+        let show = |payment: &Inbound| Candidate {
+            txid: payment.txid.clone(),
+            amount: self.chain.unit().format(payment.amount),
+            from: payment.from.first().cloned(),
+            confirmations: payment.confirmations,
+            ts: payment.ts,
+        };
+        let candidates = candidates.iter().rev().take(SHOWN_CANDIDATES).map(show).collect();
+        Self { state: State::Ambiguous, candidates, note: Some(AMBIGUOUS), ..self }
+    }
+
+    /// What has not been read cannot unsettle an invoice, but it may settle one.
+    pub(super) fn lacking(self, partial: Option<String>) -> Self {
+        match (self.state, partial) {
+            (State::Settled, _) | (_, None) => self,
+            (State::Expired, partial) => Self { state: State::Unpaid, partial, ..self },
+            (_, partial) => Self { partial, ..self },
         }
     }
 
@@ -211,6 +273,9 @@ impl Settlement {
             confirmed: last.map(|payment| payment.confirmations > 0),
             confirmations: last.map(|payment| payment.confirmations),
             late: false,
+            candidates: Vec::new(),
+            note: None,
+            partial: None,
         }
     }
 }

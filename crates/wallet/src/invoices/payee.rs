@@ -1,5 +1,7 @@
 //! What a chain supplies so that it can be invoiced on.
 
+use std::collections::HashSet;
+
 use async_trait::async_trait;
 use sovr_core::{Amount, Result};
 
@@ -24,6 +26,11 @@ pub trait Payee: Send + Sync {
 
     /// What others have paid, without failed transactions, change or payments to ourselves.
     async fn received(&self, look: Look) -> Result<Received>;
+
+    /// As [`Payee::received`], on a chain that may take several calls to read.
+    async fn received_so_far(&self, look: Look) -> Result<(Received, Gaps)> {
+        Ok((self.received(look).await?, Gaps::default()))
+    }
 }
 
 /// How a chain tells one invoice's payments from another's.
@@ -33,8 +40,8 @@ pub enum Marking {
     Address,
     /// The payment's memo is the invoice's id.
     Memo,
-    /// Nothing does, so an invoice takes one payment of its exact amount. A payer's receipt
-    /// serves as the memo.
+    /// A payment's memo may be the invoice's id, but most wallets cannot write one. Their
+    /// payments go by amount.
     Amount,
 }
 
@@ -45,8 +52,18 @@ pub enum Look {
     At(u32),
     /// Those of this amount, to any address.
     For(Amount),
-    /// Those of this amount since a block, where [`Marking::Amount`] holds.
-    After { height: u64, amount: Amount },
+    /// Where [`Marking::Amount`] holds: all since a block, or else since a time, and those older
+    /// ones of this amount that are at hand.
+    After { height: Option<u64>, time: i64, amount: Amount },
+}
+
+/// What an answer lacks.
+#[derive(Default)]
+pub struct Gaps {
+    /// Why payments may be missing, and what to do.
+    pub partial: Option<String>,
+    /// The txids whose memo could not be read, which is no proof that they have none.
+    pub unread: HashSet<String>,
 }
 
 pub struct Received {
@@ -81,7 +98,11 @@ impl Inbound {
     }
 
     pub(super) fn names(&self, invoice: InvoiceId) -> bool {
-        self.memo.as_deref().is_some_and(|memo| memo.parse() == Ok(invoice))
+        self.invoice() == Some(invoice)
+    }
+
+    pub(super) fn invoice(&self) -> Option<InvoiceId> {
+        self.memo.as_deref()?.parse().ok()
     }
 
     pub(super) fn counts_at(&self, depth: u32) -> bool {

@@ -37,13 +37,13 @@ pub struct Terms {
     pub expires_at: i64,
     /// Keeps the id, which may be public, from confirming a guess at the terms.
     pub nonce: Id,
-    /// The issuer's, on a chain where the payer answers with a receipt.
+    /// The issuer's, on a chain where another wallet may answer with a receipt.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub card: Option<String>,
 }
 
 /// A hash of the issuer and the terms, so nobody can put another's id on an invoice.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct InvoiceId(#[serde(with = "hex")] [u8; 16]);
 
 impl Invoice {

@@ -61,8 +61,12 @@ impl UsdcWallet {
         let call = authorizationStateCall { authorizer: self.me()?, nonce: authorization.nonce };
         // At a named block, so that the time and the state cannot come from different nodes.
         let block = self.token.rpc.block(Tag::Latest).await?;
-        if self.token.ask(call, Tag::Number(block.number)).await? {
-            return Ok(Outcome::Mined { txid: authorization.nonce.to_string(), is_final: true });
+        if self.token.ask(call.clone(), Tag::Number(block.number)).await? {
+            // The time is proof enough on a node that lacks the final block's state.
+            let settled = self.token.rpc.final_block().await?;
+            let is_final = settled.seconds() >= authorization.valid_before
+                || self.token.ask_if_kept(call, settled.height()).await? == Some(true);
+            return Ok(Outcome::Mined { txid: authorization.nonce.to_string(), is_final });
         }
         let now = now_seconds().min(block.timestamp.to());
         let has_lapsed = now >= authorization.valid_before.saturating_add(MARGIN_SECONDS);

@@ -1,78 +1,32 @@
-//! The token's logs, read backwards in pages as large as the node allows.
+//! Answers from the token's logs: the history, what has come in, and what was paid before a restore.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
-use alloy_primitives::{Address, B256, U64};
-use alloy_sol_types::SolEvent;
-use serde_json::json;
+use alloy_primitives::B256;
 use sovr_core::{Amount, Chain, Error, Result};
-use sovr_evm::{Failure, Log, Tag};
+use sovr_evm::{Tag, if_kept};
+use sovr_gate::Found;
+use sovr_home::clock;
 
 use super::UsdcWallet;
-use super::token::{self, Transfer};
-use crate::invoices::{Inbound, Look, Received};
-use crate::{Direction, TxRecord};
+use super::call::{Call, as_fee};
+use super::logs::{Effort, Goal, Moved, Span};
+use super::transfer::unknown_waits;
+use crate::invoices::{Gaps, Inbound, Look, MAX_LIFETIME_MS, Received};
+use crate::{Direction, History, TxRecord};
 
-/// A week on Base.
-const LOOK_BACK_BLOCKS: u64 = 302_400;
+/// Enough to cover what an invoice's start must list.
 const RECENT_BLOCKS: u64 = 16;
-/// Halving it meets the limits that nodes commonly have.
-const FIRST_PAGE_BLOCKS: u64 = 8000;
-/// Enough for the look-back at Base's own node, which gives 500 blocks at once.
-const MAX_PAGES: u64 = 1300;
-
-/// One `Transfer` event.
-pub struct Moved {
-    txid: B256,
-    block: u64,
-    index: u64,
-    seconds: Option<u64>,
-    pub from: Address,
-    to: Address,
-    amount: Amount,
-}
-
-/// Which events to read.
-struct Reading {
-    first_block: u64,
-    tip: u64,
-    /// With it, ours as well, and the latest so many are enough.
-    latest: Option<usize>,
-}
-
-impl Moved {
-    /// Anyone can make a transfer of nothing in our name, to plant an address that looks familiar.
-    pub fn read(log: &Log, token: Address) -> Option<Self> {
-        let Transfer { from, to, value } = Transfer::decode_raw_log(&log.topics, &log.data).ok()?;
-        let (txid, block, index) =
-            (log.transaction_hash?, log.block_number?.to(), log.log_index?.to());
-        let (seconds, amount) = (log.block_timestamp.map(|it| it.to()), token::amount(value));
-        (log.address == token && !value.is_zero()).then_some(Self {
-            txid,
-            block,
-            index,
-            seconds,
-            from,
-            to,
-            amount,
-        })
-    }
-
-    fn confirmations(&self, tip: u64) -> u32 {
-        u32::try_from(tip.saturating_sub(self.block)).unwrap_or(u32::MAX).saturating_add(1)
-    }
-
-    fn ts(&self) -> Option<i64> {
-        i64::try_from(self.seconds?).ok()?.checked_mul(1000)
-    }
-}
+const UNREAD_CALLS: &str = "Some transfers' transactions are unread, so which invoice they name is \
+    not known. Repeat this call; if this stays, the node has pruned them.";
 
 impl UsdcWallet {
-    pub(super) async fn latest(&self, limit: usize) -> Result<Vec<TxRecord>> {
-        let (me, tip) = (self.me()?, self.token.connect().await?);
-        let first_block = tip.saturating_sub(LOOK_BACK_BLOCKS);
-        let mut moves = self.read(Reading { first_block, tip, latest: Some(limit) }).await?;
-        moves.drain(..moves.len().saturating_sub(limit));
+    pub(super) async fn latest(&self, limit: usize, is_used: bool) -> Result<History> {
+        let (me, goal) = (self.me()?, Goal::Latest { wanted: limit, is_used });
+        let progress = self.catch_up(goal, &mut Effort::for_a_call()).await?;
+        let mut moves = self.store.latest(limit).await?;
+        self.complete(moves.iter_mut().rev().collect(), false, &mut Effort::for_a_call()).await?;
+        let first = moves.first().filter(|_| moves.len() == limit).map_or(0, |it| it.block);
         let record = |moved: Moved| TxRecord {
             txid: moved.txid.to_string(),
             direction: if moved.from == me { Direction::Out } else { Direction::In },
@@ -81,104 +35,132 @@ impl UsdcWallet {
             fee: None,
             counterparty: Some(if moved.from == me { moved.to } else { moved.from }.to_string()),
             confirmed: true,
-            confirmations: moved.confirmations(tip),
+            confirmations: moved.confirmations(progress.tip()),
             ts: moved.ts(),
             memo: None,
         };
-        Ok(self.dated(moves).await?.into_iter().rev().map(record).collect())
+        let records = moves.into_iter().rev().map(record).collect();
+        Ok(History { records, partial: progress.shortfall(first) })
     }
 
-    pub(super) async fn inbound(&self, look: Look) -> Result<Received> {
-        let (me, tip) = (self.me()?, self.token.connect().await?);
-        let (first_block, wanted) = match look {
-            Look::At(_) => (tip.saturating_sub(RECENT_BLOCKS), None),
-            Look::For(amount) => (tip.saturating_sub(LOOK_BACK_BLOCKS), Some(amount)),
-            Look::After { height, amount } => (height, Some(amount)),
-        };
-        let mut moves = self.read(Reading { first_block, tip, latest: None }).await?;
-        moves
-            .retain(|moved| moved.from != me && wanted.is_none_or(|amount| moved.amount == amount));
-        // A log's index counts through its block, so it changes if the transaction moves to another.
-        let mut earlier = BTreeMap::<(B256, Amount), u64>::new();
-        let payment = |moved: Moved| {
-            let count = earlier.entry((moved.txid, moved.amount)).or_default();
-            *count += 1;
-            Inbound {
-                txid: moved.txid.to_string(),
-                output: moved.amount.0.wrapping_shl(16) | *count,
-                amount: moved.amount,
-                from: vec![moved.from.to_string()],
-                height: Some(moved.block),
-                confirmations: moved.confirmations(tip),
-                ts: moved.ts(),
-                ..Inbound::default()
+    pub(super) async fn inbound(&self, look: Look) -> Result<(Received, Gaps)> {
+        let me = self.me()?;
+        let (first, amount) = match look {
+            Look::At(_) => {
+                let last = self.token.connect().await?;
+                let recent = Span { first: last.saturating_sub(RECENT_BLOCKS), last };
+                let moves = self.transfers_in(me, recent, true).await?;
+                return Ok((received(moves, last), Gaps::default()));
+            }
+            Look::For(amount) => (None, amount),
+            Look::After { height: Some(height), amount, .. } => (Some(height), amount),
+            Look::After { height: None, time, amount } => {
+                (Some(self.block_before(time, &self.token.head().await?).await?), amount)
             }
         };
-        Ok(Received { tip, payments: self.dated(moves).await?.into_iter().map(payment).collect() })
+        let goal = first.map_or(Goal::ALL, Goal::Since);
+        let progress = self.catch_up(goal, &mut Effort::for_a_call()).await?;
+        let (mut moves, start) = (self.store.paying(me, amount).await?, first.unwrap_or(0));
+        if first.is_some() {
+            let since = self.store.since(start).await?;
+            moves.extend(since.into_iter().filter(|it| it.amount != amount));
+        }
+        moves.retain(|moved| moved.from != me);
+
+        // The likeliest first, so that a flood of small transfers delays only itself.
+        let (recent, older): (Vec<_>, _) = moves.iter_mut().rev().partition(|it| it.block >= start);
+        let (alike, others) = recent.into_iter().partition(|it| it.amount == amount);
+        let mut effort = Effort::for_a_call();
+        let is_read = self.complete(alike, true, &mut effort).await?
+            & self.complete(others, true, &mut effort).await?;
+        self.complete(older, true, &mut effort).await?;
+
+        let unread = moves.iter().filter(|moved| moved.origin.is_none());
+        let gaps = Gaps {
+            partial: progress.shortfall(start).or((!is_read).then(|| UNREAD_CALLS.to_owned())),
+            unread: HashSet::from_iter(unread.map(|moved| moved.txid.to_string())),
+        };
+        Ok((received(moves, progress.tip()), gaps))
     }
 
-    /// Oldest first, each once.
-    async fn read(&self, Reading { first_block, tip, latest }: Reading) -> Result<Vec<Moved>> {
-        let (mut found, mut last, mut span) = (BTreeMap::new(), tip, FIRST_PAGE_BLOCKS);
-        for _ in 0..MAX_PAGES {
-            let first = last.saturating_sub(span - 1).max(first_block).min(last);
-            match self.page(first, last, latest.is_some()).await? {
-                // Nodes limit the blocks or the logs of one answer, each in its own words.
-                Err(Failure::Refused(_)) if first < last => span = (last - first).div_ceil(2),
-                page => {
-                    found
-                        .extend(page?.into_iter().map(|moved| ((moved.block, moved.index), moved)));
-                    if first <= first_block || latest.is_some_and(|enough| found.len() >= enough) {
-                        return Ok(found.into_values().collect());
-                    }
-                    last = first - 1;
-                }
-            }
+    /// Our transactions that make this call, which names an invoice.
+    pub(super) async fn made_before(&self, call: Call) -> Result<Vec<Found>> {
+        let (me, rpc, head) = (self.me()?, &self.token.rpc, self.token.head().await?);
+        // Those that wait come first, so that one which is mined meanwhile is in the logs.
+        let mut found = self.waiting_with(call).await?;
+        let issued_at = self.invoice_time.unwrap_or(clock::now().wall - MAX_LIFETIME_MS);
+        let first = self.block_before(issued_at, &head).await?;
+        if rpc.nonce(me, Tag::Latest).await? == self.least_nonce(first).await? {
+            return Ok(found);
         }
-        if latest.is_some() && !found.is_empty() {
-            return Ok(found.into_values().collect());
-        }
-        Err(Error::unavailable(
-            format!(
-                "{MAX_PAGES} pages of logs reach back only to block {last}, and block {first_block} is needed."
-            ),
-            "The owner can name a node that gives more blocks at once, in SOVR_USDC_RPC_URL.",
-        ))
-    }
-
-    async fn page(
-        &self,
-        first: u64,
-        last: u64,
-        both_ways: bool,
-    ) -> Result<Result<Vec<Moved>, Failure>> {
-        let (me, address, mut moves) = (self.me()?, self.token.address, Vec::new());
-        let (event, ours) = (Transfer::SIGNATURE_HASH, me.into_word());
-        for topics in
-            [json!([event, null, ours])].into_iter().chain(both_ways.then(|| json!([event, ours])))
+        let progress = self.catch_up(Goal::Since(first), &mut Effort::for_a_call()).await?;
+        let mut alike = self.store.paying(call.to, call.amount).await?;
+        alike.retain(|moved| moved.from == me && moved.block >= first);
+        let is_read =
+            self.complete(alike.iter_mut().collect(), true, &mut Effort::for_a_call()).await?;
+        found.extend(alike.iter().filter_map(|moved| {
+            let origin = moved.origin.filter(|it| it.invoice == call.invoice)?;
+            Some(Found { txid: moved.txid.to_string(), fee: origin.fee, is_mined: true })
+        }));
+        let mut doubt = (!is_read).then(|| UNREAD_CALLS.to_owned());
+        if let Some(Span { first: from, last }) = progress.unsure(first)
+            && if_kept(rpc.nonce(me, last.into()).await)? != Some(self.least_nonce(from).await?)
         {
-            let filter = json!({
-                "address": address, "topics": topics,
-                "fromBlock": U64::from(first), "toBlock": U64::from(last),
-            });
-            match self.token.rpc.call::<Vec<Log>>("eth_getLogs", json!([filter])).await {
-                Ok(logs) => moves.extend(logs.iter().filter_map(|log| Moved::read(log, address))),
-                Err(failure) => return Ok(Err(failure)),
-            }
+            doubt = progress.shortfall(first);
         }
-        moves.retain(|moved| {
-            (first..=last).contains(&moved.block) && [moved.from, moved.to].contains(&me)
-        });
-        Ok(Ok(moves))
+        match doubt.filter(|_| found.is_empty()) {
+            Some(doubt) => Err(Error::unavailable(
+                "This identity was restored, and the chain has not yet shown whether it paid this \
+                 invoice before. Nothing was paid now.",
+                doubt,
+            )),
+            None => Ok(found),
+        }
     }
 
-    async fn dated(&self, mut moves: Vec<Moved>) -> Result<Vec<Moved>> {
-        for block in
-            moves.chunk_by_mut(|a, b| a.block == b.block).filter(|it| it[0].seconds.is_none())
-        {
-            let head = self.token.rpc.block(Tag::Number(U64::from(block[0].block))).await?;
-            block.iter_mut().for_each(|moved| moved.seconds = Some(head.timestamp.to()));
+    async fn waiting_with(&self, call: Call) -> Result<Vec<Found>> {
+        let (me, rpc) = (self.me()?, &self.token.rpc);
+        let pending = rpc.nonce(me, Tag::Pending).await?;
+        if rpc.nonce(me, Tag::Latest).await? >= pending {
+            return Ok(Vec::new());
         }
-        Ok(moves)
+        let mut coming = rpc.transactions_in(Tag::Pending).await?;
+        coming.retain(|it| it.from == me);
+        let mut waiting = rpc.nonce(me, Tag::Latest).await?..pending;
+        if let Some(nonce) = waiting.find(|n| !coming.iter().any(|it| it.has_place(me, *n))) {
+            return Err(unknown_waits(nonce));
+        }
+        coming
+            .retain(|it| (it.to, Call::read(&it.input)) == (Some(self.token.address), Some(call)));
+        let found = coming.into_iter().map(|it| (it.hash.to_string(), as_fee(it.fee_limit())));
+        Ok(found.map(|(txid, fee)| Found { txid, fee, is_mined: false }).collect())
     }
+
+    /// How many transactions we are known to have made before this block.
+    async fn least_nonce(&self, block: u64) -> Result<u64> {
+        let nonce = self.token.rpc.nonce(self.me()?, block.saturating_sub(1).into()).await;
+        Ok(if_kept(nonce)?.unwrap_or(0))
+    }
+}
+
+fn received(mut moves: Vec<Moved>, tip: u64) -> Received {
+    moves.sort_by_key(|moved| (moved.block, moved.index));
+    // A log's index counts through its block, so it changes if the transaction moves to another.
+    let mut earlier = BTreeMap::<(B256, Amount), u64>::new();
+    let payment = |moved: Moved| {
+        let count = earlier.entry((moved.txid, moved.amount)).or_default();
+        *count += 1;
+        Inbound {
+            txid: moved.txid.to_string(),
+            output: moved.amount.0.wrapping_shl(16) | *count,
+            amount: moved.amount,
+            memo: moved.origin.and_then(|it| it.invoice).map(hex::encode),
+            from: vec![moved.from.to_string()],
+            height: Some(moved.block),
+            confirmations: moved.confirmations(tip),
+            ts: moved.ts(),
+            ..Inbound::default()
+        }
+    };
+    Received { tip, payments: moves.into_iter().map(payment).collect() }
 }

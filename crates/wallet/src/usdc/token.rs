@@ -5,7 +5,7 @@ use std::time::Duration;
 use alloy_primitives::{Address, U256};
 use alloy_sol_types::{SolCall, sol};
 use sovr_core::{Amount, Chain, Code, Error, Result};
-use sovr_evm::{NodeUrl, Rpc, Tag};
+use sovr_evm::{Block, NodeUrl, Rpc, Tag, if_kept};
 use tokio::sync::OnceCell;
 
 use super::UsdcSettings;
@@ -38,6 +38,23 @@ impl Token {
         self.rpc.doubt();
         let tip = self.rpc.block_number().await?;
         self.verify().await.map(|()| tip)
+    }
+
+    /// As [`Token::connect`], for its latest block.
+    pub async fn head(&self) -> Result<Block> {
+        self.rpc.doubt();
+        let head = self.rpc.block(Tag::Latest).await?;
+        self.verify().await.map(|()| head)
+    }
+
+    /// `None` if the node no longer has that block's state, or the token was not there yet.
+    pub async fn held_at(&self, holder: Address, block: u64) -> Result<Option<Amount>> {
+        Ok(self.ask_if_kept(balanceOfCall { holder }, block).await?.map(amount))
+    }
+
+    pub async fn ask_if_kept<C: SolCall>(&self, call: C, block: u64) -> Result<Option<C::Return>> {
+        let answer = self.rpc.view_at(self.address, &call.abi_encode().into(), block.into()).await;
+        Ok(if_kept(answer)?.and_then(|answer| C::abi_decode_returns(&answer).ok()))
     }
 
     pub async fn held_by(&self, holder: Address) -> Result<Amount> {

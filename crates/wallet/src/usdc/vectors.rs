@@ -8,13 +8,14 @@ use sovr_keys::Phrase;
 
 use super::*;
 use crate::WalletSettings;
+use crate::btc::fixtures::Identity;
 
 const PAYEE: &str = "0x70997970C51812dc3A010C7d01b50e0d17dc79C8";
 
 fn wallet(words: usize, last: &str) -> UsdcWallet {
     let phrase = Phrase::parse(&format!("{}{last}", "abandon ".repeat(words - 1))).unwrap();
     let settings = WalletSettings::parse("{}", "file", &|_| None).unwrap();
-    UsdcWallet::open(&Keys::derive(&phrase).unwrap(), &settings.usdc)
+    UsdcWallet::open(&Identity::new(false).dir, &Keys::derive(&phrase).unwrap(), &settings.usdc)
 }
 
 #[test]

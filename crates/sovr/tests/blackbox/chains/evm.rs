@@ -1,10 +1,16 @@
-use serde_json::json;
+//! USDC on the EVM stand-in, and what only that chain does.
+
+mod invoices;
+mod logs;
+mod payments;
+
+use serde_json::{Value, json};
 use sovr_core::Chain;
 use sovr_testkit::evm::{FINAL_DEPTH, Fault};
-use sovr_testkit::{MockEvm, TestHome};
+use sovr_testkit::{Client, MockEvm, TestHome};
 
 use super::stand_in::{Payer, StandIn, Trouble};
-use crate::world::text;
+use crate::world::{empty_home, text};
 
 impl StandIn for MockEvm {
     const CHAIN: Chain = Chain::Usdc;
@@ -92,25 +98,59 @@ impl StandIn for MockEvm {
     }
 }
 
-#[test]
-fn without_a_receipt_one_invoice_matches_by_amount_however_many_pages_back() {
-    let alice = Payer::<MockEvm>::new();
-    let mut client = alice.client();
-    let request = json!({ "chain": "usdc", "amount": "0.25" });
-    let invoices = [(); 2].map(|()| client.call("sovr_invoice_create", request.clone()).ok());
-    assert!(text(&invoices[0]["uri"]).ends_with(&format!(
-        "@84532/transfer?address={}&uint256=250000",
-        text(&invoices[0]["address"])
-    )));
-    alice.node.fund(text(&invoices[0]["address"]), 250_000);
-    alice.node.chain().pass(25_000);
+type Alice = Payer<MockEvm>;
 
-    let [first, second] = invoices
-        .map(|it| client.call("sovr_invoice_status", json!({ "invoiceId": it["invoiceId"] })).ok());
-    assert_eq!((&first["settled"], &first["matchedBy"]), (&json!(true), &json!("amount")));
-    assert_eq!(second["settled"], false);
-    let history = client.call("sovr_payment_history", json!({ "chain": "usdc" })).ok();
-    let records = history["usdc"]["records"].as_array().unwrap();
-    assert_eq!(Vec::from_iter(records.iter().map(|it| text(&it["amount"]))), ["0.25", "100"]);
-    assert_eq!(client.call("sovr_wallet_balance", json!({ "chain": "usdc" })).ok()["gas"], "100");
+/// Bob, in a home of his own that shares only the node.
+struct Seller {
+    client: Client,
+    home: TestHome,
+    address: String,
+}
+
+impl Seller {
+    fn on(node: &MockEvm) -> Self {
+        let mut home = empty_home();
+        node.enrol(&mut home, "bob");
+        let mut client = home.mcp().start();
+        let addresses = client.call("sovr_wallet_addresses", json!({})).ok();
+        Self { client, home, address: text(&addresses["usdc"]["address"]).to_owned() }
+    }
+
+    fn bill(&mut self, amount: &str) -> Value {
+        self.client.call("sovr_invoice_create", json!({ "chain": "usdc", "amount": amount })).ok()
+    }
+
+    fn status(&mut self, invoice: &Value) -> Value {
+        self.client.call("sovr_invoice_status", json!({ "invoiceId": invoice["invoiceId"] })).ok()
+    }
+
+    fn state(&mut self, invoice: &Value) -> String {
+        text(&self.status(invoice)["state"]).to_owned()
+    }
+
+    fn history(&mut self) -> Value {
+        self.client.call("sovr_payment_history", json!({ "chain": "usdc" })).ok()["usdc"].take()
+    }
+
+    /// Time passes for him and the chain alike.
+    fn wait(&self, node: &MockEvm, seconds: u64) {
+        node.chain().age(seconds);
+        let ms = node.chain().extra_seconds.cast_signed() * 1000;
+        self.home.shift_clocks(ms, ms);
+    }
+}
+
+fn pay(buyer: &mut Client, invoice: &Value) -> Value {
+    buyer.call("sovr_invoice_pay", json!({ "invoice": invoice["invoice"] })).ok()
+}
+
+/// Gives what replaces the identity with an archive of its present state. Stop its servers first.
+fn back_up(home: &mut TestHome) -> impl Fn(&TestHome) + use<> {
+    home.set_env("SOVR_BACKUP_PASSPHRASE", "an archive's own passphrase");
+    let file = home.scratch("archive").to_string_lossy().into_owned();
+    home.ok(&["backup", "--out", &file]);
+    move |home| {
+        std::fs::remove_dir_all(home.path().join("identities")).unwrap();
+        home.ok(&["restore", "--from", &file]);
+    }
 }

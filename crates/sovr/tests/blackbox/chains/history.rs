@@ -88,9 +88,13 @@ fn status_and_doctor_ask_the_chains_side_by_side() {
 
 #[test]
 fn an_unreachable_or_unconfigured_chain_has_its_error_in_its_own_place() {
-    let history = World::new(POLICY).client().call(HISTORY, json!({})).ok();
+    let world = World::new(POLICY);
+    let mut client = world.client();
+    let history = client.call(HISTORY, json!({})).ok();
     assert_eq!(history["btc"]["records"][0]["amount"], "1");
     assert_eq!(history["scrt"]["error"]["code"], "UNAVAILABLE");
+    assert_mentions(&history["xmr"]["skipped"], "not in use");
+    let history = client.call(HISTORY, json!({ "chain": "xmr" })).ok();
     assert_eq!(history["xmr"]["error"]["code"], "NOT_CONFIGURED");
     assert_mentions(&history["xmr"]["error"], "walletRpcUrl");
 }

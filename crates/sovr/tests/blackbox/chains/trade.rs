@@ -41,11 +41,6 @@ pub fn an_invoice_is_paid_once_and_settles_only_itself<N: StandIn>() {
 
     let mut pay = || buyer.call("sovr_invoice_pay", json!({ "invoice": invoice["invoice"] })).ok();
     let paid = pay();
-    if N::CHAIN == sovr_core::Chain::Usdc {
-        let receipts =
-            seller.call("sovr_message_wait", json!({ "types": ["receipt"], "cursor": "0" })).ok();
-        assert_eq!(receipts["messages"][0]["type"], "receipt", "{paid}");
-    }
     assert_eq!(status(&mut seller, &invoice)["settled"], false);
     alice.node.confirm();
     assert_eq!(status(&mut seller, &twin)["settled"], false);

@@ -1,9 +1,12 @@
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use sovr_core::{DAY_MS, Id};
 
-use super::super::Terms;
 use super::super::book::Book;
+use super::super::evidence::{Evidence, by_address, by_amount, by_name};
 use super::*;
 use crate::btc::fixtures::{ABANDON, Identity, OURS, keys, network};
 
@@ -28,6 +31,10 @@ fn issued(nonce: u8, start: Option<Start>) -> Issued {
     }
 }
 
+fn made_at(nonce: u8, height: u64) -> Issued {
+    issued(nonce, Some(Start { height, outputs: Vec::new() }))
+}
+
 fn paid(txid: &str, amount: u64, height: Option<u64>) -> Inbound {
     let (txid, confirmations) = (txid.to_owned(), height.is_some().into());
     Inbound { txid, amount: Amount(amount), height, confirmations, ..Inbound::default() }
@@ -37,14 +44,35 @@ fn paid(txid: &str, amount: u64, height: Option<u64>) -> Inbound {
 fn what_came_before_an_invoice_never_pays_it_wherever_it_is_mined() {
     let before = vec![paid("old", 1, Some(9)), paid("recent", 1, Some(100)), paid("sent", 1, None)];
     let invoice = issued(0, Some(Start::after(&Received { tip: 100, payments: before })));
-    let accepts = |txid, height| invoice.accepts(&paid(txid, 1, Some(height)), Marking::Address);
-    assert!(!accepts("old", 9) && !accepts("recent", 101) && !accepts("sent", 101));
-    assert!(accepts("new", 101) && accepts("new, in a rival of the tip", 100));
+    let timing = |txid, height| invoice.timing(&paid(txid, 1, Some(height)), Marking::Address);
+    assert_eq!(
+        [timing("old", 9), timing("recent", 101), timing("sent", 101)],
+        [Timing::Earlier; 3]
+    );
+    assert_eq!([timing("new", 101), timing("in a rival of the tip", 100)], [Timing::Later; 2]);
 
     let offline = issued(0, None);
-    let at = |ts| Inbound { ts: Some(ts), ..paid("a", 1, Some(1)) };
-    assert!(offline.accepts(&at(MADE - MINUTE_MS), Marking::Address));
-    assert!(!offline.accepts(&at(MADE - DAY_MS), Marking::Address));
+    let timings = |marking| {
+        [DAY_MS, MINUTE_MS, 0].map(|early_by| {
+            let payment = Inbound { ts: Some(MADE - early_by), ..paid("a", 1, Some(1)) };
+            offline.timing(&payment, marking)
+        })
+    };
+    assert_eq!(timings(Marking::Address), [Timing::Earlier, Timing::Unsure, Timing::Later]);
+    assert_eq!(timings(Marking::Amount), [Timing::Earlier, Timing::Earlier, Timing::Later]);
+}
+
+#[test]
+fn an_address_that_two_invoices_had_settles_neither_with_what_came_after_both() {
+    let (old, new) = (made_at(0, 10), made_at(1, 20));
+    let payments = vec![paid("between", 1, Some(15)), paid("after", 1, Some(25))];
+    let evidence = |invoice: &Issued, sharing: &[Issued]| {
+        Vec::from_iter(by_address(invoice, sharing, payments.clone()).iter().map(|it| it.1))
+    };
+    let both = [old.clone(), new.clone()];
+    assert_eq!(evidence(&old, &both), [Evidence::Sole, Evidence::Shared]);
+    assert_eq!(evidence(&new, &both), [Evidence::Shared]);
+    assert_eq!(evidence(&Issued { reused: true, ..new }, &[]), [Evidence::Shared]);
 }
 
 #[test]
@@ -53,8 +81,8 @@ fn where_payments_have_memos_one_without_matches_nothing() {
     let memo = invoice.invoice.id.to_string();
     let bare = paid("bare", 1_000, Some(1));
     let marked = Inbound { memo: Some(memo.clone()), ..bare.clone() };
-    assert!(invoice.accepts(&marked, Marking::Memo) && !other.accepts(&marked, Marking::Memo));
-    assert!(!invoice.accepts(&bare, Marking::Memo));
+    let both = [bare.clone(), marked.clone()];
+    assert_eq!([invoice, other].map(|it| by_name(it.invoice.id, &both).len()), [1, 0]);
 
     let search =
         Search { amount: bare.amount, memo: Some(memo), from: None, since: None, depth: 1 };
@@ -81,23 +109,62 @@ fn a_payment_is_late_only_if_neither_we_nor_a_block_saw_it_in_time() {
 }
 
 #[tokio::test]
-async fn on_a_shared_address_each_invoice_takes_one_output_and_keeps_it() {
+async fn proof_takes_a_payment_from_the_invoice_that_guessed_at_it() {
     let identity = Identity::new(false);
     let book = Book::new(&identity.dir, &identity.keys);
-    let invoices = [0, 1, 2].map(|nonce| issued(nonce, None));
+    let invoices = [0, 1].map(|nonce| issued(nonce, None));
     for invoice in &invoices {
         book.add(invoice, None).await.unwrap();
     }
-    let payments = ["a", "a", "b"].map(|txid| paid(txid, 1_000, Some(1))).to_vec();
-    for (at, expected) in [(1, "a"), (0, "b"), (2, ""), (1, "a"), (0, "b")] {
-        let claims = book.claim(&invoices[at].invoice, payments.clone(), Marking::Amount, MADE);
-        let txids: String = claims.await.unwrap().iter().map(|c| &*c.payment.txid).collect();
-        assert_eq!(txids, expected);
+    for (at, evidence, expected) in [
+        (0, Evidence::Shared, (0, 1)),
+        (0, Evidence::Sole, (1, 0)),
+        (0, Evidence::Shared, (1, 0)),
+        (0, Evidence::Open, (0, 1)),
+        (1, Evidence::Sole, (0, 0)),
+        (1, Evidence::Decisive, (1, 0)),
+        (0, Evidence::Sole, (0, 0)),
+    ] {
+        let listed_twice = vec![(paid("a", 1_000, Some(1)), evidence); 2];
+        let (own, open) = book.claim(&invoices[at].invoice, listed_twice, MADE).await.unwrap();
+        assert_eq!((own.len(), open.len()), expected, "{at} {evidence:?}");
     }
 }
 
+static FOUR: LazyLock<Vec<Issued>> =
+    LazyLock::new(|| (0..4).map(|n| made_at(n, 10 * u64::from(n))).collect());
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn a_transfer_settles_one_invoice_at_most_and_a_guess_only_the_one_it_can_mean(
+        transfers in prop::collection::vec((1..50u64, prop::option::weighted(0.4, 0..4usize)), 0..6),
+    ) {
+        let mut payments = Vec::from_iter(transfers.iter().enumerate().map(|(n, &(at, named))| {
+            let memo = named.map(|named| FOUR[named].invoice.id.to_string());
+            Inbound { memo, ts: Some(MADE), ..paid(&n.to_string(), 1_000, Some(at)) }
+        }));
+        payments.sort_by_key(|payment| payment.height);
+        let own = Vec::from_iter(FOUR.iter().map(|invoice| {
+            let found = by_amount(invoice, &FOUR, &payments, &HashSet::new()).into_iter();
+            Vec::from_iter(found.filter(|it| it.1 == Evidence::Decisive).map(|it| it.0))
+        }));
+        let mut counted = HashSet::new();
+        for (invoice, own_payments) in FOUR.iter().zip(&own) {
+            let id = invoice.invoice.id;
+            let named = payments.iter().filter(|it| it.names(id)).count();
+            prop_assert_eq!(own_payments.iter().filter(|it| it.names(id)).count(), named);
+            for payment in own_payments {
+                prop_assert!(counted.insert(payment.txid.clone()));
+                if !payment.names(id) {
+                    let is_after = |it: &Issued| it.timing(payment, Marking::Amount) == Timing::Later;
+                    prop_assert!(payment.memo.is_none() && named == 0 && is_after(invoice));
+                    prop_assert!(FOUR.iter().zip(&own).all(|(it, own)| !is_after(it) || !own.is_empty()));
+                }
+            }
+        }
+    }
 
     #[test]
     fn only_deep_and_unlocked_parts_settle(

@@ -1,0 +1,129 @@
+//! A USDC payment's state rests on what the chain proves, whatever the node has forgotten.
+
+use serde_json::{Value, json};
+use sovr_testkit::evm::Fault;
+use sovr_testkit::{Client, MockEvm};
+
+use super::super::stand_in::StandIn;
+use super::{Alice, Seller, back_up, pay};
+use crate::world::{SEND, assert_mentions, text, with};
+
+fn state(payment: &Value) -> &str {
+    text(&payment["state"])
+}
+
+fn send(client: &mut Client, alice: &Alice, key: &str) -> Value {
+    client.call(SEND, alice.keyed(key)).ok()
+}
+
+#[test]
+fn a_payment_without_a_receipt_is_found_in_its_block_or_the_logs_and_never_paid_again() {
+    // Whether the node has old states, and whether it has the block's content.
+    for (kept_states, is_pruned) in [(u64::MAX, false), (10, false), (u64::MAX, true), (10, true)] {
+        let alice = Alice::new();
+        let mut bob = Seller::on(&alice.node);
+        let invoice = bob.bill("2");
+        let first = pay(&mut alice.client(), &invoice);
+        alice.node.finalise();
+        alice.node.chain().limits.unindexed = u64::MAX;
+        alice.node.chain().limits.kept_states = kept_states;
+        if is_pruned {
+            alice.node.prune();
+        }
+        let again = pay(&mut alice.client(), &invoice);
+        assert_eq!((&again["duplicate"], &again["txid"]), (&json!(true), &first["txid"]));
+        assert!(
+            if is_pruned { state(&again) != "failed" } else { state(&again) == "confirmed" },
+            "{again}"
+        );
+        assert_eq!(alice.node.paid_to(&bob.address), 2_000_000);
+    }
+}
+
+#[test]
+fn a_revert_fails_a_payment_once_it_is_final_and_only_then_is_its_invoice_paid_again() {
+    let alice = Alice::new();
+    let (mut buyer, mut bob) = (alice.client(), Seller::on(&alice.node));
+    let invoice = bob.bill("2");
+    let first = pay(&mut buyer, &invoice);
+    alice.node.chain().fault = Some(Fault::Revert);
+    alice.node.confirm();
+    alice.node.heal();
+    assert_eq!(pay(&mut buyer, &invoice)["txid"], first["txid"]);
+    alice.node.finalise();
+    pay(&mut buyer, &invoice);
+    assert_ne!(pay(&mut buyer, &invoice)["txid"], first["txid"]);
+    alice.node.confirm();
+    assert_eq!(
+        (bob.state(&invoice).as_str(), alice.node.paid_to(&bob.address)),
+        ("settled", 2_000_000)
+    );
+}
+
+#[test]
+fn the_transaction_that_took_its_nonce_decides_a_payment_from_an_older_archive() {
+    for (amount, expected) in [(MockEvm::SMALL, "confirmed"), (2 * MockEvm::SMALL, "failed")] {
+        let mut alice = Alice::new();
+        let unpaid = alice.home.files();
+        send(&mut alice.client(), &alice, "lost");
+        let restore = back_up(&mut alice.home);
+
+        // A version, or another payment, of which the archive knows nothing.
+        alice.node.evict();
+        alice.node.set_fees(3);
+        alice.home.restore(&unpaid);
+        let rival = alice.client().call(SEND, alice.payment(amount)).ok();
+        alice.node.finalise();
+
+        restore(&alice.home);
+        let payment = send(&mut alice.client(), &alice, "lost");
+        assert_eq!(state(&payment), expected, "{payment}");
+        assert_eq!(payment["txid"] == rival["txid"], expected == "confirmed");
+        assert_eq!(alice.node.paid_to(MockEvm::PAYEE), amount);
+    }
+}
+
+#[test]
+fn no_payment_is_signed_behind_one_that_cannot_be_mined() {
+    let alice = Alice::new();
+    alice.set_caps(&[("fee_max", MockEvm::FEE)]);
+    let unpaid = alice.home.files();
+    let mut client = alice.client();
+    let first = send(&mut client, &alice, "first");
+    alice.node.set_fees(3);
+    let refusal = client.call(SEND, alice.keyed("second"));
+    assert!(refusal.is_error);
+    assert_mentions(&refusal.body, text(&first["txid"]));
+    client.close();
+
+    alice.home.restore(&unpaid);
+    alice.set_caps(&[]);
+    let refusal = alice.client().call(SEND, alice.keyed("third")).refused("UNAVAILABLE");
+    assert_mentions(&refusal, "that the ledger lacks");
+    assert_eq!(alice.node.payments().len(), 1);
+}
+
+#[test]
+fn after_a_restore_an_invoice_that_waits_or_is_mined_is_not_paid_again() {
+    let mut alice = Alice::new();
+    let mut bob = Seller::on(&alice.node);
+    let long = with(json!({ "chain": "usdc", "amount": "2" }), "expiresIn", 30 * 86_400);
+    let [paid, open] = [(); 2].map(|()| bob.client.call("sovr_invoice_create", long.clone()).ok());
+    let restore = back_up(&mut alice.home);
+    let first = pay(&mut alice.client(), &paid);
+    for _ in ["waiting", "mined"] {
+        restore(&alice.home);
+        let again = pay(&mut alice.client(), &paid);
+        assert_eq!((&again["duplicate"], &again["txid"]), (&json!(true), &first["txid"]));
+        alice.node.finalise();
+    }
+
+    restore(&alice.home);
+    alice.node.chain().limits.kept_logs = 10;
+    let mut buyer = alice.client();
+    let refusal = buyer.call("sovr_invoice_pay", json!({ "invoice": paid["invoice"] }));
+    assert_mentions(&refusal.refused("UNAVAILABLE"), "keeps older logs");
+    alice.node.chain().limits.kept_logs = u64::MAX;
+    assert_eq!(pay(&mut buyer, &open)["duplicate"], false);
+    assert_eq!(alice.node.paid_to(&bob.address), 4_000_000);
+}

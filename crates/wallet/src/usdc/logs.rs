@@ -1,0 +1,315 @@
+//! The token's logs for this wallet. Each block is read once, from the wallet's birth on, and a
+//! long way is spread over calls. `cursor` plans the reading, and `store` keeps what was found.
+
+mod cursor;
+mod moved;
+mod store;
+
+use std::time::Duration;
+
+use alloy_primitives::Address;
+use futures_util::future::try_join;
+use sovr_core::{Error, MINUTE_MS, Result};
+use sovr_evm::{Block, Failure, Tag, if_kept};
+use sovr_home::clock;
+use tokio::time::{Instant, timeout_at};
+
+use self::cursor::Cursor;
+pub use self::cursor::Span;
+pub use self::moved::Moved;
+pub use self::store::Store;
+use self::store::Turn;
+use super::UsdcWallet;
+use crate::invoices::MAX_LIFETIME_MS;
+
+/// How far this machine's clock may have been ahead of the chain's.
+const CLOCK_SLACK_MS: i64 = 10 * MINUTE_MS;
+/// On Base that is 150 blocks, which fit in one page.
+const ROUND_MS: i64 = 5 * MINUTE_MS;
+const SHORT_WAY_PAGES: u64 = 20;
+const OTHER_NODE: &str = "The owner can name a node that keeps older logs, in SOVR_USDC_RPC_URL.";
+
+/// How much one call may still ask of the node. A step is two requests, or so.
+pub struct Effort {
+    steps: u32,
+    deadline: Instant,
+}
+
+#[derive(Clone, Copy)]
+pub enum Goal {
+    /// Newest first, until so many transfers are found. `is_used` is as for [`crate::Wallet`].
+    Latest { wanted: usize, is_used: bool },
+    /// The latest page, and then on from this block.
+    Since(u64),
+}
+
+/// Where reading has come to.
+pub struct Progress {
+    cursor: Cursor,
+    /// Why it stopped short, unless the effort was spent.
+    trouble: Option<Error>,
+}
+
+enum Page {
+    Read(Vec<Moved>),
+    TooWide,
+    /// The node has no logs before this block.
+    Pruned(u64, Error),
+}
+
+impl Effort {
+    pub fn for_a_call() -> Self {
+        Self::new(200, 15)
+    }
+
+    pub fn between_calls() -> Self {
+        Self::new(30, 5)
+    }
+
+    fn new(steps: u32, seconds: u64) -> Self {
+        Self { steps, deadline: Instant::now() + Duration::from_secs(seconds) }
+    }
+
+    fn is_spent(&self) -> bool {
+        self.steps == 0 || Instant::now() >= self.deadline
+    }
+
+    fn take_step(&mut self) -> bool {
+        let may = !self.is_spent();
+        self.steps = self.steps.saturating_sub(1);
+        may
+    }
+}
+
+impl Goal {
+    pub const ALL: Self = Self::Latest { wanted: usize::MAX, is_used: true };
+}
+
+impl Progress {
+    pub fn tip(&self) -> u64 {
+        self.cursor.head.height()
+    }
+
+    /// The blocks from `first` on in which a transfer may have been missed.
+    pub fn unsure(&self, first: u64) -> Option<Span> {
+        self.cursor.unsure(first)
+    }
+
+    /// Whether another call would get further.
+    pub fn can_go_on(&self) -> bool {
+        self.trouble.is_none() && self.cursor.unread(0).next().is_some()
+    }
+
+    /// Says so, if a transfer from block `first` on may have been missed.
+    pub fn shortfall(&self, first: u64) -> Option<String> {
+        let unread: u64 = self.cursor.unread(first).map(Span::blocks).sum();
+        let missing = format!("{unread} blocks are unread, so a payment may be missing.");
+        match (unread, &self.trouble) {
+            (0, _) => self.cursor.doubted(first).map(|Span { first, last }| {
+                format!(
+                    "The node's logs of blocks {first} to {last} do not add up to the balance, so \
+                     a payment may be missing. {OTHER_NODE}"
+                )
+            }),
+            (_, None) => Some(format!("{missing} Repeat this call to read on.")),
+            (_, Some(Error { message, hint, .. })) => Some(format!("{missing} {message} {hint}")),
+        }
+    }
+}
+
+impl UsdcWallet {
+    pub(super) async fn catch_up(&self, goal: Goal, effort: &mut Effort) -> Result<Progress> {
+        let me = self.me()?;
+        let turn = timeout_at(effort.deadline + Duration::from_secs(5), self.store.turn(me));
+        let turn = turn.await.map_err(|_| {
+            Error::unavailable("Other calls are still reading the token's logs.", "Try again.")
+        })??;
+        let mut cursor = self.follow_chain(&turn).await?;
+        let (now, nodes) = (clock::now().wall, format!("{:?}", self.settings.urls));
+        cursor.retry_doubted(now, &nodes);
+        match goal {
+            Goal::Since(first) => cursor.reach_back(first),
+            Goal::Latest { is_used: false, .. } if self.was_always_empty(&cursor).await? => {
+                cursor.mark_read(Span { first: 0, last: cursor.head.height() });
+            }
+            Goal::Latest { .. } => {}
+        }
+        let has_news = cursor.unread(0).next().is_some();
+        let trouble = self.read_pages(&turn, &mut cursor, goal, effort).await?;
+        if has_news && cursor.unread(0).next().is_none() {
+            if cursor.opening.is_none() {
+                cursor.opening = self.held_at(cursor.floor().saturating_sub(1)).await?;
+            }
+            if let Some(balance) = self.held_at(cursor.head.height()).await? {
+                cursor.compare(balance, now, &nodes);
+            }
+        }
+        turn.save(&mut cursor, Vec::new()).await?;
+        let progress = Progress { cursor, trouble };
+        if progress.can_go_on() {
+            self.notes().next_round = 0;
+        }
+        Ok(progress)
+    }
+
+    /// One round of a running server.
+    pub(super) async fn read_between_calls(&self, is_used: bool) -> Result<()> {
+        self.notes().next_round = clock::now().mono + ROUND_MS;
+        let goal = Goal::Latest { wanted: usize::MAX, is_used };
+        self.catch_up(goal, &mut Effort::between_calls()).await?;
+        // A node may prune a transaction before anyone asks which invoice it names.
+        let (me, mut effort) = (self.me()?, Effort::between_calls());
+        let mut moves = self.store.incomplete(effort.steps).await?;
+        let (ours, theirs) = moves.iter_mut().rev().partition(|moved| moved.from == me);
+        self.complete(theirs, true, &mut effort).await?;
+        self.complete(ours, false, &mut effort).await?;
+        if effort.is_spent() {
+            self.notes().next_round = 0;
+        }
+        Ok(())
+    }
+
+    /// A block from before this time of our own clock.
+    pub(super) async fn block_before(&self, ms: i64, latest: &Block) -> Result<u64> {
+        let seconds = ms.saturating_sub(CLOCK_SLACK_MS).max(0).unsigned_abs() / 1000;
+        Ok(self.token.rpc.block_before(seconds, latest).await?)
+    }
+
+    /// Brings the cursor to the node's latest block, and forgets what a reorganisation has undone.
+    async fn follow_chain(&self, turn: &Turn) -> Result<Cursor> {
+        // Before the older blocks, so that a reorganisation in between shows now or next time.
+        let (rpc, head) = (&self.token.rpc, self.token.head().await?);
+        let stored = match turn.cursor().await? {
+            Some(cursor) if cursor.head.hash == head.hash => return Ok(cursor),
+            stored => stored,
+        };
+        let settled = Some(rpc.final_block().await?).filter(|it| it.number <= head.number);
+        let settled = settled.unwrap_or(head);
+        if let Some(mut cursor) = stored
+            && let Some(shared) = self.last_shared(&cursor, &head).await?
+        {
+            cursor.advance(shared, head, settled);
+            turn.rewind(&mut cursor, shared + 1).await?;
+            return Ok(cursor);
+        }
+        let profile = self.dir.profile()?;
+        // A restored wallet's is unknown, so it looks as far back as an invoice can live.
+        let birth = profile.created_at - if profile.restored { MAX_LIFETIME_MS } else { 0 };
+        let (floor, opening) =
+            (self.block_before(birth, &head).await?, (!profile.restored).then_some(0));
+        let mut cursor = Cursor::new(floor, opening, head, settled);
+        turn.start(&mut cursor).await?;
+        Ok(cursor)
+    }
+
+    /// Up to where the node's chain is the stored one. `None` for another chain under the same id,
+    /// such as a local one that was started afresh.
+    async fn last_shared(&self, cursor: &Cursor, latest: &Block) -> Result<Option<u64>> {
+        let (rpc, Cursor { head, settled, .. }) = (&self.token.rpc, cursor);
+        if latest.number < settled.number {
+            if latest.timestamp > settled.timestamp {
+                return Ok(None);
+            }
+            let (at, seen) = (latest.height(), settled.height());
+            return Err(Error::unavailable(
+                format!("The usdc node is at block {at}, though block {seen} is already final."),
+                "Try again once it has caught up, or name another in SOVR_USDC_RPC_URL.",
+            ));
+        }
+        if latest.parent_hash == head.hash
+            || rpc.find_block(head.height().into()).await?.is_some_and(|it| it.hash == head.hash)
+        {
+            return Ok(Some(head.height().min(latest.height())));
+        }
+        let found = rpc.find_block(settled.height().into()).await?;
+        Ok(found.is_none_or(|it| it.hash == settled.hash).then_some(settled.height()))
+    }
+
+    /// Money leaves only by our key. So a wallet that has paid nothing and holds nothing has never
+    /// had anything, and its logs need no reading.
+    async fn was_always_empty(&self, cursor: &Cursor) -> Result<bool> {
+        Ok(cursor.pages_left() > 1
+            && !self.dir.profile()?.restored
+            && self.store.latest(1).await?.is_empty()
+            && self.held_at(cursor.head.height()).await? == Some(0)
+            && self.token.rpc.nonce(self.me()?, Tag::Latest).await? == 0)
+    }
+
+    async fn held_at(&self, block: u64) -> Result<Option<u64>> {
+        Ok(self.token.held_at(self.me()?, block).await?.map(|amount| amount.0))
+    }
+
+    /// Gives the reason, if the node kept it from reaching the goal.
+    async fn read_pages(
+        &self,
+        turn: &Turn,
+        cursor: &mut Cursor,
+        goal: Goal,
+        effort: &mut Effort,
+    ) -> Result<Option<Error>> {
+        let (me, mut oldest_first, mut trouble) = (self.me()?, false, None);
+        // A short way is read whole, since only the whole can be compared with the balance.
+        let mut first = match goal {
+            Goal::Since(first) if cursor.pages_left() > SHORT_WAY_PAGES => first,
+            _ => 0,
+        };
+        while let Some((page, unread)) = cursor.next_page(first, oldest_first) {
+            if self.is_reached(goal, unread).await? || !effort.take_step() {
+                break;
+            }
+            match timeout_at(effort.deadline, self.page(me, page, unread)).await {
+                Ok(Ok(Page::Read(found))) => {
+                    cursor.mark_read(page);
+                    turn.save(cursor, found).await?;
+                    oldest_first = matches!(goal, Goal::Since(_));
+                }
+                Ok(Ok(Page::TooWide)) => cursor.narrow(page),
+                Ok(Ok(Page::Pruned(kept, refusal))) => {
+                    (first, trouble) = (kept, Some(Error { hint: OTHER_NODE.into(), ..refusal }));
+                }
+                stopped => {
+                    cursor.be_careful();
+                    return Ok(stopped.ok().and_then(Result::err).map(Error::from));
+                }
+            }
+        }
+        Ok(trouble.filter(|_| cursor.next_page(first, false).is_none()))
+    }
+
+    async fn is_reached(&self, goal: Goal, unread: Span) -> Result<bool> {
+        let Goal::Latest { wanted: wanted @ ..usize::MAX, .. } = goal else { return Ok(false) };
+        let latest = self.store.latest(wanted).await?;
+        Ok(latest.len() == wanted && latest.iter().all(|moved| moved.block > unread.last))
+    }
+
+    /// Nodes refuse too many blocks, too many logs and too old ones, each in its own words. Asking
+    /// for a single block tells them apart.
+    async fn page(&self, me: Address, page: Span, unread: Span) -> Result<Page, Failure> {
+        let both = try_join(self.transfers_in(me, page, true), self.transfers_in(me, page, false));
+        let refusal = match both.await {
+            Ok((inbound, outbound)) => return Ok(Page::Read([inbound, outbound].concat())),
+            Err(Failure::Refused(refusal)) => refusal,
+            Err(silence) => return Err(silence),
+        };
+        let is_kept = |block| async move {
+            let logs = self.transfers_in(me, Span { first: block, last: block }, true).await;
+            if_kept(logs).map(|logs| logs.is_some())
+        };
+        if is_kept(page.first).await? {
+            return if page.blocks() > 1 {
+                Ok(Page::TooWide)
+            } else {
+                Err(Failure::Refused(refusal))
+            };
+        }
+        let (mut pruned, mut kept) = (page.first, unread.last);
+        if kept == pruned || !is_kept(kept).await? {
+            return Ok(Page::Pruned(kept + 1, refusal.error));
+        }
+        while kept - pruned > 1 {
+            let middle = pruned + (kept - pruned) / 2;
+            if is_kept(middle).await? { kept = middle } else { pruned = middle }
+        }
+        Ok(Page::Pruned(kept, refusal.error))
+    }
+}
