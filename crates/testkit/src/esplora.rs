@@ -2,6 +2,7 @@
 #![allow(clippy::expect_used, reason = "a stand-in that is misused should fail its test")]
 
 mod chain;
+mod relay;
 mod routes;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -9,13 +10,26 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use bitcoin::{Address, Network, ScriptBuf, Transaction};
 use tokio::sync::oneshot;
 
-use self::chain::Chain;
+use self::chain::{Chain, FINAL_DEPTH};
 
 /// Serves from a thread of its own until it is dropped, so it suits sync and async tests alike.
 pub struct MockEsplora {
     url: String,
     state: Shared,
     _stop: oneshot::Sender<()>,
+}
+
+/// The software that answers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Server {
+    Blockstream,
+    /// As mempool.space has announced it: with `/v1/fees`, and without `/fee-estimates`.
+    MempoolSpace,
+    /// A self-hosted mempool on an Electrum server. It has no `txs/chain`, `txs/mempool`,
+    /// `outspend/N` or `/fee-estimates`, and ten transactions to a page.
+    MempoolOnElectrum,
+    /// A self-hosted mempool on bitcoind alone, which can tell nothing of an address.
+    MempoolOnBitcoind,
 }
 
 /// A way to misbehave. Faults add up until [`MockEsplora::heal`].
@@ -25,7 +39,7 @@ pub enum Fault {
     WrongGenesis,
     /// Lists every coin at half its value, which would turn the rest into a fee.
     AlteredValue,
-    /// Answers a request for raw bytes with another transaction, and a broadcast with its txid.
+    /// Gives another transaction under every txid, and answers a broadcast with that one's txid.
     ForeignTxid,
     /// Never finishes the body of any reply about an address.
     EndlessBody,
@@ -52,8 +66,10 @@ struct Shared(Arc<Mutex<State>>);
 
 struct State {
     network: Network,
+    server: Server,
     chain: Chain,
     faults: Vec<Fault>,
+    fee_rate: f64,
     fee_estimates: String,
     requests: usize,
 }
@@ -68,6 +84,8 @@ impl MockEsplora {
     pub fn start_on(network: Network) -> Self {
         let state = Shared(Arc::new(Mutex::new(State {
             network,
+            server: Server::Blockstream,
+            fee_rate: 0.0,
             chain: Chain::default(),
             faults: Vec::new(),
             fee_estimates: String::new(),
@@ -85,6 +103,10 @@ impl MockEsplora {
         &self.url
     }
 
+    pub fn serve_as(&self, server: Server) {
+        self.state.lock().server = server;
+    }
+
     /// Pays an address in a block of its own, and gives the txid.
     pub fn fund(&self, address: &str, sats: u64) -> String {
         self.state.lock().chain.fund(script_of(address), sats, true).to_string()
@@ -95,9 +117,25 @@ impl MockEsplora {
         self.state.lock().chain.fund(script_of(address), sats, false).to_string()
     }
 
-    /// Confirms everything that was accepted, in one block.
+    /// Confirms everything that was accepted and pays the going rate, in one block.
     pub fn mine(&self) {
         self.state.lock().chain.mine();
+    }
+
+    /// Mines until all that can be mined is final.
+    pub fn finalise(&self) {
+        (0..FINAL_DEPTH).for_each(|_| self.mine());
+    }
+
+    /// Mines a transaction that was replaced or evicted, as a miner that still has it may.
+    pub fn mine_old(&self, txid: &str) {
+        self.state.lock().chain.mine_old(txid.parse().unwrap());
+    }
+
+    /// Replaces the latest block that has a broadcast transaction, unless it is final, and
+    /// forgets those transactions.
+    pub fn reorganise(&self) {
+        self.state.lock().chain.reorganise();
     }
 
     /// Undoes the latest block, whose transactions return to the mempool.
@@ -112,7 +150,13 @@ impl MockEsplora {
 
     /// The broadcast transactions that it holds, oldest first, each once.
     pub fn accepted(&self) -> Vec<Transaction> {
-        self.state.lock().chain.accepted().cloned().collect()
+        self.state.lock().chain.accepted().map(|entry| entry.tx.clone()).collect()
+    }
+
+    /// The txids of the [`Self::accepted`] transactions that are in a block.
+    pub fn mined(&self) -> Vec<String> {
+        let chain = &self.state.lock().chain;
+        chain.accepted().filter(|it| it.height.is_some()).map(|it| it.txid.to_string()).collect()
     }
 
     /// The satoshis that [`Self::accepted`] transactions pay to an address.
@@ -122,13 +166,9 @@ impl MockEsplora {
         outputs.filter(|out| out.script_pubkey == script).map(|out| out.value.to_sat()).sum()
     }
 
-    /// What an accepted transaction leaves to the miner, in satoshis.
+    /// What a transaction that was ever accepted leaves to the miner, in satoshis.
     pub fn fee_of(&self, txid: &str) -> u64 {
-        let chain = &self.state.lock().chain;
-        let tx = chain.accepted().find(|tx| tx.compute_txid().to_string() == txid).unwrap();
-        let coins = tx.input.iter().map(|input| chain.output(input.previous_output).unwrap());
-        let funds: u64 = coins.map(|coin| coin.value.to_sat()).sum();
-        funds - tx.output.iter().map(|out| out.value.to_sat()).sum::<u64>()
+        self.state.lock().chain.fee(txid.parse().unwrap())
     }
 
     /// How many requests have arrived, answered or not.
@@ -145,8 +185,15 @@ impl MockEsplora {
         self.state.lock().faults.clear();
     }
 
+    /// Estimates this many sat/vB, and neither takes nor mines what pays less.
+    pub fn set_going_rate(&self, rate: u32) {
+        self.set_fee_rate(rate.into());
+        self.state.lock().chain.floor = rate.into();
+    }
+
     /// Estimates this many sat/vB for every target.
     pub fn set_fee_rate(&self, rate: f64) {
+        self.state.lock().fee_rate = rate;
         let targets = (1..=25).chain([144, 504, 1008]);
         let estimates = targets.map(|target: u32| (target.to_string(), rate.into())).collect();
         self.set_fee_estimates(&serde_json::Value::Object(estimates).to_string());

@@ -1,47 +1,56 @@
-//! The blocks and mempool behind the stand-in, with the relay rules that a wallet can trip over.
+//! The blocks and mempool behind the stand-in.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
 use bitcoin::hashes::Hash;
-use bitcoin::secp256k1::Secp256k1;
-use bitcoin::sighash::SighashCache;
 use bitcoin::{
-    Amount, CompressedPublicKey, OutPoint, ScriptBuf, Transaction, TxIn, TxOut, Txid, absolute,
-    ecdsa, transaction,
+    Amount, BlockHash, OutPoint, ScriptBuf, Transaction, TxIn, TxOut, Txid, absolute, transaction,
 };
 
-const MAX_UNCONFIRMED_ANCESTORS: usize = 24;
+use super::relay::{Rejection, UNDERPRICED};
+
+pub const FINAL_DEPTH: u32 = 6;
 
 #[derive(Default)]
 pub struct Chain {
-    pub tip: u32,
+    /// In sat/vB. What pays less is neither taken nor mined.
+    pub floor: u64,
+    /// From height 1.
+    blocks: Vec<BlockHash>,
     entries: HashMap<Txid, Entry>,
-    arrivals: Vec<Txid>,
     spenders: HashMap<OutPoint, Txid>,
-    fundings: u64,
+    /// It keeps those that have since been forgotten.
+    by_script: HashMap<ScriptBuf, HashSet<Txid>>,
+    /// Every broadcast transaction that was ever taken, with its fee.
+    taken: HashMap<Txid, (Transaction, u64)>,
+    serial: u64,
 }
 
 pub struct Entry {
     pub txid: Txid,
     pub tx: Transaction,
     pub height: Option<u32>,
-    broadcast: bool,
+    arrival: u64,
     /// Held for the next block, but left out of every answer until then.
     hidden: bool,
 }
 
-/// Bitcoin Core's error code and reason.
-pub type Rejection = (i32, &'static str);
-
 impl Chain {
+    pub fn tip(&self) -> u32 {
+        self.blocks.len() as u32
+    }
+
+    /// `None` for the genesis block too.
+    pub fn block(&self, height: u32) -> Option<BlockHash> {
+        self.blocks.get(height.checked_sub(1)? as usize).copied()
+    }
+
     pub fn fund(&mut self, script_pubkey: ScriptBuf, sats: u64, confirmed: bool) -> Txid {
-        self.fundings += 1;
-        let source = OutPoint::new(Txid::hash(&self.fundings.to_le_bytes()), 0);
+        let source = OutPoint::new(self.unique(), 0);
         let tx = transaction(source, TxOut { value: Amount::from_sat(sats), script_pubkey });
-        self.tip += u32::from(confirmed);
-        let (txid, height) = (tx.compute_txid(), confirmed.then_some(self.tip));
-        self.insert(Entry { txid, tx, height, broadcast: false, hidden: false });
-        txid
+        let height = confirmed.then(|| self.add_block());
+        self.insert(tx, height, false)
     }
 
     pub fn submit(&mut self, tx: Transaction, hidden: bool) -> Result<Txid, Rejection> {
@@ -52,41 +61,106 @@ impl Chain {
             }
             Some(known) => known.hidden &= hidden,
             None => {
-                self.check(&tx)?;
-                self.insert(Entry { txid, tx, height: None, broadcast: true, hidden });
+                let fee = self.check(&tx)?;
+                if fee < self.floor * tx.vsize() as u64 {
+                    return Err(UNDERPRICED);
+                }
+                self.check_replacement(&tx, fee)?;
+                self.take(tx, fee, hidden);
             }
         }
         Ok(txid)
     }
 
-    pub fn mine(&mut self) {
-        self.tip += 1;
-        for entry in self.entries.values_mut() {
-            entry.height.get_or_insert(self.tip);
-            entry.hidden = false;
+    /// A child pays for a parent that is too cheap to be taken alone.
+    pub fn submit_package(
+        &mut self,
+        parent: Transaction,
+        child: Transaction,
+    ) -> Result<(), Rejection> {
+        if self.submit(parent.clone(), false) != Err(UNDERPRICED) {
+            return self.submit(child, false).map(drop);
         }
+        if !self.rivals(&parent).is_empty() {
+            return Err((-26, "package RBF failed"));
+        }
+        let (size, fee) = ((parent.vsize() + child.vsize()) as u64, self.check(&parent)?);
+        let txid = self.take(parent, fee, false);
+        let verdict = match self.check(&child) {
+            Ok(own) if fee + own < self.floor * size => Err(UNDERPRICED),
+            Ok(_) => self.submit(child, false).map(drop),
+            Err(rejection) => Err(rejection),
+        };
+        verdict.inspect_err(|_| self.forget(&[txid]))
+    }
+
+    /// Takes each transaction that, with its unconfirmed ancestors, pays the floor.
+    pub fn mine(&mut self) {
+        let height = self.add_block();
+        for txid in self.mempool() {
+            let mut package = self.unconfirmed_ancestors(&self.entry(txid).tx);
+            package.insert(txid);
+            let broadcast = || package.iter().filter_map(|id| self.taken.get(id));
+            let size: usize = broadcast().map(|(tx, _)| tx.vsize()).sum();
+            if broadcast().map(|(_, fee)| fee).sum::<u64>() >= self.floor * size as u64 {
+                package.into_iter().for_each(|id| self.place(id, Some(height)));
+            }
+        }
+    }
+
+    /// Mines a transaction that was once taken, in place of whatever has replaced it.
+    pub fn mine_old(&mut self, txid: Txid) {
+        let (tx, fee) = self.taken[&txid].clone();
+        self.check(&tx).unwrap();
+        self.take(tx, fee, false);
+        let height = self.add_block();
+        self.place(txid, Some(height));
     }
 
     pub fn undo_block(&mut self) {
+        let tip = self.tip();
         for entry in self.entries.values_mut() {
-            entry.height.take_if(|height| *height == self.tip);
+            entry.height.take_if(|height| *height == tip);
         }
-        self.tip -= 1;
+        self.blocks.pop();
+    }
+
+    /// Replaces the latest block that has a broadcast transaction, and those after it, with as
+    /// many blocks that lack those transactions.
+    pub fn reorganise(&mut self) {
+        let latest = self.accepted().filter_map(|entry| entry.height).max();
+        let Some(from) = latest.filter(|height| self.tip() + 1 - height < FINAL_DEPTH) else {
+            return;
+        };
+        let undone = self.accepted().filter(|entry| entry.height == Some(from));
+        self.forget(&undone.map(|entry| entry.txid).collect::<Vec<_>>());
+        for height in from..=self.tip() {
+            self.blocks[height as usize - 1] = self.unique();
+        }
     }
 
     pub fn clear_mempool(&mut self) {
-        self.entries.retain(|_, entry| entry.height.is_some());
-        self.arrivals.retain(|txid| self.entries.contains_key(txid));
-        self.spenders.retain(|_, txid| self.entries.contains_key(txid));
+        self.forget(&self.mempool());
     }
 
-    pub fn accepted(&self) -> impl Iterator<Item = &Transaction> {
-        let entries = self.arrivals.iter().map(|txid| &self.entries[txid]);
-        entries.filter(|entry| entry.broadcast).map(|entry| &entry.tx)
+    /// Oldest first.
+    pub fn accepted(&self) -> impl Iterator<Item = &Entry> {
+        let mut entries: Vec<_> = self.taken.keys().filter_map(|id| self.entries.get(id)).collect();
+        entries.sort_by_key(|entry| entry.arrival);
+        entries.into_iter()
+    }
+
+    pub fn fee(&self, txid: Txid) -> u64 {
+        self.taken[&txid].1
     }
 
     pub fn get(&self, txid: Txid) -> Option<&Entry> {
         self.entries.get(&txid).filter(|entry| !entry.hidden)
+    }
+
+    /// Also one that is hidden.
+    pub fn entry(&self, txid: Txid) -> &Entry {
+        &self.entries[&txid]
     }
 
     pub fn output(&self, outpoint: OutPoint) -> Option<&TxOut> {
@@ -94,9 +168,7 @@ impl Chain {
     }
 
     pub fn outpoints(&self) -> impl Iterator<Item = OutPoint> {
-        self.entries.values().flat_map(|entry| {
-            (0..).zip(&entry.tx.output).map(|(vout, _)| OutPoint::new(entry.txid, vout))
-        })
+        self.entries.values().flat_map(Entry::outpoints)
     }
 
     pub fn spender(&self, outpoint: OutPoint) -> Option<&Entry> {
@@ -105,60 +177,93 @@ impl Chain {
 
     /// Everything that pays or spends from a script: the mempool, then blocks, newest first.
     pub fn history(&self, script: &ScriptBuf) -> Vec<&Entry> {
-        let touches = |entry: &&Entry| {
-            let spent = entry.tx.input.iter().filter_map(|i| self.output(i.previous_output));
-            spent.chain(&entry.tx.output).any(|output| output.script_pubkey == *script)
-        };
-        let known = self.arrivals.iter().rev().filter_map(|txid| self.get(*txid));
-        let mut entries: Vec<_> = known.filter(touches).collect();
-        entries.sort_by_key(|entry| std::cmp::Reverse(entry.height.unwrap_or(u32::MAX)));
+        let txids = self.by_script.get(script).into_iter().flatten();
+        let mut entries: Vec<_> = txids.filter_map(|txid| self.get(*txid)).collect();
+        entries.sort_by_key(|entry| Reverse((entry.height.unwrap_or(u32::MAX), entry.arrival)));
         entries
     }
 
-    fn insert(&mut self, entry: Entry) {
-        self.spenders.extend(entry.tx.input.iter().map(|i| (i.previous_output, entry.txid)));
-        self.arrivals.push(entry.txid);
-        self.entries.insert(entry.txid, entry);
+    /// Those that spend one of the same coins.
+    pub fn rivals(&self, tx: &Transaction) -> Vec<Txid> {
+        let spenders = tx.input.iter().filter_map(|i| self.spenders.get(&i.previous_output));
+        spenders.copied().collect()
     }
 
-    fn check(&self, tx: &Transaction) -> Result<(), Rejection> {
-        const MISSING: Rejection = (-25, "bad-txns-inputs-missingorspent");
-        let mut seen = HashSet::new();
-        let mut funds = 0;
-        for (index, TxIn { previous_output, .. }) in tx.input.iter().enumerate() {
-            let coin = self.output(*previous_output).ok_or(MISSING)?;
-            match self.spenders.get(previous_output).map(|rival| self.entries[rival].height) {
-                Some(Some(_)) => return Err(MISSING),
-                Some(None) => return Err((-26, "txn-mempool-conflict")),
-                None if !seen.insert(previous_output) => {
-                    return Err((-26, "bad-txns-inputs-duplicate"));
-                }
-                None => funds += coin.value.to_sat(),
+    pub fn with_descendants(&self, txids: &[Txid]) -> HashSet<Txid> {
+        let (mut found, mut queue) = (HashSet::new(), txids.to_vec());
+        while let Some(txid) = queue.pop() {
+            if found.insert(txid) {
+                queue.extend(self.entry(txid).outpoints().filter_map(|it| self.spenders.get(&it)));
             }
-            signed(tx, index, coin).ok_or((-26, "mandatory-script-verify-flag-failed"))?;
         }
-        let paid = tx.output.iter().fold(0, |sum, out| out.value.to_sat().saturating_add(sum));
-        let fee = funds.checked_sub(paid).ok_or((-26, "bad-txns-in-belowout"))?;
-        if tx.output.iter().any(|out| out.value < out.script_pubkey.minimal_non_dust()) {
-            return Err((-26, "dust"));
-        }
-        if fee < tx.vsize() as u64 {
-            return Err((-26, "min relay fee not met"));
-        }
-        if self.unconfirmed_ancestors(tx) > MAX_UNCONFIRMED_ANCESTORS {
-            return Err((-26, "too-long-mempool-chain"));
-        }
-        Ok(())
+        found
     }
 
-    fn unconfirmed_ancestors(&self, tx: &Transaction) -> usize {
+    pub fn unconfirmed_ancestors(&self, tx: &Transaction) -> HashSet<Txid> {
         let (mut found, mut queue) = (HashSet::new(), vec![tx]);
         while let Some(child) = queue.pop() {
-            let parents = child.input.iter().filter_map(|i| self.get(i.previous_output.txid));
+            let parents =
+                child.input.iter().filter_map(|i| self.entries.get(&i.previous_output.txid));
             let fresh = parents.filter(|p| p.height.is_none() && found.insert(p.txid));
             queue.extend(fresh.map(|parent| &parent.tx));
         }
-        found.len()
+        found
+    }
+
+    /// Oldest first.
+    fn mempool(&self) -> Vec<Txid> {
+        let mut waiting: Vec<_> = self.entries.values().filter(|e| e.height.is_none()).collect();
+        waiting.sort_by_key(|entry| entry.arrival);
+        waiting.iter().map(|entry| entry.txid).collect()
+    }
+
+    fn take(&mut self, tx: Transaction, fee: u64, hidden: bool) -> Txid {
+        self.forget(&self.rivals(&tx));
+        self.taken.insert(tx.compute_txid(), (tx.clone(), fee));
+        self.insert(tx, None, hidden)
+    }
+
+    fn insert(&mut self, tx: Transaction, height: Option<u32>, hidden: bool) -> Txid {
+        let txid = tx.compute_txid();
+        let spent = tx.input.iter().filter_map(|input| self.output(input.previous_output));
+        let scripts: Vec<_> = spent.chain(&tx.output).map(|it| it.script_pubkey.clone()).collect();
+        for script in scripts {
+            self.by_script.entry(script).or_default().insert(txid);
+        }
+        self.spenders.extend(tx.input.iter().map(|input| (input.previous_output, txid)));
+        self.serial += 1;
+        self.entries.insert(txid, Entry { txid, tx, height, arrival: self.serial, hidden });
+        txid
+    }
+
+    fn place(&mut self, txid: Txid, height: Option<u32>) {
+        self.entries.entry(txid).and_modify(|it| (it.height, it.hidden) = (height, false));
+    }
+
+    /// With all that descends from them.
+    fn forget(&mut self, txids: &[Txid]) {
+        for txid in self.with_descendants(txids) {
+            for input in self.entries.remove(&txid).unwrap().tx.input {
+                self.spenders.remove(&input.previous_output);
+            }
+        }
+    }
+
+    fn add_block(&mut self) -> u32 {
+        let hash = self.unique();
+        self.blocks.push(hash);
+        self.tip()
+    }
+
+    fn unique<H: Hash>(&mut self) -> H {
+        self.serial += 1;
+        <H as Hash>::hash(&self.serial.to_le_bytes())
+    }
+}
+
+impl Entry {
+    pub fn outpoints(&self) -> impl Iterator<Item = OutPoint> {
+        (0..self.tx.output.len() as u32).map(|vout| OutPoint::new(self.txid, vout))
     }
 }
 
@@ -170,15 +275,4 @@ pub fn transaction(previous_output: OutPoint, output: TxOut) -> Transaction {
         input: vec![TxIn { previous_output, ..TxIn::default() }],
         output: vec![output],
     }
-}
-
-fn signed(tx: &Transaction, index: usize, coin: &TxOut) -> Option<()> {
-    let witness = &tx.input[index].witness;
-    let signature = ecdsa::Signature::from_slice(witness.nth(0)?).ok()?;
-    let key = CompressedPublicKey::from_slice(witness.nth(1)?).ok()?;
-    let script = ScriptBuf::new_p2wpkh(&key.wpubkey_hash());
-    let mut hashes = SighashCache::new(tx);
-    let hash = hashes.p2wpkh_signature_hash(index, &script, coin.value, signature.sighash_type);
-    key.verify(&Secp256k1::verification_only(), &hash.ok()?.into(), &signature).ok()?;
-    (script == coin.script_pubkey).then_some(())
 }

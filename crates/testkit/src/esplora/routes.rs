@@ -1,22 +1,24 @@
-//! Esplora's HTTP routes, in the shapes of Blockstream's server.
+//! Esplora's HTTP routes, in the shapes of Blockstream's and mempool's servers.
 
 use std::io;
 
 use axum::body::{Body, Bytes};
 use axum::extract;
-use axum::http::{Method, StatusCode, Uri};
+use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use bitcoin::consensus::encode::{deserialize_hex, serialize_hex};
 use bitcoin::constants::genesis_block;
-use bitcoin::{Address, Network, OutPoint, ScriptBuf, Transaction, TxOut, Txid};
+use bitcoin::{Address, BlockHash, Network, OutPoint, ScriptBuf, Transaction, TxOut, Txid};
 use futures_util::stream;
 use serde_json::{Value, json};
 
 use super::chain::{Entry, transaction};
-use super::{Fault, Shared, State};
+use super::relay::UNDERPRICED;
+use super::{Fault, Server, Shared, State};
 
 const CHAIN_PAGE: usize = 25;
 const MEMPOOL_PAGE: usize = 50;
+const ELECTRUM_PAGE: usize = 10;
 const UTXO_LIMIT: usize = 500;
 const FIRST_BLOCK_TIME: u32 = 1_700_000_000;
 
@@ -24,6 +26,7 @@ pub async fn answer(
     extract::State(shared): extract::State<Shared>,
     method: Method,
     uri: Uri,
+    headers: HeaderMap,
     body: String,
 ) -> Response {
     let mut state = shared.lock();
@@ -38,7 +41,15 @@ pub async fn answer(
         return (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "0")]).into_response();
     }
     let path: Vec<_> = uri.path().split('/').skip(1).collect();
+    let after = uri.query().and_then(|query| query.strip_prefix("after_txid="));
     let found = match (method, &path[..]) {
+        (Method::POST, _)
+            if state.is_self_hosted() && !headers.contains_key(header::CONTENT_TYPE) =>
+        {
+            Some((StatusCode::BAD_REQUEST, "Non-string request body").into_response())
+        }
+        (Method::POST, ["txs", "package"]) => state.broadcast_package(&body),
+        (Method::GET, ["address", address, rest @ ..]) => state.about_address(address, rest, after),
         (Method::POST, ["tx"]) => Some(state.broadcast(&body)),
         (Method::GET, path) => state.get(path),
         _ => None,
@@ -51,32 +62,48 @@ impl State {
         self.faults.contains(&fault)
     }
 
+    fn is_self_hosted(&self) -> bool {
+        matches!(self.server, Server::MempoolOnElectrum | Server::MempoolOnBitcoind)
+    }
+
     fn get(&self, path: &[&str]) -> Option<Response> {
         let text = match path {
-            ["block-height", "0"] => self.genesis(),
-            ["blocks", "tip", "height"] => self.chain.tip.to_string(),
-            ["fee-estimates"] => self.fee_estimates.clone(),
+            ["block-height", height] => self.block(height.parse().ok()?)?.to_string(),
+            ["blocks", "tip", "height"] => self.chain.tip().to_string(),
+            ["blocks", "tip", "hash"] => self.block(self.chain.tip())?.to_string(),
+            ["fee-estimates"] if self.server == Server::Blockstream => self.fee_estimates.clone(),
+            ["v1", "fees", "recommended"] if self.server != Server::Blockstream => {
+                let rate = self.fee_rate;
+                json!({
+                    "fastestFee": 3.0 * rate, "halfHourFee": 2.0 * rate, "hourFee": rate,
+                    "economyFee": 1, "minimumFee": 1,
+                })
+                .to_string()
+            }
             ["tx", txid, rest @ ..] => self.about_transaction(txid.parse().ok()?, rest)?,
-            ["address", address, rest @ ..] => return self.about_address(address, rest),
             _ => return None,
         };
         Some(text.into_response())
     }
 
-    fn genesis(&self) -> String {
+    fn block(&self, height: u32) -> Option<BlockHash> {
+        if height == 0 { Some(self.genesis()) } else { self.chain.block(height) }
+    }
+
+    fn genesis(&self) -> BlockHash {
         let network = match (self.has(Fault::WrongGenesis), self.network) {
             (false, network) => network,
             (true, Network::Signet) => Network::Testnet,
             (true, _) => Network::Signet,
         };
-        genesis_block(network).block_hash().to_string()
+        genesis_block(network).block_hash()
     }
 
     fn broadcast(&mut self, hex: &str) -> Response {
         let keep = self.has(Fault::RejectButKeep);
         let verdict = match deserialize_hex(hex.trim()) {
             Err(_) => Err((-22, "TX decode failed")),
-            Ok(_) if self.has(Fault::RejectBroadcast) => Err((-26, "mempool min fee not met")),
+            Ok(_) if self.has(Fault::RejectBroadcast) => Err(UNDERPRICED),
             Ok(tx) => self.chain.submit(tx, keep),
         };
         let (code, message) = match verdict {
@@ -95,16 +122,32 @@ impl State {
         (StatusCode::BAD_REQUEST, format!("sendrawtransaction RPC error: {error}")).into_response()
     }
 
+    fn broadcast_package(&mut self, body: &str) -> Option<Response> {
+        let both: [String; 2] = serde_json::from_str(body).ok()?;
+        let [parent, child] = both.map(|hex| deserialize_hex(&hex).ok());
+        let refused = self.has(Fault::RejectBroadcast) || self.has(Fault::RejectButKeep);
+        let taken = !refused && self.chain.submit_package(parent?, child?).is_ok();
+        let message = if taken { "success" } else { "transaction failed" };
+        Some(axum::Json(json!({"package_msg": message})).into_response())
+    }
+
     fn about_transaction(&self, txid: Txid, rest: &[&str]) -> Option<String> {
         let entry = self.chain.get(txid);
         Some(match rest {
-            [] => self.describe(entry?).to_string(),
+            [] if entry.is_none() => {
+                self.describe(&self.forgery_named(txid)?, Some(self.chain.tip())).to_string()
+            }
+            [] => self.describe(&entry?.tx, entry?.height).to_string(),
             ["hex"] if self.has(Fault::ForeignTxid) => serialize_hex(&foreign()),
             ["hex"] if entry.is_none() => serialize_hex(&self.forgery_named(txid)?),
             ["hex"] => serialize_hex(&entry?.tx),
             // The real server, too, answers this for a txid that it has never seen.
-            ["status"] => status(entry.and_then(|entry| entry.height)).to_string(),
-            ["outspend", vout] => {
+            ["status"] => self.status(entry.and_then(|entry| entry.height)).to_string(),
+            ["outspends"] => {
+                let spent = |coin| json!({"spent": self.chain.spender(coin).is_some()});
+                entry?.outpoints().map(spent).collect::<Value>().to_string()
+            }
+            ["outspend", vout] if !self.is_self_hosted() => {
                 self.outspend(OutPoint::new(txid, vout.parse().ok()?)).to_string()
             }
             _ => return None,
@@ -117,7 +160,7 @@ impl State {
             Some(spender) => (spender.txid, spender.height),
             None => return json!({"spent": false}),
         };
-        json!({"spent": true, "txid": txid, "vin": 0, "status": status(height)})
+        json!({"spent": true, "txid": txid, "vin": 0, "status": self.status(height)})
     }
 
     fn forgery_named(&self, txid: Txid) -> Option<Transaction> {
@@ -125,7 +168,11 @@ impl State {
         forgeries.find(|tx| self.has(Fault::ForgedConflict) && tx.compute_txid() == txid)
     }
 
-    fn about_address(&self, address: &str, rest: &[&str]) -> Option<Response> {
+    fn about_address(&self, address: &str, rest: &[&str], after: Option<&str>) -> Option<Response> {
+        if self.server == Server::MempoolOnBitcoind {
+            let refusal = "Address lookups cannot be used with bitcoind as backend.";
+            return Some((StatusCode::METHOD_NOT_ALLOWED, refusal).into_response());
+        }
         let parsed = address.parse::<Address<_>>().and_then(|a| a.require_network(self.network));
         let Ok(script) = parsed.map(|address| address.script_pubkey()) else {
             return Some((StatusCode::BAD_REQUEST, "Address on invalid network").into_response());
@@ -138,9 +185,21 @@ impl State {
         let history = self.chain.history(&script);
         let (mempool, mined) = history.split_at(history.partition_point(|e| e.height.is_none()));
         let page = |entries: &[&Entry], size| -> Vec<Value> {
-            entries.iter().take(size).map(|entry| self.describe(entry)).collect()
+            entries.iter().take(size).map(|entry| self.describe(&entry.tx, entry.height)).collect()
         };
         let reply = match rest {
+            ["txs"] if self.is_self_hosted() => {
+                // An unknown txid starts the list again.
+                let after = after.filter(|_| !self.has(Fault::RepeatingPages));
+                let seen = history.iter().position(|it| Some(&*it.txid.to_string()) == after);
+                page(&history[seen.map_or(0, |at| at + 1)..], ELECTRUM_PAGE).into()
+            }
+            ["txs", ..] if self.is_self_hosted() => return None,
+            ["txs"] if self.has(Fault::ForgedConflict) => {
+                let coins = history.iter().flat_map(|entry| entry.outpoints());
+                let forged = coins.map(|it| self.describe(&forgery(it), Some(self.chain.tip())));
+                forged.chain(page(mined, CHAIN_PAGE)).collect()
+            }
             [] => json!({
                 "address": address,
                 "chain_stats": self.stats(mined, &script),
@@ -176,7 +235,7 @@ impl State {
             for (vout, output) in (0..).zip(&tx.output) {
                 let spent = self.chain.spender(OutPoint::new(*txid, vout)).is_some();
                 if output.script_pubkey == *script && !spent {
-                    let (value, status) = (output.value.to_sat() / divisor, status(*height));
+                    let (value, status) = (output.value.to_sat() / divisor, self.status(*height));
                     coins.push(
                         json!({"txid": txid, "vout": vout, "value": value, "status": status}),
                     );
@@ -201,32 +260,47 @@ impl State {
         })
     }
 
-    fn describe(&self, entry: &Entry) -> Value {
+    fn describe(&self, tx: &Transaction, height: Option<u32>) -> Value {
+        let divisor = if self.has(Fault::AlteredValue) { 2 } else { 1 };
         let output = |out: &TxOut| {
             let address = Address::from_script(&out.script_pubkey, self.network).ok();
             json!({
                 "scriptpubkey": out.script_pubkey,
                 "scriptpubkey_address": address,
-                "value": out.value.to_sat(),
+                "value": out.value.to_sat() / divisor,
             })
         };
-        let inputs = entry.tx.input.iter().map(|input| {
+        let shown = if self.has(Fault::ForeignTxid) { &foreign() } else { tx };
+        let inputs = shown.input.iter().map(|input| {
             let coin = input.previous_output;
-            let prevout = self.chain.output(coin).map(output);
-            json!({"txid": coin.txid, "vout": coin.vout, "prevout": prevout})
+            json!({
+                "txid": coin.txid,
+                "vout": coin.vout,
+                "prevout": self.chain.output(coin).map(output),
+                "scriptsig": input.script_sig,
+                "is_coinbase": coin.is_null(),
+                "sequence": input.sequence.0,
+            })
         });
         json!({
-            "txid": entry.txid,
+            "txid": tx.compute_txid(),
+            "version": shown.version.0,
+            "locktime": shown.lock_time.to_consensus_u32(),
             "vin": inputs.collect::<Value>(),
-            "vout": entry.tx.output.iter().map(output).collect::<Value>(),
-            "status": status(entry.height),
+            "vout": shown.output.iter().map(output).collect::<Value>(),
+            "status": self.status(height),
         })
     }
-}
 
-fn status(height: Option<u32>) -> Value {
-    let Some(height) = height else { return json!({"confirmed": false}) };
-    json!({"confirmed": true, "block_height": height, "block_time": FIRST_BLOCK_TIME + height * 600})
+    fn status(&self, height: Option<u32>) -> Value {
+        let Some(height) = height else { return json!({"confirmed": false}) };
+        json!({
+            "confirmed": true,
+            "block_height": height,
+            "block_hash": self.block(height),
+            "block_time": FIRST_BLOCK_TIME + height * 600,
+        })
+    }
 }
 
 fn forgery(coin: OutPoint) -> Transaction {

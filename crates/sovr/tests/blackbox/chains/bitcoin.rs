@@ -27,6 +27,26 @@ impl StandIn for MockEsplora {
         self.mine();
     }
 
+    fn finalise(&self) {
+        self.finalise();
+    }
+
+    fn evict(&self) {
+        self.clear_mempool();
+    }
+
+    fn reorganise(&self) {
+        self.reorganise();
+    }
+
+    fn set_fees(&self, times: u64) {
+        self.set_going_rate(2 * times as u32);
+    }
+
+    fn mined(&self) -> Vec<String> {
+        self.mined()
+    }
+
     fn cause(&self, trouble: Trouble) {
         self.inject(match trouble {
             Trouble::LostReply => Fault::DropBroadcastReply,
