@@ -142,6 +142,16 @@ impl Endpoint {
         self.request(|client| client.post(self.url.join(path)).body(body.to_owned())).await
     }
 
+    pub async fn post_as(&self, path: &str, content_type: &str, body: &str) -> Result<Reply<'_>> {
+        self.request(|client| {
+            client
+                .post(self.url.join(path))
+                .header(CONTENT_TYPE, content_type)
+                .body(body.to_owned())
+        })
+        .await
+    }
+
     /// Posts to the URL itself.
     pub async fn post_json(&self, body: &str) -> Result<Reply<'_>> {
         let NodeUrl { url, access_key } = &self.url;

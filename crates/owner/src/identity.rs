@@ -81,6 +81,7 @@ pub fn restore(home: &Home, phrase: Phrase, setup: Setup, prompt: &dyn Prompt) -
         }
         let event = Event::new("identity.restored").with("custody", custody.to_string());
         commit.audit(event.with("by", "owner"))?;
+        sovr_wallet::note_restore(&dir, commit.now.wall)?;
         dir.write_keystore(&phrase, &passphrase)?;
         dir.write_profile(&profile)
     })?;

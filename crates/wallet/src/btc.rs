@@ -1,7 +1,8 @@
-//! Bitcoin. `coins`, `builder`, `fees` and `history` decide from plain data; `sync` and `outcome`
-//! ask a `node` and check what it says.
+//! Bitcoin. `sync` keeps the wallet's `activity` up to date from a `node`, and checks what it says.
+//! `coins`, `selection`, `builder`, `fees` and `history` decide from plain data.
 
 mod account;
+mod activity;
 mod address;
 mod builder;
 mod coins;
@@ -11,8 +12,14 @@ mod history;
 mod inbound;
 mod node;
 mod outcome;
+mod paying;
+mod relay;
+mod replacement;
+mod restore;
 pub mod sandbox;
+mod selection;
 mod settings;
+mod sharing;
 mod store;
 mod sync;
 mod watch;
@@ -21,21 +28,31 @@ mod witness;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use bitcoin::Transaction;
+use bdk_wallet::KeychainKind;
+use bitcoin::{OutPoint, Transaction};
 use sovr_core::{Amount, Chain, Error, Network, Result};
-use sovr_gate::{Draft, Outcome, Rail, Signed, Transfer};
+use sovr_gate::{Draft, Found, Outcome, Rail, Replacement, Signed, Transfer};
 use sovr_home::IdentityDir;
 use sovr_keys::Keys;
 
 use self::account::{Account, Slot};
 use self::builder::BtcDraft;
+use self::coins::Coins;
 use self::esplora::Esplora;
 use self::node::{Node, Nodes};
+use self::outcome::{Inquiry, Round};
+use self::relay::Relay;
+use self::replacement::Wanted;
+use self::restore::Restore;
+pub use self::restore::note_restore;
 use self::sandbox::Sandbox;
+use self::selection::{Price, Selector};
 use self::settings::BtcNetwork;
 pub use self::settings::BtcSettings;
-use self::store::{AWAKE_MS, Store};
+use self::sharing::Shared;
+use self::store::Store;
 use self::sync::View;
+use self::watch::{AWAKE_MS, Reach};
 use crate::invoices::{Look, Marking, Payee, Received};
 use crate::{Balance, Probe, TxRecord, Wallet};
 
@@ -44,6 +61,10 @@ pub struct BtcWallet {
     account: Arc<Account>,
     nodes: Nodes,
     store: Store,
+    restore: Restore,
+    relay: Relay,
+    round: Round,
+    going_rate: Shared<u64>,
 }
 
 impl BtcWallet {
@@ -58,22 +79,74 @@ impl BtcWallet {
             account: Arc::new(Account::new(keys, network)?),
             nodes: Nodes::new(nodes, network),
             store: Store::new(dir, keys, network),
+            restore: Restore::new(dir),
+            relay: Relay::default(),
+            round: Round::default(),
+            going_rate: Shared::default(),
         })
     }
 
     async fn build(&self, transfer: &Transfer, in_flight: &[Signed]) -> Result<BtcDraft> {
+        let (payment, in_flight) = (self.account.payment(transfer)?, decode_all(in_flight)?);
+        let change = self.account.address(Slot::CHANGE)?.script_pubkey();
+        let choose = |coins: &Coins, rate| {
+            Selector::new(coins, Price { rate, ..Price::default() }, change.clone()).pay(&payment)
+        };
+        let select = |node| self.view(node).select(&in_flight, Reach::Known, &choose);
+        builder::build(&self.account, self.nodes.check_and_ask(select).await?, Slot::CHANGE, None)
+    }
+
+    async fn build_sweep(&self, to: &str, in_flight: &[Signed]) -> Result<(Amount, BtcDraft)> {
+        let payee = address::parse(to, self.account.network())?.script_pubkey();
+        let in_flight = decode_all(in_flight)?;
+        let choose = |coins: &Coins, rate| {
+            Selector::new(coins, Price { rate, ..Price::default() }, payee.clone()).sweep()
+        };
+        let select = |node| self.view(node).select(&in_flight, Reach::Expected, &choose);
+        let selection = self.nodes.check_and_ask(select).await?;
+        let amount = Amount(total(selection.outputs.iter().map(|it| it.value)).to_sat());
+        Ok((amount, builder::build(&self.account, selection, Slot::CHANGE, None)?))
+    }
+
+    async fn build_replacement(&self, request: Replacement<'_>) -> Result<Option<BtcDraft>> {
+        let Replacement { transfer, cancels, urgency, fee_limit, .. } = request;
+        let (versions, others) = (decode_all(request.versions)?, decode_all(request.in_flight)?);
         let payment = self.account.payment(transfer)?;
-        let in_flight = &decode_all(in_flight)?;
-        let ask = self.nodes.check_and_ask(|node| async move {
-            let view = self.view(node);
-            tokio::try_join!(view.coins(in_flight), view.fee_rate())
-        });
-        let (coins, rate) = ask.await?;
-        builder::build(&self.account, &coins, payment, Slot::CHANGE, rate)
+        if versions.first().and_then(|first| first.output.first()) != Some(&payment) {
+            return Err(Error::corrupt(
+                "The ledger names another payee or amount than the payment that was signed.",
+                "Restore this identity's folder from a copy.",
+            ));
+        }
+        let change = self.account.address(Slot::CHANGE)?.script_pubkey();
+        let wanted = Wanted {
+            versions: &versions,
+            latest: latest(&versions)?,
+            others: &others,
+            payment: (!cancels).then_some(&payment),
+            change: &change,
+            urgency,
+            fee_limit: fee_limit.0,
+        };
+        if !wanted.is_due()? {
+            return Ok(None);
+        }
+        let rate = self.nodes.ask(|node| self.view(node).fee_rate());
+        let rate = self.going_rate.get(wanted.latest.compute_txid(), rate).await?;
+        let selection = self.nodes.ask(|node| self.view(node).replace(&wanted, rate)).await?;
+        let cancelled = cancels.then_some(payment);
+        selection.map(|it| builder::build(&self.account, it, Slot::CHANGE, cancelled)).transpose()
+    }
+
+    async fn finish_restore(&self) -> Result<()> {
+        if self.restore.awaits_scan()? {
+            self.nodes.ask(|node| self.view(node).scan_if_restored()).await?;
+        }
+        Ok(())
     }
 
     fn view<'a>(&'a self, node: &'a dyn Node) -> View<'a> {
-        View { node, account: &self.account, store: &self.store }
+        View { node, account: &self.account, store: &self.store, restore: &self.restore }
     }
 }
 
@@ -97,13 +170,50 @@ impl Rail for BtcWallet {
 
     async fn broadcast(&self, signed: &Signed) -> Result<()> {
         let tx = decode(signed)?;
-        self.nodes.ask(|node| node.broadcast(&tx)).await
+        self.relay.send(&self.nodes, &tx).await?;
+        self.round.end();
+        // Without change, it shows at no address that every call reads.
+        let note = async {
+            match outcome::listing_of(&self.account, &self.store, &tx).await? {
+                Slot::CHANGE => Ok(()),
+                slot => self.store.mark_stale(slot).await,
+            }
+        };
+        note.await.unwrap_or_else(|error| tracing::warn!("{error}"));
+        Ok(())
     }
 
     async fn outcome(&self, versions: &[Signed]) -> Result<Outcome> {
-        let signed = versions.last().ok_or_else(|| Error::internal("a payment has no version"))?;
-        let tx = decode(signed)?;
-        self.nodes.ask(|node| outcome::of(self.view(node), &tx)).await
+        let versions = &decode_all(versions)?;
+        let (round, latest) = (&self.round, latest(versions)?);
+        let inquire = |node| Inquiry { view: self.view(node), round, versions, latest }.outcome();
+        self.nodes.ask(inquire).await
+    }
+
+    async fn draft_all(&self, to: &str, in_flight: &[Signed]) -> Result<(Amount, Box<dyn Draft>)> {
+        let (amount, draft) = self.build_sweep(to, in_flight).await?;
+        Ok((amount, Box::new(draft)))
+    }
+
+    async fn redraft(&self, wanted: Replacement<'_>) -> Result<Option<Box<dyn Draft>>> {
+        Ok(self.build_replacement(wanted).await?.map(|draft| Box::new(draft) as _))
+    }
+
+    fn waits_for(&self, later: &Signed, earlier: &Signed) -> bool {
+        let is_parent = |coin: OutPoint| coin.txid.to_string() == earlier.txid;
+        decode(later).is_ok_and(|tx| inputs(&tx).any(is_parent))
+    }
+
+    async fn tip(&self) -> Result<Option<String>> {
+        let hash = self.nodes.ask(|node| node.tip_hash()).await?;
+        // What is said of a payment next must not be older than this block.
+        self.round.end();
+        Ok(Some(hash.to_string()))
+    }
+
+    async fn paid_before(&self, transfer: &Transfer) -> Result<Vec<Found>> {
+        let payment = self.account.payment(transfer)?;
+        self.nodes.ask(|node| self.view(node).payments_of(&payment)).await
     }
 }
 
@@ -114,13 +224,18 @@ impl Wallet for BtcWallet {
     }
 
     async fn balance(&self, in_flight: &[Signed]) -> Result<Balance> {
-        let in_flight = decode_all(in_flight)?;
-        let coins = self.nodes.check_and_ask(|node| self.view(node).coins(&in_flight)).await?;
-        Ok(coins.balance())
+        let in_flight = &decode_all(in_flight)?;
+        let coins = self.nodes.check_and_ask(|node| async move {
+            let view = self.view(node);
+            view.coins(in_flight, view.sync(Reach::Expected).await?.tip.height).await
+        });
+        Ok(coins.await?.balance())
     }
 
     async fn history(&self, limit: usize) -> Result<Vec<TxRecord>> {
-        self.nodes.check_and_ask(|node| self.view(node).history(limit)).await
+        let synced = self.nodes.check_and_ask(|node| self.view(node).sync(Reach::Expected)).await?;
+        let (network, tip) = (self.account.network(), synced.tip.height);
+        self.store.activity(|activity| history::records(activity, network, tip, limit)).await
     }
 
     async fn probe(&self) -> Vec<Probe> {
@@ -135,16 +250,23 @@ impl Payee for BtcWallet {
     }
 
     async fn first_free_position(&self) -> Result<u32> {
-        if self.store.awaits_scan()? {
-            self.nodes.ask(|node| self.view(node).scan_if_restored()).await?;
-        }
-        Ok(self.store.last_used().await? + 1)
+        self.finish_restore().await?;
+        Ok(self.store.last_used(KeychainKind::External).await? + 1)
+    }
+
+    async fn last_paid_position(&self) -> Result<u32> {
+        self.finish_restore().await?;
+        self.store.activity(|it| it.last_mined(KeychainKind::External)).await
     }
 
     async fn invoice_address(&self, position: u32, expires_at: i64) -> Result<String> {
         let slot = Slot::invoice(position);
         self.store.wake(slot, expires_at.saturating_add(AWAKE_MS)).await?;
         Ok(self.account.address(slot)?.to_string())
+    }
+
+    async fn expect(&self, position: u32, amount: Amount) -> Result<()> {
+        self.store.expect(Slot::invoice(position), amount.0).await
     }
 
     fn uri(&self, address: &str, amount: Amount) -> Option<String> {
@@ -167,6 +289,14 @@ fn decode(signed: &Signed) -> Result<Transaction> {
 
 fn decode_all(signed: &[Signed]) -> Result<Vec<Transaction>> {
     signed.iter().map(decode).collect()
+}
+
+fn latest(versions: &[Transaction]) -> Result<&Transaction> {
+    versions.last().ok_or_else(|| Error::internal("a payment has no version"))
+}
+
+fn inputs(tx: &Transaction) -> impl Iterator<Item = OutPoint> + '_ {
+    tx.input.iter().map(|input| input.previous_output)
 }
 
 /// `0.0006 BTC`, for messages.

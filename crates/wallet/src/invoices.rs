@@ -78,6 +78,7 @@ impl Invoices {
         let created_at = clock::now().wall;
         let expires_at = created_at.saturating_add(lifetime_ms);
         let address = wallet.invoice_address(position, expires_at).await?;
+        wallet.expect(position, amount).await?;
         let before = timeout(START_WAIT, wallet.received(Look::At(position))).await;
         let start = before.ok().and_then(Result::ok).as_ref().map(Start::after);
 

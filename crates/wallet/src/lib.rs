@@ -11,7 +11,7 @@ mod wallet;
 pub mod x402;
 mod xmr;
 
-pub use btc::sandbox;
+pub use btc::{note_restore, sandbox};
 pub use payees::{policy_warnings, unmatchable_payees};
 pub use scrt::{Name, ScrtWallet};
 pub use settings::WalletSettings;

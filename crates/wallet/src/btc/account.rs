@@ -1,13 +1,14 @@
 //! The first BIP84 account. It holds public keys only, and asks for a private one to sign.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::sync::{Mutex, PoisonError};
 
 use bdk_wallet::KeychainKind;
 use bdk_wallet::descriptor::ExtendedDescriptor;
-use bdk_wallet::miniscript::{DefiniteDescriptorKey, Descriptor};
 use bdk_wallet::template::{Bip84Public, DescriptorTemplate};
-use bitcoin::{Address, TxOut};
+use bitcoin::{Address, ScriptBuf, TxOut};
+use serde::{Deserialize, Serialize};
 use sovr_core::{Error, Result};
 use sovr_gate::Transfer;
 use sovr_keys::{Keys, SigningKey};
@@ -26,7 +27,7 @@ pub struct Account {
 }
 
 /// Where one address sits in the account.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Slot {
     pub keychain: KeychainKind,
     pub index: u32,
@@ -40,6 +41,16 @@ impl Slot {
 
     pub const fn invoice(index: u32) -> Self {
         Self { keychain: KeychainKind::External, index }
+    }
+
+    pub const fn change(index: u32) -> Self {
+        Self { keychain: KeychainKind::Internal, index }
+    }
+}
+
+impl fmt::Display for Slot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.keychain as u8, self.index)
     }
 }
 
@@ -69,26 +80,27 @@ impl Account {
         &self.keys
     }
 
-    pub fn descriptor(&self, slot: Slot) -> Result<Descriptor<DefiniteDescriptorKey>> {
-        let keychain = match slot.keychain {
-            KeychainKind::External => &self.receive,
-            KeychainKind::Internal => &self.change,
-        };
-        keychain.at_derivation_index(slot.index).map_err(Error::internal)
-    }
-
     pub fn address(&self, slot: Slot) -> Result<Address> {
         let mut derived = self.derived.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(address) = derived.get(&slot) {
             return Ok(address.clone());
         }
-        let key = self.descriptor(slot)?.derived_descriptor(self.keys.secp());
+        let keychain = match slot.keychain {
+            KeychainKind::External => &self.receive,
+            KeychainKind::Internal => &self.change,
+        };
+        let descriptor = keychain.at_derivation_index(slot.index).map_err(Error::internal)?;
+        let key = descriptor.derived_descriptor(self.keys.secp());
         let address = key.map_err(Error::internal)?.address(self.network.params);
         Ok(derived.entry(slot).or_insert(address.map_err(Error::internal)?).clone())
     }
 
+    pub fn fixed_scripts(&self) -> Result<HashMap<ScriptBuf, Slot>> {
+        Slot::FIXED.into_iter().map(|it| Ok((self.address(it)?.script_pubkey(), it))).collect()
+    }
+
     pub fn signing_key(&self, slot: Slot) -> Result<SigningKey> {
-        self.keys.signing_key(&format!("{}/{}/{}", self.path, slot.keychain as u8, slot.index))
+        self.keys.signing_key(&format!("{}/{slot}", self.path))
     }
 
     /// The output that makes a transfer. Bitcoin has no memo, so that stays in the ledger.

@@ -1,29 +1,17 @@
-//! Builds and signs one payment from coins that were already checked. There is no I/O here.
+//! Builds and signs one transaction from coins that were already chosen. There is no I/O here.
 
 use std::sync::Arc;
 
-use bdk_wallet::chain::ChainPosition;
-use bdk_wallet::coin_selection::{CoinSelectionAlgorithm, Excess, LargestFirstCoinSelection};
 use bdk_wallet::miniscript::psbt::PsbtExt;
-use bdk_wallet::{LocalOutput, Utxo, WeightedUtxo};
-use bitcoin::secp256k1::rand::thread_rng;
 use bitcoin::sighash::SighashCache;
 use bitcoin::{
-    FeeRate, Psbt, PublicKey, ScriptBuf, Sequence, Transaction, TxIn, TxOut, Weight, absolute,
-    ecdsa, transaction,
+    Psbt, PublicKey, ScriptBuf, Sequence, Transaction, TxIn, TxOut, absolute, ecdsa, transaction,
 };
-use sovr_core::{Amount, Code, Error, Result};
+use sovr_core::{Amount, Error, Result};
 use sovr_gate::{Draft, Signed, SpendPermit, Transfer};
 
 use super::account::{Account, Slot};
-use super::coins::CoinState::{Confirmed, OwnChange, Waiting};
-use super::coins::{Coin, CoinState, Coins};
-use super::{label, total};
-
-/// Version, counts, segwit marker and lock time, rounded up.
-const OVERHEAD: Weight = Weight::from_vb_unchecked(11);
-/// The most that a count of one byte can hold, which `OVERHEAD` assumes.
-const MAX_INPUTS: usize = 252;
+use super::selection::Selection;
 
 pub struct BtcDraft {
     account: Arc<Account>,
@@ -31,40 +19,20 @@ pub struct BtcDraft {
     /// The key for each input.
     slots: Vec<Slot>,
     change_script: ScriptBuf,
+    /// The payment that it takes the place of, if it pays nobody.
+    cancelled: Option<TxOut>,
     fee: Amount,
 }
 
-/// The same coins and rate always give the same transaction, so that a quoted fee holds.
 pub fn build(
     account: &Arc<Account>,
-    coins: &Coins,
-    payment: TxOut,
+    selection: Selection,
     change: Slot,
-    rate: FeeRate,
+    cancelled: Option<TxOut>,
 ) -> Result<BtcDraft> {
-    let change_script = account.address(change)?.script_pubkey();
-    let witness = account.descriptor(change)?.max_weight_to_satisfy().map_err(Error::internal)?;
-    let input_fee = rate * (TxIn::default().segwit_weight() + witness);
-    let target = payment.value + rate * (OVERHEAD + payment.weight());
-    let select = |states: &[CoinState]| {
-        let worthwhile = coins.in_state(states).filter(|coin| coin.output.value > input_fee);
-        let candidates = worthwhile.take(MAX_INPUTS).map(|coin| weighted(coin, witness)).collect();
-        let rng = &mut thread_rng();
-        LargestFirstCoinSelection.coin_select(vec![], candidates, rate, target, &change_script, rng)
-    };
-    // Unconfirmed change comes last: a payment that spends it fails if its parent does.
-    let selection = select(&[Confirmed]).or_else(|_| select(&[Confirmed, OwnChange]));
-    let selection = selection.map_err(|short| {
-        let fee = (short.needed - payment.value).max(target - payment.value + input_fee);
-        insufficient(coins, payment.value, fee, short.available)
-    })?;
-
-    let mut output = vec![payment];
-    if let Excess::Change { amount, .. } = selection.excess {
-        output.push(TxOut { value: amount, script_pubkey: change_script.clone() });
-    }
-    let input = selection.selected.iter().map(|coin| TxIn {
-        previous_output: coin.outpoint(),
+    let fee = Amount(selection.fee().to_sat());
+    let input = selection.inputs.iter().map(|coin| TxIn {
+        previous_output: coin.outpoint,
         sequence: Sequence::ENABLE_RBF_NO_LOCKTIME,
         ..TxIn::default()
     });
@@ -73,17 +41,16 @@ pub fn build(
         // Not the tip's height, or a node could put a payment off by lying about it.
         lock_time: absolute::LockTime::ZERO,
         input: input.collect(),
-        output,
+        output: selection.outputs,
     })
     .map_err(Error::internal)?;
     let mut slots = Vec::new();
-    for (input, coin) in psbt.inputs.iter_mut().zip(selection.selected) {
-        let Utxo::Local(coin) = coin else { return Err(Error::internal("a foreign coin")) };
-        slots.push(Slot { keychain: coin.keychain, index: coin.derivation_index });
-        input.witness_utxo = Some(coin.txout);
+    for (input, coin) in psbt.inputs.iter_mut().zip(selection.inputs) {
+        slots.push(coin.slot);
+        input.witness_utxo = Some(coin.output);
     }
-    let fee = Amount(psbt.fee().map_err(Error::internal)?.to_sat());
-    Ok(BtcDraft { account: account.clone(), psbt, slots, change_script, fee })
+    let change_script = account.address(change)?.script_pubkey();
+    Ok(BtcDraft { account: account.clone(), psbt, slots, change_script, cancelled, fee })
 }
 
 impl Draft for BtcDraft {
@@ -92,6 +59,9 @@ impl Draft for BtcDraft {
     }
 
     fn sign(self: Box<Self>, permit: SpendPermit) -> Result<Signed> {
+        if permit.cancels() != self.cancelled.is_some() {
+            return Err(not_permitted());
+        }
         self.sign_for(permit.transfer(), permit.fee())
     }
 }
@@ -129,56 +99,22 @@ impl BtcDraft {
     /// Reads the transaction itself, and none of the figures that it was built from.
     fn check_against(&self, transfer: &Transfer, fee: Amount) -> Result<()> {
         let payment = self.account.payment(transfer)?;
-        let outputs_match = match &self.psbt.unsigned_tx.output[..] {
-            [only] => *only == payment,
-            [first, change] => *first == payment && change.script_pubkey == self.change_script,
+        let is_change = |output: &TxOut| output.script_pubkey == self.change_script;
+        let outputs_match = match (&self.psbt.unsigned_tx.output[..], &self.cancelled) {
+            ([only], None) => *only == payment,
+            ([first, change], None) => *first == payment && is_change(change),
+            ([change], Some(cancelled)) => *cancelled == payment && is_change(change),
             _ => false,
         };
         if !outputs_match || self.psbt.fee().map_err(Error::internal)?.to_sat() != fee.0 {
-            return Err(Error::internal("the transaction is not the one that was permitted"));
+            return Err(not_permitted());
         }
         Ok(())
     }
 }
 
-fn weighted(coin: &Coin, satisfaction_weight: Weight) -> WeightedUtxo {
-    let utxo = Utxo::Local(LocalOutput {
-        outpoint: coin.outpoint,
-        txout: coin.output.clone(),
-        keychain: coin.slot.keychain,
-        derivation_index: coin.slot.index,
-        is_spent: false,
-        // Choosing by size does not read this.
-        chain_position: ChainPosition::Unconfirmed { first_seen: None, last_seen: None },
-    });
-    WeightedUtxo { satisfaction_weight, utxo }
-}
-
-fn insufficient(
-    coins: &Coins,
-    amount: bitcoin::Amount,
-    fee: bitcoin::Amount,
-    available: bitcoin::Amount,
-) -> Error {
-    let mut message = format!(
-        "Sending {} with a fee of {} needs {}, and {} can be spent now.",
-        label(amount),
-        label(fee),
-        label(total([amount, fee])),
-        label(available),
-    );
-    let mut hint = "Send less, or have the wallet funded; sovr_wallet_addresses gives its address.";
-    let scattered = coins.value(&[Confirmed, OwnChange]) - available;
-    if scattered > bitcoin::Amount::ZERO {
-        let scattered = label(scattered);
-        message += &format!(" Another {scattered} is in coins too small or too many to use.");
-    }
-    let waiting = coins.value(&[Waiting]);
-    if waiting > bitcoin::Amount::ZERO {
-        message += &format!(" Another {} is waiting for confirmation.", label(waiting));
-        hint = "Try again after the next block, or send less.";
-    }
-    Error::new(Code::InsufficientFunds, message, hint)
+fn not_permitted() -> Error {
+    Error::internal("the transaction is not the one that was permitted")
 }
 
 #[cfg(test)]

@@ -1,43 +1,40 @@
-//! A thin client for Esplora, as both Blockstream and mempool.space serve it.
+//! A thin client for Esplora, as Blockstream and mempool serve it. A self-hosted mempool on an
+//! Electrum server has only some of the routes, so those are the ones that are used.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use async_trait::async_trait;
 use bitcoin::consensus::encode::{deserialize_hex, serialize_hex};
-use bitcoin::{Address, Amount, BlockHash, OutPoint, ScriptBuf, Transaction, TxOut, Txid};
+use bitcoin::{
+    Address, Amount, BlockHash, OutPoint, ScriptBuf, Sequence, Transaction, TxIn, TxOut, Txid,
+    absolute, transaction,
+};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde_json::json;
 use sovr_core::{Error, Result};
+use sovr_node::{Endpoint, NodeUrl, Reply};
 
-use super::node::{Node, Status, Summary, Unspent};
-use sovr_node::{Endpoint, NodeUrl};
+use super::fees::TARGET_BLOCKS;
+use super::node::{Node, Page, Status, Summary};
 
-const MAX_PAGES: usize = 100;
+/// Of any server. A page with fewer transactions is the last.
+const SMALLEST_PAGE: usize = 10;
+const MAX_WAITING_PAGES: usize = 100;
 
-pub struct Esplora(Endpoint);
-
-#[derive(Deserialize)]
-struct WireAddress {
-    chain_stats: WireStats,
-    mempool_stats: WireStats,
-}
-
-#[derive(Deserialize)]
-struct WireStats {
-    funded_txo_sum: u64,
-}
-
-#[derive(Deserialize)]
-struct WireUnspent {
-    txid: Txid,
-    vout: u32,
-    value: u64,
-    status: WireStatus,
+pub struct Esplora {
+    endpoint: Endpoint,
+    lacks_chain_route: AtomicBool,
+    lacks_fee_estimates: AtomicBool,
 }
 
 #[derive(Deserialize)]
 struct WireTransaction {
     txid: Txid,
+    /// Servers differ on whether it is signed.
+    version: i64,
+    locktime: u32,
     vin: Vec<WireInput>,
     vout: Vec<WireOutput>,
     status: WireStatus,
@@ -45,6 +42,13 @@ struct WireTransaction {
 
 #[derive(Deserialize)]
 struct WireInput {
+    /// Empty, on some servers, in a coinbase.
+    txid: String,
+    vout: u32,
+    #[serde(default)]
+    is_coinbase: bool,
+    scriptsig: ScriptBuf,
+    sequence: u32,
     prevout: Option<WireOutput>,
 }
 
@@ -58,155 +62,205 @@ struct WireOutput {
 struct WireStatus {
     confirmed: bool,
     block_height: Option<u32>,
+    block_hash: Option<BlockHash>,
     block_time: Option<u32>,
 }
 
 #[derive(Deserialize)]
-struct WireSpend {
-    txid: Option<Txid>,
-    status: Option<WireStatus>,
+#[serde(rename_all = "camelCase")]
+struct WireFees {
+    hour_fee: f64,
+}
+
+#[derive(Deserialize)]
+struct WirePackage {
+    package_msg: String,
 }
 
 impl Esplora {
     pub fn new(url: &NodeUrl) -> Self {
-        Self(Endpoint::new(url.clone()))
+        Self {
+            endpoint: Endpoint::new(url.clone()),
+            lacks_chain_route: false.into(),
+            lacks_fee_estimates: false.into(),
+        }
     }
 
-    async fn json<T: DeserializeOwned>(&self, path: &str, what: &str) -> Result<T> {
-        self.0.get(path).await?.json(what)
-    }
-
-    async fn page(&self, address: &Address, route: &str) -> Result<Vec<WireTransaction>> {
-        self.json(&format!("address/{address}/txs/{route}"), "a list of transactions").await
-    }
-
-    /// Servers differ in the size of a page, so only an empty one marks the end.
-    async fn mined(&self, address: &Address, limit: usize) -> Result<Vec<WireTransaction>> {
-        let (mut mined, mut seen) = (Vec::<WireTransaction>::new(), HashSet::new());
-        for _ in 0..MAX_PAGES {
-            let after = mined.last().map(|last| format!("/{}", last.txid)).unwrap_or_default();
-            let mut page = self.page(address, &format!("chain{after}")).await?;
-            if page.is_empty() {
-                return Ok(mined);
-            }
-            page.retain(|tx| seen.insert(tx.txid));
-            if page.is_empty() {
-                return Err(self.blame("repeated a page of history"));
-            }
-            mined.append(&mut page);
-            if mined.len() >= limit {
-                return Ok(mined);
+    /// Without `after`, the start. Its second part says whether that transaction is mined.
+    async fn list(&self, address: &Address, after: Option<(Txid, bool)>) -> Result<Vec<Summary>> {
+        let path = format!("address/{address}/txs");
+        let Some((last, is_mined)) = after else {
+            return self.summaries(self.endpoint.get(&path).await?);
+        };
+        if !self.lacks_chain_route.load(Relaxed) {
+            let from = if is_mined { format!("/{last}") } else { String::new() };
+            if let Some(reply) = self.endpoint.get(&format!("{path}/chain{from}")).await?.found() {
+                return self.summaries(reply);
             }
         }
-        Err(self.blame(&format!("needs more than {MAX_PAGES} pages for {limit} transactions")))
+        let list = self.summaries(self.endpoint.get(&format!("{path}?after_txid={last}")).await?);
+        // A server that ignores the query must get the other route again.
+        let moves_on = |list: &Vec<Summary>| list.iter().all(|it| it.txid != last);
+        self.lacks_chain_route.store(list.as_ref().is_ok_and(moves_on), Relaxed);
+        list
+    }
+
+    /// A signature covers only the value that we state for its own coin, so a node that could
+    /// misstate values could turn the difference into a fee. Hence each txid is computed here.
+    fn summaries(&self, reply: Reply<'_>) -> Result<Vec<Summary>> {
+        let checked = |wire: WireTransaction| {
+            let txid = wire.txid;
+            let summary = wire.into_summary().filter(|summary| summary.txid == txid);
+            summary.ok_or_else(|| {
+                self.blame(&format!("describes {txid}, but that transaction differs"))
+            })
+        };
+        let listed: Vec<WireTransaction> = reply.json("a list of transactions")?;
+        listed.into_iter().map(checked).collect()
+    }
+
+    /// `None` if the route is gone.
+    async fn route(&self, path: &str) -> Result<Option<Reply<'_>>> {
+        let reply = self.endpoint.get(path).await?;
+        Ok(Some(reply).filter(|reply| !matches!(reply.status.as_u16(), 404 | 410)))
     }
 }
 
 #[async_trait]
 impl Node for Esplora {
     fn name(&self) -> String {
-        self.0.url().to_string()
+        self.endpoint.url().to_string()
     }
 
     fn blame(&self, fault: &str) -> Error {
-        self.0.url().blame(fault)
+        self.endpoint.url().blame(fault)
     }
 
-    async fn genesis(&self) -> Result<BlockHash> {
-        self.0.get("block-height/0").await?.text("a block hash", |text| text.parse().ok())
+    async fn block_hash(&self, height: u32) -> Result<Option<BlockHash>> {
+        let reply = self.endpoint.get(&format!("block-height/{height}")).await?.found();
+        reply.map(|reply| reply.text("a block hash", |text| text.parse().ok())).transpose()
     }
 
-    async fn tip(&self) -> Result<u32> {
-        self.json("blocks/tip/height", "a block height").await
+    async fn tip_height(&self) -> Result<u32> {
+        self.endpoint.get("blocks/tip/height").await?.json("a block height")
+    }
+
+    async fn tip_hash(&self) -> Result<BlockHash> {
+        self.endpoint.get("blocks/tip/hash").await?.text("a block hash", |text| text.parse().ok())
     }
 
     async fn fee_estimates(&self) -> Result<BTreeMap<u32, f64>> {
-        let reply = self.0.get("fee-estimates").await?.found();
-        let estimates: serde_json::Map<_, _> =
-            reply.map(|reply| reply.json("fee estimates")).transpose()?.unwrap_or_default();
-        let usable = estimates.iter().filter_map(|(k, v)| Some((k.parse().ok()?, v.as_f64()?)));
-        Ok(usable.collect())
+        if !self.lacks_fee_estimates.load(Relaxed)
+            && let Some(reply) = self.route("fee-estimates").await?
+        {
+            let all: serde_json::Map<_, _> = reply.json("fee estimates")?;
+            return Ok(all
+                .iter()
+                .filter_map(|(k, v)| Some((k.parse().ok()?, v.as_f64()?)))
+                .collect());
+        }
+        let reply = self.route("v1/fees/recommended").await?;
+        self.lacks_fee_estimates.store(reply.is_some(), Relaxed);
+        let fees = reply.map(|reply| reply.json::<WireFees>("fee estimates")).transpose()?;
+        Ok(fees.into_iter().map(|fees| (TARGET_BLOCKS, fees.hour_fee)).collect())
     }
 
-    async fn is_used(&self, address: &Address) -> Result<bool> {
-        let found: WireAddress = self.json(&format!("address/{address}"), "totals").await?;
-        Ok(found.chain_stats.funded_txo_sum > 0 || found.mempool_stats.funded_txo_sum > 0)
-    }
-
-    async fn unspent(&self, address: &Address) -> Result<Vec<Unspent>> {
-        let path = format!("address/{address}/utxo");
-        let coins: Vec<WireUnspent> = self.json(&path, "a list of coins").await?;
-        let coins = coins.into_iter().map(|WireUnspent { txid, vout, value, status }| Unspent {
-            outpoint: OutPoint { txid, vout },
-            value: Amount::from_sat(value),
-            status: status.into(),
-        });
-        Ok(coins.collect())
-    }
-
-    async fn history(&self, address: &Address, limit: usize) -> Result<Vec<Summary>> {
-        // In this order, a transaction that is mined meanwhile appears twice, and is never missed.
-        let waiting = self.page(address, "mempool").await?;
-        let mined = self.mined(address, limit).await?;
-        Ok(waiting.into_iter().chain(mined).map(Summary::from).collect())
+    async fn page(&self, address: &Address, after: Option<Txid>) -> Result<Page> {
+        let (mut summaries, mut from) = (Vec::<Summary>::new(), after.map(|txid| (txid, true)));
+        for _ in 0..MAX_WAITING_PAGES {
+            let list = self.list(address, from).await?;
+            let place = |it: &Summary| (it.txid, it.status != Status::InMempool);
+            if list.iter().any(|it| Some(place(it)) == from) {
+                return Err(self.blame("repeated a page of history"));
+            }
+            from = list.last().map(place);
+            let is_last = list.len() < SMALLEST_PAGE;
+            // One that is mined meanwhile is listed twice.
+            let again: HashSet<_> = list.iter().map(|it| it.txid).collect();
+            summaries.retain(|it| !again.contains(&it.txid));
+            summaries.extend(list);
+            if is_last || from.is_some_and(|(_, is_mined)| is_mined) {
+                return Ok(Page { summaries, is_last });
+            }
+        }
+        Err(self
+            .blame(&format!("lists over {MAX_WAITING_PAGES} pages of unconfirmed transactions")))
     }
 
     async fn transaction(&self, txid: Txid) -> Result<Option<Transaction>> {
-        let reply = self.0.get(&format!("tx/{txid}/hex")).await?.found();
+        let reply = self.endpoint.get(&format!("tx/{txid}/hex")).await?.found();
         reply.map(|reply| reply.text("a transaction", |hex| deserialize_hex(hex).ok())).transpose()
     }
 
     async fn status(&self, txid: Txid) -> Result<Option<Status>> {
         // Not `/tx/:txid/status`, which says "unconfirmed" of a txid that it has never seen.
-        let Some(reply) = self.0.get(&format!("tx/{txid}")).await?.found() else { return Ok(None) };
+        let Some(reply) = self.endpoint.get(&format!("tx/{txid}")).await?.found() else {
+            return Ok(None);
+        };
         let found: WireTransaction = reply.json("a transaction")?;
         if found.txid != txid {
             return Err(self.blame(&format!("described {} when asked for {txid}", found.txid)));
         }
-        Ok(Some(found.status.into()))
-    }
-
-    async fn confirmed_spender(&self, OutPoint { txid, vout }: OutPoint) -> Result<Option<Txid>> {
-        let reply = self.0.get(&format!("tx/{txid}/outspend/{vout}")).await?.found();
-        let Some(reply) = reply else { return Ok(None) };
-        let spend: WireSpend = reply.json("a coin's status")?;
-        Ok(spend.txid.filter(|_| spend.status.is_some_and(|status| status.confirmed)))
+        Ok(found.status.into_status())
     }
 
     async fn broadcast(&self, tx: &Transaction) -> Result<()> {
         let txid = tx.compute_txid();
-        let reply = self.0.post("tx", &serialize_hex(tx)).await?;
+        let reply = self.endpoint.post_as("tx", "text/plain", &serialize_hex(tx)).await?;
         let echoed = |text: &str| (text.parse() == Ok(txid)).then_some(());
         match reply.text(&format!("the txid {txid}"), echoed) {
+            Err(refusal) if refusal.message.contains(" fee") => Err(refusal),
             // Sending a mined transaction again is refused, in words that differ between nodes.
             Err(_) if matches!(self.status(txid).await, Ok(Some(_))) => Ok(()),
             verdict => verdict,
         }
     }
+
+    async fn broadcast_package(&self, parent: &Transaction, child: &Transaction) -> Result<()> {
+        let body = json!([serialize_hex(parent), serialize_hex(child)]).to_string();
+        let reply = self.endpoint.post_as("txs/package", "application/json", &body).await?;
+        match reply.json::<WirePackage>("a package's verdict")?.package_msg.as_str() {
+            "success" => Ok(()),
+            _ => Err(self.blame("refused a payment together with its parent")),
+        }
+    }
 }
 
-impl From<WireStatus> for Status {
-    fn from(status: WireStatus) -> Self {
-        match status.block_height {
-            Some(height) if status.confirmed => Self::Mined { height, time: status.block_time },
-            _ => Self::InMempool,
+impl WireTransaction {
+    fn into_summary(self) -> Option<Summary> {
+        let (mut input, mut spent) = (Vec::new(), Vec::new());
+        for WireInput { txid, vout, is_coinbase, scriptsig, sequence, prevout } in self.vin {
+            let previous_output = if is_coinbase {
+                OutPoint::null()
+            } else {
+                OutPoint::new(txid.parse().ok()?, vout)
+            };
+            let (script_sig, sequence) = (scriptsig, Sequence(sequence));
+            input.push(TxIn { previous_output, script_sig, sequence, ..TxIn::default() });
+            spent.push(prevout.map(TxOut::from));
         }
+        let tx = Transaction {
+            version: transaction::Version(self.version as i32),
+            lock_time: absolute::LockTime::from_consensus(self.locktime),
+            input,
+            output: self.vout.into_iter().map(TxOut::from).collect(),
+        };
+        Some(Summary { txid: tx.compute_txid(), tx, spent, status: self.status.into_status()? })
+    }
+}
+
+impl WireStatus {
+    fn into_status(self) -> Option<Status> {
+        if !self.confirmed {
+            return Some(Status::InMempool);
+        }
+        let (height, block) = (self.block_height?, self.block_hash?);
+        Some(Status::Mined { height, block, time: self.block_time })
     }
 }
 
 impl From<WireOutput> for TxOut {
     fn from(output: WireOutput) -> Self {
         Self { value: Amount::from_sat(output.value), script_pubkey: output.scriptpubkey }
-    }
-}
-
-impl From<WireTransaction> for Summary {
-    fn from(tx: WireTransaction) -> Self {
-        Self {
-            txid: tx.txid,
-            spent: tx.vin.into_iter().map(|input| input.prevout.map(TxOut::from)).collect(),
-            outputs: tx.vout.into_iter().map(TxOut::from).collect(),
-            status: tx.status.into(),
-        }
     }
 }

@@ -1,24 +1,22 @@
 use std::collections::BTreeMap;
 
-use bitcoin::FeeRate;
-
 /// About an hour.
-const TARGET_BLOCKS: u32 = 6;
+pub const TARGET_BLOCKS: u32 = 6;
 /// Above the worst congestion that Bitcoin has seen. Below it, the owner's fee budget decides.
 const MAX_SAT_PER_VB: f64 = 5_000.0;
 /// Quiet test networks often have no estimate.
-const TEST_SAT_PER_VB: u32 = 2;
+const TEST_SAT_PER_VB: u64 = 2;
 
 /// The rate to pay, in whole satoshis per virtual byte. The error says what the node did wrong.
-pub fn rate(estimates: &BTreeMap<u32, f64>, mainnet: bool) -> Result<FeeRate, String> {
+pub fn rate(estimates: &BTreeMap<u32, f64>, mainnet: bool) -> Result<u64, String> {
     let usable = estimates.iter().filter(|(_, rate)| **rate > 0.0);
     match usable.min_by_key(|(target, _)| target.abs_diff(TARGET_BLOCKS)) {
         Some((_, rate)) if *rate > MAX_SAT_PER_VB => Err(format!(
             "estimates a fee of {rate:?} sat/vB, over the limit of {MAX_SAT_PER_VB} sat/vB"
         )),
-        Some((_, rate)) => Ok(FeeRate::from_sat_per_vb_u32(rate.ceil() as u32)),
+        Some((_, rate)) => Ok(rate.ceil() as u64),
         None if mainnet => Err("has no fee estimate".to_owned()),
-        None => Ok(FeeRate::from_sat_per_vb_u32(TEST_SAT_PER_VB)),
+        None => Ok(TEST_SAT_PER_VB),
     }
 }
 
@@ -27,7 +25,7 @@ mod tests {
     use super::*;
 
     fn chosen(estimates: &[(u32, f64)], mainnet: bool) -> Option<u64> {
-        rate(&estimates.iter().copied().collect(), mainnet).ok().map(FeeRate::to_sat_per_vb_ceil)
+        rate(&estimates.iter().copied().collect(), mainnet).ok()
     }
 
     #[test]

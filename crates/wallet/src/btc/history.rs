@@ -1,43 +1,44 @@
 //! Tells transactions from the wallet's side.
 
-use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
-
-use bitcoin::{Address, ScriptBuf, TxOut};
+use bitcoin::{Address, OutPoint, TxOut};
 use sovr_core::{Amount, Chain};
 
-use super::account::Slot;
-use super::node::{Status, Summary};
+use super::activity::{Activity, Known};
+use super::inputs;
+use super::node::Status;
 use super::settings::BtcNetwork;
 use crate::{Direction, TxRecord};
 
-/// Merges the histories of several addresses into the latest `limit` records.
-pub fn records(
-    mut summaries: Vec<Summary>,
-    ours: &HashMap<ScriptBuf, Slot>,
-    network: BtcNetwork,
-    tip: u32,
-    limit: usize,
-) -> Vec<TxRecord> {
-    summaries.sort_by_key(|summary| match summary.status {
-        Status::InMempool => Reverse(u32::MAX),
-        Status::Mined { height, .. } => Reverse(height),
-    });
-    let mut seen = HashSet::new();
-    let distinct = summaries.iter().filter(|summary| seen.insert(summary.txid));
-    distinct.take(limit).map(|summary| record(summary, ours, network, tip)).collect()
+const MAX_HISTORY: usize = 1_000;
+
+/// The latest `limit` transactions, newest first.
+pub fn records(activity: &Activity, network: BtcNetwork, tip: u32, limit: usize) -> Vec<TxRecord> {
+    let latest = activity.oldest_first().into_iter().rev().take(limit.min(MAX_HISTORY));
+    latest.map(|(known, status)| record(activity, known, status, network, tip)).collect()
 }
 
 fn record(
-    Summary { txid, spent, outputs, status }: &Summary,
-    ours: &HashMap<ScriptBuf, Slot>,
+    activity: &Activity,
+    Known { txid, tx, spent, .. }: &Known,
+    status: Status,
     network: BtcNetwork,
     tip: u32,
 ) -> TxRecord {
-    let is_ours = |output: &&TxOut| ours.contains_key(&output.script_pubkey);
+    let (mut own_inputs, mut payers) = (Vec::new(), Vec::new());
+    for (coin, claimed) in inputs(tx).zip(spent) {
+        match activity.owner(coin).and(activity.output(coin)) {
+            Some(output) => own_inputs.push(output),
+            None => payers.extend(claimed),
+        }
+    }
+    let (mut own_outputs, mut payees) = (Vec::new(), Vec::new());
+    for (vout, output) in (0..).zip(&tx.output) {
+        match activity.owner(OutPoint::new(*txid, vout)) {
+            Some(_) => own_outputs.push(output),
+            None => payees.push(output),
+        }
+    }
     let sum = |outputs: &[&TxOut]| outputs.iter().map(|o| Amount(o.value.to_sat())).sum::<Amount>();
-    let (own_inputs, payers): (Vec<_>, Vec<_>) = spent.iter().flatten().partition(is_ours);
-    let (own_outputs, payees): (Vec<_>, Vec<_>) = outputs.iter().partition(is_ours);
     let (gave, got) = (sum(&own_inputs), sum(&own_outputs));
     // Where others gave inputs too, nothing says who paid the fee.
     let fee = (own_inputs.len() == spent.len()).then(|| gave.minus(got).minus(sum(&payees)));
@@ -55,12 +56,9 @@ fn record(
         amount_base: amount,
         fee: fee.map(|fee| unit.format(fee)),
         counterparty: others.iter().find_map(address).map(|address| address.to_string()),
-        confirmed: *status != Status::InMempool,
+        confirmed: status != Status::InMempool,
         confirmations: status.confirmations(tip),
-        ts: match status {
-            Status::Mined { time: Some(seconds), .. } => Some(i64::from(*seconds) * 1000),
-            _ => None,
-        },
+        ts: status.time(),
         memo: None,
     }
 }

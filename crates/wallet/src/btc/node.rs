@@ -6,10 +6,12 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use async_trait::async_trait;
 use bitcoin::constants::genesis_block;
-use bitcoin::{Address, Amount, BlockHash, OutPoint, Transaction, TxOut, Txid};
+use bitcoin::{Address, BlockHash, Script, Transaction, TxOut, Txid};
 use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
 use sovr_core::{Code, Error, Result};
 
+use super::fees;
 use super::settings::BtcNetwork;
 use crate::Probe;
 
@@ -22,49 +24,55 @@ pub trait Node: Send + Sync {
     /// An error that names this node. `fault` continues the sentence.
     fn blame(&self, fault: &str) -> Error;
 
-    async fn genesis(&self) -> Result<BlockHash>;
+    async fn block_hash(&self, height: u32) -> Result<Option<BlockHash>>;
 
-    async fn tip(&self) -> Result<u32>;
+    async fn tip_height(&self) -> Result<u32>;
+
+    async fn tip_hash(&self) -> Result<BlockHash>;
 
     /// Satoshis per virtual byte, by the number of blocks to wait. There may be none.
     async fn fee_estimates(&self) -> Result<BTreeMap<u32, f64>>;
 
-    async fn is_used(&self, address: &Address) -> Result<bool>;
-
-    /// With the mempool's outputs, and without those that the mempool spends.
-    async fn unspent(&self, address: &Address) -> Result<Vec<Unspent>>;
-
-    /// Newest first: the latest `limit` transactions, and perhaps a few more.
-    async fn history(&self, address: &Address, limit: usize) -> Result<Vec<Summary>>;
+    /// The start of an address's history, or the part that follows a mined transaction.
+    async fn page(&self, address: &Address, after: Option<Txid>) -> Result<Page>;
 
     async fn transaction(&self, txid: Txid) -> Result<Option<Transaction>>;
 
     /// `None` if the node does not have the transaction.
     async fn status(&self, txid: Txid) -> Result<Option<Status>>;
 
-    /// The transaction in a block that spends this coin.
-    async fn confirmed_spender(&self, coin: OutPoint) -> Result<Option<Txid>>;
-
     async fn broadcast(&self, tx: &Transaction) -> Result<()>;
+
+    /// Has the node judge both by the fee that they pay together.
+    async fn broadcast_package(&self, parent: &Transaction, child: &Transaction) -> Result<()>;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Status {
+    InMempool,
+    Mined { height: u32, block: BlockHash, time: Option<u32> },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Status {
-    InMempool,
-    Mined { height: u32, time: Option<u32> },
+pub struct Tip {
+    pub height: u32,
+    pub hash: BlockHash,
 }
 
-pub struct Unspent {
-    pub outpoint: OutPoint,
-    pub value: Amount,
-    pub status: Status,
+/// Newest first. Unless it is the last, it ends with a mined transaction.
+pub struct Page {
+    pub summaries: Vec<Summary>,
+    pub is_last: bool,
 }
 
 /// A transaction with the outputs that it spends, where the node knows them.
 pub struct Summary {
+    /// Computed here, from `tx`.
     pub txid: Txid,
+    /// Its witnesses may be left out.
+    pub tx: Transaction,
     pub spent: Vec<Option<TxOut>>,
-    pub outputs: Vec<TxOut>,
     pub status: Status,
 }
 
@@ -83,9 +91,21 @@ struct Peer {
 
 impl Status {
     pub fn height(self) -> Option<u32> {
+        self.block().map(|(height, _)| height)
+    }
+
+    pub fn block(self) -> Option<(u32, BlockHash)> {
         match self {
             Self::InMempool => None,
-            Self::Mined { height, .. } => Some(height),
+            Self::Mined { height, block, .. } => Some((height, block)),
+        }
+    }
+
+    /// The block's time in milliseconds since 1970.
+    pub fn time(self) -> Option<i64> {
+        match self {
+            Self::InMempool => None,
+            Self::Mined { time, .. } => time.map(|seconds| i64::from(seconds) * 1000),
         }
     }
 
@@ -144,17 +164,32 @@ impl Nodes {
     pub async fn probe(&self) -> Vec<Probe> {
         let probes = self.peers.iter().map(|peer| async move {
             peer.on_network.store(false, Relaxed);
-            let outcome = tokio::try_join!(self.check(peer), peer.node.tip()).map(drop);
+            let outcome = self.try_out(peer).await;
             Probe { endpoint: peer.node.name(), outcome, warnings: Vec::new() }
         });
         join_all(probes).await
+    }
+
+    /// Asks for each kind of thing that the wallet needs, about an address that is nobody's.
+    async fn try_out(&self, peer: &Peer) -> Result<()> {
+        self.check(peer).await?;
+        let node = &peer.node;
+        let address = Address::p2wsh(Script::from_bytes(b"\x6a\x04sovr"), self.network.params);
+        let (estimates, ..) = tokio::try_join!(
+            node.fee_estimates(),
+            node.tip_hash(),
+            node.tip_height(),
+            node.page(&address, None),
+        )?;
+        fees::rate(&estimates, self.network.is_mainnet()).map(drop).map_err(|it| node.blame(&it))
     }
 
     async fn check(&self, peer: &Peer) -> Result<()> {
         if peer.on_network.load(Relaxed) {
             return Ok(());
         }
-        let found = peer.node.genesis().await?;
+        let found = peer.node.block_hash(0).await?;
+        let found = found.ok_or_else(|| peer.node.blame("answered 404 for the genesis block"))?;
         if found != genesis_block(self.network.params).block_hash() {
             let name = self.network.name;
             let fault = format!("is not on the network {name}: its genesis block is {found}");

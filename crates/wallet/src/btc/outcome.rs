@@ -1,72 +1,253 @@
 //! What became of a payment. "Failed" invites the payer to pay again, so it needs evidence that a
-//! node cannot make up: a rival transaction that our own key signed.
+//! node cannot make up: a rival transaction that the coin's owner signed.
 
 use std::collections::HashSet;
 
 use bitcoin::sighash::SighashCache;
-use bitcoin::{OutPoint, Transaction, TxOut, Txid};
+use bitcoin::{Address, OutPoint, Transaction, Txid};
 use sovr_core::Result;
 use sovr_gate::Outcome;
 
-use super::node::Status;
+use super::account::{Account, Slot};
+use super::activity::Activity;
+use super::node::{Status, Tip};
+use super::sharing::Shared;
+use super::store::Store;
 use super::sync::View;
-use super::witness;
+use super::watch::Reach;
+use super::{inputs, witness};
 
 /// Well past the 25 unconfirmed ancestors that nodes relay.
 const MAX_ANCESTORS: usize = 100;
+/// How many addresses one call searches for a rival. The next call goes on from there.
+const MAX_SEARCHED: usize = 8;
 
-pub async fn of(view: View<'_>, tx: &Transaction) -> Result<Outcome> {
-    Ok(match view.node.status(tx.compute_txid()).await? {
-        Some(Status::Mined { .. }) => {
-            Outcome::Mined { txid: tx.compute_txid().to_string(), is_final: true }
-        }
-        Some(Status::InMempool) => Outcome::Pending,
-        None if is_displaced(view, tx).await? => Outcome::Failed { is_final: true },
-        None => Outcome::Unseen,
-    })
+/// The answers that the payments of one round have in common.
+#[derive(Default)]
+pub struct Round {
+    change: Shared<bool>,
+    tip: Shared<Tip>,
 }
 
-/// Whether a mined transaction took a coin of `tx`, or of an ancestor that the node lacks too.
-async fn is_displaced(view: View<'_>, tx: &Transaction) -> Result<bool> {
-    let ours = view.every_script().await?;
-    let (mut unseen, mut visited) = (vec![tx.clone()], HashSet::new());
-    for _ in 0..MAX_ANCESTORS {
-        let Some(tx) = unseen.pop() else { break };
-        let txid = tx.compute_txid();
-        for input in &tx.input {
-            let coin = input.previous_output;
-            let Some(parent) = known(view, coin.txid).await? else { continue };
-            let output = parent.output.get(coin.vout as usize);
-            let Some(output) = output.filter(|o| ours.contains_key(&o.script_pubkey)) else {
+/// One payment.
+#[derive(Clone, Copy)]
+pub struct Inquiry<'a> {
+    pub view: View<'a>,
+    pub round: &'a Round,
+    /// Oldest first.
+    pub versions: &'a [Transaction],
+    pub latest: &'a Transaction,
+}
+
+/// A mined transaction that took a coin.
+struct Rival {
+    tx: Transaction,
+    status: Status,
+}
+
+impl Round {
+    pub fn end(&self) {
+        self.change.clear();
+        self.tip.clear();
+    }
+}
+
+/// An address whose history lists a transaction of ours.
+pub async fn listing_of(account: &Account, store: &Store, tx: &Transaction) -> Result<Slot> {
+    let change = account.address(Slot::CHANGE)?.script_pubkey();
+    if tx.output.iter().any(|output| output.script_pubkey == change) {
+        return Ok(Slot::CHANGE);
+    }
+    let owner = store.activity(|it| inputs(tx).find_map(|coin| it.owner(coin))).await?;
+    Ok(owner.unwrap_or(Slot::CHANGE))
+}
+
+impl Inquiry<'_> {
+    pub async fn outcome(self) -> Result<Outcome> {
+        let slot = listing_of(self.view.account, self.view.store, self.latest).await?;
+        self.read(slot).await?;
+        if let Some(outcome) = self.listed(slot).await? {
+            return Ok(outcome);
+        }
+        self.view.scan_if_restored().await?;
+        let tip = self.tip().await?;
+        if self.read_spent_addresses(tip).await?
+            && let Some(outcome) = self.listed(slot).await?
+        {
+            return Ok(outcome);
+        }
+
+        let mut rivals = Vec::new();
+        for version in self.versions {
+            let Some(rival) = self.rival_of(version).await? else { return Ok(Outcome::Unseen) };
+            rivals.push(rival);
+        }
+        Ok(match rivals.iter().find(|rival| self.is_a_version(&rival.tx)) {
+            Some(Rival { tx, status }) => self.mined(tx.compute_txid(), *status, tip),
+            None => {
+                Outcome::Failed { is_final: rivals.iter().all(|it| self.is_final(it.status, tip)) }
+            }
+        })
+    }
+
+    /// `fresh` was read just now, and would list the latest version.
+    async fn listed(self, fresh: Slot) -> Result<Option<Outcome>> {
+        let Self { view, latest, .. } = self;
+        for version in self.versions {
+            let txid = version.compute_txid();
+            let in_block = |it: &Activity| it.status(txid).filter(|it| *it != Status::InMempool);
+            if view.store.activity(in_block).await?.is_none() {
+                continue;
+            }
+            let slot = listing_of(view.account, view.store, version).await?;
+            if slot != fresh {
+                view.read(slot).await?;
+            }
+            if let Some(status) = view.store.activity(in_block).await? {
+                return Ok(Some(self.mined(txid, status, self.tip().await?)));
+            }
+        }
+        let txid = latest.compute_txid();
+        let status = match view.store.activity(|it| (it.is_crowded(fresh), it.status(txid))).await?
+        {
+            (true, _) => view.node.status(txid).await?,
+            (false, status) => status,
+        };
+        Ok(status.map(|_| Outcome::Pending))
+    }
+
+    /// Reads, once for each block, the addresses where a rival would show. Says whether it read any.
+    async fn read_spent_addresses(self, tip: Tip) -> Result<bool> {
+        let Self { view, .. } = self;
+        let mut coins = Vec::new();
+        for version in self.versions {
+            coins.extend(self.lineage(version).await?.iter().flat_map(inputs));
+        }
+        let owners = |it: &Activity| coins.iter().filter_map(|coin| it.owner(*coin)).collect();
+        let slots: HashSet<Slot> = view.store.activity(owners).await?;
+        let watched = view.store.watched().await?;
+        let (current, behind): (Vec<_>, Vec<_>) =
+            watched.into_iter().partition(|it| it.checked_height == Some(tip.height));
+        let has_unknown_coins = view.store.activity(|it| it.fee(self.latest).is_none()).await?;
+        if has_unknown_coins && current.iter().all(|it| it.slot != Slot::RECEIVE) {
+            return view.sync(Reach::Known).await.map(|_| true);
+        }
+        let due = behind.into_iter().map(|it| it.slot).filter(|slot| slots.contains(slot));
+        let due: Vec<_> = due.take(MAX_SEARCHED).collect();
+        view.read_all(due.clone()).await?;
+        Ok(!due.is_empty())
+    }
+
+    /// What took a coin of `version`, or of an ancestor that the node lacks too.
+    async fn rival_of(self, version: &Transaction) -> Result<Option<Rival>> {
+        let Self { view, .. } = self;
+        for tx in self.lineage(version).await? {
+            let txid = tx.compute_txid();
+            let find = |activity: &Activity| {
+                let spender = |coin| Some((activity.mined_spender(coin)?.txid, coin));
+                inputs(&tx).filter_map(spender).find(|(rival, _)| *rival != txid)
+            };
+            let rival = match view.store.activity(find).await? {
+                Some((rival, coin)) => {
+                    let Some(status @ Status::Mined { .. }) = view.node.status(rival).await? else {
+                        continue;
+                    };
+                    let fault = format!("says that {rival} spent {coin}, without proof");
+                    let tx =
+                        self.proven(rival, coin).await?.ok_or_else(|| view.node.blame(&fault))?;
+                    Some(Rival { tx, status })
+                }
+                None => self.rival_of_deposit(txid).await?,
+            };
+            if rival.is_some() {
+                return Ok(rival);
+            }
+        }
+        Ok(None)
+    }
+
+    /// After a reorganisation, whoever paid us may have spent the same coins again.
+    async fn rival_of_deposit(self, txid: Txid) -> Result<Option<Rival>> {
+        let Self { view, .. } = self;
+        let payers = |activity: &Activity| {
+            let deposit = activity.get(txid).filter(|it| !activity.is_outgoing(&it.tx))?;
+            Some(Vec::from_iter(inputs(&deposit.tx).zip(deposit.spent.clone())))
+        };
+        let payers = view.store.activity(payers).await?.unwrap_or_default();
+        for (coin, output) in payers.into_iter().take(MAX_SEARCHED) {
+            let script = output.map(|it| it.script_pubkey).filter(|script| script.is_p2wpkh());
+            let network = view.account.network().params;
+            let Some(address) = script.and_then(|it| Address::from_script(&it, network).ok())
+            else {
                 continue;
             };
-            if let Some(rival) = view.node.confirmed_spender(coin).await?.filter(|id| *id != txid) {
-                return confirm_rival(view, rival, coin, output).await.map(|()| true);
-            }
-            if visited.insert(coin.txid) && view.node.status(coin.txid).await?.is_none() {
-                unseen.push(parent);
+            let mut history = view.node.page(&address, None).await?.summaries;
+            history.retain(|it| it.txid != txid && inputs(&it.tx).any(|spent| spent == coin));
+            if let Some(rival) = history.pop().filter(|it| it.status != Status::InMempool)
+                && let Some(tx) = self.proven(rival.txid, coin).await?
+            {
+                return Ok(Some(Rival { tx, status: rival.status }));
             }
         }
+        Ok(None)
     }
-    Ok(false)
-}
 
-/// From the store first, since the node has forgotten a parent that was displaced.
-async fn known(view: View<'_>, txid: Txid) -> Result<Option<Transaction>> {
-    match view.store.transactions(&[txid]).await?.remove(&txid) {
-        Some(saved) => Ok(Some(saved)),
-        None => view.fetch(txid).await,
+    /// The rival, if it carries the signature of the coin's owner.
+    async fn proven(self, rival: Txid, coin: OutPoint) -> Result<Option<Transaction>> {
+        let Self { view, .. } = self;
+        let parent = match view.store.transaction(coin.txid).await? {
+            None => view.fetch(coin.txid).await?,
+            saved => saved,
+        };
+        let output = parent.and_then(|tx| tx.output.into_iter().nth(coin.vout as usize));
+        let secp = view.account.keys().secp();
+        Ok(view.fetch(rival).await?.filter(|tx| {
+            let input = inputs(tx).position(|spent| spent == coin).zip(output);
+            input.is_some_and(|(at, it)| {
+                witness::is_signed(secp, &mut SighashCache::new(tx), at, &it)
+            })
+        }))
     }
-}
 
-async fn confirm_rival(view: View<'_>, rival: Txid, coin: OutPoint, output: &TxOut) -> Result<()> {
-    let secp = view.account.keys().secp();
-    let proven = view.fetch(rival).await?.is_some_and(|tx| {
-        let input = tx.input.iter().position(|input| input.previous_output == coin);
-        input.is_some_and(|at| witness::is_signed(secp, &mut SighashCache::new(&tx), at, output))
-    });
-    if !proven {
-        return Err(view.node.blame(&format!("says that {rival} spent {coin}, without proof")));
+    /// A transaction, and then those of its ancestors that the node lacks.
+    async fn lineage(self, tx: &Transaction) -> Result<Vec<Transaction>> {
+        let (store, mut lineage, mut visited) = (self.view.store, vec![tx.clone()], HashSet::new());
+        for next in 0..MAX_ANCESTORS {
+            let Some(child) = lineage.get(next) else { break };
+            let mut parents: Vec<_> = inputs(child).map(|coin| coin.txid).collect();
+            parents.retain(|txid| visited.insert(*txid));
+            store.activity(|it| parents.retain(|txid| it.status(*txid).is_none())).await?;
+            for txid in parents {
+                lineage.extend(store.transaction(txid).await?);
+            }
+        }
+        Ok(lineage)
     }
-    Ok(())
+
+    /// A ledger from an older archive lacks the versions that were signed since.
+    fn is_a_version(self, rival: &Transaction) -> bool {
+        let payment = self.versions.first().and_then(|first| first.output.first());
+        let spent: HashSet<_> = inputs(rival).collect();
+        rival.output.first() == payment
+            && self.versions.iter().all(|tx| inputs(tx).any(|coin| spent.contains(&coin)))
+    }
+
+    fn mined(self, txid: Txid, status: Status, tip: Tip) -> Outcome {
+        Outcome::Mined { txid: txid.to_string(), is_final: self.is_final(status, tip) }
+    }
+
+    fn is_final(self, status: Status, tip: Tip) -> bool {
+        status.confirmations(tip.height) >= self.view.account.network().final_depth()
+    }
+
+    async fn read(self, slot: Slot) -> Result<bool> {
+        if slot != Slot::CHANGE {
+            return self.view.read(slot).await;
+        }
+        self.round.change.get(self.latest.compute_txid(), self.view.read(slot)).await
+    }
+
+    async fn tip(self) -> Result<Tip> {
+        self.round.tip.get(self.latest.compute_txid(), self.view.follow_chain()).await
+    }
 }

@@ -7,14 +7,13 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use async_trait::async_trait;
-use bitcoin::constants::genesis_block;
-use bitcoin::{Address, BlockHash, OutPoint, Transaction, Txid};
+use bitcoin::{Address, BlockHash, Transaction, Txid};
 use sovr_core::{Amount, Error, Result};
 use sovr_home::Home;
 use sovr_home::store::{Database, StoreResult};
 
 use self::chain::{Chain, MIGRATIONS};
-use super::node::{Node, Status, Summary, Unspent};
+use super::node::{Node, Page, Status};
 use super::settings::BtcNetwork;
 use super::{address, label};
 use sovr_home::store::LazyDatabase;
@@ -59,30 +58,26 @@ impl Node for Sandbox {
         Error::corrupt(format!("The sandbox chain {fault}."), hint)
     }
 
-    async fn genesis(&self) -> Result<BlockHash> {
-        Ok(genesis_block(BtcNetwork::SANDBOX.params).block_hash())
+    async fn block_hash(&self, height: u32) -> Result<Option<BlockHash>> {
+        self.read(move |chain| chain.block_hash(height)).await
     }
 
-    async fn tip(&self) -> Result<u32> {
+    async fn tip_height(&self) -> Result<u32> {
         self.read(|chain| chain.tip()).await
+    }
+
+    async fn tip_hash(&self) -> Result<BlockHash> {
+        let hash = self.read(|chain| chain.block_hash(chain.tip()?)).await?;
+        hash.ok_or_else(|| self.blame("lacks its latest block"))
     }
 
     async fn fee_estimates(&self) -> Result<BTreeMap<u32, f64>> {
         Ok(BTreeMap::new())
     }
 
-    async fn is_used(&self, address: &Address) -> Result<bool> {
-        Ok(!self.history(address, 1).await?.is_empty())
-    }
-
-    async fn unspent(&self, address: &Address) -> Result<Vec<Unspent>> {
+    async fn page(&self, address: &Address, after: Option<Txid>) -> Result<Page> {
         let script = address.script_pubkey();
-        self.read(move |chain| chain.unspent(&script)).await
-    }
-
-    async fn history(&self, address: &Address, limit: usize) -> Result<Vec<Summary>> {
-        let script = address.script_pubkey();
-        self.read(move |chain| chain.history(&script, limit)).await
+        self.read(move |chain| chain.page(&script, after)).await
     }
 
     async fn transaction(&self, txid: Txid) -> Result<Option<Transaction>> {
@@ -93,13 +88,14 @@ impl Node for Sandbox {
         self.read(move |chain| Ok(chain.find(txid)?.map(|(_, status)| status))).await
     }
 
-    async fn confirmed_spender(&self, coin: OutPoint) -> Result<Option<Txid>> {
-        self.read(move |chain| Ok(chain.coin(coin)?.and_then(|coin| coin.spender))).await
-    }
-
     async fn broadcast(&self, tx: &Transaction) -> Result<()> {
         let tx = tx.clone();
         self.0.run(move |database| database.write(|db| Chain(db).submit(&tx))).await
+    }
+
+    async fn broadcast_package(&self, parent: &Transaction, child: &Transaction) -> Result<()> {
+        self.broadcast(parent).await?;
+        self.broadcast(child).await
     }
 }
 

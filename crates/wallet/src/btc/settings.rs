@@ -88,6 +88,11 @@ impl BtcNetwork {
         self.params == bitcoin::Network::Bitcoin
     }
 
+    /// How many blocks deep a payment is followed.
+    pub fn final_depth(self) -> u32 {
+        if self == Self::SANDBOX { 1 } else { 6 }
+    }
+
     const fn new(
         name: &'static str,
         params: bitcoin::Network,

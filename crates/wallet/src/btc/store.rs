@@ -1,24 +1,26 @@
-//! What one wallet remembers. A restore fetches all of it again.
+//! What one wallet remembers. All of it can be fetched again. Transactions and amounts are sealed;
+//! positions and times are in the clear.
 
-use std::collections::HashMap;
+mod watched;
 
-use bdk_wallet::KeychainKind;
-use bitcoin::consensus::{deserialize, serialize};
-use bitcoin::{Transaction, Txid};
-use rusqlite::{OptionalExtension, params};
-use sovr_core::{Error, MINUTE_MS, Result};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use bitcoin::consensus::deserialize;
+use bitcoin::{ScriptBuf, Transaction, Txid};
+use rusqlite::{Connection, OptionalExtension, params};
+use sovr_core::{Error, Result};
 use sovr_home::IdentityDir;
+use sovr_home::store::{LazyDatabase, StoreResult, seal, unseal};
 use sovr_keys::Keys;
-use tokio::sync::OnceCell;
 
+pub use self::watched::{Scan, Watch};
 use super::account::Slot;
+use super::activity::{Activity, Record};
+use super::node::{Page, Tip};
 use super::settings::BtcNetwork;
-use sovr_home::store::LazyDatabase;
 
-/// How long an address is asked about after the last reason to.
-pub const AWAKE_MS: i64 = 60 * MINUTE_MS;
-
-/// An address at rest has no `awake_until`. It is `used` once it has held a coin.
+/// `activity` is a log of [`Record`]s, in which a row that is replaced moves to the end. Every
+/// block that it names for an address which is not `stale` is on the chain of `tip`.
 const MIGRATIONS: &[&str] = &[
     "
     CREATE TABLE transactions (name TEXT PRIMARY KEY, sealed BLOB NOT NULL) STRICT;
@@ -35,192 +37,178 @@ const MIGRATIONS: &[&str] = &[
     ALTER TABLE watched ADD COLUMN used INTEGER NOT NULL DEFAULT 1;
     CREATE INDEX turns ON watched (awake_until, checked_at);
 ",
+    "
+    CREATE TABLE activity (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL UNIQUE, sealed BLOB NOT NULL
+    ) STRICT;
+    CREATE TABLE tip (
+        id INTEGER PRIMARY KEY CHECK (id = 0), height INTEGER NOT NULL, hash TEXT NOT NULL
+    ) STRICT;
+    ALTER TABLE watched ADD COLUMN checked_height INTEGER;
+    ALTER TABLE watched ADD COLUMN stale INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE watched ADD COLUMN waiting INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE watched ADD COLUMN paid INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE watched ADD COLUMN expected BLOB;
+    ALTER TABLE scans ADD COLUMN restored_at INTEGER;
+    UPDATE watched SET stale = used;
+    DROP INDEX turns;
+",
 ];
 
+#[derive(Clone)]
 pub struct Store {
     database: LazyDatabase,
-    dir: IdentityDir,
     keys: Keys,
-    scanned: OnceCell<()>,
+    loaded: Arc<Mutex<Loaded>>,
 }
 
-/// How far the search of one keychain has come.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Scan {
-    pub next: u32,
-    /// How many addresses in a row before `next` are unused.
-    pub gap: u32,
+/// The log as far as this process has read it.
+#[derive(Default)]
+struct Loaded {
+    activity: Activity,
+    last_id: i64,
+}
+
+/// What came of one page of an address's history.
+pub struct Saved {
+    pub is_news: bool,
+    pub unread_after: Option<Txid>,
 }
 
 impl Store {
     pub fn new(dir: &IdentityDir, keys: &Keys, network: BtcNetwork) -> Self {
         let path = dir.file("store").join(format!("btc-{}.db", network.name));
         let database = LazyDatabase::new(path, MIGRATIONS);
-        Self { database, dir: dir.clone(), keys: keys.clone(), scanned: OnceCell::new() }
+        Self { database, keys: keys.clone(), loaded: Arc::default() }
     }
 
-    /// Runs `scan` if the identity was restored, for one caller at a time, until it succeeds.
-    pub async fn scan_if_restored(&self, scan: impl Future<Output = Result<()>>) -> Result<()> {
-        let once = || async { if self.dir.profile()?.restored { scan.await } else { Ok(()) } };
-        self.scanned.get_or_try_init(once).await.copied()
+    /// Answers from all that any process has saved.
+    pub async fn activity<T>(&self, question: impl FnOnce(&Activity) -> T) -> Result<T> {
+        self.read(|store, db| store.load(db).map(drop)).await?;
+        Ok(question(&self.loaded().activity))
     }
 
-    pub fn awaits_scan(&self) -> Result<bool> {
-        Ok(!self.scanned.initialized() && self.dir.profile()?.restored)
-    }
-
-    pub async fn every_slot(&self) -> Result<Vec<Slot>> {
-        self.awake_and("", usize::MAX).await
-    }
-
-    /// Those that are awake, and the `turns` at rest that have waited longest.
-    pub async fn due(&self, turns: usize) -> Result<Vec<Slot>> {
-        self.awake_and("ORDER BY checked_at", turns).await
-    }
-
-    /// Those that are awake, and the `latest` at rest that have held coins.
-    pub async fn with_history(&self, latest: usize) -> Result<Vec<Slot>> {
-        self.awake_and("AND used ORDER BY position DESC", latest).await
-    }
-
-    /// The last receiving address that has held a coin.
-    pub async fn last_used(&self) -> Result<u32> {
-        let read = |db: &rusqlite::Transaction| {
-            let select = "SELECT position FROM watched WHERE keychain = 0 AND used
-                          ORDER BY position DESC";
-            Ok(db.query_row(select, [], |row| row.get(0)).optional()?.unwrap_or(0))
-        };
-        self.database.run(move |db| db.read(read)).await
-    }
-
-    pub async fn wake(&self, slot: Slot, until: i64) -> Result<()> {
-        let write = move |db: &rusqlite::Transaction| {
-            db.execute(
-                "INSERT INTO watched VALUES (?1, ?2, ?3, 0, 0)
-                 ON CONFLICT DO UPDATE SET awake_until = max(?3, coalesce(awake_until, 0))",
-                params![slot.keychain as u8, slot.index, until],
-            )?;
-            Ok(())
-        };
-        self.database.run(move |db| db.write(write)).await
-    }
-
-    /// Keeps busy addresses awake, and puts idle ones to rest once their time is up.
-    pub async fn note_activity(&self, activity: Vec<(Slot, bool)>, now: i64) -> Result<()> {
-        if activity.is_empty() {
-            return Ok(());
-        }
-        let write = move |db: &rusqlite::Transaction| {
-            let mut update = db.prepare_cached(
-                "UPDATE watched SET checked_at = ?3, used = used OR ?4, awake_until = CASE
-                     WHEN ?4 THEN max(?5, coalesce(awake_until, 0))
-                     WHEN awake_until > ?3 THEN awake_until
-                 END WHERE keychain = ?1 AND position = ?2",
-            )?;
-            for (slot, busy) in activity {
-                update.execute((slot.keychain as u8, slot.index, now, busy, now + AWAKE_MS))?;
-            }
-            Ok(())
-        };
-        self.database.run(move |db| db.write_unsynced(write)).await
-    }
-
-    pub async fn scan(&self, keychain: KeychainKind) -> Result<Scan> {
-        let read = move |db: &rusqlite::Transaction| {
-            let select = "SELECT next, gap FROM scans WHERE keychain = ?";
-            let scan = db.query_row(select, [keychain as u8], |row| {
-                Ok(Scan { next: row.get(0)?, gap: row.get(1)? })
-            });
-            Ok(scan.optional()?.unwrap_or_default())
-        };
-        self.database.run(move |db| db.read(read)).await
-    }
-
-    /// Another process may be further on, in which case its progress stands. Unused receiving
-    /// addresses are kept at rest, since a forgotten invoice may yet be paid.
-    pub async fn save_scan(
+    /// `tip` is the one that was stored before the page was asked for.
+    pub async fn save_page(
         &self,
-        keychain: KeychainKind,
-        from: u32,
-        to: Scan,
-        used: Vec<u32>,
+        (slot, script): (Slot, ScriptBuf),
+        after: Option<Txid>,
+        page: Page,
+        tip: Option<Tip>,
+    ) -> Result<Saved> {
+        let append = move |store: &Self, db: &Connection| {
+            let records = store.load(db)?.activity.changes(slot, &script, after, page);
+            let mut insert =
+                db.prepare_cached("INSERT OR REPLACE INTO activity (name, sealed) VALUES (?, ?)")?;
+            for record in &records {
+                let name = store.record_name(record)?;
+                insert.execute(params![name, seal(&store.keys, &name, record)?])?;
+            }
+            if !records.is_empty() {
+                watched::mark_stale(db, slot)?;
+            }
+            Ok(!records.is_empty())
+        };
+        let is_news = self.write(append).await?;
+        // Apart, since only rows that are committed may be loaded.
+        self.write(move |store, db| {
+            let activity = &store.load(db)?.activity;
+            let unread_after = activity.unread_after(slot);
+            if unread_after.is_none() {
+                let tip = tip.filter(|tip| stored_tip(db).is_ok_and(|now| now == Some(*tip)));
+                watched::note_read(db, &store.keys, activity, slot, tip)?;
+            }
+            Ok(Saved { is_news, unread_after })
+        })
+        .await
+    }
+
+    pub async fn tip(&self) -> Result<Option<Tip>> {
+        self.read(|_, db| stored_tip(db)).await
+    }
+
+    /// After a reorganisation, `undone` has the addresses that it may have touched. The tip stays
+    /// if another process has moved it since.
+    pub async fn move_tip(
+        &self,
+        from: Option<Tip>,
+        to: Tip,
+        undone: Option<Vec<Slot>>,
     ) -> Result<()> {
-        let write = move |db: &rusqlite::Transaction| {
-            for index in (from..to.next).filter(|_| keychain == KeychainKind::External) {
-                db.execute("INSERT OR IGNORE INTO watched VALUES (0, ?, NULL, 0, 0)", [index])?;
+        self.write(move |_, db| {
+            if let Some(slots) = undone {
+                db.execute("UPDATE watched SET checked_height = NULL", [])?;
+                slots.into_iter().try_for_each(|slot| watched::mark_stale(db, slot))?;
             }
-            for index in used {
-                let insert = "INSERT INTO watched (keychain, position) VALUES (?, ?)
-                    ON CONFLICT DO UPDATE SET used = 1, awake_until = coalesce(awake_until, 0)";
-                db.execute(insert, params![keychain as u8, index])?;
-            }
-            db.execute(
-                "INSERT INTO scans VALUES (?1, ?2, ?3)
-                 ON CONFLICT DO UPDATE SET next = ?2, gap = ?3 WHERE next < ?2",
-                params![keychain as u8, to.next, to.gap],
-            )?;
-            Ok(())
-        };
-        self.database.run(move |db| db.write(write)).await
-    }
-
-    /// Those of `txids` that were saved.
-    pub async fn transactions(&self, txids: &[Txid]) -> Result<HashMap<Txid, Transaction>> {
-        let (keys, txids) = (self.keys.clone(), txids.to_vec());
-        let read = move |db: &rusqlite::Transaction| {
-            let mut select = db.prepare_cached("SELECT sealed FROM transactions WHERE name = ?")?;
-            let mut found = HashMap::new();
-            for txid in txids {
-                let name = row_name(&keys, txid)?;
-                let sealed = select.query_row([&name], |row| row.get::<_, Vec<u8>>(0));
-                if let Some(sealed) = sealed.optional()? {
-                    let bytes = keys.open(&name, &sealed)?;
-                    found.insert(txid, deserialize(&bytes).map_err(Error::internal)?);
-                }
-            }
-            Ok(found)
-        };
-        self.database.run(move |db| db.read(read)).await
-    }
-
-    pub async fn save_transactions(&self, transactions: &[Transaction]) -> Result<()> {
-        let seal = |tx: &Transaction| {
-            let name = row_name(&self.keys, tx.compute_txid())?;
-            self.keys.seal(&name, &serialize(tx)).map(|sealed| (name, sealed))
-        };
-        let rows = transactions.iter().map(seal).collect::<Result<Vec<_>>>()?;
-        let write = move |db: &rusqlite::Transaction| {
-            for row in rows {
-                db.execute("INSERT OR IGNORE INTO transactions VALUES (?, ?)", row)?;
+            if stored_tip(db)? == from {
+                let row = params![to.height, to.hash.to_string()];
+                db.execute("INSERT OR REPLACE INTO tip VALUES (0, ?, ?)", row)?;
             }
             Ok(())
-        };
-        self.database.run(move |db| db.write(write)).await
+        })
+        .await
     }
 
-    /// The fixed addresses, those that are awake, and `limit` of those at rest, chosen by `clause`.
-    async fn awake_and(&self, clause: &'static str, limit: usize) -> Result<Vec<Slot>> {
-        let read = move |db: &rusqlite::Transaction| {
-            let mut select = db.prepare_cached(&format!(
-                "SELECT keychain, position FROM watched WHERE awake_until >= 0 UNION ALL
-                 SELECT * FROM (
-                     SELECT keychain, position FROM watched
-                     WHERE awake_until IS NULL AND position > 0 {clause} LIMIT ?
-                 )"
-            ))?;
-            let slots = select.query_map([i64::try_from(limit).unwrap_or(i64::MAX)], |row| {
-                let is_change: bool = row.get(0)?;
-                let keychain =
-                    if is_change { KeychainKind::Internal } else { KeychainKind::External };
-                Ok(Slot { keychain, index: row.get(1)? })
-            })?;
-            Ok(slots.chain(Slot::FIXED.map(Ok)).collect::<Result<_, _>>()?)
+    /// Also one that was saved before the wallet kept its addresses' histories.
+    pub async fn transaction(&self, txid: Txid) -> Result<Option<Transaction>> {
+        self.read(move |store, db| {
+            if let Some(known) = store.load(db)?.activity.get(txid) {
+                return Ok(Some(known.tx.clone()));
+            }
+            let name = format!("transactions/{}", store.keys.digest(txid.as_ref())?);
+            let select = "SELECT sealed FROM transactions WHERE name = ?";
+            let sealed = db.query_row(select, [&name], |row| row.get::<_, Vec<u8>>(0));
+            let Some(sealed) = sealed.optional()? else { return Ok(None) };
+            Ok(Some(deserialize(&store.keys.open(&name, &sealed)?).map_err(Error::internal)?))
+        })
+        .await
+    }
+
+    fn load(&self, db: &Connection) -> StoreResult<MutexGuard<'_, Loaded>> {
+        let mut loaded = self.loaded();
+        let mut select =
+            db.prepare_cached("SELECT id, name, sealed FROM activity WHERE id > ? ORDER BY id")?;
+        for row in select.query_map([loaded.last_id], |row| row.try_into())? {
+            let (id, name, sealed): (i64, String, Vec<u8>) = row?;
+            loaded.activity.apply(unseal(&self.keys, &name, &sealed)?);
+            loaded.last_id = id;
+        }
+        Ok(loaded)
+    }
+
+    fn loaded(&self) -> MutexGuard<'_, Loaded> {
+        self.loaded.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Keyed, because a txid in the clear would lead to the whole wallet.
+    fn record_name(&self, record: &Record) -> Result<String> {
+        let plain = match record {
+            Record::Transaction { txid, .. } => txid.to_string(),
+            Record::Listing { slot, txid, .. } => format!("{txid} {slot}"),
         };
-        self.database.run(move |db| db.read(read)).await
+        Ok(format!("activity/{}", self.keys.digest(plain.as_bytes())?))
+    }
+
+    async fn read<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Self, &Connection) -> StoreResult<T> + Send + 'static,
+    ) -> Result<T> {
+        let store = self.clone();
+        self.database.run(move |database| database.read(|db| query(&store, db))).await
+    }
+
+    /// A power cut may undo it, which only costs some requests.
+    async fn write<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self, &Connection) -> StoreResult<T> + Send + 'static,
+    ) -> Result<T> {
+        let store = self.clone();
+        self.database.run(move |database| database.write_unsynced(|db| work(&store, db))).await
     }
 }
 
-/// Keyed, because a txid in the clear would lead to the whole wallet.
-fn row_name(keys: &Keys, txid: Txid) -> Result<String> {
-    Ok(format!("transactions/{}", keys.digest(txid.as_ref())?))
+fn stored_tip(db: &Connection) -> StoreResult<Option<Tip>> {
+    let mut select = db.prepare_cached("SELECT height, hash FROM tip")?;
+    let row: Option<(u32, String)> = select.query_row([], |row| row.try_into()).optional()?;
+    Ok(row.and_then(|(height, hash)| Some(Tip { height, hash: hash.parse().ok()? })))
 }

@@ -1,28 +1,25 @@
-//! Learns the wallet's state from one node, and checks it.
+//! Brings what is remembered up to date from one node.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use bdk_wallet::KeychainKind;
-use bitcoin::{Address, Amount, FeeRate, ScriptBuf, Transaction, Txid};
+use bitcoin::{Amount, Transaction, Txid};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use sovr_core::Result;
 
 use super::account::{Account, Slot};
-use super::coins::{Coin, CoinState, Coins, MAX_UNCONFIRMED_ANCESTORS};
-use super::node::{Node, Status, Unspent};
-use super::store::{Scan, Store};
-use super::{fees, history, label, total};
-use crate::TxRecord;
+use super::coins::{CoinState, Coins};
+use super::fees;
+use super::node::{Node, Tip};
+use super::restore::{MAX_SCANNED, Restore};
+use super::store::Store;
+use super::watch::{self, Reach};
 
 /// Public servers allow about five requests a second.
 const PARALLEL_REQUESTS: usize = 4;
-/// Long work is saved after this many requests, so that an interrupted call loses little.
+/// Long work is logged after this many requests.
 pub const BATCH: usize = 25;
-const SCAN_GAP: u32 = 250;
-const MAX_SCANNED: u32 = 20_000;
-const MAX_COINS: usize = 20_000;
-pub const MAX_HISTORY: usize = 1_000;
-pub const COINBASE_MATURITY: u32 = 100;
+const MAX_PAGES: usize = 2_000;
 
 /// The wallet as one node shows it.
 #[derive(Clone, Copy)]
@@ -30,52 +27,49 @@ pub struct View<'a> {
     pub node: &'a dyn Node,
     pub account: &'a Account,
     pub store: &'a Store,
+    pub restore: &'a Restore,
 }
 
-/// A coin that the node says an address has.
-struct Claim<'a> {
-    coin: Unspent,
-    slot: Slot,
-    address: &'a Address,
+pub struct Synced {
+    pub tip: Tip,
+    /// The addresses that were read just now.
+    pub fresh: BTreeSet<Slot>,
 }
 
 impl View<'_> {
-    pub async fn coins(self, in_flight: &[Transaction]) -> Result<Coins> {
-        let watched = self.due().await?;
-        let lists = few_at_a_time(watched.iter().map(|(_, a)| self.node.unspent(a))).await?;
-        if lists.iter().map(Vec::len).sum::<usize>() > MAX_COINS {
-            return Err(self.node.blame(&format!("lists more than {MAX_COINS} coins")));
-        }
-        self.note_activity(&watched, &lists, in_flight).await?;
-        let mut claims = BTreeMap::<Txid, Vec<Claim>>::new();
-        for ((slot, address), list) in watched.iter().zip(lists) {
-            for coin in list {
-                let siblings = claims.entry(coin.outpoint.txid).or_default();
-                siblings.push(Claim { coin, slot: *slot, address });
+    pub async fn sync(self, reach: Reach) -> Result<Synced> {
+        self.scan_if_restored().await?;
+        let tip = self.follow_chain().await?;
+        let mut fresh = watch::due(&self.store.watched().await?, tip.height, reach);
+        let mut last_change = self.store.last_used(KeychainKind::Internal).await?;
+        self.read_all(fresh.iter().copied()).await?;
+        // Another wallet with these words takes a new change address for each of its payments.
+        while self.store.last_used(KeychainKind::Internal).await? > last_change {
+            last_change += 1;
+            if last_change >= MAX_SCANNED {
+                return Err(self.node.blame(&format!("shows use past {MAX_SCANNED} addresses")));
             }
+            fresh.insert(Slot::change(last_change + 1));
+            self.read(Slot::change(last_change + 1)).await?;
         }
-        let coins = self.verify(&claims).await?;
-        if total(coins.iter().map(|coin| coin.output.value)) > Amount::MAX_MONEY {
-            return Err(self.node.blame("lists more bitcoin than will ever exist"));
-        }
-        let unmined = self.unmined(&coins, in_flight).await?;
-        Ok(Coins::new(coins, in_flight, &unmined, &by_script(&watched)))
+        Ok(Synced { tip, fresh })
     }
 
-    pub async fn fee_rate(self) -> Result<FeeRate> {
+    /// From what is remembered. It asks nothing of the node.
+    pub async fn coins(self, in_flight: &[Transaction], tip: u32) -> Result<Coins> {
+        let fixed = self.account.fixed_scripts()?;
+        let coins = self.store.activity(|it| Coins::new(it, in_flight, &fixed, tip)).await?;
+        if coins.value(&CoinState::ALL) > Amount::MAX_MONEY {
+            return Err(self.node.blame("lists more bitcoin than will ever exist"));
+        }
+        Ok(coins)
+    }
+
+    /// In satoshis per virtual byte.
+    pub async fn fee_rate(self) -> Result<u64> {
         let estimates = self.node.fee_estimates().await?;
         let mainnet = self.account.network().is_mainnet();
         fees::rate(&estimates, mainnet).map_err(|fault| self.node.blame(&fault))
-    }
-
-    pub async fn history(self, limit: usize) -> Result<Vec<TxRecord>> {
-        let limit = limit.min(MAX_HISTORY);
-        let watched = self.with_history(limit).await?;
-        // Change first: its list holds our payments in the order that we made them.
-        let lists = watched.iter().rev().map(|(_, address)| self.node.history(address, limit));
-        let summaries = few_at_a_time(lists).await?.into_iter().flatten().collect();
-        let (tip, network) = (self.node.tip().await?, self.account.network());
-        Ok(history::records(summaries, &self.every_script().await?, network, tip, limit))
     }
 
     /// Bytes from the node that are sure to hash to `txid`.
@@ -88,105 +82,80 @@ impl View<'_> {
         }
     }
 
-    /// The ledger may not have heard yet that a payment was mined. The node is asked only when that
-    /// could decide whether change can be spent.
-    async fn unmined(self, coins: &[Coin], in_flight: &[Transaction]) -> Result<HashSet<Txid>> {
-        if coins.iter().all(|coin| coin.state == CoinState::Confirmed) {
-            return Ok(HashSet::new());
+    /// Whether any of them had changed.
+    pub async fn read_all(self, slots: impl IntoIterator<Item = Slot>) -> Result<bool> {
+        let (slots, mut is_news) = (Vec::from_iter(slots), false);
+        for (done, batch) in slots.chunks(BATCH).enumerate() {
+            if done > 0 {
+                tracing::info!("btc: read {} of {} addresses", done * BATCH, slots.len());
+            }
+            is_news |= few_at_a_time(batch.iter().map(|it| self.read(*it))).await?.contains(&true);
         }
-        if in_flight.len() <= MAX_UNCONFIRMED_ANCESTORS {
-            return Ok(in_flight.iter().map(Transaction::compute_txid).collect());
-        }
-        let latest = self.node.history(&self.account.address(Slot::CHANGE)?, 1).await?;
-        Ok(latest.iter().filter(|tx| tx.status == Status::InMempool).map(|tx| tx.txid).collect())
+        Ok(is_news)
     }
 
-    /// A signature covers only the value that we state for its own coin, so a node that could
-    /// misstate values could turn the difference into a fee.
-    async fn verify(self, claims: &BTreeMap<Txid, Vec<Claim<'_>>>) -> Result<Vec<Coin>> {
-        let txids: Vec<_> = claims.keys().copied().collect();
-        let (mut coins, mut tip) = (Vec::new(), None);
-        for (done, batch) in txids.chunks(BATCH).enumerate() {
-            let (parents, fetched) = self.parents(batch).await?;
-            if fetched && done > 0 {
-                tracing::info!("btc: checked {} of {} transactions", done * BATCH, txids.len());
+    /// Reads what is new in an address's history, and says whether there was any. Each page is
+    /// saved, so a call that is cut short loses nothing.
+    pub async fn read(self, slot: Slot) -> Result<bool> {
+        let (address, tip) = (self.account.address(slot)?, self.store.tip().await?);
+        let (mut after, mut is_news) = (None, false);
+        for pages in 1..=MAX_PAGES {
+            let page = self.node.page(&address, after).await?;
+            let saved = self.store.save_page((slot, address.script_pubkey()), after, page, tip);
+            let saved = saved.await?;
+            (after, is_news) = (saved.unread_after, is_news || saved.is_news);
+            if after.is_none() {
+                return Ok(is_news);
             }
-            for (txid, parent) in parents {
-                if parent.is_coinbase() && tip.is_none() {
-                    tip = Some(self.node.tip().await?);
-                }
-                for claim in &claims[&txid] {
-                    coins.push(self.verified(claim, &parent, tip.unwrap_or_default())?);
-                }
+            if pages % BATCH == 0 {
+                tracing::info!("btc: read {pages} pages of the history of address {slot}");
             }
         }
-        Ok(coins)
+        Err(self.node.blame(&format!("has over {MAX_PAGES} new pages of one address's history")))
     }
 
-    fn verified(self, claim: &Claim, parent: &Transaction, tip: u32) -> Result<Coin> {
-        let Claim { coin: Unspent { outpoint, value, status }, slot, address } = *claim;
-        let output = parent.output.get(outpoint.vout as usize).filter(|output| {
-            output.value == value && address.matches_script_pubkey(&output.script_pubkey)
-        });
-        let output = output.ok_or_else(|| {
-            let value = label(value);
-            self.node.blame(&format!("lists {value} at {outpoint}, but that transaction differs"))
-        })?;
-        let immature = parent.is_coinbase() && status.confirmations(tip) < COINBASE_MATURITY;
-        let waiting = status == Status::InMempool || immature;
-        let state = if waiting { CoinState::Waiting } else { CoinState::Confirmed };
-        Ok(Coin { outpoint, output: output.clone(), slot, state })
-    }
-
-    /// Also says whether any had to be fetched.
-    pub async fn parents(self, txids: &[Txid]) -> Result<(HashMap<Txid, Transaction>, bool)> {
-        let mut parents = self.store.transactions(txids).await?;
-        let missing: Vec<_> =
-            txids.iter().copied().filter(|id| !parents.contains_key(id)).collect();
-        if missing.is_empty() {
-            return Ok((parents, false));
+    /// Learns the latest block. While the last one that we knew is in the chain, so is all that we
+    /// remember, and no address has to be asked about it.
+    pub async fn follow_chain(self) -> Result<Tip> {
+        let known = self.store.tip().await?;
+        let hash = self.node.tip_hash().await?;
+        if let Some(tip) = known.filter(|tip| tip.hash == hash) {
+            return Ok(tip);
         }
-        let fetch = |txid: Txid| async move {
-            let lacking = || self.node.blame(&format!("lists a coin of {txid}, which it lacks"));
-            self.fetch(txid).await?.ok_or_else(lacking)
+        let tip = Tip { height: self.node.tip_height().await?, hash };
+        let undone = match known {
+            Some(old) if !self.is_in_chain(old, tip).await? => Some(self.undone(old, tip).await?),
+            _ => None,
         };
-        let fetched = few_at_a_time(missing.iter().copied().map(fetch)).await?;
-        self.store.save_transactions(&fetched).await?;
-        parents.extend(missing.into_iter().zip(fetched));
-        Ok((parents, true))
+        self.store.move_tip(known, tip, undone).await?;
+        Ok(tip)
     }
 
-    /// Finds the addresses that these words used before, here or in another wallet.
-    pub async fn scan(self, keychain: KeychainKind) -> Result<()> {
-        let mut scan = self.store.scan(keychain).await?;
-        while scan.gap < SCAN_GAP {
-            if scan.next >= MAX_SCANNED {
-                return Err(self.node.blame(&format!("shows use past {MAX_SCANNED} addresses")));
-            }
-            let batch = scan.next..scan.next + (BATCH as u32).min(SCAN_GAP - scan.gap);
-            let ask = |index| async move {
-                let address = self.account.address(Slot { keychain, index })?;
-                Ok(self.node.is_used(&address).await?.then_some(index))
-            };
-            let answers = few_at_a_time(batch.clone().map(ask)).await?;
-            let used: Vec<u32> = answers.into_iter().flatten().collect();
-            let gap_start = used.last().map_or(scan.next - scan.gap, |last| last + 1);
-            scan = Scan { next: batch.end, gap: batch.end - gap_start };
-            self.store.save_scan(keychain, batch.start, scan, used).await?;
-            let kind = if keychain == KeychainKind::External { "receiving" } else { "change" };
-            let (checked, left) = (scan.next, SCAN_GAP - scan.gap);
-            tracing::info!("btc: searched {checked} {kind} addresses, at least {left} to go");
+    /// The addresses that appear in blocks which a reorganisation may have undone.
+    async fn undone(self, old: Tip, tip: Tip) -> Result<Vec<Slot>> {
+        let mut blocks = BTreeMap::<_, Vec<Slot>>::new();
+        for (slot, height, hash) in self.store.activity(|it| Vec::from_iter(it.blocks())).await? {
+            blocks.entry((height, hash)).or_default().push(slot);
         }
-        Ok(())
+        let steady = old.height.saturating_sub(self.account.network().final_depth());
+        let mut undone = Vec::new();
+        for ((height, hash), slots) in blocks.into_iter().rev() {
+            if height <= steady && self.is_in_chain(Tip { height, hash }, tip).await? {
+                break;
+            }
+            undone.extend(slots);
+        }
+        Ok(undone)
     }
-}
 
-pub fn by_script(watched: &[(Slot, Address)]) -> HashMap<ScriptBuf, Slot> {
-    watched.iter().map(|(slot, address)| (address.script_pubkey(), *slot)).collect()
+    async fn is_in_chain(self, block: Tip, tip: Tip) -> Result<bool> {
+        Ok(block.height <= tip.height
+            && self.node.block_hash(block.height).await? == Some(block.hash))
+    }
 }
 
 /// The answers in order, or the first error.
-pub fn few_at_a_time<T, Request: Future<Output = Result<T>>>(
+fn few_at_a_time<T, Request: Future<Output = Result<T>>>(
     requests: impl Iterator<Item = Request>,
 ) -> stream::TryCollect<stream::Buffered<stream::Iter<std::vec::IntoIter<Request>>>, Vec<T>> {
     // Collected first: the compiler cannot show that a stream over a borrowing closure is `Send`.

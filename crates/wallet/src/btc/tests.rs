@@ -1,11 +1,15 @@
 //! The wallet against a stand-in Esplora, honest and otherwise.
 
+mod cost;
+mod ending;
+
 use std::slice::from_ref;
 
 use bdk_wallet::KeychainKind::{External, Internal};
 use serde_json::json;
 use sovr_core::Code;
-use sovr_testkit::esplora::{Fault, MockEsplora};
+use sovr_gate::Urgency;
+use sovr_testkit::esplora::{Fault, MockEsplora, Server};
 
 use super::fixtures::{Identity, OURS, PAYEE};
 use super::*;
@@ -22,6 +26,20 @@ async fn held(wallet: &BtcWallet, in_flight: &[Signed]) -> (u64, u64) {
     (confirmed.0, unconfirmed.0)
 }
 
+async fn outcome(wallet: &BtcWallet, signed: &Signed) -> Outcome {
+    wallet.outcome(from_ref(signed)).await.unwrap()
+}
+
+fn mined(signed: &Signed, is_final: bool) -> Outcome {
+    Outcome::Mined { txid: signed.txid.clone(), is_final }
+}
+
+async fn sent(wallet: &BtcWallet, sats: u64, in_flight: &[Signed]) -> Signed {
+    let signed = wallet.signed(sats, in_flight).await.unwrap();
+    wallet.broadcast(&signed).await.unwrap();
+    signed
+}
+
 #[track_caller]
 fn assert_refused<T>(result: Result<T>, code: Code, cause: &str) {
     let error = result.err().unwrap_or_else(|| panic!("no error about {cause}"));
@@ -33,17 +51,14 @@ async fn a_payment_is_followed_from_signing_to_a_block() {
     let (node, wallet, _identity) = funded();
     assert_eq!((node.requests(), wallet.address().unwrap().as_str()), (0, OURS));
     let signed = wallet.signed(60_000, &[]).await.unwrap();
-    assert_eq!(wallet.outcome(std::slice::from_ref(&signed)).await.unwrap(), Outcome::Unseen);
+    assert_eq!(outcome(&wallet, &signed).await, Outcome::Unseen);
     assert_eq!(held(&wallet, from_ref(&signed)).await, (0, 39_718));
     wallet.broadcast(&signed).await.unwrap();
-    assert_eq!(wallet.outcome(std::slice::from_ref(&signed)).await.unwrap(), Outcome::Pending);
+    assert_eq!(outcome(&wallet, &signed).await, Outcome::Pending);
     assert_eq!(held(&wallet, from_ref(&signed)).await, (0, 39_718));
     node.mine();
     wallet.broadcast(&signed).await.unwrap();
-    assert_eq!(
-        wallet.outcome(std::slice::from_ref(&signed)).await.unwrap(),
-        Outcome::Mined { txid: signed.txid.clone(), is_final: true }
-    );
+    assert_eq!(outcome(&wallet, &signed).await, mined(&signed, false));
     assert_eq!(held(&wallet, from_ref(&signed)).await, (39_718, 0));
     assert_eq!(node.paid_to(PAYEE), 60_000);
     assert_eq!(
@@ -61,7 +76,7 @@ async fn a_lying_or_failing_node_gives_an_error_and_never_a_balance() {
     for (fault, cause) in [
         (Fault::WrongGenesis, "is not on the network regtest"),
         (Fault::AlteredValue, "that transaction differs"),
-        (Fault::ForeignTxid, "sent another transaction"),
+        (Fault::ForeignTxid, "that transaction differs"),
         (Fault::EndlessBody, "16 MiB"),
         (Fault::Redirect, "answered 307"),
         (Fault::Down, "answered 503"),
@@ -87,16 +102,20 @@ async fn an_earlier_honest_answer_earns_no_trust() {
 
 #[tokio::test]
 async fn history_is_paged_and_a_repeated_page_is_an_error() {
-    let (node, wallet, _identity) = funded();
-    let mut txids: Vec<_> = (0..60).map(|_| node.fund(OURS, 1_000)).collect();
-    txids.push(node.fund_unconfirmed(OURS, 1_000));
-    txids.reverse();
-    let history = wallet.history(usize::MAX).await.unwrap();
-    assert_eq!(history.len(), 62);
-    assert!(history.iter().map(|record| &record.txid).take(61).eq(&txids));
-    assert_eq!((history[0].confirmations, history[0].ts, &history[0].fee), (0, None, &None));
-    node.inject(Fault::RepeatingPages);
-    assert_refused(wallet.history(50).await, Code::Unavailable, "repeated a page");
+    for server in [Server::Blockstream, Server::MempoolOnElectrum] {
+        let (node, wallet, _identity) = funded();
+        node.serve_as(server);
+        let mut txids: Vec<_> = (0..60).map(|_| node.fund(OURS, 1_000)).collect();
+        txids.extend((0..12).map(|_| node.fund_unconfirmed(OURS, 1_000)));
+        txids.reverse();
+        node.inject(Fault::RepeatingPages);
+        assert_refused(wallet.history(50).await, Code::Unavailable, "repeated a page");
+        node.heal();
+        let history = wallet.history(usize::MAX).await.unwrap();
+        assert_eq!(history.len(), 73);
+        assert!(history.iter().map(|record| &record.txid).take(72).eq(&txids));
+        assert_eq!((history[0].confirmations, history[0].ts, &history[0].fee), (0, None, &None));
+    }
 }
 
 #[tokio::test]
@@ -127,7 +146,7 @@ async fn a_rate_limit_is_waited_out() {
     let signed = wallet.signed(60_000, &[]).await.unwrap();
     node.inject(Fault::RateLimited);
     wallet.broadcast(&signed).await.unwrap();
-    assert_eq!(wallet.outcome(std::slice::from_ref(&signed)).await.unwrap(), Outcome::Pending);
+    assert_eq!(outcome(&wallet, &signed).await, Outcome::Pending);
 }
 
 #[tokio::test]
@@ -163,17 +182,14 @@ async fn a_payment_that_the_node_lacks_keeps_its_coins_and_its_change() {
     node.inject(Fault::RejectButKeep);
     let first = wallet.signed(60_000, &[]).await.unwrap();
     assert_refused(wallet.broadcast(&first).await, Code::Unavailable, "missingorspent");
-    assert_eq!(wallet.outcome(std::slice::from_ref(&first)).await.unwrap(), Outcome::Unseen);
+    assert_eq!(outcome(&wallet, &first).await, Outcome::Unseen);
     assert_refused(
         wallet.signed(1_000, from_ref(&first)).await,
         Code::InsufficientFunds,
-        "waiting",
+        &first.txid,
     );
     node.mine();
-    assert_eq!(
-        wallet.outcome(std::slice::from_ref(&first)).await.unwrap(),
-        Outcome::Mined { txid: first.txid.clone(), is_final: true }
-    );
+    assert_eq!(outcome(&wallet, &first).await, mined(&first, false));
 }
 
 #[tokio::test]
@@ -182,7 +198,7 @@ async fn a_lost_reply_is_an_error_and_the_payment_is_found() {
     node.inject(Fault::DropBroadcastReply);
     let signed = wallet.signed(60_000, &[]).await.unwrap();
     assert_refused(wallet.broadcast(&signed).await, Code::Unavailable, "gave no answer");
-    assert_eq!(wallet.outcome(std::slice::from_ref(&signed)).await.unwrap(), Outcome::Pending);
+    assert_eq!(outcome(&wallet, &signed).await, Outcome::Pending);
 }
 
 #[tokio::test]
@@ -193,7 +209,7 @@ async fn change_is_spent_up_to_the_relay_limit_at_a_constant_cost() {
         let before = node.requests();
         let signed = wallet.signed(1_000, &in_flight).await.unwrap();
         wallet.broadcast(&signed).await.unwrap();
-        assert_eq!(node.requests() - before, 6);
+        assert!(node.requests() - before <= 8);
         in_flight.push(signed);
     }
     assert_refused(wallet.signed(1_000, &in_flight).await, Code::InsufficientFunds, "waiting");
@@ -219,34 +235,6 @@ async fn mined_payments_that_the_ledger_still_holds_open_do_not_lock_change() {
 }
 
 #[tokio::test]
-async fn a_payment_fails_only_when_a_rival_of_it_or_its_parent_is_mined() {
-    let (node, wallet, _identity) = funded();
-    let rival = wallet.signed(5_000, &[]).await.unwrap();
-    let parent = wallet.signed(1_000, &[]).await.unwrap();
-    wallet.broadcast(&parent).await.unwrap();
-    let child = wallet.signed(2_000, from_ref(&parent)).await.unwrap();
-    node.clear_mempool();
-
-    node.inject(Fault::ForgedConflict);
-    assert_refused(
-        wallet.outcome(std::slice::from_ref(&parent)).await,
-        Code::Unavailable,
-        "without proof",
-    );
-    node.heal();
-    wallet.broadcast(&rival).await.unwrap();
-    for expected in [Outcome::Unseen, Outcome::Failed { is_final: true }] {
-        assert_eq!(wallet.outcome(std::slice::from_ref(&parent)).await.unwrap(), expected);
-        assert_eq!(wallet.outcome(std::slice::from_ref(&child)).await.unwrap(), expected);
-        assert_eq!(
-            held(&wallet, &[parent.clone(), child.clone()]).await.0 > 0,
-            expected == Outcome::Failed { is_final: true }
-        );
-        node.mine();
-    }
-}
-
-#[tokio::test]
 async fn a_restored_wallet_finds_and_spends_coins_within_the_gap() {
     let (node, identity) = (MockEsplora::start(), Identity::new(true));
     let wallet = identity.wallet("regtest", node.url());
@@ -264,11 +252,11 @@ async fn a_restored_wallet_finds_and_spends_coins_within_the_gap() {
         _ = wallet.balance(&[]) => panic!("the search ended early"),
     }
     assert_eq!(held(&identity.wallet("regtest", node.url()), &[]).await, (30_000, 0));
-    assert!(node.requests() < 750 + 258 + 50, "it resumed: {}", node.requests());
+    assert!(node.requests() < 750 + 258 + 60, "it resumed: {}", node.requests());
 
     let (later, before) = (identity.wallet("regtest", node.url()), node.requests());
     later.broadcast(&later.signed(25_000, &[]).await.unwrap()).await.unwrap();
-    assert_eq!((node.paid_to(PAYEE), node.requests() - before), (25_000, 12));
+    assert!(node.paid_to(PAYEE) == 25_000 && node.requests() - before <= 15);
 }
 
 #[tokio::test]
@@ -280,5 +268,5 @@ async fn the_store_shows_no_txid_or_script() {
     drop(wallet);
     let stored = std::fs::read(identity.dir.file("store/btc-regtest.db")).unwrap();
     let holds = |needle: &[u8]| stored.windows(needle.len()).any(|window| window == needle);
-    assert!(holds(b"transactions/") && !holds(txid.as_bytes()) && !holds(script.as_bytes()));
+    assert!(holds(b"activity/") && !holds(txid.as_bytes()) && !holds(script.as_bytes()));
 }

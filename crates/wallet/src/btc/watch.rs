@@ -1,65 +1,56 @@
-//! Which addresses to ask about. One that is empty and expects nothing goes to rest, and those at
-//! rest take turns, so the cost of a balance does not grow with the invoices ever made.
+//! Which addresses to ask about. One whose invoice is paid or over goes to rest, and those at rest
+//! take turns, so the cost of a call does not grow with the invoices ever made.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 
 use bdk_wallet::KeychainKind;
-use bitcoin::{Address, CompressedPublicKey, ScriptBuf, Transaction};
-use sovr_core::Result;
-use sovr_home::clock;
+use sovr_core::MINUTE_MS;
 
 use super::account::Slot;
-use super::node::Unspent;
-use super::sync::{View, by_script};
+use super::store::Watch;
 
-const TURNS_PER_SYNC: usize = 4;
+/// How long an address is asked about after its invoice has expired.
+pub const AWAKE_MS: i64 = 60 * MINUTE_MS;
 
-impl View<'_> {
-    /// Every address that is likely to hold coins, and a few of those at rest.
-    pub async fn due(self) -> Result<Vec<(Slot, Address)>> {
-        self.scan_if_restored().await?;
-        self.addresses(self.store.due(TURNS_PER_SYNC).await?)
+const TURNS: usize = 7;
+const MAX_AWAKE_TURNS: usize = 5;
+const MAX_RESTING_TURNS: usize = 4;
+/// A payment also reads the addresses that it spends from.
+const TURNS_OF_A_PAYMENT: usize = 2;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    /// Enough to pay from the coins that are known.
+    Known,
+    /// Also every address that expects a payment, once for each block.
+    Expected,
+}
+
+/// `watched` starts with those that have gone longest without being read.
+pub fn due(watched: &[Watch], tip: u32, reach: Reach) -> BTreeSet<Slot> {
+    let others = || watched.iter().filter(|it| !Slot::FIXED.contains(&it.slot));
+    let is_change = |it: &Watch| it.slot.keychain == KeychainKind::Internal;
+    let is_behind = |it: &Watch| it.checked_height != Some(tip);
+    let mut due = BTreeSet::from(Slot::FIXED);
+    due.extend(others().filter(|it| it.is_stale).map(|it| it.slot));
+
+    let last_change = others().filter(|it| is_change(it) && it.is_used).map(|it| it.slot.index);
+    let next_change = Slot::change(last_change.max().unwrap_or(0) + 1);
+    if others().find(|it| it.slot == next_change).is_none_or(is_behind) {
+        due.insert(next_change);
     }
 
-    /// Every address that is awake, and the latest `at_rest` of those that were emptied.
-    pub async fn with_history(self, at_rest: usize) -> Result<Vec<(Slot, Address)>> {
-        self.scan_if_restored().await?;
-        self.addresses(self.store.with_history(at_rest).await?)
-    }
-
-    /// For telling our own outputs from others'. It asks nothing of the node.
-    pub async fn every_script(self) -> Result<HashMap<ScriptBuf, Slot>> {
-        self.scan_if_restored().await?;
-        Ok(by_script(&self.addresses(self.store.every_slot().await?)?))
-    }
-
-    /// An address stays awake while a payment from it is unresolved: its coins may come back.
-    pub async fn note_activity(
-        self,
-        asked: &[(Slot, Address)],
-        lists: &[Vec<Unspent>],
-        in_flight: &[Transaction],
-    ) -> Result<()> {
-        let inputs = in_flight.iter().flat_map(|tx| &tx.input);
-        let keys = inputs.filter_map(|i| CompressedPublicKey::from_slice(i.witness.nth(1)?).ok());
-        let spending: HashSet<_> = keys.map(|k| ScriptBuf::new_p2wpkh(&k.wpubkey_hash())).collect();
-        let activity = asked.iter().zip(lists).map(|((slot, address), coins)| {
-            (*slot, !coins.is_empty() || spending.contains(&address.script_pubkey()))
-        });
-        let activity = activity.filter(|(slot, _)| !Slot::FIXED.contains(slot)).collect();
-        self.store.note_activity(activity, clock::now().wall).await
-    }
-
-    pub fn addresses(self, slots: impl IntoIterator<Item = Slot>) -> Result<Vec<(Slot, Address)>> {
-        let slots: BTreeSet<_> = slots.into_iter().collect();
-        slots.into_iter().map(|slot| Ok((slot, self.account.address(slot)?))).collect()
-    }
-
-    pub async fn scan_if_restored(self) -> Result<()> {
-        let scan = async {
-            self.scan(KeychainKind::External).await?;
-            self.scan(KeychainKind::Internal).await
-        };
-        self.store.scan_if_restored(scan).await
-    }
+    let mut awake: Vec<_> = others().filter(|it| it.is_awake).collect();
+    awake.sort_by_key(|it| !is_behind(it));
+    let behind = awake.iter().filter(|it| is_behind(it)).count();
+    let (awake_turns, turns) = match reach {
+        Reach::Known => (TURNS_OF_A_PAYMENT, TURNS_OF_A_PAYMENT),
+        Reach::Expected => (behind.max(MAX_AWAKE_TURNS), TURNS),
+    };
+    due.extend(awake.iter().take(awake_turns).map(|it| it.slot));
+    let resting_turns =
+        (turns - awake.len().min(awake_turns).min(MAX_AWAKE_TURNS)).min(MAX_RESTING_TURNS);
+    let resting = others().filter(|it| !it.is_awake && (it.is_used || !is_change(it)));
+    due.extend(resting.take(resting_turns).map(|it| it.slot));
+    due
 }

@@ -18,8 +18,18 @@ pub trait Payee: Send + Sync {
         Ok(1)
     }
 
+    /// The last position that a block has paid, or else 0.
+    async fn last_paid_position(&self) -> Result<u32> {
+        Ok(self.first_free_position().await?.saturating_sub(1))
+    }
+
     /// Where an invoice is paid. The wallet's balance includes it from now on.
     async fn invoice_address(&self, position: u32, expires_at: i64) -> Result<String>;
+
+    /// Says what an invoice asks for, so that its address need not be watched once that has come.
+    async fn expect(&self, _position: u32, _amount: Amount) -> Result<()> {
+        Ok(())
+    }
 
     /// A link that other wallets can pay. It holds no memo, which they might publish.
     fn uri(&self, address: &str, amount: Amount) -> Option<String>;

@@ -1,8 +1,15 @@
 //! Which position, and so which address, a new invoice gets.
+//!
+//! A restored wallet searches only so far past the last address that was paid. Invoices stay well
+//! short of that, which leaves a reserve. After a restore, all the usual positions may be out with
+//! forgotten invoices, so new ones take the reserve until one of them is paid.
 
+use std::collections::HashSet;
+
+use rusqlite::{OptionalExtension, Transaction};
 use sovr_core::{Chain, Code, Error, Network, Result, format_time};
 use sovr_home::clock;
-use sovr_home::store::unseal;
+use sovr_home::store::{LazyDatabase, unseal};
 
 use super::book::Book;
 use super::{InvoiceId, Invoices, Issued};
@@ -10,11 +17,15 @@ use crate::Wallet;
 
 /// How many unpaid invoices are looked up on the chain before a new one is refused.
 const MAX_RECHECKED: u32 = 8;
+const MAX_OPEN: u32 = 200;
+const RESERVE: u32 = 49;
 
-/// A restored wallet stops searching after 250 unused addresses, or 199 on Monero.
-fn max_unpaid(chain: Chain) -> u32 {
-    if chain == Chain::Xmr { 199 } else { 200 }
-}
+/// Positions up to `last` may have been given out before the restore.
+const MIGRATIONS: &[&str] = &["
+    CREATE TABLE skipped (
+        network TEXT PRIMARY KEY, restored_at INTEGER NOT NULL, last INTEGER NOT NULL
+    ) STRICT;
+"];
 
 /// Where the next invoice goes.
 pub(super) struct Room {
@@ -25,68 +36,175 @@ pub(super) struct Room {
     pub reused: bool,
 }
 
+/// What bounds the choice.
+#[derive(Debug, Clone, Copy)]
+struct Span {
+    /// How far past `last_paid` an invoice usually goes.
+    usual: u32,
+    last_paid: u32,
+    /// The first that the chain shows no payment at or after.
+    first_free: u32,
+    /// The last that a restore has made us skip.
+    skipped: Option<u32>,
+}
+
 impl Invoices {
     pub(super) async fn room(&self, wallet: &dyn Wallet) -> Result<Room> {
-        let network = wallet.network();
-        let first_free = wallet.first_free_position().await?;
-        let position = self.book.next_position(network).await?.max(first_free);
-        let fresh = Room { position, replaces: None, reused: false };
-        let limit = max_unpaid(network.chain);
-        let (unpaid, first_expiry) = self.book.backlog(network).await?;
-        if unpaid < limit {
-            return Ok(fresh);
+        let (network, now) = (wallet.network(), clock::now().wall);
+        self.ensure_few_are_open(wallet, now).await?;
+        if let Some(room) = self.fresh_room(wallet).await? {
+            return Ok(room);
         }
         // Some may have been paid without anyone asking.
-        let now = clock::now().wall;
-        for issued in self.book.unpaid(network, now, MAX_RECHECKED).await? {
-            let untouched = self.status(wallet, &issued, 1).await?.txid.is_none();
-            if self.book.backlog(network).await?.0 < limit {
-                return Ok(fresh);
+        wallet.balance(&[]).await?;
+        if let Some(room) = self.fresh_room(wallet).await? {
+            return Ok(room);
+        }
+        // Only past the last one that was paid, so that its payment makes room for fresh ones.
+        let span = self.span(wallet).await?;
+        for issued in self.book.expired(network, now, span.first_free).await? {
+            self.status(wallet, &issued, 1).await?;
+            if let Some(room) = self.fresh_room(wallet).await? {
+                return Ok(room);
             }
-            if untouched && issued.invoice.is_expired(now) {
-                return Ok(Room {
-                    position: issued.position,
-                    replaces: Some(issued.invoice.id),
-                    reused: true,
-                });
+            if wallet.first_free_position().await? <= issued.position {
+                let replaces = Some(issued.invoice.id);
+                return Ok(Room { position: issued.position, replaces, reused: true });
             }
         }
-        let soonest = format_time(first_expiry);
-        Err(Error::new(
-            Code::RateLimited,
-            format!("{limit} invoices on {network} are unpaid, which is the limit."),
-            format!(
-                "Check those that were paid with sovr_invoice_status, or wait for one to expire. \
-                 The earliest expiry is {soonest}."
-            ),
-        ))
+        let taken = self.book.positions(network, span.last_paid).await?;
+        match span.skipped_position(&taken) {
+            Some(position) => Ok(Room { position, replaces: None, reused: true }),
+            None => {
+                let count = format!("The last {} invoices", taken.len());
+                Err(too_many(&count, network, self.book.open(network, now).await?.1))
+            }
+        }
+    }
+
+    /// Each open invoice is a request to the node for each block.
+    async fn ensure_few_are_open(&self, wallet: &dyn Wallet, now: i64) -> Result<()> {
+        let network = wallet.network();
+        let (open, first_expiry) = self.book.open(network, now).await?;
+        if open < MAX_OPEN {
+            return Ok(());
+        }
+        for issued in self.book.unchecked(network, now).await? {
+            self.status(wallet, &issued, 1).await?;
+            if self.book.open(network, now).await?.0 < MAX_OPEN {
+                return Ok(());
+            }
+        }
+        Err(too_many(&format!("{MAX_OPEN} invoices"), network, first_expiry))
+    }
+
+    async fn fresh_room(&self, wallet: &dyn Wallet) -> Result<Option<Room>> {
+        let span = self.span(wallet).await?;
+        let taken = self.book.positions(wallet.network(), span.last_paid).await?;
+        let position = span.fresh_position(&taken, u32::from_le_bytes(sovr_keys::random()?));
+        Ok(position.map(|position| Room { position, replaces: None, reused: false }))
+    }
+
+    async fn span(&self, wallet: &dyn Wallet) -> Result<Span> {
+        // A restored wallet finds what is up to 249 past the last payment, or 199 on Monero.
+        let usual = if wallet.network().chain == Chain::Xmr { 150 } else { 200 };
+        let first_free = wallet.first_free_position().await?;
+        let last_paid = wallet.last_paid_position().await?;
+        let span = Span { usual, last_paid, first_free, skipped: None };
+        let profile = self.dir.profile()?;
+        if !profile.restored {
+            return Ok(span);
+        }
+        // A restore into a folder that still exists forgets no invoice, and leaves this time alone.
+        let (network, restored_at) = (wallet.network().to_string(), profile.created_at);
+        let decide = move |db: &Transaction| {
+            let select = "SELECT restored_at, last FROM skipped WHERE network = ?";
+            let before: Option<(i64, u32)> =
+                db.query_row(select, [&network], |row| row.try_into()).optional()?;
+            if let Some((_, last)) = before.filter(|(at, _)| *at == restored_at) {
+                return Ok(last);
+            }
+            let last = Span { skipped: before.map(|(_, last)| last), ..span }.last_given_out();
+            let insert = "INSERT OR REPLACE INTO skipped VALUES (?, ?, ?)";
+            Ok(db.execute(insert, (&network, restored_at, last)).map(|_| last)?)
+        };
+        let database = LazyDatabase::new(self.dir.file("store").join("positions.db"), MIGRATIONS);
+        Ok(Span { skipped: Some(database.run(move |db| db.write(decide)).await?), ..span })
+    }
+}
+
+impl Span {
+    /// The furthest that an invoice can be.
+    fn last_given_out(self) -> u32 {
+        let usual = self.last_paid.saturating_add(self.usual);
+        self.skipped.map_or(usual, |skipped| skipped.clamp(usual - RESERVE, usual) + RESERVE)
+    }
+
+    /// One that no invoice has had. `taken` has ours, past the last that was paid.
+    fn fresh_position(self, taken: &HashSet<u32>, random: u32) -> Option<u32> {
+        let first = self.first_free.max(self.skipped.unwrap_or(0) + 1);
+        let next = taken.iter().map(|position| position + 1).fold(first, u32::max);
+        if next <= self.last_paid.saturating_add(self.usual) {
+            return Some(next);
+        }
+        // At random, since the same words or archive may have been restored before.
+        let last = self.last_given_out().min(self.skipped? + RESERVE);
+        let free: Vec<_> = (first..=last).filter(|position| !taken.contains(position)).collect();
+        free.get((random as usize).checked_rem(free.len())?).copied()
+    }
+
+    /// The furthest, which is the least likely to be out, and makes the most room once it is paid.
+    fn skipped_position(self, taken: &HashSet<u32>) -> Option<u32> {
+        let last = self.skipped?.min(self.last_given_out());
+        (self.first_free..=last).rfind(|position| !taken.contains(position))
     }
 }
 
 impl Book {
-    async fn next_position(&self, network: &Network) -> Result<u32> {
+    async fn positions(&self, network: &Network, after: u32) -> Result<HashSet<u32>> {
         let network = network.to_string();
-        let select = "SELECT coalesce(max(position), 0) + 1 FROM invoices WHERE network = ?";
-        self.read(move |db| Ok(db.query_row(select, [network], |row| row.get(0))?)).await
+        self.read(move |db| {
+            let select = "SELECT position FROM invoices WHERE network = ? AND position > ?";
+            let mut select = db.prepare_cached(select)?;
+            Ok(select.query_map((network, after), |row| row.get(0))?.collect::<Result<_, _>>()?)
+        })
+        .await
     }
 
-    /// How many invoices have had no payment in a block, and the earliest expiry among them.
-    async fn backlog(&self, network: &Network) -> Result<(u32, i64)> {
+    /// How many invoices can still be paid and have not been, and the earliest expiry among them.
+    async fn open(&self, network: &Network, now: i64) -> Result<(u32, i64)> {
         let network = network.to_string();
-        let select = "SELECT count(*), coalesce(min(expires_at), 0) FROM invoices
-                      WHERE network = ? AND standing = 'unpaid'";
-        self.read(move |db| Ok(db.query_row(select, [network], |row| row.try_into())?)).await
+        let select = "SELECT count(*), coalesce(min(expires_at), ?2) FROM invoices
+                      WHERE network = ?1 AND standing = 'unpaid' AND expires_at > ?2";
+        self.read(move |db| Ok(db.query_row(select, (network, now), |row| row.try_into())?)).await
     }
 
-    /// The longest expired first, and then those that have gone longest without a check.
-    async fn unpaid(&self, network: &Network, now: i64, limit: u32) -> Result<Vec<Issued>> {
+    /// The open ones that have gone longest without a check.
+    async fn unchecked(&self, network: &Network, now: i64) -> Result<Vec<Issued>> {
+        self.unpaid(network, "expires_at > ?2 AND position >= ?3 ORDER BY checked_at", now, 0).await
+    }
+
+    /// Those from a position on that expired longest ago.
+    async fn expired(&self, network: &Network, now: i64, from: u32) -> Result<Vec<Issued>> {
+        self.unpaid(network, "expires_at <= ?2 AND position >= ?3 ORDER BY expires_at", now, from)
+            .await
+    }
+
+    async fn unpaid(
+        &self,
+        network: &Network,
+        clause: &'static str,
+        now: i64,
+        from: u32,
+    ) -> Result<Vec<Issued>> {
         let (network, keys) = (network.to_string(), self.keys.clone());
         self.read(move |db| {
-            let mut select = db.prepare_cached(
-                "SELECT name, sealed FROM invoices WHERE network = ? AND standing = 'unpaid'
-                 ORDER BY min(expires_at, ?), checked_at, position LIMIT ?",
-            )?;
-            let rows = select.query_map((network, now, limit), |row| row.try_into())?;
+            let mut select = db.prepare_cached(&format!(
+                "SELECT name, sealed FROM invoices
+                 WHERE network = ?1 AND standing = 'unpaid' AND {clause}, position LIMIT ?4"
+            ))?;
+            let rows =
+                select.query_map((network, now, from, MAX_RECHECKED), |row| row.try_into())?;
             let open = |row: rusqlite::Result<(String, Vec<u8>)>| {
                 let (name, sealed) = row?;
                 Ok(unseal(&keys, &name, &sealed)?)
@@ -94,5 +212,59 @@ impl Book {
             rows.map(open).collect()
         })
         .await
+    }
+}
+
+fn too_many(invoices: &str, network: &Network, first_expiry: i64) -> Error {
+    let soonest = format_time(first_expiry);
+    Error::new(
+        Code::RateLimited,
+        format!("{invoices} on {network} are unpaid, which is the limit."),
+        format!(
+            "Check those that were paid with sovr_invoice_status, or wait for one to expire. \
+             The earliest expiry is {soonest}."
+        ),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 64, rng_seed: RngSeed::Fixed(250), failure_persistence: None, ..Default::default()
+        })]
+
+        /// Each restore is from an archive that was made as the life before it began to issue.
+        #[test]
+        fn no_fresh_position_was_given_out_before_or_lies_past_the_gap(
+            lives in prop::collection::vec(prop::collection::vec((0..120u32, any::<u32>()), 0..4), 1..5),
+        ) {
+            let mut span = Span { usual: 200, last_paid: 0, first_free: 1, skipped: None };
+            let mut given_out = HashSet::new();
+            for bursts in lives {
+                let mut taken = HashSet::new();
+                for (count, random) in bursts {
+                    for number in 0..count {
+                        let fresh = span.fresh_position(&taken, random.wrapping_mul(number));
+                        prop_assert!(fresh.is_none_or(|it| !given_out.contains(&it)));
+                        let Some(position) = fresh.or(span.skipped_position(&taken)) else { break };
+                        prop_assert!((span.first_free..span.last_paid + 250).contains(&position));
+                        given_out.insert(position);
+                        taken.insert(position);
+                    }
+                    let mut open = Vec::from_iter(given_out.iter().filter(|it| **it > span.last_paid));
+                    open.sort();
+                    if let Some(paid) = open.get(random as usize % 300) {
+                        (span.last_paid, span.first_free) = (**paid, **paid + 1);
+                    }
+                }
+                span.skipped = Some(span.last_given_out());
+            }
+        }
     }
 }

@@ -1,14 +1,17 @@
-use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
 use bitcoin::hashes::Hash;
 use bitcoin::{OutPoint, Txid};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use sovr_core::Code;
 
 use super::*;
+use crate::btc::coins::CoinState::{Confirmed, Waiting};
+use crate::btc::coins::{Coin, CoinState, Coins};
 use crate::btc::fixtures::{ABANDON, PAYEE, keys, network, transfer};
-use crate::btc::{decode, witness};
+use crate::btc::selection::{Price, Selector};
+use crate::btc::{decode, total, witness};
 
 static ACCOUNT: LazyLock<Arc<Account>> = LazyLock::new(account);
 
@@ -28,9 +31,9 @@ fn paying(sats: u64) -> Transfer {
 }
 
 fn draft(coins: Vec<Coin>, sats: u64, change: Slot, rate: u32) -> Result<BtcDraft> {
-    let (coins, payment) =
-        (Coins::new(coins, &[], &HashSet::new(), &HashMap::new()), ACCOUNT.payment(&paying(sats))?);
-    build(&ACCOUNT, &coins, payment, change, FeeRate::from_sat_per_vb_u32(rate))
+    let (coins, price) = (Coins::of(coins), Price { rate: rate.into(), ..Price::default() });
+    let selector = Selector::new(&coins, price, ACCOUNT.address(change)?.script_pubkey());
+    build(&ACCOUNT, selector.pay(&ACCOUNT.payment(&paying(sats))?)?, change, None)
 }
 
 fn simple_draft() -> BtcDraft {
@@ -70,6 +73,8 @@ fn signs_nothing_but_what_was_permitted() {
     let mut diverted = simple_draft();
     diverted.psbt.unsigned_tx.output[1].script_pubkey = ScriptBuf::new();
     assert!(diverted.sign_for(&paying(60_000), fee).is_err());
+    let cancelled = ACCOUNT.payment(&paying(60_000)).ok();
+    assert!(BtcDraft { cancelled, ..simple_draft() }.sign_for(&paying(60_000), fee).is_err());
 }
 
 #[test]

@@ -3,18 +3,22 @@
 use std::collections::HashSet;
 
 use bitcoin::consensus::{Decodable, deserialize, serialize};
+use bitcoin::constants::genesis_block;
 use bitcoin::hashes::Hash;
 use bitcoin::secp256k1::Secp256k1;
 use bitcoin::sighash::SighashCache;
-use bitcoin::{OutPoint, Script, Transaction, TxIn, TxOut, Txid, absolute, transaction};
+use bitcoin::{BlockHash, OutPoint, Script, Transaction, TxIn, TxOut, Txid, absolute, transaction};
 use rusqlite::types::Type;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use sovr_core::Error;
 use sovr_home::clock;
 use sovr_home::store::StoreResult;
 
-use crate::btc::node::{Status, Summary, Unspent};
+use crate::btc::node::{Page, Status, Summary};
+use crate::btc::settings::BtcNetwork;
 use crate::btc::{total, witness};
+
+const PAGE: usize = 100;
 
 /// Txids, transactions and outputs are stored in Bitcoin's own encoding.
 pub const MIGRATIONS: &[&str] = &["
@@ -73,7 +77,7 @@ impl Chain<'_> {
 
     pub fn find(self, txid: Txid) -> StoreResult<Option<(Transaction, Status)>> {
         let mut select =
-            self.0.prepare_cached("SELECT height, time, tx FROM blocks WHERE txid = ?")?;
+            self.0.prepare_cached("SELECT height, time, txid, tx FROM blocks WHERE txid = ?")?;
         Ok(select.query_row([serialize(&txid)], mined).optional()?)
     }
 
@@ -86,30 +90,30 @@ impl Chain<'_> {
         Ok(coin.optional()?)
     }
 
-    pub fn unspent(self, script: &Script) -> StoreResult<Vec<Unspent>> {
-        let mut select = self.0.prepare_cached(
-            "SELECT height, time, txid, vout, output FROM coins INDEXED BY unspent
-             JOIN blocks USING (txid) WHERE script = ? AND spender IS NULL",
-        )?;
-        let coins = select.query_map([script.as_bytes()], |row| {
-            let outpoint = OutPoint::new(decoded(row, 2)?, row.get(3)?);
-            Ok(Unspent { outpoint, value: decoded::<TxOut>(row, 4)?.value, status: status(row)? })
-        })?;
-        Ok(coins.collect::<Result<_, _>>()?)
+    pub fn block_hash(self, height: u32) -> StoreResult<Option<BlockHash>> {
+        if height == 0 {
+            return Ok(Some(genesis_block(BtcNetwork::SANDBOX.params).block_hash()));
+        }
+        let mut select = self.0.prepare_cached("SELECT txid FROM blocks WHERE height = ?")?;
+        Ok(select.query_row([height], |row| decoded(row, 0)).optional()?)
     }
 
-    pub fn history(self, script: &Script, limit: usize) -> StoreResult<Vec<Summary>> {
+    pub fn page(self, script: &Script, after: Option<Txid>) -> StoreResult<Page> {
+        let after = after.map(|txid| self.find(txid)).transpose()?.flatten();
+        let below = after.and_then(|(_, status)| status.height()).unwrap_or(u32::MAX);
         let mut select = self.0.prepare_cached(
-            "SELECT height, time, tx FROM activity JOIN blocks USING (height)
-             WHERE script = ? ORDER BY activity.height DESC",
+            "SELECT height, time, txid, tx FROM activity JOIN blocks USING (height)
+             WHERE script = ? AND activity.height < ? ORDER BY activity.height DESC",
         )?;
-        let summaries = select.query_map([script.as_bytes()], mined)?.take(limit).map(|row| {
+        let rows = select.query_map(params![script.as_bytes(), below], mined)?;
+        let summaries = rows.take(PAGE).map(|row| {
             let (tx, status) = row?;
             let spent = |input: &TxIn| Ok(self.coin(input.previous_output)?.map(|c| c.output));
             let spent = tx.input.iter().map(spent).collect::<StoreResult<_>>()?;
-            Ok(Summary { txid: tx.compute_txid(), spent, outputs: tx.output, status })
+            Ok(Summary { txid: tx.compute_txid(), tx, spent, status })
         });
-        summaries.collect()
+        let summaries = summaries.collect::<StoreResult<Vec<_>>>()?;
+        Ok(Page { is_last: summaries.len() < PAGE, summaries })
     }
 
     fn mine(self, tx: &Transaction, spent: &[TxOut]) -> StoreResult<()> {
@@ -162,13 +166,10 @@ fn judge(tx: &Transaction, coins: Vec<Option<Coin>>) -> Result<Vec<TxOut>, Strin
     }
 }
 
-/// From a row that starts with height and time.
-fn status(row: &Row) -> rusqlite::Result<Status> {
-    Ok(Status::Mined { height: row.get(0)?, time: row.get(1)? })
-}
-
+/// From height, time, txid and transaction. A block has the hash of its one transaction.
 fn mined(row: &Row) -> rusqlite::Result<(Transaction, Status)> {
-    Ok((decoded(row, 2)?, status(row)?))
+    let status = Status::Mined { height: row.get(0)?, time: row.get(1)?, block: decoded(row, 2)? };
+    Ok((decoded(row, 3)?, status))
 }
 
 fn decoded<T: Decodable>(row: &Row, column: usize) -> rusqlite::Result<T> {

@@ -77,7 +77,7 @@ async fn invalid_transactions_are_refused() {
         let refusal = sandbox.broadcast(&tx).await.unwrap_err();
         assert!(refusal.message.contains(reason), "{reason}: {refusal}");
     }
-    assert_eq!(sandbox.tip().await.unwrap(), 1);
+    assert_eq!(sandbox.tip_height().await.unwrap(), 1);
     sandbox.broadcast(&valid).await.unwrap();
 }
 

@@ -1,0 +1,68 @@
+//! Gathers what a new payment is built from.
+
+use bitcoin::{Transaction, TxOut};
+use sovr_core::Result;
+use sovr_gate::Found;
+
+use super::account::Slot;
+use super::activity::Activity;
+use super::coins::Coins;
+use super::node::Status;
+use super::selection::Selection;
+use super::sync::{Synced, View};
+use super::watch::Reach;
+
+/// How many of a payment's addresses are read before what is remembered of the rest is believed.
+const SAMPLED: usize = 2;
+
+impl View<'_> {
+    /// `choose` gets the coins and the going rate.
+    pub async fn select(
+        self,
+        in_flight: &[Transaction],
+        mut reach: Reach,
+        choose: impl Fn(&Coins, u64) -> Result<Selection>,
+    ) -> Result<Selection> {
+        let (Synced { mut tip, mut fresh }, rate) =
+            tokio::try_join!(self.sync(reach), self.fee_rate())?;
+        let mut sampled = SAMPLED;
+        loop {
+            let selection = match choose(&self.coins(in_flight, tip.height).await?, rate) {
+                Ok(selection) => selection,
+                Err(error) if reach == Reach::Expected => return Err(error),
+                Err(_) => {
+                    reach = Reach::Expected;
+                    let synced = self.sync(reach).await?;
+                    tip = synced.tip;
+                    fresh.extend(synced.fresh);
+                    continue;
+                }
+            };
+            // Another wallet with these words may have spent some. If it has, all are read.
+            let slots = selection.inputs.iter().map(|coin| coin.slot);
+            let unread: Vec<Slot> = slots.filter(|it| fresh.insert(*it)).take(sampled).collect();
+            if !self.read_all(unread).await? {
+                return Ok(selection);
+            }
+            sampled = usize::MAX;
+        }
+    }
+
+    /// Our own transactions that make this payment, or a larger one to its address.
+    pub async fn payments_of(self, payment: &TxOut) -> Result<Vec<Found>> {
+        self.sync(Reach::Known).await?;
+        let pays =
+            |out: &TxOut| out.script_pubkey == payment.script_pubkey && out.value >= payment.value;
+        let find = |activity: &Activity| {
+            let mut all = activity.oldest_first();
+            all.retain(|(it, _)| it.tx.output.iter().any(pays) && activity.is_outgoing(&it.tx));
+            let found = all.into_iter().map(|(known, status)| Found {
+                txid: known.txid.to_string(),
+                fee: sovr_core::Amount(activity.fee(&known.tx).unwrap_or_default().to_sat()),
+                is_mined: status != Status::InMempool,
+            });
+            found.collect()
+        };
+        self.store.activity(find).await
+    }
+}

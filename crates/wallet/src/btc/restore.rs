@@ -1,0 +1,117 @@
+//! After a restore, finds the addresses that these words have used, here or in another wallet.
+
+use bdk_wallet::KeychainKind;
+use serde::{Deserialize, Serialize};
+use sovr_core::Result;
+use sovr_home::{IdentityDir, files};
+use tokio::sync::OnceCell;
+
+use super::account::Slot;
+use super::activity::Activity;
+use super::node::Status;
+use super::store::Scan;
+use super::sync::{BATCH, View};
+use super::watch::AWAKE_MS;
+use crate::invoices::MAX_LIFETIME_MS;
+
+const SCAN_GAP: u32 = 250;
+pub const MAX_SCANNED: u32 = 20_000;
+/// The longest life of an invoice, with room for fast blocks.
+const LONGEST_INVOICE_BLOCKS: u32 = 6_000;
+const MARK_FILE: &str = "restored.json";
+
+/// Whether this process has seen the search through.
+pub struct Restore {
+    dir: IdentityDir,
+    scanned: OnceCell<()>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Mark {
+    at: i64,
+}
+
+/// Has the wallets search again, after a restore into a folder that is older.
+pub fn note_restore(dir: &IdentityDir, at: i64) -> Result<()> {
+    files::write_json(&dir.file(MARK_FILE), &Mark { at })
+}
+
+impl Restore {
+    pub fn new(dir: &IdentityDir) -> Self {
+        Self { dir: dir.clone(), scanned: OnceCell::new() }
+    }
+
+    pub fn awaits_scan(&self) -> Result<bool> {
+        Ok(!self.scanned.initialized() && self.dir.profile()?.restored)
+    }
+
+    fn time(&self) -> Result<Option<i64>> {
+        let profile = self.dir.profile()?;
+        let mark =
+            files::read_json::<Mark>(&self.dir.file(MARK_FILE), "Run `sovr restore` again.")?;
+        Ok(profile.restored.then(|| mark.map_or(profile.created_at, |mark| mark.at)))
+    }
+}
+
+impl View<'_> {
+    /// Runs for one caller at a time, until it succeeds.
+    pub async fn scan_if_restored(self) -> Result<()> {
+        let scan = || async {
+            let Some(restored_at) = self.restore.time()? else { return Ok(()) };
+            self.scan(KeychainKind::External, restored_at).await?;
+            self.scan(KeychainKind::Internal, restored_at).await
+        };
+        self.restore.scanned.get_or_try_init(scan).await.copied()
+    }
+
+    async fn scan(self, keychain: KeychainKind, restored_at: i64) -> Result<()> {
+        let mut scan = self.store.scan(keychain, restored_at).await?;
+        if scan.gap >= SCAN_GAP {
+            return Ok(());
+        }
+        let tip = self.follow_chain().await?.height;
+        let limit = MAX_SCANNED.saturating_add(self.store.last_used(keychain).await?);
+        while scan.gap < SCAN_GAP {
+            if scan.next >= limit {
+                return Err(self.node.blame(&format!("shows use past {limit} addresses")));
+            }
+            let next = scan.next + (BATCH as u32).min(SCAN_GAP - scan.gap);
+            let batch: Vec<_> = (scan.next..next).map(|index| Slot { keychain, index }).collect();
+            self.read_all(batch.clone()).await?;
+            let depth = |activity: &Activity, slot| {
+                activity.statuses(slot).map(|status: Status| status.confirmations(tip)).max()
+            };
+            let depths: Vec<_> = self
+                .store
+                .activity(|it| batch.iter().map(|slot| (*slot, depth(it, *slot))).collect())
+                .await?;
+            if keychain == KeychainKind::External {
+                self.watch_older_invoices(&depths, restored_at).await?;
+            }
+            let last_used = depths.iter().rfind(|(_, depth)| depth.is_some());
+            let gap_start = last_used.map_or(scan.next - scan.gap, |(slot, _)| slot.index + 1);
+            scan = Scan { next, gap: next - gap_start };
+            self.store.save_scan(keychain, restored_at, scan).await?;
+            let kind = if keychain == KeychainKind::External { "receiving" } else { "change" };
+            let left = SCAN_GAP - scan.gap;
+            tracing::info!("btc: searched {next} {kind} addresses, at least {left} to go");
+        }
+        Ok(())
+    }
+
+    /// An unused address may be out with an invoice, unless a later one was paid long ago. `depths`
+    /// has the confirmations of each address's first transaction.
+    async fn watch_older_invoices(
+        self,
+        depths: &[(Slot, Option<u32>)],
+        restored_at: i64,
+    ) -> Result<()> {
+        let unused = depths.iter().filter(|(_, depth)| depth.is_none()).map(|(slot, _)| *slot);
+        let until = restored_at.saturating_add(MAX_LIFETIME_MS + AWAKE_MS);
+        self.store.watch_forgotten(unused.collect(), until).await?;
+        match depths.iter().rfind(|(_, depth)| *depth > Some(LONGEST_INVOICE_BLOCKS)) {
+            Some((slot, _)) => self.store.rest_below(slot.index).await,
+            None => Ok(()),
+        }
+    }
+}
