@@ -20,7 +20,7 @@ pub struct PolicyStatus {
     pub sellers: Sellers,
     pub messaging: MessagingBudget,
     pub pending_approvals: Vec<ApprovalView>,
-    /// Signed, and not yet decided by the chain.
+    /// Signed, and not yet decided by the chain. One that is stuck says why, and what to do.
     pub unresolved_payments: Vec<Receipt>,
     pub warnings: Vec<String>,
 }

@@ -80,7 +80,8 @@ impl Session {
     /// The latest and the undelivered, newest first, as the chain has them now if it can be asked.
     pub(crate) async fn purchases(&self, limit: usize) -> Result<Vec<PurchaseRecord>> {
         let rail: Arc<dyn Rail> = self.wallets.usdc();
-        if let Ok(Err(error)) = timeout(TURN_WAIT / 4, self.gate.reconcile(&rail, &self.keys)).await
+        if let Ok(Err(error)) =
+            timeout(TURN_WAIT / 4, self.gate.follow_purchases(&rail, &self.keys)).await
         {
             tracing::debug!("{error}");
         }
@@ -134,7 +135,7 @@ impl Errand {
                 offer.amount,
             )
         };
-        let order = Order { transfer, idempotency_key: key, approval_id: self.payment_approval };
+        let order = Order::new(transfer, key, self.payment_approval);
         let sent = session.send(wallets.usdc().checkout(offer), order).await;
         match session.logging_refusal(sent).await? {
             Sent::NeedsApproval(pending) => Ok(Gated::NeedsApproval(pending)),

@@ -6,7 +6,7 @@ use serde::Serialize;
 use sovr_core::{Address, Chain, Code, DAY_MS, Error, Result, format_time};
 use sovr_gate::audit::Event;
 use sovr_gate::ledger::Receipt;
-use sovr_gate::{Order, Rail, Sent, Transfer};
+use sovr_gate::{Order, Rail, Sent};
 use sovr_home::clock;
 use sovr_messaging::{Card, Draft, Introduction, Kind, Posted};
 use sovr_wallet::invoices::{Invoice, InvoiceId, MAX_LIFETIME_MS, Search, Settlement};
@@ -142,18 +142,19 @@ impl Session {
             }
             let wallet = self.wallets.get(invoice.terms.network.chain)?;
             let transfer = invoice.transfer(&*wallet)?;
-            if invoice.is_expired(clock::now().wall) {
-                let first = self.earlier_payment(transfer).await?;
-                return first.map(Sent::Paid).ok_or_else(|| expired(&invoice));
-            }
             let approval_id = given(request.approval_id).map(|id| id.parse()).transpose()?;
-            let is_usdc = transfer.network.chain == Chain::Usdc;
+            let invoiced_at = Some(invoice.terms.created_at);
+            let order = Order { invoiced_at, ..Order::new(transfer, None, approval_id) };
+            let is_usdc = order.transfer.network.chain == Chain::Usdc;
             let rail: Arc<dyn Rail> =
                 if is_usdc { self.wallets.usdc().paying(&invoice) } else { wallet };
-            let sent =
-                self.send(rail, Order { transfer, idempotency_key: None, approval_id }).await?;
-            if let (true, Sent::Paid(paid)) = (is_usdc, &sent)
-                && let Err(error) = self.send_receipt(&invoice, &paid.txid).await
+            if invoice.is_expired(clock::now().wall) {
+                let first = self.gate.invoice_payment(&rail, &self.keys, order).await?;
+                return first.map(Sent::Paid).ok_or_else(|| expired(&invoice));
+            }
+            let sent = self.send(rail, order).await?;
+            if let (true, Sent::Paid(Receipt { txid: Some(txid), .. })) = (is_usdc, &sent)
+                && let Err(error) = self.send_receipt(&invoice, txid).await
             {
                 tracing::debug!("No receipt went out. {error}");
             }
@@ -250,16 +251,6 @@ impl Session {
             )),
             None => Ok(invoice),
         }
-    }
-
-    async fn earlier_payment(&self, transfer: Transfer) -> Result<Option<Receipt>> {
-        let Some(reference) = transfer.reference else { return Ok(None) };
-        let first = self.gate.commit_async(move |commit| {
-            commit.ensure_not_frozen()?;
-            commit.ledger()?.payment_for(&reference)
-        });
-        let receipt = first.await?.and_then(|payment| payment.receipt());
-        Ok(receipt.map(|receipt| Receipt { duplicate: true, ..receipt }))
     }
 }
 

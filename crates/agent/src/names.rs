@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use sovr_core::{Address, Chain, Code, Error, MINUTE_MS, Moment, Result};
 use sovr_gate::audit::Event;
-use sovr_gate::ledger::{Payment, Receipt, State};
+use sovr_gate::ledger::{Payment, Receipt};
 use sovr_gate::{Commit, Order, Rail, Sent, Transfer};
 use sovr_home::files;
 use sovr_wallet::Name;
@@ -62,7 +62,7 @@ impl Session {
                 Some(first) => first.transfer,
                 None => wallet.registration(&name).await?,
             };
-            self.send(wallet, Order { transfer, idempotency_key: None, approval_id }).await
+            self.send(wallet, Order::new(transfer, None, approval_id)).await
         };
         self.logging_refusal(sent.await).await
     }
@@ -121,7 +121,7 @@ fn earlier_payment(
         };
         let is_recent = !payment.at.surely_passed(SETTLING_MS, now);
         let counts = payment.answers(key.as_ref(), *approval_id)
-            || payment.state == State::Unknown
+            || payment.is_in_doubt()
             || payment.stands() && (holder.is_some() || key.is_none() && is_recent);
         counts && former.iter().any(alike)
     };

@@ -65,7 +65,7 @@ impl Session {
             purchase: None,
         };
         let approval_id = given(request.approval_id).map(|id| id.parse()).transpose()?;
-        Ok((rail, Order { transfer, idempotency_key: given(request.idempotency_key), approval_id }))
+        Ok((rail, Order::new(transfer, given(request.idempotency_key), approval_id)))
     }
 
     /// A call that names a pending approval gives the owner a little time to answer it.

@@ -1,6 +1,7 @@
-use std::sync::{Arc, Mutex, PoisonError};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use sovr_core::{Moment, Result};
+use sovr_core::{Moment, Network, Result};
 use sovr_home::{IdentityDir, blocking, clock};
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 
@@ -31,6 +32,8 @@ struct Shared {
     send_times: SendTimes,
     /// Every send holds a read guard.
     sending: Arc<RwLock<()>>,
+    /// The latest block of each network when its payments were last followed.
+    tips: Mutex<HashMap<Network, Option<String>>>,
 }
 
 impl Gate {
@@ -52,6 +55,7 @@ impl Gate {
             ledger,
             policy: PolicyCache::default(),
             sending: Arc::default(),
+            tips: Mutex::default(),
         }))
     }
 
@@ -98,6 +102,10 @@ impl Gate {
     /// Waits for the sends that are under way in this process.
     pub async fn drain(&self) {
         drop(self.0.sending.write().await);
+    }
+
+    pub(crate) fn tips(&self) -> MutexGuard<'_, HashMap<Network, Option<String>>> {
+        self.0.tips.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) async fn begin_send(&self) -> OwnedRwLockReadGuard<()> {

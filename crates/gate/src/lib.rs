@@ -24,4 +24,4 @@ pub use rail::{
     Draft, Found, Outcome, Purchase, Rail, Replacement, Signed, SpendPermit, Transfer, Urgency,
 };
 pub use secrets::{Enclosed, SecretPermit, SecretUse};
-pub use send::{Order, SellerPermit, Sent};
+pub use send::{Amendment, Assent, Order, Quote, Quoted, SellerPermit, Sent, Withdrawal};

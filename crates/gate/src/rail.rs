@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use sovr_core::{Amount, Chain, Error, Network, Result};
+use sovr_core::{Amount, Error, Network, Result};
 
 /// One exact payment. Two payments are alike when these are equal.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -168,15 +168,10 @@ impl Transfer {
         Self { network, to, amount, memo: None, reference: None, purchase: None }
     }
 
-    /// Whether one of the two pays an invoice, and the other pays that same invoice by hand.
-    pub(crate) fn pays_same_invoice(&self, other: &Self) -> bool {
-        let names_it = match self.network.chain {
-            Chain::Btc | Chain::Xmr => true,
-            Chain::Scrt | Chain::Usdc => self.memo.is_some() && self.memo == other.memo,
-        };
-        names_it
-            && self.invoice().is_some() != other.invoice().is_some()
-            && (&self.network, &self.to, self.amount) == (&other.network, &other.to, other.amount)
+    /// `0.01 BTC to ADDRESS on btc signet`.
+    pub fn summary(&self) -> String {
+        let Self { network, to, amount, .. } = self;
+        format!("{} to {to} on {network}", network.chain.unit().label(*amount))
     }
 
     /// The id of the invoice that this pays, by its reference or else by its memo.
@@ -194,6 +189,10 @@ impl Transfer {
 impl SpendPermit {
     pub(crate) fn new(transfer: Transfer, fee: Amount) -> Self {
         Self { transfer, fee, cancels: false }
+    }
+
+    pub(crate) fn to_replace(transfer: Transfer, fee: Amount, cancels: bool) -> Self {
+        Self { transfer, fee, cancels }
     }
 
     pub fn transfer(&self) -> &Transfer {

@@ -94,6 +94,7 @@ pub async fn examine_identity(dir: &IdentityDir) -> Checkup {
     findings.push(records::freeze(dir));
     findings.extend(records::policy(dir, &networks));
     findings.extend([records::ledger(dir), records::audit_log(dir)]);
+    findings.extend(endpoints::payments(dir, keys.as_ref()).await);
     match &settings {
         Ok(settings) => findings.extend(endpoints::chains(dir, settings, keys).await),
         Err(error) => findings.push(Finding::problem("settings", error.clone())),

@@ -19,6 +19,7 @@ pub mod ledger;
 pub mod memory;
 pub mod migrate;
 pub mod owner_key;
+pub mod payments;
 pub mod secrets;
 pub mod statement;
 pub mod status;

@@ -41,8 +41,8 @@ pub fn csv(rows: &[Row]) -> Result<String> {
 }
 
 fn row(payment: Payment) -> Row {
-    let standing = payment.standing();
-    let Payment { id, transfer, fee, at, txid, settlement, .. } = payment;
+    let (standing, txid) = (payment.standing(), payment.chain_txid().map(str::to_owned));
+    let Payment { id, transfer, fee, at, .. } = payment;
     let chain = transfer.network.chain;
     [
         format_time(at.wall),
@@ -54,7 +54,7 @@ fn row(payment: Payment) -> Row {
         chain.unit().ticker.to_owned(),
         chain.fee_unit().format(fee),
         chain.fee_unit().ticker.to_owned(),
-        settlement.or(txid).unwrap_or_default(),
+        txid.unwrap_or_default(),
         id.to_string(),
         transfer.reference.or(transfer.purchase.map(|it| it.url)).unwrap_or_default(),
         transfer.memo.unwrap_or_default(),

@@ -1,20 +1,17 @@
 //! One identity at a glance. What cannot be read is reported in its place.
 
-use std::time::Duration;
-
 use futures_util::future::join_all;
 use serde::Serialize;
 use sovr_agent::{ChainBalance, PolicyStatus, Session, Status, is_in_use};
 use sovr_core::{Address, Chain, Error, Network, Result};
+use sovr_gate::ledger::Payment;
 use sovr_gate::{Freeze, Gate};
 use sovr_home::IdentityDir;
 use sovr_keys::{Custody, Keys};
 use sovr_wallet::{WalletSettings, Wallets};
 
 use crate::custody;
-
-/// Someone is waiting at a terminal, so a silent node gets less time than a payment gives it.
-const PATIENCE: Duration = Duration::from_secs(10);
+use crate::payments::{OpenPayments, PATIENCE};
 
 #[derive(Serialize)]
 pub struct Overview {
@@ -60,8 +57,13 @@ impl Overview {
         let profile = dir.profile().map_err(&mut warn).ok();
         let settings = WalletSettings::load(dir).map_err(&mut warn).ok();
         let mut networks = settings.as_ref().map(WalletSettings::networks).unwrap_or_default();
+        let open = OpenPayments::read(dir, keys.as_ref().ok()).await.ok();
         let policy = Gate::new(dir.clone()).commit(|commit| PolicyStatus::read(commit, &networks));
-        let policy = policy.map_err(&mut warn).ok();
+        let mut policy = policy.map_err(&mut warn).ok();
+        if let Some((policy, open)) = policy.as_mut().zip(open) {
+            policy.unresolved_payments = open.unresolved().filter_map(Payment::receipt).collect();
+            warnings.extend(open.warnings);
+        }
         warnings.extend(settings.iter().flat_map(WalletSettings::warnings));
         warnings.extend(policy.iter().flat_map(|policy| policy.warnings.clone()));
 

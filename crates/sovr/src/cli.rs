@@ -8,8 +8,8 @@ use sovr_core::{Id, Result};
 
 use crate::commands::{
     Who, agent, approvals, audit, backup, console, contact, doctor, faucet, freeze, identity, key,
-    ledger, mcp, memory, migrate, owner, policy, relay, secret, serve, setup, statement, status,
-    xmr,
+    ledger, mcp, memory, migrate, owner, payment, policy, relay, secret, serve, setup, statement,
+    status, xmr,
 };
 use crate::{Context, demo};
 
@@ -102,6 +102,11 @@ pub(crate) enum Command {
     Doctor(doctor::Doctor),
     /// Give an address confirmed play coins on the sandbox chain
     Faucet(faucet::Faucet),
+    /// Take money out of an identity's wallet, outside its caps
+    Send(payment::Send),
+    /// List payments, and speed up or cancel one that waits
+    #[command(subcommand)]
+    Payment(payment::PaymentCommand),
     /// List the payments and uses of secrets that wait for your decision
     Approvals,
     /// Allow one waiting request
@@ -185,6 +190,8 @@ impl Command {
             Self::Doctor(command) => command.run(context),
             Self::Contact(command) => command.run(context),
             Self::Faucet(command) => command.run(context),
+            Self::Send(command) => command.run(context),
+            Self::Payment(command) => command.run(context),
             Self::Approvals => approvals::list(context),
             Self::Approve(command) => command.approve(context),
             Self::Deny(command) => command.deny(context),

@@ -185,9 +185,7 @@ impl Commit<'_> {
 
     pub(crate) fn pending(&self, approval: &Approval) -> Pending {
         let summary = match &approval.subject {
-            Subject::Payment { transfer: Transfer { network, to, amount, .. }, .. } => {
-                format!("sending {} to {to} on {network}", network.chain.unit().label(*amount))
-            }
+            Subject::Payment { transfer, .. } => format!("sending {}", transfer.summary()),
             Subject::Secret { secret } => format!("using the secret {}", quoted(&secret.label)),
         };
         Pending {

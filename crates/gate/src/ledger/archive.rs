@@ -1,18 +1,22 @@
 //! An index of payments that no longer count, and the checkpoint that spares reading their lines.
 //! It is derived from the ledger: deleting it only makes the next payment rebuild it.
 
+use std::ops::Range;
 use std::path::PathBuf;
 
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use sovr_core::{Amount, Error, Network, Result};
+use serde_json::json;
+use sovr_core::{Amount, Error, Id, Network, Result};
 use sovr_home::journal::Position;
 use sovr_home::store::rusqlite::{OptionalExtension, Transaction, params, params_from_iter};
 use sovr_home::store::{Database, StoreResult};
 use sovr_home::{IdentityDir, files};
 
 use super::Payment;
+use crate::Transfer;
 
-const MIGRATIONS: [&str; 1] = ["
+pub(super) const MIGRATIONS: [&str; 2] = ["
     CREATE TABLE checkpoint (id INTEGER PRIMARY KEY CHECK (id = 1), position TEXT NOT NULL);
     CREATE TABLE payments (
         id TEXT PRIMARY KEY, network TEXT NOT NULL, recipient TEXT NOT NULL, reference TEXT,
@@ -21,7 +25,26 @@ const MIGRATIONS: [&str; 1] = ["
     CREATE INDEX payments_by_reference ON payments (reference) WHERE reference IS NOT NULL;
     CREATE TABLE days (
         network TEXT NOT NULL, day INTEGER NOT NULL, spent TEXT NOT NULL, PRIMARY KEY (network, day));
+", "
+    ALTER TABLE checkpoint ADD COLUMN carried TEXT NOT NULL DEFAULT '[]';
+    ALTER TABLE payments ADD COLUMN invoice TEXT;
+    UPDATE payments SET invoice = iif(
+        reference LIKE 'invoice:%', substr(reference, -32),
+        lower(trim(payment ->> '$.transfer.memo')));
+    CREATE INDEX payments_by_invoice ON payments (invoice) WHERE invoice IS NOT NULL;
+    CREATE INDEX payments_by_amount
+        ON payments (network, recipient, payment ->> '$.transfer.amount') WHERE stands;
 "];
+/// How many payments of one amount to one recipient are compared with an invoice.
+const MAX_ALIKE: usize = 100;
+
+/// Where reading the ledger starts.
+#[derive(Deserialize)]
+pub(super) struct Checkpoint {
+    pub position: Position,
+    /// The places of the earlier lines whose payments were still open.
+    pub carried: Vec<Range<u64>>,
+}
 
 pub(super) struct Archive {
     path: PathBuf,
@@ -32,8 +55,10 @@ impl Archive {
         Self { path: dir.file("store/ledger-index.db") }
     }
 
-    pub fn checkpoint(&self) -> Result<Option<Position>> {
-        self.json_from("SELECT position FROM checkpoint", &[])
+    pub fn checkpoint(&self) -> Result<Option<Checkpoint>> {
+        let sql = "SELECT json_object('position', json(position), 'carried', json(carried))
+                   FROM checkpoint";
+        self.json_from(sql, &[])
     }
 
     pub fn has_paid(&self, network: &Network, recipient: &str) -> Result<bool> {
@@ -43,6 +68,27 @@ impl Archive {
 
     pub fn payment_for(&self, reference: &str) -> Result<Option<Payment>> {
         self.json_from("SELECT payment FROM payments WHERE reference = ? AND stands", &[reference])
+    }
+
+    /// Those that stand, and have this transfer's invoice, or its recipient and amount.
+    pub fn resembling(&self, transfer: &Transfer) -> Result<Vec<Payment>> {
+        let sql = format!(
+            "SELECT payment FROM payments WHERE invoice = ?4 AND stands UNION ALL
+             SELECT * FROM (
+                SELECT payment FROM payments WHERE stands AND network = ?1 AND recipient = ?2
+                AND payment ->> '$.transfer.amount' = ?3 ORDER BY rowid DESC LIMIT {MAX_ALIKE})"
+        );
+        let (network, amount) = (transfer.network.to_string(), String::from(transfer.amount));
+        let invoice = transfer.invoice_id().map_or("none".to_owned(), hex::encode);
+        self.rows(&sql, &[&network, &transfer.to, &amount, &invoice])
+    }
+
+    pub fn attribute(&self, id: Id, reference: &str) -> Result<()> {
+        let sql =
+            "UPDATE payments SET reference = ?2, payment = json_set(payment, '$.attributed', ?2)
+                   WHERE id = ?1";
+        Database::open(&self.path, &MIGRATIONS)?
+            .write(|tx| Ok(tx.execute(sql, (id.to_string(), reference)).map(drop)?))
     }
 
     /// Newest first.
@@ -62,25 +108,29 @@ impl Archive {
     }
 
     /// Stores `payments` and moves the checkpoint past them, together.
-    pub fn add(&self, payments: &[Payment], checkpoint: &Position) -> Result<()> {
+    pub fn add(&self, payments: &[&Payment], checkpoint: &Checkpoint) -> Result<()> {
         Database::open(&self.path, &MIGRATIONS)?.write(|tx| {
-            let mut insert =
-                tx.prepare("INSERT OR REPLACE INTO payments VALUES (?, ?, ?, ?, ?, ?)")?;
+            let mut insert = tx.prepare(
+                "REPLACE INTO payments (rowid, id, network, recipient, reference, stands, payment, invoice)
+                 VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            )?;
             for payment in payments.iter().filter(|payment| payment.txid.is_some()) {
                 insert.execute(params![
+                    payment.seq.cast_signed(),
                     payment.id.to_string(),
                     payment.transfer.network.to_string(),
                     payment.transfer.to,
-                    payment.transfer.reference,
+                    payment.reference(),
                     payment.stands(),
                     serde_json::to_string(payment).map_err(Error::internal)?,
+                    payment.transfer.invoice_id().map(hex::encode),
                 ])?;
-                if payment.stands() {
+                if payment.stands() && payment.by.is_agent() {
                     add_to_day(tx, payment)?;
                 }
             }
-            let position = serde_json::to_string(checkpoint).map_err(Error::internal)?;
-            tx.execute("INSERT OR REPLACE INTO checkpoint VALUES (1, ?)", [position])?;
+            let row = [json!(checkpoint.position), json!(checkpoint.carried)];
+            tx.execute("REPLACE INTO checkpoint VALUES (1, ?, ?)", row.map(|it| it.to_string()))?;
             Ok(())
         })
     }

@@ -3,6 +3,8 @@
 
 mod archive;
 mod payment;
+mod receipt;
+mod step;
 #[cfg(test)]
 mod tests;
 mod window;
@@ -10,15 +12,18 @@ mod window;
 use std::ops::Range;
 use std::path::PathBuf;
 
-use archive::Archive;
-use payment::Line;
-pub(crate) use payment::Step;
-pub use payment::{Payment, Receipt, State};
+use archive::{Archive, Checkpoint};
+pub use payment::{Cause, Obstacle, Payer, Payment, State};
+pub(crate) use payment::{InBlock, Version};
+pub use receipt::Receipt;
 use sovr_core::{Amount, DAY_MS, Error, Id, Moment, Network, Result};
-use sovr_home::journal::{self, Flaw, Journal, Position, Stamp};
+use sovr_home::journal::{self, Flaw, Journal, Link, Position, Stamp};
 use sovr_home::{IdentityDir, files, hooks};
+use step::Line;
+pub(crate) use step::Step;
 use window::Window;
 
+use crate::Transfer;
 use crate::policy::Usage;
 
 pub const LEDGER_FILE: &str = "spend-ledger.jsonl";
@@ -60,7 +65,7 @@ impl Ledger {
         files::replace(&path, &line)
     }
 
-    /// Signed payments of the last day or so, and all that are unresolved, oldest first.
+    /// Signed payments of the last day or so, and all that are not final, oldest first.
     pub fn payments(&self) -> impl DoubleEndedIterator<Item = &Payment> {
         self.window.payments.iter().filter(|payment| payment.txid.is_some())
     }
@@ -74,27 +79,24 @@ impl Ledger {
     }
 
     pub fn usage(&self, network: &Network, now: Moment) -> Usage {
-        let counted = self
-            .window
-            .payments
-            .iter()
-            .filter(|payment| payment.transfer.network == *network && payment.counts(now));
-        counted.fold(Usage::default(), |used, payment| Usage {
-            amounts: used.amounts.plus(payment.transfer.amount),
-            fees: used.fees.plus(payment.fee),
-        })
+        self.usage_without(None, network, now)
     }
 
     /// Signed payments of any age, newest first.
     pub fn latest(&self, limit: usize) -> Result<Vec<Payment>> {
         let mut latest = Vec::from_iter(self.payments().rev().take(limit).cloned());
-        latest.extend(self.archive.latest(limit - latest.len())?);
+        let is_carried = |payment: &&Payment| payment.seq <= self.window.start.seq;
+        let recent = latest.len() - latest.iter().filter(is_carried).count();
+        latest.extend(self.archive.latest(limit - recent)?);
+        latest.sort_by_key(|payment| std::cmp::Reverse(payment.seq));
+        latest.truncate(limit);
         Ok(latest)
     }
 
-    /// What was paid on each of these days, numbered as by [`Payment::day`].
+    /// What the agent paid on each of these days, numbered as by [`Payment::day`].
     pub fn spent_by_day(&self, network: &Network, days: Range<i64>) -> Result<Vec<Amount>> {
         let recent = self.payments().filter(|it| it.stands() && it.transfer.network == *network);
+        let recent = recent.filter(|payment| payment.by.is_agent());
         let recent = recent.map(|payment| (payment.day(), payment.transfer.amount));
         let mut spent = Vec::from_iter(days.clone().map(|_| Amount::ZERO));
         for (day, amount) in
@@ -124,13 +126,50 @@ impl Ledger {
 
     /// The payment, however old, that settles or may settle this reference.
     pub fn payment_for(&self, reference: &str) -> Result<Option<Payment>> {
-        let settles = |payment: &&Payment| {
-            payment.stands() && payment.transfer.reference.as_deref() == Some(reference)
-        };
+        let settles =
+            |payment: &&Payment| payment.stands() && payment.reference() == Some(reference);
         match self.payments().find(settles) {
             Some(payment) => Ok(Some(payment.clone())),
             None => self.archive.payment_for(reference),
         }
+    }
+
+    /// What counts against the daily caps, apart from one payment.
+    pub(crate) fn usage_without(&self, id: Option<Id>, network: &Network, now: Moment) -> Usage {
+        let others = self.window.payments.iter().filter(|payment| Some(payment.id) != id);
+        let others = others.filter(|payment| payment.transfer.network == *network);
+        others.fold(Usage::default(), |used, payment| Usage {
+            amounts: if payment.counts(now) {
+                used.amounts.plus(payment.transfer.amount)
+            } else {
+                used.amounts
+            },
+            fees: used.fees.plus(payment.counted_fee(now)),
+        })
+    }
+
+    /// Payments of any age to this transfer's recipient that stand, and could be for its invoice.
+    pub(crate) fn resembling(&self, transfer: &Transfer) -> Result<Vec<Payment>> {
+        let recent = self.payments().rev().filter(|Payment { transfer: other, .. }| {
+            other.to == transfer.to
+                && (other.amount == transfer.amount
+                    || transfer.invoice_id().is_some_and(|id| other.invoice_id() == Some(id)))
+        });
+        let mut all = Vec::from_iter(recent.filter(|it| it.transfer.purchase.is_none()).cloned());
+        all.extend(self.archive.resembling(transfer)?);
+        all.retain(|Payment { transfer: other, .. }| {
+            (&other.network, &other.to, &other.purchase) == (&transfer.network, &transfer.to, &None)
+        });
+        all.retain(Payment::stands);
+        Ok(all)
+    }
+
+    /// Takes a payment by hand for that of an invoice.
+    pub(crate) fn attribute(&mut self, now: Moment, id: Id, reference: &str) -> Result<()> {
+        if self.get(id).is_none() {
+            self.archive.attribute(id, reference)?;
+        }
+        self.append(now, Step::Attributed { id, reference: reference.to_owned() })
     }
 
     /// The home's ledger starts with its first gas. Its mark tells a lost one from a new one.
@@ -158,7 +197,7 @@ impl Ledger {
         let file = self.open()?;
         // If anything below fails, the next commit reads the file afresh.
         self.stamp = None;
-        let is_signature = matches!(step, Step::Signed { .. } | Step::Gas { .. });
+        let is_signature = step.is_signature();
         let line = Line { at, step };
         let (bytes, end) = file.append(&self.window.end, &line)?;
         // The line is durable, so its step has happened whatever becomes of the mark.
@@ -176,7 +215,7 @@ impl Ledger {
         if known != Some(file.stamp()?) {
             let Window { start, end, .. } = &self.window;
             if known.is_none() || file.digest(start.offset, end.offset)? != self.window.digest() {
-                self.window = Window::from(self.checkpoint(&file)?);
+                self.window = self.at_checkpoint(&file)?;
             }
             self.read_on(&file)?;
         }
@@ -193,11 +232,30 @@ impl Ledger {
         Journal::open(&self.path)?.ok_or_else(|| self.damaged("is missing"))
     }
 
-    fn checkpoint(&self, file: &Journal) -> Result<Position> {
-        match self.archive.checkpoint() {
-            Ok(Some(checkpoint)) if file.holds(&checkpoint)? => Ok(checkpoint),
-            _ => self.archive.discard().map(|()| Position::start()),
+    fn at_checkpoint(&self, file: &Journal) -> Result<Window> {
+        if let Ok(Some(checkpoint)) = self.archive.checkpoint()
+            && file.holds(&checkpoint.position)?
+            && let Some(window) = Self::resume(file, checkpoint)?
+        {
+            return Ok(window);
         }
+        self.archive.discard().map(|()| Window::from(Position::start()))
+    }
+
+    /// `None` if a carried line is not as it was.
+    fn resume(
+        file: &Journal,
+        Checkpoint { position, carried }: Checkpoint,
+    ) -> Result<Option<Window>> {
+        let mut window = Window::from(position);
+        for place in carried {
+            let bytes = file.line_before(place.end, place.end.saturating_sub(place.start))?;
+            let (Ok(link), Ok(line)) = (Link::of(&bytes), serde_json::from_slice(&bytes)) else {
+                return Ok(None);
+            };
+            window.take_in(line, link.seq, place);
+        }
+        Ok(Some(window))
     }
 
     /// Takes in the lines past the window, and cuts a torn last one.
@@ -236,20 +294,35 @@ impl Ledger {
         if torn { file.cut(self.window.end.offset) } else { Ok(()) }
     }
 
+    /// Payments that still matter are carried past the checkpoint, so that none holds it back.
     fn archive_history(&mut self, file: &Journal, now: Moment) -> Result<()> {
-        let payments = &self.window.payments;
-        let count = payments.iter().take_while(|payment| payment.is_history(now)).count();
-        if count < ARCHIVE_BATCH {
-            return Ok(());
-        }
-        let first_kept = payments.get(count).and_then(|kept| kept.before_first_line.clone());
-        let checkpoint = first_kept.unwrap_or_else(|| self.window.end.clone());
-        self.archive.add(&payments[..count], &checkpoint)?;
+        let Window { payments, start, end, .. } = &self.window;
+        let old = Vec::from_iter(payments.iter().filter(|payment| payment.is_history(now)));
+        let Some(last) = old.last().filter(|_| old.len() >= ARCHIVE_BATCH) else { return Ok(()) };
+
+        let past_both = last.seq.max(start.seq);
+        let position = match payments.iter().find(|payment| payment.seq > past_both) {
+            Some(kept) => self.position_before(file, kept)?,
+            None => end.clone(),
+        };
+        let kept = payments.iter().filter(|payment| !payment.is_history(now));
+        let lines = kept.flat_map(|payment| &payment.open.lines);
+        let carried = lines.filter(|place| place.end <= position.offset).cloned().collect();
+        let checkpoint = Checkpoint { position, carried };
+        self.archive.add(&old, &checkpoint)?;
+
         let stamp = self.stamp.take();
-        self.window = Window::from(checkpoint);
+        self.window = Self::resume(file, checkpoint)?.ok_or_else(|| self.damaged("has changed"))?;
         self.read_on(file)?;
         self.stamp = stamp;
         Ok(())
+    }
+
+    fn position_before(&self, file: &Journal, payment: &Payment) -> Result<Position> {
+        let place = payment.open.lines.first().cloned().unwrap_or_default();
+        let first = Link::of(&file.line_before(place.end, place.end - place.start)?);
+        let first = first.map_err(|_| self.damaged("has changed"))?;
+        Ok(Position { offset: place.start, seq: first.seq - 1, hash: first.prev_hash })
     }
 
     fn damaged(&self, how: &str) -> Error {

@@ -1,68 +1,76 @@
-//! The ledger's lines, and the payments that they add up to.
+//! A payment, as its lines in the ledger add up.
+
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use sovr_core::{Amount, Chain, DAY_MS, Id, Moment};
-use sovr_home::journal::Position;
 
-use crate::{GasUse, Transfer};
+use super::Step;
+use crate::Transfer;
 
-/// The body of one line.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Line {
+pub struct Payment {
+    pub id: Id,
+    pub transfer: Transfer,
+    /// That of its mined version, or else of its latest.
+    pub fee: Amount,
+    pub state: State,
+    /// When it was reserved and signed.
     pub at: Moment,
-    #[serde(flatten)]
-    pub step: Step,
+    /// That of the same version. For a purchase, its authorization's nonce: see [`Payment::chain_txid`].
+    pub txid: Option<String>,
+    pub approval: Option<Id>,
+    #[serde(default)]
+    pub delivered: bool,
+    pub settlement: Option<String>,
+    #[serde(default)]
+    pub by: Payer,
+    /// The invoice that a payment by hand was taken for.
+    #[serde(default)]
+    pub(crate) attributed: Option<String>,
+    /// The number of its first line.
+    #[serde(default)]
+    pub(super) seq: u64,
+    #[serde(skip)]
+    pub(crate) open: Open,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(tag = "step", rename_all = "lowercase")]
-pub(crate) enum Step {
-    /// The first line, so that an emptied file is not taken for a new one.
-    Opened,
-    Reserved {
-        id: Id,
-        transfer: Transfer,
-        fee: Amount,
-        /// A keyed digest of the idempotency key.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        key: Option<String>,
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        approval: Option<Id>,
-    },
-    Signed {
-        id: Id,
-        txid: String,
-        /// The transaction, sealed, in base64.
-        sealed: String,
-    },
-    Submitted {
-        id: Id,
-    },
-    Confirmed {
-        id: Id,
-    },
-    Failed {
-        id: Id,
-    },
-    Expired {
-        id: Id,
-    },
-    /// A purchase's seller has answered.
-    Delivered {
-        id: Id,
-        /// The transaction in which it says that it was paid.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        settlement: Option<String>,
-    },
-    /// A transaction that pays nobody, and costs only gas.
-    Gas {
-        gas: GasUse,
-    },
-    /// A call with a further key was answered with this payment, and always will be.
-    Repeated {
-        id: Id,
-        key: String,
-    },
+/// What is known of a payment only until it is archived.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Open {
+    pub keys: Vec<String>,
+    /// Oldest first.
+    pub versions: Vec<Version>,
+    /// The highest fee that its approval covers.
+    pub ceiling: Option<Amount>,
+    pub obstacle: Option<Obstacle>,
+    /// Set while the block that decides it could still be undone.
+    pub block: Option<InBlock>,
+    /// Counts its changes, so that old news from a node overwrites nothing.
+    pub revision: u32,
+    /// When it stopped being `unknown`.
+    pub acknowledged: Option<Moment>,
+    pub last_step: Option<Moment>,
+    /// Where its lines are in the file.
+    pub lines: Vec<Range<u64>>,
+}
+
+/// One of a payment's signed transactions, of which at most one can be mined.
+#[derive(Debug, Clone)]
+pub(crate) struct Version {
+    pub txid: String,
+    /// Emptied once it cannot be needed again.
+    pub sealed: String,
+    pub fee: Amount,
+    pub cancels: bool,
+    pub by_owner: bool,
+    pub at: Moment,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum InBlock {
+    Version,
+    Failure,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,74 +81,47 @@ pub enum State {
     /// Signed, and no node has acknowledged it. It may well have been paid.
     Unknown,
     Submitted,
+    /// It will not end by itself as things stand.
+    Stuck,
+    /// Its latest version pays nobody, and an earlier one may still be mined.
+    Cancelling,
     Confirmed,
+    Cancelled,
     Failed,
     Expired,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Payment {
-    pub id: Id,
-    pub transfer: Transfer,
-    pub fee: Amount,
-    pub state: State,
-    /// When it was reserved and signed.
-    pub at: Moment,
-    /// For a purchase, its authorization's nonce.
-    pub txid: Option<String>,
-    pub approval: Option<Id>,
-    #[serde(default)]
-    pub delivered: bool,
-    pub settlement: Option<String>,
-    #[serde(skip)]
-    pub(crate) keys: Vec<String>,
-    /// Kept only while it may need sending again.
-    #[serde(skip)]
-    pub(crate) sealed: Option<String>,
-    /// When it stopped being `unknown`.
-    #[serde(skip)]
-    pub(crate) acknowledged: Option<Moment>,
-    #[serde(skip)]
-    pub(crate) last_step: Option<Moment>,
-    #[serde(skip)]
-    pub(crate) before_first_line: Option<Position>,
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Payer {
+    #[default]
+    Agent,
+    Owner,
+    /// The owner, who asked for all that the wallet held.
+    OwnerSweep,
 }
 
-/// A payment as tools and commands show it.
-#[derive(Debug, Clone, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Receipt {
-    pub payment_id: Id,
-    pub state: State,
-    pub txid: String,
-    pub chain: Chain,
-    pub network: String,
-    pub to: String,
-    pub amount: String,
-    pub amount_base: Amount,
-    pub fee: String,
-    pub fee_base: Amount,
-    pub ts: i64,
-    pub duplicate: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub note: Option<String>,
+/// Why a payment is stuck.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Obstacle {
+    pub cause: Cause,
+    /// Whole sentences, with the figures.
+    pub why: String,
 }
 
-impl Step {
-    pub(crate) fn name(&self) -> &'static str {
-        match self {
-            Self::Opened => "opened",
-            Self::Reserved { .. } => "reserved",
-            Self::Signed { .. } => "signed",
-            Self::Submitted { .. } => "submitted",
-            Self::Confirmed { .. } => "confirmed",
-            Self::Failed { .. } => "failed",
-            Self::Expired { .. } => "expired",
-            Self::Delivered { .. } => "delivered",
-            Self::Gas { .. } => "gas",
-            Self::Repeated { .. } => "repeated",
-        }
-    }
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Cause {
+    /// It needs a higher fee than sovr may or can pay.
+    Fee,
+    /// A freeze or the policy keeps it from being sent again.
+    Held,
+    /// The node does not take it.
+    Refused,
+    /// It cannot be mined before another that is stuck.
+    Behind,
+    /// It can no longer be mined, and the node has forgotten whether it was.
+    Forgotten,
 }
 
 impl State {
@@ -149,17 +130,40 @@ impl State {
             Self::Reserved => "reserved",
             Self::Unknown => "unknown",
             Self::Submitted => "submitted",
+            Self::Stuck => "stuck",
+            Self::Cancelling => "cancelling",
             Self::Confirmed => "confirmed",
+            Self::Cancelled => "cancelled",
             Self::Failed => "failed",
             Self::Expired => "expired",
         }
     }
 }
 
+impl Payer {
+    pub fn is_agent(&self) -> bool {
+        *self == Self::Agent
+    }
+}
+
 impl Payment {
     /// Signed, and the chain has not decided.
     pub fn is_unresolved(&self) -> bool {
-        matches!(self.state, State::Unknown | State::Submitted)
+        matches!(self.state, State::Unknown | State::Submitted | State::Stuck | State::Cancelling)
+    }
+
+    /// Whether nothing that happens on the chain can change its state any more.
+    pub fn is_final(&self) -> bool {
+        !self.is_unresolved() && self.open.block.is_none()
+    }
+
+    /// Whether its payer could think that it was not made, and ask again.
+    pub fn is_in_doubt(&self) -> bool {
+        matches!(self.state, State::Unknown | State::Stuck) && !self.is_forgotten()
+    }
+
+    pub fn obstacle(&self) -> Option<&Obstacle> {
+        self.open.obstacle.as_ref()
     }
 
     /// A purchase that was or may be paid, and has had no answer.
@@ -176,6 +180,16 @@ impl Payment {
         }
     }
 
+    /// The transaction to look up. A purchase has one only once its seller has made it.
+    pub fn chain_txid(&self) -> Option<&str> {
+        if self.transfer.purchase.is_some() { &self.settlement } else { &self.txid }.as_deref()
+    }
+
+    pub fn has_version(&self, txid: &str) -> bool {
+        let versions = self.open.versions.iter().map(|version| &version.txid);
+        versions.chain(&self.txid).any(|known| known.eq_ignore_ascii_case(txid))
+    }
+
     /// The number of its UTC day since 1970.
     pub fn day(&self) -> i64 {
         self.at.wall.div_euclid(DAY_MS)
@@ -190,49 +204,126 @@ impl Payment {
     /// and for as long as it could still be mined. Only one that lapsed unused gives room back.
     pub fn counts(&self, now: Moment) -> bool {
         match self.state {
-            State::Reserved | State::Unknown | State::Submitted => true,
+            _ if !self.by.is_agent() => false,
+            State::Reserved => true,
             // On SCRT the deadline is a height, which one false answer can make seem passed.
             State::Expired if self.transfer.network.chain != Chain::Scrt => false,
-            State::Confirmed | State::Failed | State::Expired => {
-                self.txid.is_some() && !self.at.surely_passed(DAY_MS, now)
-            }
+            _ if self.is_unresolved() && !self.is_forgotten() => true,
+            _ => self.txid.is_some() && !self.at.surely_passed(DAY_MS, now),
         }
     }
 
     /// Whether a call with this key's digest, or this approval, has been answered with it.
     pub fn answers(&self, key: Option<&String>, approval: Option<Id>) -> bool {
-        key.is_some_and(|key| self.keys.contains(key))
+        key.is_some_and(|key| self.open.keys.contains(key))
             || (approval.is_some() && approval == self.approval)
     }
 
-    /// `None` if it was never signed.
-    pub fn receipt(&self) -> Option<Receipt> {
-        let Transfer { network, to, amount, .. } = &self.transfer;
-        let note = (self.state == State::Unknown && !self.awaits_delivery()).then(|| {
-            "No node has acknowledged this payment, but it may have been made. Do not pay again: \
-             sovr keeps offering the same transaction, and repeating this call shows its state."
-                .to_owned()
+    /// What counts against the daily fee cap: the dearest version that the owner did not sign. A
+    /// raised fee counts for a day of its own.
+    pub(crate) fn counted_fee(&self, now: Moment) -> Amount {
+        let counts = self.counts(now);
+        if self.open.versions.len() < 2 {
+            return if counts { self.fee } else { Amount::ZERO };
+        }
+        let counted = self.open.versions.iter().filter(|version| {
+            self.by.is_agent()
+                && !version.by_owner
+                && (counts || !version.at.surely_passed(DAY_MS, now))
         });
-        Some(Receipt {
-            payment_id: self.id,
-            state: self.state,
-            txid: self.txid.clone()?,
-            chain: network.chain,
-            network: network.name.clone(),
-            to: to.clone(),
-            amount: network.chain.unit().format(*amount),
-            amount_base: *amount,
-            fee: network.chain.fee_unit().format(self.fee),
-            fee_base: self.fee,
-            ts: self.at.wall,
-            duplicate: false,
-            note,
-        })
+        counted.map(|version| version.fee).max().unwrap_or_default()
+    }
+
+    pub(crate) fn reference(&self) -> Option<&str> {
+        self.transfer.reference.as_deref().or(self.attributed.as_deref())
+    }
+
+    pub(crate) fn is_forgotten(&self) -> bool {
+        self.obstacle().is_some_and(|obstacle| obstacle.cause == Cause::Forgotten)
+    }
+
+    pub(crate) fn is_cancellation(&self) -> bool {
+        self.open.versions.last().is_some_and(|latest| latest.cancels)
+    }
+
+    pub(crate) fn version(&self, txid: &str) -> Option<&Version> {
+        self.open.versions.iter().find(|version| version.txid == txid)
     }
 
     /// Whether nothing about it can matter to a cap or to an idempotency key any more.
     pub(super) fn is_history(&self, now: Moment) -> bool {
         let old = |moment: Moment| moment.surely_passed(DAY_MS, now);
-        !self.counts(now) && old(self.at) && self.last_step.is_none_or(old)
+        old(self.at) && self.is_final() && !self.counts(now) && self.open.last_step.is_none_or(old)
+    }
+
+    /// Takes in one of its later steps.
+    pub(crate) fn apply(&mut self, at: Moment, step: Step) {
+        self.open.last_step = Some(at);
+        match step {
+            Step::Signed { txid, sealed, .. } => {
+                let (fee, by_owner) = (self.fee, !self.by.is_agent());
+                self.add(Version { txid, sealed, fee, cancels: false, by_owner, at });
+            }
+            Step::Replaced { txid, sealed, fee, cancels, by_owner, .. } => {
+                self.add(Version { txid, sealed, fee, cancels, by_owner, at });
+            }
+            Step::Submitted { .. } if self.is_cancellation() => self.wait(State::Cancelling),
+            Step::Submitted { .. } => self.wait(State::Submitted),
+            Step::Reorganised { .. } => self.wait(State::Unknown),
+            Step::Stuck { obstacle, .. } => {
+                self.wait(State::Stuck);
+                self.open.obstacle = Some(obstacle);
+            }
+            Step::Mined { txid, .. } => {
+                let cancels = self.version(&txid).is_some_and(|mined| mined.cancels);
+                let state = if cancels { State::Cancelling } else { State::Confirmed };
+                self.enter(state, Some(InBlock::Version), Some(txid));
+            }
+            Step::Failing { .. } => self.enter(State::Unknown, Some(InBlock::Failure), None),
+            Step::Confirmed { txid, .. } => self.enter(State::Confirmed, None, txid),
+            Step::Cancelled { txid, .. } => self.enter(State::Cancelled, None, Some(txid)),
+            Step::Failed { .. } => self.enter(State::Failed, None, None),
+            Step::Expired { .. } => self.enter(State::Expired, None, None),
+            Step::Delivered { settlement, .. } => {
+                (self.delivered, self.settlement) = (true, settlement.or(self.settlement.take()));
+                // From here on, a repeat is a repeat of an answer.
+                self.open.acknowledged = Some(at);
+                if self.state == State::Unknown {
+                    self.state = State::Submitted;
+                }
+            }
+            Step::Repeated { key, .. } => self.open.keys.push(key),
+            Step::Attributed { reference, .. } => self.attributed = Some(reference),
+            Step::Opened | Step::Reserved { .. } | Step::Gas { .. } => {}
+        }
+        match self.state {
+            // Whoever heard this may come back long after it has gone through.
+            State::Stuck => self.open.acknowledged = None,
+            State::Reserved | State::Unknown => {}
+            _ => self.open.acknowledged = self.open.acknowledged.or(Some(at)),
+        }
+        if self.is_final() && !self.awaits_delivery() {
+            self.open.versions.iter_mut().for_each(|version| version.sealed = String::new());
+        }
+    }
+
+    fn add(&mut self, version: Version) {
+        self.open.versions.push(version);
+        self.wait(State::Unknown);
+    }
+
+    fn wait(&mut self, state: State) {
+        self.enter(state, None, self.open.versions.last().map(|latest| latest.txid.clone()));
+    }
+
+    fn enter(&mut self, state: State, block: Option<InBlock>, txid: Option<String>) {
+        (self.state, self.open.block, self.open.obstacle) = (state, block, None);
+        self.open.revision += 1;
+        match txid.map(|txid| (self.version(&txid).map(|version| version.fee), txid)) {
+            Some((Some(fee), txid)) => (self.fee, self.txid) = (fee, Some(txid)),
+            Some((None, txid)) if self.transfer.purchase.is_some() => self.settlement = Some(txid),
+            Some((None, txid)) => self.txid = Some(txid),
+            None => {}
+        }
     }
 }

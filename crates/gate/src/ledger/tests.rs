@@ -58,7 +58,15 @@ fn reserve(ledger: &mut Ledger, at: Moment, amount: u64) -> Id {
         memo: None,
         reference,
     };
-    let step = Step::Reserved { id, transfer, fee: Amount(1), key: None, approval: None };
+    let step = Step::Reserved {
+        id,
+        transfer,
+        fee: Amount(1),
+        key: None,
+        approval: None,
+        ceiling: None,
+        by: Payer::Agent,
+    };
     ledger.append(at, step).unwrap();
     id
 }
@@ -71,7 +79,7 @@ fn sign(ledger: &mut Ledger, at: Moment, amount: u64) -> Id {
 
 fn confirm(ledger: &mut Ledger, at: Moment, amount: u64) {
     let id = sign(ledger, at, amount);
-    ledger.append(at, Step::Confirmed { id }).unwrap();
+    ledger.append(at, Step::Confirmed { id, txid: None }).unwrap();
 }
 
 fn spent(ledger: &Ledger, now: Moment) -> u64 {
@@ -160,6 +168,83 @@ fn the_archive_spares_old_lines_and_forgets_nothing() {
     let recent = String::from_utf8(fixture.bytes()).unwrap().replace("\"5000\"", "\"0005\"");
     fixture.overwrite(recent.as_bytes());
     assert_eq!(fixture.restart(now).err().unwrap().code, Code::Corrupt);
+}
+
+#[test]
+fn an_open_payment_stops_no_archiving_and_is_carried_whole() {
+    let fixture = Fixture::new();
+    let mut ledger = fixture.restart(START).unwrap();
+    let open = sign(&mut ledger, START, 9000);
+    let (txid, sealed) = ("raised".to_owned(), "again".to_owned());
+    let raised =
+        Step::Replaced { id: open, txid, sealed, fee: Amount(5), cancels: false, by_owner: false };
+    ledger.append(START, raised).unwrap();
+    let batch = ARCHIVE_BATCH as u64;
+    for day in 0..2 {
+        (1..=batch).for_each(|n| confirm(&mut ledger, after(day * DAY_MS), day * batch + n));
+        let now = after((day + 1) * DAY_MS);
+        ledger = fixture.restart(now).unwrap();
+        for ledger in [&ledger, &fixture.restart(now).unwrap()] {
+            assert_eq!(Vec::from_iter(ledger.payments().map(|it| it.id)), [open]);
+            assert_eq!(ledger.get(open).unwrap().open.versions[1].sealed, "again");
+            let usage = Usage { amounts: Amount(9000), fees: Amount(5) };
+            assert_eq!(ledger.usage(&network(), now), usage);
+        }
+    }
+    let amounts = |ledger: &Ledger, limit| {
+        Vec::from_iter(ledger.latest(limit).unwrap().iter().map(|it| it.transfer.amount.0))
+    };
+    let all = Vec::from_iter((1..=2 * batch).rev().chain([9000]));
+    assert_eq!((amounts(&ledger, 1), amounts(&ledger, usize::MAX)), (vec![2 * batch], all.clone()));
+
+    let whole = fixture.bytes();
+    fixture.overwrite(String::from_utf8_lossy(&whole).replace("\"9000\"", "\"0009\"").as_bytes());
+    assert_eq!(fixture.restart(after(2 * DAY_MS)).err().unwrap().code, Code::Corrupt);
+    fixture.overwrite(&whole);
+
+    let mut ledger = fixture.restart(after(2 * DAY_MS)).unwrap();
+    ledger.append(after(2 * DAY_MS), Step::Confirmed { id: open, txid: None }).unwrap();
+    (1..batch).for_each(|_| confirm(&mut ledger, after(2 * DAY_MS), 1));
+    let ledger = fixture.restart(after(3 * DAY_MS)).unwrap();
+    assert_eq!(ledger.payments().count(), 0);
+    assert!(amounts(&ledger, usize::MAX).ends_with(&all));
+}
+
+#[test]
+fn a_raised_fee_counts_once_and_for_a_day_of_its_own() {
+    let fixture = Fixture::new();
+    let mut ledger = fixture.restart(START).unwrap();
+    let (id, late) = (sign(&mut ledger, START, 10), after(2 * DAY_MS));
+    for (fee, by_owner) in [(3, false), (7, false), (900, true)] {
+        let (txid, sealed, fee) = (format!("t{fee}"), "s".into(), Amount(fee));
+        ledger
+            .append(late, Step::Replaced { id, txid, sealed, fee, cancels: false, by_owner })
+            .unwrap();
+    }
+    assert_eq!(ledger.usage(&network(), late), Usage { amounts: Amount(10), fees: Amount(7) });
+    ledger.append(late, Step::Confirmed { id, txid: Some("t3".into()) }).unwrap();
+    assert_eq!(ledger.get(id).unwrap().fee, Amount(3));
+    assert_eq!(ledger.usage(&network(), late), Usage { amounts: Amount(0), fees: Amount(7) });
+    assert_eq!(ledger.usage(&network(), after(3 * DAY_MS)), Usage::default());
+}
+
+#[test]
+fn an_index_of_the_first_format_still_knows_its_invoices() {
+    let fixture = Fixture::new();
+    let mut ledger = fixture.restart(START).unwrap();
+    let id = sign(&mut ledger, START, 7);
+    let mut paid = ledger.get(id).cloned().unwrap();
+    (paid.transfer.reference, paid.transfer.memo) = (None, Some("AB".repeat(16)));
+    let row = (paid.transfer.network.to_string(), serde_json::to_string(&paid).unwrap());
+    let path = fixture.dir.file("store/ledger-index.db");
+    let insert = "INSERT INTO payments VALUES ('id', ?, 'payee 7', NULL, 1, ?)";
+    let mut index = sovr_home::store::Database::open(&path, &archive::MIGRATIONS[..1]).unwrap();
+    index.write(|tx| Ok(tx.execute(insert, row)?)).unwrap();
+    drop(index);
+
+    let reference = Some(format!("invoice:issuer:{}", "ab".repeat(16)));
+    let invoice = Transfer { reference, memo: None, amount: Amount(6), ..paid.transfer };
+    assert_eq!(Archive::new(&fixture.dir).resembling(&invoice).unwrap().len(), 1);
 }
 
 proptest! {

@@ -1,12 +1,15 @@
-//! The part of the ledger that is held in memory: every payment from the checkpoint on.
+//! The part of the ledger that is held in memory: every payment from the checkpoint on, and the
+//! older ones that were still open there.
 
 use std::collections::{HashMap, VecDeque};
+use std::ops::Range;
 
 use sha2::{Digest, Sha256};
 use sovr_core::{Amount, DAY_MS, Id, Moment};
 use sovr_home::journal::Position;
 
-use super::payment::{Line, Payment, State, Step};
+use super::payment::{Open, Payment, State};
+use super::step::{Line, Step};
 
 pub(super) struct Window {
     pub start: Position,
@@ -38,14 +41,20 @@ impl Window {
     pub fn push(&mut self, line: Line, bytes: &[u8], end: Position) {
         self.bytes.update(bytes);
         let before = std::mem::replace(&mut self.end, end);
-        let Line { at, step } = line;
-        let id = match step {
-            Step::Opened => return,
+        self.take_in(line, self.end.seq, before.offset..self.end.offset);
+    }
+
+    /// Takes in line number `seq`, which may lie before the start.
+    pub fn take_in(&mut self, Line { at, step }: Line, seq: u64, place: Range<u64>) {
+        match step {
             Step::Gas { gas } => {
                 while self.gas.pop_front_if(|(then, _)| then.surely_passed(DAY_MS, at)).is_some() {}
-                return self.gas.push_back((at, gas.fee));
+                self.gas.push_back((at, gas.fee));
             }
-            Step::Reserved { id, transfer, fee, key, approval } => {
+            Step::Reserved { id, transfer, fee, key, approval, ceiling, by } => {
+                // An approval whose ceiling is not on record is known to cover this much.
+                let ceiling = ceiling.or(approval.map(|_| fee));
+                let (keys, lines) = (key.into_iter().collect(), Vec::from([place]));
                 self.by_id.insert(id, self.payments.len());
                 self.payments.push(Payment {
                     id,
@@ -57,53 +66,20 @@ impl Window {
                     approval,
                     delivered: false,
                     settlement: None,
-                    keys: key.into_iter().collect(),
-                    sealed: None,
-                    acknowledged: None,
-                    last_step: None,
-                    before_first_line: Some(before),
+                    by,
+                    attributed: None,
+                    seq,
+                    open: Open { keys, ceiling, lines, ..Open::default() },
                 });
-                return;
             }
-            Step::Signed { id, .. }
-            | Step::Submitted { id }
-            | Step::Confirmed { id }
-            | Step::Failed { id }
-            | Step::Expired { id }
-            | Step::Delivered { id, .. }
-            | Step::Repeated { id, .. } => id,
-        };
-        // An unknown id is a late step of a payment from before the checkpoint.
-        let Some(payment) = self.by_id.get(&id).and_then(|at| self.payments.get_mut(*at)) else {
-            return;
-        };
-        payment.last_step = Some(at);
-        match step {
-            Step::Signed { txid, sealed, .. } => {
-                payment.state = State::Unknown;
-                payment.txid = Some(txid);
-                payment.sealed = Some(sealed);
-            }
-            Step::Submitted { .. } => payment.state = State::Submitted,
-            Step::Confirmed { .. } => payment.state = State::Confirmed,
-            Step::Failed { .. } => payment.state = State::Failed,
-            Step::Expired { .. } => payment.state = State::Expired,
-            Step::Delivered { settlement, .. } => {
-                (payment.delivered, payment.settlement) = (true, settlement);
-                // From here on, a repeat is a repeat of an answer.
-                payment.acknowledged = Some(at);
-                if payment.state == State::Unknown {
-                    payment.state = State::Submitted;
+            step => {
+                // An unknown id is a late step of a payment that is archived.
+                let known = step.payment().and_then(|id| self.by_id.get(&id));
+                if let Some(payment) = known.and_then(|at| self.payments.get_mut(*at)) {
+                    payment.open.lines.push(place);
+                    payment.apply(at, step);
                 }
             }
-            Step::Repeated { key, .. } => payment.keys.push(key),
-            Step::Opened | Step::Reserved { .. } | Step::Gas { .. } => {}
-        }
-        if !matches!(payment.state, State::Reserved | State::Unknown) {
-            payment.acknowledged.get_or_insert(at);
-        }
-        if !payment.is_unresolved() && !payment.awaits_delivery() {
-            payment.sealed = None;
         }
     }
 }

@@ -1,14 +1,15 @@
 //! The two commits that decide a payment: one before the fee is known, and one with it.
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use sovr_core::{Amount, Error, Id, Result};
+use sovr_core::{Amount, Error, Result};
 use sovr_home::{Cancellation, hooks};
 
+use sovr_keys::Keys;
+
+use super::versions::seal;
 use super::{Attempt, describe};
 use crate::approval::{Approval, Consent, Pending, Status, Subject};
 use crate::denials::Door;
-use crate::ledger::{Payment, Step};
+use crate::ledger::{Payer, Payment, Step};
 use crate::policy::{Usage, Verdict};
 use crate::{Commit, Draft, Policy, Rail, Signed, SpendPermit, Transfer};
 
@@ -21,6 +22,15 @@ pub(super) enum Screened {
 pub(super) enum Decision {
     Waiting(Pending),
     Signed(Box<Payment>, Signed),
+}
+
+/// A payment that has been judged.
+pub(super) struct Reservation {
+    pub transfer: Transfer,
+    pub by: Payer,
+    /// The idempotency key's digest.
+    pub key: Option<String>,
+    pub approval: Option<Approval>,
 }
 
 impl Attempt {
@@ -41,7 +51,7 @@ impl Attempt {
     /// The wallet lock has been held since [`Attempt::screen`], so no repeat can have appeared.
     /// Everything else may have changed.
     pub(super) fn authorize(&self, commit: &mut Commit, draft: Box<dyn Draft>) -> Result<Decision> {
-        let (fee, now) = (draft.fee(), commit.now);
+        let fee = draft.fee();
         commit.ensure_not_frozen()?;
         Cancellation::ensure_wanted()?;
         let mut approval = self.named_approval(commit)?;
@@ -52,31 +62,10 @@ impl Attempt {
             }
         }
 
-        let id = sovr_keys::random_id()?;
-        let approval_id = approval.as_ref().map(|approval| approval.id);
         commit.clear_denials(Door::Spending)?;
-        commit.audit(self.intent(id, fee, approval_id)?)?;
-        let ledger = commit.ledger()?;
         let (transfer, key) = (self.transfer.clone(), self.key.clone());
-        ledger.append(now, Step::Reserved { id, transfer, fee, key, approval: approval_id })?;
-        // The call that asked for the approval and the one that uses it are one intent.
-        let asked_with = approval.as_ref().and_then(|approval| approval.key.clone());
-        if let Some(key) = asked_with.filter(|key| self.key.as_ref() != Some(key)) {
-            ledger.append(now, Step::Repeated { id, key })?;
-        }
-        hooks::point("send.reserved")?;
-
-        // A failure from here to the next append leaves a reservation that the next commit frees.
-        let signed = draft.sign(SpendPermit::new(self.transfer.clone(), fee))?;
-        let sealed = BASE64_STANDARD.encode(self.keys.seal(&sealed_place(id), &signed.bytes)?);
-        ledger.append(now, Step::Signed { id, txid: signed.txid.clone(), sealed })?;
-        let payment = ledger.get(id).cloned().ok_or_else(|| Error::internal("payment not held"))?;
-
-        // Only for those who list approvals: the ledger's line is what uses one up.
-        if let Some(mut used) = approval {
-            used.status = Status::Used;
-            commit.save_approval(&used).unwrap_or_else(|error| tracing::warn!("{error}"));
-        }
+        let reservation = Reservation { transfer, by: Payer::Agent, key, approval };
+        let (payment, signed) = commit.reserve_and_sign(&self.keys, reservation, draft)?;
         Ok(Decision::Signed(Box::new(payment), signed))
     }
 
@@ -100,15 +89,55 @@ impl Attempt {
         }
         Err(denial.error)
     }
+}
 
-    fn intent(&self, id: Id, fee: Amount, approval: Option<Id>) -> Result<crate::audit::Event> {
-        let memo = self.transfer.memo.as_ref().map(|memo| self.keys.digest(memo.as_bytes()));
-        Ok(describe("payment.authorized", &self.transfer)
-            .with("fee", self.transfer.network.chain.fee_unit().format(fee))
-            .with("paymentId", id.to_string())
-            .with("approvalId", approval.map(|id| id.to_string()))
-            .with("reference", self.transfer.reference.clone())
-            .with("memoDigest", memo.transpose()?))
+impl Commit<'_> {
+    pub(super) fn reserve_and_sign(
+        &mut self,
+        keys: &Keys,
+        Reservation { transfer, by, key, approval }: Reservation,
+        draft: Box<dyn Draft>,
+    ) -> Result<(Payment, Signed)> {
+        let (id, fee, now) = (sovr_keys::random_id()?, draft.fee(), self.now);
+        let approval_id = approval.as_ref().map(|approval| approval.id);
+        let memo = transfer.memo.as_ref().map(|memo| keys.digest(memo.as_bytes()));
+        self.audit(
+            describe("payment.authorized", &transfer)
+                .with("fee", transfer.network.chain.fee_unit().format(fee))
+                .with("paymentId", id.to_string())
+                .with("approvalId", approval_id.map(|id| id.to_string()))
+                .with("reference", transfer.reference.clone())
+                .with("memoDigest", memo.transpose()?)
+                .with("by", (!by.is_agent()).then_some("owner")),
+        )?;
+
+        let ledger = self.ledger()?;
+        let ceiling = approval.as_ref().and_then(|it| it.subject.ceiling_for(&transfer));
+        // The call that asked for the approval and the one that uses it are one intent.
+        let asked_with = approval.as_ref().and_then(|approval| approval.key.clone());
+        let further_key = asked_with.filter(|other| key.as_ref() != Some(other));
+        let permit = SpendPermit::new(transfer.clone(), fee);
+        ledger.append(
+            now,
+            Step::Reserved { id, transfer, fee, key, approval: approval_id, ceiling, by },
+        )?;
+        if let Some(key) = further_key {
+            ledger.append(now, Step::Repeated { id, key })?;
+        }
+        hooks::point("send.reserved")?;
+
+        // A failure from here to the next append leaves a reservation that the next commit frees.
+        let signed = draft.sign(permit)?;
+        let sealed = seal(id, &signed, keys)?;
+        ledger.append(now, Step::Signed { id, txid: signed.txid.clone(), sealed })?;
+        let payment = ledger.get(id).cloned().ok_or_else(|| Error::internal("payment not held"))?;
+
+        // Only for those who list approvals: the ledger's line is what uses one up.
+        if let Some(mut used) = approval {
+            used.status = Status::Used;
+            self.save_approval(&used).unwrap_or_else(|error| tracing::warn!("{error}"));
+        }
+        Ok((payment, signed))
     }
 }
 
@@ -124,8 +153,4 @@ pub(super) fn judge(
         rail.recipient(payee).is_ok_and(|to| to == transfer.to)
             || transfer.invoice().is_some_and(|(issuer, _)| issuer.eq_ignore_ascii_case(payee))
     })
-}
-
-pub(super) fn sealed_place(id: Id) -> String {
-    format!("ledger/{id}")
 }

@@ -4,7 +4,7 @@
 use sovr_core::{Chain, Code, DAY_MS, Error, Id, MINUTE_MS, Moment, Result};
 
 use super::{Attempt, describe};
-use crate::ledger::{Ledger, Payment, State, Step};
+use crate::ledger::{Ledger, Payment, Step};
 use crate::{Commit, Transfer, approval};
 
 const KEYLESS_WINDOW_MS: i64 = 10 * MINUTE_MS;
@@ -14,7 +14,7 @@ impl Commit<'_> {
     pub fn note_repeat(&mut self, first: &Payment, key: Option<String>) {
         let now = self.now;
         // Without this, the same call would pay once the first payment stopped being `unknown`.
-        if let Some(key) = key.filter(|key| !first.keys.contains(key))
+        if let Some(key) = key.filter(|key| !first.open.keys.contains(key))
             && let Err(error) = self
                 .ledger()
                 .and_then(|ledger| ledger.append(now, Step::Repeated { id: first.id, key }))
@@ -45,16 +45,8 @@ impl Attempt {
         if let Some(first) = named(ledger, self.key.as_ref(), self.approval_id, alike)? {
             return Ok(Some(first));
         }
-        if let Some(reference) = &self.transfer.reference
-            && let Some(first) = ledger.payment_for(reference)?
-        {
+        if let Some(first) = commit.first_for_invoice(&self.transfer, self.invoiced_at)? {
             return Ok(Some(first));
-        }
-        let by_the_other_route = |payment: &&Payment| {
-            payment.stands() && payment.transfer.pays_same_invoice(&self.transfer)
-        };
-        if let Some(first) = ledger.payments().find(by_the_other_route) {
-            return Ok(Some(first.clone()));
         }
         // Where invoices share an address, paying one again by hand looks like any other repeat.
         let or_its_invoice = |Payment { transfer, .. }: &Payment| {
@@ -68,7 +60,7 @@ impl Attempt {
                     && transfer.invoice().is_some()
                     && bare() == self.transfer)
         };
-        Ok(resembled(ledger, self.key.is_none(), now, or_its_invoice))
+        Ok(resembled(commit.ledger()?, self.key.is_none(), now, or_its_invoice))
     }
 }
 
@@ -80,7 +72,7 @@ pub(super) fn named(
     alike: impl Fn(&Payment) -> bool,
 ) -> Result<Option<Payment>> {
     if let Some(key) = key
-        && let Some(first) = ledger.payments().find(|payment| payment.keys.contains(key))
+        && let Some(first) = ledger.payments().find(|payment| payment.open.keys.contains(key))
     {
         return if alike(first) { Ok(Some(first.clone())) } else { Err(key_conflict(first)) };
     }
@@ -103,7 +95,8 @@ pub(super) fn resembled(
     let patience = if keyless { DAY_MS } else { KEYLESS_WINDOW_MS };
     let repeated = |payment: &&Payment| {
         alike(payment)
-            && (payment.state == State::Unknown
+            && payment.by.is_agent()
+            && (payment.is_in_doubt()
                 || (payment.awaits_delivery() && !payment.at.surely_passed(patience, now))
                 || (keyless && payment.stands() && is_recent(payment, now)))
     };
@@ -113,7 +106,9 @@ pub(super) fn resembled(
 /// A payment that went through only after its call had ended left the caller in doubt, and that
 /// caller may come back much later.
 fn is_recent(payment: &Payment, now: Moment) -> bool {
-    let acknowledged = payment.acknowledged.unwrap_or(payment.at);
+    let Some(acknowledged) = payment.open.acknowledged else {
+        return !payment.open.last_step.unwrap_or(payment.at).surely_passed(DAY_MS, now);
+    };
     let left_in_doubt = payment.at.possibly_passed(MINUTE_MS, acknowledged);
     !acknowledged.surely_passed(if left_in_doubt { DAY_MS } else { KEYLESS_WINDOW_MS }, now)
 }

@@ -1,207 +1,313 @@
-//! What happens after signing: broadcasting, asking the chain, and sending the same bytes again.
-//! Nothing here can sign, and no failure here is an error to the payer.
+//! What happens to one payment after signing: asking the chain, sending it again, and finding out
+//! that it is stuck. No failure here is an error to the payer.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use sovr_core::{DAY_MS, Error, Network, Result};
+use sovr_core::{Amount, Code, MINUTE_MS, Result};
 use sovr_home::{clock, hooks};
 use sovr_keys::Keys;
 use tokio::time::timeout;
 
-use super::authorize::{judge, sealed_place};
+use super::authorize::judge;
+use super::replace::Raised;
+use super::versions::{in_flight, unseal, unseal_all};
 use super::{describe, receipt};
-use crate::ledger::{Payment, Receipt, State, Step};
-use crate::policy::{Usage, Verdict};
-use crate::{Gate, Outcome, Rail, Signed};
+use crate::audit::Event;
+use crate::ledger::{Cause, InBlock, Obstacle, Payment, Receipt, State, Step};
+use crate::policy::Verdict;
+use crate::{Commit, Gate, Outcome, Rail, Signed, Urgency};
 
 /// How long a call waits for news of earlier payments before it goes on without.
-const CHASE_LIMIT: Duration = Duration::from_secs(10);
-/// Every draft looks at each unresolved payment, so a burst must not let them pile up.
-const BACKLOG: usize = 16;
+pub(super) const CHASE_LIMIT: Duration = Duration::from_secs(10);
+/// How long a node that is behind may refuse or overlook a new transaction, before it is stuck.
+const GRACE_MS: i64 = 10 * MINUTE_MS;
 
-impl Gate {
-    /// This network's signed, unconfirmed transactions, oldest first. A seller that has delivered
-    /// has been paid, or soon will be.
-    pub async fn in_flight(&self, network: &Network, keys: &Keys) -> Result<Vec<Signed>> {
-        let unresolved = self.unresolved(network).await?;
-        unresolved.iter().filter(|it| !it.delivered).map(|payment| unseal(payment, keys)).collect()
-    }
+/// Follows the payments of one network.
+#[derive(Clone, Copy)]
+pub(super) struct Follower<'a> {
+    pub gate: &'a Gate,
+    pub rail: &'a Arc<dyn Rail>,
+    pub keys: &'a Keys,
+    pub may: May,
+}
 
-    /// Asks the chain about every unresolved payment, and sends again those that it lacks. This is
-    /// also the recovery after a crash.
-    pub async fn reconcile(&self, rail: &Arc<dyn Rail>, keys: &Keys) -> Result<()> {
-        self.follow_all(rail, keys, &self.unresolved(rail.network()).await?).await
-    }
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum May {
+    Look,
+    Resend,
+    /// Raise fees too, taking the wallet's lock for that.
+    Raise,
+    RaiseUnderLock,
+}
 
-    /// Settles what would otherwise hold coins or room that the next payment needs.
-    pub(super) async fn chase_overdue(&self, rail: &Arc<dyn Rail>, keys: &Keys) {
-        let now = clock::now();
-        // A purchase holds up no other payment, and its seller may be settling it right now.
-        let mut ours = self.unresolved(rail.network()).await.unwrap_or_default();
-        ours.retain(|payment| payment.transfer.purchase.is_none());
-        let crowded = ours.len() >= BACKLOG;
-        ours.retain(|payment| {
-            crowded || payment.state == State::Unknown || payment.at.surely_passed(DAY_MS, now)
-        });
-        if let Ok(Err(error)) = timeout(CHASE_LIMIT, self.follow_all(rail, keys, &ours)).await {
-            tracing::warn!("An earlier payment is still unresolved. {error}");
-        }
-    }
-
+impl Follower<'_> {
     /// The latest that can be learned of a payment quickly.
-    pub(super) async fn chase(
-        &self,
-        rail: &Arc<dyn Rail>,
-        keys: &Keys,
-        payment: Payment,
-    ) -> Payment {
-        if !payment.is_unresolved() || payment.transfer.network != *rail.network() {
+    pub async fn chase(self, payment: Payment) -> Payment {
+        if payment.is_final() || payment.transfer.network != *self.rail.network() {
             return payment;
         }
-        match timeout(CHASE_LIMIT, self.follow(rail, keys, &payment)).await {
+        match timeout(CHASE_LIMIT, self.follow(&payment)).await {
             Ok(Ok(updated)) => updated,
-            _ => payment,
+            // It may have got part of the way.
+            _ => self.gate.payment(payment.id).await.unwrap_or(payment),
         }
     }
 
-    pub(super) async fn broadcast_first(
-        &self,
-        rail: &Arc<dyn Rail>,
-        payment: Payment,
-        signed: &Signed,
-    ) -> Result<Receipt> {
+    pub async fn follow(self, payment: &Payment) -> Result<Payment> {
+        let (id, block) = (payment.id, payment.open.block);
+        let step = match self.rail.outcome(&unseal_all(payment, self.keys)?).await? {
+            Outcome::Unseen if block.is_some() => {
+                let undone = self.record(payment, Step::Reorganised { id }).await?;
+                return self.send_again(&undone).await;
+            }
+            Outcome::Unseen => return self.send_again(payment).await,
+            Outcome::Pending => return self.wait(payment).await,
+            Outcome::Mined { txid, is_final } if self.is_another(payment, &txid).await? => {
+                failure(payment, is_final)
+            }
+            Outcome::Mined { txid, is_final } => mined(payment, txid, is_final),
+            Outcome::Failed { is_final } => failure(payment, is_final),
+            Outcome::Expired => Step::Expired { id },
+            Outcome::Held if block.is_some() => Step::Submitted { id },
+            Outcome::Held | Outcome::Forgotten { is_final: false } => return Ok(payment.clone()),
+            // What the node showed before it forgot is the best proof that there is.
+            Outcome::Forgotten { is_final: true } => match (block, payment.txid.clone()) {
+                (Some(InBlock::Version), Some(txid)) => mined(payment, txid, true),
+                // The node's index may only be behind.
+                _ if is_young(payment) && payment.state != State::Stuck => {
+                    return Ok(payment.clone());
+                }
+                _ => stuck(
+                    payment,
+                    Cause::Forgotten,
+                    "It can no longer be mined and most likely was, but the node has forgotten \
+                     the block that would prove it.",
+                ),
+            },
+        };
+        self.record(payment, step).await
+    }
+
+    /// Hands a version that was just signed to the network.
+    pub async fn broadcast_new(self, payment: Payment, signed: &Signed) -> Result<Receipt> {
         let submit = async {
             hooks::point("send.stored")?;
-            self.ensure_still_allowed(rail, &payment).await?;
-            rail.broadcast(signed).await?;
+            self.gate.ensure_still_allowed(self.rail, &payment).await?;
+            self.rail.broadcast(signed).await?;
             hooks::point("send.broadcast")?;
-            self.advance(&payment, State::Submitted).await
+            self.record_waiting(&payment).await
         };
         let cause = match submit.await {
             Ok(submitted) => return receipt(&submitted),
             Err(cause) => cause,
         };
         tracing::warn!("Payment {} is unknown. {cause}", payment.id);
-        if let Err(error) = self.audit(event("payment.unknown", &payment).because(&cause)).await {
-            tracing::warn!("{error}");
-        }
-        let unknown = receipt(&payment)?;
-        let note = unknown.note.as_ref().map(|note| format!("{note} The cause: {}", cause.message));
-        Ok(Receipt { note, ..unknown })
+        let logged = self.gate.audit(event("payment.unknown", &payment).because(&cause)).await;
+        logged.unwrap_or_else(|error| tracing::warn!("{error}"));
+        Ok(receipt(&payment)?.noting(&format!("The cause: {}", cause.message)))
     }
 
-    async fn follow_all(
-        &self,
-        rail: &Arc<dyn Rail>,
-        keys: &Keys,
-        payments: &[Payment],
-    ) -> Result<()> {
-        let mut outcome = Ok(());
-        for payment in payments {
-            // One that the node keeps refusing must not hold up those after it.
-            outcome = outcome.and(self.follow(rail, keys, payment).await.map(drop));
-        }
-        outcome
-    }
-
-    async fn follow(
-        &self,
-        rail: &Arc<dyn Rail>,
-        keys: &Keys,
-        payment: &Payment,
-    ) -> Result<Payment> {
-        let signed = unseal(payment, keys)?;
-        let state = match rail.outcome(std::slice::from_ref(&signed)).await? {
-            Outcome::Unseen => {
-                self.ensure_still_allowed(rail, payment).await?;
-                rail.broadcast(&signed).await?;
-                State::Submitted
-            }
-            Outcome::Pending => State::Submitted,
-            Outcome::Held | Outcome::Forgotten { .. } | Outcome::Failed { is_final: false } => {
-                payment.state
-            }
-            Outcome::Mined { .. } => State::Confirmed,
-            Outcome::Failed { .. } => State::Failed,
-            Outcome::Expired => State::Expired,
+    /// Records a step, unless it is no news or another process has had news since.
+    pub async fn record(self, payment: &Payment, step: Step) -> Result<Payment> {
+        let mut after = payment.clone();
+        after.apply(payment.at, step.clone());
+        let gist = |it: &Payment| {
+            (it.state, it.open.block, it.txid.clone(), it.obstacle().map(|it| it.cause))
         };
-        if state == payment.state {
-            Ok(payment.clone())
-        } else {
-            self.advance(payment, state).await
+        if gist(&after) == gist(payment) {
+            return Ok(payment.clone());
+        }
+        let seen = payment.clone();
+        let write = move |commit: &mut Commit| match commit.ledger()?.get(seen.id).cloned() {
+            Some(current) if current.open.revision != seen.open.revision => Ok(current),
+            Some(current) => commit.advance(&current, step),
+            None => Ok(after),
+        };
+        self.gate.commit_async(write).await
+    }
+
+    /// The node has it.
+    async fn wait(self, payment: &Payment) -> Result<Payment> {
+        let signed_at = payment.open.versions.last().map_or(payment.at, |latest| latest.at);
+        let waited = clock::now().wall.saturating_sub(signed_at.wall).max(0);
+        match self.raise(payment, Urgency::Waited(waited)).await {
+            Ok(Raised::Signed(raised)) => Ok(*raised),
+            Ok(Raised::Blocked(why)) => self.record(payment, stuck(payment, Cause::Fee, why)).await,
+            Ok(Raised::No) => self.record_waiting(payment).await,
+            Err(error) if payment.state == State::Stuck => Err(error),
+            Err(error) => self.record_waiting(payment).await.and(Err(error)),
         }
     }
 
+    /// The node lacks it.
+    async fn send_again(self, payment: &Payment) -> Result<Payment> {
+        if let Err(held) = self.gate.ensure_still_allowed(self.rail, payment).await {
+            let why = format!("The node lacks it, and it may not be sent again. {}", held.message);
+            return match held.code {
+                Code::Unavailable => Err(held),
+                _ => self.record(payment, stuck(payment, Cause::Held, why)).await,
+            };
+        }
+        if self.may == May::Look {
+            return self.picture_unseen(payment).await;
+        }
+        let Err(refusal) = self.rail.broadcast(&unseal(payment, self.keys)?).await else {
+            return self.wait(payment).await;
+        };
+        let step = match self.raise(payment, Urgency::Refused).await? {
+            Raised::Signed(raised) => return Ok(*raised),
+            Raised::Blocked(why) => stuck(payment, Cause::Fee, why),
+            Raised::No => match self.behind(payment).await? {
+                Some(step) => step,
+                None if is_new(payment) => return Err(refusal),
+                None => stuck(payment, Cause::Refused, refusal.message),
+            },
+        };
+        self.record(payment, step).await
+    }
+
+    /// Nothing is recorded, since a server may be about to send it again.
+    async fn picture_unseen(self, payment: &Payment) -> Result<Payment> {
+        let mut shown = payment.clone();
+        if payment.state != State::Stuck && !is_new(payment) {
+            let step = match self.raise(payment, Urgency::Refused).await? {
+                Raised::Blocked(why) => stuck(payment, Cause::Fee, why),
+                _ => stuck(payment, Cause::Refused, "The node does not have it."),
+            };
+            shown.apply(payment.at, step);
+        }
+        Ok(shown)
+    }
+
+    async fn record_waiting(self, payment: &Payment) -> Result<Payment> {
+        let step = self.behind(payment).await?.unwrap_or(Step::Submitted { id: payment.id });
+        self.record(payment, step).await
+    }
+
+    /// The step that marks it stuck, if it cannot be mined before another that is.
+    async fn behind(self, payment: &Payment) -> Result<Option<Step>> {
+        let (id, network) = (payment.id, payment.transfer.network.clone());
+        let others = self.gate.commit_async(move |commit| {
+            let others = in_flight(commit.ledger()?, &network).filter(|other| other.id != id);
+            Ok(Vec::from_iter(others.filter(|other| other.state == State::Stuck).cloned()))
+        });
+        for other in others.await? {
+            if self.rail.waits_for(&unseal(payment, self.keys)?, &unseal(&other, self.keys)?) {
+                let why =
+                    format!("It cannot be mined before payment {}, which is stuck.", other.id);
+                return Ok(Some(stuck(payment, Cause::Behind, why)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether a transaction that looks like a version of this payment is a payment of its own.
+    async fn is_another(self, payment: &Payment, txid: &str) -> Result<bool> {
+        if payment.has_version(txid) || payment.transfer.purchase.is_some() {
+            return Ok(false);
+        }
+        let (txid, transfer) = (txid.to_owned(), payment.transfer.clone());
+        let check = move |commit: &mut Commit| {
+            Ok(commit.ledger()?.resembling(&transfer)?.iter().any(|it| it.has_version(&txid)))
+        };
+        self.gate.commit_async(check).await
+    }
+}
+
+impl Gate {
     /// Bytes stay in the ledger while a freeze or a tightened policy speaks against them.
     pub(super) async fn ensure_still_allowed(
         &self,
         rail: &Arc<dyn Rail>,
         payment: &Payment,
     ) -> Result<()> {
-        let (rail, Payment { transfer, fee, .. }) = (rail.clone(), payment.clone());
-        self.commit_async(move |commit| {
-            commit.ensure_not_frozen()?;
-            let (policy, now) = (commit.policy()?, commit.now);
-            let used = commit.ledger()?.usage(&transfer.network, now);
-            let by_others =
-                Usage { amounts: used.amounts.minus(transfer.amount), fees: used.fees.minus(fee) };
-            match judge(&policy, &*rail, &transfer, fee, by_others) {
-                Verdict::Deny(denial) => Err(denial.error),
-                Verdict::Allow | Verdict::AskOwner => Ok(()),
-            }
-        })
-        .await
-    }
-
-    /// Records a later state, unless another process got there first.
-    async fn advance(&self, payment: &Payment, state: State) -> Result<Payment> {
-        let (id, stale) = (payment.id, payment.clone());
-        let (step, action) = match state {
-            State::Submitted => (Step::Submitted { id }, "payment.submitted"),
-            State::Confirmed => (Step::Confirmed { id }, "payment.confirmed"),
-            State::Failed => (Step::Failed { id }, "payment.failed"),
-            State::Expired => (Step::Expired { id }, "payment.expired"),
-            State::Reserved | State::Unknown => return Ok(stale),
-        };
-        self.commit_async(move |commit| {
-            let now = commit.now;
-            let current = commit.ledger()?.get(id).cloned().unwrap_or(Payment { state, ..stale });
-            if !current.is_unresolved() || current.state == state {
-                return Ok(current);
-            }
-            commit.audit(event(action, &current))?;
-            commit.ledger()?.append(now, step)?;
-            Ok(Payment { state, ..current })
-        })
-        .await
-    }
-
-    async fn unresolved(&self, network: &Network) -> Result<Vec<Payment>> {
-        let network = network.clone();
-        self.commit_async(move |commit| {
-            let unresolved = commit.ledger()?.unresolved();
-            Ok(unresolved.filter(|payment| payment.transfer.network == network).cloned().collect())
-        })
-        .await
+        let (rail, payment) = (rail.clone(), payment.clone());
+        let by_owner = payment.open.versions.last().is_some_and(|latest| latest.by_owner);
+        let fee = if by_owner { Amount::ZERO } else { payment.fee };
+        self.commit_async(move |commit| commit.ensure_allowed(&*rail, &payment, fee)).await
     }
 }
 
-pub(super) fn event(action: &'static str, payment: &Payment) -> crate::audit::Event {
+impl Commit<'_> {
+    /// Judges a signed payment afresh. The owner's own, and a cancellation, answer to no rule.
+    pub(super) fn ensure_allowed(
+        &mut self,
+        rail: &dyn Rail,
+        payment: &Payment,
+        fee: Amount,
+    ) -> Result<()> {
+        if !payment.by.is_agent() || payment.is_cancellation() {
+            return Ok(());
+        }
+        self.ensure_not_frozen()?;
+        let (policy, now, transfer) = (self.policy()?, self.now, &payment.transfer);
+        let by_others = self.ledger()?.usage_without(Some(payment.id), &transfer.network, now);
+        match judge(&policy, rail, transfer, fee, by_others) {
+            Verdict::Deny(denial) => Err(denial.error),
+            Verdict::Allow | Verdict::AskOwner => Ok(()),
+        }
+    }
+
+    /// Logs and writes a step of a payment, and tells the owner of one that got stuck.
+    pub(super) fn advance(&mut self, before: &Payment, step: Step) -> Result<Payment> {
+        let (now, mut after) = (self.now, before.clone());
+        after.apply(now, step.clone());
+        let action = match (&step, after.state) {
+            (Step::Mined { .. }, State::Cancelling) => "payment.cancelling",
+            (Step::Confirmed { .. }, _) if before.state == State::Confirmed => "payment.final",
+            (Step::Mined { .. } | Step::Confirmed { .. }, _) => "payment.confirmed",
+            (Step::Failing { .. }, _) => "payment.failing",
+            (_, State::Cancelled) => "payment.cancelled",
+            (_, State::Failed) => "payment.failed",
+            (_, State::Expired) => "payment.expired",
+            (_, State::Stuck) => "payment.stuck",
+            _ if before.open.block.is_some() => "payment.reorganised",
+            _ => "payment.submitted",
+        };
+        self.audit(event(action, &after).with("reason", after.obstacle().map(|it| &*it.why)))?;
+        self.ledger()?.append(now, step)?;
+
+        if let Some((obstacle, remedy)) = after.obstacle().zip(after.remedy())
+            && before.state != State::Stuck
+        {
+            let what = after.transfer.summary();
+            let text = format!("has a stuck payment of {what}. {} {remedy}", obstacle.why);
+            self.notify("Payment stuck", text.trim_end_matches('.'));
+        }
+        Ok(after)
+    }
+}
+
+pub(super) fn event(action: &'static str, payment: &Payment) -> Event {
     describe(action, &payment.transfer)
         .with("paymentId", payment.id.to_string())
-        .with("txid", payment.txid.clone())
+        .with("txid", payment.chain_txid())
 }
 
-pub(super) fn unseal(payment: &Payment, keys: &Keys) -> Result<Signed> {
-    let (Some(txid), Some(sealed)) = (&payment.txid, &payment.sealed) else {
-        return Err(Error::internal("an unresolved payment has no transaction"));
-    };
-    let sealed = BASE64_STANDARD.decode(sealed).map_err(Error::internal)?;
-    Ok(Signed {
-        txid: txid.clone(),
-        bytes: keys.open(&sealed_place(payment.id), &sealed)?.to_vec(),
-    })
+fn mined(payment: &Payment, txid: String, is_final: bool) -> Step {
+    let id = payment.id;
+    match payment.version(&txid) {
+        _ if !is_final => Step::Mined { id, txid },
+        Some(version) if version.cancels => Step::Cancelled { id, txid },
+        _ => Step::Confirmed { id, txid: Some(txid) },
+    }
+}
+
+fn failure(&Payment { id, .. }: &Payment, is_final: bool) -> Step {
+    if is_final { Step::Failed { id } } else { Step::Failing { id } }
+}
+
+fn stuck(payment: &Payment, cause: Cause, why: impl Into<String>) -> Step {
+    Step::Stuck { id: payment.id, obstacle: Obstacle { cause, why: why.into() } }
+}
+
+/// Whether its latest version was signed a moment ago, and no node has taken it yet.
+fn is_new(payment: &Payment) -> bool {
+    payment.state == State::Unknown && is_young(payment)
+}
+
+fn is_young(payment: &Payment) -> bool {
+    let latest = payment.open.versions.last();
+    latest.is_some_and(|latest| !latest.at.possibly_passed(GRACE_MS, clock::now()))
 }

@@ -3,17 +3,24 @@
 mod authorize;
 mod duplicate;
 mod follow;
+mod invoice;
+mod owner;
 mod purchase;
+mod replace;
+mod rounds;
+mod versions;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use authorize::{Decision, Screened};
-use sovr_core::{Code, Error, Id, Result};
+use sovr_core::{Code, Error, Id, Network, Result};
 use sovr_home::{Cancellation, FileLock, hooks};
 use sovr_keys::Keys;
 use tokio::time::timeout;
 
+use self::follow::{Follower, May};
+pub use self::owner::{Amendment, Assent, Quote, Quoted, Withdrawal};
 pub use self::purchase::SellerPermit;
 use crate::approval::Pending;
 use crate::audit::Event;
@@ -31,6 +38,8 @@ pub struct Order {
     pub transfer: Transfer,
     pub idempotency_key: Option<String>,
     pub approval_id: Option<Id>,
+    /// When the invoice that it pays was issued.
+    pub invoiced_at: Option<i64>,
 }
 
 #[must_use]
@@ -50,13 +59,24 @@ struct Attempt {
     /// The idempotency key's digest.
     key: Option<String>,
     approval_id: Option<Id>,
+    invoiced_at: Option<i64>,
+}
+
+impl Order {
+    pub fn new(
+        transfer: Transfer,
+        idempotency_key: Option<String>,
+        approval_id: Option<Id>,
+    ) -> Self {
+        Self { transfer, idempotency_key, approval_id, invoiced_at: None }
+    }
 }
 
 impl Gate {
     /// Pays, or says why not. Once signed bytes may have left, the answer is never an error. The
-    /// work runs in a task of its own, so a caller that goes away cannot stop it halfway.
+    /// work runs in a task of its own, so a caller that goes away after the commit cannot stop it.
     pub async fn send(&self, rail: Arc<dyn Rail>, keys: &Keys, order: Order) -> Result<Sent> {
-        let Order { transfer, idempotency_key, approval_id } = order;
+        let Order { transfer, idempotency_key, approval_id, invoiced_at } = order;
         within("memo", transfer.memo.as_deref(), MAX_MEMO_BYTES)?;
         within("idempotencyKey", idempotency_key.as_deref(), MAX_KEY_BYTES)?;
         if transfer.network != *rail.network() || rail.recipient(&transfer.to)? != transfer.to {
@@ -65,8 +85,15 @@ impl Gate {
         rail.check(&transfer)?;
         let key = idempotency_key.map(|key| keys.digest(key.as_bytes())).transpose()?;
         let (gate, keys) = (self.clone(), keys.clone());
-        let attempt = Arc::new(Attempt { gate, rail, keys, transfer, key, approval_id });
+        let attempt =
+            Arc::new(Attempt { gate, rail, keys, transfer, key, approval_id, invoiced_at });
         Cancellation::spawn(attempt.run()).await.map_err(Error::internal)?
+    }
+
+    /// One transaction is drafted and signed at a time, across processes.
+    async fn lock_wallet(&self, network: &Network) -> Result<FileLock> {
+        let lock = self.dir().file(&format!("{}.lock", network.chain));
+        timeout(WALLET_WAIT, FileLock::wait(&lock)).await.map_err(|_| wallet_busy())?
     }
 }
 
@@ -75,22 +102,27 @@ impl Attempt {
         let Self { gate, rail, keys, transfer, .. } = &*self;
         let _sending = gate.begin_send().await;
 
-        let lock = gate.dir().file(&format!("{}.lock", transfer.network.chain));
-        let Ok(wallet) = timeout(WALLET_WAIT, FileLock::wait(&lock)).await else {
-            let first = self.commit(Self::first_payment).await?.ok_or_else(wallet_busy)?;
-            return repeat_of(&first);
+        let repeated = |first: &Payment| {
+            Ok(Sent::Paid(invoice::explained(repeat_of(first)?, first, transfer)))
         };
-        let _wallet = wallet?;
+        let _wallet = match gate.lock_wallet(&transfer.network).await {
+            Ok(wallet) => wallet,
+            Err(busy) => return repeated(&self.commit(Self::first_payment).await?.ok_or(busy)?),
+        };
+        let follower = Follower { gate, rail, keys, may: May::RaiseUnderLock };
 
         // Whatever can be decided without a node is decided before asking one.
         match self.commit(Self::screen).await? {
-            Screened::Repeat(first) => return repeat_of(&gate.chase(rail, keys, *first).await),
+            Screened::Repeat(first) => return repeated(&follower.chase(*first).await),
             Screened::Waiting(pending) => return Ok(Sent::NeedsApproval(pending)),
-            Screened::New => {}
+            Screened::New => Cancellation::ensure_wanted()?,
+        }
+        if let Some(first) = gate.paid_before_restore(&**rail, transfer).await? {
+            return Ok(Sent::Paid(first));
         }
 
-        gate.chase_overdue(rail, keys).await;
-        let draft = rail.draft(transfer, &gate.in_flight(rail.network(), keys).await?).await?;
+        let draft = |in_flight: Vec<_>| async move { rail.draft(transfer, &in_flight).await };
+        let draft = follower.drafted(draft).await?;
         hooks::point("send.drafted")?;
 
         // One commit checks everything again with the fee, reserves, signs and stores the bytes.
@@ -101,7 +133,7 @@ impl Attempt {
                 receipt(&payment).map(Sent::Paid)
             }
             Decision::Signed(payment, signed) => {
-                gate.broadcast_first(rail, *payment, &signed).await.map(Sent::Paid)
+                follower.broadcast_new(*payment, &signed).await.map(Sent::Paid)
             }
         }
     }
@@ -132,8 +164,8 @@ fn receipt(payment: &Payment) -> Result<Receipt> {
     payment.receipt().ok_or_else(|| Error::internal("a signed payment has no txid"))
 }
 
-fn repeat_of(first: &Payment) -> Result<Sent> {
-    Ok(Sent::Paid(Receipt { duplicate: true, ..receipt(first)? }))
+fn repeat_of(first: &Payment) -> Result<Receipt> {
+    Ok(Receipt { duplicate: true, ..receipt(first)? })
 }
 
 fn within(name: &str, text: Option<&str>, limit: usize) -> Result<()> {

@@ -7,7 +7,8 @@ use sovr_home::hooks;
 use sovr_keys::Keys;
 
 use super::duplicate::{named, resembled};
-use super::follow::{event, unseal};
+use super::follow::{Follower, May, event};
+use super::versions::unseal;
 use super::{MAX_KEY_BYTES, within};
 use crate::audit::Event;
 use crate::denials::Door;
@@ -70,7 +71,9 @@ impl Gate {
             Ok(first)
         });
         Ok(match first.await? {
-            Some(first) => Some(self.chase(rail, keys, first).await),
+            Some(first) => {
+                Some(Follower { gate: self, rail, keys, may: May::Look }.chase(first).await)
+            }
             None => None,
         })
     }

@@ -200,6 +200,9 @@ fn payment_row(payment: &Payment) -> Markup {
                     (time(payment.at.wall))
                     @if let Some(memo) = &transfer.memo { " · " span.memo { (quoted_up_to(memo, 256)) } }
                 }
+                @if let Some((obstacle, remedy)) = payment.obstacle().zip(payment.remedy()) {
+                    p.muted { (printable(&obstacle.why, 1000)) " " (remedy) }
+                }
             }
             div.end {
                 strong { (transfer.network.chain.unit().label(transfer.amount)) }

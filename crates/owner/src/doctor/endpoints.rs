@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use sovr_agent::is_in_use;
-use sovr_core::{Chain, Result};
+use sovr_core::text::printable;
+use sovr_core::{Chain, Error, Result};
 use sovr_home::{Home, IdentityDir};
 use sovr_keys::{Keys, Phrase};
 use sovr_messaging::RelaySettings;
 use sovr_wallet::{Probe, Wallet, WalletSettings, Wallets};
 
 use super::{Finding, Level};
+use crate::payments::OpenPayments;
 
 pub async fn relays(home: &Home) -> Vec<Finding> {
     const CHECK: &str = "relay";
@@ -25,6 +27,18 @@ pub async fn relays(home: &Home) -> Vec<Finding> {
         }
     });
     probes.chain(settings.warnings().into_iter().map(|it| Finding::warning(CHECK, it))).collect()
+}
+
+/// A ledger that cannot be read has a finding of its own.
+pub async fn payments(dir: &IdentityDir, keys: Option<&Keys>) -> Vec<Finding> {
+    const CHECK: &str = "payments";
+    let Ok(open) = OpenPayments::read(dir, keys).await else { return Vec::new() };
+    let stuck = open.unresolved().filter_map(|payment| {
+        let (id, what, why) = (payment.id, payment.transfer.summary(), &payment.obstacle()?.why);
+        let message = printable(&format!("Payment {id} of {what} is stuck. {why}"), 2000);
+        Some(Finding::problem(CHECK, Error::unavailable(message, payment.remedy()?)))
+    });
+    stuck.chain(open.warnings.iter().map(|warning| Finding::warning(CHECK, warning))).collect()
 }
 
 pub async fn chains(

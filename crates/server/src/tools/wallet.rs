@@ -30,7 +30,7 @@ pub(super) const TOOLS: &[Tool] = &[
         description: "Send a payment, which cannot be undone. The owner's policy lets it \
             through, asks the owner, or denies it. After APPROVAL_REQUIRED, tell the owner, then \
             repeat the call with its approvalId. A result with a txid counts as paid, even in \
-            state unknown: do not pay again.",
+            state unknown or stuck: do not pay again unless it is failed, expired or cancelled.",
         effect: Effect::Sends,
         params: &[
             Param::required("chain", CHAIN, "The chain to pay on."),

@@ -8,8 +8,7 @@ use sovr_core::{Error, Result};
 use sovr_home::{COMMONS, IdentityDir};
 use sovr_owner::freeze::{self, Stopped};
 
-use super::Who;
-use super::status::describe_payment;
+use super::{Who, payment};
 use crate::Context;
 use crate::output::Page;
 use crate::terminal::confirm;
@@ -123,7 +122,7 @@ fn describe(page: &mut Page, context: &Context, dir: &IdentityDir, stopped: &Sto
         page.line("These payments were signed already, and are beyond recall:");
     }
     for payment in &stopped.beyond_recall {
-        page.indented(&describe_payment(payment));
+        page.indented(&payment::describe(payment));
     }
     match (stopped.wiped, stopped.backed_up) {
         (false, _) => page.line(format_args!(

@@ -16,6 +16,7 @@ pub mod mcp;
 pub mod memory;
 pub mod migrate;
 pub mod owner;
+pub mod payment;
 pub mod policy;
 pub mod relay;
 pub mod secret;

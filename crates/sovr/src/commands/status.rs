@@ -5,7 +5,7 @@ use serde_json::json;
 use sovr_agent::{ChainBalance, ChainBudget, PolicyStatus, Protection, Whereabouts};
 use sovr_core::text::printable;
 use sovr_core::{Amount, Chain, Result};
-use sovr_gate::ledger::Receipt;
+use sovr_gate::ledger::State;
 use sovr_gate::policy::Mode;
 use sovr_gate::{Freeze, FrozenBy};
 use sovr_home::{COMMONS, IdentityDir};
@@ -14,7 +14,7 @@ use sovr_owner::autonomy::mode_name;
 use sovr_owner::secrets::HomeOverview;
 use sovr_owner::status::{Funds, Overview};
 
-use super::Who;
+use super::{Who, payment};
 use crate::output::Page;
 use crate::{Context, block_on};
 
@@ -59,11 +59,6 @@ impl Status {
         }
         context.out.show(&json!({"home": home, "protection": protection, "protectionNote": protection.note(), "identities": overviews, "commons": commons}), &page)
     }
-}
-
-pub fn describe_payment(Receipt { chain, network, amount, to, txid, .. }: &Receipt) -> String {
-    let line = format!("{amount} {} to {to} on {network}, txid {txid}", chain.unit().ticker);
-    printable(&line, usize::MAX)
 }
 
 fn describe(page: &mut Page, context: &Context, dir: &IdentityDir, overview: &Overview) {
@@ -167,7 +162,11 @@ fn describe_budget(page: &mut Page, chain: Chain, budget: &ChainBudget, mode: Mo
 
 fn describe_waiting(page: &mut Page, context: &Context, policy: &PolicyStatus) {
     for payment in &policy.unresolved_payments {
-        page.row("Unconfirmed", describe_payment(payment));
+        let label = if payment.state == State::Stuck { "STUCK" } else { "Unconfirmed" };
+        page.row(label, payment::describe(payment));
+        if let Some(note) = payment.note.as_ref().filter(|_| payment.state != State::Unknown) {
+            page.row("", printable(note, usize::MAX));
+        }
     }
     for request in &policy.pending_approvals {
         page.row("Waits for you", format_args!("{}: {}", request.id, request.subject.summary()));

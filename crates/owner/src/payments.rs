@@ -1,0 +1,181 @@
+//! Taking money out, and seeing to payments that do not end by themselves.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use serde::Serialize;
+use sovr_core::text::quoted;
+use sovr_core::{Amount, Chain, Code, Error, Id, Result};
+use sovr_gate::ledger::{Payment, Receipt};
+use sovr_gate::{Amendment, Assent, Gate, Quoted, Rail, Withdrawal};
+use sovr_home::{Home, IdentityDir};
+use sovr_keys::Keys;
+use sovr_wallet::{WalletSettings, Wallets};
+
+use crate::Authority;
+use crate::custody::{self, Prompt};
+
+/// Someone is waiting at a terminal, so a silent node gets less time than a payment gives it.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
+
+/// One of an identity's wallets, opened by its owner.
+pub struct OwnersWallet {
+    gate: Gate,
+    keys: Keys,
+    wallets: Wallets,
+    chain: Chain,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Listed {
+    #[serde(flatten)]
+    pub receipt: Receipt,
+    /// `agent` or `owner`.
+    pub by: &'static str,
+    /// A purchase's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+}
+
+/// An identity's payments that are not final.
+pub struct OpenPayments {
+    pub payments: Vec<Payment>,
+    /// Why some are only as the ledger has them.
+    pub warnings: Vec<String>,
+}
+
+impl OwnersWallet {
+    /// It reads no policy, so that a broken one locks no money in.
+    pub fn open(dir: &IdentityDir, chain: Chain, prompt: &dyn Prompt) -> Result<Self> {
+        let keys = Keys::derive(&custody::open(dir, prompt)?.phrase)?;
+        Authority::require(dir.home(), prompt)?;
+        let wallets = Wallets::open(dir, &keys, &WalletSettings::load(dir)?)?;
+        Ok(Self { gate: Gate::new(dir.clone()), keys, wallets, chain })
+    }
+
+    /// `amount` is `None` for all.
+    pub async fn send(&self, to: &str, amount: Option<Amount>, assent: Assent) -> Result<Quoted> {
+        let rail = self.rail()?;
+        // An agent's shell could run this too, and nothing but that key tells it from the owner.
+        if rail.network().mainnet && self.gate.dir().home().owner()?.is_none() {
+            return Err(Error::new(
+                Code::PolicyDenied,
+                format!(
+                    "{} is real money, and this home has no owner key to show that it is the \
+                     owner who asks.",
+                    rail.network()
+                ),
+                "Nothing was sent. Run `sovr owner init`, and then this again.",
+            ));
+        }
+        let (to, asked) = self.wallets.recipient_in(self.chain, to.trim(), amount)?;
+        if let (None, Some(asked)) = (amount, asked) {
+            let unit = self.chain.unit();
+            let message = format!("The URI asks for {}, and --amount says all.", unit.label(asked));
+            return Err(Error::invalid(message, "Give that amount, or the bare address."));
+        }
+        self.gate.withdraw(&rail, &self.keys, Withdrawal { to, amount }, assent).await
+    }
+
+    pub async fn amend(&self, id: Id, amendment: Amendment, assent: Assent) -> Result<Quoted> {
+        self.gate.amend(&self.rail()?, &self.keys, id, amendment, assent).await
+    }
+
+    fn rail(&self) -> Result<Arc<dyn Rail>> {
+        Ok(self.wallets.get(self.chain)?)
+    }
+}
+
+impl OpenPayments {
+    /// Asks the chains if there are keys. It signs and sends nothing.
+    pub async fn read(dir: &IdentityDir, keys: Option<&Keys>) -> Result<Self> {
+        let gate = Gate::new(dir.clone());
+        let open = || {
+            gate.commit_async(|commit| {
+                Ok(Vec::from_iter(commit.ledger()?.payments().filter(|it| !it.is_final()).cloned()))
+            })
+        };
+        let (payments, mut warnings) = (open().await?, Vec::new());
+        let Some(keys) = keys.filter(|_| !payments.is_empty()) else {
+            return Ok(Self { payments, warnings });
+        };
+        let wallets = WalletSettings::load(dir).and_then(|it| Wallets::open(dir, keys, &it));
+        let gate = &gate;
+        let inspect = |wallet| async move {
+            let rail: Arc<dyn Rail> = wallet;
+            let seen = tokio::time::timeout(PATIENCE, gate.inspect(&rail, keys)).await;
+            seen.map_err(|_| format!("The {} node took too long.", rail.network().chain))?
+                .map_err(|error| error.message)
+        };
+        let mut seen = Vec::new();
+        for answer in join_all(wallets.iter().flat_map(Wallets::all).map(inspect)).await {
+            match answer {
+                Ok(payments) => seen.extend(payments),
+                Err(cause) => warnings.push(format!("Open payments may be out of date. {cause}")),
+            }
+        }
+        let latest =
+            |known: Payment| seen.iter().find(|it| it.id == known.id).cloned().unwrap_or(known);
+        Ok(Self { payments: open().await?.into_iter().map(latest).collect(), warnings })
+    }
+
+    pub fn unresolved(&self) -> impl Iterator<Item = &Payment> {
+        self.payments.iter().filter(|payment| payment.is_unresolved())
+    }
+}
+
+/// Every payment that is not final, and the latest `limit` of all, newest first. It never prompts.
+pub async fn list(dir: &IdentityDir, limit: usize) -> Result<(Vec<Listed>, Vec<String>)> {
+    let keys = custody::open_unattended(dir).and_then(|opened| Keys::derive(&opened.phrase));
+    let OpenPayments { mut payments, mut warnings } =
+        OpenPayments::read(dir, keys.as_ref().ok()).await?;
+    if keys.is_err() && !payments.is_empty() {
+        warnings.push("No node was asked, since the identity's keys are locked.".to_owned());
+    }
+    let latest = Gate::new(dir.clone()).commit_async(move |it| it.ledger()?.latest(limit)).await?;
+    let ended = Vec::from_iter(
+        latest.into_iter().filter(|it| payments.iter().all(|open| open.id != it.id)),
+    );
+    payments.reverse();
+    payments.extend(ended);
+    payments.sort_by_key(|payment| std::cmp::Reverse(payment.at.wall));
+    let listed = |payment: Payment| {
+        let by = if payment.by.is_agent() { "agent" } else { "owner" };
+        Some(Listed {
+            receipt: payment.receipt()?,
+            by,
+            url: payment.transfer.purchase.map(|it| it.url),
+        })
+    };
+    Ok((payments.into_iter().filter_map(listed).collect(), warnings))
+}
+
+/// The open or recent payment with this id or txid, of any identity.
+pub fn find(home: &Home, name: &str) -> Result<(IdentityDir, Payment)> {
+    let (name, mut failure) = (name.trim(), None);
+    let is_it = |payment: &&Payment| name.parse() == Ok(payment.id) || payment.has_version(name);
+    for dir in home.identities()? {
+        match Gate::new(dir.clone()).commit(|it| Ok(it.ledger()?.payments().find(is_it).cloned())) {
+            Ok(Some(payment)) => return Ok((dir, payment)),
+            Ok(None) => {}
+            Err(error) => failure = Some(error),
+        }
+    }
+    Err(failure.unwrap_or_else(|| {
+        Error::new(
+            Code::NotFound,
+            format!("No open or recent payment has the id or txid {}.", quoted(name)),
+            "`sovr payment list` shows them.",
+        )
+    }))
+}
+
+/// Ends a payment whose block the node has forgotten, on the owner's word.
+pub fn close(dir: &IdentityDir, id: Id, was_paid: bool, prompt: &dyn Prompt) -> Result<Receipt> {
+    // Nothing signs this, so the keystore must show whether there is an owner key.
+    custody::open(dir, prompt)?;
+    Authority::require(dir.home(), prompt)?;
+    Gate::new(dir.clone()).commit(|commit| commit.close_forgotten(id, was_paid))
+}

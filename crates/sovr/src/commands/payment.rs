@@ -1,0 +1,218 @@
+//! `sovr send` and `sovr payment`.
+
+use std::io::{self, IsTerminal};
+
+use clap::{ArgGroup, Args, Subcommand};
+use serde_json::json;
+use sovr_core::text::printable;
+use sovr_core::{Chain, Error, Result, format_time};
+use sovr_gate::ledger::Receipt;
+use sovr_gate::{Amendment, Assent, Quote, Quoted};
+use sovr_owner::payments::{self, Listed, OwnersWallet};
+
+use super::Who;
+use crate::output::{Page, note};
+use crate::{Context, block_on, terminal};
+
+#[derive(Args)]
+pub struct Send {
+    #[command(flatten)]
+    who: Who,
+    /// btc, scrt, xmr or usdc
+    #[arg(long)]
+    chain: String,
+    /// An address, or a payment URI
+    #[arg(long, value_name = "ADDRESS")]
+    to: String,
+    /// In whole units, with the fee on top; or `all`, which empties the wallet
+    #[arg(long, value_name = "N|all", allow_negative_numbers = true)]
+    amount: String,
+    /// Do not ask
+    #[arg(long)]
+    yes: bool,
+}
+
+#[derive(Subcommand)]
+pub enum PaymentCommand {
+    /// Show the open payments and the latest others, and why any is stuck
+    #[command(mut_arg("identity", |id| id.help("One identity's address or name [default: all]")))]
+    List {
+        #[command(flatten)]
+        who: Who,
+        /// How many of the latest to show for each identity
+        #[arg(long, default_value_t = 20)]
+        limit: u16,
+    },
+    /// Raise the fee of a waiting payment, even past the fee caps
+    Bump(Amend),
+    /// Replace a waiting payment by one to the wallet itself
+    Cancel(Amend),
+    /// Say how a payment ended, when the node has forgotten
+    #[command(group = ArgGroup::new("word").required(true))]
+    Close {
+        #[command(flatten)]
+        which: Amend,
+        /// A block explorer shows that it was paid
+        #[arg(long, group = "word")]
+        paid: bool,
+        /// It was not paid, so it may be paid again
+        #[arg(long, group = "word")]
+        unpaid: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct Amend {
+    /// The payment's id or txid, as `sovr payment list` shows it
+    #[arg(value_name = "PAYMENT")]
+    payment: String,
+    /// Do not ask
+    #[arg(long)]
+    yes: bool,
+}
+
+impl Send {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let (dir, chain) = (self.who.find(context)?, self.chain.parse::<Chain>()?);
+        let is_all = self.amount.trim().eq_ignore_ascii_case("all");
+        let amount = (!is_all).then(|| chain.unit().parse_positive(&self.amount)).transpose()?;
+        let wallet = OwnersWallet::open(&dir, chain, &context.terminal())?;
+        let question = |quote: &Quote| {
+            let (what, from) = (quote.transfer.summary(), dir.label());
+            format!("Send {what}, from {from}, for a fee of {}?", fee_of(quote))
+        };
+        let sent =
+            agreed(self.yes, question, async |assent| wallet.send(&self.to, amount, assent).await)?;
+        let title = match sent.duplicate {
+            true => "This repeats an earlier payment, so nothing more was sent.",
+            false => "Signed.",
+        };
+        show(context, title, &sent)
+    }
+}
+
+impl PaymentCommand {
+    pub fn run(self, context: &Context) -> Result<()> {
+        match self {
+            Self::List { who, limit } => list(context, &who, limit.into()),
+            Self::Bump(which) => which.run(context, Amendment::Bump),
+            Self::Cancel(which) => which.run(context, Amendment::Cancel),
+            Self::Close { which, paid, .. } => {
+                let (dir, payment) = payments::find(&context.home, &which.payment)?;
+                let word = if paid { "paid" } else { "never paid" };
+                if !which.yes {
+                    ask(&format!("Record {} as {word}?", payment.transfer.summary()))?;
+                }
+                show(
+                    context,
+                    "Closed.",
+                    &payments::close(&dir, payment.id, paid, &context.terminal())?,
+                )
+            }
+        }
+    }
+}
+
+impl Amend {
+    fn run(self, context: &Context, amendment: Amendment) -> Result<()> {
+        let (dir, payment) = payments::find(&context.home, &self.payment)?;
+        let wallet = OwnersWallet::open(&dir, payment.transfer.network.chain, &context.terminal())?;
+        let (verb, title) = match amendment {
+            Amendment::Bump => ("Speed up", "Signed again, at a higher fee."),
+            Amendment::Cancel => ("Cancel", "Signed its cancellation."),
+        };
+        let question = |quote: &Quote| {
+            format!(
+                "{verb} the payment of {}, for a fee of {}?",
+                quote.transfer.summary(),
+                fee_of(quote)
+            )
+        };
+        let amend = async |assent| wallet.amend(payment.id, amendment, assent).await;
+        show(context, title, &agreed(self.yes, question, amend)?)
+    }
+}
+
+pub fn describe(Receipt { chain, network, amount, to, txid, .. }: &Receipt) -> String {
+    let txid = txid.as_ref().map(|txid| format!(", txid {txid}")).unwrap_or_default();
+    printable(&format!("{amount} {} to {to} on {network}{txid}", chain.unit().ticker), usize::MAX)
+}
+
+/// Asks about each quote, until the fee is one that the owner has seen.
+fn agreed(
+    yes: bool,
+    question: impl Fn(&Quote) -> String,
+    act: impl AsyncFn(Assent) -> Result<Quoted>,
+) -> Result<Receipt> {
+    block_on(async {
+        let mut assent = if yes { Assent::AnyFee } else { Assent::NotYet };
+        loop {
+            let quote = match act(assent).await? {
+                Quoted::Done(receipt) => return Ok(receipt),
+                Quoted::Quote(quote) => quote,
+            };
+            if matches!(assent, Assent::FeeUpTo(_)) {
+                note("The fee has risen meanwhile.");
+            }
+            ask(&question(&quote))?;
+            assent = Assent::FeeUpTo(quote.fee_with_leeway());
+        }
+    })
+}
+
+fn ask(question: &str) -> Result<()> {
+    let question = printable(question, usize::MAX);
+    if !io::stdin().is_terminal() {
+        let message = format!("This cannot be undone, and there is no terminal to ask: {question}");
+        return Err(Error::invalid(message, "Nothing was changed. To go ahead, add --yes."));
+    }
+    if !terminal::confirm(&question)? {
+        return Err(Error::invalid("Nothing was changed.", "To go ahead, answer y."));
+    }
+    Ok(())
+}
+
+fn fee_of(quote: &Quote) -> String {
+    format!("about {}", quote.transfer.network.chain.fee_unit().label(quote.fee))
+}
+
+fn show(context: &Context, title: &str, receipt: &Receipt) -> Result<()> {
+    let mut page = Page::of(title);
+    details(&mut page, receipt);
+    context.out.show(receipt, &page)
+}
+
+fn details(page: &mut Page, receipt: &Receipt) {
+    page.row("Id", receipt.payment_id).row("State", receipt.state.name());
+    page.row("Payment", describe(receipt));
+    page.row("Fee", receipt.chain.fee_unit().label(receipt.fee_base));
+    if let Some(note) = &receipt.note {
+        page.row("Note", printable(note, usize::MAX));
+    }
+}
+
+fn list(context: &Context, who: &Who, limit: usize) -> Result<()> {
+    let (mut page, mut all, mut warnings) = (Page::default(), Vec::new(), Vec::new());
+    for dir in who.or_all(context)? {
+        let (payments, more) = block_on(payments::list(&dir, limit))?;
+        for listed @ Listed { receipt, by, url } in &payments {
+            page.gap().line(format_args!(
+                "{}, by the {by} of {}",
+                format_time(receipt.ts),
+                dir.label()
+            ));
+            details(&mut page, receipt);
+            if let Some(url) = url {
+                page.row("Buys", printable(url, 2000));
+            }
+            let mut listed = json!(listed);
+            listed["identity"] = json!(dir.address());
+            all.push(listed);
+        }
+        warnings.extend(more);
+    }
+    if all.is_empty() {
+        page.line("Nothing has been paid.");
+    }
+    context.out.show(&json!({"payments": all, "warnings": warnings}), page.warnings(&warnings))
+}
