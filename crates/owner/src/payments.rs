@@ -11,7 +11,7 @@ use sovr_gate::ledger::{Payment, Receipt};
 use sovr_gate::{Amendment, Assent, Gate, Quoted, Rail, Withdrawal};
 use sovr_home::{Home, IdentityDir};
 use sovr_keys::Keys;
-use sovr_wallet::{WalletSettings, Wallets};
+use sovr_wallet::{Wallet, WalletSettings, Wallets};
 
 use crate::Authority;
 use crate::custody::{self, Prompt};
@@ -103,7 +103,7 @@ impl OpenPayments {
         };
         let wallets = WalletSettings::load(dir).and_then(|it| Wallets::open(dir, keys, &it));
         let gate = &gate;
-        let inspect = |wallet| async move {
+        let inspect = |wallet: Arc<dyn Wallet>| async move {
             let rail: Arc<dyn Rail> = wallet;
             let seen = tokio::time::timeout(PATIENCE, gate.inspect(&rail, keys)).await;
             seen.map_err(|_| format!("The {} node took too long.", rail.network().chain))?

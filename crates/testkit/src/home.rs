@@ -66,6 +66,10 @@ impl TestHome {
         self.env.insert(name.to_owned(), value.as_ref().to_owned());
     }
 
+    pub fn environment(&self) -> BTreeMap<String, OsString> {
+        self.env.clone()
+    }
+
     pub fn unset_env(&mut self, name: &str) {
         self.env.remove(name);
     }

@@ -30,7 +30,7 @@ pub struct Payment {
     pub(crate) attributed: Option<String>,
     /// The number of its first line.
     #[serde(default)]
-    pub(super) seq: u64,
+    pub(crate) seq: u64,
     #[serde(skip)]
     pub(crate) open: Open,
 }

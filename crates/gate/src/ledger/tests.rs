@@ -180,8 +180,10 @@ fn an_open_payment_stops_no_archiving_and_is_carried_whole() {
         Step::Replaced { id: open, txid, sealed, fee: Amount(5), cancels: false, by_owner: false };
     ledger.append(START, raised).unwrap();
     let batch = ARCHIVE_BATCH as u64;
-    for day in 0..2 {
-        (1..=batch).for_each(|n| confirm(&mut ledger, after(day * DAY_MS), day * batch + n));
+    for day in 0..2_i64 {
+        (1..=batch).for_each(|n| {
+            confirm(&mut ledger, after(day * DAY_MS), day.unsigned_abs() * batch + n)
+        });
         let now = after((day + 1) * DAY_MS);
         ledger = fixture.restart(now).unwrap();
         for ledger in [&ledger, &fixture.restart(now).unwrap()] {

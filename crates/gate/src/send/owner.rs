@@ -157,7 +157,8 @@ impl Commit<'_> {
                 && !payment.is_cancellation()
                 && *asked == Transfer { amount, ..payment.transfer.clone() }
         };
-        let first = match self.ledger()?.payments().rfind(is_repeated).cloned() {
+        let repeated = self.ledger()?.payments().rfind(is_repeated).cloned();
+        let first = match repeated {
             None if by == Payer::Owner => self.invoice_paid_already(asked)?,
             first => first,
         };

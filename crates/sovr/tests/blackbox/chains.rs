@@ -2,17 +2,20 @@
 
 mod bitcoin;
 mod buying;
+mod ending;
 mod evm;
+mod fees;
 mod history;
 mod limits;
 pub mod monero;
 mod once;
+mod owners;
 mod secret;
 pub mod stand_in;
 mod trade;
 
 macro_rules! suite {
-    ($chain:ident, $stand_in:ty) => {
+    ($chain:ident, $stand_in:ty; $($module:ident::$test:ident),*) => {
         suite!($chain, $stand_in:
             once::a_kill_at_any_step_then_a_retry_pays_once,
             once::a_failed_write_is_an_error_only_while_nothing_has_been_signed,
@@ -22,6 +25,13 @@ macro_rules! suite {
             limits::each_cap_holds_to_one_base_unit,
             limits::each_fee_cap_holds_to_one_base_unit,
             limits::bad_input_is_named_and_logged_before_any_request,
+            ending::a_call_that_is_cancelled_before_its_commit_signs_nothing,
+            ending::an_evicted_payment_is_sent_again_and_followed_until_it_is_final,
+            ending::a_payment_that_a_lower_cap_holds_back_is_stuck_for_all_to_see,
+            ending::an_invoice_is_paid_once_by_hand_and_by_its_tool_in_either_order,
+            owners::the_owner_pays_outside_the_caps_and_through_a_freeze,
+            owners::the_owner_empties_the_wallet_once,
+            $($module::$test,)*
             trade::a_down_or_lying_node_gives_an_error_and_never_a_zero_balance,
             trade::an_invoice_is_paid_once_and_settles_only_itself
         );
@@ -36,7 +46,30 @@ macro_rules! suite {
     };
 }
 
-suite!(btc, sovr_testkit::MockEsplora);
-suite!(scrt, sovr_testkit::MockLcd);
-suite!(xmr, super::monero::WalletRpcs);
-suite!(usdc, sovr_testkit::MockEvm);
+/// For chains with a market in fees.
+macro_rules! suite_with_fees {
+    ($chain:ident, $stand_in:ty; $($module:ident::$test:ident),*) => {
+        suite!($chain, $stand_in;
+            $($module::$test,)*
+            ending::a_payment_whose_block_is_undone_is_sent_again,
+            owners::the_owner_ends_a_refused_payment_and_the_wallet_goes_on,
+            fees::a_payment_that_fees_overtake_is_replaced_and_counts_once,
+            fees::a_later_payment_clears_the_way_or_is_refused_with_the_cause,
+            fees::no_fee_is_raised_past_a_cap_or_an_approval_but_by_the_owner,
+            fees::a_freeze_stops_every_new_version_but_a_cancellation,
+            fees::an_old_version_that_is_mined_after_a_kill_is_the_payment
+        );
+    };
+}
+
+suite_with_fees!(btc, sovr_testkit::MockEsplora;);
+suite_with_fees!(usdc, sovr_testkit::MockEvm;
+    ending::a_payment_that_the_node_has_pruned_is_never_paid_again
+);
+suite!(scrt, sovr_testkit::MockLcd;
+    ending::a_payment_that_the_node_has_pruned_is_never_paid_again
+);
+suite!(xmr, super::monero::WalletRpcs;
+    ending::a_payment_whose_block_is_undone_is_sent_again,
+    owners::the_owner_ends_a_refused_payment_and_the_wallet_goes_on
+);

@@ -1,7 +1,7 @@
 //! The owner's commands.
 
 mod controls;
-mod pty;
+pub mod pty;
 mod recovery;
 
 use std::fs;

@@ -38,7 +38,7 @@ fn a_payment_that_the_node_forgot_is_sent_again_as_it_was() {
 }
 
 #[test]
-fn a_cancelled_call_still_finishes_its_payment() {
+fn a_call_that_is_cancelled_after_its_commit_still_finishes_its_payment() {
     let world = World::new(POLICY);
     let paused = world.home.scratch("paused");
     let mut client = faulty(&world, &format!("pause:send.reserved:{}", paused.display()));

@@ -122,6 +122,23 @@ impl<N: StandIn> Payer<N> {
         self.home.mcp().args(&["--identity", "alice"]).start()
     }
 
+    /// One that follows its payments many times a second.
+    pub fn busy_client(&self) -> Client {
+        self.home.mcp().args(&["--identity", "alice"]).env("SOVR_TEST_RECONCILE_MS", "50").start()
+    }
+
+    pub fn ledger(&self) -> String {
+        std::fs::read_to_string(self.home.file(&self.address, "spend-ledger.jsonl")).unwrap()
+    }
+
+    /// What `sovr payment list` says of the payment with this receipt.
+    #[track_caller]
+    pub fn listed(&self, receipt: &Value) -> Value {
+        let all = self.home.json(&["payment", "list", "alice"]);
+        let mut all = all["payments"].as_array().unwrap().iter();
+        all.find(|listed| listed["paymentId"] == receipt["paymentId"]).unwrap().clone()
+    }
+
     pub fn faulty_client(&self, fault: &str) -> Client {
         self.home.mcp().env("SOVR_TEST_FAULT", fault).start()
     }
