@@ -1,5 +1,5 @@
 // A program: an anvil chain with USDC at its Base Sepolia address, and the official x402 facilitator and
-// seller. usage: market.ts NODE_PORT SELLER_PORT. POST /mint/ADDRESS gives ten dollars and gas.
+// seller. usage: market.ts NODE_PORT SELLER_PORT [ANVIL_OPTION...]. POST /mint/ADDRESS gives ten dollars and gas.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
@@ -43,9 +43,9 @@ function compile(): Hex {
   return `0x${contracts.dollar.Dollar.evm.bytecode.object}`;
 }
 
-const [nodePort = "", sellerPort = ""] = process.argv.slice(2);
+const [nodePort = "", sellerPort = "", ...anvilOptions] = process.argv.slice(2);
 const program = join(MODULES, `@foundry-rs/anvil-${process.platform}-${process.arch === "x64" ? "amd64" : process.arch}/bin/anvil`);
-const anvil = spawn(program, ["--host", "127.0.0.1", "--port", nodePort, "--chain-id", "84532", "--silent"], { stdio: "ignore" });
+const anvil = spawn(program, ["--host", "127.0.0.1", "--port", nodePort, "--chain-id", "84532", "--silent", ...anvilOptions], { stdio: "ignore" });
 process.on("exit", () => anvil.kill()).on("SIGTERM", () => process.exit());
 
 const [bytecode, transport] = [compile(), http(`http://127.0.0.1:${nodePort}`, { retryCount: 8 })];
