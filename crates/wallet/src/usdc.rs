@@ -61,8 +61,6 @@ pub struct UsdcWallet {
 struct Notes {
     /// The unmined transactions that the node has had.
     taken: HashSet<String>,
-    /// The authorizations that were used when last asked about, and are not final.
-    spent: HashSet<String>,
     /// By nonce, a block at which it was used, for want of the very block.
     used_by: HashMap<u64, u64>,
     /// When logs are next read between calls, on the monotonic clock.
@@ -129,11 +127,8 @@ impl UsdcWallet {
         let mut unmined = transactions(in_flight)?;
         unmined.retain(|sent| sent.nonce() >= next_nonce);
         let mut leaving: Amount = unmined.iter().filter_map(|it| Some(it.call?.amount)).sum();
-        for signed in in_flight {
-            let is_spent = self.notes().spent.contains(&signed.txid);
-            if let Some(authorization) = Authorization::read(signed).filter(|_| !is_spent)
-                && self.outcome(std::slice::from_ref(signed)).await? == Outcome::Held
-            {
+        for authorization in in_flight.iter().filter_map(Authorization::read) {
+            if self.state_of(&authorization).await? == Outcome::Held {
                 leaving = leaving.plus(authorization.amount);
             }
         }
@@ -219,20 +214,13 @@ impl Rail for UsdcWallet {
 
     async fn outcome(&self, versions: &[Signed]) -> Result<Outcome> {
         let signed = versions.last().ok_or_else(|| Error::internal("a payment has no version"))?;
-        let Some(authorization) = Authorization::read(signed) else {
-            let outcome = self.fate(&Versions::read(versions)?).await?;
-            if outcome != Outcome::Pending {
-                self.notes().taken.retain(|txid| versions.iter().all(|it| it.txid != *txid));
-            }
-            return Ok(outcome);
-        };
-        let outcome = self.state_of(&authorization).await?;
-        match outcome {
-            Outcome::Mined { is_final: false, .. } => {
-                self.notes().spent.insert(signed.txid.clone())
-            }
-            _ => self.notes().spent.remove(&signed.txid),
-        };
+        if let Some(authorization) = Authorization::read(signed) {
+            return self.state_of(&authorization).await;
+        }
+        let outcome = self.fate(&Versions::read(versions)?).await?;
+        if outcome != Outcome::Pending {
+            self.notes().taken.retain(|txid| versions.iter().all(|it| it.txid != *txid));
+        }
         Ok(outcome)
     }
 }
