@@ -83,7 +83,7 @@ fn a_lowered_cap_holds_from_the_next_call_and_stops_a_resend() {
     world.node.heal();
 
     client.call(SEND, payment("0.0003")).refused("POLICY_DENIED");
-    assert_eq!(client.call(SEND, payment("0.0004")).ok()["state"], "unknown");
+    assert_eq!(client.call(SEND, payment("0.0004")).ok()["state"], "stuck");
     assert_eq!(world.payments(), 0);
     world.home.write_policy(&world.address, POLICY);
     assert_eq!(client.call(SEND, payment("0.0004")).ok()["state"], "submitted");
