@@ -1,6 +1,7 @@
 //! The MCP methods, the same on every transport and protocol revision.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
@@ -36,6 +37,8 @@ pub(crate) struct Server {
     library: Library,
     reach: Reach,
     subscription: inbox::Subscription,
+    /// For its one request over HTTP, where rmcp has no session to find a cancellation's call in.
+    cancelled: Arc<AtomicBool>,
 }
 
 /// What decides which tools a client has, and whose identity they use.
@@ -58,12 +61,18 @@ impl Server {
             library,
             reach: Reach::Local { agent, secrets, groups },
             subscription: Default::default(),
+            cancelled: Arc::default(),
         }
     }
 
-    pub(crate) fn remote(shared: Arc<Shared>, caller: Caller) -> Self {
+    pub(crate) fn remote(shared: Arc<Shared>, caller: Caller, cancelled: Arc<AtomicBool>) -> Self {
         let library = shared.library.clone();
-        Self { library, reach: Reach::Remote { shared, caller }, subscription: Default::default() }
+        Self {
+            library,
+            reach: Reach::Remote { shared, caller },
+            subscription: Default::default(),
+            cancelled,
+        }
     }
 
     fn offers(&self, group: Group) -> bool {
@@ -225,11 +234,12 @@ impl ServerHandler for Server {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let tool = self.tool(&request.name).await?;
-        let token = context.ct.clone();
+        let (token, flag) = (context.ct.clone(), Arc::clone(&self.cancelled));
+        let is_cancelled = move || token.is_cancelled() || flag.load(Ordering::SeqCst);
         let client =
             Client::new(context, request.request_state, request.input_responses, self.forms());
         let call = self.run(tool, request.arguments.unwrap_or_default(), client);
-        let answer = Cancellation::watch(move || token.is_cancelled(), call).await;
+        let answer = Cancellation::watch(is_cancelled, call).await;
         Ok(answer.unwrap_or_else(|error| self.refusal(tool, error)))
     }
 

@@ -56,6 +56,7 @@ impl HttpServer {
         let address = listener.local_addr().map_err(failed)?;
         let keeper = Keeper::new(agents.home().clone());
         let shared = Arc::new(Shared {
+            calls: Default::default(),
             library,
             read_only: config.read_only,
             keys,

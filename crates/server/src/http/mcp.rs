@@ -10,7 +10,9 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use futures_util::StreamExt;
-use rmcp::model::{ClientRequest, ErrorCode, ErrorData, JsonRpcMessage, ServerJsonRpcMessage};
+use rmcp::model::{
+    ClientNotification, ClientRequest, ErrorCode, ErrorData, JsonRpcMessage, ServerJsonRpcMessage,
+};
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde_json::json;
@@ -56,13 +58,25 @@ pub(super) async fn answer(
         &asked.request,
         ClientRequest::CallToolRequest(call) if call.params.name == "sovr_message_wait"
     ));
-    drop(message);
+    let mut call = match message {
+        JsonRpcMessage::Request(asked) => Some(shared.calls.begin(&caller, asked.id)),
+        JsonRpcMessage::Notification(told) => {
+            if let ClientNotification::CancelledNotification(cancelled) = told.notification
+                && let Some(id) = cancelled.params.request_id
+            {
+                shared.calls.cancel(&caller, id);
+            }
+            None
+        }
+        _ => None,
+    };
     // rmcp insists on both, which curl does not send.
     let accept = HeaderValue::from_static("application/json, text/event-stream");
     head.headers.insert(header::ACCEPT, accept);
     let revoked = revocation(Arc::clone(&shared), caller.clone(), head.clone());
 
-    let server = Server::remote(Arc::clone(&shared), caller);
+    let cancelled = call.as_ref().map(|call| Arc::clone(&call.cancelled)).unwrap_or_default();
+    let server = Server::remote(Arc::clone(&shared), caller, cancelled);
     let sessions = Arc::new(NeverSessionManager::default());
     let service = StreamableHttpService::new(move || Ok(server.clone()), sessions, transport());
     let mut revoked = Box::pin(revoked);
@@ -70,6 +84,7 @@ pub(super) async fn answer(
         response = service.handle(Request::from_parts(head, body)) => response.map(Body::new),
         error = &mut revoked, if only_waits => return problem(error),
     };
+    call.iter_mut().for_each(|call| call.is_answered = true);
     if response.headers().get(header::CONTENT_TYPE).is_none_or(|label| label != "text/event-stream")
     {
         return response;

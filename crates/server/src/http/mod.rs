@@ -6,6 +6,7 @@
 
 mod auth;
 mod broker;
+mod calls;
 mod guard;
 mod listener;
 mod mcp;
@@ -82,6 +83,7 @@ pub(crate) struct Shared {
     pub(crate) keys: ApiKeys,
     pub(crate) broker: Broker,
     agents: Agents,
+    calls: calls::Calls,
     site: site::Site,
     limits: Limits,
     limiter: Option<rate::Limiter>,

@@ -11,6 +11,7 @@ mod behaviour;
 mod boundary;
 mod broker;
 mod broker_client;
+mod cancelling;
 mod caps;
 mod chains;
 mod cli;
