@@ -1,8 +1,10 @@
 //! Secret Network. `tx`, `cipher` and `history` work on plain data; `lcd` asks a node; `sequence`
-//! decides from an account's sequence what may be signed and what became of a transaction.
+//! decides from an account's sequence what may be signed and what became of a transaction;
+//! `inbound` remembers what was received.
 
 mod cipher;
 mod history;
+mod inbound;
 mod lcd;
 mod names;
 mod proto;
@@ -10,12 +12,18 @@ mod sequence;
 mod settings;
 mod tx;
 
+use std::sync::OnceLock;
+use std::time::Duration;
+
 use async_trait::async_trait;
 use futures_util::future::join_all;
 use sovr_core::{Address, Amount, Chain, Code, Error, Network, Result};
-use sovr_gate::{Draft, Outcome, Rail, Signed, SpendPermit, Transfer};
+use sovr_gate::{Draft, Found, Outcome, Rail, Replacement, Signed, SpendPermit, Transfer, Urgency};
+use sovr_home::IdentityDir;
 use sovr_keys::Keys;
+use tokio::time::{Instant, timeout_at};
 
+use self::inbound::Inflow;
 use self::lcd::{Lcd, Node};
 pub use self::names::Name;
 pub use self::settings::ScrtSettings;
@@ -26,11 +34,14 @@ use crate::{Balance, Probe, TxRecord, Wallet};
 const DENOM: &str = "uscrt";
 /// About ten minutes.
 const LIFETIME_BLOCKS: u64 = 100;
+/// For how long one call reads payments that are new.
+const CATCH_UP_LIMIT: Duration = Duration::from_secs(35);
 
 pub struct ScrtWallet {
     settings: ScrtSettings,
     keys: Keys,
     lcds: Vec<Lcd>,
+    inflow: Inflow,
 }
 
 struct ScrtDraft {
@@ -40,26 +51,32 @@ struct ScrtDraft {
 }
 
 impl ScrtWallet {
-    pub(crate) fn open(keys: &Keys, settings: &ScrtSettings) -> Self {
+    pub(crate) fn open(dir: &IdentityDir, keys: &Keys, settings: &ScrtSettings) -> Self {
         let lcds = settings.urls.iter().map(|url| Lcd::new(url, &settings.chain_id)).collect();
-        Self { settings: settings.clone(), keys: keys.clone(), lcds }
+        let inflow = Inflow::new(dir, keys, &settings.network);
+        Self { settings: settings.clone(), keys: keys.clone(), lcds, inflow }
     }
 
+    /// With `sweeps`, the amount becomes all that the fee leaves.
     async fn build(
         &self,
         node: Node<'_>,
-        transfer: &Transfer,
+        mut transfer: Transfer,
+        sweeps: bool,
         in_flight: &[Stored],
-    ) -> Result<Unsigned> {
+    ) -> Result<ScrtDraft> {
         let (me, to) = (self.keys.address(), transfer.to.parse()?);
         let account = sequence::wait_for_turn(node, me, in_flight).await?;
         let held = node.balance(me).await?;
-        let registered = Name::registered_by(transfer);
+        let registered = Name::registered_by(&transfer);
         let gas = match registered {
             Some(_) => self.settings.contract_gas,
             None => self.settings.send_gas,
         };
         let fee = self.settings.fee(gas);
+        if sweeps {
+            transfer.amount = held.minus(fee).max(Amount(1));
+        }
         if transfer.amount.0.checked_add(fee.0).is_none_or(|needed| needed > held.0) {
             return Err(insufficient(me, held, transfer.amount, fee));
         }
@@ -71,7 +88,7 @@ impl ScrtWallet {
             }
             None => (tx::send(me, &to, transfer.amount), transfer.memo.clone()),
         };
-        Ok(Unsigned {
+        let unsigned = Unsigned {
             message,
             memo: memo.unwrap_or_default(),
             timeout_height: node.tip.saturating_add(LIFETIME_BLOCKS),
@@ -79,7 +96,8 @@ impl ScrtWallet {
             fee,
             account,
             chain_id: self.settings.chain_id.clone(),
-        })
+        };
+        Ok(ScrtDraft { keys: self.keys.clone(), transfer, unsigned })
     }
 
     /// Puts a whole question to the first node that is on our chain and can answer it.
@@ -122,8 +140,31 @@ impl Rail for ScrtWallet {
 
     async fn draft(&self, transfer: &Transfer, in_flight: &[Signed]) -> Result<Box<dyn Draft>> {
         let in_flight = Stored::read_all(in_flight)?;
-        let unsigned = self.ask(|node| self.build(node, transfer, &in_flight)).await?;
-        Ok(Box::new(ScrtDraft { keys: self.keys.clone(), transfer: transfer.clone(), unsigned }))
+        Ok(Box::new(self.ask(|node| self.build(node, transfer.clone(), false, &in_flight)).await?))
+    }
+
+    async fn draft_all(&self, to: &str, in_flight: &[Signed]) -> Result<(Amount, Box<dyn Draft>)> {
+        let in_flight = Stored::read_all(in_flight)?;
+        let transfer = Transfer::plain(self.network().clone(), to.to_owned(), Amount::ZERO);
+        let draft = self.ask(|node| self.build(node, transfer.clone(), true, &in_flight)).await?;
+        Ok((draft.transfer.amount, Box::new(draft)))
+    }
+
+    async fn redraft(&self, wanted: Replacement<'_>) -> Result<Option<Box<dyn Draft>>> {
+        if wanted.urgency != Urgency::Owner {
+            return Ok(None);
+        }
+        let tip = self.ask(|node| async move { Ok(node.tip) }).await?;
+        Err(sequence::irreplaceable(&only_version(wanted.versions)?, tip))
+    }
+
+    fn waits_for(&self, later: &Signed, earlier: &Signed) -> bool {
+        matches!((Stored::read(later), Stored::read(earlier)), (Ok(a), Ok(b)) if a.sequence > b.sequence)
+    }
+
+    async fn paid_before(&self, transfer: &Transfer) -> Result<Vec<Found>> {
+        let since = sovr_home::clock::now().wall - 30 * sovr_core::DAY_MS;
+        self.ask(|node| history::paid_since(node, self.keys.address(), transfer, since)).await
     }
 
     async fn broadcast(&self, signed: &Signed) -> Result<()> {
@@ -131,9 +172,18 @@ impl Rail for ScrtWallet {
     }
 
     async fn outcome(&self, versions: &[Signed]) -> Result<Outcome> {
-        let signed = versions.last().ok_or_else(|| Error::internal("a payment has no version"))?;
-        let stored = Stored::read(signed)?;
-        self.ask(|node| sequence::outcome(node, self.keys.address(), &stored)).await
+        let (stored, forgotten) = (&only_version(versions)?, &OnceLock::new());
+        let asked = self.ask(|node| async move {
+            match sequence::outcome(node, self.keys.address(), stored).await? {
+                // The next node may remember.
+                outcome @ Outcome::Forgotten { .. } => {
+                    forgotten.get_or_init(|| outcome);
+                    Err(node.blame("has forgotten a transaction"))
+                }
+                outcome => Ok(outcome),
+            }
+        });
+        asked.await.or_else(|error| forgotten.get().cloned().ok_or(error))
     }
 }
 
@@ -184,8 +234,22 @@ impl Payee for ScrtWallet {
         None
     }
 
-    async fn received(&self, _look: Look) -> Result<Received> {
-        self.ask(|node| history::received(node, self.keys.address())).await
+    async fn received(&self, look: Look) -> Result<Received> {
+        let deadline = Instant::now() + CATCH_UP_LIMIT;
+        let asked = self.ask(|node| async move {
+            let done = timeout_at(deadline, self.inflow.catch_up(node)).await.ok().transpose()?;
+            Ok((node.tip, done.is_some()))
+        });
+        let (tip, is_done) = asked.await?;
+        if !is_done {
+            let height = self.inflow.height().await?;
+            return Err(Error::unavailable(
+                format!("The payments to this wallet are read up to block {height} of {tip}."),
+                "Repeat this call, which goes on from there.",
+            ));
+        }
+        let amount = if let Look::For(amount) = look { Some(amount) } else { None };
+        Ok(Received { tip, payments: self.inflow.payments(amount, tip).await? })
     }
 }
 
@@ -195,11 +259,16 @@ impl Draft for ScrtDraft {
     }
 
     fn sign(self: Box<Self>, permit: SpendPermit) -> Result<Signed> {
-        if *permit.transfer() != self.transfer || permit.fee() != self.unsigned.fee {
+        if (permit.transfer(), permit.fee()) != (&self.transfer, self.fee()) || permit.cancels() {
             return Err(Error::internal("a permit is for another transaction"));
         }
         self.unsigned.sign(&self.keys)
     }
+}
+
+/// Nothing is ever replaced here.
+fn only_version(versions: &[Signed]) -> Result<Stored> {
+    Stored::read(versions.last().ok_or_else(|| Error::internal("a payment has no version"))?)
 }
 
 fn insufficient(me: &Address, held: Amount, amount: Amount, fee: Amount) -> Error {

@@ -136,7 +136,7 @@ impl Wallets {
     /// Makes no request and opens no database: each is set up at its first use.
     pub fn open(dir: &IdentityDir, keys: &Keys, settings: &WalletSettings) -> Result<Self> {
         let btc = Arc::new(BtcWallet::open(dir, keys, &settings.btc)?);
-        let scrt = Arc::new(ScrtWallet::open(keys, &settings.scrt));
+        let scrt = Arc::new(ScrtWallet::open(dir, keys, &settings.scrt));
         let xmr = Arc::new(XmrWallet::open(keys, &settings.xmr));
         let usdc = Arc::new(UsdcWallet::open(dir, keys, &settings.usdc));
         let chains: Vec<Arc<dyn Wallet>> = vec![btc, scrt.clone(), xmr, usdc.clone()];

@@ -1,5 +1,8 @@
 //! What is particular to Secret Network: sequences, timeout heights, memos and paging.
 
+mod ending;
+mod receiving;
+
 use serde_json::{Value, json};
 use sovr_testkit::lcd::{Fault, MockLcd};
 use sovr_testkit::{Client, TestHome};

@@ -67,6 +67,15 @@ pub fn empty_home() -> TestHome {
     home
 }
 
+/// Restores one fixed identity, and gives its address.
+#[track_caller]
+pub fn restore_from_words(home: &TestHome) -> String {
+    let words = format!("{}wrong", "zoo ".repeat(11));
+    let ran = sovr_testkit::Ran::of(home.command("sovr").args(["restore", "--json"]), &words);
+    assert_eq!(ran.code, Some(0), "{ran:?}");
+    text(&serde_json::from_str::<Value>(&ran.stdout).unwrap()["address"]).to_owned()
+}
+
 /// The arguments of a payment to [`PAYEE`].
 pub fn payment(amount: &str) -> Value {
     json!({ "chain": "btc", "to": PAYEE, "amount": amount })

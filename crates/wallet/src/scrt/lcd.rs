@@ -31,6 +31,17 @@ pub struct Node<'a> {
     pub tip: u64,
 }
 
+/// One page of the transactions that have some events.
+#[derive(Clone, Copy)]
+pub struct Search<'a> {
+    pub events: &'a str,
+    /// With a height, oldest first from there. Otherwise newest first.
+    pub from: Option<u64>,
+    /// From 1. One past the end is an error.
+    pub page: usize,
+    pub size: usize,
+}
+
 /// A contract's answer, still encrypted.
 pub enum Queried {
     Data(Vec<u8>),
@@ -78,6 +89,24 @@ impl Lcd {
                 .blame(format!("has stalled or is syncing: its last block is of {time}")));
         }
         Ok(Node { endpoint, tip })
+    }
+}
+
+impl<'a> Search<'a> {
+    pub fn newest(events: &'a str) -> Self {
+        Self { events, from: None, page: 1, size: 1 }
+    }
+
+    fn path(self, lowest: u64) -> String {
+        let Self { events, from, page, size } = self;
+        let query = match from.unwrap_or(0).max(lowest) {
+            0 => escaped(events),
+            height => escaped(&format!("{events} AND tx.height>={height}")),
+        };
+        let order = if from.is_some() { "ASC" } else { "DESC" };
+        format!(
+            "cosmos/tx/v1beta1/txs?query={query}&page={page}&limit={size}&order_by=ORDER_BY_{order}"
+        )
     }
 }
 
@@ -133,10 +162,10 @@ impl Node<'_> {
         Ok(())
     }
 
-    /// `None` until it is in a block and in the node's index.
+    /// `None` unless it is in a block that the node has kept and indexed.
     pub async fn transaction(self, txid: &str) -> Result<Option<Included>> {
         let reply = self.endpoint.get(&format!("cosmos/tx/v1beta1/txs/{txid}")).await?;
-        if denies_knowing(&reply, txid) {
+        if denies_knowing(&reply, txid) || lacks_history(&reply) {
             return Ok(None);
         }
         read(&reply, "the transaction asked for", |reply| {
@@ -144,13 +173,38 @@ impl Node<'_> {
         })
     }
 
-    /// Newest first. Pages count from 1, and one past the end is an error.
-    pub async fn search(self, query: &str, page: usize, size: usize) -> Result<Page> {
-        let query = escaped(query);
-        let path = format!(
-            "cosmos/tx/v1beta1/txs?query={query}&page={page}&limit={size}&order_by=ORDER_BY_DESC"
-        );
-        read(&self.endpoint.get(&path).await?, "a page of transactions", Page::parse)
+    /// The transaction that used `address/sequence`, if the node can show it.
+    pub async fn taker_of(self, slot: &str) -> Result<Option<Included>> {
+        let path = Search::newest(&format!("tx.acc_seq='{slot}'")).path(0);
+        let reply = self.endpoint.get(&path).await?;
+        if lacks_history(&reply) {
+            return Ok(None);
+        }
+        let page = read(&reply, "a page of transactions", Page::parse)?;
+        Ok(page.transactions.into_iter().find(|taker| taker.slots.iter().any(|it| it == slot)))
+    }
+
+    /// An index can outlive its blocks, and then fails on any page that reaches back to them.
+    pub async fn search(self, search: Search<'_>) -> Result<Page> {
+        let mut reply = self.endpoint.get(&search.path(0)).await?;
+        if let Some(lowest) = lowest_height(&reply) {
+            reply = self.endpoint.get(&search.path(lowest)).await?;
+            if gateway_error(&reply).is_some_and(|said| said.contains("page should be within")) {
+                return Ok(Page::default());
+            }
+        }
+        read(&reply, "a page of transactions", Page::parse)
+    }
+
+    /// The time from which it has kept blocks. `None` if it has pruned none.
+    pub async fn pruned_until(self) -> Result<Option<i64>> {
+        let path = |height: u64| format!("cosmos/base/tendermint/v1beta1/blocks/{height}");
+        let Some(lowest) = lowest_height(&self.endpoint.get(&path(1)).await?) else {
+            return Ok(None);
+        };
+        read(&self.endpoint.get(&path(lowest)).await?, "a block", |block| {
+            block["block"]["header"]["time"].as_str().and_then(sovr_core::parse_time).map(Some)
+        })
     }
 
     pub async fn network_key(self) -> Result<[u8; 32]> {
@@ -191,6 +245,22 @@ fn read<T>(reply: &Reply, what: &str, pick: impl FnOnce(&Value) -> Option<T>) ->
 /// Only the node's own denial, which names the subject, counts. A bare 404 says nothing.
 fn denies_knowing(reply: &Reply, subject: &str) -> bool {
     gateway_error(reply).is_some_and(|said| said.contains(subject) && said.contains("not found"))
+}
+
+fn lacks_history(reply: &Reply) -> bool {
+    lowest_height(reply).is_some()
+        || gateway_error(reply).is_some_and(|said| said.contains("indexing is disabled"))
+}
+
+/// The first block that a node has kept, if it was asked about an earlier one.
+fn lowest_height(reply: &Reply) -> Option<u64> {
+    let said = gateway_error(reply)?;
+    said.split_once("lowest height is ")?
+        .1
+        .split(|c: char| !c.is_ascii_digit())
+        .next()?
+        .parse()
+        .ok()
 }
 
 fn gateway_error(reply: &Reply) -> Option<String> {

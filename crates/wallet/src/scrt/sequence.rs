@@ -13,7 +13,7 @@ use super::tx::{Account, Stored};
 
 /// Two blocks.
 const TURN_WAIT: Duration = Duration::from_secs(12);
-const POLL: Duration = Duration::from_millis(400);
+const POLL: Duration = Duration::from_secs(2);
 /// One URL may hide several nodes, and the one that gave the sequence may be this far behind the
 /// one that gave the height.
 const LAG_BLOCKS: u64 = 10;
@@ -45,7 +45,7 @@ pub fn is_live(tx: &Stored, tip: u64, account: Option<Account>) -> bool {
     let is_in_reach = tx.timeout_height <= tip.saturating_add(REACH_BLOCKS);
     account.is_none_or(|account| {
         account.sequence == tx.sequence || (account.sequence < tx.sequence && is_in_reach)
-    }) && tip <= tx.timeout_height.saturating_add(LAG_BLOCKS)
+    }) && tip < tx.free_at()
 }
 
 /// Whether [`wait_for_turn`] gave up, which is no fault of the node.
@@ -53,7 +53,7 @@ pub fn is_busy(error: &Error) -> bool {
     error.details.contains_key(WAITING_FOR)
 }
 
-/// Where the node cannot say what happened, this is an error, so that the payment stays open.
+/// Blocks are final at once. What an index lacks proves nothing, since it may lag or be pruned.
 pub async fn outcome(node: Node<'_>, me: &Address, tx: &Stored) -> Result<Outcome> {
     let mined = |succeeded| {
         if succeeded {
@@ -73,19 +73,34 @@ pub async fn outcome(node: Node<'_>, me: &Address, tx: &Stored) -> Result<Outcom
     }
 
     // Something took the sequence. It may be this very transaction, not yet indexed.
-    let slot = format!("{me}/{}", tx.sequence);
-    let page = node.search(&format!("tx.acc_seq='{slot}'"), 1, 1).await?;
-    match page.transactions.iter().find(|taker| taker.slots.contains(&slot)) {
-        Some(taker) if taker.txid == tx.txid => Ok(mined(taker.succeeded)),
-        Some(taker) if taker.height > tx.timeout_height => Ok(Outcome::Expired),
-        Some(_) => Ok(Outcome::Failed { is_final: true }),
-        None => Err(node.blame(&format!("has not indexed what used sequence {}", tx.sequence))),
+    Ok(match node.taker_of(&format!("{me}/{}", tx.sequence)).await? {
+        Some(taker) if taker.txid == tx.txid => mined(taker.succeeded),
+        Some(taker) if taker.height > tx.timeout_height => Outcome::Expired,
+        Some(_) => Outcome::Failed { is_final: true },
+        None => Outcome::Forgotten { is_final: true },
+    })
+}
+
+/// The answer to an owner who wants it replaced or cancelled.
+pub fn irreplaceable(tx: &Stored, tip: u64) -> Error {
+    let (txid, last, free_at) = (&tx.txid, tx.timeout_height, tx.free_at());
+    Error::invalid(
+        format!(
+            "Secret Network's nodes replace no transaction, so {txid} can be neither sped up nor \
+             cancelled. Unless it is mined by height {last}, it expires by itself."
+        ),
+        format!("Wait for height {free_at}; the chain is at {tip}, and a block takes about 6 s."),
+    )
+}
+
+impl Stored {
+    fn free_at(&self) -> u64 {
+        self.timeout_height.saturating_add(LAG_BLOCKS + 1)
     }
 }
 
 fn busy(earlier: &Stored, tip: u64) -> Error {
-    let Stored { txid, timeout_height, .. } = earlier;
-    let free_at = timeout_height.saturating_add(LAG_BLOCKS + 1);
+    let (txid, free_at) = (&earlier.txid, earlier.free_at());
     Error::unavailable(
         format!(
             "The earlier transaction {txid} is not in a block yet, so this one was not started. \
