@@ -27,6 +27,16 @@ export class Monerod {
     await call(this.port, "generateblocks", { amount_of_blocks: blocks, wallet_address: to });
   }
 
+  /** Takes the last block off the chain, and forgets its transactions. A wallet notices once the chain is longer. */
+  async undoBlock(): Promise<void> {
+    await post(this.port, "pop_blocks", { nblocks: 1 });
+    await this.flushPool();
+  }
+
+  async flushPool(): Promise<void> {
+    await call(this.port, "flush_txpool");
+  }
+
   async poolSize(): Promise<number> {
     return (await call<{ tx_pool_size: number }>(this.port, "get_info")).tx_pool_size;
   }
@@ -68,10 +78,14 @@ export class WalletRpc {
 }
 
 async function call<T>(port: number, method: string, params: object = {}): Promise<T> {
-  const body = JSON.stringify({ jsonrpc: "2.0", id: "0", method, params });
-  const args = ["-sS", "--digest", "--user", LOGIN, "--data", body, `http://127.0.0.1:${port}/json_rpc`];
-  const { status, stdout, stderr } = await run("curl", args, {});
-  const reply = status === 0 ? (JSON.parse(stdout) as { result?: T }) : {};
-  if (!reply.result) throw new Error(`${method}: ${stdout}${stderr}`);
+  const reply = await post<{ result?: T }>(port, "json_rpc", { jsonrpc: "2.0", id: "0", method, params });
+  if (!reply.result) throw new Error(`${method}: ${JSON.stringify(reply)}`);
   return reply.result;
+}
+
+async function post<T>(port: number, path: string, body: object): Promise<T> {
+  const args = ["-sS", "--digest", "--user", LOGIN, "--data", JSON.stringify(body), `http://127.0.0.1:${port}/${path}`];
+  const { status, stdout, stderr } = await run("curl", args, {});
+  if (status !== 0) throw new Error(`${path}: ${stderr}`);
+  return JSON.parse(stdout) as T;
 }

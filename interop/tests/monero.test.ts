@@ -1,8 +1,9 @@
 // Two agents, each with a real monero-wallet-rpc, bill and pay each other on a real monerod. The tests run in order.
 import assert from "node:assert/strict";
-import { readFile } from "node:fs/promises";
+import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { test } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
 import { Home } from "../support/home.ts";
 import { Agent } from "../support/mcp.ts";
 import { Monerod, WalletRpc } from "../support/monero.ts";
@@ -118,6 +119,87 @@ test("paying one's own invoice settles nothing", async () => {
   await mine(1);
   assert.equal((await alice.agent.call<{ settled: boolean }>("sovr_invoice_status", { invoiceId })).settled, false);
 });
+
+test("a payment whose block is undone is sent again", async () => {
+  const order = { chain: "xmr", to: bob.address, amount: "0.11", idempotencyKey: "undone" };
+  const { txid } = await pay(alice.agent, order);
+  await mine(1);
+  assert.equal((await pay(alice.agent, order)).state, "confirmed");
+  await alice.agent.close();
+  await node.undoBlock();
+  await mine(2);
+  alice.agent = await Agent.connect(alice.home);
+  assert.deepEqual([(await pay(alice.agent, order)).state, await node.poolSize()], ["submitted", 1]);
+  await mine(1);
+  const last = await pay(alice.agent, order);
+  assert.deepEqual([last.txid, last.state], [txid, "confirmed"]);
+});
+
+// The wallet waits 500 s before it says that its node has dropped a transaction.
+test("an evicted payment is sent again", { skip: !process.env.SOVR_INTEROP_SLOW }, async () => {
+  const order = { chain: "xmr", to: bob.address, amount: "0.12", idempotencyKey: "evicted" };
+  const { txid } = await pay(alice.agent, order);
+  await node.flushPool();
+  while ((await node.poolSize()) === 0) await sleep(5000);
+  await mine(1);
+  const last = await pay(alice.agent, order);
+  assert.deepEqual([last.txid, last.state], [txid, "confirmed"]);
+});
+
+test("a payment that no node has is cancelled by the owner, or fails once its coin is spent", async () => {
+  const unsent = async (amount: string) => {
+    const order = { chain: "xmr", to: bob.address, amount, idempotencyKey: amount };
+    const failing = await Agent.connect(alice.home.with({ SOVR_TEST_FAULT: "fail:send.stored" }));
+    const { paymentId } = await pay(failing, order);
+    await failing.close();
+    return { order, paymentId };
+  };
+  await alice.agent.close();
+  const before = await bobsTotal();
+  const cancelled = await unsent("0.13");
+  await alice.home.run("sovr", ["payment", "cancel", cancelled.paymentId, "--yes"]);
+  await mine(1);
+  const outspent = await unsent("0.14");
+  await alice.rpc.call("sweep_all", { address: alice.address, subaddr_indices_all: true });
+  await mine(10);
+
+  alice.agent = await Agent.connect(alice.home);
+  assert.equal((await pay(alice.agent, cancelled.order)).state, "cancelled");
+  assert.equal((await pay(alice.agent, outspent.order)).state, "failed");
+  assert.equal(await bobsTotal(), before);
+});
+
+test("a new wallet from the words finds every subaddress, pays no invoice again, and is swept", async () => {
+  const bill = { chain: "xmr", amount: "0.15" };
+  const { invoice } = await alice.agent.call<{ invoice: string }>("sovr_invoice_create", bill);
+  await bob.agent.call("sovr_invoice_pay", { invoice });
+  // Past the wallet's lookahead of 200 in all, and within it at each step.
+  const made: string[] = [];
+  for (let batch = 0; batch < 4; batch++) {
+    made.push((await bob.rpc.call<{ address: string }>("create_address", { count: 64 })).address);
+  }
+  const last = await bob.rpc.call<{ address: string }>("create_address");
+  const destinations = [made[2], last.address].map((address) => ({ address, amount: XMR }));
+  await alice.rpc.call("transfer", { destinations });
+  await mine(10);
+
+  const restored = await party(second);
+  assert.equal((await balance(restored.agent, "xmr")).confirmed, await bobsTotal());
+  assert.match(JSON.stringify(await restored.agent.refusal("UNAVAILABLE", "sovr_invoice_pay", { invoice })), /may have paid/);
+
+  const passphrase = `${restored.home.dir}-owner`;
+  await writeFile(passphrase, "the owner's own passphrase", { mode: 0o600 });
+  const asOwner = (...args: string[]) => restored.home.run("sovr", [...args, "--owner-passphrase-file", passphrase]);
+  await asOwner("owner", "init");
+  await asOwner("send", "--chain", "xmr", "--to", first.networks.mainnet.integrated, "--amount", "all", "--yes");
+  await mine(1);
+  assert.equal(await bobsTotal(), 0);
+});
+
+async function bobsTotal(): Promise<number> {
+  const { confirmed, unconfirmed } = await balance(bob.agent, "xmr");
+  return confirmed + unconfirmed;
+}
 
 async function party(vector: Vector) {
   const rpc = await WalletRpc.start(node);

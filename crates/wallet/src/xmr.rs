@@ -1,7 +1,9 @@
 //! Monero. Addresses are derived here; monero-wallet-rpc scans the chain and builds transactions.
 
 mod address;
+mod draft;
 mod funds;
+mod outcome;
 mod prepared;
 mod remote;
 mod rpc;
@@ -11,11 +13,13 @@ mod transfers;
 
 use async_trait::async_trait;
 use sovr_core::{Amount, Chain, Error, Network, Result};
-use sovr_gate::{Draft, Outcome, Rail, Signed, Transfer};
+use sovr_gate::{Draft, Found, Outcome, Rail, Replacement, Signed, Transfer, Urgency};
 use sovr_keys::Keys;
 
+use self::draft::{Drafter, XmrDraft};
 use self::funds::{Coins, Funds};
-use self::prepared::{Prepared, XmrDraft};
+use self::outcome::Suspects;
+use self::prepared::Prepared;
 use self::remote::Remote;
 use self::rpc::Rpc;
 use self::settings::XmrNetwork;
@@ -30,6 +34,7 @@ pub struct XmrWallet {
     keys: Keys,
     /// Or why there is none.
     remote: Result<Remote>,
+    suspects: Suspects,
 }
 
 impl XmrWallet {
@@ -39,6 +44,7 @@ impl XmrWallet {
             params: settings.network,
             keys: keys.clone(),
             remote: Remote::new(keys, settings),
+            suspects: Suspects::default(),
         }
     }
 
@@ -72,8 +78,35 @@ impl Rail for XmrWallet {
     }
 
     async fn draft(&self, transfer: &Transfer, in_flight: &[Signed]) -> Result<Box<dyn Draft>> {
-        let in_flight = decode_all(in_flight)?;
-        Ok(Box::new(XmrDraft::prepare(self.rpc().await?, transfer, &in_flight).await?))
+        let drafter = Drafter::new(self.rpc().await?, decode_all(in_flight)?).await?;
+        Ok(Box::new(drafter.payment(transfer).await?))
+    }
+
+    async fn draft_all(&self, to: &str, in_flight: &[Signed]) -> Result<(Amount, Box<dyn Draft>)> {
+        let drafter = Drafter::new(self.rpc().await?, decode_all(in_flight)?).await?;
+        let (amount, draft) = drafter.sweep(&self.network, to).await?;
+        Ok((amount, Box::new(draft)))
+    }
+
+    async fn redraft(&self, wanted: Replacement<'_>) -> Result<Option<Box<dyn Draft>>> {
+        if wanted.urgency != Urgency::Owner {
+            return Ok(None);
+        }
+        if !wanted.cancels {
+            return Err(Error::invalid(
+                "Monero's nodes replace no transaction, so its fee cannot be raised.",
+                "sovr keeps sending it. If it stays refused, end it with `sovr payment cancel`.",
+            ));
+        }
+        let (rpc, versions) = (self.rpc().await?, decode_all(wanted.versions)?);
+        let draft =
+            XmrDraft::cancellation(rpc, &self.address()?, wanted.transfer, &versions).await?;
+        Ok(Some(Box::new(draft)))
+    }
+
+    async fn paid_before(&self, transfer: &Transfer) -> Result<Vec<Found>> {
+        let since = sovr_home::clock::now().wall - 30 * sovr_core::DAY_MS;
+        outcome::paid_since(self.rpc().await?, transfer, since).await
     }
 
     async fn broadcast(&self, signed: &Signed) -> Result<()> {
@@ -81,8 +114,7 @@ impl Rail for XmrWallet {
     }
 
     async fn outcome(&self, versions: &[Signed]) -> Result<Outcome> {
-        let signed = versions.last().ok_or_else(|| Error::internal("a payment has no version"))?;
-        transfers::outcome(self.rpc().await?, &signed.txid).await
+        outcome::outcome(self.rpc().await?, &decode_all(versions)?, &self.suspects).await
     }
 }
 

@@ -1,5 +1,8 @@
 //! What is particular to Monero: a second signer behind a login, and coins that lock.
 
+mod ending;
+mod restoring;
+
 use serde_json::{Value, json};
 use sovr_testkit::monero::{FEE, Fault, PASSWORD, USER};
 use sovr_testkit::{Client, MockWalletRpc, TestHome};

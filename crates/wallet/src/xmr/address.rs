@@ -43,5 +43,13 @@ pub fn parse(text: &str, network: XmrNetwork) -> Result<String> {
     Ok(address.to_string())
 }
 
+/// An address's public spend and view keys, in hex.
+pub fn keys_of(address: &str) -> Option<String> {
+    let address = MoneroAddress::from_str_with_unchecked_network(address).ok()?;
+    Some(hex::encode(
+        [address.spend(), address.view()].map(|key| key.compress().to_bytes()).concat(),
+    ))
+}
+
 #[cfg(test)]
 mod tests;

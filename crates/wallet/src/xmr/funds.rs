@@ -8,8 +8,8 @@ use super::prepared::Prepared;
 use super::rpc::Rpc;
 use crate::{Balance, Locked};
 
-/// Every new output, change included, waits this many blocks.
-const LOCK_BLOCKS: u64 = 10;
+/// Every new output, change included, waits this many blocks, after which it counts as final.
+pub const LOCK_BLOCKS: u64 = 10;
 const MINUTES_PER_BLOCK: u64 = 2;
 
 #[derive(Deserialize)]
@@ -21,7 +21,7 @@ pub struct Funds {
     blocks_to_unlock: u64,
 }
 
-/// The outputs in blocks that the wallet takes for unspent.
+/// Outputs in blocks.
 #[derive(Deserialize)]
 pub struct Coins {
     #[serde(default)]
@@ -85,14 +85,35 @@ impl Funds {
 }
 
 impl Coins {
+    /// Those that the wallet takes for unspent.
     pub async fn read(rpc: &Rpc) -> Result<Self> {
-        let params = json!({"transfer_type": "available", "account_index": 0});
-        rpc.call("incoming_transfers", params).await
+        Self::list(rpc, "available").await
     }
 
-    /// Whether the wallet could give this payment's inputs to another.
+    /// Those that a transaction spends, which is in a block or which the wallet calls pending.
+    pub async fn spent(rpc: &Rpc) -> Result<Self> {
+        Self::list(rpc, "unavailable").await
+    }
+
+    /// Whether the wallet knows of nothing that spends this payment's inputs, and so could give
+    /// them to another.
     pub fn offers_inputs_of(&self, payment: &Prepared) -> bool {
+        payment.inputs().iter().all(|input| self.transfers.iter().any(|it| it.key_image == *input))
+    }
+
+    pub fn has_an_input_of(&self, payment: &Prepared) -> bool {
         self.transfers.iter().any(|coin| payment.spends(&coin.key_image))
+    }
+
+    /// The key image of the largest that all of these spend.
+    pub fn largest_shared_by(&self, versions: &[Prepared]) -> Option<&str> {
+        let is_shared = |coin: &&Coin| versions.iter().all(|it| it.spends(&coin.key_image));
+        let largest = self.transfers.iter().filter(is_shared).max_by_key(|coin| coin.amount);
+        largest.map(|coin| coin.key_image.as_str())
+    }
+
+    async fn list(rpc: &Rpc, kind: &str) -> Result<Self> {
+        rpc.call("incoming_transfers", json!({"transfer_type": kind, "account_index": 0})).await
     }
 
     fn value(&self, counted: impl Fn(&Coin) -> bool) -> Amount {

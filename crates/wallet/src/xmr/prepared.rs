@@ -3,26 +3,34 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sovr_core::{Amount, Error, Result};
-use sovr_gate::{Draft, Signed, SpendPermit, Transfer};
+use sovr_gate::Signed;
 
-use super::funds::{Coins, Funds};
-use super::is_hash;
-use super::rpc::{NOT_ENOUGH_MONEY, NOT_ENOUGH_UNLOCKED, NOT_POSSIBLE, Rpc, TOO_LARGE};
+use super::rpc::Rpc;
+use super::{address, is_hash};
 
-/// The reply to `transfer`, which is also what the ledger seals. It has no `Debug`, because the
-/// metadata moves the money and holds the transaction's secret key.
+/// The reply to `transfer` or `sweep_single`, which is also what the ledger seals. It has no
+/// `Debug`, because the metadata moves the money and holds the transaction's secret key.
 #[derive(Serialize, Deserialize)]
 pub struct Prepared {
-    tx_hash: String,
-    amount: u64,
-    fee: u64,
+    pub tx_hash: String,
+    pub amount: u64,
+    pub fee: u64,
     tx_metadata: String,
     spent_key_images: KeyImages,
+    /// Whether the amount comes back to this wallet.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cancels: bool,
 }
 
-pub struct XmrDraft {
-    transfer: Transfer,
-    prepared: Prepared,
+/// The reply to `sweep_all`, with one item in each list for each transaction.
+#[derive(Deserialize, Default)]
+#[serde(default)]
+pub struct Swept {
+    tx_hash_list: Vec<String>,
+    amount_list: Vec<u64>,
+    fee_list: Vec<u64>,
+    tx_metadata_list: Vec<String>,
+    spent_key_images_list: Vec<KeyImages>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -36,60 +44,20 @@ struct Relayed {
     tx_hash: String,
 }
 
-impl XmrDraft {
-    pub async fn prepare(rpc: &Rpc, transfer: &Transfer, in_flight: &[Prepared]) -> Result<Self> {
-        // The wallet reserves inputs only once its daemon has taken a transaction.
-        if !in_flight.is_empty() {
-            let coins = Coins::read(rpc).await?;
-            if let Some(earlier) = in_flight.iter().find(|it| coins.offers_inputs_of(it)) {
-                return Err(earlier.in_the_way());
-            }
-        }
-        let funds = Funds::read(rpc).await?;
-        if !funds.could_cover(transfer.amount) {
-            return Err(funds.too_little_for(transfer.amount));
-        }
-        let params = json!({
-            "destinations": [{"address": transfer.to, "amount": transfer.amount.0}],
-            "account_index": 0,
-            "do_not_relay": true,
-            "get_tx_metadata": true,
-        });
-        let prepared: Prepared =
-            rpc.attempt("transfer", params).await?.map_err(|refusal| match refusal.code {
-                NOT_ENOUGH_MONEY | NOT_ENOUGH_UNLOCKED | NOT_POSSIBLE => {
-                    funds.too_little_for(transfer.amount)
-                }
-                TOO_LARGE => Error::invalid(
-                    "This amount needs more coins than one Monero transaction can hold.",
-                    "Send it in smaller parts.",
-                ),
-                _ => rpc.refused("transfer", &refusal),
-            })?;
-        if !prepared.carries_out(transfer) {
-            return Err(rpc
-                .url()
-                .blame("prepared something other than this payment; none was sent"));
-        }
-        let inputs = &prepared.spent_key_images.key_images;
-        match in_flight.iter().find(|earlier| inputs.iter().any(|input| earlier.spends(input))) {
-            Some(earlier) => Err(earlier.in_the_way()),
-            None => Ok(Self { transfer: transfer.clone(), prepared }),
-        }
-    }
-}
-
-impl Draft for XmrDraft {
-    fn fee(&self) -> Amount {
-        Amount(self.prepared.fee)
+impl Swept {
+    pub fn count(&self) -> usize {
+        self.tx_hash_list.len()
     }
 
-    fn sign(self: Box<Self>, permit: SpendPermit) -> Result<Signed> {
-        if (permit.transfer(), permit.fee()) != (&self.transfer, self.fee()) {
-            return Err(Error::internal("a permit was made for another Monero transaction"));
-        }
-        let bytes = serde_json::to_vec(&self.prepared).map_err(Error::internal)?;
-        Ok(Signed { txid: self.prepared.tx_hash, bytes })
+    pub fn into_last(mut self) -> Option<Prepared> {
+        Some(Prepared {
+            tx_hash: self.tx_hash_list.pop()?,
+            amount: self.amount_list.pop()?,
+            fee: self.fee_list.pop()?,
+            tx_metadata: self.tx_metadata_list.pop()?,
+            spent_key_images: self.spent_key_images_list.pop()?,
+            cancels: false,
+        })
     }
 }
 
@@ -104,11 +72,15 @@ impl Prepared {
     }
 
     pub fn cost(&self) -> Amount {
-        Amount(self.amount).plus(Amount(self.fee))
+        Amount(if self.cancels { 0 } else { self.amount }).plus(Amount(self.fee))
+    }
+
+    pub fn inputs(&self) -> &[String] {
+        &self.spent_key_images.key_images
     }
 
     pub fn spends(&self, key_image: &str) -> bool {
-        self.spent_key_images.key_images.iter().any(|spent| spent == key_image)
+        self.inputs().iter().any(|spent| spent == key_image)
     }
 
     pub async fn relay(&self, rpc: &Rpc) -> Result<()> {
@@ -121,22 +93,16 @@ impl Prepared {
         Ok(())
     }
 
-    /// The metadata's layout is the wallet's own, but it holds the recipient as it was given.
-    fn carries_out(&self, transfer: &Transfer) -> bool {
-        self.amount == transfer.amount.0
+    /// The metadata's layout is the wallet's own, but it holds the recipient's keys.
+    pub fn pays(&self, to: &str, amount: Amount) -> bool {
+        self.amount == amount.0
             && is_hash(&self.tx_hash)
-            && !self.spent_key_images.key_images.is_empty()
-            && self.tx_metadata.contains(&hex::encode(&transfer.to))
+            && !self.inputs().is_empty()
+            && address::keys_of(to).is_some_and(|keys| self.tx_metadata.contains(&keys))
     }
 
-    fn in_the_way(&self) -> Error {
-        Error::unavailable(
-            format!(
-                "The Monero payment {} is still unknown, and a new one could spend the same \
-                 coins, so none was made.",
-                self.tx_hash
-            ),
-            "sovr keeps sending that one. Repeat this call once sovr_payment_history shows it.",
-        )
+    /// After `transfer` it also holds the recipient as it was given, with any payment id.
+    pub fn spells(&self, to: &str) -> bool {
+        self.tx_metadata.contains(&hex::encode(to))
     }
 }

@@ -1,23 +1,38 @@
 //! This identity's wallet inside monero-wallet-rpc: creating it, opening it and knowing it is ours.
 
+use std::time::Duration;
+
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sovr_core::{Code, Error, Result};
 use sovr_keys::Keys;
+use tokio::sync::Mutex;
+use tokio::time::timeout;
 
-use super::address;
-use super::rpc::{NO_WALLET_OPEN, Rpc, UNKNOWN_ADDRESS_INDEX};
+use super::rpc::{NO_ATTRIBUTE, NO_WALLET_OPEN, Rpc, UNKNOWN_ADDRESS_INDEX};
 use super::settings::{URL_VAR, XmrNetwork, XmrSettings};
+use super::{address, transfers};
 
 /// The most subaddresses that one call may create.
 const BATCH: u32 = 64;
 const MAX_BATCHES: u32 = 1000;
+/// An attribute in the wallet's file: its last subaddress when its latest scan began. It is blank
+/// or absent once the wallet has found everything.
+const SCANNED_WITH: &str = "sovr.scannedWith";
+const SCAN_WAIT: Duration = Duration::from_secs(30);
 
 pub struct Remote {
     rpc: Rpc,
     keys: Keys,
     network: XmrNetwork,
+    scanning: Mutex<()>,
+}
+
+#[derive(Deserialize)]
+struct Attribute {
+    #[serde(default)]
+    value: String,
 }
 
 #[derive(Deserialize)]
@@ -64,7 +79,7 @@ impl Remote {
             )
         })?;
         let rpc = Rpc::new(url, settings.login.clone());
-        Ok(Self { rpc, keys: keys.clone(), network: settings.network })
+        Ok(Self { rpc, keys: keys.clone(), network: settings.network, scanning: Mutex::default() })
     }
 
     /// For what does not depend on which wallet is open.
@@ -82,6 +97,15 @@ impl Remote {
             ));
         }
         self.rpc.run("refresh").await?;
+        timeout(SCAN_WAIT, self.finish_first_scan()).await.map_err(|_| {
+            Error::unavailable(
+                format!(
+                    "monero-wallet-rpc at {} is still scanning for this wallet's coins.",
+                    self.rpc.url()
+                ),
+                "Try again later.",
+            )
+        })??;
         Ok(&self.rpc)
     }
 
@@ -118,7 +142,8 @@ impl Remote {
         if !self.is_open().await? {
             return Err(self.rpc.url().blame("did not open the wallet that it created"));
         }
-        Ok(())
+        self.note_scan("0").await?;
+        self.rpc.run("store").await
     }
 
     /// A subaddress that the wallet watches, and derives just as we do.
@@ -167,6 +192,40 @@ impl Remote {
             Err(refusal) if refusal.code == NO_WALLET_OPEN => Ok(false),
             Err(refusal) => Err(self.rpc.refused("get_address", &refusal)),
         }
+    }
+
+    /// A wallet looks 200 subaddresses past the last that it knows, but learns of later ones only
+    /// after each batch of up to 1,000 blocks. So a new wallet scans again, until it finds no
+    /// payment past the subaddresses that it had from the start.
+    async fn finish_first_scan(&self) -> Result<()> {
+        let _only_scanner = self.scanning.lock().await;
+        while let Some(known) = self.scanned_with().await? {
+            let last_paid = transfers::last_paid_subaddress(&self.rpc).await?;
+            if last_paid <= known {
+                self.note_scan("").await?;
+                return self.rpc.run("store").await;
+            }
+            let next = if known == 0 { last_paid } else { last_paid.saturating_mul(2) };
+            self.create_subaddresses_up_to(next).await?;
+            tracing::info!("monero-wallet-rpc scans again, with subaddresses up to {next}.");
+            // Noted first, because the scan goes on after its request has timed out.
+            self.note_scan(&next.to_string()).await?;
+            self.rpc.run("rescan_blockchain").await?;
+        }
+        Ok(())
+    }
+
+    async fn scanned_with(&self) -> Result<Option<u32>> {
+        match self.rpc.attempt("get_attribute", json!({"key": SCANNED_WITH})).await? {
+            Ok(Attribute { value }) => Ok(value.parse().ok()),
+            Err(refusal) if refusal.code == NO_ATTRIBUTE => Ok(None),
+            Err(refusal) => Err(self.rpc.refused("get_attribute", &refusal)),
+        }
+    }
+
+    async fn note_scan(&self, value: &str) -> Result<()> {
+        let params = json!({"key": SCANNED_WITH, "value": value});
+        self.rpc.call::<IgnoredAny>("set_attribute", params).await.map(drop)
     }
 
     /// The wallet only appends, and one that was created again may be far behind our invoices.

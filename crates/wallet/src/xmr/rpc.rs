@@ -15,6 +15,7 @@ pub const NOT_POSSIBLE: i64 = -16;
 pub const NOT_ENOUGH_MONEY: i64 = -17;
 pub const TOO_LARGE: i64 = -18;
 pub const NOT_ENOUGH_UNLOCKED: i64 = -37;
+pub const NO_ATTRIBUTE: i64 = -45;
 const RESTRICTED: i64 = -7;
 const NO_DAEMON: i64 = -38;
 

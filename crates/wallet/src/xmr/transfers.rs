@@ -5,8 +5,9 @@ use std::cmp::Reverse;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sovr_core::{Amount, Chain, Result};
-use sovr_gate::Outcome;
+use sovr_gate::Transfer;
 
+use super::funds::LOCK_BLOCKS;
 use super::rpc::{Rpc, UNKNOWN_TXID};
 use super::settings::XmrNetwork;
 use super::{address, is_hash};
@@ -21,15 +22,16 @@ struct Lists {
     pool: Vec<Entry>,
     out: Vec<Entry>,
     pending: Vec<Entry>,
+    failed: Vec<Entry>,
 }
 
 #[derive(Deserialize)]
-struct Entry {
-    txid: String,
+pub struct Entry {
+    pub txid: String,
     r#type: Kind,
     amount: u64,
     #[serde(default)]
-    fee: u64,
+    pub fee: u64,
     height: u64,
     #[serde(default)]
     confirmations: u32,
@@ -61,6 +63,7 @@ struct Subaddress {
 #[derive(Deserialize)]
 struct Destination {
     address: String,
+    amount: u64,
 }
 
 #[derive(Deserialize)]
@@ -97,28 +100,25 @@ pub async fn last_paid_subaddress(rpc: &Rpc) -> Result<u32> {
     Ok(entries.iter().map(|entry| entry.subaddr_index.minor).max().unwrap_or(0))
 }
 
-/// Never `Failed`. The wallet says so of any payment that its daemon has lacked for 500 s, and has
-/// no record of one whose reply it lost. Either may yet be mined.
-pub async fn outcome(rpc: &Rpc, txid: &str) -> Result<Outcome> {
+/// Our own transactions, whatever became of them.
+pub async fn sent(rpc: &Rpc) -> Result<Vec<Entry>> {
+    list(rpc, json!({"out": true, "pending": true, "failed": true})).await
+}
+
+pub async fn find(rpc: &Rpc, txid: &str) -> Result<Option<Entry>> {
     let params = json!({"txid": txid, "account_index": 0});
     match rpc.attempt("get_transfer_by_txid", params).await? {
-        Ok(Found { transfer }) if transfer.txid == txid => Ok(match transfer.r#type {
-            Kind::Out | Kind::In | Kind::Block => {
-                Outcome::Mined { txid: txid.to_owned(), is_final: true }
-            }
-            Kind::Pending | Kind::Pool => Outcome::Pending,
-            Kind::Failed => Outcome::Unseen,
-        }),
+        Ok(Found { transfer }) if transfer.txid == txid => Ok(Some(transfer)),
         Ok(_) => Err(rpc.url().blame("answered about another transaction")),
-        Err(refusal) if refusal.code == UNKNOWN_TXID => Ok(Outcome::Unseen),
+        Err(refusal) if refusal.code == UNKNOWN_TXID => Ok(None),
         Err(refusal) => Err(rpc.refused("get_transfer_by_txid", &refusal)),
     }
 }
 
 /// Oldest first.
 async fn list(rpc: &Rpc, wanted: Value) -> Result<Vec<Entry>> {
-    let Lists { r#in, pool, out, pending } = rpc.call("get_transfers", wanted).await?;
-    let mut entries: Vec<_> = [r#in, out, pool, pending].into_iter().flatten().collect();
+    let Lists { r#in, pool, out, pending, failed } = rpc.call("get_transfers", wanted).await?;
+    let mut entries: Vec<_> = [r#in, out, pool, pending, failed].into_iter().flatten().collect();
     if !entries.iter().all(|entry| is_hash(&entry.txid)) {
         return Err(rpc.url().blame("listed a transaction whose id is not a hash"));
     }
@@ -127,8 +127,30 @@ async fn list(rpc: &Rpc, wanted: Value) -> Result<Vec<Entry>> {
 }
 
 impl Entry {
-    fn is_mined(&self) -> bool {
+    pub fn is_mined(&self) -> bool {
         matches!(self.r#type, Kind::In | Kind::Block | Kind::Out)
+    }
+
+    pub fn is_final(&self) -> bool {
+        u64::from(self.depth()) >= LOCK_BLOCKS
+    }
+
+    /// Whether the wallet has stopped waiting for it, and freed its coins.
+    pub fn is_given_up(&self) -> bool {
+        self.r#type == Kind::Failed
+    }
+
+    /// `None` if the amount fits, and the wallet does not know the recipient.
+    pub fn pays(&self, Transfer { to, amount, .. }: &Transfer) -> Option<bool> {
+        if self.destinations.is_empty() && self.amount == amount.0 {
+            return None;
+        }
+        Some(self.destinations.iter().any(|it| it.address == *to && it.amount >= amount.0))
+    }
+
+    /// That of its block, or else of its sending.
+    pub fn time(&self) -> i64 {
+        self.timestamp.saturating_mul(1000)
     }
 
     fn depth(&self) -> u32 {
@@ -136,7 +158,7 @@ impl Entry {
     }
 
     fn block_time(&self) -> Option<i64> {
-        self.is_mined().then(|| self.timestamp.saturating_mul(1000))
+        self.is_mined().then(|| self.time())
     }
 
     fn inbound(self) -> Inbound {
