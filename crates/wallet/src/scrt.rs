@@ -28,7 +28,7 @@ use self::lcd::{Lcd, Node};
 pub use self::names::Name;
 pub use self::settings::ScrtSettings;
 use self::tx::{Stored, Unsigned};
-use crate::invoices::{Look, Marking, Payee, Received};
+use crate::invoices::{Gaps, Look, Marking, Payee, Received};
 use crate::{Balance, Probe, TxRecord, Wallet};
 
 const DENOM: &str = "uscrt";
@@ -235,21 +235,29 @@ impl Payee for ScrtWallet {
     }
 
     async fn received(&self, look: Look) -> Result<Received> {
+        match self.received_so_far(look).await? {
+            (_, Gaps { partial: Some(why), .. }) => Err(Error::unavailable(why, "")),
+            (received, _) => Ok(received),
+        }
+    }
+
+    async fn received_so_far(&self, look: Look) -> Result<(Received, Gaps)> {
         let deadline = Instant::now() + CATCH_UP_LIMIT;
         let asked = self.ask(|node| async move {
             let done = timeout_at(deadline, self.inflow.catch_up(node)).await.ok().transpose()?;
             Ok((node.tip, done.is_some()))
         });
         let (tip, is_done) = asked.await?;
+        let mut gaps = Gaps::default();
         if !is_done {
             let height = self.inflow.height().await?;
-            return Err(Error::unavailable(
-                format!("The payments to this wallet are read up to block {height} of {tip}."),
-                "Repeat this call, which goes on from there.",
+            gaps.partial = Some(format!(
+                "The payments to this wallet are read up to block {height} of {tip}. Repeat this \
+                 call, which goes on from there."
             ));
         }
         let amount = if let Look::For(amount) = look { Some(amount) } else { None };
-        Ok(Received { tip, payments: self.inflow.payments(amount, tip).await? })
+        Ok((Received { tip, payments: self.inflow.payments(amount, tip).await? }, gaps))
     }
 }
 
