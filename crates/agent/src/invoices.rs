@@ -146,8 +146,7 @@ impl Session {
             let invoiced_at = Some(invoice.terms.created_at);
             let order = Order { invoiced_at, ..Order::new(transfer, None, approval_id) };
             let is_usdc = order.transfer.network.chain == Chain::Usdc;
-            let rail: Arc<dyn Rail> =
-                if is_usdc { self.wallets.usdc().paying(&invoice) } else { wallet };
+            let rail: Arc<dyn Rail> = wallet;
             if invoice.is_expired(clock::now().wall) {
                 let first = self.gate.invoice_payment(&rail, &self.keys, order).await?;
                 return first.map(Sent::Paid).ok_or_else(|| expired(&invoice));

@@ -149,8 +149,9 @@ pub trait Rail: Send + Sync {
     }
 
     /// Our own transactions that pay the invoice which `transfer` is for, waiting ones included.
-    /// The gate asks after a restore. If the node cannot tell yet, this is an error.
-    async fn paid_before(&self, _transfer: &Transfer) -> Result<Vec<Found>> {
+    /// The gate asks after a restore. `since` is when the invoice was made, by its issuer's clock,
+    /// or else the earliest that it can have been. If the node cannot tell, this is an error.
+    async fn paid_before(&self, _transfer: &Transfer, _since: i64) -> Result<Vec<Found>> {
         Ok(Vec::new())
     }
 }

@@ -211,7 +211,7 @@ impl Rail for BtcWallet {
         Ok(Some(hash.to_string()))
     }
 
-    async fn paid_before(&self, transfer: &Transfer) -> Result<Vec<Found>> {
+    async fn paid_before(&self, transfer: &Transfer, _since: i64) -> Result<Vec<Found>> {
         let payment = self.account.payment(transfer)?;
         self.nodes.ask(|node| self.view(node).payments_of(&payment)).await
     }

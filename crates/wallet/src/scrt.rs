@@ -34,6 +34,8 @@ use crate::{Balance, Probe, TxRecord, Wallet};
 const DENOM: &str = "uscrt";
 /// About ten minutes.
 const LIFETIME_BLOCKS: u64 = 100;
+/// How far an issuer's clock may be ahead of the chain's.
+const CLOCK_SLACK_MS: i64 = 10 * sovr_core::MINUTE_MS;
 /// For how long one call reads payments that are new.
 const CATCH_UP_LIMIT: Duration = Duration::from_secs(35);
 
@@ -162,8 +164,8 @@ impl Rail for ScrtWallet {
         matches!((Stored::read(later), Stored::read(earlier)), (Ok(a), Ok(b)) if a.sequence > b.sequence)
     }
 
-    async fn paid_before(&self, transfer: &Transfer) -> Result<Vec<Found>> {
-        let since = sovr_home::clock::now().wall - 30 * sovr_core::DAY_MS;
+    async fn paid_before(&self, transfer: &Transfer, since: i64) -> Result<Vec<Found>> {
+        let since = since.saturating_sub(CLOCK_SLACK_MS);
         self.ask(|node| history::paid_since(node, self.keys.address(), transfer, since)).await
     }
 

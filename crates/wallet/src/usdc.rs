@@ -33,7 +33,7 @@ use self::logs::Store;
 pub use self::receipt::PayerReceipt;
 pub use self::settings::UsdcSettings;
 use self::token::Token;
-use crate::invoices::{Gaps, Invoice, InvoiceId, Look, Marking, Payee, Received};
+use crate::invoices::{Gaps, InvoiceId, Look, Marking, Payee, Received};
 use crate::x402::{Demand, Offer};
 use crate::{Balance, History, Probe, TxRecord, Wallet};
 
@@ -52,8 +52,6 @@ pub struct UsdcWallet {
     token: Arc<Token>,
     store: Store,
     notes: Arc<Mutex<Notes>>,
-    /// When the invoice that this clone pays was made.
-    invoice_time: Option<i64>,
 }
 
 /// What this process has seen. It only saves requests.
@@ -86,13 +84,7 @@ impl UsdcWallet {
             token: Arc::new(Token::new(settings, settings.urls.clone())),
             store: Store::new(dir, keys, &settings.network),
             notes: Arc::new(Mutex::new(notes)),
-            invoice_time: None,
         }
-    }
-
-    /// The rail for one invoice. After a restore it searches no block older than the invoice.
-    pub fn paying(&self, invoice: &Invoice) -> Arc<dyn Rail> {
-        Arc::new(Self { invoice_time: Some(invoice.terms.created_at), ..self.clone() })
     }
 
     /// The cheapest offer that this wallet can pay, or else why there is none.
@@ -201,10 +193,10 @@ impl Rail for UsdcWallet {
         matches!([later, earlier].map(Sent::read), [Ok(a), Ok(b)] if a.nonce() > b.nonce())
     }
 
-    async fn paid_before(&self, transfer: &Transfer) -> Result<Vec<Found>> {
+    async fn paid_before(&self, transfer: &Transfer, since: i64) -> Result<Vec<Found>> {
         match Call::of(transfer)? {
             Call { invoice: None, .. } => Ok(Vec::new()),
-            call => self.made_before(call).await,
+            call => self.made_before(call, since).await,
         }
     }
 

@@ -28,6 +28,9 @@ pub use self::setup::XmrSetup;
 use crate::invoices::{Look, Marking, Payee, Received};
 use crate::{Balance, Locked, Probe, TxRecord, Wallet};
 
+/// How far an issuer's clock may be ahead of the time that a miner puts in a block.
+const CLOCK_SLACK_MS: i64 = 120 * sovr_core::MINUTE_MS;
+
 pub struct XmrWallet {
     network: Network,
     params: XmrNetwork,
@@ -104,8 +107,8 @@ impl Rail for XmrWallet {
         Ok(Some(Box::new(draft)))
     }
 
-    async fn paid_before(&self, transfer: &Transfer) -> Result<Vec<Found>> {
-        let since = sovr_home::clock::now().wall - 30 * sovr_core::DAY_MS;
+    async fn paid_before(&self, transfer: &Transfer, since: i64) -> Result<Vec<Found>> {
+        let since = since.saturating_sub(CLOCK_SLACK_MS);
         outcome::paid_since(self.rpc().await?, transfer, since).await
     }
 

@@ -33,7 +33,7 @@ impl Gate {
                 let first = Follower { gate: self, rail, keys, may: May::Raise }.chase(first).await;
                 Ok(Some(explained(repeat_of(&first)?, &first, &transfer)))
             }
-            None => self.paid_before_restore(&**rail, &transfer).await,
+            None => self.paid_before_restore(&**rail, &transfer, invoiced_at).await,
         }
     }
 
@@ -42,11 +42,13 @@ impl Gate {
         &self,
         rail: &dyn Rail,
         transfer: &Transfer,
+        invoiced_at: Option<i64>,
     ) -> Result<Option<Receipt>> {
         if transfer.invoice_id().is_none() || !self.dir().profile()?.restored {
             return Ok(None);
         }
-        let (found, transfer) = (rail.paid_before(transfer).await?, transfer.clone());
+        let since = invoiced_at.unwrap_or_else(|| clock::now().wall - ADDRESS_KEPT_MS);
+        let (found, transfer) = (rail.paid_before(transfer, since).await?, transfer.clone());
         self.commit_async(move |commit| {
             let known = commit.ledger()?.resembling(&transfer)?;
             let is_news = |found: &Found| !known.iter().any(|it| it.has_version(&found.txid));

@@ -117,7 +117,7 @@ impl Attempt {
             Screened::Waiting(pending) => return Ok(Sent::NeedsApproval(pending)),
             Screened::New => Cancellation::ensure_wanted()?,
         }
-        if let Some(first) = gate.paid_before_restore(&**rail, transfer).await? {
+        if let Some(first) = gate.paid_before_restore(&**rail, transfer, self.invoiced_at).await? {
             return Ok(Sent::Paid(first));
         }
 

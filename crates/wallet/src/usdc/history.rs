@@ -6,13 +6,12 @@ use alloy_primitives::B256;
 use sovr_core::{Amount, Chain, Error, Result};
 use sovr_evm::{Tag, if_kept};
 use sovr_gate::Found;
-use sovr_home::clock;
 
 use super::UsdcWallet;
 use super::call::{Call, as_fee};
 use super::logs::{Effort, Goal, Moved, Span};
 use super::transfer::unknown_waits;
-use crate::invoices::{Gaps, Inbound, Look, MAX_LIFETIME_MS, Received};
+use crate::invoices::{Gaps, Inbound, Look, Received};
 use crate::{Direction, History, TxRecord};
 
 /// Enough to cover what an invoice's start must list.
@@ -84,11 +83,10 @@ impl UsdcWallet {
     }
 
     /// Our transactions that make this call, which names an invoice.
-    pub(super) async fn made_before(&self, call: Call) -> Result<Vec<Found>> {
+    pub(super) async fn made_before(&self, call: Call, issued_at: i64) -> Result<Vec<Found>> {
         let (me, rpc, head) = (self.me()?, &self.token.rpc, self.token.head().await?);
         // Those that wait come first, so that one which is mined meanwhile is in the logs.
         let mut found = self.waiting_with(call).await?;
-        let issued_at = self.invoice_time.unwrap_or(clock::now().wall - MAX_LIFETIME_MS);
         let first = self.block_before(issued_at, &head).await?;
         if rpc.nonce(me, Tag::Latest).await? == self.least_nonce(first).await? {
             return Ok(found);

@@ -235,10 +235,10 @@ async fn a_version_that_the_ledger_lacks_is_the_payment_all_the_same() {
     let identity = Identity::new(true);
     let restored = identity.wallet("regtest", node.url());
     assert_eq!(outcome(&restored, &payment.versions[0]).await, mined(payment.latest(), false));
-    let found = restored.paid_before(&payment.transfer).await.unwrap();
+    let found = restored.paid_before(&payment.transfer, 0).await.unwrap();
     let found: Vec<_> = found.iter().map(|it| (&it.txid, it.fee.0, it.is_mined)).collect();
     assert_eq!(found, [(&payment.latest().txid, 423, true)]);
-    assert!(restored.paid_before(&wallet.transfer(OURS, 10_000)).await.unwrap().is_empty());
+    assert!(restored.paid_before(&wallet.transfer(OURS, 10_000), 0).await.unwrap().is_empty());
 }
 
 #[tokio::test]
