@@ -15,7 +15,7 @@ pub use self::wallet::{FEE, Spend};
 pub const USER: &str = "sovr";
 pub const PASSWORD: &str = "planted-rpc-password";
 
-/// Starts on mainnet with no wallet: set `SOVR_XMR_WALLET_RPC_URL` to [`MockWalletRpc::url`] and
+/// Starts with no wallet: set `SOVR_XMR_WALLET_RPC_URL` to [`MockWalletRpc::url`] and
 /// run `sovr xmr setup`. Amounts are piconero. As in Monero, change is locked for ten blocks, so
 /// fund it once for each payment that a test makes.
 pub struct MockWalletRpc {

@@ -1,7 +1,7 @@
 //! One wallet's view of a chain.
 
 use curve25519_dalek::{EdwardsPoint, Scalar};
-use monero_address::{AddressType, MoneroAddress, Network};
+use monero_address::{AddressType, MoneroAddress};
 use monero_ed25519::CompressedPoint;
 use monero_primitives::keccak256;
 
@@ -146,7 +146,9 @@ impl Wallet {
             CompressedPoint::from(bytes).decompress().expect("a point")
         };
         let (spend, view) = (point(spend), point(spend * view));
-        let address = MoneroAddress::new(Network::Mainnet, AddressType::Subaddress, spend, view);
+        let main = MoneroAddress::from_str_with_unchecked_network(&self.addresses[0]);
+        let network = main.expect("an address").network();
+        let address = MoneroAddress::new(network, AddressType::Subaddress, spend, view);
         self.addresses.push(address.to_string());
     }
 }

@@ -16,7 +16,8 @@ use crate::invoices::{Inbound, InvoiceId};
 
 const MIGRATIONS: &[&str] = &["
     CREATE TABLE cursors (
-        network TEXT PRIMARY KEY, height INTEGER NOT NULL, missing INTEGER NOT NULL
+        network TEXT PRIMARY KEY, height INTEGER NOT NULL, missing INTEGER NOT NULL,
+        lowest INTEGER NOT NULL
     ) STRICT;
     CREATE TABLE transactions (
         network TEXT NOT NULL, name TEXT NOT NULL, PRIMARY KEY (network, name)
@@ -53,6 +54,8 @@ struct Cursor {
     height: u64,
     /// How many transactions a node has counted, and not shown when all were asked for.
     missing: u64,
+    /// The first block that this node had kept.
+    lowest: u64,
 }
 
 impl Inflow {
@@ -74,8 +77,9 @@ impl Inflow {
         }
         // An earlier node may have lacked what this one has.
         let mut missing = total.saturating_sub(self.count().await?);
-        if missing > cursor.missing {
-            cursor = self.read_on(node, &events, Cursor { height: 0, missing }).await?;
+        let lowest = if missing > 0 { node.lowest_block().await?.unwrap_or(0) } else { u64::MAX };
+        if missing > cursor.missing || lowest < cursor.lowest {
+            cursor = self.read_on(node, &events, Cursor { height: 0, missing, lowest }).await?;
             missing = total.saturating_sub(self.count().await?);
         }
         if missing < cursor.missing {
@@ -159,18 +163,20 @@ impl Inflow {
                     ])?;
                 }
             }
-            let row = (network, stored(cursor.height), stored(cursor.missing));
-            db.execute("INSERT OR REPLACE INTO cursors VALUES (?, ?, ?)", row)?;
+            let row =
+                (network, stored(cursor.height), stored(cursor.missing), stored(cursor.lowest));
+            db.execute("INSERT OR REPLACE INTO cursors VALUES (?, ?, ?, ?)", row)?;
             Ok(())
         };
         self.database.run(move |db| db.write_unsynced(write)).await
     }
 
     async fn cursor(&self) -> Result<Cursor> {
-        let select = "SELECT height, missing FROM cursors WHERE network = ?";
-        let row: Option<(i64, i64)> = self.row(select, [self.network.clone()]).await?;
-        let (height, missing) = row.unwrap_or_default();
-        Ok(Cursor { height: height.unsigned_abs(), missing: missing.unsigned_abs() })
+        let select = "SELECT height, missing, lowest FROM cursors WHERE network = ?";
+        let row: Option<(i64, i64, i64)> = self.row(select, [self.network.clone()]).await?;
+        let [height, missing, lowest] =
+            <[_; 3]>::from(row.unwrap_or_default()).map(i64::unsigned_abs);
+        Ok(Cursor { height, missing, lowest })
     }
 
     async fn knows(&self, txid: &str) -> Result<bool> {

@@ -13,6 +13,7 @@ use super::history::{Included, Page};
 use super::tx::Account;
 use sovr_node::{Endpoint, NodeUrl, Reply};
 
+const BLOCKS: &str = "cosmos/base/tendermint/v1beta1/blocks";
 /// The SDK's code for bytes that the mempool has seen already.
 const ALREADY_IN_MEMPOOL: u64 = 19;
 /// Blocks come every few seconds, and an old state would pass for an empty wallet.
@@ -196,13 +197,15 @@ impl Node<'_> {
         read(&reply, "a page of transactions", Page::parse)
     }
 
-    /// The time from which it has kept blocks. `None` if it has pruned none.
+    /// The first block that it has kept. `None` if it has pruned none.
+    pub async fn lowest_block(self) -> Result<Option<u64>> {
+        Ok(lowest_height(&self.endpoint.get(&format!("{BLOCKS}/1")).await?))
+    }
+
+    /// The time of [`Self::lowest_block`].
     pub async fn pruned_until(self) -> Result<Option<i64>> {
-        let path = |height: u64| format!("cosmos/base/tendermint/v1beta1/blocks/{height}");
-        let Some(lowest) = lowest_height(&self.endpoint.get(&path(1)).await?) else {
-            return Ok(None);
-        };
-        read(&self.endpoint.get(&path(lowest)).await?, "a block", |block| {
+        let Some(lowest) = self.lowest_block().await? else { return Ok(None) };
+        read(&self.endpoint.get(&format!("{BLOCKS}/{lowest}")).await?, "a block", |block| {
             block["block"]["header"]["time"].as_str().and_then(sovr_core::parse_time).map(Some)
         })
     }

@@ -5,7 +5,7 @@ use sovr_testkit::lcd::{Fault, MockLcd};
 use sovr_testkit::{Client, TestHome};
 
 use super::{PAYEE, POLICY, Secret, agent_on, balance, keyed, state};
-use crate::world::{SEND, assert_mentions, empty_home, restore_from_words, text, with};
+use crate::world::{SEND, assert_mentions, empty_home, restore_from_words, text};
 
 const PAY: &str = "sovr_invoice_pay";
 
@@ -96,6 +96,5 @@ fn after_a_restore_an_invoice_is_paid_only_if_the_chain_shows_it_unpaid() {
     // What was pruned before an invoice was made cannot have paid it.
     node.prune();
     [&shop, &after].iter().for_each(|home| home.shift_clocks(86_400_000, 86_400_000));
-    let later = with(invoice(&mut seller), "idempotencyKey", "later");
-    assert_eq!(buyer.call(PAY, later).ok()["duplicate"], false);
+    assert_eq!(buyer.call(PAY, invoice(&mut seller)).ok()["duplicate"], false);
 }
