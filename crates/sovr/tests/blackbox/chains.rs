@@ -69,7 +69,7 @@ suite_with_fees!(usdc, sovr_testkit::MockEvm;
 suite!(scrt, sovr_testkit::MockLcd;
     ending::a_payment_that_the_node_has_pruned_is_never_paid_again
 );
-suite!(xmr, super::monero::WalletRpcs;
+suite!(xmr, super::monero::WalletRpcs<true>;
     ending::a_payment_whose_block_is_undone_is_sent_again,
     owners::the_owner_ends_a_refused_payment_and_the_wallet_goes_on
 );

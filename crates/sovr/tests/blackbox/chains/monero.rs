@@ -11,20 +11,23 @@ use super::stand_in::{StandIn, Trouble};
 const DEPTH: usize = 10;
 /// Funds come as this many coins, so that payments need not wait for change.
 const COINS: u64 = 10;
+const ON_MAINNET: &str = "43SMrTtLZsyZL81653f6b3BWpU5u6XZ2SRdAaM1MxLCGDcTq6mKi9D11ZgN2hbmCdS9j66xu8Wz3J9wgiwkYssLnEK44756";
+const ON_STAGENET: &str = "53ePwJoJDV5ZL81653f6b3BWpU5u6XZ2SRdAaM1MxLCGDcTq6mKi9D11ZgN2hbmCdS9j66xu8Wz3J9wgiwkYssLnEExDU4i";
 
 /// A monero-wallet-rpc holds one wallet, so the payee has its own. The two share no chain:
 /// [`StandIn::confirm`] carries payments across.
-pub struct WalletRpcs {
+/// On mainnet, which is the default, `sovr send` needs an owner key.
+pub struct WalletRpcs<const STAGENET: bool = false> {
     payer: MockWalletRpc,
     payee: RefCell<Option<MockWalletRpc>>,
     /// The payee's txid for each of the payer's.
     carried: RefCell<BTreeMap<String, String>>,
 }
 
-impl StandIn for WalletRpcs {
+impl<const STAGENET: bool> StandIn for WalletRpcs<STAGENET> {
     const CHAIN: Chain = Chain::Xmr;
-    const PAYEE: &str = "43SMrTtLZsyZL81653f6b3BWpU5u6XZ2SRdAaM1MxLCGDcTq6mKi9D11ZgN2hbmCdS9j66xu8Wz3J9wgiwkYssLnEK44756";
-    const FOREIGN_PAYEE: &str = "53ePwJoJDV5ZL81653f6b3BWpU5u6XZ2SRdAaM1MxLCGDcTq6mKi9D11ZgN2hbmCdS9j66xu8Wz3J9wgiwkYssLnEExDU4i";
+    const PAYEE: &str = if STAGENET { ON_STAGENET } else { ON_MAINNET };
+    const FOREIGN_PAYEE: &str = if STAGENET { ON_MAINNET } else { ON_STAGENET };
     const SMALL: u64 = 10_000_000_000;
     const FEE: u64 = monero::FEE;
 
@@ -33,6 +36,9 @@ impl StandIn for WalletRpcs {
     }
 
     fn connect(&self, home: &mut TestHome) {
+        if STAGENET {
+            home.set_env("SOVR_XMR_NETWORK", "stagenet");
+        }
         home.set_env("SOVR_XMR_WALLET_RPC_URL", self.payer.url());
     }
 
@@ -44,6 +50,7 @@ impl StandIn for WalletRpcs {
         let mut payee = self.payee.borrow_mut();
         let is_first = self.payer.connections() == 0;
         let rpc = if is_first { &self.payer } else { payee.insert(MockWalletRpc::start()) };
+        self.connect(home);
         home.set_env("SOVR_XMR_WALLET_RPC_URL", rpc.url());
         let address = home.init(name);
         self.prepare(home, name);
