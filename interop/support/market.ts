@@ -1,10 +1,13 @@
 // A program: an anvil chain with USDC at its Base Sepolia address, and the official x402 facilitator and
 // seller. usage: market.ts NODE_PORT SELLER_PORT [ANVIL_OPTION...]. POST /mint/ADDRESS gives ten dollars and gas.
 import { spawn } from "node:child_process";
+import { randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import type { AddressInfo } from "node:net";
 import { join } from "node:path";
+import { setTimeout } from "node:timers/promises";
+import { crc32, deflateSync } from "node:zlib";
 import { x402Facilitator } from "@x402/core/facilitator";
 import { HTTPFacilitatorClient } from "@x402/core/server";
 import type { PaymentPayload, PaymentRequirements } from "@x402/core/types";
@@ -15,7 +18,7 @@ import { ExactEvmSchemeV1 } from "@x402/evm/exact/v1/facilitator";
 import { paymentMiddleware, x402ResourceServer } from "@x402/express";
 import express from "express";
 import solc from "solc";
-import { createTestClient, http, parseAbi, publicActions, walletActions, type Hex } from "viem";
+import { createTestClient, erc20Abi, http, parseAbi, publicActions, walletActions, type Hex } from "viem";
 import { baseSepolia } from "viem/chains";
 
 const MODULES = join(import.meta.dirname, "../node_modules");
@@ -41,6 +44,18 @@ function compile(): Hex {
   const { contracts } = JSON.parse(output) as { contracts?: { dollar: { Dollar: { evm: { bytecode: { object: string } } } } } };
   if (!contracts) throw new Error(output);
   return `0x${contracts.dollar.Dollar.evm.bytecode.object}`;
+}
+
+/** 448 by 448 pixels of grey noise, which makes 200 KB. */
+function picture(): Buffer {
+  const word = (value: number) => Buffer.from(value.toString(16).padStart(8, "0"), "hex");
+  const chunk = (name: string, ...parts: Buffer[]) => {
+    const named = Buffer.concat([Buffer.from(name), ...parts]);
+    return Buffer.concat([word(named.length - 4), named, word(crc32(named))]);
+  };
+  const rows = Buffer.concat(Array.from({ length: 448 }, () => Buffer.concat([Buffer.of(0), randomBytes(448)])));
+  const header = chunk("IHDR", word(448), word(448), Buffer.of(8, 0, 0, 0, 0));
+  return Buffer.concat([Buffer.from("89504e470d0a1a0a", "hex"), header, chunk("IDAT", deflateSync(rows)), chunk("IEND")]);
 }
 
 const [nodePort = "", sellerPort = "", ...anvilOptions] = process.argv.slice(2);
@@ -96,4 +111,39 @@ const server = new x402ResourceServer(new HTTPFacilitatorClient({ url })).regist
 shop.use(paymentMiddleware({ "GET /shop/data": sale, "GET /shop/broken": sale }, server));
 shop.get("/shop/data", (_, response) => response.send("the goods"));
 shop.get("/shop/broken", (_, response) => response.sendStatus(500));
+
+const offer = sale.accepts;
+const input = { type: "http", method: "GET", queryParams: { city: "Oslo" } };
+const schema = { type: "object", properties: { input: { properties: { queryParams: { required: ["city"] } } } } };
+const routes = {
+  ...Object.fromEntries(["slow", "picture", "table", "moved", "unsettled"].map((item) => [`GET /shop/${item}`, sale])),
+  "GET /shop/upfront": { accepts: [{ ...offer, extra: { paymentFlow: "upfront" } }, offer] },
+  "GET /shop/gateway": { accepts: [{ ...offer, price: "$0.001", extra: { name: "GatewayWalletBatched", version: "1", verifyingContract: account } }, offer] },
+  "GET /shop/weather": { ...sale, description: "Today's weather", extensions: { bazaar: { info: { input }, schema } } },
+};
+shop.use(paymentMiddleware(routes, server));
+// Under /sample they are free, for comparison.
+const [png, table] = [picture(), JSON.stringify(Array.from({ length: 50_000 }, (_, row) => ({ row, city: "Zürich H" })))];
+shop.get(["/shop/picture", "/sample/picture"], (_, response) => response.type("png").send(png));
+shop.get(["/shop/table", "/sample/table"], (_, response) => response.type("json").send(table));
+let jobs = 0;
+shop.get("/jobs", (_, response) => response.json(jobs));
+shop.get("/shop/slow", async (request, response) => {
+  jobs += 1;
+  response.send(await setTimeout(Number(request.query.seconds) * 1000, "the goods"));
+});
+shop.get("/shop/moved", (_, response) => {
+  response.redirect(303, "/done");
+});
+shop.get("/shop/upfront", (_, response) => response.sendStatus(500));
+shop.get("/shop/gateway", (_, response) => response.send("the goods"));
+// The buyer's dollars are gone by the time that the seller settles.
+shop.get("/shop/unsettled", async (request, response) => {
+  const { payload } = JSON.parse(atob(request.header("PAYMENT-SIGNATURE") ?? "")) as { payload: { authorization: { from: Hex } } };
+  const [address, token] = [payload.authorization.from, { address: USDC, abi: erc20Abi } as const];
+  await chain.impersonateAccount({ address });
+  const all = await chain.readContract({ ...token, functionName: "balanceOf", args: [address] });
+  await chain.waitForTransactionReceipt({ hash: await chain.writeContract({ ...token, account: address, functionName: "transfer", args: [account, all] }) });
+  response.send("the goods");
+});
 shop.listen(Number(sellerPort), "127.0.0.1");

@@ -1,6 +1,6 @@
 // USDC on a real anvil chain, and purchases from the official x402 seller and facilitator.
 import assert from "node:assert/strict";
-import { writeFile } from "node:fs/promises";
+import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { test } from "node:test";
 import { createTestClient, erc20Abi, http, publicActions, type Hex } from "viem";
@@ -15,7 +15,19 @@ const SELLER = "0x5e11e50000000000000000000000000000000001";
 interface Bought {
   status: number;
   body: string;
-  payment: { state: string; amount: string; txid: Hex };
+  headers: Record<string, string>;
+  truncated: boolean;
+  file: string;
+  nextOffset?: number;
+  payment: {
+    state: string;
+    amount: string;
+    txid: Hex;
+    delivered: boolean;
+    underWay?: boolean;
+    errorReason?: string;
+    seller?: { description: string; inputSchema: object };
+  };
 }
 
 const ports = [String(await freePort()), String(await freePort())];
@@ -51,6 +63,61 @@ for (const [version, item] of [[2, "data"], [1, "old"]] as const) {
     assert.equal((await history(alice, "usdc"))[0]?.txid, bought.payment.txid);
   });
 }
+
+/** Gives the result, having checked what the seller was paid for it. */
+async function buyAt(price: number, agent: Agent, item: string): Promise<Bought> {
+  const before = await held(SELLER);
+  const bought = await agent.call<Bought>("sovr_fetch", order(item));
+  assert.equal((await held(SELLER)) - before, price, JSON.stringify(bought));
+  return bought;
+}
+
+const sample = async (item: string) => Buffer.from(await (await fetch(`${market}/sample/${item}`)).arrayBuffer());
+
+test("slow goods arrive, and past the time of one call another process picks them up", async () => {
+  const [before, other] = [await held(SELLER), await connect("alice")];
+  const buy = (agent: Agent, seconds: number) => agent.call<Bought>("sovr_fetch", order(`slow?seconds=${seconds}`));
+  const [slow, slower] = await Promise.all([buy(alice, 33), buy(alice, 52)]);
+  assert.deepEqual([slow.body, slower.payment.underWay], ["the goods", true]);
+  assert.equal((await buy(other, 52)).body, "the goods");
+  assert.deepEqual([await (await fetch(`${market}/jobs`)).json(), await held(SELLER)], [2, before + 20_000]);
+});
+
+test("a PNG of 200 KB comes as an image and as a file", async () => {
+  const [bought, png] = [await buyAt(10_000, alice, "picture"), await sample("picture")];
+  assert.ok(png.length > 200_000 && png.equals(await readFile(bought.file)) && !bought.truncated);
+  assert.ok(alice.transcript.includes(`"data":"${png.toString("base64")}"`));
+});
+
+test("1.6 MB of JSON comes whole, as a file and in pieces", async () => {
+  const [bought, table] = [await buyAt(10_000, alice, "table"), await sample("table")];
+  assert.ok(table.length > 1_600_000 && table.equals(await readFile(bought.file)));
+  let [piece, whole] = [bought, bought.body];
+  while (piece.nextOffset !== undefined) {
+    piece = await alice.call<Bought>("sovr_fetch", { ...order("table"), offset: piece.nextOffset, maxBytes: 1 << 20 });
+    whole += piece.body;
+  }
+  assert.ok(whole === table.toString());
+});
+
+test("a paid 303 is delivered", async () => {
+  const { status, headers, payment } = await buyAt(10_000, alice, "moved");
+  assert.deepEqual([status, headers.location, payment.delivered], [303, "/done", true]);
+});
+
+test("offers that charge first, or are for another contract, are passed over", async () => {
+  assert.equal((await buyAt(0, alice, "upfront")).status, 500);
+  assert.equal((await buyAt(10_000, alice, "gateway")).body, "the goods");
+});
+
+test("a failed settlement gives its reason, and a listing is readable", async () => {
+  const { status, payment } = await buyAt(0, await enrol("dave"), "unsettled");
+  assert.deepEqual([status, payment.delivered], [402, false]);
+  assert.equal(payment.errorReason, "invalid_exact_evm_transaction_failed");
+  const { seller } = (await alice.call<Bought>("sovr_fetch", { url: order("weather").url })).payment;
+  assert.equal(seller?.description, "Today's weather");
+  assert.match(JSON.stringify(seller.inputSchema), /"required":\["city"\]/);
+});
 
 test("transfers follow each other, and an invoice is settled by its receipt", async () => {
   const to = await receiveAddress(bob, "usdc");

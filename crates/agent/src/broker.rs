@@ -94,9 +94,10 @@ impl Broker {
         Secrets::local(self.keeper.clone(), self.runner.clone(), asker)
     }
 
-    /// Removes the files that this server mounted.
+    /// Removes the files that this server mounted, and lets purchases arrive.
     pub async fn shutdown(&self) {
         self.runner.shutdown().await;
+        crate::buying::UnderWay::finish_all().await;
     }
 
     async fn in_vault<T: Send + 'static>(

@@ -1,40 +1,61 @@
 //! A request that may cost money: ask, read the price, pass the gate, and ask again with the payment.
 
 mod answers;
+mod delivery;
+mod goods;
+mod media;
+mod portion;
 mod report;
+mod spool;
+mod under_way;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
-use sovr_core::{Amount, Chain, Code, Error, Id, Result};
+use sovr_core::{Amount, Chain, Error, Result};
 use sovr_gate::approval::{Gated, Subject};
 use sovr_gate::ledger::Payment;
 use sovr_gate::{Order, Purchase, Rail, Sent, Transfer};
 use sovr_home::{Cancellation, FileLock, IdentityDir, files};
 use sovr_keys::Keys;
-use sovr_secrets::{FetchRequest, FetchResponse, PlainFetcher};
-use sovr_wallet::Authorization;
+use sovr_secrets::{Download, FetchRequest, FetchResponse, PlainFetcher};
 use sovr_wallet::x402::{self, Demand, Offer};
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use self::answers::Answers;
+use self::delivery::Delivery;
+use self::goods::Goods;
+pub use self::media::Image;
+pub use self::portion::Portion;
 pub use self::report::{Fetched, PurchaseRecord};
+pub(crate) use self::under_way::UnderWay;
 use crate::Session;
 use crate::payments::given;
 use crate::secrets::Secrets;
 
 const PAYMENT_REQUIRED: u16 = 402;
-/// Under the minute after which desktop clients give up on a call.
-const TURN_WAIT: Duration = Duration::from_secs(40);
+/// From the start of a call. Later, nothing is signed for it.
+const SIGNING_LIMIT: Duration = Duration::from_secs(47);
+/// Time for a commit that began within that limit to end.
+const CALL_LIMIT: Duration = Duration::from_secs(49);
+const RECONCILE_LIMIT: Duration = Duration::from_secs(10);
+const CLEAN_UP_EVERY: Duration = Duration::from_secs(3600);
 const PAYMENTS_SEARCHED: usize = 2000;
-const RETRY: &str = "The seller holds a signed payment, so do not pay another way. Repeating this \
-    call sends that same one.";
+
+/// What a call says beside its request.
+#[derive(Debug, Clone)]
+pub struct FetchOptions {
+    pub max_price: Option<String>,
+    pub portion: Portion,
+    pub called_at: std::time::Instant,
+}
 
 /// What a session keeps for buying.
 pub(crate) struct Market {
     web: PlainFetcher,
     answers: Answers,
+    goods: Goods,
 }
 
 /// One call on its way.
@@ -46,42 +67,93 @@ struct Errand {
     request: FetchRequest,
     purchase: Purchase,
     max_price: Option<Amount>,
-    payment_approval: Option<Id>,
+    /// The idempotency key's digest.
+    key: Option<String>,
+    portion: Portion,
+    called_at: Instant,
+}
+
+/// How far a call with a `maxPrice` gets before anyone waits for a seller's work.
+enum Ordered {
+    Unsigned(Box<Gated<Fetched>>),
+    Signed(Arc<Errand>, Box<Delivery>),
 }
 
 impl Market {
     pub(crate) fn new(dir: &IdentityDir, keys: &Keys) -> Self {
-        Self { web: PlainFetcher::default(), answers: Answers::new(dir, keys) }
+        Self {
+            web: PlainFetcher::default(),
+            answers: Answers::new(dir, keys),
+            goods: Goods::new(dir),
+        }
     }
 }
 
 impl Session {
-    /// Once begun it goes on, even if the caller leaves, so that what was paid for is kept.
+    /// Once it has signed it goes on, even if the caller leaves, so that what was paid for is kept.
     pub async fn fetch(
         self: Arc<Self>,
         secrets: &Secrets,
         mut request: FetchRequest,
-        max_price: Option<String>,
+        options: FetchOptions,
     ) -> Result<Gated<Fetched>> {
+        let FetchOptions { max_price, portion, called_at } = options;
         let max_price = given(max_price).map(|text| Chain::Usdc.unit().parse(&text)).transpose()?;
         let (method, url, particulars) = request.canonical()?;
         let whole = json!([method, url, self.keys.digest(&particulars)?]).to_string();
         let purchase = Purchase { request: self.keys.digest(whole.as_bytes())?, method, url };
-        let is_seller =
-            self.gate.policy().is_ok_and(|policy| policy.sellers.include(&purchase.url));
-        let is_plain = is_seller && !secrets.has_one_for(&request, max_price.is_some()).await?;
         request.idempotency_key = given(request.idempotency_key);
-        let secrets = (!is_plain).then(|| secrets.clone());
-        let errand =
-            Errand { session: self, secrets, request, purchase, max_price, payment_approval: None };
-        Cancellation::spawn(errand.run()).await.map_err(Error::internal)?
+        let key = request.idempotency_key.as_ref().map(|key| self.keys.digest(key.as_bytes()));
+        let (key, called_at) = (key.transpose()?, Instant::from_std(called_at));
+        let mut errand = Errand {
+            session: self,
+            secrets: None,
+            request,
+            purchase,
+            max_price,
+            key,
+            portion,
+            called_at,
+        };
+        if portion.reads_on() {
+            return errand.read_on().await.map(Gated::Done);
+        }
+        let policy = errand.session.gate.policy();
+        let is_seller = policy.is_ok_and(|policy| policy.sellers.include(&errand.purchase.url));
+        if !is_seller || secrets.has_one_for(&errand.request, max_price.is_some()).await? {
+            errand.secrets = Some(secrets.clone());
+        }
+        let Some(max_price) = max_price else {
+            let asking = async move { errand.ask().await?.try_map(|it| Ok(errand.unpaid(it))) };
+            return Cancellation::spawn(asking).await.map_err(Error::internal)?;
+        };
+
+        let call = Cancellation::current();
+        let is_over = move || call.is_cancelled() || called_at.elapsed() > SIGNING_LIMIT;
+        let ordering = tokio::spawn(Cancellation::watch(is_over, errand.order(max_price)));
+        let ordered = timeout_at(called_at + CALL_LIMIT, ordering).await.map_err(|_| {
+            let message = "The seller, the node or an earlier purchase is taking too long.";
+            Error::unavailable(message, "Repeat this call unchanged, which never pays twice.")
+        })?;
+        match ordered.map_err(Error::internal)?? {
+            Ordered::Unsigned(outcome) => Ok(*outcome),
+            Ordered::Signed(errand, delivery) => delivery.report(&errand).await,
+        }
+    }
+
+    /// Runs until the session ends.
+    pub(crate) async fn remove_old_purchases(self: Arc<Self>) {
+        loop {
+            self.market.goods.remove_old().await.unwrap_or_else(|error| tracing::warn!("{error}"));
+            sleep(CLEAN_UP_EVERY).await;
+        }
     }
 
     /// The latest and the undelivered, newest first, as the chain has them now if it can be asked.
     pub(crate) async fn purchases(&self, limit: usize) -> Result<Vec<PurchaseRecord>> {
         let rail: Arc<dyn Rail> = self.wallets.usdc();
         if let Ok(Err(error)) =
-            timeout(TURN_WAIT / 4, self.gate.follow_purchases(&rail, &self.keys)).await
+            timeout(RECONCILE_LIMIT, self.gate.follow_purchases(&rail, &self.keys)).await
         {
             tracing::debug!("{error}");
         }
@@ -96,36 +168,42 @@ impl Session {
 }
 
 impl Errand {
-    async fn run(mut self) -> Result<Gated<Fetched>> {
+    async fn order(mut self, max_price: Amount) -> Result<Ordered> {
         let session = self.session.clone();
         let Session { gate, keys, wallets, .. } = &*session;
-        let Some(max_price) = self.max_price else {
-            return self.ask().await?.try_map(|answer| Ok(self.unpaid(answer)));
-        };
         self.ensure_lacks_payment()?;
-        let _turn = self.wait_for_turn().await?;
+        let turn = self.wait_for_turn().await?;
         let (key, named) = (self.request.idempotency_key.clone(), self.request.approval_id);
+        let mut approval_id = None;
         if let Some(id) = named {
             let approval = gate.commit_async(move |commit| commit.approval(id)).await?;
             if approval.is_some_and(|it| matches!(it.subject, Subject::Payment { .. })) {
-                self.payment_approval = self.request.approval_id.take();
+                approval_id = self.request.approval_id.take();
             }
         }
         let rail: Arc<dyn Rail> = wallets.usdc();
-        let earlier =
-            gate.earlier_purchase(&rail, keys, self.purchase.clone(), key.as_deref(), named);
-        if let Some(first) = earlier.await? {
-            return self.collect(first, true).await;
+        let earlier = gate
+            .earlier_purchase(&rail, keys, self.purchase.clone(), key.as_deref(), named)
+            .await?;
+        let earlier = match earlier {
+            None => self.uncollected().await?,
+            known => known,
+        };
+        if let Some(first) = earlier {
+            Cancellation::ensure_wanted()?;
+            return Ok(self.deliver(first, None, UnderWay::begin().await));
         }
 
         let answer = match self.ask().await? {
             Gated::Done(answer) => answer,
-            Gated::NeedsApproval(pending) => return Ok(Gated::NeedsApproval(pending)),
+            Gated::NeedsApproval(pending) => {
+                return Ok(Ordered::Unsigned(Gated::NeedsApproval(pending).into()));
+            }
         };
         self.request.approval_id = None;
         let offer = match self.offer_in(&answer) {
             Ok(offer) if answer.status == PAYMENT_REQUIRED && offer.amount <= max_price => offer,
-            _ => return Ok(Gated::Done(self.unpaid(answer))),
+            _ => return Ok(Ordered::Unsigned(Gated::Done(self.unpaid(answer)).into())),
         };
         let transfer = Transfer {
             purchase: Some(self.purchase.clone()),
@@ -135,68 +213,42 @@ impl Errand {
                 offer.amount,
             )
         };
-        let order = Order::new(transfer, key, self.payment_approval);
+        let order = Order::new(transfer, key, approval_id);
         let sent = session.send(wallets.usdc().checkout(offer), order).await;
         match session.logging_refusal(sent).await? {
-            Sent::NeedsApproval(pending) => Ok(Gated::NeedsApproval(pending)),
+            Sent::NeedsApproval(pending) => {
+                Ok(Ordered::Unsigned(Gated::NeedsApproval(pending).into()))
+            }
             Sent::Paid(signed) => {
-                self.collect(gate.payment(signed.payment_id).await?, signed.duplicate).await
+                let under_way = UnderWay::begin().await;
+                let payment = gate.payment(signed.payment_id).await?;
+                Ok(self.deliver(payment, (!signed.duplicate).then_some(turn), under_way))
             }
         }
     }
 
-    /// Gets what a signed purchase pays for. Nothing here can sign.
-    async fn collect(&self, payment: Payment, duplicate: bool) -> Result<Gated<Fetched>> {
-        let Session { gate, market, .. } = &*self.session;
-        let about = |error: Error| error.with("payment", json!(PurchaseRecord::from(&payment)));
-        let name = payment.id.to_string();
-        if duplicate
-            && let Some(first) = market.answers.claim(&name, &self.purchase.request, false).await?
-        {
-            let payment = match payment.awaits_delivery() {
-                true => gate.note_delivery(payment, x402::settlement(&first.headers)).await,
-                false => payment,
-            };
-            return Ok(Gated::Done(Fetched::signed(first, &payment, None)));
-        }
-        if !payment.awaits_delivery() {
-            let message = match payment.stands() {
-                true => "This purchase was delivered, and its answer is no longer kept.",
-                false => "This purchase's authorization lapsed unused, so nothing was paid.",
-            };
-            let hint = "To buy it afresh, use a new idempotencyKey and no approvalId.";
-            return Err(about(Error::new(Code::NotFound, message, hint)));
-        }
+    /// A buyer that never saw its goods may come back much later, and with another key.
+    async fn uncollected(&self) -> Result<Option<Payment>> {
+        let (Session { gate, market, .. }, key) = (&*self.session, self.key.clone());
+        let waiting = market.goods.uncollected(&self.purchase.request, key.is_none()).await?;
+        let Some(id) = waiting else { return Ok(None) };
+        gate.commit_async(move |commit| {
+            let first = commit.ledger()?.get(id).cloned();
+            Ok(first.inspect(|first| commit.note_repeat(first, key)))
+        })
+        .await
+    }
 
-        let answer = match self.present(&payment).await {
-            Ok(Gated::Done(answer)) => answer,
-            Ok(Gated::NeedsApproval(pending)) => return Ok(Gated::NeedsApproval(pending)),
-            Err(error) => {
-                gate.note_no_delivery(&payment, &error.message).await;
-                let hint =
-                    if error.code == Code::Unavailable { RETRY.to_owned() } else { error.hint };
-                return Err(about(Error { hint, ..error }));
-            }
-        };
-        if !(200..300).contains(&answer.status) {
-            let cause = self.refusal_in(&answer, &payment);
-            gate.note_no_delivery(&payment, &cause).await;
-            return Ok(Gated::Done(Fetched::signed(
-                answer,
-                &payment,
-                Some(format!("{cause} {RETRY}")),
-            )));
-        }
-        market.answers.keep(&name, &self.purchase.request, &answer).await;
-        let payment = gate.note_delivery(payment, x402::settlement(&answer.headers)).await;
-        Ok(Gated::Done(Fetched::signed(answer, &payment, None)))
+    fn deliver(self, payment: Payment, turn: Option<FileLock>, under_way: UnderWay) -> Ordered {
+        let errand = Arc::new(self);
+        Ordered::Signed(errand.clone(), Delivery::start(errand, payment, turn, under_way).into())
     }
 
     /// The request as the agent wrote it. The vault honours the key of one with a secret.
     async fn ask(&self) -> Result<Gated<FetchResponse>> {
         let answers = &self.session.market.answers;
         let (None, Some(key)) = (&self.secrets, &self.request.idempotency_key) else {
-            return self.exchange(self.request.clone()).await;
+            return self.exchange(self.request.clone(), None).await;
         };
         let (name, request) =
             (self.session.keys.digest(format!("key/{key}").as_bytes())?, &self.purchase.request);
@@ -205,7 +257,7 @@ impl Errand {
         if let Some(first) = answers.claim(&name, request, may_act).await? {
             return Ok(Gated::Done(first));
         }
-        let asked = self.exchange(self.request.clone()).await;
+        let asked = self.exchange(self.request.clone(), None).await;
         match &asked {
             Ok(Gated::Done(answer)) if answer.status != PAYMENT_REQUIRED => {
                 answers.keep(&name, request, answer).await
@@ -217,64 +269,39 @@ impl Errand {
         asked
     }
 
-    async fn present(&self, payment: &Payment) -> Result<Gated<FetchResponse>> {
-        let Session { gate, keys, wallets, .. } = &*self.session;
-        let signed = gate.authorization(&(wallets.usdc() as Arc<dyn Rail>), keys, payment).await?;
-        let authorization =
-            Authorization::read(&signed).ok_or_else(|| Error::internal("not a purchase"))?;
-        let mut request = FetchRequest { idempotency_key: None, ..self.request.clone() };
-        request.headers.get_or_insert_default().extend([authorization.header]);
-        self.exchange(request).await
-    }
-
-    async fn exchange(&self, request: FetchRequest) -> Result<Gated<FetchResponse>> {
+    async fn exchange(
+        &self,
+        request: FetchRequest,
+        download: Option<Download>,
+    ) -> Result<Gated<FetchResponse>> {
         let Session { gate, market, .. } = &*self.session;
         let Some(secrets) = &self.secrets else {
             let permit = gate.permit_seller(&self.purchase).await?;
-            return market.web.fetch(&request, permit).await.map(Gated::Done);
+            return market.web.fetch(&request, permit, download).await.map(Gated::Done);
         };
-        let answer = secrets.fetch(request).await?;
-        answer.try_map(|answer| serde_json::from_value(answer).map_err(Error::internal))
+        secrets.fetch_into(request, download).await
     }
 
     /// An answer for which nothing is signed, with the reason if it asks for money.
     fn unpaid(&self, answer: FetchResponse) -> Fetched {
         if (300..400).contains(&answer.status) && self.max_price.is_some() {
-            return Fetched::unpaid(
-                answer,
-                None,
-                "The seller redirects, and sovr does not follow.",
-            );
+            let why = "The seller redirects, and sovr does not follow.";
+            return Fetched::unpaid(answer, None, why, self.portion);
         }
         if answer.status != PAYMENT_REQUIRED {
-            return Fetched::free(answer);
+            return Fetched::free(answer, self.portion);
         }
         match self.offer_in(&answer) {
-            Err(why) => Fetched::unpaid(answer, None, &why),
+            Err(why) => Fetched::unpaid(answer, None, &why, self.portion),
             Ok(offer) => {
                 let next = match self.max_price {
                     Some(_) => "which is over maxPrice",
                     None => "which a call with maxPrice can pay",
                 };
-                let why =
-                    format!("The price is {}, {next}.", Chain::Usdc.unit().label(offer.amount));
-                Fetched::unpaid(answer, Some(&offer), &why)
-            }
-        }
-    }
-
-    fn refusal_in(&self, answer: &FetchResponse, payment: &Payment) -> String {
-        let offer = self.offer_in(answer).ok().filter(|it| it.amount > payment.transfer.amount);
-        match (offer, demand_in(answer).ok().and_then(|demand| demand.complaint())) {
-            (Some(Offer { amount, .. }), _) => {
-                format!(
-                    "The price rose to {}, and nothing more was signed.",
-                    Chain::Usdc.unit().label(amount)
-                )
-            }
-            (None, Some(words)) => format!("The seller refused the payment, saying {words}."),
-            (None, None) => {
-                format!("The seller answered the payment with status {}.", answer.status)
+                let when = if offer.is_upfront { ", charged before delivery" } else { "" };
+                let price = Chain::Usdc.unit().label(offer.amount);
+                let why = format!("The price is {price}{when}, {next}.");
+                Fetched::unpaid(answer, Some(&offer), &why, self.portion)
             }
         }
     }
@@ -302,7 +329,7 @@ impl Errand {
         files::create_dir(&folder)?;
         let digest = &self.purchase.request;
         let lock = folder.join(digest.get(digest.len() - 3..).unwrap_or(digest));
-        timeout(TURN_WAIT, FileLock::wait(&lock)).await.map_err(|_| {
+        timeout_at(self.called_at + SIGNING_LIMIT, FileLock::wait(&lock)).await.map_err(|_| {
             let message = "An earlier purchase is still under way, so this one was not started.";
             Error::unavailable(message, "Repeat this call unchanged in a moment.")
         })?

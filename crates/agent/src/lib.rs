@@ -23,7 +23,7 @@ mod wallets;
 
 pub use agent::{Agent, CreateIdentity};
 pub use budget::{ChainBudget, PolicyStatus};
-pub use buying::Fetched;
+pub use buying::{FetchOptions, Fetched, Image, Portion};
 pub use contacts::AddContact;
 pub use inbox::{InboxWatch, Selection};
 pub use invoices::{InvoicePayment, InvoiceQuery, InvoiceRequest};

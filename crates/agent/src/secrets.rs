@@ -10,8 +10,8 @@ use sovr_core::{Error, Id, Result};
 use sovr_gate::Gate;
 use sovr_gate::approval::{Answer, Answered, Form, Gated};
 use sovr_home::Home;
+use sovr_secrets::{Download, FetchResponse, Refusal, Remote, RemoteSettings, Runner};
 pub use sovr_secrets::{FetchRequest, MountRequest, RunRequest};
-use sovr_secrets::{Refusal, Remote, RemoteSettings, Runner};
 
 use self::brokered::Brokered;
 pub use self::local::Asker;
@@ -67,13 +67,23 @@ impl Secrets {
         }
     }
 
-    pub async fn fetch(&self, request: FetchRequest) -> Result<Gated<Value>> {
-        match &self.0 {
-            Source::Local(local) => local.fetch(request).await,
-            Source::Brokered(brokered) => {
-                brokered.remote().await?.fetch(&request).await.map(Gated::Done)
-            }
-        }
+    pub async fn fetch(&self, request: FetchRequest) -> Result<Gated<FetchResponse>> {
+        self.fetch_into(request, None).await
+    }
+
+    pub(crate) async fn fetch_into(
+        &self,
+        request: FetchRequest,
+        download: Option<Download>,
+    ) -> Result<Gated<FetchResponse>> {
+        let remote = match &self.0 {
+            Source::Local(local) => return local.fetch(request, download).await,
+            Source::Brokered(brokered) => brokered.remote().await?,
+        };
+        Ok(Gated::Done(match download {
+            Some(download) => remote.download(request, download).await?,
+            None => remote.fetch(&request).await?,
+        }))
     }
 
     /// Whether [`Self::fetch`] is the way for it. To go with a purchase, a broker's must be named.

@@ -4,19 +4,16 @@ use bitcoin::NetworkKind;
 use bitcoin::bip32::{DerivationPath, Fingerprint, Xpriv, Xpub};
 use bitcoin::hashes::{Hash, hash160};
 use bitcoin::secp256k1::{All, PublicKey, Secp256k1, SecretKey};
-use chacha20poly1305::XChaCha20Poly1305;
-use chacha20poly1305::aead::{Aead, KeyInit, Payload};
 use hkdf::Hkdf;
-use hmac::{Hmac, Mac};
+use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 use sovr_core::{Address, Code, Error, Result};
 use zeroize::Zeroizing;
 
-use crate::Phrase;
+use crate::{Phrase, Sealer};
 
 const IDENTITY_PATH: &str = "m/44'/529'/0'/0/0";
 const MESSAGING_PATH: &str = "m/44'/1237'/0'/0/0";
-const NONCE_BYTES: usize = 24;
 
 /// An identity's keys. Clones share one seed, so [`Keys::wipe`] reaches work that is still under
 /// way: from then on, every use fails with `LOCKED`.
@@ -105,23 +102,17 @@ impl Keys {
     /// Encrypts a record for this identity. `place` names its table and row, and must be given
     /// again to open it, so that records cannot be swapped.
     pub fn seal(&self, place: &str, plaintext: &[u8]) -> Result<Vec<u8>> {
-        let nonce = crate::random::<NONCE_BYTES>()?;
-        let payload = Payload { msg: plaintext, aad: place.as_bytes() };
-        let ciphertext = self.cipher()?.encrypt(&nonce.into(), payload).map_err(Error::internal)?;
-        Ok([nonce.as_slice(), &ciphertext].concat())
+        self.common_sealer(place)?.seal(plaintext)
     }
 
     pub fn open(&self, place: &str, sealed: &[u8]) -> Result<Zeroizing<Vec<u8>>> {
-        let cipher = self.cipher()?;
-        let plaintext = sealed.split_first_chunk::<NONCE_BYTES>().and_then(|(nonce, msg)| {
-            cipher.decrypt(nonce.into(), Payload { msg, aad: place.as_bytes() }).ok()
-        });
-        plaintext.map(Zeroizing::new).ok_or_else(|| {
-            Error::corrupt(
-                format!("The sealed record {place} is damaged, or belongs somewhere else."),
-                "Restore this identity's folder from a copy.",
-            )
-        })
+        self.common_sealer(place)?.open(sealed)
+    }
+
+    /// For a record that must be written even if the identity is locked meanwhile. Its key outlives
+    /// [`Keys::wipe`], and opens no other place.
+    pub fn sealer(&self, place: &str) -> Result<Sealer> {
+        Sealer::new(&*self.subkey(&format!("sovr/seal/1/{place}"))?, place)
     }
 
     /// A keyed digest, so that a log can correlate content without confirming guesses at it.
@@ -131,9 +122,8 @@ impl Keys {
         Ok(hex::encode(mac.chain_update(content).finalize().into_bytes()))
     }
 
-    fn cipher(&self) -> Result<XChaCha20Poly1305> {
-        XChaCha20Poly1305::new_from_slice(self.subkey("sovr/seal/1")?.as_slice())
-            .map_err(Error::internal)
+    fn common_sealer(&self, place: &str) -> Result<Sealer> {
+        Sealer::new(&*self.subkey("sovr/seal/1")?, place)
     }
 
     pub(crate) fn subkey(&self, purpose: &str) -> Result<Zeroizing<[u8; 32]>> {

@@ -6,6 +6,7 @@ mod keystore;
 mod monero;
 mod owner;
 mod phrase;
+mod sealer;
 pub mod statement;
 
 pub use custody::{Custody, PASSPHRASE_VAR, keychain, passphrase_var};
@@ -14,6 +15,7 @@ pub use keystore::{Keystore, Passphrase};
 pub use monero::{MoneroKeys, MoneroPublicKeys};
 pub use owner::{OwnerKey, OwnerPublicKey, OwnerSignature};
 pub use phrase::Phrase;
+pub use sealer::Sealer;
 pub use zeroize::Zeroizing;
 
 use sovr_core::{Error, Id, Result};

@@ -1,10 +1,12 @@
 //! An HTTP request to which the vault adds a secret, and an answer from which it takes it out.
 
 mod body;
+mod download;
 mod exchange;
 mod guard;
 mod outgoing;
 mod plain;
+mod response;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,23 +18,16 @@ use sovr_core::{Error, Id, Result};
 use sovr_gate::approval::Gated;
 use sovr_home::blocking;
 
+pub use self::download::{Download, DownloadEvent, DownloadRequest};
+use self::exchange::Failure;
 pub(crate) use self::exchange::Web;
-use self::exchange::{Answer, Failure};
 use self::outgoing::Outgoing;
 pub(crate) use self::outgoing::enclosed;
 pub use self::plain::PlainFetcher;
-use crate::{Access, Caller, Claim, Once, Request, Scrubber, Use, Vault, Want};
+pub use self::response::FetchResponse;
+use crate::{Access, Caller, Claim, Once, Refusal, Request, Scrubber, Use, Vault, Want};
 
-const MAX_BODY_BYTES: usize = 1 << 20;
-/// Cookies are credentials too. The rest describe the bytes on the wire, not the body that is shown.
-const DROPPED_HEADERS: [&str; 6] = [
-    "set-cookie",
-    "set-cookie2",
-    "connection",
-    "keep-alive",
-    "content-encoding",
-    "transfer-encoding",
-];
+pub const MAX_BODY_BYTES: usize = 1 << 20;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -46,19 +41,6 @@ pub struct FetchRequest {
     pub secret: Option<String>,
     pub approval_id: Option<Id>,
     pub idempotency_key: Option<String>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct FetchResponse {
-    pub status: u16,
-    pub headers: BTreeMap<String, String>,
-    pub body: String,
-    pub truncated: bool,
-    /// Always true: these are a site's words.
-    pub untrusted: bool,
-    /// Whether this is the stored answer to an earlier call with the same key.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub duplicate: bool,
 }
 
 impl FetchRequest {
@@ -85,8 +67,13 @@ impl Vault {
         &self,
         caller: &Caller,
         request: FetchRequest,
+        download: Option<Download>,
     ) -> Result<Gated<FetchResponse>> {
-        sovr_home::Cancellation::spawn(self.clone().carry_out(caller.clone(), request))
+        if download.is_some() && request.idempotency_key.is_some() {
+            let message = "The answer to a download is not kept, so it takes no idempotencyKey.";
+            return Err(Refusal::ValidationError.error(message, "Leave it out."));
+        }
+        sovr_home::Cancellation::spawn(self.clone().carry_out(caller.clone(), request, download))
             .await
             .map_err(Error::internal)?
     }
@@ -95,6 +82,7 @@ impl Vault {
         self,
         caller: Caller,
         request: FetchRequest,
+        download: Option<Download>,
     ) -> Result<Gated<FetchResponse>> {
         let outgoing = Outgoing::new(&request)?;
         let wanted = Request {
@@ -114,7 +102,7 @@ impl Vault {
                 }
                 Gated::Done(Once::First(access, claim)) => (Arc::<Access>::from(access), claim),
             };
-        let scrubber = Scrubber::of(access.content());
+        let scrubber = Arc::new(Scrubber::of(access.content()));
         let added = async {
             // A freeze of the home or a revocation does not wait for the caller's gate.
             let held = access.clone();
@@ -122,7 +110,7 @@ impl Vault {
             credential(&access, &outgoing)
         };
         // The URL has the very host that the owner wrote in the grant.
-        let answer = self.web.send(&outgoing, added, MAX_BODY_BYTES + scrubber.margin()).await;
+        let answer = self.web.send(&outgoing, added, scrubber.clone(), download).await;
         blocking(move || conclude(answer, &scrubber, &access, claim)).await.map(Gated::Done)
     }
 }
@@ -139,16 +127,15 @@ fn credential(access: &Access, outgoing: &Outgoing) -> Result<HeaderMap> {
     Ok(HeaderMap::from_iter([(HeaderName::try_from(name).map_err(Error::internal)?, value)]))
 }
 
-/// Scrubs whatever came of the exchange, logs it, and settles the key.
+/// Logs whatever came of the exchange, and settles the key.
 fn conclude(
-    answer: Result<Answer, Failure>,
+    answer: Result<FetchResponse, Failure>,
     scrubber: &Scrubber,
     access: &Access,
     claim: Claim,
 ) -> Result<FetchResponse> {
     let (error, sent) = match answer {
-        Ok(answer) => {
-            let response = FetchResponse::scrubbed(&answer, scrubber);
+        Ok(response) => {
             claim.finish(&response);
             access
                 .log_outcome(json!({ "status": response.status, "truncated": response.truncated }));
@@ -163,31 +150,4 @@ fn conclude(
     let error = Error { message: scrubber.scrub(&error.message), ..error };
     access.log_outcome(json!({ "error": error.message, "sent": sent }));
     Err(error)
-}
-
-impl FetchResponse {
-    fn scrubbed(answer: &Answer, scrubber: &Scrubber) -> Self {
-        let mut headers = BTreeMap::new();
-        for name in answer.headers.keys().filter(|name| !DROPPED_HEADERS.contains(&name.as_str())) {
-            let values: Vec<_> =
-                answer.headers.get_all(name).iter().map(HeaderValue::as_bytes).collect();
-            headers.insert(scrubber.scrub(name), scrubber.scrub(values.join(&b", "[..])));
-        }
-        let body = answer.body();
-        // A body that breaks off may end in half a secret.
-        let sure = if body.is_whole {
-            usize::MAX
-        } else {
-            body.bytes.len().saturating_sub(scrubber.margin())
-        };
-        let (text, cut) = scrubber.scrub_up_to(&body.bytes, sure.min(MAX_BODY_BYTES));
-        Self {
-            status: answer.status.as_u16(),
-            headers,
-            body: text,
-            truncated: cut || !body.is_whole,
-            untrusted: true,
-            duplicate: false,
-        }
-    }
 }

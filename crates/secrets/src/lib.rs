@@ -34,7 +34,10 @@ pub use agents::{AgentKind, KeypairAgent};
 pub use audit::AuditQuery;
 pub use command_rule::{CommandRule, DEFAULT_VARIABLE, check_variable};
 pub use evaluate::{Explanation, Granted, Want};
-pub use fetch::{FetchRequest, FetchResponse, PlainFetcher};
+pub use fetch::{
+    Download, DownloadEvent, DownloadRequest, FetchRequest, FetchResponse, MAX_BODY_BYTES,
+    PlainFetcher,
+};
 pub use grant::{Grant, Target, Use};
 pub use item::{Content, Item, ItemKind, Payload, Profile, Stored};
 pub use jwk::{AgentKey, AgentPublicKey};
@@ -42,7 +45,7 @@ pub use once::{Claim, Once};
 pub use refusal::Refusal;
 pub use remote::{Delivered, Remote, RemoteReply, RemoteSettings, Source};
 pub use run::{MountRequest, Mounted, Ran, Released, RunRequest, Runner};
-pub use scrub::Scrubber;
+pub use scrub::{Cut, Scrubber};
 pub use sessions::{Challenge, Proof, SESSION_PREFIX};
 pub use tables::Tables;
 pub use tickets::Token;

@@ -19,7 +19,7 @@ use self::link::Call;
 pub use self::reply::RemoteReply;
 use self::session::Session;
 pub use self::settings::RemoteSettings;
-use crate::{Content, Payload};
+use crate::{Content, Download, DownloadRequest, FetchRequest, FetchResponse, Payload};
 
 /// Room for the broker to wait for an approval, and then for a slow site.
 const CALL_LIMIT: Duration = Duration::from_secs(90);
@@ -83,7 +83,7 @@ impl Remote {
     }
 
     /// Has the broker make a request under a `--url` grant.
-    pub async fn fetch(&self, request: &impl Serialize) -> Result<Value> {
+    pub async fn fetch(&self, request: &FetchRequest) -> Result<FetchResponse> {
         let reply = self.post(&["v1", "access", "fetch"], request).await?;
         reply.json_if_routed().await?.ok_or_else(|| {
             Error::unavailable(
@@ -91,6 +91,13 @@ impl Remote {
                 "Only `sovr serve` does. With this broker, call use_secret.",
             )
         })
+    }
+
+    /// As [`Self::fetch`], for an answer that may be slow and long.
+    pub async fn download(&self, request: FetchRequest, to: Download) -> Result<FetchResponse> {
+        let asked = DownloadRequest { request, wait_ms: to.wait.as_millis() as u64 };
+        let call = Call::post(&["v1", "access", "download"], &asked)?;
+        self.0.send(&call.within(to.time_limit() + CALL_LIMIT)).await?.download(to).await
     }
 
     /// Has the broker run a command under a `--run` grant. `None` if it has no such route.

@@ -2,6 +2,7 @@
 //! holds a secret and means to pass it on can always find another encoding.
 
 mod escapes;
+mod stream;
 #[cfg(test)]
 mod tests;
 
@@ -13,6 +14,8 @@ use memchr::memmem;
 use sovr_keys::Zeroizing;
 
 use self::escapes::{READINGS, Unescaped};
+pub(crate) use self::stream::Copied;
+pub use self::stream::Cut;
 use crate::Content;
 
 const MARK: &[u8] = b"[REDACTED]";
@@ -38,6 +41,14 @@ struct Needle {
     folded: Zeroizing<Vec<u8>>,
     /// In base64, whether the character before, and the one after, hold some bits of the value.
     shared_edges: (bool, bool),
+}
+
+/// A stretch of bytes without the values that were in it.
+struct Redacted {
+    clean: Vec<u8>,
+    marks: usize,
+    /// Where the next stretch starts, which is later if a value crosses the end of this one.
+    end: usize,
 }
 
 impl Scrubber {
@@ -74,24 +85,35 @@ impl Scrubber {
     /// At most `limit` bytes of text, and whether there was more. `bytes` must be all that was said,
     /// or else reach [`Self::margin`] past the limit. What is not UTF-8 becomes U+FFFD.
     pub fn scrub_up_to(&self, bytes: &[u8], limit: usize) -> (String, bool) {
-        let mut spans = self.find(bytes, ESCAPE_LAYERS);
-        spans.sort_unstable_by_key(|span| span.start);
         // The input is cut, not just the output: marks may be shorter than what they replace, and
         // would draw in the margin, which can end in half a value.
-        let end = bytes.len().min(limit);
-        let (mut clean, mut done) = (Vec::with_capacity(end), 0);
-        for span in spans.into_iter().take_while(|span| span.start < end) {
-            if span.start >= done {
-                clean.extend_from_slice(&bytes[done..span.start]);
-                clean.extend_from_slice(MARK);
-            }
-            done = done.max(span.end);
-        }
-        clean.extend_from_slice(&bytes[done.min(end)..end]);
+        let clean = self.redact(bytes, 0..bytes.len().min(limit)).clean;
         let mut text = String::from_utf8_lossy(&clean).into_owned();
         let truncated = bytes.len() > limit || text.len() > limit;
         text.truncate(text.floor_char_boundary(limit));
         (text, truncated)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.needles.is_empty() && self.verbatim.is_empty()
+    }
+
+    fn redact(&self, bytes: &[u8], Range { start, end }: Range<usize>) -> Redacted {
+        let mut spans = if self.is_empty() { Vec::new() } else { self.find(bytes, ESCAPE_LAYERS) };
+        spans.retain(|span| span.end > start && span.start < end);
+        spans.sort_unstable_by_key(|span| span.start);
+        let (mut clean, mut marks) = (Vec::with_capacity(end.saturating_sub(start)), 0);
+        let mut done = start;
+        for span in spans {
+            if span.start >= done || marks == 0 {
+                clean.extend_from_slice(&bytes[done..span.start.max(done)]);
+                clean.extend_from_slice(MARK);
+                marks += 1;
+            }
+            done = done.max(span.end);
+        }
+        clean.extend_from_slice(&bytes[done.min(end)..end]);
+        Redacted { clean, marks, end: done.max(end) }
     }
 
     fn find(&self, bytes: &[u8], layers: usize) -> Vec<Range<usize>> {

@@ -9,7 +9,7 @@
 //! Whoever holds an API key can play the client, so over HTTP a form needs a key that allows it.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::http::request::Parts;
 use rmcp::RoleServer;
@@ -43,6 +43,7 @@ pub(crate) struct Client {
     request_state: Option<String>,
     responses: InputResponses,
     forms: Forms,
+    pub(crate) called_at: Instant,
 }
 
 /// The forms that a connection can carry, and is trusted with.
@@ -75,13 +76,19 @@ impl Client {
         ends.copied().map_or(Whereabouts::Unknown, Ends::whereabouts)
     }
 
+    /// What it calls itself, if this connection tells.
+    pub(crate) fn name(&self) -> Option<String> {
+        self.context.client_info().map(|info| info.name)
+    }
+
     pub(crate) fn new(
         context: RequestContext<RoleServer>,
         request_state: Option<String>,
         responses: Option<InputResponses>,
         forms: Forms,
     ) -> Self {
-        Self { context, request_state, responses: responses.unwrap_or_default(), forms }
+        let (responses, called_at) = (responses.unwrap_or_default(), Instant::now());
+        Self { context, request_state, responses, forms, called_at }
     }
 
     /// [`Self::ask_if_needed`] for a payment.
@@ -108,6 +115,17 @@ impl Client {
         asking: Asking<'_>,
         named: Option<String>,
         attempt: impl Fn(Option<String>) -> F,
+    ) -> Reply {
+        self.ask_and_reply(asking, named, attempt, reply).await
+    }
+
+    /// [`Self::ask_if_needed`] for a result that is more than JSON.
+    pub(crate) async fn ask_and_reply<T, F: Future<Output = Result<Gated<T>>>>(
+        &self,
+        asking: Asking<'_>,
+        named: Option<String>,
+        attempt: impl Fn(Option<String>) -> F,
+        reply: impl FnOnce(T) -> Reply,
     ) -> Reply {
         let route = self.route();
         let (state, answer) = match &self.request_state {
@@ -167,11 +185,12 @@ impl Client {
         let (request, options) =
             (ServerRequest::ElicitRequest(form), PeerRequestOptions::default());
         let mut shown = self.context.peer.send_cancellable_request(request, options).await.ok()?;
+        let time_left = FORM_WAIT.saturating_sub(self.called_at.elapsed());
         tokio::select! {
             biased;
             () = self.context.ct.cancelled() => {}
             response = &mut shown.rx => return Some(read_answer(&json!(response.ok()?.ok()?))),
-            () = tokio::time::sleep(form_wait()) => {}
+            () = tokio::time::sleep(form_wait().min(time_left)) => {}
         }
         if let Err(cause) = shown.cancel(Some("The call has ended.".to_owned())).await {
             tracing::debug!(%cause, "cannot withdraw a form");

@@ -254,10 +254,14 @@ impl Client {
         message
     }
 
+    pub fn close_input(&mut self) {
+        drop(self.child.stdin.take());
+    }
+
     /// Closes the server's input and waits for it to end. `stdout` is all that it ever wrote.
     #[track_caller]
     pub fn close(mut self) -> Ran {
-        drop(self.child.stdin.take());
+        self.close_input();
         self.try_receive(|_| false);
         let code = self.child.wait().unwrap().code();
         Ran { code, stdout: self.transcript.clone(), stderr: self.log() }

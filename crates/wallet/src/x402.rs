@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 use alloy_primitives::{Address, B256};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sovr_core::Amount;
-use sovr_core::text::quoted;
+use sovr_core::text::{printable, quoted};
 
 use crate::usdc::address;
 
@@ -19,6 +19,9 @@ pub const PAYMENT_HEADERS: [&str; 2] = ["PAYMENT-SIGNATURE", "X-PAYMENT"];
 const SETTLEMENT_HEADERS: [&str; 2] = ["payment-response", "x-payment-response"];
 /// What is sent back must fit a header.
 const MAX_ECHO_BYTES: usize = 4096;
+const MAX_DESCRIPTION_CHARS: usize = 500;
+const MAX_SCHEMA_BYTES: usize = 3000;
+const MAX_REASON_CHARS: usize = 200;
 const DEFAULT_SECONDS: u64 = 60;
 /// Version 1 has names where version 2 has chain ids.
 const NETWORK_NAMES: [(&str, u64); 8] = [
@@ -42,6 +45,28 @@ pub struct Demand {
     /// Why the seller refused a payment, in its own words.
     #[serde(default)]
     error: Value,
+    #[serde(default)]
+    extensions: Value,
+}
+
+/// What a seller says of its goods, within bounds.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Listing {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    description: Option<String>,
+    /// One that is too long comes as the start of its text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    input_schema: Option<Value>,
+    truncated: bool,
+    untrusted: bool,
+}
+
+/// What a seller says became of a payment.
+#[derive(Debug, Default, PartialEq)]
+pub struct Settlement {
+    pub txid: Option<String>,
+    pub error_reason: Option<String>,
 }
 
 /// One way to pay, on our network and in our token.
@@ -49,6 +74,8 @@ pub struct Demand {
 pub struct Offer {
     pub to: Address,
     pub amount: Amount,
+    /// Whether the seller takes the money before it does the work.
+    pub is_upfront: bool,
     pub(crate) seconds: u64,
     /// The name and version under which the token checks signatures.
     pub(crate) domain: (String, String),
@@ -62,7 +89,7 @@ pub struct Offer {
 pub fn fuzz_offer(text: &str) {
     let encoded = BASE64_STANDARD.encode(text);
     for demand in [Some(text), Some(&encoded), None].map(|header| Demand::read(header, text)) {
-        let _ = demand.and_then(|demand| demand.cheapest(84532, Address::repeat_byte(0x11)));
+        let _ = demand.map(|it| (it.listing(), it.cheapest(84532, Address::repeat_byte(0x11))));
     }
 }
 
@@ -86,9 +113,30 @@ impl Demand {
         self.error.as_str().map(quoted)
     }
 
+    /// Version 2 has it beside the offers, and version 1 in each.
+    pub fn listing(&self) -> Option<Listing> {
+        let in_offer = |pointer: &str| self.accepts.iter().find_map(|entry| entry.pointer(pointer));
+        let description = self.resource.get("description").or_else(|| in_offer("/description"));
+        let description = description.and_then(Value::as_str).filter(|text| !text.is_empty());
+        let schema = (self.extensions.pointer("/bazaar/schema/properties/input"))
+            .or_else(|| self.extensions.pointer("/bazaar/info/input"))
+            .or_else(|| in_offer("/outputSchema/input"))
+            .filter(|schema| schema.is_object());
+        let long_schema = schema.map(Value::to_string).filter(|text| text.len() > MAX_SCHEMA_BYTES);
+        let start = |text: &String| json!(text[..text.floor_char_boundary(MAX_SCHEMA_BYTES)]);
+        (description.is_some() || schema.is_some()).then(|| Listing {
+            description: description.map(|text| printable(text, MAX_DESCRIPTION_CHARS)),
+            input_schema: long_schema.as_ref().map(start).or_else(|| schema.cloned()),
+            truncated: long_schema.is_some()
+                || description.is_some_and(|text| text.chars().count() > MAX_DESCRIPTION_CHARS),
+            untrusted: true,
+        })
+    }
+
+    /// One that charges before delivery is taken only if there is no other.
     pub(crate) fn cheapest(&self, chain_id: u64, token: Address) -> Result<Offer, String> {
         let offers = self.accepts.iter().map(|entry| self.offer(entry, chain_id, token));
-        let cheapest = offers.clone().flatten().min_by_key(|offer| offer.amount);
+        let cheapest = offers.clone().flatten().min_by_key(|it| (it.is_upfront, it.amount));
         cheapest.ok_or_else(|| {
             let faults = Vec::from_iter(offers.filter_map(Result::err).take(3));
             match faults.is_empty() {
@@ -111,11 +159,19 @@ impl Demand {
         if scheme != "exact" {
             return Err(format!("has the scheme {}, not exact", quoted(scheme)));
         }
-        if let method @ [_, ..] = text("/extra/assetTransferMethod").as_bytes()
-            && method != b"eip3009"
-        {
+        let extra = |name: &str| &entry["extra"][name];
+        if !extra("assetTransferMethod").is_null() && extra("assetTransferMethod") != "eip3009" {
             return Err("is not paid by an EIP-3009 authorization".to_owned());
         }
+        let contract = text("/extra/verifyingContract");
+        if !extra("verifyingContract").is_null() && !contract.eq_ignore_ascii_case(asset) {
+            return Err(format!("is signed for the contract {}, not the token", quoted(contract)));
+        }
+        let is_upfront = match text("/extra/paymentFlow") {
+            "upfront" => true,
+            flow if flow == "authorization" || extra("paymentFlow").is_null() => false,
+            flow => return Err(format!("has the unknown payment flow {}", quoted(flow))),
+        };
         let asked = text(if self.version == 1 { "/maxAmountRequired" } else { "/amount" });
         let amount = asked.parse().ok().filter(|units| *units > 0 && !asked.starts_with('+'));
         let amount = amount.ok_or_else(|| {
@@ -141,7 +197,7 @@ impl Demand {
             envelope["resource"] = self.resource.clone();
         }
         let seconds = entry["maxTimeoutSeconds"].as_u64().unwrap_or(DEFAULT_SECONDS);
-        Ok(Offer { to, amount: Amount(amount), seconds, domain, header_name, envelope })
+        Ok(Offer { to, amount: Amount(amount), is_upfront, seconds, domain, header_name, envelope })
     }
 }
 
@@ -153,14 +209,17 @@ impl Offer {
     }
 }
 
-/// The transaction in which a seller says that it was paid.
-pub fn settlement(headers: &BTreeMap<String, String>) -> Option<String> {
-    #[derive(Deserialize)]
-    struct Settled {
-        transaction: B256,
+impl Settlement {
+    pub fn read(headers: &BTreeMap<String, String>) -> Self {
+        let header = SETTLEMENT_HEADERS.iter().find_map(|name| headers.get(*name));
+        let said: Value = header.and_then(|header| decoded(header)).unwrap_or_default();
+        let txid =
+            B256::deserialize(&said["transaction"]).ok().filter(|_| said["success"] != false);
+        Self {
+            txid: txid.map(|txid| txid.to_string()),
+            error_reason: said["errorReason"].as_str().map(|it| printable(it, MAX_REASON_CHARS)),
+        }
     }
-    let header = SETTLEMENT_HEADERS.iter().find_map(|name| headers.get(*name))?;
-    decoded(header).map(|Settled { transaction }| transaction.to_string())
 }
 
 fn decoded<T: serde::de::DeserializeOwned>(header: &str) -> Option<T> {
@@ -199,6 +258,50 @@ mod tests {
     }
 
     #[test]
+    fn an_offer_that_charges_first_or_is_for_another_contract_gives_way() {
+        let cheap = |key: &str, value: Value| {
+            let extra = json!({ "name": "USD Coin", "version": "2", key: value });
+            entry(&[("amount", json!("1")), ("extra", extra)])
+        };
+        let upfront = cheap("paymentFlow", json!("upfront"));
+        for first in [upfront.clone(), cheap("verifyingContract", json!(Address::repeat_byte(2)))] {
+            assert_eq!(choose(&[first, entry(&[])]).unwrap().amount, Amount(10));
+        }
+        assert!(choose(&[upfront]).unwrap().is_upfront);
+        for plain in
+            [cheap("paymentFlow", json!("authorization")), cheap("verifyingContract", json!(TOKEN))]
+        {
+            assert!(!choose(&[plain]).unwrap().is_upfront);
+        }
+    }
+
+    #[test]
+    fn a_listing_is_bounded_and_says_so() {
+        let listing =
+            |demand: Value| json!(Demand::read(None, &demand.to_string()).unwrap().listing());
+        let (input, long) = (json!({ "method": "GET" }), "é".repeat(9000));
+        let offer = json!({ "description": "a\nb", "outputSchema": { "input": input } });
+        assert_eq!(
+            listing(json!({ "x402Version": 1, "accepts": [offer] })),
+            json!({ "description": "a\\nb", "inputSchema": input, "truncated": false, "untrusted": true })
+        );
+        let cut = listing(json!({
+            "x402Version": 2, "accepts": [], "resource": { "description": long },
+            "extensions": { "bazaar": { "info": { "input": { "about": long } } } },
+        }));
+        assert!(cut["truncated"] == true && cut.to_string().len() < 4200, "{cut}");
+    }
+
+    #[test]
+    fn a_failed_settlement_has_a_reason_and_no_txid() {
+        let said =
+            json!({ "success": false, "errorReason": "reverted", "transaction": B256::ZERO });
+        let headers = [("payment-response".to_owned(), BASE64_STANDARD.encode(said.to_string()))];
+        let expected = Settlement { txid: None, error_reason: Some("reverted".to_owned()) };
+        assert_eq!(Settlement::read(&headers.into()), expected);
+    }
+
+    #[test]
     fn each_fault_of_an_offer_is_named() {
         for (key, value, named) in [
             ("network", json!("base-sepolia"), "network"),
@@ -210,6 +313,10 @@ mod tests {
             ("amount", json!("9".repeat(40)), "price"),
             ("payTo", json!(Address::ZERO), "payTo"),
             ("extra", json!({ "assetTransferMethod": "permit2" }), "EIP-3009"),
+            ("extra", json!({ "assetTransferMethod": 7 }), "EIP-3009"),
+            ("extra", json!({ "paymentFlow": "escrow" }), "flow"),
+            ("extra", json!({ "paymentFlow": 7 }), "flow"),
+            ("extra", json!({ "verifyingContract": Address::repeat_byte(2) }), "contract"),
             ("extra", json!(null), "name"),
             ("padding", json!("x".repeat(5000)), "bytes"),
         ] {

@@ -15,6 +15,7 @@ use tokio::task::JoinSet;
 pub use unlock::CreateIdentity;
 pub(crate) use unlock::from_custody;
 
+use crate::buying::UnderWay;
 use crate::{Session, Status, Whereabouts, unlock_socket};
 
 pub(crate) const FREEZE_POLL: Duration = Duration::from_millis(250);
@@ -74,8 +75,9 @@ impl Agent {
         Ok(agent)
     }
 
-    /// Lets sends finish, then wipes the keys.
+    /// Lets purchases arrive and sends finish, then wipes the keys.
     pub async fn shutdown(&self) {
+        UnderWay::finish_all().await;
         let mut background = std::mem::take(&mut self.state().background);
         background.shutdown().await;
         if let Some(session) = self.current() {
@@ -151,6 +153,7 @@ impl Agent {
         let session = Arc::new(session);
         let mut background = JoinSet::new();
         background.spawn(session.clone().keep_up());
+        background.spawn(session.clone().remove_old_purchases());
         background.spawn(session.messenger.clone().run());
         let mut state = self.state();
         state.hold(session.dir());

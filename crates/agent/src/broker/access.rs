@@ -1,15 +1,22 @@
 //! What a session can do with its agent's grants over REST.
 
+use std::time::Duration;
+
+use futures_util::{Stream, StreamExt, stream};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 use sovr_core::{Error, Id, Result};
 use sovr_gate::approval::Gated;
 use sovr_secrets::wire::{self, Paging, parse_body};
-use sovr_secrets::{Access, AuditQuery, Caller, Granted, Refusal, Request, Token, Vault, Want};
+use sovr_secrets::{
+    Access, AuditQuery, Caller, Download, DownloadEvent, DownloadRequest, Granted, Refusal,
+    Request, Token, Vault, Want,
+};
 
 use super::{AgentSession, Broker};
 use crate::access::Scope;
+use crate::buying::UnderWay;
 use crate::secrets::{Asker, Secrets};
 
 const SURFACE: &str = "api";
@@ -66,7 +73,24 @@ impl Uses {
     }
 
     pub async fn fetch(self, body: &[u8]) -> Result<Value> {
-        done(self.secrets().fetch(parse_body(body)?).await?)
+        done(self.secrets().fetch(parse_body(body)?).await?).map(|answer| json!(answer))
+    }
+
+    /// A fetch for another machine's purchase. The body is passed on as it is scrubbed.
+    pub fn download(self, body: &[u8]) -> Result<impl Stream<Item = DownloadEvent> + use<>> {
+        let DownloadRequest { request, wait_ms } = parse_body(body)?;
+        let (download, mut arrived) = Download::channel(Duration::from_millis(wait_ms));
+        let fetching = tokio::spawn(async move {
+            let under_way = UnderWay::begin().await;
+            let answer = self.secrets().fetch_into(request, Some(download)).await;
+            (answer.and_then(done), under_way)
+        });
+        let pieces = stream::poll_fn(move |context| arrived.poll_recv(context));
+        let last = stream::once(async {
+            let ended = fetching.await.map_err(Error::internal);
+            DownloadEvent::last(ended.and_then(|(answer, _under_way)| answer))
+        });
+        Ok(pieces.map(|piece| DownloadEvent::piece(&piece)).chain(last))
     }
 
     pub async fn run(self, item: String, body: &[u8]) -> Result<Value> {

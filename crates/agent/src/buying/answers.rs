@@ -1,4 +1,5 @@
-//! Sellers' answers, sealed and kept for two days, so that a repeated call needs no second payment.
+//! Sellers' unpaid answers to calls with a key, sealed and kept for two days, so that a repeated call
+//! is not sent twice.
 
 use rusqlite::{OptionalExtension, Transaction};
 use sovr_core::{Code, DAY_MS, Error, Result};

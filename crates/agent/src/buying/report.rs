@@ -1,34 +1,68 @@
 //! What an agent is told about the price of a request, and about its payment.
 
 use serde::Serialize;
+use sovr_core::text::printable;
 use sovr_core::{Amount, Chain, Id};
 use sovr_gate::ledger::Payment;
 use sovr_secrets::FetchResponse;
-use sovr_wallet::x402::Offer;
+use sovr_wallet::x402::{self, Listing, Offer};
 
-#[derive(Debug, Serialize)]
+use super::media::Image;
+use super::{Portion, demand_in};
+
+const MAX_OMITTED_NAMED: usize = 8;
+const MAX_NAME_CHARS: usize = 40;
+
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Fetched {
+    /// `None` if a seller has not answered a payment.
     #[serde(flatten)]
-    answer: FetchResponse,
+    pub(super) answer: Option<FetchResponse>,
+    #[serde(flatten)]
+    pub(super) extent: Option<Extent>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) omitted_headers: Vec<String>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(super) note: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    payment: Option<Report>,
+    pub(super) payment: Option<Report>,
+    #[serde(skip)]
+    pub image: Option<Image>,
+}
+
+/// A kept body, and the place in it of the piece that a result has.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Extent {
+    pub size: usize,
+    pub content_type: String,
+    pub sha256: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+    pub kept_until: Option<i64>,
+    pub offset: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_offset: Option<usize>,
 }
 
 #[derive(Debug, Serialize)]
 #[serde(untagged)]
-enum Report {
+pub(super) enum Report {
     Unpaid(Unpaid),
     Signed(PurchaseRecord),
 }
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Unpaid {
+pub(super) struct Unpaid {
     state: &'static str,
     amount: Option<String>,
     amount_base: Option<Amount>,
     to: Option<String>,
     note: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    seller: Option<Listing>,
 }
 
 #[derive(Debug, Serialize)]
@@ -37,6 +71,8 @@ pub struct PurchaseRecord {
     payment_id: Id,
     state: &'static str,
     delivered: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    under_way: bool,
     url: Option<String>,
     network: String,
     to: String,
@@ -45,28 +81,66 @@ pub struct PurchaseRecord {
     /// The seller's word.
     txid: Option<String>,
     ts: i64,
+    /// The seller's word too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error_reason: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     note: Option<String>,
 }
 
 impl Fetched {
-    pub(super) fn free(answer: FetchResponse) -> Self {
-        Self { answer, payment: None }
-    }
-
-    pub(super) fn unpaid(answer: FetchResponse, offer: Option<&Offer>, why: &str) -> Self {
+    pub(super) fn unpaid(
+        answer: FetchResponse,
+        offer: Option<&Offer>,
+        why: &str,
+        portion: Portion,
+    ) -> Self {
+        let demand = demand_in(&answer).ok();
         let unpaid = Unpaid {
             state: "unpaid",
             amount: offer.map(|offer| Chain::Usdc.unit().format(offer.amount)),
             amount_base: offer.map(|offer| offer.amount),
             to: offer.map(|offer| offer.to.to_string()),
             note: format!("Nothing was paid. {why}"),
+            seller: demand.as_ref().and_then(|demand| demand.listing()),
         };
-        Self { answer, payment: Some(Report::Unpaid(unpaid)) }
+        let mut fetched = Self::free(answer, portion);
+        if demand.is_some() && portion.is_for_model() {
+            fetched.omit_header(x402::DEMAND_HEADER);
+        }
+        Self { payment: Some(Report::Unpaid(unpaid)), ..fetched }
     }
 
-    pub(super) fn signed(answer: FetchResponse, payment: &Payment, note: Option<String>) -> Self {
-        Self { answer, payment: Some(Report::Signed(PurchaseRecord { note, ..payment.into() })) }
+    pub(super) fn under_way(payment: &Payment) -> Self {
+        let note = "Delivery is under way, and sovr goes on waiting for it. Repeat this call \
+            unchanged to pick it up, which does not pay again.";
+        let record = PurchaseRecord::from(payment).explained(Some(note.to_owned()), None);
+        Self::default().paid_by(PurchaseRecord { under_way: true, ..record })
+    }
+
+    pub(super) fn paid_by(self, record: PurchaseRecord) -> Self {
+        Self { payment: Some(Report::Signed(record)), ..self }
+    }
+
+    pub(super) fn add_note(&mut self, sentence: &str) {
+        self.note = format!("{} {sentence}", self.note).trim_start().to_owned();
+    }
+
+    pub(super) fn omit_header(&mut self, name: &str) {
+        if self.answer.as_mut().and_then(|answer| answer.headers.remove(name)).is_none() {
+            return;
+        }
+        match self.omitted_headers.len() {
+            ..MAX_OMITTED_NAMED => self.omitted_headers.push(printable(name, MAX_NAME_CHARS)),
+            MAX_OMITTED_NAMED => self.omitted_headers.push("…".to_owned()),
+            _ => {}
+        }
+    }
+}
+
+impl PurchaseRecord {
+    pub(super) fn explained(self, note: Option<String>, error_reason: Option<String>) -> Self {
+        Self { note, error_reason, ..self }
     }
 }
 
@@ -77,6 +151,7 @@ impl From<&Payment> for PurchaseRecord {
             payment_id: payment.id,
             state: payment.standing(),
             delivered: payment.delivered,
+            under_way: false,
             url: transfer.purchase.as_ref().map(|purchase| purchase.url.clone()),
             network: transfer.network.name.clone(),
             to: transfer.to.clone(),
@@ -84,6 +159,7 @@ impl From<&Payment> for PurchaseRecord {
             amount_base: transfer.amount,
             txid: payment.settlement.clone(),
             ts: payment.at.wall,
+            error_reason: None,
             note: None,
         }
     }

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use serde::Serialize;
 use serde_json::{Value, json};
 use sovr_core::{Id, Result};
 use sovr_gate::approval::Gated;
 use sovr_home::blocking;
-use sovr_secrets::{Caller, FetchRequest, Granted, MountRequest, RunRequest, Runner, Vault};
+use sovr_secrets::{
+    Caller, Download, FetchRequest, FetchResponse, Granted, MountRequest, RunRequest, Runner, Vault,
+};
 
 use super::to_value;
 use crate::broker::AgentSession;
@@ -52,10 +53,14 @@ impl Local {
         Ok(json!({ "entries": page["entries"] }))
     }
 
-    pub async fn fetch(&self, request: FetchRequest) -> Result<Gated<Value>> {
-        let request = &request;
+    pub async fn fetch(
+        &self,
+        request: FetchRequest,
+        download: Option<Download>,
+    ) -> Result<Gated<FetchResponse>> {
+        let (request, download) = (&request, &download);
         self.attempt(request.approval_id, |vault, caller| async move {
-            vault.fetch(&caller, request.clone()).await
+            vault.fetch(&caller, request.clone(), download.clone()).await
         })
         .await
     }
@@ -63,7 +68,7 @@ impl Local {
     pub async fn run(&self, request: RunRequest) -> Result<Gated<Value>> {
         let (request, named) = (&request, request.approval_id.as_deref().map(str::parse));
         self.attempt(named.transpose()?, |vault, caller| async move {
-            self.runner.run(&vault, &caller, request.clone()).await
+            self.runner.run(&vault, &caller, request.clone()).await?.try_map(to_value)
         })
         .await
     }
@@ -71,7 +76,7 @@ impl Local {
     pub async fn mount(&self, request: MountRequest) -> Result<Gated<Value>> {
         let (request, named) = (&request, request.approval_id.as_deref().map(str::parse));
         self.attempt(named.transpose()?, |vault, caller| async move {
-            self.runner.mount(&vault, &caller, request.clone()).await
+            self.runner.mount(&vault, &caller, request.clone()).await?.try_map(to_value)
         })
         .await
     }
@@ -115,11 +120,11 @@ impl Local {
     }
 
     /// A call that names a pending approval gives the owner a little time to answer it.
-    async fn attempt<T: Serialize, F: Future<Output = Result<Gated<T>>>>(
+    async fn attempt<T, F: Future<Output = Result<Gated<T>>>>(
         &self,
         named: Option<Id>,
         act: impl Fn(Arc<Vault>, Caller) -> F,
-    ) -> Result<Gated<Value>> {
+    ) -> Result<Gated<T>> {
         let (vault, caller) = self.open().await?;
         let gate = caller.gate.clone();
         let mut outcome = act(vault, caller).await?;
@@ -129,9 +134,6 @@ impl Local {
             let (vault, caller) = self.open().await?;
             outcome = act(vault, caller).await?;
         }
-        match outcome {
-            Gated::Done(result) => to_value(result).map(Gated::Done),
-            Gated::NeedsApproval(pending) => Ok(Gated::NeedsApproval(pending)),
-        }
+        Ok(outcome)
     }
 }

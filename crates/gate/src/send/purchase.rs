@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use sovr_core::{Error, Id, Result};
-use sovr_home::hooks;
+use sovr_home::{Cancellation, hooks};
 use sovr_keys::Keys;
 
 use super::duplicate::{named, resembled};
@@ -30,6 +30,7 @@ impl Gate {
         let Purchase { method, url, .. } = purchase.clone();
         self.commit_async(move |commit| {
             commit.ensure_not_frozen()?;
+            Cancellation::ensure_wanted()?;
             commit.policy()?.judge_seller(&url)?;
             let event =
                 Event::new("seller.request").with("method", method).with("url", url.as_str());

@@ -1,22 +1,27 @@
 //! One guarded HTTP exchange: no proxy, redirect, cookie or retry, and bounds on time and size. It
-//! knows nothing of grants or secrets, and what it returns is not yet scrubbed.
+//! knows nothing of grants, and its errors are not yet scrubbed.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::header::{ACCEPT_ENCODING, HeaderMap};
-use reqwest::{Client, StatusCode, redirect, retry};
+use reqwest::{Client, Response, redirect, retry};
 use sovr_core::text::printable;
 use sovr_core::{Error, Result};
 use sovr_node::http;
 use tokio::sync::OnceCell;
+use tokio::time::{Instant, timeout_at};
 use url::Url;
 
-use super::body::Body;
+use super::body::Wire;
 use super::guard::Guard;
 use super::outgoing::Outgoing;
+use super::{Download, FetchResponse};
+use crate::Scrubber;
 
 const TIME_LIMIT: Duration = Duration::from_secs(30);
+/// How long a download's body may pause, once its wait is over.
+const STALL_LIMIT: Duration = Duration::from_secs(30);
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 const IDLE_LIMIT: Duration = Duration::from_secs(30);
 const MAX_IDLE_PER_HOST: usize = 8;
@@ -29,14 +34,6 @@ pub(crate) struct Web {
     tls: Arc<OnceCell<Client>>,
 }
 
-/// As the site gave it.
-pub(crate) struct Answer {
-    pub status: StatusCode,
-    pub headers: HeaderMap,
-    wire: Body,
-    limit: usize,
-}
-
 pub(crate) enum Failure {
     /// The site has seen nothing of the request.
     Unsent(Error),
@@ -45,15 +42,16 @@ pub(crate) enum Failure {
 }
 
 impl Web {
-    /// Sends `outgoing` with the `added` headers, and reads up to `limit` bytes of the body. If the
+    /// Sends `outgoing` with the `added` headers, and reads the answer through `scrubber`. If the
     /// URL's host is a private address or `localhost`, the owner must have named it. `added`
     /// is awaited when all else is ready, and can still call the request off.
     pub async fn send(
         &self,
         outgoing: &Outgoing,
         added: impl Future<Output = Result<HeaderMap>>,
-        limit: usize,
-    ) -> Result<Answer, Failure> {
+        scrubber: Arc<Scrubber>,
+        download: Option<Download>,
+    ) -> Result<FetchResponse, Failure> {
         let Outgoing { method, url, headers, body } = outgoing;
         let client = self.client(url.scheme() == "https").await.map_err(Failure::Unsent)?;
         let added = added.await.map_err(Failure::Unsent)?;
@@ -66,18 +64,13 @@ impl Web {
             "" if method.is_safe() => {}
             body => request = request.header("content-length", body.len()).body(body.to_owned()),
         }
-        let mut response = request.send().await.map_err(|cause| Failure::new(url, cause))?;
-        let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
-        let mut wire = Body { bytes: Vec::new().into(), is_whole: false };
-        // With the status known, a body that breaks off or stalls is only a truncated one.
-        while wire.bytes.len() <= limit && !wire.is_whole {
-            match response.chunk().await {
-                Ok(Some(chunk)) => wire.bytes.extend_from_slice(&chunk),
-                Ok(None) => wire.is_whole = true,
-                Err(_) => break,
-            }
-        }
-        Ok(Answer { status, headers, wire, limit })
+        let (wait, time_limit) =
+            download.as_ref().map_or((TIME_LIMIT, TIME_LIMIT), |it| (it.wait, it.time_limit()));
+        let deadline = Instant::now() + wait;
+        let sent = timeout_at(deadline, request.timeout(time_limit).send()).await;
+        let response = (sent.map_err(|_| Failure::silence(url, wait))?)
+            .map_err(|cause| Failure::new(url, cause, wait))?;
+        read(response, deadline, scrubber, download).await.map_err(Failure::Unanswered)
     }
 
     async fn client(&self, tls: bool) -> Result<&Client> {
@@ -86,15 +79,35 @@ impl Web {
     }
 }
 
-impl Answer {
-    /// Decompressed, within the same limit.
-    pub fn body(&self) -> Body {
-        self.wire.decoded(&self.headers, self.limit)
+/// With the status known, a body that breaks off or stalls is only a truncated one.
+async fn read(
+    mut response: Response,
+    deadline: Instant,
+    scrubber: Arc<Scrubber>,
+    download: Option<Download>,
+) -> Result<FetchResponse> {
+    let (status, headers) = (response.status().as_u16(), std::mem::take(response.headers_mut()));
+    let (chunks, wire) = Wire::channel();
+    let feed = async move {
+        let patience = || deadline.max(Instant::now() + STALL_LIMIT);
+        while let Ok(Ok(chunk)) = timeout_at(patience(), response.chunk()).await {
+            let is_last = chunk.is_none();
+            if chunks.send(chunk.map(Vec::from)).await.is_err() || is_last {
+                break;
+            }
+        }
+    };
+    let mut reading = std::pin::pin!(sovr_home::blocking(move || {
+        Ok(FetchResponse::read(status, &headers, wire, &scrubber, download))
+    }));
+    tokio::select! {
+        read = &mut reading => read,
+        () = feed => reading.await,
     }
 }
 
 impl Failure {
-    fn new(url: &Url, error: reqwest::Error) -> Self {
+    fn new(url: &Url, error: reqwest::Error, wait: Duration) -> Self {
         let error = error.without_url();
         let cause = http::root_cause(&error);
         if let Some(refusal) = cause.downcast_ref::<Error>() {
@@ -106,10 +119,18 @@ impl Failure {
             let message = format!("Cannot connect to {site}: {cause}.");
             return Self::Unsent(Error::unavailable(message, "Nothing was sent. Try again later."));
         }
-        let message = match error.is_timeout() {
-            true => format!("{site} gave no answer within {} s.", TIME_LIMIT.as_secs()),
-            false => format!("{site} gave no answer: {cause}."),
-        };
+        match error.is_timeout() {
+            true => Self::silence(url, wait),
+            false => Self::unanswered(format!("{site} gave no answer: {cause}.")),
+        }
+    }
+
+    fn silence(url: &Url, wait: Duration) -> Self {
+        let site = url.origin().ascii_serialization();
+        Self::unanswered(format!("{site} gave no answer within {} s.", wait.as_secs()))
+    }
+
+    fn unanswered(message: String) -> Self {
         Self::Unanswered(Error::unavailable(
             message,
             "It may have acted on the request. Check that before sending it again.",
@@ -124,7 +145,6 @@ fn new_client(tls: bool) -> Result<Client> {
         .redirect(redirect::Policy::none())
         .retry(retry::never())
         .connect_timeout(CONNECT_LIMIT)
-        .timeout(TIME_LIMIT)
         .pool_idle_timeout(IDLE_LIMIT)
         .pool_max_idle_per_host(MAX_IDLE_PER_HOST);
     let builder = if tls { builder } else { builder.tls_certs_only([]) };

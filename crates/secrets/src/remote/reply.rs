@@ -2,6 +2,8 @@
 
 use std::mem;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{Response, StatusCode};
 use serde::Deserialize;
@@ -12,6 +14,7 @@ use sovr_core::{Code, Error, Result};
 
 use super::events::Events;
 use super::link::BrokerUrl;
+use crate::{Download, DownloadEvent, FetchResponse};
 
 const MAX_MEBIBYTES: usize = 32;
 const SHOWN_CHARS: usize = 2000;
@@ -64,6 +67,34 @@ impl RemoteReply {
             }
         }
         self.parse(&body).map(Some)
+    }
+
+    /// Passes on the pieces of a download, and gives the answer that follows them.
+    pub(super) async fn download(mut self, to: Download) -> Result<FetchResponse> {
+        if !self.status().is_success() {
+            let message = format!("The broker at {} cannot carry a purchase.", self.from);
+            self.json_if_routed::<Value>().await?;
+            return Err(Error::unavailable(message, "Its owner should upgrade `sovr serve`."));
+        }
+        let in_doubt = |error: Error| error.with("outcome", "unknown");
+        let from = self.from.clone();
+        let malformed = || in_doubt(from.broke_off("it has an unexpected form"));
+        while let Some(text) = self.next_text().await.map_err(in_doubt)? {
+            match serde_json::from_slice(&text).map_err(|_| malformed())? {
+                DownloadEvent::Piece(piece) => {
+                    let piece = BASE64_STANDARD.decode(piece).map_err(|_| malformed())?;
+                    // A receiver that has had enough knows why, and still needs the answer.
+                    to.pieces.send(piece).await.ok();
+                }
+                DownloadEvent::Answer(answer) => return Ok(answer),
+                DownloadEvent::Refusal { status, error } => {
+                    let refusal = relayed(status, &error).ok_or_else(malformed)?;
+                    let was_sent = error["meta"]["outcome"].is_string();
+                    return Err(if was_sent { in_doubt(refusal) } else { refusal });
+                }
+            }
+        }
+        Err(in_doubt(self.unanswered()))
     }
 
     fn parse<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T> {

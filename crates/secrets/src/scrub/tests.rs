@@ -66,6 +66,29 @@ proptest! {
 }
 
 #[test]
+fn a_value_is_found_wherever_a_window_of_a_binary_stream_ends() {
+    let (scrubber, value) = (Scrubber::new([SECRET]), escaped(SECRET, &[1, 2]));
+    for lead in [1, value.len() / 2, value.len()].map(|back| stream::WINDOW_BYTES - back) {
+        let around = |middle: &str| [&vec![0xff; lead], middle.as_bytes(), &[0x80; 9000]].concat();
+        let mut clean = Vec::new();
+        let copied = scrubber.copy(&around(&value)[..], &mut clean, usize::MAX);
+        assert_eq!((copied.redacted, copied.cut), (1, None));
+        assert!(clean == around("[REDACTED]"), "{lead}");
+    }
+}
+
+#[test]
+fn a_stream_is_whole_at_its_limit_and_cut_one_byte_past_it() {
+    for limit in [10, stream::WINDOW_BYTES, 2 * stream::WINDOW_BYTES] {
+        for (size, cut) in [(limit, None), (limit + 1, Some(Cut::TooLong))] {
+            let mut clean = Vec::new();
+            let copied = Scrubber::default().copy(&vec![7; size][..], &mut clean, limit);
+            assert_eq!((clean.len(), copied.cut), (limit, cut));
+        }
+    }
+}
+
+#[test]
 fn values_are_found_as_common_programs_print_them() {
     let scrubber = Scrubber::new(["pass wörd&\"1", "line one\nline two\n", "7391"]);
     for text in [

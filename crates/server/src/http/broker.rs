@@ -7,9 +7,11 @@ use axum::extract::{FromRequestParts, Path, Query, Request, State};
 use axum::http::request::Parts;
 use axum::http::{Method, StatusCode, Uri, header};
 use axum::middleware::Next;
+use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, get, post};
 use axum::{Extension, Json, Router};
+use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use sovr_agent::broker::{Uses, bad_query, error_to_wire};
@@ -24,6 +26,7 @@ pub(super) fn routes() -> Router<Arc<Shared>> {
         .route("/v1/agents/{id}/sessions/challenge", post(challenge))
         .route("/v1/agents/{id}/sessions/exchange", post(exchange))
         .route("/v1/access/fetch", post(fetch))
+        .route("/v1/access/download", post(download))
         .route("/v1/access/{id}/run", post(run))
         .route("/v1/access/{id}/mount", post(mount))
         .route("/v1/access/{id}/read", post(read))
@@ -71,6 +74,16 @@ async fn exchange(State(shared): State<Arc<Shared>>, Path(id): Path<String>, bod
 
 async fn fetch(Session(uses): Session, body: Bytes) -> Reply {
     Reply(uses.fetch(&body).await)
+}
+
+/// The comments between its events keep a proxy from giving up on a slow site.
+async fn download(Session(uses): Session, body: Bytes) -> Response {
+    match uses.download(&body) {
+        Ok(events) => Sse::new(events.map(|event| Event::default().json_data(event)))
+            .keep_alive(KeepAlive::default())
+            .into_response(),
+        Err(error) => Reply(Err(error)).into_response(),
+    }
 }
 
 async fn run(Session(uses): Session, Path(item): Path<String>, body: Bytes) -> Reply {

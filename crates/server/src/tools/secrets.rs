@@ -1,14 +1,18 @@
 //! Using secrets without reading them. All but `sovr_fetch` have abadge's names and error fields.
 
+use rmcp::model::{CallToolResult, ContentBlock};
 use serde_json::{Value, json};
 use sovr_agent::secrets::{FetchRequest, MountRequest, RunRequest};
+use sovr_agent::{FetchOptions, Fetched, Image, Portion};
 use sovr_core::{Code, Error, Result};
 
 use super::{Effect, Reply, SecretsCall, Tool, reply};
-use crate::approval::{APPROVAL_ID, Asking};
+use crate::approval::{APPROVAL_ID, Asking, Client};
 use crate::args::{Kind, Param};
 
 const FETCH: &str = "sovr_fetch";
+/// They give their model `structuredContent` in place of `content`, where an image is.
+const CLIENTS_THAT_DROP_IMAGES: [&str; 3] = ["claude-code", "codex", "opencode"];
 const ITEM: &str = "Id or label.";
 const FIELD: Param = Param::optional("field", Kind::Text, "If the item has several.");
 const PURPOSE: Param = Param::optional("purpose", Kind::Text, "Why, for the owner.");
@@ -35,6 +39,8 @@ pub(super) const TOOLS: &[Tool<SecretsCall>] = &[
                 Kind::Text,
                 "Repeat it to retry safely; a new one buys again.",
             ),
+            Param::optional("offset", Kind::Count, "A nextOffset, to read on. Sends nothing."),
+            Param::optional("maxBytes", Kind::Count, "Of body; up to 1 MiB."),
             APPROVAL_ID,
         ],
         run: |call| Box::pin(fetch(call)),
@@ -123,31 +129,48 @@ async fn fetch(SecretsCall { secrets, buyer, mut args, client }: SecretsCall) ->
     };
     let (max_price, named): (Option<String>, _) =
         (args.take("maxPrice")?, args.take("approvalId")?);
-    let (secrets, max_price) = (&secrets, &max_price);
+    let portion = Portion::new(args.take("offset")?, args.take("maxBytes")?)?;
+    let needs_wallet = max_price.is_some() || portion.reads_on();
+    let (secrets, options) =
+        (&secrets, &FetchOptions { max_price, portion, called_at: client.called_at });
+    let reply = |fetched| reply_with_image(fetched, &client);
     let approved = &|named: Option<String>| -> Result<_> {
         Ok(FetchRequest { approval_id: named.map(|id| id.parse()).transpose()?, ..request.clone() })
     };
-    let agent = match (&buyer, max_price) {
-        (Some(agent), Some(_)) => agent,
+    let agent = match &buyer {
         // A broker's secrets need no unlocked identity.
-        (Some(agent), None) if agent.session().await.is_ok() => agent,
-        (None, Some(_)) => return Err(no_wallet()),
+        Some(agent) if needs_wallet || agent.session().await.is_ok() => agent,
+        None if needs_wallet => return Err(no_wallet()),
         _ => {
-            let attempt = |named| async move { secrets.fetch(approved(named)?).await };
-            return client.ask_if_needed(Asking::Secrets(secrets), named, attempt).await;
+            let attempt = |named| async move {
+                let answer = secrets.fetch(approved(named)?).await?;
+                answer.try_map(|answer| Ok(Fetched::free(answer, portion)))
+            };
+            return client.ask_and_reply(Asking::Secrets(secrets), named, attempt, reply).await;
         }
     };
     let attempt = |named| async move {
-        agent.session().await?.fetch(secrets, approved(named)?, max_price.clone()).await
+        agent.session().await?.fetch(secrets, approved(named)?, options.clone()).await
     };
-    client.ask_if_needed(Asking::Identity(agent), named, attempt).await
+    client.ask_and_reply(Asking::Identity(agent), named, attempt, reply).await
+}
+
+fn reply_with_image(mut fetched: Fetched, client: &Client) -> Reply {
+    let Some(Image { base64, media_type }) = fetched.image.take() else { return reply(fetched) };
+    let mut result = CallToolResult::structured(json!(fetched));
+    result.content.push(ContentBlock::image(base64, media_type));
+    let name = client.name().unwrap_or_default();
+    if CLIENTS_THAT_DROP_IMAGES.iter().any(|known| name.starts_with(known)) {
+        result.structured_content = None;
+    }
+    Ok(result.into())
 }
 
 fn no_wallet() -> Error {
     Error::new(
         Code::PolicyDenied,
-        "Paying needs an identity and the wallet tools, which this connection lacks.",
-        "Leave out maxPrice, or ask the owner for the wallet group or scope.",
+        "Paying, and reading what was bought, need an identity and the wallet tools, which this connection lacks.",
+        "Leave out maxPrice and offset, or ask the owner for the wallet group or scope.",
     )
 }
 

@@ -42,7 +42,18 @@ const TOOLS: &[(&str, &[&str])] = &[
     ("sovr_name_register", &["name", "approvalId"]),
     (
         "sovr_fetch",
-        &["url", "method", "headers", "body", "secret", "maxPrice", "idempotencyKey", "approvalId"],
+        &[
+            "url",
+            "method",
+            "headers",
+            "body",
+            "secret",
+            "maxPrice",
+            "idempotencyKey",
+            "offset",
+            "maxBytes",
+            "approvalId",
+        ],
     ),
     ("list_items", &[]),
     (

@@ -1,6 +1,7 @@
 //! Paying a seller by an EIP-3009 authorization, which the seller takes to the chain.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use alloy_primitives::{Address, B256, U256};
 use alloy_sol_types::{Eip712Domain, SolStruct, sol};
@@ -53,6 +54,11 @@ impl Authorization {
     /// `None` for a transaction.
     pub fn read(signed: &Signed) -> Option<Self> {
         serde_json::from_slice(&signed.bytes).ok()
+    }
+
+    /// Until the token refuses it.
+    pub fn time_left(&self) -> Duration {
+        Duration::from_secs(self.valid_before.saturating_sub(now_seconds()))
     }
 }
 

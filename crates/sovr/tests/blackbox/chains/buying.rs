@@ -1,5 +1,8 @@
 //! A purchase signs once, and only for what the owner and the agent both allow.
 
+mod goods;
+mod waiting;
+
 use std::collections::BTreeSet;
 
 use base64::Engine;

@@ -1,0 +1,290 @@
+//! Getting what a signed purchase pays for. Nothing here can sign.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+use sovr_core::{Chain, Code, Error, Id, Result};
+use sovr_gate::Rail;
+use sovr_gate::approval::Gated;
+use sovr_gate::ledger::Payment;
+use sovr_home::{Cancellation, FileLock, blocking, clock, files, hooks};
+use sovr_secrets::{Download, FetchRequest, FetchResponse, MAX_BODY_BYTES};
+use sovr_wallet::Authorization;
+use sovr_wallet::x402::Settlement;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, timeout_at};
+
+use super::goods::{Arrival, Goods, KEPT_DAYS};
+use super::spool::Spool;
+use super::{Errand, Fetched, PAYMENT_REQUIRED, PurchaseRecord, UnderWay, demand_in};
+use crate::Session;
+
+/// From the start of a call, which must be answered within 50 s.
+const DELIVERY_WAIT: Duration = Duration::from_secs(45);
+/// A seller that settles at the last moment still has to answer.
+const SETTLING_TIME: Duration = Duration::from_secs(30);
+/// Past this, an equal request with another key is taken for a repeat of the one under way.
+const TURN_LIMIT: Duration = Duration::from_secs(30);
+const RETRY: &str = "The seller holds a signed payment, so do not pay another way. Repeating this \
+    call sends that same one.";
+
+/// A task that neither its call's end nor a lock of the identity stops.
+pub(super) struct Delivery {
+    payment: Payment,
+    is_repeat: bool,
+    /// Held while equal requests are to wait for this one's outcome.
+    turn: Option<FileLock>,
+    answer_by: Instant,
+    task: JoinHandle<Result<Gated<Collected>>>,
+}
+
+enum Collected {
+    /// Another call's paid request is still running.
+    UnderWay,
+    Arrived {
+        arrival: Box<Arrival>,
+        payment: Box<Payment>,
+        is_new: bool,
+        is_kept: bool,
+    },
+    /// Releases before the folder of purchases kept only the text of an answer.
+    Text(Box<Fetched>),
+}
+
+impl Delivery {
+    /// `turn` is that of the call which has just signed. Without one, this is a repeat.
+    pub fn start(
+        errand: Arc<Errand>,
+        payment: Payment,
+        turn: Option<FileLock>,
+        under_way: UnderWay,
+    ) -> Self {
+        let answer_by = match setting("SOVR_TEST_DELIVERY_MS") {
+            Some(wait) => Instant::now() + wait,
+            None => errand.called_at + DELIVERY_WAIT,
+        };
+        let (id, known) = (payment.id, payment.clone());
+        let task = tokio::spawn(async move {
+            let _under_way = under_way;
+            let collected = errand.collect(id, answer_by).await;
+            collected.map_err(|error| error.with("payment", json!(PurchaseRecord::from(&known))))
+        });
+        Self { payment, is_repeat: turn.is_none(), turn, answer_by, task }
+    }
+
+    /// Waits for as long as the call can.
+    pub async fn report(mut self, errand: &Errand) -> Result<Gated<Fetched>> {
+        let turn_ends = self.answer_by.min(Instant::now() + TURN_LIMIT);
+        let mut ended = timeout_at(turn_ends, &mut self.task).await;
+        if ended.is_err() {
+            self.turn = None;
+            ended = timeout_at(self.answer_by, &mut self.task).await;
+        }
+        let collected = match ended {
+            Ok(ended) => ended.map_err(Error::internal)??,
+            Err(_) => Gated::Done(Collected::UnderWay),
+        };
+        Ok(Gated::Done(match collected {
+            Gated::NeedsApproval(pending) => return Ok(Gated::NeedsApproval(pending)),
+            Gated::Done(Collected::UnderWay) => Fetched::under_way(&self.payment),
+            Gated::Done(Collected::Text(fetched)) => *fetched,
+            Gated::Done(Collected::Arrived { arrival, payment, is_new, is_kept }) => {
+                let is_duplicate = self.is_repeat && !is_new;
+                errand
+                    .show(self.payment.id, Some(&payment), *arrival, is_duplicate, is_kept)
+                    .await?
+            }
+        }))
+    }
+}
+
+impl Errand {
+    /// A piece of what this same call bought. It asks neither the seller nor the gate for anything.
+    pub(super) async fn read_on(&self) -> Result<Fetched> {
+        let Session { gate, keys, market, .. } = &*self.session;
+        let id = market.goods.find(&self.purchase.request, self.key.clone()).await?;
+        let id = id.ok_or_else(|| {
+            Error::new(
+                Code::NotFound,
+                format!(
+                    "No purchase of the last {KEPT_DAYS} days was made with these arguments, and a \
+                     call with an offset sends nothing."
+                ),
+                "To read on, repeat the call that bought it. To make the request, leave out offset.",
+            )
+        })?;
+        let (arrival, _) =
+            market.goods.get(id, &Goods::sealer(keys, id)?).await?.ok_or_else(|| {
+                let hint = "Repeat the call without offset, which does not pay again.";
+                Error::new(Code::NotFound, "This purchase has had no answer yet.", hint)
+            })?;
+        // The ledger holds a settled payment at hand for only a day.
+        let payment = gate.payment(id).await.ok();
+        self.show(id, payment.as_ref(), arrival, false, true).await
+    }
+
+    async fn collect(&self, id: Id, answer_by: Instant) -> Result<Gated<Collected>> {
+        let Session { gate, keys, market, .. } = &*self.session;
+        let sealer = Goods::sealer(keys, id)?;
+        files::create_dir(market.goods.folder())?;
+        let lock = market.goods.folder().join(format!("{id}.lock"));
+        let Ok(held) = timeout_at(answer_by, FileLock::wait(&lock)).await else {
+            return Ok(Gated::Done(Collected::UnderWay));
+        };
+        let _held = held?;
+        market.goods.expect(id, &self.purchase.request, self.key.clone()).await;
+        let mut payment = gate.payment(id).await?;
+
+        // A failure that no call has reported is news, and only after that is it tried again.
+        let earlier = market.goods.get(id, &sealer).await?;
+        let earlier = earlier.filter(|(it, is_shown)| it.failure.is_none() || !is_shown);
+        let (is_new, mut is_kept) = (earlier.is_none(), true);
+        let arrival = match earlier {
+            Some((arrival, _)) => arrival,
+            None if !payment.awaits_delivery() => return self.kept_as_text(&payment).await,
+            None => match self.present(&payment).await? {
+                Gated::NeedsApproval(pending) => return Ok(Gated::NeedsApproval(pending)),
+                Gated::Done(arrival) => arrival,
+            },
+        };
+        if is_new {
+            let kept = market.goods.keep(id, &self.purchase.request, &arrival, &sealer).await;
+            is_kept = kept.inspect_err(|error| tracing::warn!("{error}")).is_ok();
+        }
+        match (&arrival.failure, &arrival.answer) {
+            (Some(cause), _) if is_new => gate.note_no_delivery(&payment, cause).await,
+            (None, Some((head, _))) if is_kept => {
+                if payment.awaits_delivery() {
+                    payment =
+                        gate.note_delivery(payment, Settlement::read(&head.headers).txid).await;
+                }
+                // Whoever comes now finds the goods, and has no need to wait for anyone.
+                std::fs::remove_file(&lock).ok();
+            }
+            _ => {}
+        }
+        let (arrival, payment) = (arrival.into(), payment.into());
+        Ok(Gated::Done(Collected::Arrived { arrival, payment, is_new, is_kept }))
+    }
+
+    async fn kept_as_text(&self, payment: &Payment) -> Result<Gated<Collected>> {
+        let (answers, name) = (&self.session.market.answers, payment.id.to_string());
+        if let Some(first) = answers.claim(&name, &self.purchase.request, false).await? {
+            let fetched = Fetched::free(first, self.portion).paid_by(payment.into());
+            return Ok(Gated::Done(Collected::Text(fetched.into())));
+        }
+        let message = match payment.stands() {
+            true => "This purchase was delivered, and its answer is no longer kept.",
+            false => "This purchase's authorization lapsed unused, so nothing was paid.",
+        };
+        let hint = "To buy it afresh, use a new idempotencyKey and no approvalId.";
+        Err(Error::new(Code::NotFound, message, hint))
+    }
+
+    /// Sends the paid request. It is an error only if the seller has seen nothing of it.
+    async fn present(&self, payment: &Payment) -> Result<Gated<Arrival>> {
+        let (answer, failure) = match self.download(payment).await {
+            Ok(Gated::NeedsApproval(pending)) => return Ok(Gated::NeedsApproval(pending)),
+            Ok(Gated::Done((mut head, spool))) => {
+                let folder = self.session.market.goods.folder().to_owned();
+                let (head, body, start) = blocking(move || {
+                    let body = spool.finish(&mut head);
+                    let wanted = if head.status == PAYMENT_REQUIRED { MAX_BODY_BYTES } else { 0 };
+                    let start = body.read(&folder, 0, wanted).unwrap_or_default();
+                    Ok((head, body, start))
+                })
+                .await?;
+                // As sellers do, which settle whatever is no error.
+                let failure = (!(200..400).contains(&head.status)).then(|| {
+                    let body = String::from_utf8_lossy(&start).into_owned();
+                    self.refusal_in(&FetchResponse { body, ..head.clone() }, payment)
+                });
+                (Some((head, body)), failure)
+            }
+            Err(error) if error.details.contains_key("outcome") => (None, Some(error.message)),
+            Err(error) => {
+                self.session.gate.note_no_delivery(payment, &error.message).await;
+                let is_passing = error.code == Code::Unavailable;
+                let hint = if is_passing { RETRY.to_owned() } else { error.hint };
+                return Err(Error { hint, ..error });
+            }
+        };
+        Ok(Gated::Done(Arrival { answer, failure, at: clock::now().wall }))
+    }
+
+    async fn download(&self, payment: &Payment) -> Result<Gated<(FetchResponse, Spool)>> {
+        let Session { gate, keys, wallets, market, .. } = &*self.session;
+        let signed = gate.authorization(&(wallets.usdc() as Arc<dyn Rail>), keys, payment).await?;
+        let authorization =
+            Authorization::read(&signed).ok_or_else(|| Error::internal("not a purchase"))?;
+        let wait = authorization.time_left() + SETTLING_TIME;
+        let (download, pieces) = Download::channel(setting("SOVR_TEST_SELLER_MS").unwrap_or(wait));
+        let mut request = FetchRequest { idempotency_key: None, ..self.request.clone() };
+        request.headers.get_or_insert_default().extend([authorization.header]);
+        let (head, spool) = tokio::join!(
+            self.exchange(request, Some(download)),
+            Spool::fill(market.goods.folder().to_owned(), payment.id, pieces),
+        );
+        head?.try_map(|head| Ok((head, spool?)))
+    }
+
+    fn refusal_in(&self, answer: &FetchResponse, payment: &Payment) -> String {
+        if let Some(offer) =
+            self.offer_in(answer).ok().filter(|it| it.amount > payment.transfer.amount)
+        {
+            let price = Chain::Usdc.unit().label(offer.amount);
+            return format!("The price rose to {price}, and nothing more was signed.");
+        }
+        let complaint = demand_in(answer).ok().and_then(|demand| demand.complaint());
+        match (Settlement::read(&answer.headers).error_reason, complaint) {
+            (Some(reason), _) => {
+                format!("The seller could not settle the payment, saying {reason:?}.")
+            }
+            (None, Some(words)) => format!("The seller refused the payment, saying {words}."),
+            (None, None) => {
+                format!("The seller answered the payment with status {}.", answer.status)
+            }
+        }
+    }
+
+    async fn show(
+        &self,
+        id: Id,
+        payment: Option<&Payment>,
+        arrival: Arrival,
+        is_duplicate: bool,
+        is_kept: bool,
+    ) -> Result<Fetched> {
+        let (goods, portion) = (&self.session.market.goods, self.portion);
+        let kept_until = is_kept.then(|| arrival.kept_until());
+        let Arrival { answer, failure, .. } = arrival;
+        let record = payment.map(|payment| {
+            let said = answer.as_ref().map(|(head, _)| Settlement::read(&head.headers));
+            let note = failure.map(|cause| format!("{cause} {RETRY}"));
+            PurchaseRecord::from(payment).explained(note, said.and_then(|it| it.error_reason))
+        });
+        let mut fetched = record.into_iter().fold(Fetched::default(), Fetched::paid_by);
+        if !is_kept {
+            fetched.add_note("sovr could not store this outcome, so it will not be given again.");
+        }
+        let shown = match answer {
+            None => Ok(fetched),
+            Some((mut head, body)) => {
+                head.duplicate = is_duplicate;
+                let folder = goods.folder().to_owned();
+                blocking(move || fetched.with_kept((head, body), kept_until, &folder, portion))
+                    .await
+            }
+        };
+        // Also if its file is gone, or no new key could ever buy it again.
+        if !Cancellation::current().is_cancelled() {
+            goods.note_shown(id).await;
+        }
+        shown
+    }
+}
+
+fn setting(name: &str) -> Option<Duration> {
+    hooks::setting(name).and_then(|ms| ms.parse().ok()).map(Duration::from_millis)
+}
