@@ -25,6 +25,7 @@ use self::matching::{Start, Timing};
 pub use self::payee::{Gaps, Inbound, Look, Marking, Payee, Received};
 use self::positions::Room;
 pub use self::signed::{Invoice, InvoiceId, Terms};
+use crate::btc::restored_at;
 use crate::{PayerReceipt, Wallet};
 
 /// The longest that an invoice of ours can be open.
@@ -173,10 +174,9 @@ impl Invoices {
         let unread = payments.iter().filter(|it| gaps.unread.contains(&it.txid));
         let mut doubtful: HashSet<_> = unread.map(Inbound::name).collect();
         // A restore may have forgotten an invoice of the same amount.
-        let profile = self.dir.profile()?;
-        if profile.restored {
+        if let Some(restored_at) = restored_at(&self.dir)? {
             let mut soon = payments.clone();
-            soon.retain(|it| it.ts < Some(profile.created_at + MAX_LIFETIME_MS));
+            soon.retain(|it| it.ts < Some(restored_at + MAX_LIFETIME_MS));
             doubtful
                 .extend(self.book.unclaimed(&terms.network, soon).await?.iter().map(Inbound::name));
         }

@@ -36,6 +36,13 @@ pub fn note_restore(dir: &IdentityDir, at: i64) -> Result<()> {
     files::write_json(&dir.file(MARK_FILE), &Mark { at })
 }
 
+/// When the identity was last restored, if it ever was.
+pub fn restored_at(dir: &IdentityDir) -> Result<Option<i64>> {
+    let profile = dir.profile()?;
+    let mark = files::read_json::<Mark>(&dir.file(MARK_FILE), "Run `sovr restore` again.")?;
+    Ok(profile.restored.then(|| mark.map_or(profile.created_at, |mark| mark.at)))
+}
+
 impl Restore {
     pub fn new(dir: &IdentityDir) -> Self {
         Self { dir: dir.clone(), scanned: OnceCell::new() }
@@ -44,20 +51,13 @@ impl Restore {
     pub fn awaits_scan(&self) -> Result<bool> {
         Ok(!self.scanned.initialized() && self.dir.profile()?.restored)
     }
-
-    fn time(&self) -> Result<Option<i64>> {
-        let profile = self.dir.profile()?;
-        let mark =
-            files::read_json::<Mark>(&self.dir.file(MARK_FILE), "Run `sovr restore` again.")?;
-        Ok(profile.restored.then(|| mark.map_or(profile.created_at, |mark| mark.at)))
-    }
 }
 
 impl View<'_> {
     /// Runs for one caller at a time, until it succeeds.
     pub async fn scan_if_restored(self) -> Result<()> {
         let scan = || async {
-            let Some(restored_at) = self.restore.time()? else { return Ok(()) };
+            let Some(restored_at) = restored_at(&self.restore.dir)? else { return Ok(()) };
             self.scan(KeychainKind::External, restored_at).await?;
             self.scan(KeychainKind::Internal, restored_at).await
         };

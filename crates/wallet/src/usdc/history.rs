@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use alloy_primitives::B256;
-use sovr_core::{Amount, Chain, Error, Result};
+use sovr_core::{Amount, Chain, Error, MINUTE_MS, Result};
 use sovr_evm::{Tag, if_kept};
 use sovr_gate::Found;
 
@@ -11,11 +11,13 @@ use super::UsdcWallet;
 use super::call::{Call, as_fee};
 use super::logs::{Effort, Goal, Moved, Span};
 use super::transfer::unknown_waits;
+use crate::btc::restored_at;
 use crate::invoices::{Gaps, Inbound, Look, Received};
 use crate::{Direction, History, TxRecord};
 
 /// Enough to cover what an invoice's start must list.
 const RECENT_BLOCKS: u64 = 16;
+const ISSUERS_CLOCK_SLACK_MS: i64 = 60 * MINUTE_MS;
 const UNREAD_CALLS: &str = "Some transfers' transactions are unread, so which invoice they name is \
     not known. Repeat this call; if this stays, the node has pruned them.";
 
@@ -84,6 +86,11 @@ impl UsdcWallet {
 
     /// Our transactions that make this call, which names an invoice.
     pub(super) async fn made_before(&self, call: Call, issued_at: i64) -> Result<Vec<Found>> {
+        let issued_at = issued_at.saturating_sub(ISSUERS_CLOCK_SLACK_MS);
+        // The ledger has every payment of an invoice that was made after the restore.
+        if restored_at(&self.dir)?.is_some_and(|restored_at| restored_at < issued_at) {
+            return Ok(Vec::new());
+        }
         let (me, rpc, head) = (self.me()?, &self.token.rpc, self.token.head().await?);
         // Those that wait come first, so that one which is mined meanwhile is in the logs.
         let mut found = self.waiting_with(call).await?;

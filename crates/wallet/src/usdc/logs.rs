@@ -125,6 +125,8 @@ impl UsdcWallet {
             Error::unavailable("Other calls are still reading the token's logs.", "Try again.")
         })??;
         let mut cursor = self.follow_chain(&turn).await?;
+        // Or a slow node would never get as far as a page.
+        effort.deadline = effort.deadline.max(Instant::now() + Duration::from_secs(5));
         let (now, nodes) = (clock::now().wall, format!("{:?}", self.settings.urls));
         cursor.retry_doubted(now, &nodes);
         match goal {

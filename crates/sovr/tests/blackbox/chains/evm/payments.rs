@@ -125,5 +125,13 @@ fn after_a_restore_an_invoice_that_waits_or_is_mined_is_not_paid_again() {
     assert_mentions(&refusal.refused("UNAVAILABLE"), "keeps older logs");
     alice.node.chain().limits.kept_logs = u64::MAX;
     assert_eq!(pay(&mut buyer, &open)["duplicate"], false);
-    assert_eq!(alice.node.paid_to(&bob.address), 4_000_000);
+
+    // One that was made well after the restore needs no search.
+    alice.node.finalise();
+    alice.node.chain().limits.kept_logs = 10;
+    bob.wait(&alice.node, 2 * 3600);
+    let later = bob.bill("2");
+    alice.node.chain().limits.kept_states = 10;
+    assert_eq!(pay(&mut buyer, &later)["duplicate"], false);
+    assert_eq!(alice.node.paid_to(&bob.address), 6_000_000);
 }
