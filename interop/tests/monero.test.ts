@@ -48,7 +48,10 @@ test("one agent pays another's invoice, once, and a block settles it", async () 
     chain: "xmr",
     amount: "0.5",
   });
-  assert.equal(address, second.networks.mainnet.subaddress);
+  // A restored identity skips the subaddresses that forgotten invoices may have.
+  const { addresses } = await bob.rpc.call<{ addresses: { address: string }[] }>("get_address");
+  assert.equal(addresses[1]?.address, second.networks.mainnet.subaddress);
+  assert.ok(addresses.slice(151, 200).some((known) => known.address === address));
   const settled = async () => (await bob.agent.call<{ settled: boolean }>("sovr_invoice_status", { invoiceId })).settled;
 
   const payment = await alice.agent.call<Payment>("sovr_invoice_pay", { invoice });
