@@ -119,13 +119,12 @@ test("a failed settlement gives its reason, and a listing is readable", async ()
   assert.match(JSON.stringify(seller.inputSchema), /"required":\["city"\]/);
 });
 
-test("transfers follow each other, and an invoice is settled by its receipt", async () => {
+test("transfers follow each other, and an invoice is settled by the payment that names it", async () => {
   const to = await receiveAddress(bob, "usdc");
   await Promise.all(["0.1", "0.2"].map((amount) => pay(alice, { chain: "usdc", to, amount })));
   const create = () => bob.call<{ invoice: string; invoiceId: string }>("sovr_invoice_create", { chain: "usdc", amount: "1.5" });
   const [twin, { invoice, invoiceId }] = [await create(), await create()];
   const paid = await alice.call<Payment>("sovr_invoice_pay", { invoice });
-  await bob.call("sovr_message_wait", { types: ["receipt"], cursor: "0" });
 
   const status = (invoiceId: string) => bob.call<{ settled: boolean; matchedBy: string; txid: string }>("sovr_invoice_status", { invoiceId });
   await eventually(async () => {
