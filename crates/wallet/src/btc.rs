@@ -44,7 +44,6 @@ use self::outcome::{Inquiry, Round};
 use self::relay::Relay;
 use self::replacement::Wanted;
 use self::restore::Restore;
-pub use self::restore::{note_restore, restored_at};
 use self::sandbox::Sandbox;
 use self::selection::{Price, Selector};
 use self::settings::BtcNetwork;

@@ -25,7 +25,7 @@ use self::matching::{Start, Timing};
 pub use self::payee::{Gaps, Inbound, Look, Marking, Payee, Received};
 use self::positions::Room;
 pub use self::signed::{Invoice, InvoiceId, Terms};
-use crate::btc::restored_at;
+use crate::restored::restored_at;
 use crate::{PayerReceipt, Wallet};
 
 /// The longest that an invoice of ours can be open.

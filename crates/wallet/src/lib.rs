@@ -3,6 +3,7 @@
 mod btc;
 pub mod invoices;
 mod payees;
+mod restored;
 mod scrt;
 mod settings;
 mod uri;
@@ -11,8 +12,9 @@ mod wallet;
 pub mod x402;
 mod xmr;
 
-pub use btc::{note_restore, sandbox};
+pub use btc::sandbox;
 pub use payees::{policy_warnings, unmatchable_payees};
+pub use restored::note_restore;
 pub use scrt::{Name, ScrtWallet};
 pub use settings::WalletSettings;
 pub use usdc::{Authorization, PayerReceipt, UsdcWallet};

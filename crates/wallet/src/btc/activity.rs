@@ -22,6 +22,8 @@ pub struct Activity {
     owners: HashMap<OutPoint, Slot>,
     spenders: HashMap<OutPoint, Vec<Txid>>,
     applied: u64,
+    /// How many records had been applied when each list last changed.
+    revisions: HashMap<Slot, u64>,
 }
 
 pub struct Known {
@@ -56,6 +58,9 @@ pub struct Listing {
 impl Activity {
     pub fn apply(&mut self, record: Record) {
         self.applied += 1;
+        if let Record::Listing { slot, .. } = record {
+            self.revisions.insert(slot, self.applied);
+        }
         match record {
             Record::Transaction { txid, tx, spent } => {
                 for input in &tx.input {
@@ -125,6 +130,10 @@ impl Activity {
     pub fn unread_after(&self, slot: Slot) -> Option<Txid> {
         let open = self.listings(slot).filter(|(_, listing)| listing.has_unread);
         open.max_by_key(|(_, listing)| listing.status.height()).map(|(txid, _)| *txid)
+    }
+
+    pub fn revision(&self, slot: Slot) -> u64 {
+        self.revisions.get(&slot).copied().unwrap_or(0)
     }
 
     pub fn get(&self, txid: Txid) -> Option<&Known> {

@@ -1,9 +1,8 @@
 //! After a restore, finds the addresses that these words have used, here or in another wallet.
 
 use bdk_wallet::KeychainKind;
-use serde::{Deserialize, Serialize};
 use sovr_core::Result;
-use sovr_home::{IdentityDir, files};
+use sovr_home::IdentityDir;
 use tokio::sync::OnceCell;
 
 use super::account::Slot;
@@ -13,34 +12,17 @@ use super::store::Scan;
 use super::sync::{BATCH, View};
 use super::watch::AWAKE_MS;
 use crate::invoices::MAX_LIFETIME_MS;
+use crate::restored::restored_at;
 
 const SCAN_GAP: u32 = 250;
 pub const MAX_SCANNED: u32 = 20_000;
 /// The longest life of an invoice, with room for fast blocks.
 const LONGEST_INVOICE_BLOCKS: u32 = 6_000;
-const MARK_FILE: &str = "restored.json";
 
 /// Whether this process has seen the search through.
 pub struct Restore {
     dir: IdentityDir,
     scanned: OnceCell<()>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Mark {
-    at: i64,
-}
-
-/// Has the wallets search again, after a restore into a folder that is older.
-pub fn note_restore(dir: &IdentityDir, at: i64) -> Result<()> {
-    files::write_json(&dir.file(MARK_FILE), &Mark { at })
-}
-
-/// When the identity was last restored, if it ever was.
-pub fn restored_at(dir: &IdentityDir) -> Result<Option<i64>> {
-    let profile = dir.profile()?;
-    let mark = files::read_json::<Mark>(&dir.file(MARK_FILE), "Run `sovr restore` again.")?;
-    Ok(profile.restored.then(|| mark.map_or(profile.created_at, |mark| mark.at)))
 }
 
 impl Restore {

@@ -69,6 +69,15 @@ struct Loaded {
     last_id: i64,
 }
 
+/// How things stood when a page was asked for.
+#[derive(Clone, Copy)]
+pub struct Asked {
+    slot: Slot,
+    after: Option<Txid>,
+    tip: Option<Tip>,
+    revision: u64,
+}
+
 /// What came of one page of an address's history.
 pub struct Saved {
     pub is_news: bool,
@@ -88,16 +97,27 @@ impl Store {
         Ok(question(&self.loaded().activity))
     }
 
-    /// `tip` is the one that was stored before the page was asked for.
+    pub async fn before_page(&self, slot: Slot, after: Option<Txid>) -> Result<Asked> {
+        self.read(move |store, db| {
+            let revision = store.load(db)?.activity.revision(slot);
+            Ok(Asked { slot, after, tip: stored_tip(db)?, revision })
+        })
+        .await
+    }
+
+    /// `None` if another reader has saved something else meanwhile, which may be the later news.
     pub async fn save_page(
         &self,
-        (slot, script): (Slot, ScriptBuf),
-        after: Option<Txid>,
+        Asked { slot, after, tip, revision }: Asked,
+        script: ScriptBuf,
         page: Page,
-        tip: Option<Tip>,
-    ) -> Result<Saved> {
+    ) -> Result<Option<Saved>> {
         let append = move |store: &Self, db: &Connection| {
-            let records = store.load(db)?.activity.changes(slot, &script, after, page);
+            let activity = &store.load(db)?.activity;
+            let records = activity.changes(slot, &script, after, page);
+            if !records.is_empty() && activity.revision(slot) != revision {
+                return Ok(None);
+            }
             let mut insert =
                 db.prepare_cached("INSERT OR REPLACE INTO activity (name, sealed) VALUES (?, ?)")?;
             for record in &records {
@@ -107,20 +127,25 @@ impl Store {
             if !records.is_empty() {
                 watched::mark_stale(db, slot)?;
             }
-            Ok(!records.is_empty())
+            Ok(Some(!records.is_empty()))
         };
-        let is_news = self.write(append).await?;
+        let Some(is_news) = self.write(append).await? else { return Ok(None) };
         // Apart, since only rows that are committed may be loaded.
-        self.write(move |store, db| {
+        let store = self.clone();
+        let note = move |db: &rusqlite::Transaction| {
             let activity = &store.load(db)?.activity;
             let unread_after = activity.unread_after(slot);
             if unread_after.is_none() {
                 let tip = tip.filter(|tip| stored_tip(db).is_ok_and(|now| now == Some(*tip)));
                 watched::note_read(db, &store.keys, activity, slot, tip)?;
             }
-            Ok(Saved { is_news, unread_after })
-        })
-        .await
+            Ok(Some(Saved { is_news, unread_after }))
+        };
+        // News of an address at rest might not be asked for again, so it must survive a power cut.
+        let must_last = is_news && !Slot::FIXED.contains(&slot);
+        self.database
+            .run(move |it| if must_last { it.write(note) } else { it.write_unsynced(note) })
+            .await
     }
 
     pub async fn tip(&self) -> Result<Option<Tip>> {

@@ -97,12 +97,16 @@ impl View<'_> {
     /// Reads what is new in an address's history, and says whether there was any. Each page is
     /// saved, so a call that is cut short loses nothing.
     pub async fn read(self, slot: Slot) -> Result<bool> {
-        let (address, tip) = (self.account.address(slot)?, self.store.tip().await?);
+        let address = self.account.address(slot)?;
         let (mut after, mut is_news) = (None, false);
         for pages in 1..=MAX_PAGES {
+            let asked = self.store.before_page(slot, after).await?;
             let page = self.node.page(&address, after).await?;
-            let saved = self.store.save_page((slot, address.script_pubkey()), after, page, tip);
-            let saved = saved.await?;
+            let Some(saved) = self.store.save_page(asked, address.script_pubkey(), page).await?
+            else {
+                (after, is_news) = (None, true);
+                continue;
+            };
             (after, is_news) = (saved.unread_after, is_news || saved.is_news);
             if after.is_none() {
                 return Ok(is_news);

@@ -14,6 +14,7 @@ use sovr_home::store::{LazyDatabase, unseal};
 use super::book::Book;
 use super::{InvoiceId, Invoices, Issued};
 use crate::Wallet;
+use crate::restored::restored_at;
 
 /// How many unpaid invoices are looked up on the chain before a new one is refused.
 const MAX_RECHECKED: u32 = 8;
@@ -111,12 +112,8 @@ impl Invoices {
         let first_free = wallet.first_free_position().await?;
         let last_paid = wallet.last_paid_position().await?;
         let span = Span { usual, last_paid, first_free, skipped: None };
-        let profile = self.dir.profile()?;
-        if !profile.restored {
-            return Ok(span);
-        }
-        // A restore into a folder that still exists forgets no invoice, and leaves this time alone.
-        let (network, restored_at) = (wallet.network().to_string(), profile.created_at);
+        let Some(restored_at) = restored_at(&self.dir)? else { return Ok(span) };
+        let network = wallet.network().to_string();
         let decide = move |db: &Transaction| {
             let select = "SELECT restored_at, last FROM skipped WHERE network = ?";
             let before: Option<(i64, u32)> =

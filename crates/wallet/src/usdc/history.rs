@@ -11,8 +11,8 @@ use super::UsdcWallet;
 use super::call::{Call, as_fee};
 use super::logs::{Effort, Goal, Moved, Span};
 use super::transfer::unknown_waits;
-use crate::btc::restored_at;
 use crate::invoices::{Gaps, Inbound, Look, Received};
+use crate::restored::restored_at;
 use crate::{Direction, History, TxRecord};
 
 /// Enough to cover what an invoice's start must list.

@@ -21,6 +21,7 @@ pub fn a_payment_that_fees_overtake_is_replaced_and_counts_once<N: StandIn>() {
             alice.node.payments().iter().any(|it| first["txid"] != *it)
         });
         alice.node.finalise();
+        eventually("it is final", || alice.ledger().contains("\"step\":\"confirmed\""));
 
         let paid = client.call(SEND, alice.keyed("rent")).ok();
         assert_eq!(

@@ -133,6 +133,18 @@ async fn waiting_payments_share_the_nodes_answers() {
 }
 
 #[tokio::test]
+async fn a_slow_answer_does_not_undo_a_later_one() {
+    let (node, wallet, _identity) = funded();
+    let signed = sent(&wallet, 10_000, &[]).await;
+    let (store, change) = (&wallet.store, wallet.account.address(Slot::CHANGE).unwrap());
+    let asked = store.before_page(Slot::CHANGE, None).await.unwrap();
+    let page = wallet.nodes.ask(|node| node.page(&change, None)).await.unwrap();
+    node.mine();
+    assert_eq!(outcome(&wallet, &signed).await, mined(&signed, false));
+    assert!(store.save_page(asked, change.script_pubkey(), page).await.unwrap().is_none());
+}
+
+#[tokio::test]
 async fn a_probe_tries_the_routes_that_the_wallet_needs() {
     let (node, wallet, _identity) = funded();
     node.serve_as(Server::MempoolOnElectrum);

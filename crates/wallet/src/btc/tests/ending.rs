@@ -135,6 +135,19 @@ async fn only_the_last_of_a_chain_is_raised_and_it_pays_for_all() {
 }
 
 #[tokio::test]
+async fn no_fee_is_raised_behind_two_evicted_parents_and_nothing_is_built_on_them() {
+    let (node, wallet, _identity) = funded();
+    let first = Open::send(&wallet, 10_000, &[]).await;
+    let second = Open::send(&wallet, 10_000, &[&first]).await;
+    let mut third = Open::send(&wallet, 10_000, &[&first, &second]).await;
+    node.set_going_rate(10);
+    node.clear_mempool();
+    assert_eq!(third.raise(Urgency::Refused, &[&first, &second]).await, None);
+    let next = wallet.signed(1_000, &latest_of(&[&first, &second, &third])).await;
+    assert_refused(next, Code::InsufficientFunds, &third.latest().txid);
+}
+
+#[tokio::test]
 async fn a_new_payment_pays_for_the_cheap_one_whose_change_it_spends() {
     let (node, wallet, _identity) = funded();
     let first = sent(&wallet, 10_000, &[]).await;

@@ -1,0 +1,53 @@
+//! Bitcoin's tools on each kind of server, and under dust. Request counts are tested in the wallet.
+
+use serde_json::json;
+use sovr_testkit::esplora::Server;
+
+use crate::world::{POLICY, SEND, SMALL, World, assert_mentions, payment, text};
+
+#[test]
+fn a_self_hosted_mempool_serves_every_tool_under_dust() {
+    let world = World::new(POLICY);
+    world.node.serve_as(Server::MempoolOnElectrum);
+    world.node.set_going_rate(7);
+    let mut client = world.client();
+    let addresses = client.call("sovr_wallet_addresses", json!({})).ok();
+    for _ in 0..501 {
+        world.node.fund_unconfirmed(text(&addresses["btc"]["address"]), 294);
+    }
+    let chain = json!({"chain": "btc"});
+    let invoice = client.call("sovr_invoice_create", json!({"chain": "btc", "amount": SMALL})).ok();
+    world.node.fund_unconfirmed(text(&invoice["address"]), 10_000);
+    world.node.mine();
+
+    let status = client.call("sovr_invoice_status", json!({"invoiceId": invoice["invoiceId"]}));
+    assert_eq!(status.ok()["state"], "settled");
+    assert_eq!(client.call("sovr_wallet_balance", chain.clone()).ok()["confirmed"], "1.00157294");
+    let paid = client.call(SEND, payment(SMALL)).ok();
+    assert_eq!(paid["feeBase"], (7 * 141).to_string());
+    world.node.mine();
+    assert_eq!(client.call(SEND, payment(SMALL)).ok()["state"], "confirmed");
+    let history = client.call("sovr_payment_history", chain).ok();
+    assert_eq!(history["btc"]["records"][0]["txid"], paid["txid"]);
+
+    assert_mentions(&world.home.run(&["doctor"]).stdout, "ok       btc");
+    world.node.serve_as(Server::MempoolOnBitcoind);
+    assert_mentions(&world.home.run(&["doctor"]).stdout, "PROBLEM  btc");
+}
+
+#[test]
+fn the_only_coin_is_spendable_again_once_its_evicted_payment_is_replaced() {
+    let world = World::new(POLICY);
+    world.node.serve_as(Server::MempoolSpace);
+    let mut client = world.client();
+    let first = client.call(SEND, payment(SMALL)).ok();
+    world.node.set_going_rate(20);
+    world.node.clear_mempool();
+
+    let next = client.call(SEND, payment("0.0002")).ok();
+    world.node.mine();
+    let again = client.call(SEND, payment(SMALL)).ok();
+    assert_eq!((&again["paymentId"], &again["state"]), (&first["paymentId"], &json!("confirmed")));
+    assert_eq!(world.node.mined(), [text(&again["txid"]), text(&next["txid"])]);
+    assert_eq!(again["feeBase"], (20 * 141).to_string());
+}
