@@ -37,7 +37,7 @@ export class Bitcoind {
     this.#url = `http://127.0.0.1:${port}`;
   }
 
-  static async start(): Promise<Bitcoind> {
+  static async start(options: string[] = []): Promise<Bitcoind> {
     const port = await freePort();
     const node = new Bitcoind(port);
     const offline = ["networkactive", "listen", "connect", "dns", "dnsseed", "fixedseeds", "discover", "listenonion"];
@@ -46,6 +46,7 @@ export class Bitcoind {
       ...["-rpcbind=127.0.0.1", "-rpcallowip=127.0.0.1", `-rpcport=${port}`],
       ...[`-rpcuser=${CREDENTIALS.user}`, `-rpcpassword=${CREDENTIALS.password}`],
       ...offline.map((option) => `-${option}=0`),
+      ...options,
     ];
     await daemon("bitcoind", args, { ready: () => node.rpc("getblockcount") });
     await node.rpc("createwallet", "miner");
@@ -77,6 +78,30 @@ export class Bitcoind {
     await this.rpc("invalidateblock", block);
     await this.rpc("generateblock", await this.newAddress(), txs);
     await this.rpc("generateblock", await this.newAddress(), []);
+  }
+
+  /** Moves the node's clock past the two weeks for which it keeps a transaction. */
+  async expireMempool(): Promise<void> {
+    await this.rpc("setmocktime", Math.floor(Date.now() / 1000) + 15 * 86_400);
+    await this.send(await this.newAddress(), "0.01");
+  }
+
+  /** Sends large transactions at this rate until the node refuses one. Each needs a confirmed coin. */
+  async overflowMempool(satsPerByte: number): Promise<void> {
+    // No input, and 2,000 outputs of 1,000 satoshis.
+    const output = `e803000000000000220020${"11".repeat(32)}`;
+    const bare = `0200000000fdd007${output.repeat(2000)}00000000`;
+    const options = { fee_rate: satsPerByte, minconf: 1, lockUnspents: true };
+    for (;;) {
+      const funded = await this.rpc<{ hex: string }>("fundrawtransaction", bare, options, false);
+      const { hex } = await this.rpc<{ hex: string }>("signrawtransactionwithwallet", funded.hex);
+      try {
+        await this.rpc("sendrawtransaction", hex);
+      } catch (error) {
+        if (error instanceof RpcError && /mempool (full|min fee)/.test(error.message)) return;
+        throw error;
+      }
+    }
   }
 
   send(address: string, btc: string): Promise<string> {

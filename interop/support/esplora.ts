@@ -62,6 +62,9 @@ export class Esplora {
   async #answer(request: IncomingMessage): Promise<string | object | undefined> {
     const path = request.url ?? "";
     if (request.method === "POST" && path === "/tx") return this.#broadcast(await text(request));
+    if (request.method === "POST" && path === "/txs/package") {
+      return this.#node.rpc<object>("submitpackage", JSON.parse(await text(request)));
+    }
     if (path === "/fee-estimates") return this.feeEstimates;
     for (const [pattern, route] of ROUTES) {
       const match = pattern.exec(path);
