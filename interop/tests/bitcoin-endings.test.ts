@@ -64,19 +64,28 @@ test("the owner sweeps the wallet, with its invoices' coins and unconfirmed chan
   assert.deepEqual(await balance(agent, "btc"), { confirmed: 0, unconfirmed: 0 });
 });
 
-test("a payment fails once the deposit that it spends has been spent again elsewhere", async () => {
-  const { agent, deposit, block } = await funded();
-  const [request] = await paid(agent);
-  await node.rpc("invalidateblock", block);
-  const inputs = (await node.transaction(deposit)).vin.map(({ txid, vout }) => ({ txid, vout }));
-  const unsigned = await node.rpc("createrawtransaction", inputs, { [await node.newAddress()]: FUNDS });
-  const rival = await node.rpc<{ hex: string }>("signrawtransactionwithwallet", unsigned);
+for (const kind of ["legacy", "p2sh-segwit", "bech32", "bech32m"]) {
+  test(`a payment fails once its deposit's ${kind} coin has been spent again elsewhere`, async () => {
+    const { agent, address } = await created();
+    const source = await node.newAddress(kind);
+    const txid = await node.send(source, "0.1001");
+    const vout = (await node.transaction(txid)).vout.findIndex((output) => output.scriptPubKey.address === source);
+    await node.mine();
+    const spend = async (to: string) => {
+      const unsigned = await node.rpc("createrawtransaction", [{ txid, vout }], { [to]: FUNDS });
+      return (await node.rpc<{ hex: string }>("signrawtransactionwithwallet", unsigned)).hex;
+    };
+    const [deposit, rival] = [await spend(address), await spend(await node.newAddress())];
+    await node.rpc("sendrawtransaction", deposit);
+    const [block = ""] = await node.mine();
+    const [request] = await paid(agent);
 
-  await node.reorganise(block, [rival.hex]);
-  assert.notEqual((await pay(agent, request)).state, "failed");
-  await node.mine(FINAL_DEPTH);
-  assert.equal((await pay(agent, request)).state, "failed");
-});
+    await node.reorganise(block, [rival]);
+    assert.equal((await pay(agent, request)).state, "unknown");
+    await node.mine(FINAL_DEPTH);
+    assert.equal((await pay(agent, request)).state, "failed");
+  });
+}
 
 test("a payment that a reorganisation takes out of its block, and the node then forgets, is sent again", async () => {
   const { agent } = await funded();
@@ -117,14 +126,19 @@ test("payments that a full mempool evicts are raised: one alone, and a parent th
   for (const { to } of ends) assert.equal(await node.received(to), satoshis(SMALL));
 });
 
-async function funded() {
+async function created() {
   const home = await Home.create({ SOVR_BTC_ESPLORA_URL: esplora.url, SOVR_PASSPHRASE: "the operator's passphrase" });
   const { address } = JSON.parse(await home.run("sovr", ["init", "--custody", "env", "--json"])) as { address: string };
   await home.setPolicy(address, POLICY);
   const agent = await Agent.connect(home);
-  const deposit = await node.send(await receiveAddress(agent, "btc"), FUNDS);
-  const [block = ""] = await node.mine();
-  return { home, agent, deposit, block };
+  return { home, agent, address: await receiveAddress(agent, "btc") };
+}
+
+async function funded() {
+  const wallet = await created();
+  await node.send(wallet.address, FUNDS);
+  await node.mine();
+  return wallet;
 }
 
 /** A payment to a fresh address in the node's own wallet, with the request that repeats it. */

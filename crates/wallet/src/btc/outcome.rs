@@ -3,8 +3,7 @@
 
 use std::collections::HashSet;
 
-use bitcoin::sighash::SighashCache;
-use bitcoin::{Address, OutPoint, Transaction, Txid};
+use bitcoin::{Address, OutPoint, Transaction, TxOut, Txid};
 use sovr_core::Result;
 use sovr_gate::Outcome;
 
@@ -153,8 +152,10 @@ impl Inquiry<'_> {
                         continue;
                     };
                     let fault = format!("says that {rival} spent {coin}, without proof");
-                    let tx =
-                        self.proven(rival, coin).await?.ok_or_else(|| view.node.blame(&fault))?;
+                    let tx = self
+                        .proven(rival, coin, &[])
+                        .await?
+                        .ok_or_else(|| view.node.blame(&fault))?;
                     Some(Rival { tx, status })
                 }
                 None => self.rival_of_deposit(txid).await?,
@@ -175,7 +176,7 @@ impl Inquiry<'_> {
         };
         let payers = view.store.activity(payers).await?.unwrap_or_default();
         for (coin, output) in payers.into_iter().take(MAX_SEARCHED) {
-            let script = output.map(|it| it.script_pubkey).filter(|script| script.is_p2wpkh());
+            let script = output.map(|it| it.script_pubkey);
             let network = view.account.network().params;
             let Some(address) = script.and_then(|it| Address::from_script(&it, network).ok())
             else {
@@ -184,7 +185,7 @@ impl Inquiry<'_> {
             let mut history = view.node.page(&address, None).await?.summaries;
             history.retain(|it| it.txid != txid && inputs(&it.tx).any(|spent| spent == coin));
             if let Some(rival) = history.pop().filter(|it| it.status != Status::InMempool)
-                && let Some(tx) = self.proven(rival.txid, coin).await?
+                && let Some(tx) = self.proven(rival.txid, coin, &rival.spent).await?
             {
                 return Ok(Some(Rival { tx, status: rival.status }));
             }
@@ -192,8 +193,14 @@ impl Inquiry<'_> {
         Ok(None)
     }
 
-    /// The rival, if it carries the signature of the coin's owner.
-    async fn proven(self, rival: Txid, coin: OutPoint) -> Result<Option<Transaction>> {
+    /// The rival, if it carries the signature of the coin's owner. `claimed` is what the node says
+    /// that it spends.
+    async fn proven(
+        self,
+        rival: Txid,
+        coin: OutPoint,
+        claimed: &[Option<TxOut>],
+    ) -> Result<Option<Transaction>> {
         let Self { view, .. } = self;
         let parent = match view.store.transaction(coin.txid).await? {
             None => view.fetch(coin.txid).await?,
@@ -202,10 +209,12 @@ impl Inquiry<'_> {
         let output = parent.and_then(|tx| tx.output.into_iter().nth(coin.vout as usize));
         let secp = view.account.keys().secp();
         Ok(view.fetch(rival).await?.filter(|tx| {
-            let input = inputs(tx).position(|spent| spent == coin).zip(output);
-            input.is_some_and(|(at, it)| {
-                witness::is_signed(secp, &mut SighashCache::new(tx), at, &it)
-            })
+            let input = inputs(tx).position(|spent| spent == coin);
+            let Some((at, output)) = input.zip(output) else { return false };
+            let claim = |index: usize| claimed.get(index).cloned().flatten().unwrap_or(TxOut::NULL);
+            let mut spent: Vec<_> = (0..tx.input.len()).map(claim).collect();
+            spent[at] = output;
+            witness::is_authorised(secp, tx, at, &spent)
         }))
     }
 

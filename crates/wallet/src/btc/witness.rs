@@ -1,6 +1,32 @@
+use bdk_wallet::miniscript::interpreter::{Interpreter, SatisfiedConstraint};
 use bitcoin::secp256k1::{Secp256k1, Verification};
-use bitcoin::sighash::SighashCache;
+use bitcoin::sighash::{Prevouts, SighashCache};
 use bitcoin::{CompressedPublicKey, ScriptBuf, Transaction, TxOut, ecdsa};
+
+/// Whether an input carries the signatures that its coin asks for, whatever kind of address that
+/// is at. `spent` has what each input spends; only Taproot signs the others.
+pub fn is_authorised(
+    secp: &Secp256k1<impl Verification>,
+    tx: &Transaction,
+    input: usize,
+    spent: &[TxOut],
+) -> bool {
+    let (Some(txin), Some(coin)) = (tx.input.get(input), spent.get(input)) else { return false };
+    let (script, witness) = (&coin.script_pubkey, &txin.witness);
+    let Ok(interpreter) =
+        Interpreter::from_txdata(script, &txin.script_sig, witness, txin.sequence, tx.lock_time)
+    else {
+        return false;
+    };
+    let prevouts = Prevouts::All(spent);
+    let met: Result<Vec<_>, _> = interpreter.iter(secp, tx, input, &prevouts).collect();
+    met.unwrap_or_default().iter().any(|it| {
+        matches!(
+            it,
+            SatisfiedConstraint::PublicKey { .. } | SatisfiedConstraint::PublicKeyHash { .. }
+        )
+    })
+}
 
 /// Whether the holder of a P2WPKH coin signed this input. Any other kind of coin fails.
 pub fn is_signed(
