@@ -13,6 +13,7 @@ use sovr_wallet::invoices::{Invoice, InvoiceId, MAX_LIFETIME_MS, Search, Settlem
 
 use crate::Session;
 use crate::payments::given;
+use crate::wallets::in_time;
 
 const DEFAULT_LIFETIME_MS: i64 = DAY_MS;
 const MAX_LIFETIME_SECONDS: u64 = MAX_LIFETIME_MS.unsigned_abs() / 1000;
@@ -109,7 +110,8 @@ impl Session {
             None => {
                 let card = &self.messenger.card().await?.signed;
                 let invoice =
-                    self.wallets.invoices().issue(&*wallet, amount, memo, lifetime, card).await?;
+                    in_time(self.wallets.invoices().issue(&*wallet, amount, memo, lifetime, card))
+                        .await?;
                 let event = Event::routine("invoice.created")
                     .with("invoiceId", invoice.id.to_string())
                     .with("chain", chain.name())
@@ -152,7 +154,9 @@ impl Session {
                 return first.map(Sent::Paid).ok_or_else(|| expired(&invoice));
             }
             let sent = self.send(rail, order).await?;
-            if let (true, Sent::Paid(Receipt { txid: Some(txid), .. })) = (is_usdc, &sent)
+            // An earlier payment may name no invoice, and a receipt would pass that off as proof.
+            if let (true, Sent::Paid(Receipt { txid: Some(txid), duplicate: false, .. })) =
+                (is_usdc, &sent)
                 && let Err(error) = self.send_receipt(&invoice, txid).await
             {
                 tracing::debug!("No receipt went out. {error}");
@@ -174,7 +178,7 @@ impl Session {
             let id = id.parse()?;
             let issued = invoices.find(id).await?.ok_or_else(|| not_issued(id))?;
             let wallet = self.wallets.get(issued.invoice.terms.network.chain)?;
-            return invoices.status(&*wallet, &issued, depth).await;
+            return in_time(invoices.status(&*wallet, &issued, depth)).await;
         }
         let (Some(chain), Some(amount)) = (chain, amount) else {
             let hint = "Give its invoiceId, or else both chain and amount.";
@@ -188,7 +192,7 @@ impl Session {
             since: since.map(|ms| ms.try_into().unwrap_or(i64::MAX)),
             depth,
         };
-        invoices.search(&*wallet, &search).await
+        in_time(invoices.search(&*wallet, &search)).await
     }
 
     /// Only a sent invoice can be paid twice by a retry, so the key is that of its message.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde::Serialize;
@@ -14,6 +15,8 @@ use sovr_wallet::{History, Wallet, WalletSettings};
 use crate::Session;
 use crate::buying::PurchaseRecord;
 
+/// A call answers within 50 seconds.
+const READ_LIMIT: Duration = Duration::from_secs(45);
 const DEFAULT_HISTORY: usize = 25;
 const MAX_HISTORY: usize = 500;
 const NOT_IN_USE: &str = "This chain is not in use, so no node was asked. Name it as chain to ask.";
@@ -93,7 +96,7 @@ impl Session {
         let wallet = self.wallets.get(chain)?;
         self.gate.audit(Event::routine("wallet.balance").with("chain", chain.name())).await?;
         let in_flight = self.gate.in_flight(wallet.network(), &self.keys).await?;
-        let balance = wallet.balance(&in_flight).await?;
+        let balance = in_time(wallet.balance(&in_flight)).await?;
         Ok(ChainBalance {
             chain,
             network: wallet.network().name.clone(),
@@ -136,10 +139,13 @@ impl Session {
                 let on_chain = OnChain::Skipped { skipped: NOT_IN_USE };
                 return Ok((chain, ChainHistory { on_chain, purchases: Vec::new() }));
             }
-            let read = wallet.history_so_far(limit, is_used).await;
+            let purchases = async {
+                if chain == Chain::Usdc { self.purchases(limit).await } else { Ok(Vec::new()) }
+            };
+            let (read, purchases) =
+                tokio::join!(in_time(wallet.history_so_far(limit, is_used)), purchases);
             let on_chain = read.map_or_else(|error| OnChain::Failed { error }, OnChain::Read);
-            let purchases =
-                if chain == Chain::Usdc { self.purchases(limit).await? } else { Vec::new() };
+            let purchases = purchases?;
             Ok((chain, ChainHistory { on_chain, purchases }))
         });
         join_all(histories).await.into_iter().collect()
@@ -165,6 +171,16 @@ impl Session {
         // A damaged ledger must not hide what the chain shows.
         Ok(has_paid.await.unwrap_or(true) || self.wallets.invoices().has_used(network).await?)
     }
+}
+
+/// Wallets save what they read as they go, so a long search is spread over calls.
+pub(crate) async fn in_time<T>(reading: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(READ_LIMIT, reading).await.map_err(|_| {
+        Error::unavailable(
+            "The wallet is still reading from its node, as it does for minutes after a restore.",
+            "Repeat this call: it goes on from what was read.",
+        )
+    })?
 }
 
 /// Whether the policy or the settings name a chain. A file that cannot be read names none.

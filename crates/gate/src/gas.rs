@@ -49,6 +49,11 @@ impl Gate {
     ) -> Result<T> {
         let spend = || self.commit(|commit| sign(commit.permit_gas(caller, wanted, budget)?));
         match self.gate_of(caller) {
+            Some(theirs) if !theirs.dir().path().is_dir() => Err(Error::new(
+                Code::Frozen,
+                format!("{} is no longer in this home.", theirs.dir().address()),
+                "Nothing more is signed for it.",
+            )),
             Some(theirs) => theirs.commit(|_| spend()),
             None => spend(),
         }

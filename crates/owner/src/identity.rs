@@ -53,10 +53,15 @@ pub fn restore(home: &Home, phrase: Phrase, setup: Setup, prompt: &dyn Prompt) -
     let keys = Keys::derive(&phrase)?;
     let dir = home.identity(keys.address());
     if !dir.path().exists() {
-        return Ok(make(home, setup, Origin::Words(phrase), Settings::default(), prompt, |_| {
-            Ok(())
-        })?
-        .0);
+        let (origin, settings) = (Origin::Words(phrase), Settings::default());
+        let (mut identity, _) = make(home, setup, origin, settings, prompt, |_| Ok(()))?;
+        identity.warnings.push(format!(
+            "The words do not say which networks they were used on. Bitcoin is now on {}; for \
+             coins on another, set btc.network in {}.",
+            identity.btc_network,
+            dir.file(WALLET_FILE).display()
+        ));
+        return Ok(identity);
     }
     Authority::require(home, prompt)?;
     let custody = setup.custody.or(readable_profile(&dir)?.map(|profile| profile.custody));
@@ -158,7 +163,8 @@ pub(crate) fn make(
     fill: impl FnOnce(&IdentityDir) -> Result<()>,
 ) -> Result<(Identity, Option<Passphrase>)> {
     let authority = Authority::require(home, prompt)?;
-    let is_new = matches!(origin, Origin::Owner);
+    // An archive brings its own settings, and with them its network.
+    let is_blank = settings.files.is_empty();
     let custody = setup.custody.unwrap_or_else(default_custody);
     let (auto_unlock, passphrase) = (custody != Custody::Human, typed(custody, prompt)?);
     let new = NewIdentity {
@@ -175,7 +181,7 @@ pub(crate) fn make(
         }
         if setup.sandbox {
             settings.files.insert(WALLET_FILE.into(), WalletSettings::SANDBOX.into());
-        } else if is_new && let Some(text) = WalletSettings::starter(draft) {
+        } else if is_blank && let Some(text) = WalletSettings::starter(draft) {
             settings.files.entry(WALLET_FILE.into()).or_insert(text.into());
         }
         for name in [POLICY_FILE, WALLET_FILE] {

@@ -58,8 +58,7 @@ impl OwnersWallet {
     /// `amount` is `None` for all.
     pub async fn send(&self, to: &str, amount: Option<Amount>, assent: Assent) -> Result<Quoted> {
         let rail = self.rail()?;
-        // An agent's shell could run this too, and nothing but that key tells it from the owner.
-        if rail.network().mainnet && self.gate.dir().home().owner()?.is_none() {
+        if self.is_unguarded()? {
             return Err(Error::new(
                 Code::PolicyDenied,
                 format!(
@@ -80,7 +79,32 @@ impl OwnersWallet {
     }
 
     pub async fn amend(&self, id: Id, amendment: Amendment, assent: Assent) -> Result<Quoted> {
-        self.gate.amend(&self.rail()?, &self.keys, id, amendment, assent).await
+        let (gate, rail) = (&self.gate, self.rail()?);
+        if !self.is_unguarded()? {
+            return gate.amend(&rail, &self.keys, id, amendment, assent).await;
+        }
+        let cap = gate.policy()?.caps(self.chain).fee_max;
+        let assent = match assent {
+            Assent::NotYet => Assent::NotYet,
+            Assent::FeeUpTo(most) => Assent::FeeUpTo(most.min(cap)),
+            Assent::AnyFee => Assent::FeeUpTo(cap),
+        };
+        match gate.amend(&rail, &self.keys, id, amendment, assent).await? {
+            Quoted::Quote(quote) if quote.fee > cap => {
+                let [fee, cap] = [quote.fee, cap].map(|it| self.chain.fee_unit().label(it));
+                Err(Error::new(
+                    Code::PolicyDenied,
+                    format!("This takes a fee of {fee} in real money, over fee_max of {cap}."),
+                    "Only the owner key lifts that cap. Run `sovr owner init`, or raise the cap.",
+                ))
+            }
+            quoted => Ok(quoted),
+        }
+    }
+
+    /// Whether it is real money, and no owner key tells the owner from an agent's shell.
+    fn is_unguarded(&self) -> Result<bool> {
+        Ok(self.rail()?.network().mainnet && self.gate.dir().home().owner()?.is_none())
     }
 
     fn rail(&self) -> Result<Arc<dyn Rail>> {

@@ -196,7 +196,7 @@ impl Rail for UsdcWallet {
     async fn paid_before(&self, transfer: &Transfer, since: i64) -> Result<Vec<Found>> {
         match Call::of(transfer)? {
             Call { invoice: None, .. } => Ok(Vec::new()),
-            call => self.made_before(call, since).await,
+            call => self.made_before(call, since, transfer.reference.is_none()).await,
         }
     }
 

@@ -26,16 +26,16 @@ pub(super) const MIGRATIONS: [&str; 2] = ["
     CREATE TABLE days (
         network TEXT NOT NULL, day INTEGER NOT NULL, spent TEXT NOT NULL, PRIMARY KEY (network, day));
 ", "
+    DELETE FROM checkpoint;
+    DELETE FROM payments;
+    DELETE FROM days;
     ALTER TABLE checkpoint ADD COLUMN carried TEXT NOT NULL DEFAULT '[]';
     ALTER TABLE payments ADD COLUMN invoice TEXT;
-    UPDATE payments SET invoice = iif(
-        reference LIKE 'invoice:%', substr(reference, -32),
-        lower(trim(payment ->> '$.transfer.memo')));
     CREATE INDEX payments_by_invoice ON payments (invoice) WHERE invoice IS NOT NULL;
     CREATE INDEX payments_by_amount
         ON payments (network, recipient, payment ->> '$.transfer.amount') WHERE stands;
 "];
-/// How many payments of one amount to one recipient are compared with an invoice.
+/// How many payments to one recipient are compared with an invoice.
 const MAX_ALIKE: usize = 100;
 
 /// Where reading the ledger starts.
@@ -83,6 +83,18 @@ impl Archive {
         self.rows(&sql, &[&network, &transfer.to, &amount, &invoice])
     }
 
+    /// Those that stand, and have this transfer's invoice or recipient.
+    pub fn to_recipient(&self, transfer: &Transfer) -> Result<Vec<Payment>> {
+        let sql = format!(
+            "SELECT payment FROM payments WHERE invoice = ?3 AND stands UNION
+             SELECT * FROM (
+                SELECT payment FROM payments WHERE stands AND network = ?1 AND recipient = ?2
+                ORDER BY rowid DESC LIMIT {MAX_ALIKE})"
+        );
+        let invoice = transfer.invoice_id().map_or("none".to_owned(), hex::encode);
+        self.rows(&sql, &[&transfer.network.to_string(), &transfer.to, &invoice])
+    }
+
     pub fn attribute(&self, id: Id, reference: &str) -> Result<()> {
         let sql =
             "UPDATE payments SET reference = ?2, payment = json_set(payment, '$.attributed', ?2)
@@ -111,11 +123,12 @@ impl Archive {
     pub fn add(&self, payments: &[&Payment], checkpoint: &Checkpoint) -> Result<()> {
         Database::open(&self.path, &MIGRATIONS)?.write(|tx| {
             let mut insert = tx.prepare(
-                "REPLACE INTO payments (rowid, id, network, recipient, reference, stands, payment, invoice)
+                "INSERT OR IGNORE INTO payments (rowid, id, network, recipient, reference, stands, payment, invoice)
                  VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
             )?;
             for payment in payments.iter().filter(|payment| payment.txid.is_some()) {
-                insert.execute(params![
+                // Another process may have archived it already.
+                let added = insert.execute(params![
                     payment.seq.cast_signed(),
                     payment.id.to_string(),
                     payment.transfer.network.to_string(),
@@ -125,7 +138,7 @@ impl Archive {
                     serde_json::to_string(payment).map_err(Error::internal)?,
                     payment.transfer.invoice_id().map(hex::encode),
                 ])?;
-                if payment.stands() && payment.by.is_agent() {
+                if added > 0 && payment.stands() && payment.by.is_agent() {
                     add_to_day(tx, payment)?;
                 }
             }

@@ -164,6 +164,20 @@ impl Ledger {
         Ok(all)
     }
 
+    /// Payments of any age to this transfer's recipient that were made by hand and stand, oldest first.
+    pub(crate) fn paid_by_hand(&self, transfer: &Transfer) -> Result<Vec<Payment>> {
+        let is_by_hand = |payment: &&Payment| {
+            let Transfer { network, to, reference, purchase, .. } = &payment.transfer;
+            (network, to, reference, purchase) == (&transfer.network, &transfer.to, &None, &None)
+                && payment.stands()
+        };
+        let archived = self.archive.to_recipient(transfer)?;
+        let mut all = Vec::from_iter(self.payments().chain(&archived).filter(is_by_hand).cloned());
+        all.sort_by_key(|payment| payment.seq);
+        all.dedup_by_key(|payment| payment.id);
+        Ok(all)
+    }
+
     /// Takes a payment by hand for that of an invoice.
     pub(crate) fn attribute(&mut self, now: Moment, id: Id, reference: &str) -> Result<()> {
         if self.get(id).is_none() {

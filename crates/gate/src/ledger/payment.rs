@@ -159,7 +159,12 @@ impl Payment {
 
     /// Whether its payer could think that it was not made, and ask again.
     pub fn is_in_doubt(&self) -> bool {
-        matches!(self.state, State::Unknown | State::Stuck) && !self.is_forgotten()
+        match self.state {
+            State::Unknown => true,
+            State::Stuck => !self.is_forgotten(),
+            State::Cancelling => self.open.block.is_none(),
+            _ => false,
+        }
     }
 
     pub fn obstacle(&self) -> Option<&Obstacle> {

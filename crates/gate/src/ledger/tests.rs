@@ -231,22 +231,23 @@ fn a_raised_fee_counts_once_and_for_a_day_of_its_own() {
 }
 
 #[test]
-fn an_index_of_the_first_format_still_knows_its_invoices() {
+fn an_index_of_the_first_format_is_built_again_and_two_processes_count_a_day_once() {
     let fixture = Fixture::new();
-    let mut ledger = fixture.restart(START).unwrap();
-    let id = sign(&mut ledger, START, 7);
-    let mut paid = ledger.get(id).cloned().unwrap();
-    (paid.transfer.reference, paid.transfer.memo) = (None, Some("AB".repeat(16)));
-    let row = (paid.transfer.network.to_string(), serde_json::to_string(&paid).unwrap());
+    let mut ledgers = [(); 2].map(|()| fixture.restart(START).unwrap());
+    (0..ARCHIVE_BATCH).for_each(|_| confirm(&mut ledgers[0], START, 7));
+    ledgers[1].refresh(START).unwrap();
     let path = fixture.dir.file("store/ledger-index.db");
-    let insert = "INSERT INTO payments VALUES ('id', ?, 'payee 7', NULL, 1, ?)";
     let mut index = sovr_home::store::Database::open(&path, &archive::MIGRATIONS[..1]).unwrap();
-    index.write(|tx| Ok(tx.execute(insert, row)?)).unwrap();
+    let end = serde_json::to_string(&ledgers[0].window.end).unwrap();
+    index.write(|tx| Ok(tx.execute("INSERT INTO checkpoint VALUES (1, ?)", [end])?)).unwrap();
     drop(index);
+    assert_eq!(fixture.restart(START).unwrap().payments().count(), ARCHIVE_BATCH);
 
-    let reference = Some(format!("invoice:issuer:{}", "ab".repeat(16)));
-    let invoice = Transfer { reference, memo: None, amount: Amount(6), ..paid.transfer };
-    assert_eq!(Archive::new(&fixture.dir).resembling(&invoice).unwrap().len(), 1);
+    for ledger in &mut ledgers {
+        ledger.refresh(after(DAY_MS)).unwrap();
+        let spent = ledger.spent_by_day(&network(), 1000..1001).unwrap();
+        assert_eq!((ledger.payments().count(), spent), (0, vec![Amount(7 * ARCHIVE_BATCH as u64)]));
+    }
 }
 
 proptest! {

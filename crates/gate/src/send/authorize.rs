@@ -31,6 +31,8 @@ pub(super) struct Reservation {
     /// The idempotency key's digest.
     pub key: Option<String>,
     pub approval: Option<Approval>,
+    /// The highest fee that the owner has agreed to.
+    pub ceiling: Option<Amount>,
 }
 
 impl Attempt {
@@ -64,7 +66,8 @@ impl Attempt {
 
         commit.clear_denials(Door::Spending)?;
         let (transfer, key) = (self.transfer.clone(), self.key.clone());
-        let reservation = Reservation { transfer, by: Payer::Agent, key, approval };
+        let ceiling = approval.as_ref().and_then(|it| it.subject.ceiling_for(&transfer));
+        let reservation = Reservation { transfer, by: Payer::Agent, key, approval, ceiling };
         let (payment, signed) = commit.reserve_and_sign(&self.keys, reservation, draft)?;
         Ok(Decision::Signed(Box::new(payment), signed))
     }
@@ -95,7 +98,7 @@ impl Commit<'_> {
     pub(super) fn reserve_and_sign(
         &mut self,
         keys: &Keys,
-        Reservation { transfer, by, key, approval }: Reservation,
+        Reservation { transfer, by, key, approval, ceiling }: Reservation,
         draft: Box<dyn Draft>,
     ) -> Result<(Payment, Signed)> {
         let (id, fee, now) = (sovr_keys::random_id()?, draft.fee(), self.now);
@@ -112,7 +115,6 @@ impl Commit<'_> {
         )?;
 
         let ledger = self.ledger()?;
-        let ceiling = approval.as_ref().and_then(|it| it.subject.ceiling_for(&transfer));
         // The call that asked for the approval and the one that uses it are one intent.
         let asked_with = approval.as_ref().and_then(|approval| approval.key.clone());
         let further_key = asked_with.filter(|other| key.as_ref() != Some(other));

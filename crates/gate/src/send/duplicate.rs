@@ -5,7 +5,7 @@ use sovr_core::{Chain, Code, DAY_MS, Error, Id, MINUTE_MS, Moment, Result};
 
 use super::{Attempt, describe};
 use crate::ledger::{Ledger, Payment, Step};
-use crate::{Commit, Transfer, approval};
+use crate::{Commit, approval};
 
 const KEYLESS_WINDOW_MS: i64 = 10 * MINUTE_MS;
 
@@ -40,7 +40,21 @@ impl Attempt {
     fn find_first(&self, commit: &mut Commit) -> Result<Option<Payment>> {
         let now = commit.now;
         let ledger = &*commit.ledger()?;
-        let alike = |payment: &Payment| payment.transfer == self.transfer;
+        let asked = &self.transfer;
+        // Paying an invoice again by hand looks like any other repeat, unless it names another.
+        let alike = |payment: &Payment| {
+            let first = &payment.transfer;
+            let is_by_hand = asked.reference.is_none() && asked.purchase.is_none();
+            let is_its_invoice = match asked.invoice_id() {
+                Some(id) => first.invoice_id() == Some(id),
+                None => first.amount == asked.amount && first.network.chain != Chain::Scrt,
+            };
+            first == asked
+                || (is_by_hand
+                    && payment.reference().is_some_and(|it| it.starts_with("invoice:"))
+                    && (&first.network, &first.to) == (&asked.network, &asked.to)
+                    && is_its_invoice)
+        };
 
         if let Some(first) = named(ledger, self.key.as_ref(), self.approval_id, alike)? {
             return Ok(Some(first));
@@ -48,19 +62,7 @@ impl Attempt {
         if let Some(first) = commit.first_for_invoice(&self.transfer, self.invoiced_at)? {
             return Ok(Some(first));
         }
-        // Where invoices share an address, paying one again by hand looks like any other repeat.
-        let or_its_invoice = |Payment { transfer, .. }: &Payment| {
-            let bare = || Transfer {
-                memo: self.transfer.memo.clone(),
-                reference: None,
-                ..transfer.clone()
-            };
-            *transfer == self.transfer
-                || (transfer.network.chain == Chain::Usdc
-                    && transfer.invoice().is_some()
-                    && bare() == self.transfer)
-        };
-        Ok(resembled(commit.ledger()?, self.key.is_none(), now, or_its_invoice))
+        Ok(resembled(commit.ledger()?, self.key.is_none(), now, alike))
     }
 }
 

@@ -7,12 +7,12 @@ use std::time::Duration;
 use sovr_core::{Amount, Code, MINUTE_MS, Result};
 use sovr_home::{clock, hooks};
 use sovr_keys::Keys;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::authorize::judge;
 use super::replace::Raised;
 use super::versions::{in_flight, unseal, unseal_all};
-use super::{describe, receipt};
+use super::{describe, in_time, receipt};
 use crate::audit::Event;
 use crate::ledger::{Cause, InBlock, Obstacle, Payment, Receipt, State, Step};
 use crate::policy::Verdict;
@@ -90,11 +90,19 @@ impl Follower<'_> {
     }
 
     /// Hands a version that was just signed to the network.
-    pub async fn broadcast_new(self, payment: Payment, signed: &Signed) -> Result<Receipt> {
+    pub async fn broadcast_new(
+        self,
+        payment: Payment,
+        signed: &Signed,
+        deadline: Option<Instant>,
+    ) -> Result<Receipt> {
         let submit = async {
             hooks::point("send.stored")?;
             self.gate.ensure_still_allowed(self.rail, &payment).await?;
-            self.rail.broadcast(signed).await?;
+            match deadline {
+                Some(deadline) => in_time(deadline, self.rail.broadcast(signed)).await?,
+                None => self.rail.broadcast(signed).await?,
+            }
             hooks::point("send.broadcast")?;
             self.record_waiting(&payment).await
         };

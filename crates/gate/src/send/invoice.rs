@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
-use sovr_core::{Chain, DAY_MS, Id, Result};
+use sovr_core::{Amount, Chain, DAY_MS, Error, Id, Result};
 use sovr_home::clock;
 use sovr_keys::Keys;
 
@@ -92,32 +92,43 @@ impl Commit<'_> {
             return Ok(first);
         }
 
-        let mut by_hand = ledger.resembling(transfer)?;
-        by_hand.retain(|payment| payment.reference().is_none());
+        let (chain, by_hand) = (transfer.network.chain, ledger.paid_by_hand(transfer)?);
         let names_it = |it: &&Payment| {
             it.transfer.invoice_id() == transfer.invoice_id()
-                && it.transfer.amount >= transfer.amount
+                || (has_own_address(chain)
+                    && it.attributed.is_none()
+                    && !it.at.surely_passed(ADDRESS_KEPT_MS, now))
         };
-        // The issuer takes these for the invoice's, so a second payment would be lost.
+        let mut parts = Vec::from_iter(by_hand.iter().filter(names_it));
+        let paid: Amount = parts.iter().map(|part| part.transfer.amount).sum();
+        if !parts.is_empty() && paid < transfer.amount {
+            return Err(paid_in_part(transfer, paid));
+        }
+
+        // The issuer takes such a transfer for the invoice's, so a second payment would be lost.
+        let is_named = |reference: &str| {
+            let mut ids = by_hand.iter().filter_map(|it| it.transfer.invoice_id());
+            ids.any(|id| reference.ends_with(&hex::encode(id)))
+        };
         let can_mean_it = |it: &&Payment| {
-            it.transfer.amount == transfer.amount
-                && match transfer.network.chain {
-                    Chain::Btc | Chain::Xmr => !it.at.surely_passed(ADDRESS_KEPT_MS, now),
-                    Chain::Usdc => {
-                        it.transfer.invoice_id().is_none()
-                            && invoiced_at.is_some_and(|issued| it.at.wall >= issued)
-                    }
-                    Chain::Scrt => false,
-                }
+            (chain, it.transfer.amount) == (Chain::Usdc, transfer.amount)
+                && it.transfer.invoice_id().is_none()
+                && it.attributed.as_deref().is_none_or(is_named)
+                && invoiced_at.is_some_and(|issued| it.at.wall >= issued)
         };
-        let first = by_hand.iter().find(names_it).or(by_hand.iter().rfind(can_mean_it)).cloned();
-        first.iter().try_for_each(|first| ledger.attribute(now, first.id, reference))?;
-        Ok(first)
+        if parts.is_empty() {
+            parts.extend(by_hand.iter().find(can_mean_it));
+        }
+        // Parts are added up afresh each time, since one of them may yet fail.
+        if let [whole] = parts[..] {
+            ledger.attribute(now, whole.id, reference)?;
+        }
+        Ok(parts.pop().cloned())
     }
 
     /// The payment of the invoice that a transfer by hand names, by its address or its memo.
     pub(super) fn invoice_paid_already(&mut self, by_hand: &Transfer) -> Result<Option<Payment>> {
-        let has_own_address = matches!(by_hand.network.chain, Chain::Btc | Chain::Xmr);
+        let has_own_address = has_own_address(by_hand.network.chain);
         if by_hand.purchase.is_some() || !(has_own_address || by_hand.invoice_id().is_some()) {
             return Ok(None);
         }
@@ -147,4 +158,25 @@ pub(super) fn explained(receipt: Receipt, first: &Payment, asked: &Transfer) -> 
         }
         _ => receipt,
     }
+}
+
+fn has_own_address(chain: Chain) -> bool {
+    matches!(chain, Chain::Btc | Chain::Xmr)
+}
+
+fn paid_in_part(invoice: &Transfer, paid: Amount) -> Error {
+    let unit = invoice.network.chain.unit();
+    let memo = invoice.invoice().filter(|_| !has_own_address(invoice.network.chain));
+    let memo = memo.map(|(_, id)| format!(", with the memo {id}")).unwrap_or_default();
+    Error::invalid(
+        format!(
+            "{} of this invoice has been paid by hand, so nothing was paid now.",
+            unit.label(paid)
+        ),
+        format!(
+            "Send the missing {} to {} with sovr_payment_send{memo}.",
+            unit.label(invoice.amount.minus(paid)),
+            invoice.to
+        ),
+    )
 }

@@ -17,7 +17,7 @@ use authorize::{Decision, Screened};
 use sovr_core::{Code, Error, Id, Network, Result};
 use sovr_home::{Cancellation, FileLock, hooks};
 use sovr_keys::Keys;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use self::follow::{Follower, May};
 pub use self::owner::{Amendment, Assent, Quote, Quoted, Withdrawal};
@@ -29,8 +29,10 @@ use crate::{Commit, Gate, Rail, Transfer};
 
 pub(crate) const MAX_MEMO_BYTES: usize = 256;
 const MAX_KEY_BYTES: usize = 256;
-/// Under the minute after which desktop clients give up on a call.
+/// A call answers within 50 seconds. By these times it has the wallet, a draft, and the node's word.
 const WALLET_WAIT: Duration = Duration::from_secs(40);
+const DRAFT_WAIT: Duration = Duration::from_secs(44);
+const BROADCAST_WAIT: Duration = Duration::from_secs(49);
 
 /// A call to pay.
 #[derive(Debug, Clone)]
@@ -100,7 +102,7 @@ impl Gate {
 impl Attempt {
     async fn run(self: Arc<Self>) -> Result<Sent> {
         let Self { gate, rail, keys, transfer, .. } = &*self;
-        let _sending = gate.begin_send().await;
+        let (_sending, began) = (gate.begin_send().await, Instant::now());
 
         let repeated = |first: &Payment| {
             Ok(Sent::Paid(invoice::explained(repeat_of(first)?, first, transfer)))
@@ -113,16 +115,20 @@ impl Attempt {
 
         // Whatever can be decided without a node is decided before asking one.
         match self.commit(Self::screen).await? {
-            Screened::Repeat(first) => return repeated(&follower.chase(*first).await),
+            Screened::Repeat(first) => {
+                let latest = timeout_at(began + DRAFT_WAIT, follower.chase((*first).clone()));
+                return repeated(&latest.await.unwrap_or(*first));
+            }
             Screened::Waiting(pending) => return Ok(Sent::NeedsApproval(pending)),
             Screened::New => Cancellation::ensure_wanted()?,
         }
-        if let Some(first) = gate.paid_before_restore(&**rail, transfer, self.invoiced_at).await? {
+        let before_restore = gate.paid_before_restore(&**rail, transfer, self.invoiced_at);
+        if let Some(first) = in_time(began + DRAFT_WAIT, before_restore).await? {
             return Ok(Sent::Paid(first));
         }
 
         let draft = |in_flight: Vec<_>| async move { rail.draft(transfer, &in_flight).await };
-        let draft = follower.drafted(draft).await?;
+        let draft = in_time(began + DRAFT_WAIT, follower.drafted(draft)).await?;
         hooks::point("send.drafted")?;
 
         // One commit checks everything again with the fee, reserves, signs and stores the bytes.
@@ -132,9 +138,10 @@ impl Attempt {
             Decision::Signed(payment, _) if transfer.purchase.is_some() => {
                 receipt(&payment).map(Sent::Paid)
             }
-            Decision::Signed(payment, signed) => {
-                follower.broadcast_new(*payment, &signed).await.map(Sent::Paid)
-            }
+            Decision::Signed(payment, signed) => follower
+                .broadcast_new(*payment, &signed, Some(began + BROADCAST_WAIT))
+                .await
+                .map(Sent::Paid),
         }
     }
 
@@ -158,6 +165,15 @@ pub(crate) fn describe(action: &'static str, transfer: &Transfer) -> Event {
         .with("network", transfer.network.name.as_str())
         .with("to", transfer.to.as_str())
         .with("amount", chain.unit().format(transfer.amount))
+}
+
+async fn in_time<T>(deadline: Instant, work: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout_at(deadline, work).await.map_err(|_| {
+        Error::unavailable(
+            "The node had not answered everything in the time that a call has.",
+            "Repeat this call unchanged: it goes on from what was read.",
+        )
+    })?
 }
 
 fn receipt(payment: &Payment) -> Result<Receipt> {

@@ -82,12 +82,14 @@ impl Gate {
         if !assent.covers(draft.fee()) {
             return Ok(Quoted::Quote(Quote { transfer, fee: draft.fee() }));
         }
-        let (reservation, keys) =
-            (Reservation { transfer, by, key: None, approval: None }, keys.clone());
+        let (reservation, keys) = (
+            Reservation { transfer, by, key: None, approval: None, ceiling: assent.ceiling() },
+            keys.clone(),
+        );
         let sign =
             self.commit_async(move |commit| commit.reserve_and_sign(&keys, reservation, draft));
         let (payment, signed) = sign.await?;
-        follower.broadcast_new(payment, &signed).await.map(Quoted::Done)
+        follower.broadcast_new(payment, &signed, None).await.map(Quoted::Done)
     }
 
     /// Signs a further version at whatever fee it takes. A freeze or a tighter cap on the amount
@@ -127,7 +129,7 @@ impl Gate {
         });
         let changed = || refusal(id, "has just changed", "Look at `sovr payment list` again.");
         let (payment, signed) = sign.await?.ok_or_else(changed)?;
-        follower.broadcast_new(payment, &signed).await.map(Quoted::Done)
+        follower.broadcast_new(payment, &signed, None).await.map(Quoted::Done)
     }
 }
 
@@ -154,7 +156,6 @@ impl Commit<'_> {
             let is_recent = payment.stands() && !payment.at.surely_passed(REPEAT_WINDOW_MS, now);
             payment.by == by
                 && (is_recent || payment.is_in_doubt())
-                && !payment.is_cancellation()
                 && *asked == Transfer { amount, ..payment.transfer.clone() }
         };
         let repeated = self.ledger()?.payments().rfind(is_repeated).cloned();
@@ -167,19 +168,23 @@ impl Commit<'_> {
 }
 
 impl Quote {
-    /// Fees move while the owner reads, so their yes covers a quarter more.
-    pub fn fee_with_leeway(&self) -> Amount {
-        self.fee.plus(Amount(self.fee.0 / 4))
+    /// Fees move, so the owner's yes covers twice the quote, as an approval does.
+    pub fn ceiling(&self) -> Amount {
+        self.fee.plus(self.fee)
     }
 }
 
 impl Assent {
-    fn covers(self, fee: Amount) -> bool {
+    fn ceiling(self) -> Option<Amount> {
         match self {
-            Self::NotYet => false,
-            Self::FeeUpTo(most) => fee <= most,
-            Self::AnyFee => true,
+            Self::NotYet => Some(Amount::ZERO),
+            Self::FeeUpTo(most) => Some(most),
+            Self::AnyFee => None,
         }
+    }
+
+    fn covers(self, fee: Amount) -> bool {
+        !matches!(self, Self::NotYet) && self.ceiling().is_none_or(|most| fee <= most)
     }
 }
 

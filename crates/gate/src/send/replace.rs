@@ -64,7 +64,7 @@ impl Follower<'_> {
             Ok(new) => new,
             Err(unsigned) => return Ok(unsigned),
         };
-        self.broadcast_new(raised, &signed).await?;
+        self.broadcast_new(raised, &signed, None).await?;
         Ok(Raised::Signed(Box::new(self.gate.payment(payment.id).await?)))
     }
 

@@ -60,13 +60,16 @@ impl Follower<'_> {
         };
         let began = Instant::now();
         let refusal = match attempt().await {
+            // A slow node leaves no time for a second try.
+            Err(refusal) if began.elapsed() > 2 * CHASE_LIMIT => {
+                return Err(with_cause(refusal, &before));
+            }
             Err(refusal) if may_be_blocked(&refusal) => refusal,
             drafted => return drafted,
         };
         let Ok(Ok(after)) = timeout(CHASE_LIMIT, self.round(true)).await else {
             return Err(with_cause(refusal, &self.not_final().await?));
         };
-        // A slow node leaves no time for a second try within the call.
         if began.elapsed() > CHASE_LIMIT {
             return Err(with_cause(refusal, &after));
         }

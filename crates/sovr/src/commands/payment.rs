@@ -155,7 +155,7 @@ fn agreed(
                 note("The fee has risen meanwhile.");
             }
             ask(&question(&quote))?;
-            assent = Assent::FeeUpTo(quote.fee_with_leeway());
+            assent = Assent::FeeUpTo(quote.ceiling());
         }
     })
 }
@@ -173,7 +173,8 @@ fn ask(question: &str) -> Result<()> {
 }
 
 fn fee_of(quote: &Quote) -> String {
-    format!("about {}", quote.transfer.network.chain.fee_unit().label(quote.fee))
+    let unit = quote.transfer.network.chain.fee_unit();
+    format!("{} (up to {} if fees rise)", unit.label(quote.fee), unit.label(quote.ceiling()))
 }
 
 fn show(context: &Context, title: &str, receipt: &Receipt) -> Result<()> {

@@ -29,6 +29,7 @@ macro_rules! suite {
             ending::an_evicted_payment_is_sent_again_and_followed_until_it_is_final,
             ending::a_payment_that_a_lower_cap_holds_back_is_stuck_for_all_to_see,
             ending::an_invoice_is_paid_once_by_hand_and_by_its_tool_in_either_order,
+            ending::an_invoice_that_is_paid_by_hand_in_parts_or_rounded_up_is_not_paid_again,
             owners::the_owner_pays_outside_the_caps_and_through_a_freeze,
             owners::the_owner_empties_the_wallet_once,
             $($module::$test,)*

@@ -41,7 +41,7 @@ fn signet_is_signed_under_an_owner_key() {
 }
 
 #[test]
-fn an_identity_from_a_tool_or_from_words_stays_on_testnet() {
+fn a_tools_identity_stays_on_testnet_and_words_come_back_where_init_puts_them() {
     let home = without_variables();
     let mut client = home.mcp().start();
     client.call("sovr_identity_create", json!({ "name": "made", "custody": "env" })).ok();
@@ -49,5 +49,5 @@ fn an_identity_from_a_tool_or_from_words_stays_on_testnet() {
 
     let words = format!("{}about", "abandon ".repeat(11));
     let restored = Ran::of(home.command("sovr").args(["restore", "--json"]), &words);
-    assert_eq!(serde_json::from_str::<Value>(&restored.stdout).unwrap()["btcNetwork"], "testnet");
+    assert_eq!(serde_json::from_str::<Value>(&restored.stdout).unwrap()["btcNetwork"], "signet");
 }

@@ -10,7 +10,7 @@ const UNSTEADY_BLOCKS: u64 = 6;
 /// How far behind a mined block's clock may be.
 const BLOCK_TIME_SLACK_MS: i64 = 120 * MINUTE_MS;
 /// Where blocks keep good time, one this much older than an invoice suggests a node that lagged.
-const LAG_MS: i64 = 5 * MINUTE_MS;
+const LAG_MS: i64 = 15_000;
 const SHOWN_CANDIDATES: usize = 10;
 const AMBIGUOUS: &str = "A candidate may be for this invoice, or for something else. Ask the payer \
     for its txid, and count each txid for one invoice only.";

@@ -85,10 +85,16 @@ impl UsdcWallet {
     }
 
     /// Our transactions that make this call, which names an invoice.
-    pub(super) async fn made_before(&self, call: Call, issued_at: i64) -> Result<Vec<Found>> {
-        let issued_at = issued_at.saturating_sub(ISSUERS_CLOCK_SLACK_MS);
+    pub(super) async fn made_before(
+        &self,
+        call: Call,
+        since: i64,
+        is_by_hand: bool,
+    ) -> Result<Vec<Found>> {
+        let (issued_at, restored_at) =
+            (since.saturating_sub(ISSUERS_CLOCK_SLACK_MS), restored_at(&self.dir)?);
         // The ledger has every payment of an invoice that was made after the restore.
-        if restored_at(&self.dir)?.is_some_and(|restored_at| restored_at < issued_at) {
+        if restored_at.is_some_and(|restored_at| restored_at < issued_at) {
             return Ok(Vec::new());
         }
         let (me, rpc, head) = (self.me()?, &self.token.rpc, self.token.head().await?);
@@ -107,6 +113,23 @@ impl UsdcWallet {
             let origin = moved.origin.filter(|it| it.invoice == call.invoice)?;
             Some(Found { txid: moved.txid.to_string(), fee: origin.fee, is_mined: true })
         }));
+        // The issuer takes a transfer that names nothing for the invoice's, if it can mean no other.
+        let before_restore = since - since % 1000..restored_at.unwrap_or(i64::MAX);
+        let unnamed = alike.iter().find(|moved| {
+            moved.origin.is_some_and(|it| it.invoice.is_none())
+                && moved.ts().is_some_and(|ts| before_restore.contains(&ts))
+        });
+        if let Some(moved) = unnamed.filter(|_| found.is_empty() && !is_by_hand) {
+            return Err(Error::unavailable(
+                format!(
+                    "Before this identity was restored, it sent this invoice's amount to its issuer \
+                     in {}, which names no invoice. Nothing was paid now.",
+                    moved.txid
+                ),
+                "Ask the issuer. If that was for something else, pay with sovr_payment_send and \
+                 the invoice's id as memo.",
+            ));
+        }
         let mut doubt = (!is_read).then(|| UNREAD_CALLS.to_owned());
         if let Some(Span { first: from, last }) = progress.unsure(first)
             && if_kept(rpc.nonce(me, last.into()).await)? != Some(self.least_nonce(from).await?)

@@ -145,7 +145,53 @@ pub fn an_invoice_is_paid_once_by_hand_and_by_its_tool_in_either_order<N: StandI
         alice.home.shift_clocks(pause, pause);
         let second = take(order[1]);
         assert_eq!((&second["duplicate"], &second["txid"]), (&json!(true), &first["txid"]));
+        assert_eq!(take(order[1])["txid"], first["txid"]);
     }
+    assert_eq!(alice.node.payments().len(), 3);
+}
+
+pub fn an_invoice_that_is_paid_by_hand_in_parts_or_rounded_up_is_not_paid_again<N: StandIn>() {
+    let mut alice = Payer::<N>::new();
+    let mut buyer = alice.client();
+    let invoice = invoiced(&mut alice).1;
+    let mut pay_by_hand_and_then_by_tool = |amount| {
+        let mut by_hand = with(alice.payment(amount), "to", text(&invoice["address"]));
+        if N::CHAIN != sovr_core::Chain::Xmr {
+            by_hand["memo"] = invoice["invoiceId"].clone();
+        }
+        assert_eq!(buyer.call(SEND, by_hand).ok()["duplicate"], false);
+        alice.node.finalise();
+        buyer.call(PAY, json!({ "invoice": invoice["invoice"] }))
+    };
+    let refusal = pay_by_hand_and_then_by_tool(N::SMALL / 4).refused("INVALID_INPUT");
+    assert_mentions(&refusal["hint"], &format!("missing {}", alice.decimal(N::SMALL / 4 * 3)));
+    assert_eq!(pay_by_hand_and_then_by_tool(N::SMALL + 1).ok()["duplicate"], true);
+    assert_eq!(alice.node.payments().len(), 2);
+}
+
+#[test]
+fn a_usdc_transfer_that_names_nothing_stands_for_one_invoice_until_another_names_that() {
+    let mut alice = Payer::<sovr_testkit::MockEvm>::new();
+    let mut buyer = alice.client();
+    let (mut seller, a) = invoiced(&mut alice);
+    let request = json!({ "chain": "usdc", "amount": a["amount"] });
+    let [b, c] = [(); 2].map(|()| seller.call("sovr_invoice_create", request.clone()).ok());
+    let plain = json!({ "chain": "usdc", "amount": a["amount"], "to": a["address"] });
+    let by_tool = |invoice: &Value| json!({ "invoice": invoice["invoice"] });
+    let unnamed = buyer.call(SEND, plain.clone()).ok();
+
+    let guessed = buyer.call(PAY, by_tool(&b)).ok();
+    assert_eq!(guessed["txid"], unnamed["txid"]);
+    assert_mentions(&guessed["note"], "names no invoice");
+    assert_eq!(buyer.call(PAY, by_tool(&c)).ok()["duplicate"], false);
+    assert_eq!(
+        buyer.call(SEND, with(plain, "memo", text(&b["invoiceId"]))).ok()["duplicate"],
+        false
+    );
+    assert_eq!(buyer.call(PAY, by_tool(&a)).ok()["txid"], unnamed["txid"]);
+
+    alice.node.finalise();
+    assert_eq!([a, b, c].map(|invoice| is_settled(&mut seller, &invoice)), [true; 3]);
     assert_eq!(alice.node.payments().len(), 3);
 }
 

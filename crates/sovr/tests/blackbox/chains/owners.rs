@@ -4,6 +4,7 @@ use serde_json::json;
 use sovr_core::MINUTE_MS;
 use sovr_testkit::MockEsplora;
 
+use super::monero::WalletRpcs;
 use super::stand_in::{Payer, StandIn, Trouble};
 use crate::cli::pty::Terminal;
 use crate::owner_key::{guarded, owner};
@@ -82,6 +83,36 @@ pub fn the_owner_ends_a_refused_payment_and_the_wallet_goes_on<N: StandIn>() {
 }
 
 #[test]
+fn a_payment_that_outruns_its_cancellation_is_not_made_again() {
+    let alice = Payer::<MockEsplora>::new();
+    let (withdrawal, mut client) = (send::<MockEsplora>("0.01", &["--yes"]), alice.client());
+    let cancel = |payment: &serde_json::Value| {
+        alice.home.ok(&["payment", "cancel", text(&payment["paymentId"]), "--yes"])
+    };
+    let first = alice.home.json(&withdrawal);
+    cancel(&first);
+    assert_eq!(alice.home.json(&withdrawal)["duplicate"], true);
+    alice.node.mine_old(text(&first["txid"]));
+    let again = alice.home.json(&withdrawal);
+    assert_eq!((&again["duplicate"], &again["state"]), (&json!(true), &json!("confirmed")));
+
+    cancel(&client.call(SEND, alice.keyed("first")).ok());
+    assert_eq!(client.call(SEND, alice.keyed("invented")).ok()["state"], "cancelling");
+}
+
+#[test]
+fn without_an_owner_key_no_bump_of_real_money_passes_the_fee_cap() {
+    let alice = Payer::<WalletRpcs>::new();
+    let mut client = alice.client();
+    alice.node.cause(Trouble::Rejected);
+    let first = client.call(SEND, alice.keyed("rent")).ok();
+    alice.set_caps(&[("fee_max", 1)]);
+    alice.node.heal();
+    let ran = alice.home.run(&["payment", "cancel", text(&first["paymentId"]), "--yes"]);
+    assert_mentions(&ran.stderr, "over fee_max");
+}
+
+#[test]
 fn at_a_terminal_the_owner_sees_the_fee_and_is_asked() {
     let alice = Payer::<MockEsplora>::new();
     for (answer, code, payments) in [("", 1, 0), ("y", 0, 1)] {
@@ -89,7 +120,7 @@ fn at_a_terminal_the_owner_sees_the_fee_and_is_asked() {
         terminal.answer("[y/N]", answer);
         let shown = terminal.finish(code);
         assert_mentions(&shown, &format!("0.01 BTC to {PAYEE} on btc regtest"));
-        assert_mentions(&shown, "fee of about 0.00000");
+        assert_mentions(&shown, "for a fee of 0.00000");
         assert_eq!(alice.node.payments().len(), payments);
     }
 }

@@ -135,3 +135,19 @@ fn after_a_restore_an_invoice_that_waits_or_is_mined_is_not_paid_again() {
     assert_eq!(pay(&mut buyer, &later)["duplicate"], false);
     assert_eq!(alice.node.paid_to(&bob.address), 6_000_000);
 }
+
+#[test]
+fn after_a_restore_a_transfer_that_names_nothing_keeps_its_invoice_from_being_paid_blindly() {
+    let mut alice = Alice::new();
+    let mut bob = Seller::on(&alice.node);
+    let invoice = bob.bill("2");
+    let restore = back_up(&mut alice.home);
+    let plain = json!({ "chain": "usdc", "amount": "2", "to": bob.address });
+    let first = alice.client().call(SEND, plain).ok();
+    alice.node.finalise();
+    alice.home.shift_clocks(3_600_000, 3_600_000);
+    restore(&alice.home);
+    let refusal = alice.client().call("sovr_invoice_pay", json!({ "invoice": invoice["invoice"] }));
+    assert_mentions(&refusal.refused("UNAVAILABLE"), text(&first["txid"]));
+    assert_eq!(alice.node.paid_to(&bob.address), 2_000_000);
+}
