@@ -116,7 +116,10 @@ impl Session {
             called_at,
         };
         if portion.reads_on() {
-            return errand.read_on().await.map(Gated::Done);
+            if portion.needs_purchase() || errand.has_goods().await? {
+                return errand.read_on().await.map(Gated::Done);
+            }
+            errand.portion = portion.without_offset();
         }
         let policy = errand.session.gate.policy();
         let is_seller = policy.is_ok_and(|policy| policy.sellers.include(&errand.purchase.url));
@@ -231,6 +234,10 @@ impl Errand {
     async fn uncollected(&self) -> Result<Option<Payment>> {
         let (Session { gate, market, .. }, key) = (&*self.session, self.key.clone());
         let waiting = market.goods.uncollected(&self.purchase.request, key.is_none()).await?;
+        let waiting = match waiting {
+            None => market.goods.under_way(&self.purchase.request).await?,
+            known => known,
+        };
         let Some(id) = waiting else { return Ok(None) };
         gate.commit_async(move |commit| {
             let first = commit.ledger()?.get(id).cloned();

@@ -73,6 +73,14 @@ impl Scrubber {
         Self::new(content.payload().into_iter().flat_map(|all| all.texts()).map(|(_, text)| text))
     }
 
+    /// For the value that was sent, and the item's longer fields. A short one, such as a region, was
+    /// never sent, and would match by chance in a large file that cannot be had again.
+    pub fn for_goods(content: &Content, sent: impl AsRef<str>) -> Self {
+        let fields = content.payload().into_iter().flat_map(|all| all.texts());
+        let sent = sent.as_ref();
+        Self::new(fields.map(|(_, text)| text).filter(|text| text.len() >= 8).chain([sent]))
+    }
+
     /// How far past a limit to read, so that a value which straddles it is seen whole.
     pub fn margin(&self) -> usize {
         self.needles.iter().map(|needle| needle.folded.len()).max().unwrap_or(0) * MAX_GROWTH

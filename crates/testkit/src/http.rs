@@ -78,8 +78,7 @@ impl Served {
 
     /// Sends SIGTERM.
     pub fn terminate(&self) {
-        let kill = Command::new("sh").args(["-c", &format!("kill {}", self.child.id())]).status();
-        assert!(kill.unwrap().success());
+        terminate(&self.child);
     }
 
     pub fn exit_code(mut self) -> Option<i32> {
@@ -166,4 +165,9 @@ impl HttpReply {
         assert_eq!(problem["request_id"], self.headers["x-request-id"]);
         problem
     }
+}
+
+pub(crate) fn terminate(child: &Child) {
+    let kill = Command::new("sh").args(["-c", &format!("kill {}", child.id())]).status();
+    assert!(kill.unwrap().success());
 }

@@ -258,6 +258,11 @@ impl Client {
         drop(self.child.stdin.take());
     }
 
+    /// Sends SIGTERM.
+    pub fn terminate(&self) {
+        crate::http::terminate(&self.child);
+    }
+
     /// Closes the server's input and waits for it to end. `stdout` is all that it ever wrote.
     #[track_caller]
     pub fn close(mut self) -> Ran {

@@ -100,6 +100,14 @@ impl Delivery {
 }
 
 impl Errand {
+    pub(super) async fn has_goods(&self) -> Result<bool> {
+        let Session { keys, market, .. } = &*self.session;
+        let id = market.goods.find(&self.purchase.request, self.key.clone()).await?;
+        let Some(id) = id else { return Ok(false) };
+        let kept = market.goods.get(id, &Goods::sealer(keys, id)?).await?;
+        Ok(kept.is_some_and(|(arrival, _)| arrival.failure.is_none()))
+    }
+
     /// A piece of what this same call bought. It asks neither the seller nor the gate for anything.
     pub(super) async fn read_on(&self) -> Result<Fetched> {
         let Session { gate, keys, market, .. } = &*self.session;
@@ -121,14 +129,14 @@ impl Errand {
             })?;
         // The ledger holds a settled payment at hand for only a day.
         let payment = gate.payment(id).await.ok();
-        self.show(id, payment.as_ref(), arrival, false, true).await
+        self.show(id, payment.as_ref(), arrival, !self.portion.needs_purchase(), true).await
     }
 
     async fn collect(&self, id: Id, answer_by: Instant) -> Result<Gated<Collected>> {
         let Session { gate, keys, market, .. } = &*self.session;
         let sealer = Goods::sealer(keys, id)?;
         files::create_dir(market.goods.folder())?;
-        let lock = market.goods.folder().join(format!("{id}.lock"));
+        let lock = market.goods.lock_of(id);
         let Ok(held) = timeout_at(answer_by, FileLock::wait(&lock)).await else {
             return Ok(Gated::Done(Collected::UnderWay));
         };

@@ -11,9 +11,10 @@ use rusqlite::{OptionalExtension, Params, Transaction};
 use serde::{Deserialize, Serialize};
 use sovr_core::{Code, DAY_MS, Error, Id, MINUTE_MS, Result};
 use sovr_home::store::{LazyDatabase, StoreResult};
-use sovr_home::{IdentityDir, blocking, clock, files};
+use sovr_home::{FileLock, IdentityDir, blocking, clock, files};
 use sovr_keys::{Keys, Sealer};
 use sovr_secrets::FetchResponse;
+use tokio::time::timeout;
 
 pub(super) const KEPT_DAYS: i64 = 7;
 const KEPT_MS: i64 = KEPT_DAYS * DAY_MS;
@@ -146,6 +147,22 @@ impl Goods {
         let condition = "delivered AND at > ?2 AND (shown IS NULL OR shown > ?3)";
         let just_now = is_keyless.then_some(now - REPEAT_MS);
         self.latest(condition, (request.to_owned(), now - DAY_MS, just_now)).await
+    }
+
+    /// Held by whoever waits for this purchase's answer.
+    pub fn lock_of(&self, id: Id) -> PathBuf {
+        self.folder.join(format!("{id}.lock"))
+    }
+
+    /// The purchase of this request whose answer some process is still waiting for.
+    pub async fn under_way(&self, request: &str) -> Result<Option<Id>> {
+        let Some(id) = self.latest("NOT delivered", (request.to_owned(),)).await? else {
+            return Ok(None);
+        };
+        let lock = self.lock_of(id);
+        let is_held =
+            lock.exists() && timeout(Duration::ZERO, FileLock::wait(&lock)).await.is_err();
+        Ok(is_held.then_some(id))
     }
 
     pub async fn remove_old(&self) -> Result<()> {

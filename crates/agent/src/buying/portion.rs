@@ -46,8 +46,17 @@ impl Portion {
     }
 
     /// Whether it is for an answer that is already here.
-    pub fn reads_on(self) -> bool {
+    pub(super) fn reads_on(self) -> bool {
         self.offset.is_some()
+    }
+
+    /// Whether it needs such an answer. An offset of zero may only be a field that a model filled in.
+    pub fn needs_purchase(self) -> bool {
+        self.offset.is_some_and(|offset| offset > 0)
+    }
+
+    pub(super) fn without_offset(self) -> Self {
+        Self { offset: None, ..self }
     }
 
     pub(super) fn is_for_model(self) -> bool {

@@ -14,6 +14,7 @@ use sovr_agent::secrets::Secrets;
 use sovr_agent::{Agent, Library};
 use sovr_core::{Error, Result};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
 use self::streams::{Input, Output, Streams};
@@ -25,7 +26,7 @@ use crate::wire::{Decoded, Frame};
 /// How long a client that has closed our input may take to read the last answers.
 pub(crate) const LAST_WRITES: Duration = Duration::from_secs(5);
 
-/// Serves one client until it closes standard input, then shuts the agent down.
+/// Serves one client until it closes standard input or sends SIGTERM, then shuts the agent down.
 pub async fn serve_stdio(
     agent: Arc<Agent>,
     library: Library,
@@ -38,7 +39,12 @@ pub async fn serve_stdio(
     {
         tracing::warn!("{error}");
     }
-    let served = serve(Server::local(Arc::clone(&agent), library, secrets.clone(), groups)).await;
+    // Clients follow the end of input with SIGTERM, which must not cut a paid delivery short.
+    let mut terminate = signal(SignalKind::terminate()).map_err(Error::internal)?;
+    let served = tokio::select! {
+        served = serve(Server::local(Arc::clone(&agent), library, secrets.clone(), groups)) => served,
+        _ = terminate.recv() => Ok(()),
+    };
     secrets.shutdown().await;
     agent.shutdown().await;
     served

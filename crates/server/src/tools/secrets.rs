@@ -39,7 +39,7 @@ pub(super) const TOOLS: &[Tool<SecretsCall>] = &[
                 Kind::Text,
                 "Repeat it to retry safely; a new one buys again.",
             ),
-            Param::optional("offset", Kind::Count, "A nextOffset, to read on. Sends nothing."),
+            Param::optional("offset", Kind::Count, "A nextOffset, to read on for free."),
             Param::optional("maxBytes", Kind::Count, "Of body; up to 1 MiB."),
             APPROVAL_ID,
         ],
@@ -130,7 +130,7 @@ async fn fetch(SecretsCall { secrets, buyer, mut args, client }: SecretsCall) ->
     let (max_price, named): (Option<String>, _) =
         (args.take("maxPrice")?, args.take("approvalId")?);
     let portion = Portion::new(args.take("offset")?, args.take("maxBytes")?)?;
-    let needs_wallet = max_price.is_some() || portion.reads_on();
+    let needs_wallet = max_price.is_some() || portion.needs_purchase();
     let (secrets, options) =
         (&secrets, &FetchOptions { max_price, portion, called_at: client.called_at });
     let reply = |fetched| reply_with_image(fetched, &client);

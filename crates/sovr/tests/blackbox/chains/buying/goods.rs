@@ -125,7 +125,7 @@ fn long_text_comes_as_its_start_and_a_file_and_short_text_stays_sealed() {
 }
 
 #[test]
-fn another_machine_reads_in_pieces_for_a_week_and_never_buys_by_an_offset() {
+fn another_machine_reads_in_pieces_for_a_week_and_never_buys_again_by_an_offset() {
     let (alice, _) = buyer();
     let served = alice.home.serve(&[]);
     let far = served.with_key(&alice.home.key("far", "wallet,secrets", &["--identity", "alice"]));
@@ -133,8 +133,9 @@ fn another_machine_reads_in_pieces_for_a_week_and_never_buys_by_an_offset() {
         .map(|item| (item, with(alice.order_of(item), "idempotencyKey", item)));
     let mut files = Vec::new();
     for (_, order) in &orders {
-        far.call(FETCH, with(order.clone(), "offset", 0)).refused("NOT_FOUND");
-        files.push(far.call(FETCH, order.clone()).ok()["file"].take());
+        far.call(FETCH, with(order.clone(), "offset", 1)).refused("NOT_FOUND");
+        // Some models fill in every field.
+        files.push(far.call(FETCH, with(order.clone(), "offset", 0)).ok()["file"].take());
     }
     assert!(text(&files[0]).ends_with(".bin"), "the seller's type names no file");
 
@@ -151,10 +152,10 @@ fn another_machine_reads_in_pieces_for_a_week_and_never_buys_by_an_offset() {
         assert!(whole == goods(item), "{item}");
         far.call(FETCH, with(order.clone(), "offset", whole.len() + 1)).refused("INVALID_INPUT");
     }
-    let again = with(orders[0].1.clone(), "offset", 0);
+    let again = with(orders[0].1.clone(), "offset", 1);
     far.call(FETCH, with(again.clone(), "idempotencyKey", "new")).refused("NOT_FOUND");
     let poor = served.with_key(&alice.home.key("poor", "secrets", &["--identity", "alice"]));
-    poor.call(FETCH, json!({ "url": again["url"], "offset": 0 })).refused("POLICY_DENIED");
+    poor.call(FETCH, json!({ "url": again["url"], "offset": 1 })).refused("POLICY_DENIED");
 
     alice.home.shift_clocks(8 * DAY_MS, 8 * DAY_MS);
     let _next_server = alice.client();
@@ -204,10 +205,12 @@ fn an_answer_that_the_first_release_kept_is_still_given() {
 fn a_secret_is_taken_out_of_long_and_binary_goods_here_and_at_a_broker() {
     let (alice, local) = buyer();
     let shop = format!("{}/shop", alice.node.url());
-    Ran::of(alice.home.command("sovr").args(["secret", "add", "token"]), SECRET);
+    // A short field that is never sent matches by chance, and must be left alone.
+    let fields = json!({ "key": SECRET, "region": "eu" }).to_string();
+    Ran::of(alice.home.command("sovr").args(["secret", "add", "token", "--fields"]), &fields);
     let agent = alice.home.json(&["agent", "add", "far", "--scopes", "secrets"]);
     for who in ["alice", "far"] {
-        alice.home.ok(&["secret", "grant", "token", "--to", who, "--url", &shop]);
+        alice.home.ok(&["secret", "grant", "token", "--field", "key", "--to", who, "--url", &shop]);
     }
     let served = alice.home.serve(&[]);
     let brokered = (alice.home.mcp())

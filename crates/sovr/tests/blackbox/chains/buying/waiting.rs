@@ -43,7 +43,7 @@ fn a_slow_purchase_is_under_way_and_any_process_picks_it_up() {
         assert_eq!(client.call(FETCH, alice.order()).ok()["payment"]["underWay"], true);
     }
     assert_mentions(
-        &first.call(FETCH, with(alice.order(), "offset", 0)).refused("NOT_FOUND"),
+        &first.call(FETCH, with(alice.order(), "offset", 1)).refused("NOT_FOUND"),
         "no answer yet",
     );
     let waiting = patient.begin(FETCH, alice.order());
@@ -54,6 +54,21 @@ fn a_slow_purchase_is_under_way_and_any_process_picks_it_up() {
         (&json!("the goods"), &json!(true))
     );
     assert_eq!((alice.paid_requests(), alice.node.paid_to(SELLER)), (1, PRICE));
+}
+
+#[test]
+fn a_long_download_is_not_bought_again_under_a_new_key() {
+    let (alice, mut client) = buyer();
+    alice.node.chain().temper = Temper::Keeping;
+    let keyed = |key| with(alice.order(), "idempotencyKey", key);
+    let first = client.call(FETCH, keyed("a")).ok();
+    assert_eq!(last_purchase(&mut client)["state"], "paid, not delivered");
+    alice.home.shift_clocks(1_200_000, 1_200_000);
+
+    let lock = format!("purchases/{}.lock", crate::world::text(&first["payment"]["paymentId"]));
+    let _still_reading = FileLock::acquire(&alice.home.file(&alice.address, &lock)).unwrap();
+    assert_eq!(alice.hasty_client().call(FETCH, keyed("b")).ok()["payment"]["underWay"], true);
+    assert_eq!(alice.node.paid_to(SELLER), PRICE);
 }
 
 #[test]
@@ -115,7 +130,7 @@ fn a_call_that_is_cancelled_before_it_signs_buys_nothing() {
 }
 
 #[test]
-fn a_delivery_outlives_its_call_a_lock_and_the_end_of_input() {
+fn a_delivery_outlives_its_call_a_lock_the_end_of_input_and_sigterm() {
     let (alice, mut client) = buyer();
     alice.node.chain().temper = Temper::Slow;
     let mut leaving = alice.client();
@@ -125,6 +140,7 @@ fn a_delivery_outlives_its_call_a_lock_and_the_end_of_input() {
     leaving.call("sovr_identity_lock", json!({})).ok();
     leaving.close_input();
     eventually("it waits", || leaving.log().contains("Waiting for a purchase"));
+    leaving.terminate();
     alice.node.chain().temper = Temper::Fair;
     assert_eq!(leaving.close().code, Some(0));
 
