@@ -274,7 +274,7 @@ impl Ledger {
 
     /// Takes in the lines past the window, and cuts a torn last one.
     fn read_on(&mut self, file: &Journal) -> Result<()> {
-        let (mut torn, mut lacks_newline) = (false, false);
+        let (mut torn, mut lacks_newline, mut signed_up_to) = (false, false, 0);
         for bytes in file.lines(self.window.end.offset)? {
             let mut bytes = bytes?;
             let number = self.window.end.seq + 1;
@@ -290,8 +290,11 @@ impl Ledger {
                 Flaw::Newer(version) => Error::newer_format(self.path.display(), version, 1),
                 flaw => self.damaged(&format!("is damaged: line {number} {flaw}")),
             })?;
-            let line = serde_json::from_slice(&bytes)
+            let line: Line = serde_json::from_slice(&bytes)
                 .map_err(|_| self.damaged(&format!("has an unknown step in line {number}")))?;
+            if line.step.is_signature() {
+                signed_up_to = end.offset;
+            }
             self.window.push(line, &bytes, end);
         }
         if lacks_newline {
@@ -300,10 +303,15 @@ impl Ledger {
         if self.window.end.seq == 0 {
             return Err(self.damaged("is empty"));
         }
-        if let Some(mark) = journal::mark(&self.path)
-            && !file.holds(&mark)?
+        let mark = journal::mark(&self.path);
+        if let Some(mark) = &mark
+            && !file.holds(mark)?
         {
             return Err(self.damaged(&format!("has lost the signed payment in line {}", mark.seq)));
+        }
+        // Its writer may have died before the sync, and we are about to send what it signed.
+        if signed_up_to > mark.map_or(0, |mark| mark.offset) {
+            file.sync()?;
         }
         if torn { file.cut(self.window.end.offset) } else { Ok(()) }
     }

@@ -1,7 +1,8 @@
 //! Like payments, forgetful nodes and cancelled calls. Crashes and lost replies are in `chains`.
 
 use serde_json::{Value, json};
-use sovr_testkit::Client;
+use sovr_testkit::esplora::Fault;
+use sovr_testkit::{Client, MODERN};
 
 use crate::world::{PAYEE, POLICY, SEND, SMALL, World, eventually, payment, text, with};
 
@@ -48,5 +49,32 @@ fn a_call_that_is_cancelled_after_its_commit_still_finishes_its_payment() {
     client.tools();
     std::fs::remove_file(paused).unwrap();
     assert_eq!(client.call(SEND, keyed("rent")).ok()["duplicate"], true);
+    assert_eq!(world.payments(), 1);
+}
+
+#[test]
+fn a_signature_whose_writer_died_before_the_sync_survives_a_power_cut_once_it_is_sent() {
+    let mut world = World::new(POLICY);
+    world.home.set_env("SOVR_TEST_POWER_CUTS", "1");
+    let (before, ledger) =
+        (world.home.files(), world.home.file(&world.address, "spend-ledger.jsonl"));
+    let is_signed = || std::fs::read_to_string(&ledger).unwrap().contains("\"step\":\"signed\"");
+    for write in (0..100).take_while(|_| !is_signed()) {
+        world.home.restore(&before);
+        let launch = world.home.mcp().env("SOVR_TEST_DISK", format!("kill-after:{write}"));
+        let mut doomed = launch.revision(MODERN).spawn();
+        let call = doomed.begin(SEND, keyed("rent"));
+        assert!(doomed.try_finish(call).is_none());
+    }
+
+    // Without a reply, the next server writes no line of its own.
+    world.node.inject(Fault::DropBroadcastReply);
+    let server = world.client();
+    eventually("it is sent", || world.payments() == 1);
+    drop(server);
+    world.home.cut_power(|_| 0);
+    world.node.heal();
+    world.node.mine();
+    assert_eq!(world.client().call(SEND, keyed("rent")).ok()["duplicate"], true);
     assert_eq!(world.payments(), 1);
 }
