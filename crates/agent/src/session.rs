@@ -91,8 +91,7 @@ impl Session {
             }
             last_failure = failure;
             self.follow_chains().await;
-            let pause = hooks::setting("SOVR_TEST_RECONCILE_MS").and_then(|ms| ms.parse().ok());
-            tokio::time::sleep(pause.map_or(RECONCILE_EVERY, Duration::from_millis)).await;
+            hooks::rest(RECONCILE_EVERY).await;
         }
     }
 }

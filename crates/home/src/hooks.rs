@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use sovr_core::{Error, Moment, Result};
-
-const POLL: Duration = Duration::from_millis(5);
+use tokio::io::AsyncReadExt;
+use tokio::net::UnixStream;
 
 /// A named place where `SOVR_TEST_FAULT` can act: `crash:NAME` kills the process, `fail:NAME`
 /// returns an error, and `pause:NAME:FILE` creates the file and waits for its removal.
@@ -21,7 +21,7 @@ pub fn point(name: &str) -> Result<()> {
         ["pause", at, file] if at == name => {
             std::fs::write(file, name).map_err(Error::internal)?;
             while Path::new(file).exists() {
-                std::thread::sleep(POLL);
+                std::thread::sleep(Duration::from_millis(5));
             }
             Ok(())
         }
@@ -56,20 +56,21 @@ pub(crate) fn write<T>(half: impl FnOnce(), whole: impl FnOnce() -> T) -> io::Re
 }
 
 /// Waits between two rounds of background work. `SOVR_TEST_RECONCILE_MS` changes how long. With
-/// `SOVR_TEST_ROUND=FILE`, the next round starts when that file appears, and removes it at its end.
+/// `SOVR_TEST_ROUNDS=SOCKET` it connects there instead, and waits until the test hangs up.
 pub async fn rest(usual: Duration) {
-    let Some(file) = setting("SOVR_TEST_ROUND") else {
-        let changed = setting("SOVR_TEST_RECONCILE_MS").and_then(|ms| ms.parse().ok());
-        return tokio::time::sleep(changed.map_or(usual, Duration::from_millis)).await;
-    };
-    // A file that appeared in the middle of a round asks for a whole one.
-    if std::fs::metadata(&file).is_ok_and(|asked| asked.len() > 0) {
-        std::fs::remove_file(&file).ok();
+    if let Some(socket) = setting("SOVR_TEST_ROUNDS")
+        && let Ok(mut test) = UnixStream::connect(socket).await
+    {
+        return drop(test.read_u8().await);
     }
-    while !Path::new(&file).exists() {
-        tokio::time::sleep(POLL).await;
-    }
-    std::fs::write(&file, "started").ok();
+    let changed = setting("SOVR_TEST_RECONCILE_MS").and_then(|ms| ms.parse().ok());
+    tokio::time::sleep(changed.map_or(usual, Duration::from_millis)).await;
+}
+
+/// A number of addresses, divided by `SOVR_TEST_FEWER_ADDRESSES` so that a restore searches less.
+pub fn addresses(count: u32) -> u32 {
+    let divisor = setting("SOVR_TEST_FEWER_ADDRESSES").and_then(|text| text.parse().ok());
+    divisor.and_then(|divisor| count.checked_div(divisor)).unwrap_or(count)
 }
 
 /// Applies the file named by `SOVR_TEST_CLOCK`: offsets for both clocks, and optionally a boot.

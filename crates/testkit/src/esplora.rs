@@ -138,6 +138,11 @@ impl MockEsplora {
         self.state.lock().chain.reorganise();
     }
 
+    /// Moves its clock on. Blocks have that clock's time from now on, and not one of long ago.
+    pub fn age(&self, seconds: u64) {
+        *self.state.lock().chain.ahead.get_or_insert(0) += seconds;
+    }
+
     /// Undoes the latest block, whose transactions return to the mempool.
     pub fn undo_block(&self) {
         self.state.lock().chain.undo_block();

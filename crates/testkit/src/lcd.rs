@@ -100,6 +100,11 @@ impl MockLcd {
         self.state.lock().mines_at_once = true;
     }
 
+    /// Moves its clock on.
+    pub fn age(&self, seconds: u64) {
+        self.state.lock().chain.ahead += std::time::Duration::from_secs(seconds);
+    }
+
     /// Adds empty blocks.
     pub fn skip_blocks(&self, count: u64) {
         self.state.lock().chain.height += count;

@@ -180,6 +180,11 @@ impl MockWalletRpc {
     }
 
     /// What the wallet offers from now on. The network neither takes nor mines less.
+    /// Moves its clock on.
+    pub fn age(&self, seconds: u64) {
+        self.state.lock().wallet.ahead += seconds;
+    }
+
     pub fn set_fee(&self, fee: u64) {
         self.state.lock().wallet.fee = Some(fee);
     }

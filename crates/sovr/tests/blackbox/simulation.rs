@@ -1,61 +1,76 @@
-//! Two agents with two servers each, their owner, their nodes and their disk, all misbehaving as
-//! a seed says. The seed fixes what is done and what fails; the system's scheduler orders the races.
+//! Agents, their owners, their nodes and their disks, all misbehaving as a seed says. The seed
+//! fixes what is done and what fails; the system's scheduler orders the races.
 //!
 //! | Variable | Default |
 //! |---|---|
-//! | `SOVR_TEST_SEEDS`, as `FIRST..END` | `0..200` |
+//! | `SOVR_TEST_SEEDS`, as `FIRST..END` | `0..192` |
 //! | `SOVR_TEST_PROGRAM`, another `sovr`. A release build suffers only real kills and bad nodes | This build |
 
-mod checks;
-mod intent;
-mod owner;
-mod run;
-mod stage;
+mod agents;
+mod ledger;
+mod node;
+mod server;
+mod story;
+mod trade;
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Mutex;
 use std::{env, thread};
 
-use sovr_testkit::{MockEsplora, MockEvm, MockLcd};
+use sovr_core::Chain;
+use sovr_testkit::TestHome;
 
-use self::run::Run;
-use self::stage::Stage;
-use crate::chains::monero::WalletRpcs;
-use crate::chains::stand_in::StandIn;
+use self::node::Node;
+use self::story::{Story, Tally};
 
-const CHAINS: u64 = 4;
 /// A run mostly waits, for processes and for polls.
-const RUNS_AT_ONCE: usize = 3;
+const RUNS_AT_ONCE: usize = 2;
 /// A stage's site remembers every request, so it is replaced now and then.
 const RUNS_A_STAGE: usize = 100;
+/// From this many runs of a kind on a chain, what is common must have happened, and what is rare.
+const ENOUGH_RUNS: [usize; 2] = [16, 150];
 
-/// How often each thing happened, which shows that the runs were not idle.
-type Tally = BTreeMap<&'static str, usize>;
+/// The homes that every run of one kind starts from.
+trait Stage {
+    const NAME: &str;
+    /// Of every three seeds of a chain, those that are of this kind.
+    const TURNS: Range<u64>;
 
-#[test]
-fn on_bitcoin() {
-    simulate::<MockEsplora>(0);
+    fn new<N: Node>() -> Self;
+    fn play<N: Node>(&mut self, story: &mut Story);
+    /// The names of what is common, and of what is rare.
+    fn expected(chain: Chain) -> [Vec<&'static str>; 2];
 }
 
-#[test]
-fn on_secret_network() {
-    simulate::<MockLcd>(1);
+macro_rules! on_every_chain {
+    ($module:ident, $stage:ty) => {
+        mod $module {
+            on_every_chain!($stage:
+                on_bitcoin, sovr_testkit::MockEsplora, 0;
+                on_secret_network, sovr_testkit::MockLcd, 1;
+                on_monero, crate::chains::monero::WalletRpcs<true>, 2;
+                on_usdc, sovr_testkit::MockEvm, 3
+            );
+        }
+    };
+    ($stage:ty: $($test:ident, $node:ty, $turn:literal);+) => {
+        $(#[test]
+        fn $test() {
+            super::simulate::<$stage, $node>($turn);
+        })+
+    };
 }
 
-#[test]
-fn on_monero() {
-    simulate::<WalletRpcs>(2);
-}
+on_every_chain!(two_agents, super::agents::Household);
+on_every_chain!(two_homes, super::trade::Market);
 
-#[test]
-fn on_usdc() {
-    simulate::<MockEvm>(3);
-}
-
-/// Seeds take the chains in turn.
-fn simulate<N: StandIn>(turn: u64) {
-    let waiting = Mutex::new(seeds().filter(|seed| seed % CHAINS == turn));
+/// Seeds take the four chains in turn.
+fn simulate<S: Stage, N: Node>(turn: u64) {
+    if S::NAME == trade::Market::NAME && !has_hooks() {
+        return eprintln!("{} needs the clock and the rounds of a debug build", S::NAME);
+    }
+    let is_ours = |seed: &u64| seed % 4 == turn && S::TURNS.contains(&(seed / 4 % 3));
+    let waiting = Mutex::new(seeds().filter(is_ours));
     let next_seed = || waiting.lock().unwrap().next();
     let total = Mutex::new(Tally::new());
     thread::scope(|scope| {
@@ -64,28 +79,38 @@ fn simulate<N: StandIn>(turn: u64) {
                 let mut stage = None;
                 for (count, seed) in std::iter::from_fn(next_seed).enumerate() {
                     stage.take_if(|_| count % RUNS_A_STAGE == 0);
-                    let tally = Run::<N>::play(stage.get_or_insert_with(Stage::new::<N>), seed);
-                    let mut total = total.lock().unwrap();
-                    tally.into_iter().for_each(|(what, n)| *total.entry(what).or_default() += n);
-                    if total["runs"].is_multiple_of(1000) {
-                        eprintln!("{}: {} runs", N::CHAIN.name(), total["runs"]);
-                    }
+                    let mut story = Story::new(seed);
+                    stage.get_or_insert_with(S::new::<N>).play::<N>(&mut story);
+                    story.add_to(&mut total.lock().unwrap());
                 }
             });
         }
     });
     let total = total.into_inner().unwrap();
-    eprintln!("{}: {total:?}", N::CHAIN.name());
-    if total.get("runs") >= Some(&40) {
-        let ends = if env::var_os("SOVR_TEST_PROGRAM").is_some() { "kill -9" } else { "deaths" };
-        for what in ["payments", "messages", "fetches", "memories", ends, "repeats"] {
-            assert!(total.get(what) > Some(&0), "no {what}: {total:?}");
+    eprintln!("{} on {}: {total:?}", S::NAME, N::CHAIN.name());
+    for (enough, expected) in ENOUGH_RUNS.iter().zip(S::expected(N::CHAIN)) {
+        for what in expected.into_iter().filter(|_| total.get("runs") >= Some(enough)) {
+            assert!(total.contains_key(what), "no {what}: {total:?}");
         }
     }
 }
 
 fn seeds() -> Range<u64> {
-    let given = env::var("SOVR_TEST_SEEDS").unwrap_or("0..200".to_owned());
+    let given = env::var("SOVR_TEST_SEEDS").unwrap_or("0..192".to_owned());
     let (first, end) = given.split_once("..").expect("SOVR_TEST_SEEDS is FIRST..END");
     first.parse().unwrap()..end.parse().unwrap()
+}
+
+fn has_hooks() -> bool {
+    env::var_os("SOVR_TEST_PROGRAM").is_none()
+}
+
+fn new_home() -> TestHome {
+    let program = env::var("SOVR_TEST_PROGRAM");
+    let mut home = TestHome::new(program.as_deref().unwrap_or(env!("CARGO_BIN_EXE_sovr")));
+    home.set_env("SOVR_BTC_NETWORK", "regtest");
+    home.set_env("SOVR_XMR_NETWORK", "stagenet");
+    home.set_env("SOVR_TEST_OWNER_WAIT_MS", "0");
+    home.set_env("SOVR_TEST_SCRT_WAIT_MS", "0");
+    home
 }

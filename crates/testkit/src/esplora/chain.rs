@@ -18,6 +18,10 @@ pub struct Chain {
     pub floor: u64,
     /// From height 1.
     blocks: Vec<BlockHash>,
+    /// How many seconds its clock is ahead, once it has one.
+    pub ahead: Option<u64>,
+    /// By height, of the blocks made since then.
+    pub times: HashMap<u32, u64>,
     entries: HashMap<Txid, Entry>,
     spenders: HashMap<OutPoint, Txid>,
     /// It keeps those that have since been forgotten.
@@ -252,6 +256,9 @@ impl Chain {
     fn add_block(&mut self) -> u32 {
         let hash = self.unique();
         self.blocks.push(hash);
+        let now = jiff::Timestamp::now().as_second().unsigned_abs();
+        let tip = self.tip();
+        self.times.extend(self.ahead.map(|ahead| (tip, now + ahead)));
         self.tip()
     }
 

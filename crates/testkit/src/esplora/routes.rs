@@ -298,7 +298,7 @@ impl State {
             "confirmed": true,
             "block_height": height,
             "block_hash": self.block(height),
-            "block_time": FIRST_BLOCK_TIME + height * 600,
+            "block_time": self.chain.times.get(&height).copied().unwrap_or((FIRST_BLOCK_TIME + height * 600).into()),
         })
     }
 }

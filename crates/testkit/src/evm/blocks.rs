@@ -127,6 +127,11 @@ impl Chain {
         self.pass(1);
     }
 
+    /// Whether a block holds the settlement of the authorization with this nonce.
+    pub fn has_used(&self, nonce: &str) -> bool {
+        self.used_authorizations.contains(&nonce.parse::<B256>().unwrap())
+    }
+
     /// A seller's settlement, in a block of its own.
     pub(super) fn transfer(&mut self, txid: B256, from: Address, to: Address, amount: u64) {
         self.mine_for(FACILITATOR, txid, (!txid).into(), Move { from, to, amount });

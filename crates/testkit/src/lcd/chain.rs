@@ -24,6 +24,8 @@ pub type Rejection = (u32, String);
 #[derive(Default)]
 pub struct Chain {
     pub height: u64,
+    /// How far its clock is ahead.
+    pub ahead: std::time::Duration,
     pub accounts: BTreeMap<String, Account>,
     pub mempool: Vec<Tx>,
     pub included: Vec<Tx>,
@@ -63,6 +65,10 @@ pub struct Tx {
 }
 
 impl Chain {
+    pub fn now(&self) -> Timestamp {
+        Timestamp::now() + self.ahead
+    }
+
     pub fn accepted(&self) -> impl Iterator<Item = &Tx> {
         let faucet = address(&FAUCET);
         self.included.iter().chain(&self.mempool).filter(move |tx| tx.from != faucet)
@@ -141,7 +147,7 @@ impl Chain {
     }
 
     fn include(&mut self, tx: Tx) {
-        self.included.push(Tx { height: self.height, time: Timestamp::now(), ..tx });
+        self.included.push(Tx { height: self.height, time: self.now(), ..tx });
     }
 
     fn account(&mut self, address: &str) -> &mut Account {

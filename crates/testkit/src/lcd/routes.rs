@@ -12,7 +12,6 @@ use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use futures_util::stream;
-use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::chain::{Tx, address, txid};
@@ -88,7 +87,7 @@ impl State {
                 let height = height.parse().map_err(|_| (INVALID_ARGUMENT, "height".into()))?;
                 self.ensure_kept(height)?;
                 let next = chain.included.iter().find(|tx| tx.height >= height);
-                let time = next.map_or_else(Timestamp::now, |tx| tx.time).to_string();
+                let time = next.map_or_else(|| self.chain.now(), |tx| tx.time).to_string();
                 json!({"block": {"header": {"height": height.to_string(), "time": time}}})
             }
             ["cosmos", "auth", "v1beta1", "accounts", address] => {

@@ -166,7 +166,7 @@ impl State {
         let mut entry = json!({
             "txid": coin.txid, "type": kind, "amount": coin.amount,
             "height": coin.height.unwrap_or(0),
-            "timestamp": UNIX_EPOCH.elapsed().expect("a clock").as_secs(),
+            "timestamp": UNIX_EPOCH.elapsed().expect("a clock").as_secs() + self.wallet.ahead,
             "unlock_time": coin.unlock_time, "locked": self.wallet.blocks_to_unlock(coin) > 0,
             "subaddr_index": {"major": 0, "minor": coin.subaddress},
         });

@@ -16,6 +16,8 @@ const LOOKAHEAD: usize = 200;
 pub struct Wallet {
     /// The height of the latest block.
     pub tip: u64,
+    /// How many seconds its clock is ahead.
+    pub ahead: u64,
     pub fee: Option<u64>,
     /// All that were ever derived.
     pub addresses: Vec<String>,

@@ -2,7 +2,7 @@
 
 use bdk_wallet::KeychainKind;
 use sovr_core::Result;
-use sovr_home::IdentityDir;
+use sovr_home::{IdentityDir, hooks};
 use tokio::sync::OnceCell;
 
 use super::account::Slot;
@@ -48,16 +48,17 @@ impl View<'_> {
 
     async fn scan(self, keychain: KeychainKind, restored_at: i64) -> Result<()> {
         let mut scan = self.store.scan(keychain, restored_at).await?;
-        if scan.gap >= SCAN_GAP {
+        let gap = hooks::addresses(SCAN_GAP);
+        if scan.gap >= gap {
             return Ok(());
         }
         let tip = self.follow_chain().await?.height;
         let limit = MAX_SCANNED.saturating_add(self.store.last_used(keychain).await?);
-        while scan.gap < SCAN_GAP {
+        while scan.gap < gap {
             if scan.next >= limit {
                 return Err(self.node.blame(&format!("shows use past {limit} addresses")));
             }
-            let next = scan.next + (BATCH as u32).min(SCAN_GAP - scan.gap);
+            let next = scan.next + (BATCH as u32).min(gap - scan.gap);
             let batch: Vec<_> = (scan.next..next).map(|index| Slot { keychain, index }).collect();
             self.read_all(batch.clone()).await?;
             let depth = |activity: &Activity, slot| {
@@ -75,7 +76,7 @@ impl View<'_> {
             scan = Scan { next, gap: next - gap_start };
             self.store.save_scan(keychain, restored_at, scan).await?;
             let kind = if keychain == KeychainKind::External { "receiving" } else { "change" };
-            let left = SCAN_GAP - scan.gap;
+            let left = gap - scan.gap;
             tracing::info!("btc: searched {next} {kind} addresses, at least {left} to go");
         }
         Ok(())

@@ -8,8 +8,8 @@ use std::collections::HashSet;
 
 use rusqlite::{OptionalExtension, Transaction};
 use sovr_core::{Chain, Code, Error, Network, Result, format_time};
-use sovr_home::clock;
 use sovr_home::store::{LazyDatabase, unseal};
+use sovr_home::{clock, hooks};
 
 use super::book::Book;
 use super::{InvoiceId, Invoices, Issued};
@@ -108,7 +108,7 @@ impl Invoices {
 
     async fn span(&self, wallet: &dyn Wallet) -> Result<Span> {
         // A restored wallet finds what is up to 249 past the last payment, or 199 on Monero.
-        let usual = if wallet.network().chain == Chain::Xmr { 150 } else { 200 };
+        let usual = hooks::addresses(if wallet.network().chain == Chain::Xmr { 150 } else { 200 });
         let first_free = wallet.first_free_position().await?;
         let last_paid = wallet.last_paid_position().await?;
         let span = Span { usual, last_paid, first_free, skipped: None };
@@ -134,7 +134,8 @@ impl Span {
     /// The furthest that an invoice can be.
     fn last_given_out(self) -> u32 {
         let usual = self.last_paid.saturating_add(self.usual);
-        self.skipped.map_or(usual, |skipped| skipped.clamp(usual - RESERVE, usual) + RESERVE)
+        let reserve = hooks::addresses(RESERVE);
+        self.skipped.map_or(usual, |skipped| skipped.clamp(usual - reserve, usual) + reserve)
     }
 
     /// One that no invoice has had. `taken` has ours, past the last that was paid.
@@ -145,7 +146,7 @@ impl Span {
             return Some(next);
         }
         // At random, since the same words or archive may have been restored before.
-        let last = self.last_given_out().min(self.skipped? + RESERVE);
+        let last = self.last_given_out().min(self.skipped? + hooks::addresses(RESERVE));
         let free: Vec<_> = (first..=last).filter(|position| !taken.contains(position)).collect();
         free.get((random as usize).checked_rem(free.len())?).copied()
     }

@@ -24,6 +24,17 @@ pub struct WalletRpcs<const STAGENET: bool = false> {
     carried: RefCell<BTreeMap<String, String>>,
 }
 
+impl<const STAGENET: bool> WalletRpcs<STAGENET> {
+    pub fn start_payee(&self, home: &mut TestHome) {
+        let mut payee = self.payee.borrow_mut();
+        home.set_env("SOVR_XMR_WALLET_RPC_URL", payee.insert(MockWalletRpc::start()).url());
+    }
+
+    pub fn age_both(&self, seconds: u64) {
+        self.payee.borrow().iter().chain([&self.payer]).for_each(|rpc| rpc.age(seconds));
+    }
+}
+
 impl<const STAGENET: bool> StandIn for WalletRpcs<STAGENET> {
     const CHAIN: Chain = Chain::Xmr;
     const PAYEE: &str = if STAGENET { ON_STAGENET } else { ON_MAINNET };
@@ -47,11 +58,10 @@ impl<const STAGENET: bool> StandIn for WalletRpcs<STAGENET> {
     }
 
     fn enrol(&self, home: &mut TestHome, name: &str) -> String {
-        let mut payee = self.payee.borrow_mut();
-        let is_first = self.payer.connections() == 0;
-        let rpc = if is_first { &self.payer } else { payee.insert(MockWalletRpc::start()) };
         self.connect(home);
-        home.set_env("SOVR_XMR_WALLET_RPC_URL", rpc.url());
+        if self.payer.connections() > 0 {
+            self.start_payee(home);
+        }
         let address = home.init(name);
         self.prepare(home, name);
         address

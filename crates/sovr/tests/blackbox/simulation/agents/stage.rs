@@ -1,22 +1,28 @@
 //! The home that every run starts from.
 
 use std::collections::BTreeMap;
-use std::env;
+use std::ops::Range;
 use std::path::PathBuf;
 
 use serde_json::json;
+use sovr_core::Chain;
+use sovr_testkit::arkiv::Signer;
 use sovr_testkit::echo::EchoServer;
-use sovr_testkit::{Ran, TestHome};
+use sovr_testkit::{MockArkiv, Ran, TestHome};
 
-use crate::chains::stand_in::StandIn;
+use super::run::Run;
 use crate::messaging::{ADD, card};
+use crate::simulation::server::SECRET;
+use crate::simulation::{Node, Stage, Story, has_hooks, new_home};
 use crate::world::text;
 
 pub const AGENTS: [&str; 2] = ["alice", "bob"];
-pub const SECRET: &str = "sk-planted-in-the-simulation";
 pub const COLLECTION: &str = "notes";
+pub const PUBLIC_COLLECTION: &str = "public";
+/// Arkiv does not depend on the wallets' chain, so it comes with just one of them.
+pub const WITH_ARKIV: Chain = Chain::Scrt;
 
-pub struct Stage {
+pub struct Household {
     pub home: TestHome,
     /// Both agents may use [`SECRET`] anywhere on it.
     pub site: EchoServer,
@@ -25,13 +31,12 @@ pub struct Stage {
     files: BTreeMap<PathBuf, Vec<u8>>,
 }
 
-impl Stage {
-    pub fn new<N: StandIn>() -> Self {
-        let program = env::var("SOVR_TEST_PROGRAM");
-        let mut home = TestHome::new(program.as_deref().unwrap_or(env!("CARGO_BIN_EXE_sovr")));
-        home.set_env("SOVR_BTC_NETWORK", "regtest");
-        home.set_env("SOVR_TEST_OWNER_WAIT_MS", "0");
-        home.set_env("SOVR_TEST_SCRT_WAIT_MS", "0");
+impl Stage for Household {
+    const NAME: &str = "two agents";
+    const TURNS: Range<u64> = 0..1;
+
+    fn new<N: Node>() -> Self {
+        let mut home = new_home();
         let (identities, site) = (AGENTS.map(|name| home.init(name)), EchoServer::start());
 
         Ran::of(home.command("sovr").args(["secret", "add", "api"]), SECRET);
@@ -49,6 +54,13 @@ impl Stage {
             ]);
         }
         home.ok(&["memory", "create", COLLECTION, "--dimensions", "2"]);
+        let arkiv = (N::CHAIN == WITH_ARKIV).then(MockArkiv::start);
+        if let Some(arkiv) = &arkiv {
+            home.use_arkiv(arkiv);
+            home.use_arkiv_signer(Signer(1));
+            let on_chain = ["--dimensions", "2", "--arkiv", "--ttl", "30d"];
+            home.ok(&[&["memory", "create", PUBLIC_COLLECTION], &on_chain[..]].concat());
+        }
 
         let mut servers = AGENTS.map(|name| home.mcp().args(&["--identity", name]).start());
         for agent in 0..2 {
@@ -63,8 +75,23 @@ impl Stage {
         Self { files: home.files(), home, site, identities, wallets }
     }
 
-    pub fn reset(&self) {
+    fn play<N: Node>(&mut self, story: &mut Story) {
         self.home.restore(&self.files);
         self.home.shift_clocks(0, 0);
+        Run::<N>::play(self, story);
+    }
+
+    fn expected(chain: Chain) -> [Vec<&'static str>; 2] {
+        let mut common = vec!["payments", "messages", "fetches", "memories", "repeats", "kill -9"];
+        let mut rare = Vec::new();
+        if has_hooks() {
+            common.extend(["deaths", "databases cut short"]);
+            rare.push("journals cut short");
+        }
+        if chain == WITH_ARKIV {
+            common.push("writes to Arkiv");
+            rare.extend(["writes over the gas budget", "frozen calls for Arkiv"]);
+        }
+        [common, rare]
     }
 }

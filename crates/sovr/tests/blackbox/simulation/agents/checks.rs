@@ -1,7 +1,6 @@
 //! What must be true after any run. Each check starts from what the outside world saw.
 
 use std::collections::BTreeMap;
-use std::fs;
 
 use serde_json::{Value, json};
 use sovr_core::MINUTE_MS;
@@ -10,10 +9,13 @@ use sovr_home::Home;
 use sovr_testkit::Client;
 
 use super::intent::{Deed, Intent};
-use super::run::Run;
+use super::owner::Rules;
+use super::run::{GAS_BUDGET, Run};
 use super::stage::{AGENTS, COLLECTION};
-use crate::chains::stand_in::StandIn;
 use crate::memory::ids;
+use crate::simulation::ledger::{self, Payment};
+use crate::simulation::server::Server;
+use crate::simulation::{Node, has_hooks};
 use crate::world::{eventually, text};
 
 /// For each day, what was spent and the highest cap that it was spent under.
@@ -35,7 +37,7 @@ impl Days {
     }
 }
 
-impl<N: StandIn> Run<'_, N> {
+impl<N: Node> Run<'_, N> {
     pub fn check(&mut self) {
         // Past every lease and back-off that the run has left behind.
         self.shift_clocks(self.latest_wall - self.clocks.0 + 2 * MINUTE_MS, 2 * MINUTE_MS);
@@ -44,37 +46,59 @@ impl<N: StandIn> Run<'_, N> {
             if self.stage.home.file(&self.stage.identities[agent], "FREEZE.json").exists() {
                 self.stage.home.ok(&["unfreeze", AGENTS[agent]]);
             }
-            self.start_server(agent, &format!("fail:{}", u32::MAX))
+            // Whatever was within the caps when it was signed may now be sent.
+            let (per_tx_max, daily_max) = (1000 * N::SMALL, 1000 * N::SMALL);
+            let daily_fee_max = 1000 * N::FEE;
+            self.rules[agent] = Rules { per_tx_max, daily_max, daily_fee_max, ..self.rules[agent] };
+            self.write_policy(agent);
+            self.nodes[agent].finalise();
+            self.start_server(2 * agent, None)
         });
         self.check_messages(&mut servers);
-        self.check_memory(&mut servers[0]);
+        self.check_memory(&mut servers[0].client);
         for (agent, mut server) in servers.into_iter().enumerate() {
-            let status = server.call("sovr_policy_status", json!({})).ok();
+            if has_hooks() {
+                self.end_payments(agent, &mut server);
+            }
+            let status = server.client.call("sovr_policy_status", json!({})).ok();
             let spent = N::CHAIN.unit().parse(text(&status["spending"][N::CHAIN.name()]["spent"]));
-            server.close();
+            drop(server);
             self.check_payments(agent, spent.unwrap().0);
             self.check_fetches(agent);
         }
+        self.check_gas();
         let home = Home::at(self.stage.home.path());
         for dir in home.identities().unwrap().into_iter().chain([home.commons()]) {
             assert_eq!(audit::verify(&dir, None).unwrap().problem, None);
         }
     }
 
+    /// Each reaches a final state, which is `confirmed` just if a block has it.
+    fn end_payments(&mut self, agent: usize, server: &mut Server) {
+        assert!(server.await_round());
+        let is_open = |payment: &Payment| payment.end.is_none();
+        for _ in 0..self.payments(agent).len() {
+            if self.payments(agent).iter().any(is_open) {
+                self.nodes[agent].finalise();
+                assert!(server.run_round());
+            }
+        }
+        let mined = self.nodes[agent].mined();
+        for payment in self.payments(agent) {
+            assert!(!is_open(&payment), "never ended: {payment:?}");
+            let is_mined = mined.iter().any(|txid| payment.version(txid).is_some());
+            assert_eq!(payment.has("confirmed"), is_mined, "the chain differs on {payment:?}");
+        }
+    }
+
     fn check_payments(&mut self, agent: usize, counted_today: u64) {
-        let (ledger, audit) =
-            (self.lines(agent, "spend-ledger.jsonl"), self.lines(agent, "audit.jsonl"));
-        let (node, mut paid) = (&self.nodes[agent], BTreeMap::new());
+        let (ledger, node, mut paid) = (self.payments(agent), &self.nodes[agent], BTreeMap::new());
         for txid in node.payments() {
-            let signed = ledger.iter().find(|line| line["txid"] == txid);
-            let id = &signed.unwrap_or_else(|| panic!("{txid} has no ledger line"))["id"];
-            assert!(
-                audit.iter().any(|entry| entry["details"]["paymentId"] == *id),
-                "{txid} is not audited"
-            );
-            let reserved = ledger.iter().find(|line| line["id"] == *id).unwrap();
-            let amount: u64 = text(&reserved["transfer"]["amount"]).parse().unwrap();
-            assert_eq!(paid.insert(amount, txid), None, "{amount} was paid twice");
+            let payment = ledger.iter().find(|payment| payment.version(&txid).is_some());
+            let payment = payment.unwrap_or_else(|| panic!("{txid} has no ledger line"));
+            assert!(payment.is_audited, "{txid} is not audited");
+            let first = paid.insert(payment.amount, (txid, payment));
+            assert!(first.is_none(), "{} was paid twice", payment.amount);
         }
         assert_eq!(
             node.paid_to(N::PAYEE),
@@ -85,7 +109,7 @@ impl<N: StandIn> Run<'_, N> {
         let (mut amounts, mut fees, count) = (Days::default(), Days::default(), paid.len());
         for intent in self.intents.iter().filter(|intent| intent.agent == agent) {
             let Deed::Pay { amount, .. } = intent.deed else { continue };
-            let Some(txid) = paid.remove(&amount) else {
+            let Some((txid, payment)) = paid.remove(&amount) else {
                 assert!(!intent.acknowledged, "acknowledged and not paid: {intent:?}");
                 continue;
             };
@@ -94,26 +118,33 @@ impl<N: StandIn> Run<'_, N> {
                 intent.paid_before + amount <= intent.daily_max,
                 "beyond a daily cap: {intent:?}"
             );
-            assert!(intent.txids.iter().all(|told| *told == txid), "{txid} paid {intent:?}");
+            let is_its = |told: &String| payment.version(told).is_some();
+            assert!(intent.txids.iter().all(is_its), "{txid} paid {intent:?}");
             amounts.spend(intent.day, amount, intent.daily_max);
-            fees.spend(intent.day, node.fee_of(&txid), intent.daily_fee_max);
+            // A raise answers to the caps of its own time, which the other kind of run checks.
+            let fee = if payment.versions.len() > 1 {
+                payment.versions[0].fee
+            } else {
+                node.fee_of(&txid)
+            };
+            fees.spend(intent.day, fee, intent.daily_fee_max);
         }
         assert!(paid.is_empty(), "nobody asked for {paid:?}");
         assert!(amounts.are_within_caps(), "beyond a daily cap: {amounts:?}");
         assert!(fees.are_within_caps(), "beyond a daily fee cap: {fees:?}");
         let today = amounts.spent_on(self.day);
         assert!(counted_today >= today, "{counted_today} of today's {today} count");
-        *self.tally.entry("payments").or_default() += count;
+        self.story.add("payments", count);
     }
 
-    fn check_messages(&mut self, servers: &mut [Client; 2]) {
+    fn check_messages(&mut self, servers: &mut [Server; 2]) {
         let mut thread = |agent: usize, direction: &str| {
             let peer = json!({ "peer": AGENTS[1 - agent] });
-            let mut page = servers[agent].call("sovr_thread_history", peer).ok();
+            let mut page = servers[agent].client.call("sovr_thread_history", peer).ok();
             let all: Vec<Value> = serde_json::from_value(page["messages"].take()).unwrap();
             Vec::from_iter(all.into_iter().filter(|message| message["direction"] == direction))
         };
-        let may_expire = self.tally.contains_key("clock jumps");
+        let may_expire = self.story.has_had("clock jumps");
         let is_settled = |it: &Value| it["state"] == "delivered" || it["state"] == "expired";
         for agent in 0..2 {
             let mut sent = Vec::new();
@@ -128,12 +159,13 @@ impl<N: StandIn> Run<'_, N> {
             assert_eq!(texts(arrived), texts(&received), "not once each, in order");
             assert!(lost.iter().all(|it| may_expire && it["state"] == "expired"), "lost: {lost:?}");
             self.assert_done_once(Deed::Write, Some(agent), &texts(&sent));
-            *self.tally.entry("messages").or_default() += received.len();
+            self.story.add("messages", received.len());
         }
     }
 
     fn check_fetches(&mut self, agent: usize) {
-        let (seen, audit) = (self.stage.site.seen(), self.lines(agent, "audit.jsonl"));
+        let audit = self.stage.home.file(&self.stage.identities[agent], "audit.jsonl");
+        let (seen, audit) = (self.stage.site.seen(), ledger::lines(&audit));
         let mut done = Vec::new();
         for intent in self.intents_to(Deed::Fetch, Some(agent)) {
             let (path, url) = (intent.path(), self.stage.site.url(&intent.path()));
@@ -146,7 +178,7 @@ impl<N: StandIn> Run<'_, N> {
             }
         }
         self.assert_done_once(Deed::Fetch, Some(agent), &done);
-        *self.tally.entry("fetches").or_default() += done.len();
+        self.story.add("fetches", done.len());
     }
 
     fn check_memory(&mut self, server: &mut Client) {
@@ -154,7 +186,31 @@ impl<N: StandIn> Run<'_, N> {
         let found = server.call("arkivector_search", all).ok();
         let held = Vec::from_iter(ids(&found["results"]).iter().map(ToString::to_string));
         self.assert_done_once(Deed::Remember, None, &held);
-        *self.tally.entry("memories").or_default() += held.len();
+        self.story.add("memories", held.len());
+    }
+
+    fn check_gas(&mut self) {
+        let Some(arkiv) = &self.arkiv else { return };
+        let ids = arkiv.entities().into_iter().filter_map(|it| it.text("av.id").map(str::to_owned));
+        self.assert_done_once(Deed::Publish, None, &Vec::from_iter(ids));
+
+        let commons = Home::at(self.stage.home.path()).commons();
+        let ledger = ledger::lines(&commons.file("spend-ledger.jsonl"));
+        let (mut fees, mined) = (Days::default(), arkiv.mined());
+        for sent in &mined {
+            let gwei = u64::try_from(sent.max_fee * u128::from(sent.gas) / 1_000_000_000).unwrap();
+            let covers = |line: &Value| {
+                line["gas"]["nonce"] == sent.nonce
+                    && text(&line["gas"]["fee"]).parse::<u64>().unwrap() >= gwei
+            };
+            assert!(ledger.iter().any(covers), "{} has no ledger line", sent.hash);
+            let calldata = String::from_utf8_lossy(&sent.calldata);
+            let is_its = |it: &&Intent| calldata.contains(&format!("{}\0", it.name));
+            let intent = self.intents_to(Deed::Publish, None).find(is_its).unwrap();
+            fees.spend(intent.day, gwei, GAS_BUDGET);
+        }
+        assert!(fees.are_within_caps(), "beyond the gas budget: {fees:?}");
+        self.story.add("writes to Arkiv", mined.len());
     }
 
     #[track_caller]
@@ -174,9 +230,8 @@ impl<N: StandIn> Run<'_, N> {
         all.filter(move |it| it.deed == deed && agent.is_none_or(|agent| agent == it.agent))
     }
 
-    fn lines(&self, agent: usize, journal: &str) -> Vec<Value> {
-        let all = fs::read_to_string(self.stage.home.file(&self.stage.identities[agent], journal));
-        all.unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    fn payments(&self, agent: usize) -> Vec<Payment> {
+        ledger::payments(&self.stage.home, &self.stage.identities[agent])
     }
 }
 

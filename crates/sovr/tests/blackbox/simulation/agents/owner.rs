@@ -2,20 +2,12 @@
 
 use serde_json::json;
 use sovr_core::{Amount, DAY_MS};
-use sovr_testkit::Ran;
 
 use super::intent::Deed;
 use super::run::Run;
 use super::stage::AGENTS;
-use crate::chains::stand_in::{StandIn, Trouble};
-
-const TROUBLES: [Trouble; 5] = [
-    Trouble::LostReply,
-    Trouble::RejectedButKept,
-    Trouble::Rejected,
-    Trouble::Down,
-    Trouble::Impostor,
-];
+use crate::simulation::Node;
+use crate::simulation::node::TROUBLES;
 
 /// The most that an agent may be allowed, as far as the owner knows.
 #[derive(Debug, Clone, Copy, Default)]
@@ -27,18 +19,18 @@ pub struct Rules {
     pub frozen: bool,
 }
 
-impl<N: StandIn> Run<'_, N> {
+impl<N: Node> Run<'_, N> {
     pub fn owner_acts(&mut self) {
         let agent = self.pick_agent();
         let waiting = self.intents.iter().rposition(|it| it.approval.is_some() && !it.approved);
-        match (self.rng.u8(..8), waiting) {
+        match (self.story.rng.u8(..8), waiting) {
             _ if self.rules[agent].frozen => {
                 self.rules[agent].frozen = false;
                 self.command(&["unfreeze", AGENTS[agent]]);
             }
             (0..5, Some(at)) => {
                 let (id, approves) =
-                    (self.intents[at].approval.clone().unwrap(), self.rng.u8(..4) > 0);
+                    (self.intents[at].approval.clone().unwrap(), self.story.rng.u8(..4) > 0);
                 self.intents[at].approved =
                     approves && self.intents[at].denied.as_ref() != Some(&id);
                 if self.command(&[if approves { "approve" } else { "deny" }, &id]) && !approves {
@@ -53,8 +45,13 @@ impl<N: StandIn> Run<'_, N> {
     pub fn edit_policy(&mut self, agent: usize) {
         let rules = &mut self.rules[agent];
         [rules.per_tx_max, rules.daily_max, rules.ask_from] =
-            [3..6, 3..9, 3..5].map(|sizes| self.rng.u64(sizes) * N::SMALL);
-        rules.daily_fee_max = self.rng.u64(1..7) * N::FEE;
+            [3..6, 3..9, 3..5].map(|sizes| self.story.rng.u64(sizes) * N::SMALL);
+        rules.daily_fee_max = self.story.rng.u64(1..7) * N::FEE;
+        self.write_policy(agent);
+    }
+
+    pub fn write_policy(&mut self, agent: usize) {
+        let rules = self.rules[agent];
         let fees = N::CHAIN.fee_unit().format(Amount(rules.daily_fee_max));
         let cap = |amount| json!({ N::CHAIN.name(): N::CHAIN.unit().format(Amount(amount)) });
         let spending = json!({
@@ -65,32 +62,33 @@ impl<N: StandIn> Run<'_, N> {
         });
         let policy = json!({ "spending": spending }).to_string();
         self.stage.home.write_policy(&self.stage.identities[agent], &policy);
-        self.note(format!("{} has {:?}", AGENTS[agent], self.rules[agent]));
+        self.story.note(format!("{} has {:?}", AGENTS[agent], self.rules[agent]));
     }
 
     pub fn node_changes(&mut self) {
         let agent = self.pick_agent();
-        let (node, trouble) = (&self.nodes[agent], TROUBLES.get(self.rng.usize(..8)));
+        let (node, trouble) = (&self.nodes[agent], TROUBLES.get(self.story.rng.usize(..8)));
         node.heal();
         match trouble {
             Some(trouble) => node.cause(*trouble),
             None => node.confirm(),
         }
-        self.note(format!("the node of {} has {trouble:?}", AGENTS[agent]));
+        self.story.note(format!("the node of {} has {trouble:?}", AGENTS[agent]));
     }
 
     /// Either a day really passes, or the wall clock only says so.
     pub fn clock_jumps(&mut self) {
-        let is_real = self.rng.u8(..3) == 0;
-        let jump = if is_real { DAY_MS + 60_000 } else { self.rng.i64(-3 * DAY_MS..3 * DAY_MS) };
+        let is_real = self.story.rng.u8(..3) == 0;
+        let jump =
+            if is_real { DAY_MS + 60_000 } else { self.story.rng.i64(-3 * DAY_MS..3 * DAY_MS) };
         self.day += u32::from(is_real);
         self.shift_clocks(jump, if is_real { jump } else { 0 });
         // Only the ledger asks both clocks before it forgets a key.
         for intent in &mut self.intents {
             intent.repeatable &= !is_real && matches!(intent.deed, Deed::Pay { .. });
         }
-        self.count("clock jumps");
-        self.note(format!("the clocks are off by {:?}", self.clocks));
+        self.story.count("clock jumps");
+        self.story.note(format!("the clocks are off by {:?}", self.clocks));
     }
 
     pub fn shift_clocks(&mut self, wall: i64, monotonic: i64) {
@@ -99,13 +97,9 @@ impl<N: StandIn> Run<'_, N> {
         self.stage.home.shift_clocks(self.clocks.0, self.clocks.1);
     }
 
-    /// Whether it succeeded. The owner's disk is no better than the agents'.
+    /// Whether it succeeded.
     fn command(&mut self, args: &[&str]) -> bool {
-        let (mut command, fate) = (self.stage.home.command("sovr"), self.fate(8));
-        let ran = Ran::of(command.args(args).env("SOVR_TEST_DISK", &fate), "");
-        assert!(!ran.stderr.contains("panicked"), "{ran:?}");
-        self.count("owner's commands");
-        self.note(format!("sovr {args:?} with {fate} ends with {:?} {}", ran.code, ran.stderr));
-        ran.code == Some(0)
+        let fate = self.story.fate(8);
+        self.story.command(&self.stage.home, args, fate).code == Some(0)
     }
 }

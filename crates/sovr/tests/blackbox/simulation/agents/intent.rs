@@ -7,9 +7,9 @@ use sovr_core::Amount;
 use sovr_testkit::Outcome;
 
 use super::owner::Rules;
-use super::stage::{AGENTS, COLLECTION, Stage};
-use crate::chains::stand_in::StandIn;
+use super::stage::{AGENTS, COLLECTION, Household, PUBLIC_COLLECTION};
 use crate::messaging::WRITE;
+use crate::simulation::Node;
 use crate::world::{SEND, text};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -22,6 +22,8 @@ pub enum Deed {
     Write,
     Fetch,
     Remember,
+    /// Remembers on Arkiv, which costs gas.
+    Publish,
 }
 
 #[derive(Debug)]
@@ -72,7 +74,7 @@ impl Intent {
         }
     }
 
-    pub fn call<N: StandIn>(&self, stage: &Stage) -> (&'static str, Value) {
+    pub fn call<N: Node>(&self, stage: &Household) -> (&'static str, Value) {
         let name = &self.name;
         match self.deed {
             Deed::Pay { amount, keyed } => {
@@ -93,9 +95,13 @@ impl Intent {
                 let url = stage.site.url(&self.path());
                 ("sovr_fetch", json!({ "url": url, "method": "POST", "idempotencyKey": name }))
             }
-            Deed::Remember => {
+            Deed::Remember | Deed::Publish => {
+                let is_public = self.deed == Deed::Publish;
+                let collection = if is_public { PUBLIC_COLLECTION } else { COLLECTION };
                 let entities = json!([{ "id": name, "vector": [1, 2] }]);
-                ("arkivector_upsert", json!({ "collection": COLLECTION, "entities": entities }))
+                let wait = is_public.then_some("none");
+                let write = json!({ "collection": collection, "entities": entities, "wait": wait });
+                ("arkivector_upsert", write)
             }
         }
     }
@@ -123,7 +129,7 @@ impl Intent {
             self.approval = Some(text(&body["approvalId"]).to_owned());
         }
         if !is_error {
-            self.acknowledged |= body["state"] != "unknown";
+            self.acknowledged |= body["state"] != "unknown" && body["state"] != "stuck";
             self.txids.extend(body["txid"].as_str().map(str::to_owned));
         }
     }

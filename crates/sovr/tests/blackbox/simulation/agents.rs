@@ -1,0 +1,10 @@
+//! Two agents with two servers each in one home, who pay, write, fetch and remember under rules
+//! that their owner keeps changing.
+
+mod checks;
+mod intent;
+mod owner;
+mod run;
+mod stage;
+
+pub use self::stage::Household;
