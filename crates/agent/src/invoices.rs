@@ -154,8 +154,8 @@ impl Session {
                 return first.map(Sent::Paid).ok_or_else(|| expired(&invoice));
             }
             let sent = self.send(rail, order).await?;
-            // An earlier payment may name no invoice, and a receipt would pass that off as proof.
-            if let (true, Sent::Paid(Receipt { txid: Some(txid), duplicate: false, .. })) =
+            // A receipt would pass a guess off as proof.
+            if let (true, Sent::Paid(Receipt { txid: Some(txid), is_guess: false, .. })) =
                 (is_usdc, &sent)
                 && let Err(error) = self.send_receipt(&invoice, txid).await
             {

@@ -38,7 +38,7 @@ pub enum Failure {
 pub struct Refusal {
     pub code: i64,
     /// For matching alone: it is untrusted, and may hold a credential. Show `error`.
-    pub said: String,
+    pub said: Box<str>,
     /// What a call reverted with.
     pub data: Option<Bytes>,
     pub error: Error,
@@ -146,7 +146,12 @@ impl Rpc {
             Envelope { error: Some(Complaint { code, message, data }), .. } => {
                 let fault = format!("refused {method} with {code}, saying {}", url.quote(&message));
                 let data = serde_json::from_value(data).ok();
-                Ok(Err(Refusal { code, said: message, data, error: self.hinted(url.blame(fault)) }))
+                Ok(Err(Refusal {
+                    code,
+                    said: message.into(),
+                    data,
+                    error: self.hinted(url.blame(fault)),
+                }))
             }
             Envelope { result: Some(result), .. } => Ok(Ok(result)),
             _ => Err(url.blame(format!("answered {method} without a result"))),

@@ -19,7 +19,7 @@ use url::Url;
 
 pub use self::digest::{DigestEndpoint, Login};
 
-const MAX_REPLY_BYTES: usize = 16 << 20;
+const MAX_REPLY_MIB: usize = 16;
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 const CONNECT_LIMIT: Duration = Duration::from_secs(8);
 const FIRST_BACK_OFF: Duration = Duration::from_millis(250);
@@ -38,6 +38,7 @@ pub struct NodeUrl {
 pub struct Endpoint {
     url: NodeUrl,
     client: OnceCell<Client>,
+    max_reply_mib: usize,
 }
 
 /// A whole reply, of any status.
@@ -127,7 +128,12 @@ impl NodeUrl {
 
 impl Endpoint {
     pub fn new(url: NodeUrl) -> Self {
-        Self { url, client: OnceCell::new() }
+        Self { url, client: OnceCell::new(), max_reply_mib: MAX_REPLY_MIB }
+    }
+
+    #[must_use]
+    pub fn taking_up_to(self, max_reply_mib: usize) -> Self {
+        Self { max_reply_mib, ..self }
     }
 
     pub fn url(&self) -> &NodeUrl {
@@ -214,8 +220,10 @@ impl Endpoint {
     async fn read(&self, mut response: Response) -> Result<Reply<'_>> {
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(|e| self.url.unreachable(e))? {
-            if body.len() + chunk.len() > MAX_REPLY_BYTES {
-                return Err(self.url.blame("sent a reply over the limit of 16 MiB"));
+            if body.len() + chunk.len() > self.max_reply_mib << 20 {
+                return Err(self
+                    .url
+                    .blame(format!("sent a reply over the limit of {} MiB", self.max_reply_mib)));
             }
             body.extend_from_slice(&chunk);
         }

@@ -29,6 +29,9 @@ pub struct Receipt {
     pub fee_base: Amount,
     pub ts: i64,
     pub duplicate: bool,
+    /// Whether only its amount and time tie it to the invoice that it answers for.
+    #[serde(skip)]
+    pub is_guess: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
 }
@@ -52,6 +55,7 @@ impl Receipt {
             fee_base: fee,
             ts,
             duplicate: false,
+            is_guess: false,
             note: None,
         }
     }

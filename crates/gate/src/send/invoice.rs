@@ -151,7 +151,7 @@ pub(super) fn explained(receipt: Receipt, first: &Payment, asked: &Transfer) -> 
         Some((_, id))
             if asked.network.chain == Chain::Usdc && first.transfer.invoice_id().is_none() =>
         {
-            receipt.noting(&format!(
+            Receipt { is_guess: true, ..receipt }.noting(&format!(
                 "This earlier payment of the invoice's amount names no invoice, and was taken for \
                  this one's. If it was for something else, pay the issuer by hand with the memo {id}."
             ))

@@ -23,6 +23,9 @@ use super::node::{Node, Page, Status, Summary};
 const SMALLEST_PAGE: usize = 10;
 const MAX_WAITING_PAGES: usize = 100;
 
+/// Anyone can fill an address's first page with 75 transactions of the largest size that nodes relay.
+const MAX_REPLY_MIB: usize = 80;
+
 pub struct Esplora {
     endpoint: Endpoint,
     lacks_chain_route: AtomicBool,
@@ -80,7 +83,7 @@ struct WirePackage {
 impl Esplora {
     pub fn new(url: &NodeUrl) -> Self {
         Self {
-            endpoint: Endpoint::new(url.clone()),
+            endpoint: Endpoint::new(url.clone()).taking_up_to(MAX_REPLY_MIB),
             lacks_chain_route: false.into(),
             lacks_fee_estimates: false.into(),
         }

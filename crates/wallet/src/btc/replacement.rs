@@ -43,10 +43,11 @@ impl View<'_> {
             Err(short) if short.code == Code::InsufficientFunds => {
                 let tip = self.follow_chain().await?.height;
                 let watched = self.store.watched().await?;
-                let mut funded =
-                    watched.iter().filter(|it| it.is_awake || it.slot == Slot::RECEIVE);
-                if funded.any(|it| it.checked_height != Some(tip)) {
-                    self.sync(Reach::Expected).await?;
+                if watched
+                    .iter()
+                    .any(|it| it.slot == Slot::RECEIVE && it.checked_height != Some(tip))
+                {
+                    self.sync(Reach::Known).await?;
                 }
                 self.replace_at(wanted, rate, tip).await
             }

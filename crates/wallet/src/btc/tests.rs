@@ -77,7 +77,7 @@ async fn a_lying_or_failing_node_gives_an_error_and_never_a_balance() {
         (Fault::WrongGenesis, "is not on the network regtest"),
         (Fault::AlteredValue, "that transaction differs"),
         (Fault::ForeignTxid, "that transaction differs"),
-        (Fault::EndlessBody, "16 MiB"),
+        (Fault::EndlessBody, "80 MiB"),
         (Fault::Redirect, "answered 307"),
         (Fault::Down, "answered 503"),
     ] {
