@@ -106,7 +106,7 @@ impl Inflow {
             let rows = select.query_map((network, amount), |row| row.try_into())?;
             let open = |row: rusqlite::Result<(String, Vec<u8>)>| {
                 let (name, sealed) = row?;
-                Ok(unseal::<Payment>(&keys, &name, &sealed)?.as_of(tip))
+                Ok(unseal::<Payment>(&keys, &name, &sealed)?.into_inbound(tip))
             };
             rows.map(open).collect()
         };
@@ -210,7 +210,7 @@ impl Inflow {
 }
 
 impl Payment {
-    fn as_of(self, tip: u64) -> Inbound {
+    fn into_inbound(self, tip: u64) -> Inbound {
         Inbound {
             txid: self.txid,
             output: self.output,

@@ -45,17 +45,15 @@ pub trait StandIn {
         self.confirm();
     }
     /// Forgets every transaction that is in no block.
-    fn evict(&self) {}
+    fn evict(&self);
     /// Undoes the latest block that has a payment, unless that is final, and forgets its payments.
     fn reorganise(&self) {}
     /// Sets the going fee to this many times the usual. What pays less is neither taken nor mined.
-    fn set_fees(&self, _times: u64) {}
+    fn set_fees(&self, times: u64);
     /// Forgets what a pruned node would, of the blocks so far. [`Self::heal`] brings it back.
     fn prune(&self) {}
     /// Those of [`Self::payments`] that are in a block now.
-    fn mined(&self) -> Vec<String> {
-        Vec::new()
-    }
+    fn mined(&self) -> Vec<String>;
     fn cause(&self, trouble: Trouble);
 
     fn heal(&self);
