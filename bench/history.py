@@ -23,11 +23,7 @@ def rewrite(identity: Path, lines: int) -> None:
         _settled(steps["reserved"], steps["signed"], number, began + number * MINUTE_MS)
         for number in itertools.count()
     )
-    # The oldest is still open, on a network that nobody follows, and must hold nothing back.
-    reserved, signed, *_ = _settled(steps["reserved"], steps["signed"], -1, began)
-    network = reserved["transfer"]["network"] | {"name": "signet"}
-    still_open = [reserved | {"transfer": reserved["transfer"] | {"network": network}}, signed]
-    _write(ledger, [opened, *still_open, *itertools.islice(payments, lines), *recent])
+    _write(ledger, [opened, *itertools.islice(payments, lines), *recent])
 
     entries = _read(audit)
     copies = zip(range(lines), itertools.cycle(entries))
