@@ -139,15 +139,17 @@ test("a payment whose block is undone is sent again", async () => {
 });
 
 // The wallet waits 500 s before it says that its node has dropped a transaction.
-test("an evicted payment is sent again", { skip: !process.env.SOVR_INTEROP_SLOW }, async () => {
-  const order = { chain: "xmr", to: bob.address, amount: "0.12", idempotencyKey: "evicted" };
-  const { txid } = await pay(alice.agent, order);
-  await node.flushPool();
-  while ((await node.poolSize()) === 0) await sleep(5000);
-  await mine(1);
-  const last = await pay(alice.agent, order);
-  assert.deepEqual([last.txid, last.state], [txid, "confirmed"]);
-});
+if (process.env.SOVR_INTEROP_SLOW) {
+  test("an evicted payment is sent again", async () => {
+    const order = { chain: "xmr", to: bob.address, amount: "0.12", idempotencyKey: "evicted" };
+    const { txid } = await pay(alice.agent, order);
+    await node.flushPool();
+    while ((await node.poolSize()) === 0) await sleep(5000);
+    await mine(1);
+    const last = await pay(alice.agent, order);
+    assert.deepEqual([last.txid, last.state], [txid, "confirmed"]);
+  });
+}
 
 test("a payment that no node has is cancelled by the owner, or fails once its coin is spent", async () => {
   const unsent = async (amount: string) => {
