@@ -118,11 +118,11 @@ impl Database {
         let synced = self.synced;
         let run = |connection: &mut Connection| -> StoreResult<T> {
             let transaction = connection.transaction_with_behavior(behavior)?;
-            let changes = transaction.total_changes();
+            let changes = hooks::unsynced::is_on().then(|| transaction.total_changes());
             let value = work(&transaction)?;
             // A commit that changes nothing syncs nothing.
             let commit = || {
-                if transaction.total_changes() != changes {
+                if changes.is_some_and(|before| before != transaction.total_changes()) {
                     hooks::unsynced::commit(transaction.path().unwrap_or_default(), synced);
                 }
                 transaction.commit()

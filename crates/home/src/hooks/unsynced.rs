@@ -26,9 +26,6 @@ pub fn end(file: &Path) {
 /// Comes before SQLite appends a commit to its write-ahead log. A checkpoint syncs that log and
 /// then writes to the database, so a note is void unless it is newer than the database.
 pub fn commit(database: &str, synced: bool) {
-    if !is_on() {
-        return;
-    }
     let log = PathBuf::from(format!("{database}-wal"));
     let changed = |path: &Path| fs::metadata(path).and_then(|file| file.modified()).ok();
     if synced || note_of(&log).and_then(|note| changed(&note)) <= changed(Path::new(database)) {
@@ -43,6 +40,6 @@ fn note_of(file: &Path) -> Option<PathBuf> {
     is_on().then(|| file.with_added_extension("unsynced"))
 }
 
-fn is_on() -> bool {
+pub fn is_on() -> bool {
     super::setting("SOVR_TEST_POWER_CUTS").is_some()
 }
