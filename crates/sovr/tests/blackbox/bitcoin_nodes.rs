@@ -3,7 +3,7 @@
 use serde_json::json;
 use sovr_testkit::esplora::Server;
 
-use crate::world::{POLICY, SEND, SMALL, World, assert_mentions, payment, text};
+use crate::world::{POLICY, SEND, SMALL, World, assert_mentions, eventually, payment, text};
 
 #[test]
 fn a_self_hosted_mempool_serves_every_tool_under_dust() {
@@ -50,4 +50,24 @@ fn the_only_coin_is_spendable_again_once_its_evicted_payment_is_replaced() {
     assert_eq!((&again["paymentId"], &again["state"]), (&first["paymentId"], &json!("confirmed")));
     assert_eq!(world.node.mined(), [text(&again["txid"]), text(&next["txid"])]);
     assert_eq!(again["feeBase"], (20 * 141).to_string());
+}
+
+#[test]
+fn the_last_of_a_chain_is_raised_after_a_power_cut_has_emptied_the_wallets_store() {
+    let mut world = World::new(POLICY);
+    world.home.set_env("SOVR_TEST_POWER_CUTS", "1");
+    let mut client = world.client();
+    let [parent, child] = [SMALL, "0.0002"].map(|amount| client.call(SEND, payment(amount)).ok());
+    drop(client);
+    assert!(!world.home.cut_power(|_| 0).is_empty());
+    world.node.set_going_rate(6);
+    world.home.shift_clocks(3_600_000, 3_600_000);
+
+    let _server = world.client();
+    eventually("both are mined", || {
+        world.node.mine();
+        world.node.mined().len() == 2
+    });
+    let mined = world.node.mined();
+    assert!(mined[0] == parent["txid"] && mined[1] != child["txid"], "{mined:?}");
 }

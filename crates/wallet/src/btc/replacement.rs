@@ -34,7 +34,15 @@ pub struct Wanted<'a> {
 impl View<'_> {
     /// A payment may wait for days, so the node is asked only for what could change the answer.
     pub async fn replace(self, wanted: &Wanted<'_>, rate: u64) -> Result<Option<Selection>> {
-        let is_known = self.store.activity(|it| it.fee(wanted.latest).is_some()).await?;
+        // Its own coins count only once those of its waiting ancestors are known too.
+        let knows_coins = |activity: &Activity| {
+            let is_mined = |tx: &Transaction| {
+                activity.status(tx.compute_txid()).and_then(Status::height).is_some()
+            };
+            let waiting = wanted.others.iter().filter(|tx| !is_mined(tx));
+            waiting.chain([wanted.latest]).all(|tx| activity.fee(tx).is_some())
+        };
+        let is_known = self.store.activity(knows_coins).await?;
         let tip = match self.store.tip().await? {
             Some(tip) if is_known && wanted.urgency != Urgency::Owner => tip,
             _ => self.sync(Reach::Known).await?.tip,
