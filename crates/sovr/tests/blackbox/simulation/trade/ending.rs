@@ -112,8 +112,9 @@ impl<N: Node> Run<'_, N> {
     fn ask_once_more(&mut self, order: usize) {
         if self.orders[order].invoice().is_some() {
             let answer = self.pay(order).unwrap();
-            // A Monero wallet lists a transaction that its node has dropped, and cannot end it.
-            let is_doubted = answer.body["message"].to_string().contains("may yet be mined");
+            // Monero hides recipients, and a transaction that was dropped has no deadline.
+            let is_doubted =
+                answer.body["message"].to_string().contains("may have paid this invoice");
             if N::CHAIN == Chain::Xmr && is_doubted && !self.lost.is_empty() {
                 return self.story.count("invoices left to the payee's word");
             }
