@@ -169,6 +169,7 @@ impl Rail for BtcWallet {
 
     async fn broadcast(&self, signed: &Signed) -> Result<()> {
         let tx = decode(signed)?;
+        self.store.keep(&tx).await.unwrap_or_else(|error| tracing::warn!("{error}"));
         self.relay.send(&self.nodes, &tx).await?;
         self.round.end();
         // Without change, it shows at no address that every call reads.

@@ -1,9 +1,9 @@
 //! Bitcoin's tools on each kind of server, and under dust. Request counts are tested in the wallet.
 
 use serde_json::json;
-use sovr_testkit::esplora::Server;
+use sovr_testkit::esplora::{Fault, Server};
 
-use crate::world::{POLICY, SEND, SMALL, World, assert_mentions, eventually, payment, text};
+use crate::world::{PAYEE, POLICY, SEND, SMALL, World, assert_mentions, eventually, payment, text};
 
 #[test]
 fn a_self_hosted_mempool_serves_every_tool_under_dust() {
@@ -53,13 +53,14 @@ fn the_only_coin_is_spendable_again_once_its_evicted_payment_is_replaced() {
 }
 
 #[test]
-fn the_last_of_a_chain_is_raised_after_a_power_cut_has_emptied_the_wallets_store() {
-    let mut world = World::new(POLICY);
-    world.home.set_env("SOVR_TEST_POWER_CUTS", "1");
+fn the_last_of_a_chain_is_raised_when_the_wallets_store_is_empty() {
+    let world = World::new(POLICY);
     let mut client = world.client();
     let [parent, child] = [SMALL, "0.0002"].map(|amount| client.call(SEND, payment(amount)).ok());
     drop(client);
-    assert!(!world.home.cut_power(|_| 0).is_empty());
+    for file in ["db", "db-wal", "db-shm"].map(|end| format!("store/btc-regtest.{end}")) {
+        std::fs::remove_file(world.home.file(&world.address, &file)).unwrap();
+    }
     world.node.set_going_rate(6);
     world.home.shift_clocks(3_600_000, 3_600_000);
 
@@ -70,4 +71,31 @@ fn the_last_of_a_chain_is_raised_after_a_power_cut_has_emptied_the_wallets_store
     });
     let mined = world.node.mined();
     assert!(mined[0] == parent["txid"] && mined[1] != child["txid"], "{mined:?}");
+}
+
+#[test]
+fn the_child_of_an_evicted_and_cancelled_payment_ends_even_after_a_power_cut() {
+    let mut world = World::new(POLICY);
+    world.home.set_env("SOVR_TEST_POWER_CUTS", "1");
+    let mut client = world.client();
+    let [parent, child] = [SMALL, "0.0002"].map(|amount| client.call(SEND, payment(amount)).ok());
+    drop(client);
+    world.home.cut_power(|_| 0);
+    world.node.set_going_rate(6);
+    world.node.inject(Fault::RejectBroadcast);
+    world.node.clear_mempool();
+    for payment in [child, parent] {
+        world.home.ok(&["payment", "cancel", text(&payment["paymentId"]), "--yes"]);
+    }
+    world.node.heal();
+
+    let _server = world.home.mcp().env("SOVR_TEST_RECONCILE_MS", "50").start();
+    let ledger = world.home.file(&world.address, "spend-ledger.jsonl");
+    eventually("both have ended", || {
+        world.node.finalise();
+        let steps = std::fs::read_to_string(&ledger).unwrap();
+        let ends = ["cancelled", "failed"].map(|end| format!("\"step\":\"{end}\""));
+        ends.iter().map(|end| steps.matches(end).count()).sum::<usize>() == 2
+    });
+    assert_eq!(world.node.paid_to(PAYEE), 0);
 }

@@ -5,7 +5,7 @@ mod watched;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use bitcoin::consensus::deserialize;
+use bitcoin::consensus::{deserialize, serialize};
 use bitcoin::{ScriptBuf, Transaction, Txid};
 use rusqlite::{Connection, OptionalExtension, params};
 use sovr_core::{Error, Result};
@@ -174,13 +174,25 @@ impl Store {
         .await
     }
 
-    /// Also one that was saved before the wallet kept its addresses' histories.
+    /// Keeps a transaction of ours through a power cut. Once a node has evicted it, nothing else
+    /// shows which coins its children depend on.
+    pub async fn keep(&self, tx: &Transaction) -> Result<()> {
+        let name = self.transaction_name(tx.compute_txid())?;
+        let sealed = self.keys.seal(&name, &serialize(tx))?;
+        let insert = move |db: &rusqlite::Transaction| {
+            let insert = "INSERT OR IGNORE INTO transactions VALUES (?, ?)";
+            Ok(db.execute(insert, params![name, sealed]).map(drop)?)
+        };
+        self.database.run(move |database| database.write(insert)).await
+    }
+
+    /// Also one that was kept, or saved before the wallet kept its addresses' histories.
     pub async fn transaction(&self, txid: Txid) -> Result<Option<Transaction>> {
         self.read(move |store, db| {
             if let Some(known) = store.load(db)?.activity.get(txid) {
                 return Ok(Some(known.tx.clone()));
             }
-            let name = format!("transactions/{}", store.keys.digest(txid.as_ref())?);
+            let name = store.transaction_name(txid)?;
             let select = "SELECT sealed FROM transactions WHERE name = ?";
             let sealed = db.query_row(select, [&name], |row| row.get::<_, Vec<u8>>(0));
             let Some(sealed) = sealed.optional()? else { return Ok(None) };
@@ -203,6 +215,10 @@ impl Store {
 
     fn loaded(&self) -> MutexGuard<'_, Loaded> {
         self.loaded.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn transaction_name(&self, txid: Txid) -> Result<String> {
+        Ok(format!("transactions/{}", self.keys.digest(txid.as_ref())?))
     }
 
     /// Keyed, because a txid in the clear would lead to the whole wallet.
