@@ -136,6 +136,9 @@ impl UsdcWallet {
         {
             doubt = progress.shortfall(first);
         }
+        if found.is_empty() && progress.unsure(first).is_none() {
+            doubt = doubt.or(self.distrust(Span { first, last: progress.tip() }).await?);
+        }
         match doubt.filter(|_| found.is_empty()) {
             Some(doubt) => Err(Error::unavailable(
                 "This identity was restored, and the chain has not yet shown whether it paid this \

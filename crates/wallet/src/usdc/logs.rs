@@ -105,12 +105,7 @@ impl Progress {
         let unread: u64 = self.cursor.unread(first).map(Span::blocks).sum();
         let missing = format!("{unread} blocks are unread, so a payment may be missing.");
         match (unread, &self.trouble) {
-            (0, _) => self.cursor.doubted(first).map(|Span { first, last }| {
-                format!(
-                    "The node's logs of blocks {first} to {last} do not add up to the balance, so \
-                     a payment may be missing. {OTHER_NODE}"
-                )
-            }),
+            (0, _) => self.cursor.doubted(first).map(unexplained),
             (_, None) => Some(format!("{missing} Repeat this call to read on.")),
             (_, Some(Error { message, hint, .. })) => Some(format!("{missing} {message} {hint}")),
         }
@@ -169,6 +164,30 @@ impl UsdcWallet {
             self.notes().next_round = 0;
         }
         Ok(())
+    }
+
+    /// Holds the logs of some blocks against the change in the balance, without waiting until all
+    /// older ones are read. If they differ, it says so, and the next call reads them again.
+    pub(super) async fn distrust(&self, span: Span) -> Result<Option<String>> {
+        let before = self.held_at(span.first.saturating_sub(1)).await?;
+        let Some((before, after)) = before.zip(self.held_at(span.last).await?) else {
+            return Ok(None);
+        };
+        let (me, mut moves) = (self.me()?, self.store.since(span.first).await?);
+        moves.retain(|moved| (span.first..=span.last).contains(&moved.block));
+        let explained = moves.iter().fold(before, |held, moved| {
+            let share = |party: Address| if party == me { moved.amount.0 } else { 0 };
+            held.wrapping_add(share(moved.to)).wrapping_sub(share(moved.from))
+        });
+        if explained == after {
+            return Ok(None);
+        }
+        let turn = self.store.turn(me).await?;
+        if let Some(mut cursor) = turn.cursor().await? {
+            span.before(cursor.head.height() + 1).into_iter().for_each(|span| cursor.want(span));
+            turn.save(&mut cursor, Vec::new()).await?;
+        }
+        Ok(Some(unexplained(span)))
     }
 
     /// A block from before this time of our own clock.
@@ -314,4 +333,11 @@ impl UsdcWallet {
         }
         Ok(Page::Pruned(kept, refusal.error))
     }
+}
+
+fn unexplained(Span { first, last }: Span) -> String {
+    format!(
+        "The node's logs of blocks {first} to {last} do not add up to the balance, so a payment \
+         may be missing. {OTHER_NODE}"
+    )
 }

@@ -59,7 +59,7 @@ impl Span {
         (first <= self.last).then_some(Self { first: first.max(self.first), ..self })
     }
 
-    fn before(self, end: u64) -> Option<Self> {
+    pub fn before(self, end: u64) -> Option<Self> {
         (self.first < end).then(|| Self { last: self.last.min(end - 1), ..self })
     }
 
@@ -185,7 +185,7 @@ impl Cursor {
         }
     }
 
-    fn want(&mut self, span: Span) {
+    pub fn want(&mut self, span: Span) {
         let touches = |it: &mut Span| it.first <= span.last + 1 && span.first <= it.last + 1;
         let span = self.unread.extract_if(.., touches).fold(span, Span::joined);
         let at = self.unread.partition_point(|it| it.first < span.first);

@@ -137,6 +137,27 @@ fn after_a_restore_an_invoice_that_waits_or_is_mined_is_not_paid_again() {
 }
 
 #[test]
+fn after_a_restore_logs_that_were_pruned_in_silence_do_not_pass_for_no_payment() {
+    let mut alice = Alice::new();
+    let mut bob = Seller::on(&alice.node);
+    // So many blocks are unread that not all logs can be held against the balance yet.
+    bob.wait(&alice.node, 20 * 86_400);
+    let (restore, invoice) = (back_up(&mut alice.home), bob.bill("2"));
+    alice.home.shift_clocks(20 * 86_400_000, 20 * 86_400_000);
+    let first = pay(&mut alice.client(), &invoice);
+    alice.node.finalise();
+    alice.node.prune();
+    restore(&alice.home);
+
+    let mut buyer = alice.client();
+    let refusal = buyer.call("sovr_invoice_pay", json!({ "invoice": invoice["invoice"] }));
+    assert_mentions(&refusal.refused("UNAVAILABLE"), "has not yet shown");
+    alice.node.heal();
+    assert_eq!(pay(&mut buyer, &invoice)["txid"], first["txid"]);
+    assert_eq!(alice.node.paid_to(&bob.address), 2_000_000);
+}
+
+#[test]
 fn after_a_restore_a_transfer_that_names_nothing_keeps_its_invoice_from_being_paid_blindly() {
     let mut alice = Alice::new();
     let mut bob = Seller::on(&alice.node);

@@ -111,7 +111,11 @@ impl<N: Node> Run<'_, N> {
     /// An invoice that is wanted can still be paid, and goods that have come are still there.
     fn ask_once_more(&mut self, order: usize) {
         if self.orders[order].invoice().is_some() {
-            let answer = self.pay(order).unwrap();
+            let mut answer = self.pay(order).unwrap();
+            // What was read while the node was pruned is read again by the next call.
+            if answer.body["message"].to_string().contains("has not yet shown") {
+                answer = self.pay(order).unwrap();
+            }
             // Monero hides recipients, and a transaction that was dropped has no deadline.
             let is_doubted =
                 answer.body["message"].to_string().contains("may have paid this invoice");
