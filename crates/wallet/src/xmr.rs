@@ -108,8 +108,12 @@ impl Rail for XmrWallet {
     }
 
     async fn paid_before(&self, transfer: &Transfer, since: i64) -> Result<Vec<Found>> {
-        let since = since.saturating_sub(CLOCK_SLACK_MS);
-        outcome::paid_since(self.rpc().await?, transfer, since).await
+        let earliest = since.saturating_sub(CLOCK_SLACK_MS);
+        let found = outcome::paid_since(self.rpc().await?, transfer, earliest).await?;
+        if found.is_empty() {
+            outcome::ensure_none_is_unmined(self.remote()?.created_at().await?, since)?;
+        }
+        Ok(found)
     }
 
     async fn broadcast(&self, signed: &Signed) -> Result<()> {

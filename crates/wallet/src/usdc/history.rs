@@ -20,6 +20,9 @@ const RECENT_BLOCKS: u64 = 16;
 const ISSUERS_CLOCK_SLACK_MS: i64 = 60 * MINUTE_MS;
 const UNREAD_CALLS: &str = "Some transfers' transactions are unread, so which invoice they name is \
     not known. Repeat this call; if this stays, the node has pruned them.";
+const NO_OLD_STATE: &str = "The node keeps no balances that old, so nothing shows that its logs are \
+    whole. The owner can name one that does. Or ask the issuer, and if it is unpaid, pay with \
+    sovr_payment_send and the invoice's id as memo.";
 
 impl UsdcWallet {
     pub(super) async fn latest(&self, limit: usize, is_used: bool) -> Result<History> {
@@ -138,6 +141,11 @@ impl UsdcWallet {
         }
         if found.is_empty() && progress.unsure(first).is_none() {
             doubt = doubt.or(self.distrust(Span { first, last: progress.tip() }).await?);
+            // Without an old balance to hold them against, pruned logs would pass for no payment.
+            let old_state = if_kept(rpc.nonce(me, first.saturating_sub(1).into()).await)?;
+            if old_state.is_none() && !is_by_hand {
+                doubt = doubt.or(Some(NO_OLD_STATE.to_owned()));
+            }
         }
         match doubt.filter(|_| found.is_empty()) {
             Some(doubt) => Err(Error::unavailable(

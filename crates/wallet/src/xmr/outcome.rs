@@ -7,13 +7,17 @@
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 
-use sovr_core::{Amount, Chain, Error, Result};
+use sovr_core::{Amount, Chain, Error, MINUTE_MS, Result, format_time};
 use sovr_gate::{Found, Outcome, Transfer};
+use sovr_home::clock;
 
 use super::funds::Coins;
 use super::prepared::Prepared;
 use super::rpc::Rpc;
 use super::transfers::{self, Entry};
+
+/// Ten blocks, on average.
+const MINING_WAIT_MS: i64 = 20 * MINUTE_MS;
 
 /// The wallet does not say which transaction spent a coin. For each payment, these are the ones
 /// that were not final when its coin was first seen spent. Later ones cannot have done it, and so
@@ -80,6 +84,19 @@ pub async fn paid_since(rpc: &Rpc, transfer: &Transfer, since: i64) -> Result<Ve
         "Ask the payee whether the invoice is paid. If it is not, pay its address and amount with \
          sovr_payment_send.",
     ))
+}
+
+/// A wallet sees a transaction from before its file was made only once that is in a block.
+pub fn ensure_none_is_unmined(wallet_made_at: Option<i64>, invoiced_at: i64) -> Result<()> {
+    let made_later = wallet_made_at.filter(|made_at| *made_at > invoiced_at);
+    match made_later.map(|made_at| made_at.saturating_add(MINING_WAIT_MS)) {
+        Some(clear_at) if clock::now().wall < clear_at => Err(Error::unavailable(
+            "This identity was restored, and may have paid this invoice before: its wallet is \
+             too new to see a transaction that is not yet in a block. Nothing was paid now.",
+            format!("Repeat this call after {}.", format_time(clear_at)),
+        )),
+        _ => Ok(()),
+    }
 }
 
 async fn each_has_a_spent_coin(rpc: &Rpc, versions: &[Prepared]) -> Result<bool> {

@@ -20,6 +20,8 @@ const MAX_BATCHES: u32 = 1000;
 /// An attribute in the wallet's file: its last subaddress when its latest scan began. It is blank
 /// or absent once the wallet has found everything.
 const SCANNED_WITH: &str = "sovr.scannedWith";
+/// Another: when the file was made, in milliseconds since 1970.
+const CREATED_AT: &str = "sovr.createdAt";
 const SCAN_WAIT: Duration = Duration::from_secs(30);
 
 pub struct Remote {
@@ -143,7 +145,12 @@ impl Remote {
             return Err(self.rpc.url().blame("did not open the wallet that it created"));
         }
         self.note_scan("0").await?;
+        self.set_attribute(CREATED_AT, &sovr_home::clock::now().wall.to_string()).await?;
         self.rpc.run("store").await
+    }
+
+    pub async fn created_at(&self) -> Result<Option<i64>> {
+        self.attribute(CREATED_AT).await
     }
 
     /// A subaddress that the wallet watches, and derives just as we do.
@@ -216,7 +223,11 @@ impl Remote {
     }
 
     async fn scanned_with(&self) -> Result<Option<u32>> {
-        match self.rpc.attempt("get_attribute", json!({"key": SCANNED_WITH})).await? {
+        self.attribute(SCANNED_WITH).await
+    }
+
+    async fn attribute<T: std::str::FromStr>(&self, key: &str) -> Result<Option<T>> {
+        match self.rpc.attempt("get_attribute", json!({"key": key})).await? {
             Ok(Attribute { value }) => Ok(value.parse().ok()),
             Err(refusal) if refusal.code == NO_ATTRIBUTE => Ok(None),
             Err(refusal) => Err(self.rpc.refused("get_attribute", &refusal)),
@@ -224,7 +235,11 @@ impl Remote {
     }
 
     async fn note_scan(&self, value: &str) -> Result<()> {
-        let params = json!({"key": SCANNED_WITH, "value": value});
+        self.set_attribute(SCANNED_WITH, value).await
+    }
+
+    async fn set_attribute(&self, key: &str, value: &str) -> Result<()> {
+        let params = json!({"key": key, "value": value});
         self.rpc.call::<IgnoredAny>("set_attribute", params).await.map(drop)
     }
 

@@ -41,9 +41,16 @@ fn an_invoice_that_may_have_been_paid_is_not_paid_again() {
     for _ in 0..4 {
         rpc.fund_subaddress(0, XMR);
     }
-    let first = restored(&rpc).mcp().start().call(PAY, paid.clone()).ok();
+    let once_blocks_have_come = |home: &TestHome| home.shift_clocks(1_260_000, 1_260_000);
+    let home = restored(&rpc);
+    // Its wallet is new, and could not see an earlier payment that waits for a block.
+    let too_soon = home.mcp().start().call(PAY, paid.clone()).refused("UNAVAILABLE");
+    assert_mentions(&too_soon["message"], "not yet in a block");
+    once_blocks_have_come(&home);
+    let first = home.mcp().start().call(PAY, paid.clone()).ok();
 
     let home = restored(&rpc);
+    once_blocks_have_come(&home);
     let mut buyer = home.mcp().start();
     let again = buyer.call(PAY, paid.clone()).ok();
     assert_eq!((&again["txid"], &again["duplicate"]), (&first["txid"], &json!(true)));
@@ -57,6 +64,7 @@ fn an_invoice_that_may_have_been_paid_is_not_paid_again() {
     let refusal = buyer.call(PAY, paid).refused("UNAVAILABLE");
     assert_mentions(&refusal["message"], "whose recipient it no longer knows");
     assert_mentions(&refusal["hint"], "Ask the payee");
+    once_blocks_have_come(&home);
     assert_eq!(buyer.call(PAY, other).ok()["duplicate"], false);
     assert_eq!(rpc.accepted().len(), 3);
 

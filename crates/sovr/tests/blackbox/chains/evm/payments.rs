@@ -150,8 +150,11 @@ fn after_a_restore_logs_that_were_pruned_in_silence_do_not_pass_for_no_payment()
     restore(&alice.home);
 
     let mut buyer = alice.client();
-    let refusal = buyer.call("sovr_invoice_pay", json!({ "invoice": invoice["invoice"] }));
-    assert_mentions(&refusal.refused("UNAVAILABLE"), "has not yet shown");
+    for (kept_states, cause) in [(10, "keeps no balances"), (u64::MAX, "has not yet shown")] {
+        alice.node.chain().limits.kept_states = kept_states;
+        let refusal = buyer.call("sovr_invoice_pay", json!({ "invoice": invoice["invoice"] }));
+        assert_mentions(&refusal.refused("UNAVAILABLE"), cause);
+    }
     alice.node.heal();
     assert_eq!(pay(&mut buyer, &invoice)["txid"], first["txid"]);
     assert_eq!(alice.node.paid_to(&bob.address), 2_000_000);
