@@ -6,6 +6,7 @@ mod chain;
 mod error;
 mod id;
 pub mod net;
+pub mod result_size;
 pub mod text;
 mod time;
 

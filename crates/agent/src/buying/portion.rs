@@ -5,6 +5,7 @@ use std::path::Path;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::json;
+use sovr_core::result_size::RESULT_BYTES;
 use sovr_core::{Error, Result};
 use sovr_secrets::{Cut, FetchResponse, MAX_BODY_BYTES};
 use sovr_wallet::x402;
@@ -13,8 +14,6 @@ use super::goods::Body;
 use super::media::{self, Image};
 use super::report::{Extent, Fetched};
 
-/// The least that a real client passes on whole.
-const RESULT_BYTES: usize = 12_000;
 const HEADER_BYTES: usize = 2500;
 /// However long the URL and the `location` are.
 const MIN_BODY_BYTES: usize = 1000;
