@@ -4,6 +4,7 @@
 mod endpoints;
 mod modes;
 mod records;
+mod relays;
 
 use serde::Serialize;
 use sovr_agent::Protection;
@@ -42,7 +43,7 @@ pub struct Checkup {
 /// What all identities share: the folder, the relays and the vault.
 pub async fn examine_home(home: &Home) -> Vec<Finding> {
     let mut findings = vec![modes::examine(home)];
-    findings.extend(endpoints::relays(home).await);
+    findings.extend(relays::examine(home).await);
     let commons = home.commons();
     let has_vault = match (home.database(), commons.has_keystore()) {
         (_, Err(error)) => {

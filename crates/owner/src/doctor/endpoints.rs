@@ -1,4 +1,4 @@
-//! The checks that ask nodes and relays.
+//! The checks that ask nodes.
 
 use std::sync::Arc;
 
@@ -6,28 +6,12 @@ use futures_util::future::join_all;
 use sovr_agent::is_in_use;
 use sovr_core::text::printable;
 use sovr_core::{Chain, Error, Result};
-use sovr_home::{Home, IdentityDir};
+use sovr_home::IdentityDir;
 use sovr_keys::{Keys, Phrase};
-use sovr_messaging::RelaySettings;
 use sovr_wallet::{Probe, Wallet, WalletSettings, Wallets};
 
 use super::{Finding, Level};
 use crate::payments::OpenPayments;
-
-pub async fn relays(home: &Home) -> Vec<Finding> {
-    const CHECK: &str = "relay";
-    let settings = match RelaySettings::load(home) {
-        Ok(settings) => settings,
-        Err(error) => return vec![Finding::problem(CHECK, error)],
-    };
-    let probes = settings.probe().await.into_iter().map(|(relay, outcome)| match outcome {
-        Ok(()) => Finding::ok(CHECK, format!("{relay} can be reached.")),
-        Err(error) => {
-            Finding::problem(CHECK, error).advise("Check SOVR_RELAY_URL, and that the relay runs.")
-        }
-    });
-    probes.chain(settings.warnings().into_iter().map(|it| Finding::warning(CHECK, it))).collect()
-}
 
 /// A ledger that cannot be read has a finding of its own.
 pub async fn payments(dir: &IdentityDir, keys: Option<&Keys>) -> Vec<Finding> {
