@@ -116,7 +116,8 @@ impl IdentityDir {
         })?;
         let words = keystore.open(self.selector(), passphrase).map_err(|error| {
             if self.is_commons() {
-                Error { hint: format!("Check the passphrase. {repair}"), ..error }
+                let hint = format!("The owner can try again in a terminal. {repair}");
+                Error { hint, ..error }
             } else {
                 error
             }

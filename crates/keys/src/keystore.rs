@@ -51,7 +51,7 @@ impl Keystore {
         if passphrase.expose().chars().count() < MIN_PASSPHRASE_CHARS {
             return Err(Error::invalid(
                 format!("The passphrase is shorter than {MIN_PASSPHRASE_CHARS} characters."),
-                "Choose a longer one; several random words are good.",
+                "The owner chooses a longer one in a terminal; several random words are good.",
             ));
         }
         let fast = cfg!(debug_assertions) && std::env::var_os("SOVR_TEST_FAST_KDF").is_some();
@@ -71,8 +71,8 @@ impl Keystore {
             Error::new(
                 Code::Locked,
                 format!("The passphrase is wrong for {label}, or its keystore.json is damaged."),
-                "Check the passphrase. If it is lost, the owner can run `sovr restore` with the \
-                 recovery words.",
+                "The owner can try again in a terminal, never in a chat. If it is lost, the owner can \
+                 run `sovr restore` with the recovery words.",
             )
         })
     }

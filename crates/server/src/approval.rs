@@ -215,10 +215,12 @@ impl Asking<'_> {
     }
 }
 
-/// The box has no default, so that a client which submits forms by itself approves nothing.
+/// Without a default of false, Codex preselects true, and a stray Enter would pay.
 fn form_request(message: String) -> Result<ElicitRequest> {
     let requested_schema = ElicitationSchema::builder()
-        .required_bool_with(CHECKBOX, |checkbox| checkbox.title("Approve"))
+        .required_bool_with(CHECKBOX, |checkbox| {
+            checkbox.title("Approve").description("Full view: sovr approvals").with_default(false)
+        })
         .build()
         .map_err(Error::internal)?;
     let form = ElicitRequestParams::FormElicitationParams { meta: None, message, requested_schema };

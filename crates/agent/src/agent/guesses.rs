@@ -21,7 +21,7 @@ impl Guesses {
             return Err(Error::new(
                 Code::RateLimited,
                 format!("After {FREE_GUESSES} wrong passphrases, one is tried a minute."),
-                "Do not guess. Ask the owner to run `sovr unlock`.",
+                super::ASK_THE_OWNER,
             ));
         }
         *self = Self { count: self.count.saturating_add(1), last: Some(now) };

@@ -11,6 +11,7 @@ use sovr_core::{Address, Code, Error, Result};
 use sovr_gate::audit::Event;
 use sovr_gate::{Freeze, Gate};
 use sovr_home::{Home, IdentityDir};
+use sovr_keys::Custody;
 use tokio::task::JoinSet;
 pub use unlock::CreateIdentity;
 pub(crate) use unlock::from_custody;
@@ -21,6 +22,8 @@ use crate::{Session, Status, Whereabouts, unlock_socket};
 pub(crate) const FREEZE_POLL: Duration = Duration::from_millis(250);
 /// Past this, a send that is still under way is left to recovery at the next start.
 const DRAIN_LIMIT: Duration = Duration::from_secs(5);
+const ASK_THE_OWNER: &str =
+    "Ask the owner to run `sovr unlock` in a terminal. Do not ask for the passphrase, or guess it.";
 
 pub struct Agent {
     home: Home,
@@ -141,10 +144,15 @@ impl Agent {
         if let Some(Error { message, hint, .. }) = self.state().self_unlock_failure.clone() {
             return Error::new(Code::Locked, format!("Self-unlock failed. {message}"), hint);
         }
-        let hint = if self.home.identities().is_ok_and(|all| all.is_empty()) {
-            "There is none yet. Ask the owner to run `sovr init`, or call sovr_identity_create."
-        } else {
-            "Call sovr_identity_unlock, or ask the owner to run `sovr unlock`."
+        let all = self.held().map_or_else(|| self.home.identities(), |held| Ok(vec![held]));
+        let needs_owner =
+            |dir: &IdentityDir| dir.profile().is_ok_and(|it| it.custody == Custody::Human);
+        let hint = match all {
+            Ok(all) if all.is_empty() => {
+                "There is none yet. Ask the owner to run `sovr init`, or call sovr_identity_create."
+            }
+            Ok(all) if all.iter().all(needs_owner) => ASK_THE_OWNER,
+            _ => "Call sovr_identity_unlock, or ask the owner to run `sovr unlock`.",
         };
         Error::new(Code::Locked, "No identity is unlocked.", hint)
     }

@@ -9,7 +9,7 @@ use sovr_gate::{Freeze, Gate};
 use sovr_home::{IdentityDir, Profile, blocking};
 use sovr_keys::{Custody, Passphrase, passphrase_var};
 
-use super::Agent;
+use super::{ASK_THE_OWNER, Agent};
 use crate::identity::{self, NewIdentity, Origin};
 use crate::{Session, Status};
 
@@ -86,7 +86,11 @@ impl Agent {
             }
             (Some(passphrase), _) => {
                 self.state().guesses.admit()?;
-                let session = open(&dir, Ok(passphrase), "agent").await?;
+                let session = open(&dir, Ok(passphrase), "agent").await;
+                let session = session.map_err(|error| match error.code {
+                    Code::Locked => Error { hint: ASK_THE_OWNER.to_owned(), ..error },
+                    _ => error,
+                })?;
                 self.state().guesses.forgive();
                 session.gate.commit_async(|commit| note_exposure(commit.dir())).await?;
                 return Opened::of(&self.install(session));

@@ -40,7 +40,7 @@ impl Commit<'_> {
         }) else {
             return Ok(None);
         };
-        let message = self.view_approval(&approval)?.to_string();
+        let message = self.view_approval(&approval)?.form_text();
         let state = format!("{id}.{}", hex::encode(sovr_keys::random::<32>()?));
         approval.form = FormState::Sent(digest(&state));
         self.save_approval(&approval)?;

@@ -3,6 +3,7 @@
 
 mod form;
 mod record;
+mod text;
 mod view;
 
 pub use form::{Answer, Answered, Form};
@@ -61,7 +62,10 @@ impl Pending {
     /// The refusal for a form that was closed without an answer, perhaps without being shown.
     pub fn dismissed(&self) -> Error {
         let Self { id, summary, .. } = self;
-        let message = format!("The form for {summary} was dismissed (id: {id}).");
+        let message = format!(
+            "The form for {summary} was closed, perhaps unseen. The owner has not refused, and \
+             the request is still open (id: {id})."
+        );
         self.refusal(Code::ApprovalDeclined, message)
     }
 
@@ -69,7 +73,8 @@ impl Pending {
         let Self { id, home_flag, expires_at, .. } = self;
         let hint = format!(
             "Nothing was done. Ask the owner to run `sovr-mcp-approve {home_flag} --id {id} \
-             --approve` before {}. Then repeat this call with approvalId \"{id}\".",
+             --approve`, or to decide in `sovr console`, before {}. Then repeat this call \
+             with approvalId \"{id}\".",
             sovr_core::format_time(*expires_at)
         );
         Error::new(code, message, hint)

@@ -1,17 +1,14 @@
-//! What the owner reads before answering, the same in a form and in a terminal.
-
-use std::fmt;
+//! The facts that the owner reads before answering.
 
 use serde::Serialize;
-use sovr_core::text::{printable, quoted_up_to};
+use sovr_core::text::printable;
 use sovr_core::{Address, Amount, Chain, Id, Result};
 
 use super::{Approval, Status, Subject};
-use crate::send::MAX_MEMO_BYTES;
-use crate::{Commit, Enclosed, SecretUse, Transfer};
+use crate::{Commit, SecretUse, Transfer};
 
 /// The longest request or command that the vault takes, so that none is ever shown in part.
-const MAX_ACTION_CHARS: usize = 16 << 10;
+pub(super) const MAX_ACTION_CHARS: usize = 16 << 10;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -21,6 +18,9 @@ pub struct ApprovalView {
     pub expires_at: i64,
     #[serde(skip)]
     pub fingerprint: String,
+    /// The identity's name, or a keypair agent's id.
+    #[serde(skip)]
+    pub agent: String,
     #[serde(flatten)]
     pub subject: SubjectView,
 }
@@ -70,7 +70,12 @@ impl Commit<'_> {
             }
             Subject::Secret { secret } => SubjectView::Secret { secret: secret.clone().into() },
         };
+        let agent = match &subject {
+            SubjectView::Secret { secret } if self.dir().is_commons() => secret.who.clone(),
+            _ => self.dir().profile().map_or_else(|_| approval.identity.to_string(), |it| it.name),
+        };
         Ok(ApprovalView {
+            agent,
             id: approval.id,
             status: approval.status,
             expires_at: approval.expires_at(),
@@ -129,80 +134,6 @@ impl SubjectView {
                 format!("{amount} {} to {}", chain.unit().ticker, printable(to, 256))
             }
             Self::Secret { secret } => format!("a use of {}", printable(&secret.label, 255)),
-        }
-    }
-}
-
-impl fmt::Display for ApprovalView {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let SecretUse { who, label, field, action, purpose, enclosed, .. } = match &self.subject {
-            SubjectView::Payment(payment) => return payment.fmt(f),
-            SubjectView::Secret { secret } => &**secret,
-        };
-        writeln!(f, "Your agent wants to use a secret once.")?;
-        writeln!(f, "Secret:  {}", printable(label, 255))?;
-        if let Some(field) = field {
-            writeln!(f, "Field:   {}", printable(field, 255))?;
-        }
-        writeln!(f, "Agent:   {}", printable(who, 64))?;
-        write!(f, "For:     {}", printable(action, MAX_ACTION_CHARS))?;
-        purpose.iter().try_for_each(|purpose| {
-            write!(f, "\nPurpose, in the agent's words: {}", quoted_up_to(purpose, MAX_MEMO_BYTES))
-        })?;
-        enclosed.iter().try_for_each(|enclosed| enclosed.fmt(f))
-    }
-}
-
-/// Lines that follow the server's own, each escaped and quoted.
-impl fmt::Display for Enclosed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { headers, body_start, body_bytes } = self;
-        let quote = |text| quoted_up_to(text, MAX_ACTION_CHARS);
-        for header in headers {
-            write!(f, "\nHeader, in the agent's words: {}", quote(header))?;
-        }
-        let size = match body_start.len() {
-            0 => return Ok(()),
-            shown if shown < *body_bytes => format!("ONLY THE FIRST {shown} of {body_bytes}"),
-            whole => whole.to_string(),
-        };
-        write!(f, "\nBody ({size} bytes), in the agent's words: {}", quote(body_start))
-    }
-}
-
-/// Every line but the last is the server's own. The agent's memo is last, escaped and quoted.
-impl fmt::Display for PaymentView {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { chain, amount, fee, fee_ceiling, spent_today, .. } = self;
-        let (coin, fee_coin) = (chain.unit().ticker, chain.fee_unit().ticker);
-        let kind = if self.mainnet { "real money" } else { "test coins" };
-        let payee = if self.new_payee { "NEW, never paid before" } else { "paid before" };
-        let left = match &self.left_today {
-            Some(left) => format!("{left} {coin} before this payment"),
-            None => "no daily cap".to_owned(),
-        };
-        if let Some(InvoiceView { id, issuer }) = &self.invoice {
-            writeln!(f, "Your agent wants to pay an invoice for {amount} {coin}.")?;
-            writeln!(f, "Invoice:    {id}")?;
-            writeln!(f, "Signed by:  {issuer}")?;
-        } else if let Some(request) = &self.purchase {
-            writeln!(f, "Your agent wants to pay {amount} {coin} for a request.")?;
-            writeln!(f, "Request:    {request}")?;
-        } else {
-            writeln!(f, "Your agent wants to send {amount} {coin}.")?;
-        }
-        writeln!(f, "Network:    {chain} {} ({kind})", printable(&self.network, 64))?;
-        writeln!(f, "Recipient:  {}", printable(&self.to, 256))?;
-        writeln!(f, "Payee:      {payee}")?;
-        writeln!(f, "Amount:     {amount} {coin}")?;
-        writeln!(f, "Fee:        {fee} {fee_coin}, at most {fee_ceiling} {fee_coin}")?;
-        writeln!(f, "Left today: {left} ({spent_today} {coin} spent in 24 hours)")?;
-        write!(f, "From:       {}", self.identity)?;
-        match &self.memo {
-            Some(memo) => {
-                write!(f, "\nMemo, in the agent's words: {}", quoted_up_to(memo, MAX_MEMO_BYTES))
-            }
-            None => Ok(()),
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::args::{Kind, Param};
 const PASSPHRASE: Param = Param::optional(
     "passphrase",
     Kind::Text,
-    "Human custody only. Best left out: the owner can type it in a terminal instead.",
+    "Leave out, and never ask for it: the owner types it in a terminal.",
 );
 
 pub(super) const TOOLS: &[Tool] = &[

@@ -20,7 +20,7 @@ fn one_tap_on_the_form_pays_once() {
         assert_eq!(form.schema["required"], json!(["approve"]));
         assert_eq!(form.schema["properties"].as_object().unwrap().len(), 1);
         assert_eq!(form.schema["properties"]["approve"]["type"], "boolean");
-        assert_eq!(form.schema["properties"]["approve"].get("default"), None);
+        assert_eq!(form.schema["properties"]["approve"]["default"], false);
         assert_eq!(world.payments(), 1);
 
         let paid = client.answer(&form, Form::accept(true)).ok();
@@ -77,6 +77,8 @@ fn anything_but_a_clear_answer_neither_pays_nor_counts_against_the_agent() {
             let request = with(payment(LARGE), "memo", answer.to_string());
             let form = client.ask(SEND, request.clone());
             let declined = client.answer(&form, answer.clone()).refused("APPROVAL_DECLINED");
+            assert_mentions(&declined["message"], "still open");
+            assert_mentions(&declined["hint"], "--approve`, or to decide in `sovr console`");
             // A record gets one form, so repeating the call cannot wear the owner down.
             assert_eq!(request_approval(&mut client, request.clone()), declined["approvalId"]);
             last = with(request, "approvalId", declined["approvalId"].clone());

@@ -3,18 +3,26 @@
 use sovr_testkit::{Form, MODERN};
 
 use crate::world::{
-    LARGE, PAYEE, POLICY, SEND, SMALL, World, assert_mentions, payment, request_approval, text,
-    with,
+    LARGE, OTHER_PAYEE, PAYEE, POLICY, SEND, SMALL, World, assert_mentions, payment,
+    request_approval, text, with,
 };
 
+/// What Claude Code shows of a form in a window of 80 columns.
+pub fn on_screen(form: &Form) -> String {
+    let lines = form.message.lines().take(3).map(|line| String::from_iter(line.chars().take(74)));
+    Vec::from_iter(lines).join("\n")
+}
+
 #[test]
-fn the_form_shows_what_the_owner_needs_to_decide() {
+fn the_first_three_lines_hold_all_that_decides_a_payment() {
     let world = World::new(POLICY);
     let mut client = world.client_with_forms(MODERN);
-    let stranger = client.ask(SEND, payment(LARGE)).message;
-    for fact in ["regtest", PAYEE, "NEW", "0.0006 BTC", "0.002 BTC"] {
-        assert_mentions(&stranger, fact);
+    let stranger = client.ask(SEND, with(payment(LARGE), "to", OTHER_PAYEE));
+    for fact in ["0.0006 BTC", "regtest", "test coins", OTHER_PAYEE, "NEW", "\"alice\""] {
+        assert_mentions(&on_screen(&stranger), fact);
     }
+    assert!(!stranger.message.contains("May not fit"));
+    assert_mentions(&stranger.message, "0.002 BTC");
     client.call(SEND, payment(SMALL)).ok();
     world.node.mine();
 
@@ -22,7 +30,20 @@ fn the_form_shows_what_the_owner_needs_to_decide() {
     assert_mentions(&form.message, "0.0019 BTC");
     assert!(!form.message.contains("NEW"));
     let paid = client.answer(&form, Form::accept(true)).ok();
-    assert_mentions(&form.message, text(&paid["fee"]));
+    assert_mentions(&on_screen(&form), &format!("Fee {} BTC", text(&paid["fee"])));
+}
+
+#[test]
+fn a_long_name_hides_no_other_fact_and_the_form_says_that_it_may_not_fit() {
+    let world = World::new(POLICY);
+    let profile = world.home.file(&world.address, "identity.json");
+    let renamed = std::fs::read_to_string(&profile).unwrap().replace("alice", &"名".repeat(64));
+    std::fs::write(profile, renamed).unwrap();
+    let form = world.client_with_forms(MODERN).ask(SEND, payment(LARGE));
+    for fact in ["0.0006 BTC", "regtest", PAYEE, "NEW", "Fee 0.0000", "`sovr approvals`"] {
+        assert_mentions(&on_screen(&form), fact);
+    }
+    assert!(!world.home.ok(&["approvals"]).contains("May not fit"));
 }
 
 #[test]

@@ -279,14 +279,19 @@ fn a_command_without_a_slot_gives_no_file() {
 #[test]
 fn the_owner_reads_the_headers_and_body_and_the_log_does_not() {
     let scene = Scene::new(&["--ask", "--field", "value"]);
+    let url = scene.site.url("/v1/echo");
     let order = json!({
-        "url": scene.site.url("/v1/echo"),
+        "url": url,
         "method": "POST",
         "headers": { "X-Team": "heron" },
         "body": format!("\n\nFor: egret\u{1b}{}", "x".repeat(9000)),
     });
     let mut client = scene.home.mcp().forms().start();
     let form = client.ask(FETCH, order);
+    let screen = crate::approval_prompt::on_screen(&form);
+    for fact in ["Use the secret", "Body: 9013 bytes", &format!("POST {url}"), "Agent \""] {
+        assert_mentions(&screen, fact);
+    }
     assert_mentions(&form.message, "Field:   value");
     let last: Vec<_> = form.message.lines().rev().take(2).collect();
     assert_eq!(last[1], r#"Header, in the agent's words: "x-team:heron""#);
@@ -296,6 +301,11 @@ fn the_owner_reads_the_headers_and_body_and_the_log_does_not() {
     );
     assert!(form.message.len() < 5000);
     client.answer(&form, Form::accept(true)).ok();
+
+    let long = format!("{url}?q={}&delete=all", "x".repeat(80));
+    let form = client.ask(FETCH, json!({ "url": long }));
+    assert_mentions(&crate::approval_prompt::on_screen(&form), "May not fit; see `sovr approvals`");
+    assert_mentions(&form.message, &long);
     let logs = scene.log() + &fs::read_to_string(scene.home.path().join("audit.jsonl")).unwrap();
     assert!(!logs.contains("heron") && !logs.contains("egret"));
 }

@@ -31,7 +31,13 @@ fn a_passphrase_that_went_through_the_model_works_with_a_warning() {
     let mut client = without_variable(&home);
     let address = client.call(CREATE, json!({ "passphrase": TYPED })).ok()["address"].take();
     client.call("sovr_identity_lock", json!({})).ok();
-    assert!(client.call(UNLOCK, json!({ "passphrase": format!("{TYPED}?") })).is_error);
+    for (tool, arguments) in [
+        (UNLOCK, json!({ "passphrase": format!("{TYPED}?") })),
+        ("sovr_identity_profile", json!({})),
+    ] {
+        let hint = client.call(tool, arguments).refused("LOCKED")["hint"].take();
+        assert_mentions(&hint, "`sovr unlock` in a terminal. Do not ask for the passphrase");
+    }
     client.call(UNLOCK, json!({ "address": address, "passphrase": TYPED })).ok();
     assert_mentions(&client.call(STATUS, json!({})).ok()["warnings"], "passwd");
     assert_kept_secret(&home, client, &[TYPED]);
