@@ -88,6 +88,7 @@ impl Args {
             let param = match params.iter().find(|param| param.name == name && param.is_named()) {
                 Some(param) => param,
                 None if !params.iter().all(Param::is_named) => continue,
+                None if is_added_by_a_client(&name, &value) => continue,
                 None => {
                     let name = quoted(&name);
                     return Err(refuse(format!("{name} is not an argument of this tool.")));
@@ -112,6 +113,18 @@ impl Args {
     pub(crate) fn take<T: DeserializeOwned>(&mut self, name: &str) -> Result<T> {
         serde_json::from_value(self.0.remove(name).unwrap_or_default())
             .map_err(|_| Error::internal(format!("{name} is not of its declared kind")))
+    }
+}
+
+/// Clients put these among a tool's arguments, and no model can leave them out.
+fn is_added_by_a_client(name: &str, value: &Value) -> bool {
+    match name {
+        // Gemini CLI, and Cursor for a tool without parameters.
+        "wait_for_previous" | "random_string" => true,
+        // n8n, with the fields of its chat trigger. Any other action is a model's, and means something.
+        "toolCallId" | "sessionId" | "chatInput" => true,
+        "action" => value == "sendMessage",
+        _ => false,
     }
 }
 

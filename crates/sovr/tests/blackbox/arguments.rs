@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 use sovr_testkit::Outcome;
 
 use crate::world::{
-    PAYEE, POLICY, SEND, SMALL, STATUS, World, assert_mentions, empty_home, payment, with,
+    LARGE, PAYEE, POLICY, SEND, SMALL, STATUS, World, approved_payment, assert_mentions,
+    empty_home, payment, request_approval, with,
 };
 
 #[test]
@@ -22,6 +23,32 @@ fn strings_stand_for_numbers_and_booleans_and_null_for_nothing() {
         let history = client.call("sovr_payment_history", json!({ "limit": limit })).ok();
         assert_eq!(history["btc"]["records"].as_array().unwrap().len(), records);
     }
+}
+
+#[test]
+fn what_a_client_adds_is_no_part_of_a_request() {
+    let world = World::new(POLICY);
+    let mut client = world.client();
+    let added = |mut arguments: Value, call: u8| {
+        for name in ["toolCallId", "sessionId", "chatInput", "random_string"] {
+            arguments[name] = format!("call_{call}").into();
+        }
+        with(with(arguments, "wait_for_previous", call == 1), "action", "sendMessage")
+    };
+    client.call(STATUS, added(json!({}), 1)).ok();
+    for arguments in [payment(SMALL), with(payment(SMALL), "idempotencyKey", "one")] {
+        client.call(SEND, added(arguments.clone(), 1)).ok();
+        assert_eq!(client.call(SEND, added(arguments, 2)).ok()["duplicate"], true);
+    }
+    let id = request_approval(&mut client, added(payment(LARGE), 1));
+    world.home.ok(&["approve", &id]);
+    client.call(SEND, added(approved_payment(&id), 2)).ok();
+
+    for (name, value) in [("idempotency_key", "one"), ("action", "estimate")] {
+        let arguments = with(added(payment("0.0002"), 1), name, value);
+        assert_mentions(&client.call(SEND, arguments).refused("INVALID_INPUT")["message"], name);
+    }
+    assert_eq!(world.payments(), 3);
 }
 
 #[test]
