@@ -85,17 +85,22 @@ impl Pending {
 
 impl Commit<'_> {
     /// Records the owner's refusal, which is final and counts towards auto-freeze. An approval can
-    /// be withdrawn this way until it is used. `route` says how the owner answered.
+    /// be withdrawn this way until it is used. That corrects the owner, not the agent, and so does
+    /// not count. `route` says how the owner answered.
     pub fn deny_approval(&mut self, mut approval: Approval, route: &str) -> Result<()> {
         if approval.status == Status::Denied {
             return Ok(());
         }
+        approval.status = self.true_status(&approval);
         approval.ensure_open()?;
-        approval.status = Status::Denied;
+        approval.withdrawn = approval.status == Status::Approved;
+        (approval.status, approval.route) = (Status::Denied, Some(route.to_owned()));
         // Saved first: a log that cannot be written must not keep an approval alive.
         self.save_approval(&approval)?;
-        self.audit(approval.event("approval.denied").with("route", route))?;
+        let event = approval.event("approval.denied").with("route", route);
+        self.audit(event.with("withdrawn", approval.withdrawn))?;
         match approval.subject {
+            _ if approval.withdrawn => Ok(()),
             Subject::Payment { .. } => self.count_denial(Door::Spending),
             Subject::Secret { .. } if self.dir().is_commons() => Ok(()),
             Subject::Secret { .. } => self.count_denial(Door::Secrets),
@@ -106,7 +111,7 @@ impl Commit<'_> {
     pub fn grant_approval(&mut self, mut approval: Approval, route: &str) -> Result<()> {
         self.ensure_not_frozen()?;
         approval.ensure_open()?;
-        approval.status = Status::Approved;
+        (approval.status, approval.route) = (Status::Approved, Some(route.to_owned()));
         self.audit(approval.event("approval.granted").with("route", route))?;
         self.save_approval(&approval)
     }

@@ -25,6 +25,12 @@ pub struct Approval {
     pub subject: Subject,
     pub created: Moment,
     pub status: Status,
+    /// How the owner last answered: `cli`, `console` or `form`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub route: Option<String>,
+    /// Whether it was denied after it had been approved.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub withdrawn: bool,
     /// The digest of the idempotency key that asked for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) key: Option<String>,
@@ -109,6 +115,8 @@ impl Approval {
             subject,
             created: commit.now,
             status: Status::Pending,
+            route: None,
+            withdrawn: false,
             key: key.map(str::to_owned),
             form: FormState::Unsent,
             signature: None,
@@ -164,6 +172,17 @@ impl Commit<'_> {
         }
         approvals.sort_by_key(|approval| approval.created.wall);
         Ok(approvals)
+    }
+
+    /// The ledger decides whether one was used: a crash may have kept that from its file.
+    pub fn true_status(&mut self, approval: &Approval) -> Status {
+        let may_be_used =
+            matches!(approval.status, Status::Approved | Status::Expired | Status::Void);
+        let is_paid = may_be_used
+            && self
+                .ledger()
+                .is_ok_and(|it| it.payments().any(|paid| paid.approval == Some(approval.id)));
+        if is_paid { Status::Used } else { approval.status }
     }
 
     pub(crate) fn save_approval(&mut self, approval: &Approval) -> Result<()> {
