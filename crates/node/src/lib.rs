@@ -81,6 +81,11 @@ impl NodeUrl {
         })
     }
 
+    /// In ASCII and without a user or password, for a link that others get to see.
+    pub fn as_link(&self) -> String {
+        format!("{self}{}", &self.url[url::Position::BeforePath..])
+    }
+
     /// An error that blames this node. `fault` continues a sentence that starts with its name.
     pub fn blame(&self, fault: impl fmt::Display) -> Error {
         Error::unavailable(
