@@ -44,6 +44,11 @@ impl Home {
         }
     }
 
+    /// It changes with the passphrase.
+    pub fn owner_file_text(&self) -> Result<Option<String>> {
+        files::read_text(&self.root().join(FILE))
+    }
+
     pub fn write_owner_key(&self, key: &OwnerKey, passphrase: &Passphrase) -> Result<()> {
         self.expect_owner(key.public())?;
         let stored = Stored { public: key.public(), keystore: key.seal(passphrase)? };

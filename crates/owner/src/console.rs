@@ -6,12 +6,16 @@ mod desk;
 mod guard;
 mod layout;
 mod logins;
+mod logins_page;
+mod outcome;
 mod overview;
 mod pending;
+mod unfreeze_page;
 mod widgets;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::DefaultBodyLimit;
 use axum::http::header::CONTENT_TYPE;
@@ -26,6 +30,8 @@ use self::desk::Desk;
 use self::logins::Logins;
 
 const MAX_FORM_BYTES: usize = 16 << 10;
+/// How long an ended login's key may stay in memory.
+const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Console {
     listener: TcpListener,
@@ -73,7 +79,8 @@ impl Console {
             )
         };
         let listener = TcpListener::bind(listen).await.map_err(failed)?;
-        let (address, logins) = (listener.local_addr().map_err(failed)?, Logins::default());
+        crate::logins::remove_abandoned(&home)?;
+        let (address, logins) = (listener.local_addr().map_err(failed)?, Logins::new(home.clone()));
         Ok(Self {
             listener,
             shared: Arc::new(Shared { desk: Desk::new(home), logins, address, public }),
@@ -85,6 +92,13 @@ impl Console {
     }
 
     pub async fn serve(self) -> Result<()> {
+        let shared = self.shared.clone();
+        tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(SWEEP_INTERVAL).await;
+                shared.forget_ended_logins();
+            }
+        });
         let asset = |kind: &'static str, text: &'static str| {
             get(async move || ([(CONTENT_TYPE, kind)], text))
         };
@@ -96,17 +110,31 @@ impl Console {
             .route("/agents/{agent}/wallets", get(agent_page::wallets))
             .route("/agents/{agent}/grants", get(agent_page::grants))
             .route("/agents/{agent}/verification", get(agent_page::verification))
+            .route("/agents/{agent}/unfreeze", get(unfreeze_page::page))
+            .route("/logins", get(logins_page::page))
             .route("/do/{action}", post(actions::act))
             .route_layer(middleware::from_fn_with_state(self.shared.clone(), guard::logged_in));
         let routes = private
             .route("/login", get(logins::form).post(logins::submit))
             .route("/console.css", asset("text/css", include_str!("console/console.css")))
             .route("/console.js", asset("text/javascript", include_str!("console/console.js")))
+            .route("/buttons.js", asset("text/javascript", include_str!("console/buttons.js")))
+            .route("/requests.js", asset("text/javascript", include_str!("console/requests.js")))
+            .route("/parts.js", asset("text/javascript", include_str!("console/parts.js")))
             .route("/icon.svg", asset("image/svg+xml", include_str!("console/icon.svg")))
             .layer(DefaultBodyLimit::max(MAX_FORM_BYTES))
             .layer(middleware::from_fn_with_state(self.shared.clone(), guard::same_site))
             .with_state(self.shared);
         axum::serve(self.listener, routes).await.map_err(Error::internal)
+    }
+}
+
+impl Shared {
+    /// With a login go its owner key and the passphrases that were typed here.
+    fn forget_ended_logins(&self) {
+        if self.logins.drop_ended() {
+            self.desk.lock();
+        }
     }
 }
 

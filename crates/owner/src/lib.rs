@@ -16,6 +16,7 @@ pub mod doctor;
 pub mod freeze;
 pub mod identity;
 pub mod ledger;
+pub mod logins;
 pub mod memory;
 pub mod migrate;
 pub mod owner_key;

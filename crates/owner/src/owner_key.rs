@@ -14,7 +14,7 @@ use sovr_keys::{OwnerKey, OwnerPublicKey, Passphrase};
 use sovr_wallet::WalletSettings;
 
 use crate::custody::{self, Prompt};
-use crate::{Authority, api_keys};
+use crate::{Authority, api_keys, logins};
 
 /// A folder's settings as they are now. Exactly these are shown, and then signed.
 #[derive(Serialize)]
@@ -78,15 +78,17 @@ pub fn init(
     let api_keys = api_keys::sign_all(home, &key)?;
     home.write_owner_key(&key, &passphrase)?;
     keystores.iter().try_for_each(|(dir, held)| custody::bind(dir, held))?;
+    logins::end_all(home)?;
     Ok(Made { owner_key: key.public(), signed, api_keys })
 }
 
-/// The key stays the same, and so do its signatures.
+/// The key stays the same, and so do its signatures. Logins to the console end.
 pub fn change_passphrase(home: &Home, prompt: &dyn Prompt) -> Result<()> {
     let authority = Authority::require(home, prompt)?;
     let (key, passphrase) = (authority.key(home)?.ok_or_else(no_owner)?, prompt.new_passphrase()?);
     ensure_unshared(home, &passphrase, [].iter())?;
-    home.write_owner_key(key, &passphrase)
+    home.write_owner_key(key, &passphrase)?;
+    logins::end_all(home).map(drop)
 }
 
 /// Every identity, and then `@home`.

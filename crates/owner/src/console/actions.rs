@@ -7,15 +7,16 @@ use axum::extract::{Form, Path, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect};
 use serde::Deserialize;
-use sovr_core::{Error, Result};
+use sovr_core::{Code, Error, Result};
 use sovr_home::{IdentityDir, blocking};
 use sovr_keys::Passphrase;
 
 use super::Shared;
+use super::guard::not_logged_in;
 use super::layout::{Shown, notice};
 use super::logins::Login;
 use crate::approvals::{self, Route};
-use crate::{freeze, owner_key};
+use crate::{freeze, logins, owner_key};
 
 const REASON: &str = "from the console";
 
@@ -23,12 +24,15 @@ const REASON: &str = "from the console";
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Action {
     Approve,
+    /// Also withdraws an approval.
     Deny,
     Freeze,
     FreezeAll,
     Unfreeze,
     Unlock,
     Logout,
+    EndLogin,
+    EndLogins,
 }
 
 #[derive(Default, Deserialize)]
@@ -51,11 +55,16 @@ pub(super) async fn act(
     Path(action): Path<Action>,
     Form(fields): Form<Fields>,
 ) -> Shown {
+    // It may have ended while the form was on its way.
+    if !login.record.is_valid() {
+        return Ok(not_logged_in());
+    }
     if !login.has_token(&fields.token) {
         let advice = "Nothing was done. Allow JavaScript, and log in again with a new link.";
         return Ok(notice(StatusCode::FORBIDDEN, "This form is not from your login", advice));
     }
     let back = match shared.desk.find(&fields.back) {
+        _ if matches!(action, Action::EndLogin) => "/logins".to_owned(),
         Ok(dir) if !dir.is_commons() => format!("/agents/{}", dir.address()),
         _ => "/".to_owned(),
     };
@@ -63,7 +72,7 @@ pub(super) async fn act(
     Ok(Redirect::to(&back).into_response())
 }
 
-fn carry_out(shared: &Shared, login: &Arc<Login>, action: &Action, fields: Fields) -> Result<()> {
+fn carry_out(shared: &Shared, login: &Login, action: &Action, fields: Fields) -> Result<()> {
     let (desk, home) = (&shared.desk, &shared.desk.home);
     let stop = |dir: &IdentityDir| {
         let stopped = freeze::freeze(dir, REASON);
@@ -88,10 +97,11 @@ fn carry_out(shared: &Shared, login: &Arc<Login>, action: &Action, fields: Field
         }
         Action::Unlock => desk
             .unlock(&desk.find(&fields.agent)?, fields.passphrase.unwrap_or(String::new().into())),
-        Action::Logout => {
-            shared.logins.end(login);
-            desk.lock();
-            Ok(())
-        }
+        Action::Logout => logins::end(home, login.record.id),
+        Action::EndLogin => match logins::end(home, fields.id.parse()?) {
+            Err(error) if error.code == Code::NotFound => Ok(()),
+            ended => ended,
+        },
+        Action::EndLogins => logins::end_all(home).map(drop),
     }
 }

@@ -12,7 +12,7 @@ use sovr_home::IdentityDir;
 use sovr_secrets::Vault;
 
 use super::desk::Books;
-use super::layout::{self, Shown, button, later, part, rendered, trouble};
+use super::layout::{self, Shown, button, button_to, later, part, rendered, trouble};
 use super::widgets::{budget_bar, chart, network_badge, qr_code, state_badge, time};
 use super::{Shared, pending};
 use crate::secrets::grants;
@@ -29,7 +29,7 @@ pub(super) async fn page(State(shared): State<Arc<Shared>>, Path(agent): Path<St
             div.title {
                 div { h1 { (agent.name) " " (state_badge(agent.frozen.as_ref())) } p.muted { code { (address) } } }
                 @match agent.frozen {
-                    Some(_) => (button("unfreeze", &fields, "plain", "Unfreeze")),
+                    Some(_) => (button_to(&format!("{own}/unfreeze"), "Unfreeze")),
                     None => (button("freeze", &fields, "danger", "Freeze")),
                 }
             }

@@ -1,9 +1,7 @@
-// Keeps the token, fills in the slow parts of a page, and watches for requests.
-"use strict";
-
-const POLL_MS = 400;
-// A request that has just moved under a finger must not be approved by that tap.
-const SETTLE_MS = 600;
+// Keeps the token, sends forms, and fills in the slow parts of a page.
+import { isReady, unsettle } from "./buttons.js";
+import { load, localizeTimes, parse } from "./parts.js";
+import { decide, watch } from "./requests.js";
 
 const fresh = document.querySelector("[data-token]");
 if (fresh) {
@@ -11,44 +9,25 @@ if (fresh) {
   location.replace("/");
 }
 
-document.addEventListener("submit", ({ target: form }) => {
-  const value = localStorage.getItem("token") ?? "";
-  if (!form.elements.token) form.append(Object.assign(document.createElement("input"), { type: "hidden", name: "token", value }));
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (!isReady(form.querySelector("button"), event.timeStamp)) return event.preventDefault();
+  if (form.method === "post" && !form.elements.token) {
+    const value = localStorage.getItem("token") ?? "";
+    form.append(Object.assign(document.createElement("input"), { type: "hidden", name: "token", value }));
+  }
+  if (form.closest(".decision")) {
+    event.preventDefault();
+    decide(form);
+  }
+  unsettle(form);
 });
 
-function localizeTimes() {
-  for (const time of document.querySelectorAll("time")) {
-    time.textContent = new Date(time.dateTime).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
-  }
-}
-
-async function load(source) {
-  const response = await fetch(source).catch(() => undefined);
-  if (response?.status === 401) location.reload();
-  document.getElementById("offline").hidden = Boolean(response?.ok);
-  return response?.ok ? response.text() : undefined;
-}
-
-function show(place, markup) {
-  place.innerHTML = markup;
-  localizeTimes();
-}
-
-async function watch(place) {
-  const title = document.title;
-  for (let shown; ; await new Promise((resolve) => setTimeout(resolve, POLL_MS))) {
-    const markup = await load(place.dataset.live).catch(() => undefined);
-    if (markup === undefined || markup === shown) continue;
-    show(place, (shown = markup));
-    const buttons = place.querySelectorAll("button.primary");
-    for (const button of buttons) button.disabled = true;
-    setTimeout(() => buttons.forEach((button) => (button.disabled = false)), SETTLE_MS);
-    document.title = buttons.length ? `(${buttons.length}) ${title}` : title;
-  }
-}
-
-localizeTimes();
 document.querySelectorAll("[data-live]").forEach(watch);
+localizeTimes();
 for (const place of document.querySelectorAll("[data-part]")) {
-  load(place.dataset.part).then((markup) => markup !== undefined && show(place, markup));
+  load(place.dataset.part).then((markup) => {
+    if (markup !== undefined) place.replaceChildren(parse(markup));
+    localizeTimes();
+  });
 }

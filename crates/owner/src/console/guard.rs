@@ -47,12 +47,17 @@ pub(super) async fn logged_in(
     mut request: Request,
     next: Next,
 ) -> Response {
+    shared.forget_ended_logins();
     let Some(login) = shared.logins.find(request.headers(), &shared.cookie_name()) else {
-        let advice = "Open the link that `sovr console` printed. Press Enter there for a new one.";
-        return notice(StatusCode::UNAUTHORIZED, "You are not logged in", advice);
+        return not_logged_in();
     };
     request.extensions_mut().insert(login);
     next.run(request).await
+}
+
+pub(super) fn not_logged_in() -> Response {
+    let advice = "Open the link that `sovr console` printed. Press Enter there for a new one.";
+    notice(StatusCode::UNAUTHORIZED, "You are not logged in", advice)
 }
 
 impl Shared {

@@ -21,7 +21,9 @@ pub(super) async fn part(render: impl FnOnce() -> Result<Markup> + Send + 'stati
 }
 
 pub(super) fn page(title: &str, body: &Markup) -> Markup {
-    document(title, &button("logout", &[], "quiet", "Log out"), body)
+    let corner =
+        html! { nav { a href="/logins" { "Logins" } (button("logout", &[], "quiet", "Log out")) } };
+    document(title, &corner, body)
 }
 
 /// A page for someone who may not be logged in.
@@ -37,14 +39,19 @@ pub(super) fn trouble(error: &Error) -> Markup {
     html! { p.alert { (error.message) " " span.muted { (error.hint) } } }
 }
 
-/// The script fills in the token.
+/// The script fills in the token, and enables the button once it has stayed in its place.
 pub(super) fn button(action: &str, fields: &[(&str, &str)], style: &str, label: &str) -> Markup {
     html! {
         form method="post" action={ "/do/" (action) } {
             @for (name, value) in fields { input type="hidden" name=(name) value=(value); }
-            button class=(style) { (label) }
+            button class=(style) aria-disabled="true" { (label) }
         }
     }
+}
+
+/// A button that only leads to another page.
+pub(super) fn button_to(path: &str, label: &str) -> Markup {
+    html! { form action=(path) { button.plain aria-disabled="true" { (label) } } }
 }
 
 /// A place that the script fills from `source`, so that the page does not wait for it.
@@ -62,7 +69,10 @@ fn document(title: &str, corner: &Markup, body: &Markup) -> Markup {
                 title { (title) " · sovr" }
                 link rel="icon" href="/icon.svg";
                 link rel="stylesheet" href="/console.css";
-                script src="/console.js" defer {}
+                // All are named here, so that they load side by side.
+                @for name in ["parts", "buttons", "requests", "console"] {
+                    script type="module" src={ "/" (name) ".js" } {}
+                }
             }
             body {
                 header { a.brand href="/" { img src="/icon.svg" alt=""; "sovr" } (corner) }

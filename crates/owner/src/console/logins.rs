@@ -13,13 +13,14 @@ use axum::response::{IntoResponse, Response};
 use maud::html;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
-use sovr_core::{DAY_MS, MINUTE_MS, Moment, Result};
-use sovr_home::{blocking, clock};
+use sovr_core::{DAY_MS, MINUTE_MS, Result};
+use sovr_home::{Home, blocking};
 use sovr_keys::Passphrase;
 
 use super::Shared;
 use super::layout::{Shown, bare, notice};
 use crate::Authority;
+use crate::logins::Record;
 
 const LINK_MS: i64 = 15 * MINUTE_MS;
 const LOGIN_MS: i64 = 7 * DAY_MS;
@@ -28,8 +29,10 @@ const GUESSES: u32 = 5;
 /// Secrets are held and compared as digests.
 type Fingerprint = [u8; 32];
 
-#[derive(Default)]
-pub(super) struct Logins(Mutex<Held>);
+pub(super) struct Logins {
+    home: Home,
+    held: Mutex<Held>,
+}
 
 #[derive(Default)]
 struct Held {
@@ -39,14 +42,14 @@ struct Held {
 
 struct Link {
     secret: Fingerprint,
-    made: Moment,
+    record: Record,
     guesses_left: u32,
 }
 
 pub(super) struct Login {
     pub authority: Authority,
+    pub record: Record,
     token: Fingerprint,
-    made: Moment,
 }
 
 #[derive(Deserialize)]
@@ -57,9 +60,13 @@ pub(super) struct Attempt {
 }
 
 impl Logins {
+    pub fn new(home: Home) -> Self {
+        Self { home, held: Mutex::default() }
+    }
+
     pub fn new_link(&self) -> Result<String> {
-        let (text, secret) = new_secret()?;
-        self.held().link = Some(Link { secret, made: clock::now(), guesses_left: GUESSES });
+        let ((text, secret), record) = (new_secret()?, Record::of_link(&self.home, LINK_MS)?);
+        self.held().link = Some(Link { secret, record, guesses_left: GUESSES });
         Ok(text)
     }
 
@@ -72,8 +79,12 @@ impl Logins {
         ours.find_map(|(_, value)| held.by_cookie.get(&fingerprint(value)).cloned())
     }
 
-    pub fn end(&self, login: &Arc<Login>) {
-        self.held().by_cookie.retain(|_, other| !Arc::ptr_eq(other, login));
+    /// Says whether there were any.
+    pub fn drop_ended(&self) -> bool {
+        let mut held = self.held();
+        let before = held.by_cookie.len();
+        held.by_cookie.retain(|_, login| login.record.is_valid());
+        held.by_cookie.len() < before
     }
 
     /// A guess is counted before it is tried, so that parallel ones gain nothing.
@@ -84,21 +95,28 @@ impl Logins {
         link.map(|link| link.guesses_left -= 1).is_some()
     }
 
-    /// Gives the cookie and the token, unless another request has just used the link.
-    fn begin(&self, text: &str, authority: Authority) -> Result<Option<(String, String)>> {
+    /// Gives the cookie and the token, unless another request has just used the link, or it has
+    /// been ended meanwhile.
+    fn begin(
+        &self,
+        text: &str,
+        authority: Authority,
+        user_agent: &str,
+    ) -> Result<Option<(String, String)>> {
         let ((cookie, key), (token_text, token)) = (new_secret()?, new_secret()?);
+        // Made before the link is checked, so that whatever ends both cannot come between them.
+        let record = Record::of_login(&self.home, LOGIN_MS, user_agent)?;
         let mut held = self.held();
         if held.link.take_if(|link| link.secret == fingerprint(text)).is_none() {
             return Ok(None);
         }
-        held.by_cookie.insert(key, Arc::new(Login { authority, token, made: clock::now() }));
+        held.by_cookie.insert(key, Arc::new(Login { authority, record, token }));
         Ok(Some((cookie, token_text)))
     }
 
     fn held(&self) -> MutexGuard<'_, Held> {
-        let (mut held, now) = (self.0.lock().unwrap_or_else(PoisonError::into_inner), clock::now());
-        held.link.take_if(|link| link.made.possibly_passed(LINK_MS, now));
-        held.by_cookie.retain(|_, login| !login.made.possibly_passed(LOGIN_MS, now));
+        let mut held = self.held.lock().unwrap_or_else(PoisonError::into_inner);
+        held.link.take_if(|link| !link.record.is_valid());
         held
     }
 }
@@ -131,7 +149,9 @@ pub(super) async fn submit(
         Ok(authority) => authority,
         Err(error) => return login_page(&shared, &link, Some(&error.message)),
     };
-    let Some((cookie, token)) = shared.logins.begin(&link, authority)? else { return Ok(spent()) };
+    let user_agent = headers.get(header::USER_AGENT).and_then(|it| it.to_str().ok());
+    let begun = shared.logins.begin(&link, authority, user_agent.unwrap_or_default())?;
+    let Some((cookie, token)) = begun else { return Ok(spent()) };
     let is_tls = headers.get(header::ORIGIN).is_some_and(|it| it.as_bytes().starts_with(b"https:"));
     // Lax, so that the link in a notice arrives logged in.
     let cookie = format!(

@@ -11,7 +11,7 @@ use sovr_gate::Freeze;
 use sovr_home::COMMONS;
 
 use super::desk::{Agent, name_of};
-use super::layout::{self, Shown, button, later, part, rendered, trouble};
+use super::layout::{self, Shown, button, button_to, later, part, rendered, trouble};
 use super::widgets::{budget_bar, chart, network_badge, state_badge};
 use super::{Shared, pending};
 use crate::status::Funds;
@@ -26,7 +26,7 @@ pub(super) async fn page(State(shared): State<Arc<Shared>>) -> Shown {
             @if Freeze::read(&home.commons()).is_some() {
                 div.alert.title {
                     "Secrets are frozen for every agent."
-                    (button("unfreeze", &[("agent", COMMONS)], "plain", "Unfreeze secrets"))
+                    (button_to(&format!("/agents/{COMMONS}/unfreeze"), "Unfreeze secrets"))
                 }
             }
             (pending::section(desk, "")?)

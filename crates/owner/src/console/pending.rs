@@ -1,19 +1,24 @@
-//! The requests that wait for the owner. The script asks for them again several times a second.
+//! The requests that wait for the owner, and what became of them. The script asks for them again
+//! several times a second.
 
 use std::sync::Arc;
 
 use axum::extract::{Query, State};
 use maud::{Markup, html};
 use serde::Deserialize;
-use sovr_core::Result;
 use sovr_core::text::{printable, quoted_up_to};
-use sovr_gate::approval::{ApprovalView, PaymentView, SubjectView};
+use sovr_core::{Error, Result};
+use sovr_gate::Commit;
+use sovr_gate::approval::{Approval, ApprovalView, PaymentView, Status, Subject, SubjectView};
 
 use super::Shared;
 use super::desk::{Desk, name_of};
 use super::layout::{self, Shown, button, trouble};
+use super::outcome::Outcome;
 use super::widgets::{network_badge, time};
 use crate::approvals;
+
+const CLOSED_SHOWN: usize = 5;
 
 #[derive(Deserialize)]
 pub(super) struct Whose {
@@ -22,48 +27,141 @@ pub(super) struct Whose {
     agent: String,
 }
 
+#[derive(Default)]
+struct Requests {
+    /// Oldest first.
+    all: Vec<Request>,
+    unreadable: Vec<Error>,
+}
+
+struct Request {
+    name: String,
+    approval: Approval,
+    /// While it can be decided or withdrawn.
+    view: Option<ApprovalView>,
+}
+
+/// A closed request comes without its details: a page that shows it keeps what the owner read.
 pub(super) async fn part(State(shared): State<Arc<Shared>>, Query(whose): Query<Whose>) -> Shown {
-    layout::part(move || list(&shared.desk, &whose.agent)).await
+    layout::part(move || {
+        let requests = Requests::read(&shared.desk, &whose.agent)?;
+        Ok(html! { @for request in &requests.all { (request.card(&whose.agent)) } (requests.status()) })
+    })
+    .await
 }
 
 pub(super) fn section(desk: &Desk, agent: &str) -> Result<Markup> {
+    let requests = Requests::read(desk, agent)?;
+    let (open, closed): (Vec<_>, Vec<_>) = requests.all.iter().partition(|it| it.view.is_some());
     Ok(html! {
         section {
-            h2 { "Waiting for you" }
-            div #pending aria-live="polite" data-live={ "/parts/pending?agent=" (agent) } { (list(desk, agent)?) }
+            div.title {
+                h2 { "Waiting for you" span #waiting {} }
+                a #clear href="" hidden { "Clear closed requests" }
+            }
+            div #pending aria-live="polite" data-live={ "/parts/pending?agent=" (agent) } {
+                @for request in &open { (request.card(agent)) }
+                (requests.status())
+            }
+        }
+        @if !closed.is_empty() {
+            section {
+                h2 { "Earlier requests" }
+                div.card { ul.rows { @for request in closed.iter().rev().take(CLOSED_SHOWN) { (request.row()) } } }
+            }
         }
     })
 }
 
-fn list(desk: &Desk, agent: &str) -> Result<Markup> {
-    let dirs =
-        if agent.is_empty() { approvals::folders(&desk.home)? } else { vec![desk.find(agent)?] };
-    let mut cards = Vec::new();
-    for dir in dirs {
-        match desk.gate(&dir).commit(|commit| commit.pending_approvals()) {
-            Ok(views) => cards.extend(views.iter().map(|view| card(view, &name_of(&dir), agent))),
-            Err(error) => cards.push(trouble(&error)),
+impl Requests {
+    fn read(desk: &Desk, agent: &str) -> Result<Self> {
+        let dirs = if agent.is_empty() {
+            approvals::folders(&desk.home)?
+        } else {
+            vec![desk.find(agent)?]
+        };
+        let mut requests = Self::default();
+        for dir in dirs {
+            let read = desk.gate(&dir).commit(|commit| {
+                let approvals = commit.approvals()?.into_iter();
+                approvals
+                    .map(|approval| Request::read(commit, approval))
+                    .collect::<Result<Vec<_>>>()
+            });
+            match read {
+                Ok(found) => requests.all.extend(found),
+                Err(error) => requests.unreadable.push(error),
+            }
+        }
+        requests.all.sort_by_key(|request| request.approval.created.wall);
+        Ok(requests)
+    }
+
+    fn status(&self) -> Markup {
+        let waits = self.all.iter().any(|request| request.approval.status == Status::Pending);
+        html! {
+            div.status {
+                @for error in &self.unreadable { (trouble(error)) }
+                @if !waits && self.unreadable.is_empty() { p.card.empty { "Nothing needs your approval." } }
+            }
         }
     }
-    Ok(html! {
-        @if cards.is_empty() { p.card.empty { "Nothing needs your approval." } }
-        @for card in cards { (card) }
-    })
 }
 
-fn card(view: &ApprovalView, name: &str, back: &str) -> Markup {
-    let id = view.id.to_string();
-    let fields = [("id", &*id), ("shown", &view.fingerprint), ("back", back)];
-    html! {
-        article.card.request data-approval=(id) {
-            @match &view.subject {
-                SubjectView::Payment(payment) => (payment_details(payment, name)),
-                SubjectView::Secret { .. } => div.details { p.who { strong { (name) } } pre { (view.to_string()) } },
+impl Request {
+    fn read(commit: &mut Commit, mut approval: Approval) -> Result<Self> {
+        approval.status = commit.true_status(&approval);
+        let view = approval.is_open().then(|| commit.view_approval(&approval)).transpose()?;
+        Ok(Self { name: name_of(commit.dir()), approval, view })
+    }
+
+    fn card(&self, back: &str) -> Markup {
+        let (id, outcome) = (self.approval.id.to_string(), Outcome::of(&self.approval));
+        let shown = self.view.as_ref().map_or("", |view| view.fingerprint.as_str());
+        let fields = [("id", id.as_str()), ("shown", shown), ("back", back)];
+        let state = match self.approval.status {
+            Status::Pending => "pending",
+            Status::Approved => "approved",
+            _ => "closed",
+        };
+        html! {
+            article.card.request data-approval=(id) data-state=(state) tabindex="-1" {
+                @if let Some(view) = &self.view {
+                    @match &view.subject {
+                        SubjectView::Payment(payment) => (payment_details(payment, &self.name)),
+                        SubjectView::Secret { .. } => div.details { p.who { strong { (self.name) } } pre { (view.to_string()) } },
+                    }
+                }
+                div.decision {
+                    @match &outcome {
+                        None => {
+                            (button("deny", &fields, "plain", "Deny"))
+                            (button("approve", &fields, "primary", "Approve"))
+                            p.note { "Lapses " (time(self.approval.expires_at())) }
+                        },
+                        Some(outcome) => {
+                            // Never where Approve was.
+                            @if self.view.is_some() { (button("deny", &fields, "plain", "Withdraw")) }
+                            p.outcome.(outcome.style) { (outcome.word) }
+                            p.note { (outcome.note) }
+                        },
+                    }
+                }
             }
-            div.decision {
-                (button("deny", &fields, "plain", "Deny"))
-                (button("approve", &fields, "primary", "Approve"))
-                p.muted { "Lapses " (time(view.expires_at)) }
+        }
+    }
+
+    fn row(&self) -> Markup {
+        let summary = match &self.approval.subject {
+            Subject::Payment { transfer, .. } => printable(&transfer.summary(), 400),
+            Subject::Secret { secret } => format!("A use of {}", printable(&secret.label, 255)),
+        };
+        html! {
+            li {
+                div { strong { (self.name) } p.muted { (summary) " · " (time(self.approval.created.wall)) } }
+                @if let Some(outcome) = Outcome::of(&self.approval) {
+                    div.end { span.badge.(outcome.style) { (outcome.word) } }
+                }
             }
         }
     }

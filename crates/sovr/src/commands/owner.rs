@@ -27,7 +27,9 @@ impl OwnerCommand {
                 let prompt =
                     Terminal { new_passphrase_var: NEW_PASSPHRASE_VAR, ..context.terminal() };
                 owner_key::change_passphrase(&context.home, &prompt)?;
-                let page = Page::of("The owner key has a new passphrase.");
+                let page = Page::of(
+                    "The owner key has a new passphrase. Every login to the console has ended.",
+                );
                 context.out.show(&json!({ "passphraseChanged": true }), &page)
             }
         }

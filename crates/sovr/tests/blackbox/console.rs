@@ -12,34 +12,36 @@ use crate::world::{
 
 const HOSTILE: &str = "<img src=x onerror=alert(1)>\u{1b}[2J";
 
-struct Browser {
-    console: Served,
+pub struct Browser {
+    pub console: Served,
     link: String,
-    client: HttpClient,
-    token: String,
+    pub client: HttpClient,
+    pub cookie: String,
+    pub token: String,
 }
 
 impl Browser {
-    fn open(world: &World, args: &[&str]) -> Self {
+    pub fn open(world: &World, args: &[&str]) -> Self {
         let (console, link) = world.home.console(args);
         let client = console.client().header("origin", &format!("http://{}", console.address));
         let client = client.header("content-type", "application/x-www-form-urlencoded");
-        Self { console, link, client, token: String::new() }
+        Self { console, link, client, cookie: String::new(), token: String::new() }
     }
 
-    fn log_in(&mut self, passphrase: &str) -> u16 {
+    pub fn log_in(&mut self, passphrase: &str) -> u16 {
         let reply = self.client.post(
             "/login",
             format!("link={}&passphrase={}", self.link, passphrase.replace(' ', "+")),
         );
         if let Some(cookie) = reply.headers.get("set-cookie") {
-            self.client = self.client.header("cookie", cookie.split(';').next().unwrap());
+            self.cookie = cookie.split(';').next().unwrap().to_owned();
+            self.client = self.client.header("cookie", &self.cookie);
             self.token = after(&reply.text, "data-token=\"");
         }
         reply.status
     }
 
-    fn act(&self, action: &str, fields: &str) -> HttpReply {
+    pub fn act(&self, action: &str, fields: &str) -> HttpReply {
         self.client.post(&format!("/do/{action}"), format!("token={}&{fields}", self.token))
     }
 
@@ -139,6 +141,38 @@ fn the_pages_show_money_and_keep_a_memo_text() {
     client.call(SEND, payment("0.0002")).refused("FROZEN");
     browser.act("unfreeze", "agent=alice");
     world.client().call(SEND, payment("0.0002")).ok();
+}
+
+#[test]
+fn a_withdrawal_is_final_and_is_not_held_against_the_agent() {
+    let world = World::new(&format!("{POLICY}autonomy: {{ auto_freeze_denials: 1 }}\n"));
+    let (mut client, mut browser) = (world.client(), Browser::open(&world, &[]));
+    browser.log_in("");
+    let id = request_approval(&mut client, payment(LARGE));
+    browser.act("approve", &browser.approval(&id));
+    assert_mentions(&browser.client.get("/").text, ">Withdraw<");
+    assert_eq!(browser.act("deny", &format!("id={id}")).status, 303);
+    assert_mentions(&browser.client.get("/").text, ">Withdrawn<");
+    client.call("sovr_policy_status", json!({})).ok();
+    client.call(SEND, approved_payment(&id)).refused("APPROVAL_DECLINED");
+    assert_eq!(world.payments(), 0);
+}
+
+#[test]
+fn an_approval_that_paid_is_never_called_withdrawn() {
+    let world = World::new(POLICY);
+    let (mut client, mut browser) = (world.client(), Browser::open(&world, &[]));
+    browser.log_in("");
+    let id = request_approval(&mut client, payment(LARGE));
+    world.home.ok(&["approve", &id]);
+    // As after a crash between the ledger's line and the approval's file.
+    let file = world.home.file(&world.address, &format!("pending-approvals/{id}.json"));
+    let unused = std::fs::read(&file).unwrap();
+    client.call(SEND, approved_payment(&id)).ok();
+    std::fs::write(&file, unused).unwrap();
+
+    assert_mentions(&world.home.run(&["deny", &id]).stderr, "has been used");
+    assert_mentions(&browser.client.get("/parts/pending").text, ">Used<");
 }
 
 #[test]

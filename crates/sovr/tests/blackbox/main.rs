@@ -18,6 +18,7 @@ mod chains;
 mod cli;
 mod clock;
 mod console;
+mod console_logins;
 mod damage;
 mod database;
 mod doctor;
