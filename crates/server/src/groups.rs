@@ -1,5 +1,6 @@
 //! The groups of tools that `--tools` chooses among.
 
+use std::fmt;
 use std::str::FromStr;
 
 use sovr_agent::access::Scope;
@@ -23,6 +24,24 @@ pub(crate) enum Group {
 impl ToolGroups {
     pub(crate) fn contains(&self, group: Group) -> bool {
         self.0.contains(&group)
+    }
+
+    /// What a key needs for every tool of these groups.
+    pub fn scopes(&self) -> Vec<Scope> {
+        let widest = |scope| if scope == Scope::Read { Scope::Write } else { scope };
+        self.0.iter().map(|group| widest(group.scope())).collect()
+    }
+
+    /// Whether a key with these scopes lists these groups, and no other.
+    pub fn are_listed_by(&self, scopes: &[Scope]) -> bool {
+        let is_listed = |group: Group| scopes.iter().any(|scope| scope.covers(group.scope()));
+        Group::ALL.into_iter().all(|group| self.contains(group) == is_listed(group))
+    }
+}
+
+impl fmt::Display for ToolGroups {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&Vec::from_iter(self.0.iter().map(|group| group.name())).join(","))
     }
 }
 

@@ -6,12 +6,19 @@ use std::path::{Path, PathBuf};
 use clap::{Args, CommandFactory, ValueEnum};
 use clap_complete::Shell;
 use serde_json::json;
+use sovr_agent::access::{Grant, KeySet};
+use sovr_core::text::shell_word;
 use sovr_core::{Error, Result};
-use sovr_owner::clients::{Client, Entry};
+use sovr_owner::clients::{Client, Entry, Remote};
+use sovr_server::ToolGroups;
 
 use super::Who;
 use crate::output::{Page, note, print};
 use crate::{Context, Sovr};
+
+const USUAL_NAME: &str = "sovr";
+const USUAL_URL: &str = "http://127.0.0.1:8080/mcp";
+const KEY_VAR: &str = "SOVR_API_KEY";
 
 #[derive(Args)]
 pub struct Setup {
@@ -26,8 +33,14 @@ pub struct Setup {
     #[arg(long, value_name = "FILE")]
     file: Option<PathBuf>,
     /// What the client calls this server
-    #[arg(long, default_value = "sovr")]
+    #[arg(long, default_value = USUAL_NAME)]
     name: String,
+    /// Offer only these groups of tools: identity, contacts, messaging, wallet, secrets, memory
+    #[arg(long, value_name = "GROUP,..")]
+    tools: Option<ToolGroups>,
+    /// Dial a running `sovr serve` and start no server [default: http://127.0.0.1:8080/mcp]
+    #[arg(long, value_name = "URL", num_args = 0..=1, default_missing_value = USUAL_URL)]
+    http: Option<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -37,6 +50,8 @@ enum Named {
     Cursor,
     Vscode,
     Codex,
+    Gemini,
+    Opencode,
 }
 
 impl Setup {
@@ -47,15 +62,33 @@ impl Setup {
             Named::Cursor => Client::Cursor,
             Named::Vscode => Client::Vscode,
             Named::Codex => Client::Codex,
+            Named::Gemini => Client::Gemini,
+            Named::Opencode => Client::Opencode,
         };
-        let dir = self.who.find(context)?;
-        let entry = Entry::new(client, &self.name, &dir, context.database_flag.as_deref())?;
-        let file = self.file.map_or_else(|| client.file(), Ok)?;
-        let (text, warnings) = (entry.text()?, entry.warnings());
+        let file = self.file.clone().map_or_else(|| client.file(&self.name), Ok)?;
+        let client = client.reading(&file);
+        let (entry, label, mut warnings) = match &self.http {
+            Some(url) => {
+                let (entry, advice) = self.over_http(context, client, Remote::parse(url)?)?;
+                (entry, url.clone(), Vec::from_iter(advice))
+            }
+            None => {
+                let (dir, tools) =
+                    (self.who.find(context)?, self.tools.as_ref().map(ToString::to_string));
+                let flags = [("--tools", &tools), ("--database-url", &context.database_flag)];
+                let flags =
+                    flags.into_iter().filter_map(|(flag, value)| Some([flag, value.as_deref()?]));
+                let entry =
+                    Entry::stdio(client, &self.name, &dir, &Vec::from_iter(flags.flatten()))?;
+                (entry, dir.label(), Vec::new())
+            }
+        };
+        warnings.extend(entry.warnings());
+        let text = entry.text()?;
         let result = json!({ "file": file.to_string_lossy(), "config": text, "written": self.write, "warnings": warnings });
         if self.write {
             entry.write(&file)?;
-            let mut page = Page::of(format_args!("Added {} to {}.", dir.label(), file.display()));
+            let mut page = Page::of(format_args!("Added {label} to {}.", file.display()));
             return context.out.show(&result, page.line("Restart the client.").warnings(&warnings));
         }
         // Only the configuration is on stdout, so that it can be piped.
@@ -64,6 +97,62 @@ impl Setup {
             warnings.iter().for_each(|warning| note(format_args!("Warning: {warning}")));
         }
         context.out.show(&result, &Page::of(text.trim_end()))
+    }
+
+    /// Over HTTP the key decides the identity and the tools, so this also says which key to make.
+    fn over_http(
+        &self,
+        context: &Context,
+        client: Client,
+        remote: Remote,
+    ) -> Result<(Entry, Option<String>)> {
+        let variable = self.key_variable();
+        let key = std::env::var(&variable).ok().filter(|key| !key.is_empty());
+        let keys = KeySet::stored(&context.home)?;
+        let scopes = self.tools.clone().unwrap_or_default().scopes();
+        let wants_identity = self.who.identity.is_some()
+            || (self.tools.is_some() && scopes.iter().any(|scope| scope.acts_as_identity()));
+        let needs_key =
+            wants_identity || key.is_some() || keys.is_some() || !remote.is_on_this_machine();
+
+        let scopes = Vec::from_iter(scopes.iter().map(|scope| scope.name())).join(",");
+        let identity =
+            self.who.identity.as_ref().map(|id| format!(" --identity {}", shell_word(id)));
+        let add = format!("key add NAME --scopes {scopes}{}", identity.unwrap_or_default());
+        let add = context.command(add);
+        let grant = keys.as_ref().zip(key.as_ref()).and_then(|(keys, key)| keys.grant_for(key));
+        let advice = match grant {
+            Some(grant) if self.is_served_by(context, grant)? => None,
+            Some(grant) => {
+                let message = format!(
+                    "{variable} holds the key {}, which has another identity or other tools.",
+                    grant.id
+                );
+                return Err(Error::invalid(message, format!("Set it to a key from `{add}`.")));
+            }
+            None if needs_key => {
+                Some(format!("The key decides the identity and the tools. `{add}` makes one."))
+            }
+            None => Some(format!(
+                "Without a key, the server offers only the home's memory. For the rest, run `{add}` and then this again."
+            )),
+        };
+        Ok((Entry::http(client, &self.name, remote, needs_key.then_some(variable))?, advice))
+    }
+
+    fn is_served_by(&self, context: &Context, grant: &Grant) -> Result<bool> {
+        let named = self.who.identity.as_ref().map(|_| self.who.find(context)).transpose()?;
+        Ok(named.is_none_or(|dir| grant.identity.as_ref() == Some(dir.address()))
+            && self.tools.as_ref().is_none_or(|tools| tools.are_listed_by(&grant.scopes)))
+    }
+
+    /// Each server has its own, so that none is sent another's key.
+    fn key_variable(&self) -> String {
+        if self.name == USUAL_NAME {
+            return KEY_VAR.to_owned();
+        }
+        let name = self.name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
+        format!("{KEY_VAR}_{}", name.to_ascii_uppercase())
     }
 }
 

@@ -1,0 +1,251 @@
+//! Edits one server's entry in a JSON or TOML file, and leaves the rest of the text as it is.
+
+use jsonc_parser::ParseOptions;
+use jsonc_parser::cst::{CstInputValue, CstNode, CstObject, CstRootNode};
+use serde_json::Value;
+use similar::{ChangeTag, TextDiff};
+use toml_edit::{DocumentMut, Item, Table, TableLike};
+
+/// Why a file cannot be edited. It quotes none of the file's values, since one may be a key.
+type Edited<T = ()> = Result<T, String>;
+
+#[derive(Clone, Copy)]
+pub(super) enum Syntax {
+    Json { comments: bool, trailing_commas: bool },
+    Toml,
+}
+
+/// A file, opened at one entry. Paths start at that entry.
+pub(super) trait Document {
+    /// Numbers and dates read as null.
+    fn get(&self, path: &[&str]) -> Option<Value>;
+    /// Takes a string, a boolean or a list of them, and makes the tables on the way.
+    fn set(&mut self, tables: &[&str], key: &str, new: &Value) -> Edited;
+    /// Adds to a list, which is made if need be.
+    fn push(&mut self, key: &str, text: &str) -> Edited;
+    fn remove(&mut self, tables: &[&str], key: &str) -> Edited;
+    fn text(&self) -> String;
+}
+
+struct Json {
+    root: CstRootNode,
+    entry: CstObject,
+}
+
+struct Toml {
+    root: DocumentMut,
+    entry: [String; 2],
+}
+
+impl Syntax {
+    pub(super) fn open(self, text: &str, entry: [&str; 2]) -> Edited<Box<dyn Document>> {
+        Ok(match self {
+            Self::Json { comments, trailing_commas } => {
+                Box::new(Json::open(text, entry, comments, trailing_commas)?)
+            }
+            Self::Toml => Box::new(Toml::open(text, entry)?),
+        })
+    }
+}
+
+/// Lets `edit` see LF alone. Each line that it keeps gets its own ending back, and a new line
+/// gets that of the first.
+pub(super) fn keeping_line_ends(
+    old: &str,
+    edit: impl FnOnce(&str) -> Edited<String>,
+) -> Edited<String> {
+    if !old.contains("\r\n") {
+        return edit(old);
+    }
+    let old_lines = Vec::from_iter(old.split_inclusive('\n'));
+    let usual =
+        if old_lines.first().is_some_and(|line| line.ends_with("\r\n")) { "\r\n" } else { "\n" };
+    let before = old.replace("\r\n", "\n");
+    let after = edit(&before)?;
+    let [before, after] = [&before, &after].map(|text| Vec::from_iter(text.split_inclusive('\n')));
+    let diff = TextDiff::from_slices(&before, &after);
+    let lines = diff.iter_all_changes().filter_map(|change| match change.tag() {
+        ChangeTag::Equal => old_lines.get(change.old_index()?).map(|line| (*line).to_owned()),
+        ChangeTag::Insert => Some(change.value().replace('\n', usual)),
+        ChangeTag::Delete => None,
+    });
+    Ok(lines.collect())
+}
+
+impl Json {
+    fn open(text: &str, entry: [&str; 2], comments: bool, trailing_commas: bool) -> Edited<Self> {
+        let options = ParseOptions {
+            allow_comments: comments,
+            allow_trailing_commas: trailing_commas,
+            allow_loose_object_property_names: false,
+            allow_missing_commas: false,
+            allow_single_quoted_strings: false,
+            allow_hexadecimal_numbers: false,
+            allow_unary_plus_numbers: false,
+            allow_bare_decimal_point_numbers: false,
+            allow_non_finite_numbers: false,
+            allow_extended_string_escapes: false,
+        };
+        let text = if text.trim().is_empty() { "{}\n" } else { text };
+        let root = CstRootNode::parse(text, &options).map_err(|cause| cause.to_string())?;
+        let top = root.object_value_or_create().ok_or("it is not a JSON object")?;
+        Ok(Self { entry: object_at(top, &entry)?, root })
+    }
+}
+
+impl Document for Json {
+    fn get(&self, path: &[&str]) -> Option<Value> {
+        let entry = CstNode::from(self.entry.clone());
+        let found = path.iter().try_fold(entry, |node, key| node.as_object()?.get(key)?.value());
+        found.as_ref().map(json_value)
+    }
+
+    fn set(&mut self, tables: &[&str], key: &str, new: &Value) -> Edited {
+        let object = object_at(self.entry.clone(), tables)?;
+        ensure_single(&object, key)?;
+        match object.get(key) {
+            Some(old) => old.set_value(json_input(new)),
+            None => drop(object.append(key, json_input(new))),
+        }
+        Ok(())
+    }
+
+    fn push(&mut self, key: &str, text: &str) -> Edited {
+        let list = self.entry.array_value_or_create(key);
+        list.ok_or_else(|| format!("{key} is not a list"))?.append(json_input(&text.into()));
+        Ok(())
+    }
+
+    fn remove(&mut self, tables: &[&str], key: &str) -> Edited {
+        if let Some(property) = object_at(self.entry.clone(), tables)?.get(key) {
+            property.remove();
+        }
+        Ok(())
+    }
+
+    fn text(&self) -> String {
+        self.root.to_string()
+    }
+}
+
+fn object_at(start: CstObject, path: &[&str]) -> Edited<CstObject> {
+    path.iter().try_fold(start, |object, key| {
+        ensure_single(&object, key)?;
+        object.object_value_or_create(key).ok_or_else(|| format!("{key} is not an object"))
+    })
+}
+
+/// Of two, the client would read the one that was not edited.
+fn ensure_single(object: &CstObject, key: &str) -> Edited {
+    let all = object.properties();
+    let named = all.iter().filter(|property| property.decoded_name().as_deref() == Some(key));
+    if named.count() > 1 { Err(format!("it has {key} twice")) } else { Ok(()) }
+}
+
+fn json_value(node: &CstNode) -> Value {
+    if let Some(object) = node.as_object() {
+        let all = object.properties();
+        let fields =
+            all.iter().filter_map(|it| Some((it.decoded_name()?, json_value(&it.value()?))));
+        return fields.collect();
+    }
+    let list =
+        node.as_array().map(|list| list.elements().iter().map(json_value).collect::<Value>());
+    list.or_else(|| Some(node.as_boolean_lit()?.value().into()))
+        .or_else(|| Some(node.as_string_lit()?.decoded_value().ok()?.into()))
+        .unwrap_or_default()
+}
+
+fn json_input(value: &Value) -> CstInputValue {
+    match value {
+        Value::Array(items) => CstInputValue::Array(items.iter().map(json_input).collect()),
+        Value::Bool(flag) => CstInputValue::Bool(*flag),
+        text => CstInputValue::String(text.as_str().unwrap_or_default().to_owned()),
+    }
+}
+
+impl Toml {
+    fn open(text: &str, entry: [&str; 2]) -> Edited<Self> {
+        // The parser's whole complaint quotes the line.
+        let root = text.parse::<DocumentMut>().map_err(|cause| {
+            let before = text.bytes().take(cause.span().map_or(0, |span| span.start));
+            let line = 1 + before.filter(|byte| *byte == b'\n').count();
+            format!("{} in line {line}", cause.message())
+        })?;
+        let mut opened = Self { root, entry: entry.map(str::to_owned) };
+        opened.table(&[])?;
+        Ok(opened)
+    }
+
+    fn table(&mut self, path: &[&str]) -> Edited<&mut dyn TableLike> {
+        let mut table: &mut dyn TableLike = self.root.as_table_mut();
+        for key in self.entry.iter().map(String::as_str).chain(path.iter().copied()) {
+            if !table.contains_key(key) {
+                let mut new = Table::new();
+                new.set_implicit(true);
+                table.insert(key, Item::Table(new));
+            }
+            let found = table.get_mut(key).and_then(Item::as_table_like_mut);
+            table = found.ok_or_else(|| format!("{key} is not a table"))?;
+        }
+        Ok(table)
+    }
+}
+
+impl Document for Toml {
+    fn get(&self, path: &[&str]) -> Option<Value> {
+        let mut keys = self.entry.iter().map(String::as_str).chain(path.iter().copied());
+        let found = keys.try_fold(self.root.as_item(), |item, key| item.get(key))?;
+        found.clone().into_value().ok().as_ref().map(toml_value)
+    }
+
+    fn set(&mut self, tables: &[&str], key: &str, new: &Value) -> Edited {
+        let (table, mut new) = (self.table(tables)?, toml_input(new));
+        match table.get_mut(key).and_then(Item::as_value_mut) {
+            Some(old) => {
+                // It holds the comment at the end of the line.
+                *new.decor_mut() = old.decor().clone();
+                *old = new;
+            }
+            None => drop(table.insert(key, Item::Value(new))),
+        }
+        Ok(())
+    }
+
+    fn push(&mut self, key: &str, text: &str) -> Edited {
+        let Some(list) = self.table(&[])?.get_mut(key) else {
+            return self.set(&[], key, &Value::from([text]));
+        };
+        list.as_array_mut().ok_or_else(|| format!("{key} is not a list"))?.push(text);
+        Ok(())
+    }
+
+    fn remove(&mut self, tables: &[&str], key: &str) -> Edited {
+        self.table(tables)?.remove(key);
+        Ok(())
+    }
+
+    fn text(&self) -> String {
+        self.root.to_string()
+    }
+}
+
+fn toml_value(value: &toml_edit::Value) -> Value {
+    match value {
+        toml_edit::Value::String(text) => text.value().as_str().into(),
+        toml_edit::Value::Boolean(flag) => (*flag.value()).into(),
+        toml_edit::Value::Array(items) => items.iter().map(toml_value).collect(),
+        toml_edit::Value::InlineTable(fields) => {
+            fields.iter().map(|(key, value)| (key, toml_value(value))).collect()
+        }
+        _ => Value::Null,
+    }
+}
+
+fn toml_input(value: &Value) -> toml_edit::Value {
+    match value {
+        Value::Array(items) => items.iter().map(toml_input).collect(),
+        Value::Bool(flag) => (*flag).into(),
+        text => text.as_str().unwrap_or_default().into(),
+    }
+}
