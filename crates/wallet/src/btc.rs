@@ -46,7 +46,7 @@ use self::replacement::Wanted;
 use self::restore::Restore;
 use self::sandbox::Sandbox;
 use self::selection::{Price, Selector};
-use self::settings::BtcNetwork;
+pub(crate) use self::settings::BtcNetwork;
 pub use self::settings::BtcSettings;
 use self::sharing::Shared;
 use self::store::Store;
@@ -101,7 +101,7 @@ impl BtcWallet {
         let choose = |coins: &Coins, rate| {
             Selector::new(coins, Price { rate, ..Price::default() }, payee.clone()).sweep()
         };
-        let select = |node| self.view(node).select(&in_flight, Reach::Expected, &choose);
+        let select = |node| self.view(node).select(&in_flight, Reach::Everything, &choose);
         let selection = self.nodes.check_and_ask(select).await?;
         let amount = Amount(total(selection.outputs.iter().map(|it| it.value)).to_sat());
         Ok((amount, builder::build(&self.account, selection, Slot::CHANGE, None)?))

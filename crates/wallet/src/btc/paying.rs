@@ -29,7 +29,7 @@ impl View<'_> {
         loop {
             let selection = match choose(&self.coins(in_flight, tip.height).await?, rate) {
                 Ok(selection) => selection,
-                Err(error) if reach == Reach::Expected => return Err(error),
+                Err(error) if reach != Reach::Known => return Err(error),
                 Err(_) => {
                     reach = Reach::Expected;
                     let synced = self.sync(reach).await?;

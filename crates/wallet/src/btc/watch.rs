@@ -24,6 +24,8 @@ pub enum Reach {
     Known,
     /// Also every address that expects a payment, once for each block.
     Expected,
+    /// Every address that can hold a coin, for a payment that must leave none behind.
+    Everything,
 }
 
 /// `watched` starts with those that have gone longest without being read.
@@ -46,11 +48,13 @@ pub fn due(watched: &[Watch], tip: u32, reach: Reach) -> BTreeSet<Slot> {
     let (awake_turns, turns) = match reach {
         Reach::Known => (TURNS_OF_A_PAYMENT, TURNS_OF_A_PAYMENT),
         Reach::Expected => (behind.max(MAX_AWAKE_TURNS), TURNS),
+        Reach::Everything => (awake.len(), TURNS),
     };
     due.extend(awake.iter().take(awake_turns).map(|it| it.slot));
     let resting_turns =
         (turns - awake.len().min(awake_turns).min(MAX_AWAKE_TURNS)).min(MAX_RESTING_TURNS);
     let resting = others().filter(|it| !it.is_awake && (it.is_used || !is_change(it)));
+    let resting_turns = if reach == Reach::Everything { usize::MAX } else { resting_turns };
     due.extend(resting.take(resting_turns).map(|it| it.slot));
     due
 }

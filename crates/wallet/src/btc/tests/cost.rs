@@ -41,6 +41,18 @@ async fn paid_invoices_cost_one_request_each_and_then_none() {
 }
 
 #[tokio::test]
+async fn a_sweep_finds_late_coins_on_resting_addresses() {
+    let (node, wallet, _identity) = funded();
+    paid_invoices(&node, &wallet, 20).await;
+    assert_eq!(held(&wallet, &[]).await, (300_000, 0));
+    for position in 1..=20 {
+        node.fund(&wallet.account.address(Slot::invoice(position)).unwrap().to_string(), 5_000);
+    }
+    let (amount, draft) = wallet.draft_all(PAYEE, &[]).await.unwrap();
+    assert_eq!(amount.0 + draft.fee().0, 400_000);
+}
+
+#[tokio::test]
 async fn open_invoices_are_asked_about_once_a_block_until_they_are_paid_in_full() {
     let (node, wallet, _identity) = funded();
     for position in 1..=40 {
