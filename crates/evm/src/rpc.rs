@@ -18,6 +18,7 @@ pub struct Rpc {
     current: AtomicUsize,
     time_limit: Duration,
     hint: &'static str,
+    no_node: Error,
 }
 
 struct Node {
@@ -77,7 +78,14 @@ impl Rpc {
             current: AtomicUsize::new(0),
             time_limit,
             hint,
+            no_node: Error::new(Code::NotConfigured, "No node is named.", hint),
         }
+    }
+
+    /// The error of every call if there is no node.
+    #[must_use]
+    pub fn without_nodes(self, no_node: Error) -> Self {
+        Self { no_node, ..self }
     }
 
     /// `params` is an array.
@@ -88,7 +96,7 @@ impl Rpc {
     ) -> Result<T, Failure> {
         let body = request(method, params);
         let (first, count) = (self.current.load(Ordering::Relaxed), self.nodes.len());
-        let mut silence = Error::new(Code::NotConfigured, "No node is named.", self.hint);
+        let mut silence = self.no_node.clone();
         for at in (first..first + count).map(|at| at % count) {
             let node = &self.nodes[at];
             let answer = async {

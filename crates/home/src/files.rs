@@ -1,9 +1,9 @@
 //! The one place that sets modes and replaces files. Folders are 0700 and files 0600.
 
 use std::fmt::Display;
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -72,7 +72,7 @@ pub fn write_json<T: Serialize>(path: &Path, body: &T) -> Result<()> {
     replace(path, print_json(body)?.as_bytes())
 }
 
-pub(crate) fn print_json<T: Serialize>(body: &T) -> Result<String> {
+pub fn print_json<T: Serialize>(body: &T) -> Result<String> {
     #[derive(Serialize)]
     struct Versioned<'a, T> {
         v: u64,
@@ -135,6 +135,13 @@ pub fn create_dir(path: &Path) -> Result<()> {
     sync_parent(path)
 }
 
+/// A new folder inside another, removed on drop.
+pub fn private_temp_dir(folder: &Path) -> Result<tempfile::TempDir> {
+    let made =
+        tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir_in(folder);
+    made.map_err(failed("write in", folder))
+}
+
 /// Fails unless a file can be made in this folder. It leaves nothing behind.
 pub fn ensure_writable(folder: &Path) -> Result<()> {
     tempfile::tempfile_in(folder).map(drop).map_err(failed("write in", folder))
@@ -180,8 +187,6 @@ fn parent(path: &Path) -> &Path {
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::PermissionsExt;
-
     use serde_json::{Value, json};
 
     use super::*;

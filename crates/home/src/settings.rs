@@ -110,8 +110,11 @@ impl IdentityDir {
     }
 
     fn settings_files(&self) -> impl Iterator<Item = &'static str> {
-        let own: &[_] =
-            if self.is_commons() { &[EMBEDDING_FILE, ARKIV_FILE] } else { &[WALLET_FILE] };
+        let own: &[_] = if self.is_commons() {
+            &[WALLET_FILE, EMBEDDING_FILE, ARKIV_FILE]
+        } else {
+            &[WALLET_FILE]
+        };
         [POLICY_FILE].into_iter().chain(own.iter().copied())
     }
 

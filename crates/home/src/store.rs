@@ -162,12 +162,16 @@ impl LazyDatabase {
 
 /// Copies one consistent state of a database that may be in use.
 pub fn snapshot(from: &Path, to: &Path) -> Result<()> {
-    let copy = || -> StoreResult<()> {
+    let copy = |locking: &str| -> StoreResult<()> {
         let connection = Connection::open(from)?;
         connection.busy_timeout(BUSY_TIMEOUT)?;
+        connection.pragma_update(None, "locking_mode", locking)?;
         Ok(connection.execute("VACUUM INTO ?", [to.to_string_lossy()]).map(drop)?)
     };
-    copy().map_err(|error| error.naming(&from.to_string_lossy()))
+    // The first to open a shared database writes an index beside it, for which a full disk has no
+    // room. One that is held alone needs none.
+    let alone = |_| files::remove(to).map_err(StoreError::from).and_then(|_| copy("EXCLUSIVE"));
+    copy("NORMAL").or_else(alone).map_err(|error| error.naming(&from.to_string_lossy()))
 }
 
 /// A value as JSON, sealed for the column of one row. `place` is `table/row`.

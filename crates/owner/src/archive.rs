@@ -2,9 +2,9 @@
 
 mod restore;
 
-use std::fs::File;
-use std::io::{self, BufWriter};
-use std::path::{Path, PathBuf};
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Read};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use sovr_core::{Error, Result};
@@ -15,8 +15,8 @@ use sovr_home::{IdentityDir, Profile, files, hooks, store};
 use sovr_keys::{Passphrase, Zeroizing};
 
 pub use self::restore::restore;
-use crate::Authority;
 use crate::custody::{self, Prompt};
+use crate::{Authority, backup};
 
 const VERSION: u64 = 1;
 const MANIFEST: &str = "manifest.json";
@@ -55,6 +55,12 @@ struct Words {
     vault: Option<Zeroizing<String>>,
 }
 
+struct Member {
+    name: String,
+    size: u64,
+    contents: Box<dyn Read>,
+}
+
 /// Writes a new file, whole or not at all.
 pub fn back_up(dir: &IdentityDir, out: &Path, with_vault: bool, prompt: &dyn Prompt) -> Result<()> {
     let home = dir.home();
@@ -85,56 +91,77 @@ pub fn back_up(dir: &IdentityDir, out: &Path, with_vault: bool, prompt: &dyn Pro
     let as_found = || dir.ensure_signed().and_then(|()| dir.settings_as_found());
     let settings = dir.signed_settings()?.map_or_else(as_found, Ok)?;
     let manifest = Manifest { v: VERSION, words, profile: dir.profile()?, settings, had_owner_key };
-    let stage =
-        tempfile::tempdir_in(home.root()).map_err(files::failed("write in", home.root()))?;
+    // Not in the home, whose disk may be full. All that is staged has its private columns sealed.
+    let stage = files::private_temp_dir(folder)?;
     let members = gather(dir, stage.path(), with_vault)?;
-    pack(draft.as_file(), &passphrase, &manifest, &members).map_err(files::failed("write", out))?;
+    pack(draft.as_file(), &passphrase, &manifest, members).map_err(files::failed("write", out))?;
     draft.persist_noclobber(out).map_err(|cause| files::failed("write", out)(cause.error))?;
-    Gate::new(dir.clone())
-        .commit(|_| dir.write_profile(&Profile { backed_up: true, ..dir.profile()? }))
+    backup::note_made(dir)
 }
 
-/// Copies each member as it is at one moment, and gives its name and the copy.
-fn gather(dir: &IdentityDir, stage: &Path, with_vault: bool) -> Result<Vec<(String, PathBuf)>> {
+/// Each member as it is at one moment.
+fn gather(dir: &IdentityDir, stage: &Path, with_vault: bool) -> Result<Vec<Member>> {
     let mut members = Vec::new();
-    let mut add = |name: &str| {
+    let mut add_database = |name: &str, path: &Path| {
         let copy = stage.join(members.len().to_string());
-        members.push((name.to_owned(), copy.clone()));
-        copy
+        store::snapshot(path, &copy)?;
+        Member::start_of(name, &copy).map(|member| members.push(member))
     };
     for path in files::list(&dir.file("store"))? {
         let name = format!("store/{}", path.file_name().unwrap_or_default().to_string_lossy());
         if is_store(&name) {
-            store::snapshot(&path, &add(&name))?;
+            add_database(&name, &path)?;
         }
     }
     let commons = dir.home().commons();
     if with_vault {
-        Gate::new(commons.clone()).commit(|commit| commit.audit(Event::new("owner.backup")))?;
+        Gate::new(commons.clone()).commit(|it| backup::audit(it, Event::new("owner.backup")))?;
         if commons.has(VAULT)? {
-            store::snapshot(&commons.file(VAULT), &add(VAULT))?;
+            add_database(VAULT, &commons.file(VAULT))?;
         }
     }
     // Last, so that the ledger has every payment that the stores know of.
     Gate::new(dir.clone()).commit(|commit| {
-        commit.ledger()?;
-        commit.audit(Event::new("owner.backup").with("archive", true).with("vault", with_vault))?;
+        backup::despite_the_disk("The ledger was not checked", commit.ledger().map(drop))?;
+        let event = Event::new("owner.backup").with("archive", true).with("vault", with_vault);
+        backup::audit(commit, event)?;
         for name in
             RECORDS.into_iter().filter(|name| *name != FREEZE_FILE && dir.file(name).is_file())
         {
             let path = dir.file(name);
-            std::fs::copy(&path, add(name)).map_err(files::failed("copy", &path))?;
+            // Logs only grow, so their start stays as it is now.
+            members.push(match name.ends_with(".jsonl") {
+                true => Member::start_of(name, &path)?,
+                false => Member::of(name, fs::read(&path).map_err(files::failed("read", &path))?),
+            });
         }
-        Freeze::find(dir)?.map_or(Ok(()), |freeze| files::write_json(&add(FREEZE_FILE), &freeze))
+        if let Some(freeze) = Freeze::find(dir)? {
+            members.push(Member::of(FREEZE_FILE, files::print_json(&freeze)?.into()));
+        }
+        Ok(())
     })?;
     Ok(members)
+}
+
+impl Member {
+    fn of(name: &str, bytes: Vec<u8>) -> Self {
+        let size = bytes.len() as u64;
+        Self { name: name.to_owned(), size, contents: Box::new(io::Cursor::new(bytes)) }
+    }
+
+    /// As much of a file as there is now.
+    fn start_of(name: &str, path: &Path) -> Result<Self> {
+        let file = File::open(path).map_err(files::failed("read", path))?;
+        let size = file.metadata().map_err(files::failed("read", path))?.len();
+        Ok(Self { name: name.to_owned(), size, contents: Box::new(file) })
+    }
 }
 
 fn pack(
     file: &File,
     passphrase: &Passphrase,
     manifest: &Manifest,
-    members: &[(String, PathBuf)],
+    members: Vec<Member>,
 ) -> io::Result<()> {
     let mut recipient = age::scrypt::Recipient::new(passphrase.expose().into());
     recipient.set_work_factor(hooks::setting("SOVR_TEST_FAST_KDF").map_or(WORK_FACTOR, |_| 4));
@@ -142,12 +169,21 @@ fn pack(
     let sealed = encryptor.map_err(io::Error::other)?.wrap_output(BufWriter::new(file))?;
     let mut archive = tar::Builder::new(sealed);
 
-    let (manifest, mut header) =
-        (Zeroizing::new(serde_json::to_vec(manifest)?), tar::Header::new_gnu());
-    header.set_size(manifest.len() as u64);
-    header.set_mode(0o600);
-    archive.append_data(&mut header, MANIFEST, manifest.as_slice())?;
-    members.iter().try_for_each(|(name, copy)| archive.append_path_with_name(copy, name))?;
+    let mut append = |name: &str, size: u64, contents: &mut dyn Read| {
+        let (mut header, mut contents) = (tar::Header::new_gnu(), contents.take(size));
+        header.set_size(size);
+        header.set_mode(0o600);
+        archive.append_data(&mut header, name, &mut contents)?;
+        match contents.limit() {
+            0 => Ok(()),
+            _ => Err(io::Error::other(format!("{name} was cut short meanwhile"))),
+        }
+    };
+    let manifest = Zeroizing::new(serde_json::to_vec(manifest)?);
+    append(MANIFEST, manifest.len() as u64, &mut manifest.as_slice())?;
+    for Member { name, size, mut contents } in members {
+        append(&name, size, &mut contents)?;
+    }
     archive.into_inner()?.finish()?.into_inner()?.sync_all()
 }
 

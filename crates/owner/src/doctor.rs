@@ -44,6 +44,7 @@ pub struct Checkup {
 pub async fn examine_home(home: &Home) -> Vec<Finding> {
     let mut findings = vec![modes::examine(home)];
     findings.extend(relays::examine(home).await);
+    findings.extend(WalletSettings::shared(home).err().map(|it| Finding::problem("settings", it)));
     let commons = home.commons();
     let has_vault = match (home.database(), commons.has_keystore()) {
         (_, Err(error)) => {

@@ -1,4 +1,4 @@
-//! Making, backing up and restoring an identity.
+//! Making and restoring an identity.
 
 use std::path::PathBuf;
 
@@ -103,20 +103,6 @@ pub fn restore(home: &Home, phrase: Phrase, setup: Setup, prompt: &dyn Prompt) -
     Ok(identity)
 }
 
-/// Hands the words to `show`, after the audit log has recorded that.
-pub fn back_up(
-    dir: &IdentityDir,
-    prompt: &dyn Prompt,
-    show: impl FnOnce(&str) -> Result<()>,
-) -> Result<()> {
-    let phrase = custody::open(dir, prompt)?.phrase;
-    Authority::require(dir.home(), prompt)?;
-    let gate = Gate::new(dir.clone());
-    gate.commit(|commit| commit.audit(Event::new("owner.backup")))?;
-    show(&phrase.expose())?;
-    gate.commit(|_| dir.write_profile(&Profile { backed_up: true, ..dir.profile()? }))
-}
-
 /// Where an identity receives play coins.
 pub fn sandbox_address(dir: &IdentityDir, prompt: &dyn Prompt) -> Result<String> {
     let settings = WalletSettings::load(dir)?;
@@ -181,8 +167,8 @@ pub(crate) fn make(
         }
         if setup.sandbox {
             settings.files.insert(WALLET_FILE.into(), WalletSettings::SANDBOX.into());
-        } else if is_blank && let Some(text) = WalletSettings::starter(draft) {
-            settings.files.entry(WALLET_FILE.into()).or_insert(text.into());
+        } else if is_blank && let Some(text) = WalletSettings::starter(draft)? {
+            settings.files.insert(WALLET_FILE.into(), text);
         }
         for name in [POLICY_FILE, WALLET_FILE] {
             let text = settings.files.get(name);

@@ -7,6 +7,7 @@ pub mod approvals;
 pub mod archive;
 mod authority;
 pub mod autonomy;
+pub mod backup;
 pub mod broker;
 pub mod clients;
 pub mod console;

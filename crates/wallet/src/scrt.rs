@@ -107,6 +107,9 @@ impl ScrtWallet {
         &'a self,
         question: impl Fn(Node<'a>) -> Answer,
     ) -> Result<T> {
+        if self.lcds.is_empty() {
+            return Err(crate::settings::offline(sovr_core::Chain::Scrt));
+        }
         let mut failures = Error::unavailable("", "");
         for lcd in &self.lcds {
             let answer = match lcd.connect().await {

@@ -2,11 +2,13 @@
 
 mod named;
 mod section;
+mod shared;
 
 use sovr_core::{Error, Network, Result};
 use sovr_home::IdentityDir;
 use sovr_home::settings::{CREDENTIAL_VARIABLES, Settings, WALLET_FILE as FILE};
 
+pub(crate) use self::named::offline;
 pub(crate) use self::section::{Section, Setting};
 use crate::btc::BtcSettings;
 use crate::scrt::ScrtSettings;
@@ -32,20 +34,22 @@ impl WalletSettings {
     /// The file that points an identity at the home's play chain.
     pub const SANDBOX: &str = "{\n  \"btc\": { \"network\": \"sandbox\" }\n}\n";
 
-    /// The file that `sovr init` gives a new identity. There is none where a variable names the
-    /// network, or a server that may be on another.
-    pub fn starter(dir: &IdentityDir) -> Option<&'static str> {
+    /// The file that `sovr init` gives a new identity: the home's, or else one for signet. There
+    /// is none where a variable names the network, or a server that may be on another.
+    pub fn starter(dir: &IdentityDir) -> Result<Option<String>> {
         let is_stated = dir
             .given_variables()
             .any(|(name, value)| name.starts_with("SOVR_BTC_") && !value.is_empty());
-        (!is_stated).then_some("{\n  \"btc\": { \"network\": \"signet\" }\n}\n")
+        let signet = (!is_stated).then_some("{\n  \"btc\": { \"network\": \"signet\" }\n}\n");
+        Ok(Self::shared(dir.home())?.or(signet.map(str::to_owned)))
     }
 
     /// Anything unclear is an error: an endpoint for money is never guessed.
     pub fn load(dir: &IdentityDir) -> Result<Self> {
         let honoured = dir.honoured()?;
         let (path, text) = honoured.file(FILE)?.unwrap_or((dir.file(FILE), "{}".to_owned()));
-        Self::parse(&text, &path.to_string_lossy(), &|name| honoured.variable(name))
+        Self::parse(&text, &path.to_string_lossy(), &|name| honoured.variable(name))?
+            .offline_in_sandbox(dir)
     }
 
     /// For settings that the owner is about to sign.

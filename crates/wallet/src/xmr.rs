@@ -22,7 +22,7 @@ use self::outcome::Suspects;
 use self::prepared::Prepared;
 use self::remote::Remote;
 use self::rpc::Rpc;
-use self::settings::XmrNetwork;
+pub(crate) use self::settings::XmrNetwork;
 pub use self::settings::XmrSettings;
 pub use self::setup::XmrSetup;
 use crate::invoices::{Look, Marking, Payee, Received};

@@ -6,8 +6,10 @@ use serde::Serialize;
 use sovr_core::{Address, Code, Error, Result};
 use sovr_gate::audit::Event;
 use sovr_gate::{Freeze, Gate};
-use sovr_home::{IdentityDir, Profile, blocking};
+use sovr_home::settings::WALLET_FILE;
+use sovr_home::{IdentityDir, Profile, blocking, files};
 use sovr_keys::{Custody, Passphrase, passphrase_var};
+use sovr_wallet::WalletSettings;
 
 use super::{ASK_THE_OWNER, Agent};
 use crate::identity::{self, NewIdentity, Origin};
@@ -58,8 +60,13 @@ impl Agent {
         let new = NewIdentity { name, custody, auto_unlock, passphrase, origin: Origin::Model };
         let home = self.home.clone();
         let session = blocking(move || {
-            // Checked on the draft, so that bad settings leave no identity behind.
-            let (dir, keys) = identity::create(&home, new, Session::check_settings)?;
+            let (dir, keys) = identity::create(&home, new, |draft| {
+                if let Some(text) = WalletSettings::shared(&home)? {
+                    files::replace(&draft.file(WALLET_FILE), text.as_bytes())?;
+                }
+                // Checked on the draft, so that bad settings leave no identity behind.
+                Session::check_settings(draft)
+            })?;
             Session::open(dir, keys)
         });
         Opened::of(&self.install(session.await?))

@@ -37,7 +37,7 @@ pub fn restore(home: &Home, from: &Path, setup: Setup, prompt: &dyn Prompt) -> R
             "Nothing was changed. Give the archive's own in SOVR_BACKUP_PASSPHRASE.",
         )
     })?;
-    let stage = tempfile::tempdir().map_err(Error::internal)?;
+    let stage = files::private_temp_dir(&std::env::temp_dir())?;
     let (manifest, members) = unpack(plain, stage.path(), from)?;
     let Manifest { words, profile, mut settings, had_owner_key, .. } = manifest;
     // Without a policy, nothing was allowed. The starter policy would allow more.

@@ -7,10 +7,11 @@ use sovr_agent::is_in_use;
 use sovr_core::text::printable;
 use sovr_core::{Chain, Error, Result};
 use sovr_home::IdentityDir;
+use sovr_home::settings::WALLET_FILE;
 use sovr_keys::{Keys, Phrase};
 use sovr_wallet::{Probe, Wallet, WalletSettings, Wallets};
 
-use super::{Finding, Level};
+use super::Finding;
 use crate::payments::OpenPayments;
 
 /// A ledger that cannot be read has a finding of its own.
@@ -42,11 +43,25 @@ pub async fn chains(
     warnings.retain(|warning| probed.iter().all(|finding| finding.message != *warning));
     let mut findings: Vec<_> =
         warnings.into_iter().map(|warning| Finding::warning("settings", warning)).collect();
+    findings.extend(shared_settings(dir));
     if findings.is_empty() {
         findings.push(Finding::ok("settings", "Valid."));
     }
     findings.extend(probed);
     findings
+}
+
+/// A shared file that cannot be read has a finding of its own.
+fn shared_settings(dir: &IdentityDir) -> Option<Finding> {
+    let conflicts = WalletSettings::conflicts(dir).ok().filter(|it| !it.is_empty())?;
+    let (shared, own) = (dir.home().commons().file(WALLET_FILE), dir.file(WALLET_FILE));
+    let message = format!(
+        "{} is only for new identities, and this one keeps its own settings: {}.",
+        shared.display(),
+        printable(&conflicts.join("; "), 2000)
+    );
+    let hint = format!("To use them here, put them in {}.", own.display());
+    Some(Finding::warning("settings", message).advise(hint))
 }
 
 /// A probe tells a node nothing about the wallet, so throwaway keys will do for want of the real.
@@ -61,9 +76,13 @@ fn open(
 
 async fn chain(dir: &IdentityDir, wallet: &dyn Wallet, has_keys: bool) -> Vec<Finding> {
     let (chain, network) = (wallet.network().chain, &wallet.network().name);
-    let (check, in_use) = (chain.name(), is_in_use(dir, chain));
+    let check = chain.name();
+    if !is_in_use(dir, chain) {
+        let message = format!("{network}; not checked, as neither policy nor settings name it.");
+        return vec![Finding::ok(check, message)];
+    }
     // monero-wallet-rpc holds a wallet of its own, and is judged by whether that is ours.
-    if chain == Chain::Xmr && !has_keys && in_use {
+    if chain == Chain::Xmr && !has_keys {
         let message = "monero-wallet-rpc was not checked, since that takes this identity's keys.";
         let hint = "Run this again with SOVR_PASSPHRASE set.";
         return vec![Finding::warning(check, message).advise(hint)];
@@ -71,21 +90,14 @@ async fn chain(dir: &IdentityDir, wallet: &dyn Wallet, has_keys: bool) -> Vec<Fi
 
     let mut findings = Vec::new();
     for Probe { endpoint, outcome, warnings } in wallet.probe().await {
-        let mut finding =
-            Finding::of(check, outcome.map(|()| format!("{network}, served by {endpoint}.")));
-        if finding.level == Level::Problem && !in_use {
-            finding.level = Level::Warning;
-        }
-        findings.push(finding);
+        let outcome = outcome.map(|()| format!("{network}, served by {endpoint}."));
+        findings.push(Finding::of(check, outcome));
         findings.extend(warnings.into_iter().map(|warning| Finding::warning(check, warning)));
     }
     if findings.is_empty() {
         let message = format!("{network}, with no endpoint: it has an address, and cannot pay.");
-        findings.push(if in_use {
-            Finding::warning(check, message).advise("Name an endpoint in sovr-wallet.json.")
-        } else {
-            Finding::ok(check, message)
-        });
+        findings
+            .push(Finding::warning(check, message).advise("Name an endpoint in sovr-wallet.json."));
     }
     findings
 }

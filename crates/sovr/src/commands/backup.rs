@@ -65,7 +65,7 @@ impl Backup {
                 "Run `sovr backup` yourself, with no pipe or redirection, and write them down.",
             ));
         }
-        sovr_owner::identity::back_up(&dir, &context.terminal(), |words| {
+        sovr_owner::backup::show_words(&dir, &context.terminal(), |words| {
             if context.out.is_json() {
                 let result = Words { address: dir.address(), words };
                 return context.out.show(&result, &Page::default());

@@ -1,10 +1,12 @@
 //! Which Bitcoin network an identity starts on. Nothing here asks a node.
 
+use std::fs;
+
 use serde_json::{Value, json};
 use sovr_testkit::{Client, Ran, TestHome};
 
-use crate::owner_key::owner;
-use crate::world::{STATUS, empty_home};
+use crate::owner_key::{by_owner, owner};
+use crate::world::{STATUS, assert_mentions, empty_home};
 
 fn without_variables() -> TestHome {
     let mut home = empty_home();
@@ -50,4 +52,42 @@ fn a_tools_identity_stays_on_testnet_and_words_come_back_where_init_puts_them() 
     let words = format!("{}about", "abandon ".repeat(11));
     let restored = Ran::of(home.command("sovr").args(["restore", "--json"]), &words);
     assert_eq!(serde_json::from_str::<Value>(&restored.stdout).unwrap()["btcNetwork"], "signet");
+}
+
+#[test]
+fn the_homes_wallet_file_is_for_new_identities_and_doctor_names_a_conflict() {
+    let home = without_variables();
+    home.ok(&["init", "--name", "old", "--sandbox"]);
+    let shared = home.path().join("sovr-wallet.json");
+    let regtest =
+        r#"{"BTC": {"network": "Regtest", "esploraUrl": "http://me:hunter2@127.0.0.1:1"}}"#;
+    fs::write(&shared, format!("\u{feff}{regtest}\r\n")).unwrap();
+
+    assert_eq!(home.json(&["init", "--name", "new"])["btcNetwork"], "regtest");
+    assert_eq!(home.json(&["init", "--name", "play", "--sandbox"])["btcNetwork"], "sandbox");
+    let mut client = home.mcp().start();
+    assert_eq!(network(&mut client), "sandbox");
+    client.call("sovr_identity_create", json!({ "name": "made", "custody": "env" })).ok();
+    assert_eq!(network(&mut client), "regtest");
+
+    let report = home.run(&["doctor", "old"]).stdout;
+    assert_mentions(&report, "btc.network is Regtest there, and sandbox here");
+    assert!(!report.contains("hunter2"));
+    assert!(!home.run(&["doctor", "new"]).stdout.contains("only for new identities"));
+
+    fs::write(&shared, r#"{"btc": {"network": "moon"}}"#).unwrap();
+    assert_eq!(network(&mut home.mcp().args(&["--identity", "new"]).start()), "regtest");
+    assert_mentions(&home.run(&["init"]).stderr, &shared.to_string_lossy());
+    assert_mentions(&home.run(&["doctor", "old"]).stdout, "moon");
+}
+
+#[test]
+fn under_an_owner_key_the_homes_wallet_file_counts_only_as_signed() {
+    let home = without_variables();
+    owner(&home, &["owner", "init"]);
+    fs::write(home.path().join("sovr-wallet.json"), r#"{"btc": {"network": "sandbox"}}"#).unwrap();
+    assert_mentions(&by_owner(&home, &["init"]).stderr, "sovr policy sign @home");
+    owner(&home, &["policy", "sign", "@home"]);
+    owner(&home, &["init"]);
+    assert_eq!(network(&mut home.mcp().start()), "sandbox");
 }

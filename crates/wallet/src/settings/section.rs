@@ -66,6 +66,10 @@ impl<'a> Section<'a> {
         self.entries.is_empty()
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.entries.iter().map(|(key, _)| key.as_str())
+    }
+
     pub fn number(&self, key: &str) -> Result<Option<u64>> {
         self.value(key, "a whole number")
     }
@@ -93,7 +97,7 @@ impl<'a> Section<'a> {
         Ok(Setting::new(text, self.origin(key)))
     }
 
-    fn value<T: DeserializeOwned>(&self, key: &str, expected: &str) -> Result<Option<T>> {
+    pub fn value<T: DeserializeOwned>(&self, key: &str, expected: &str) -> Result<Option<T>> {
         let parsed = self.raw(key).map(serde_json::from_str).transpose();
         parsed.map_err(|_| self.mistyped(key, expected))
     }

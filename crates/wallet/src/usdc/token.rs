@@ -29,7 +29,8 @@ pub struct Token {
 
 impl Token {
     pub fn new(settings: &UsdcSettings, urls: Vec<NodeUrl>) -> Self {
-        let rpc = Rpc::new(urls, settings.chain_id, TIME_LIMIT, HINT);
+        let rpc = Rpc::new(urls, settings.chain_id, TIME_LIMIT, HINT)
+            .without_nodes(crate::settings::offline(Chain::Usdc));
         Self { rpc, address: settings.token, verified: OnceCell::new() }
     }
 

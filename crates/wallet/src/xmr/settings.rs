@@ -61,11 +61,9 @@ impl XmrSettings {
 
 impl XmrNetwork {
     pub const MAINNET: Self = Self(monero_address::Network::Mainnet);
-    pub const ALL: [Self; 3] = [
-        Self::MAINNET,
-        Self(monero_address::Network::Stagenet),
-        Self(monero_address::Network::Testnet),
-    ];
+    pub const STAGENET: Self = Self(monero_address::Network::Stagenet);
+    pub const ALL: [Self; 3] =
+        [Self::MAINNET, Self::STAGENET, Self(monero_address::Network::Testnet)];
 
     pub fn name(self) -> &'static str {
         match self.0 {

@@ -1,0 +1,43 @@
+//! Showing the recovery words, and the records of any backup. A full or failing disk is when a
+//! backup is needed most, so it stops none.
+
+use sovr_core::{Code, Result};
+use sovr_gate::audit::Event;
+use sovr_gate::{Commit, Gate};
+use sovr_home::{IdentityDir, Profile};
+
+use crate::Authority;
+use crate::custody::{self, Prompt};
+
+/// Hands the words to `show`, after the audit log has recorded that.
+pub fn show_words(
+    dir: &IdentityDir,
+    prompt: &dyn Prompt,
+    show: impl FnOnce(&str) -> Result<()>,
+) -> Result<()> {
+    let phrase = custody::open(dir, prompt)?.phrase;
+    Authority::require(dir.home(), prompt)?;
+    Gate::new(dir.clone()).commit(|commit| audit(commit, Event::new("owner.backup")))?;
+    show(&phrase.expose())?;
+    note_made(dir)
+}
+
+pub(crate) fn audit(commit: &Commit, event: Event) -> Result<()> {
+    despite_the_disk("The audit log lacks this backup", commit.audit(event))
+}
+
+pub(crate) fn note_made(dir: &IdentityDir) -> Result<()> {
+    let noted = Gate::new(dir.clone())
+        .commit(|_| dir.write_profile(&Profile { backed_up: true, ..dir.profile()? }));
+    despite_the_disk("The backup is whole, but not on record", noted)
+}
+
+pub(crate) fn despite_the_disk(consequence: &str, outcome: Result<()>) -> Result<()> {
+    match outcome {
+        Err(error) if error.code == Code::Unavailable => {
+            tracing::warn!("{consequence}. {}", error.message);
+            Ok(())
+        }
+        outcome => outcome,
+    }
+}
