@@ -23,6 +23,9 @@ pub struct Freeze {
     /// Also delete the keystore; without the recovery words, the funds are lost
     #[arg(long)]
     wipe: bool,
+    /// With --wipe, delete it unasked even if no backup is on record
+    #[arg(long, requires = "wipe")]
+    yes: bool,
     /// Why, for the audit log and for the agent
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
@@ -55,9 +58,12 @@ impl Freeze {
         if let ([dir], [stopped]) = (&dirs[..], &mut all[..])
             && self.wipe
             && stopped.frozen
-            && (stopped.backed_up || accepts_loss()?)
         {
-            stopped.wipe(dir);
+            match (stopped.backed_up || self.yes).then_some(Ok(true)).unwrap_or_else(accepts_loss) {
+                Ok(true) => stopped.wipe(dir),
+                Ok(false) => {}
+                Err(unasked) => stopped.error = Some(unasked),
+            }
         }
 
         let mut page = Page::default();
@@ -104,11 +110,16 @@ impl Unfreeze {
     }
 }
 
-/// A script cannot be asked, and gets what it ordered.
 fn accepts_loss() -> Result<bool> {
     let question = "No backup is on record. Without the recovery words, deleting the keystore \
                     loses this identity's funds and messages for good. Delete it?";
-    if io::stdin().is_terminal() { confirm(question) } else { Ok(true) }
+    if io::stdin().is_terminal() {
+        return confirm(question);
+    }
+    Err(Error::invalid(
+        "The keystore was not deleted: no backup is on record, and there is no terminal to ask on.",
+        "Run `sovr backup` first, or add --yes to lose its funds and messages for good.",
+    ))
 }
 
 fn describe(page: &mut Page, context: &Context, dir: &IdentityDir, stopped: &Stopped) {

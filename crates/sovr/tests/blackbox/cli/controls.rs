@@ -29,7 +29,7 @@ fn sovr_mcp_approve_takes_every_documented_command_line() {
     run(&shop, format!("set-autonomy {buyer} --raise-cap scrt per_tx_max 20"));
     run(&shop, format!("set-autonomy {buyer} --auto-freeze-denials 5"));
     shop.pay("0.0008").ok();
-    run(&shop, format!("freeze {buyer} --wipe --reason why"));
+    run(&shop, format!("freeze {buyer} --wipe --yes --reason why"));
     run(&shop, format!("unfreeze {buyer}"));
 }
 

@@ -74,6 +74,19 @@ fn a_kill_during_init_leaves_no_identity() {
 }
 
 #[test]
+fn the_only_keys_are_wiped_only_on_a_yes() {
+    let home = home();
+    let address = home.init("agent");
+    let keystore = home.file(&address, "keystore.json");
+    let error = refused(&home, &["freeze", "--wipe"], "INVALID_INPUT");
+    assert_contains(&error["hint"], "--yes");
+    assert!(home.file(&address, "FREEZE.json").exists() && keystore.exists());
+
+    assert_eq!(home.json(&["freeze", "--wipe", "--yes"])["identities"][0]["wiped"], true);
+    assert!(!keystore.exists());
+}
+
+#[test]
 fn restoring_after_a_wipe_keeps_the_freeze_and_the_days_spending() {
     let mut shop = Shop::open();
     shop.pay("0.0004").ok();
