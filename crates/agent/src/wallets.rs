@@ -121,12 +121,18 @@ impl Session {
         &self,
         chain: Option<&str>,
         limit: Option<usize>,
+        offset: usize,
     ) -> Result<BTreeMap<Chain, ChainHistory>> {
         let limit = limit.unwrap_or(DEFAULT_HISTORY);
         if !(1..=MAX_HISTORY).contains(&limit) {
             let message = format!("The limit is {limit}.");
             return Err(Error::invalid(message, format!("Ask for 1 to {MAX_HISTORY} records.")));
         }
+        if offset >= MAX_HISTORY {
+            let message = format!("History reaches back {MAX_HISTORY} records.");
+            return Err(Error::invalid(message, "Ask the owner to run `sovr statement`."));
+        }
+        let limit = (offset + limit).min(MAX_HISTORY);
         let wallets = match chain {
             Some(chain) => vec![self.wallets.get(chain.parse()?)?],
             None => self.wallets.all(),
@@ -144,8 +150,12 @@ impl Session {
             };
             let (read, purchases) =
                 tokio::join!(in_time(wallet.history_so_far(limit, is_used)), purchases);
+            let read = read.map(|History { records, partial }| History {
+                records: records.into_iter().skip(offset).collect(),
+                partial,
+            });
             let on_chain = read.map_or_else(|error| OnChain::Failed { error }, OnChain::Read);
-            let purchases = purchases?;
+            let purchases = purchases?.into_iter().skip(offset).collect();
             Ok((chain, ChainHistory { on_chain, purchases }))
         });
         join_all(histories).await.into_iter().collect()

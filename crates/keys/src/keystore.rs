@@ -1,3 +1,5 @@
+use std::sync::{Mutex, PoisonError};
+
 use aes_gcm::Aes256Gcm;
 use aes_gcm::aead::{Aead, KeyInit, Payload};
 use secrecy::{ExposeSecret, SecretString};
@@ -12,6 +14,9 @@ const MAX_LOG_N: u8 = 20;
 const BLOCK_SIZE: u32 = 8;
 const MAX_PARALLELISM: u32 = 4;
 const MIN_PASSPHRASE_CHARS: usize = 8;
+
+/// Held while scrypt runs, so that many unlocks at once take the memory of one.
+static TURN: Mutex<()> = Mutex::new(());
 
 /// A secret under a passphrase: the contents of `keystore.json`.
 #[derive(Serialize, Deserialize)]
@@ -109,6 +114,7 @@ impl Scrypt {
             )
         })?;
         let mut key = Zeroizing::new([0; 32]);
+        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         scrypt::scrypt(passphrase.expose().as_bytes(), &self.salt, &params, key.as_mut_slice())
             .map_err(Error::internal)?;
         Aes256Gcm::new_from_slice(key.as_slice()).map_err(Error::internal)

@@ -1,17 +1,23 @@
 //! One identity at a glance. What cannot be read is reported in its place.
 
 use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
 use serde::Serialize;
 use sovr_agent::{ChainBalance, PolicyStatus, Session, Status, is_in_use};
-use sovr_core::{Address, Chain, Error, Network, Result};
+use sovr_core::{Address, Chain, Code, Error, Network, Result};
 use sovr_gate::ledger::Payment;
 use sovr_gate::{Freeze, Gate};
-use sovr_home::IdentityDir;
+use sovr_home::{IdentityDir, blocking};
 use sovr_keys::{Custody, Keys};
 use sovr_wallet::{WalletSettings, Wallets};
 
 use crate::custody;
 use crate::payments::{OpenPayments, PATIENCE};
+
+/// A balance takes the identity's keys, and opening a keystore is slow on purpose.
+const MAX_WITH_BALANCES: usize = 20;
+const TOO_MANY: &str = "the home has over 20 identities; name one, or add --balances";
+const SIDE_BY_SIDE: usize = 4;
 
 #[derive(Serialize)]
 pub struct Overview {
@@ -44,9 +50,18 @@ pub enum Funds {
 }
 
 impl Overview {
-    /// Never prompts. Opening the keystore blocks for a fraction of a second.
-    pub async fn read(dir: &IdentityDir) -> Self {
-        Self::read_with(dir, || Keys::derive(&custody::open_unattended(dir)?.phrase)).await
+    /// Never prompts. Opening the keystore takes a fraction of a second.
+    async fn read(dir: &IdentityDir) -> Self {
+        let opened = dir.clone();
+        let keys = blocking(move || Keys::derive(&custody::open_unattended(&opened)?.phrase)).await;
+        Self::read_with(dir, || keys).await
+    }
+
+    /// Opens no keystore and asks no node. `why` stands in place of each balance.
+    async fn read_records(dir: &IdentityDir, why: &'static str) -> Self {
+        let mut overview = Self::read_with(dir, || Err(Error::new(Code::Locked, why, ""))).await;
+        overview.wallets.iter_mut().for_each(|wallet| wallet.funds = Funds::Skipped(why));
+        overview
     }
 
     pub(crate) async fn read_with(dir: &IdentityDir, keys: impl FnOnce() -> Result<Keys>) -> Self {
@@ -88,6 +103,26 @@ impl Overview {
             warnings,
         }
     }
+}
+
+/// Gives each overview to `show` in order, while the next few wait for their nodes.
+pub async fn read_each(
+    dirs: &[IdentityDir],
+    always_balances: bool,
+    mut show: impl FnMut(&IdentityDir, Overview) -> Result<()>,
+) -> Result<()> {
+    let has_balances = always_balances || dirs.len() <= MAX_WITH_BALANCES;
+    let read = |dir| async move {
+        match has_balances {
+            true => (dir, Overview::read(dir).await),
+            false => (dir, Overview::read_records(dir, TOO_MANY).await),
+        }
+    };
+    let mut overviews = stream::iter(dirs).map(read).buffered(SIDE_BY_SIDE);
+    while let Some((dir, overview)) = overviews.next().await {
+        show(dir, overview)?;
+    }
+    Ok(())
 }
 
 impl WalletOverview {

@@ -77,6 +77,13 @@ impl Served {
     }
 
     /// Sends SIGTERM.
+    /// In bytes, on Linux.
+    pub fn peak_memory(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let kib = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
+        kib.parse::<u64>().unwrap() << 10
+    }
+
     pub fn terminate(&self) {
         terminate(&self.child);
     }

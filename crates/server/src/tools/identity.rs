@@ -2,6 +2,7 @@
 
 use sovr_agent::{CreateIdentity, Custody, Passphrase};
 
+use super::shorten::{ALL, report};
 use super::{Call, Effect, Reply, Tool, reply};
 use crate::args::{Kind, Param};
 
@@ -56,10 +57,8 @@ pub(super) const TOOLS: &[Tool] = &[
         description: "Whether an identity is unlocked or frozen, the stored identities, the \
             policy and networks in force, and warnings to pass on to the owner.",
         effect: Effect::Reads,
-        params: &[],
-        run: |call| {
-            Box::pin(async move { reply(call.agent.status(call.client.whereabouts()).await?) })
-        },
+        params: &[ALL],
+        run: |call| Box::pin(status(call)),
     },
     Tool {
         name: "sovr_identity_profile",
@@ -79,6 +78,11 @@ async fn create(Call { agent, mut args, .. }: Call) -> Reply {
         passphrase: args.take::<Option<String>>("passphrase")?.map(Passphrase::from),
     };
     reply(agent.create(request).await?)
+}
+
+async fn status(Call { agent, mut args, client }: Call) -> Reply {
+    let all = args.take("all")?;
+    report(agent.status(client.whereabouts()).await?, all)
 }
 
 async fn unlock(Call { agent, mut args, .. }: Call) -> Reply {

@@ -7,6 +7,7 @@ mod memory;
 mod messaging;
 mod names;
 pub(crate) mod secrets;
+mod shorten;
 mod wallet;
 
 use std::pin::Pin;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use sovr_agent::{PaymentRequest, Session};
 
+use super::shorten::{ALL, report, shorten};
 use super::{Call, Effect, Reply, Tool, reply};
 use crate::approval::APPROVAL_ID;
 use crate::args::{Kind, Param};
@@ -63,6 +64,7 @@ pub(super) const TOOLS: &[Tool] = &[
         params: &[
             Param::optional("chain", CHAIN, "Leave out for every chain in use."),
             Param::optional("limit", Kind::Count, "Records per chain: 1 to 500, default 25."),
+            Param::optional("offset", Kind::Count, "How many of the newest to skip."),
         ],
         run: |call| Box::pin(history(call)),
     },
@@ -71,7 +73,7 @@ pub(super) const TOOLS: &[Tool] = &[
         description: "The owner's caps, what is spent and left in the last 24 hours, and the \
             approvals that wait. Only the owner can change them.",
         effect: Effect::Reads,
-        params: &[],
+        params: &[ALL],
         run: |call| Box::pin(policy_status(call)),
     },
 ];
@@ -99,9 +101,13 @@ async fn send(Call { agent, mut args, client }: Call) -> Reply {
 
 async fn history(Call { agent, mut args, .. }: Call) -> Reply {
     let (chain, limit): (Option<String>, _) = (args.take("chain")?, args.take("limit")?);
-    reply(agent.session().await?.history(chain.as_deref(), limit).await?)
+    let offset = args.take::<Option<usize>>("offset")?.unwrap_or(0);
+    let history = agent.session().await?.history(chain.as_deref(), limit, offset).await?;
+    let more = "Repeat this call for this chain alone, with offset past what you have.";
+    if limit.is_some() { reply(history) } else { reply(shorten(history, more)?) }
 }
 
-async fn policy_status(call: Call) -> Reply {
-    reply(call.agent.session().await?.policy_status().await?)
+async fn policy_status(Call { agent, mut args, .. }: Call) -> Reply {
+    let all = args.take("all")?;
+    report(agent.session().await?.policy_status().await?, all)
 }

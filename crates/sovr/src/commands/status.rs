@@ -12,7 +12,7 @@ use sovr_home::{COMMONS, IdentityDir};
 use sovr_owner::approvals::Request;
 use sovr_owner::autonomy::mode_name;
 use sovr_owner::secrets::HomeOverview;
-use sovr_owner::status::{Funds, Overview};
+use sovr_owner::status::{Funds, Overview, read_each};
 
 use super::{Who, payment};
 use crate::output::Page;
@@ -23,19 +23,21 @@ use crate::{Context, block_on};
 pub struct Status {
     #[command(flatten)]
     who: Who,
+    /// Ask for every balance, also in a home of over 20 identities
+    #[arg(long)]
+    balances: bool,
 }
 
 impl Status {
     pub fn run(self, context: &Context) -> Result<()> {
         let mut overviews = Vec::new();
         // Each is printed as it is ready, since a node can take seconds.
-        for dir in self.who.or_all(context)? {
-            let overview = block_on(async { Ok(Overview::read(&dir).await) })?;
+        block_on(read_each(&self.who.or_all(context)?, self.balances, |dir, overview| {
             let mut page = if overviews.is_empty() { Page::default() } else { Page::of("") };
-            describe(&mut page, context, &dir, &overview);
-            context.out.say(&page)?;
+            describe(&mut page, context, dir, &overview);
             overviews.push(overview);
-        }
+            context.out.say(&page)
+        }))?;
         let (home, mut page) = (context.home.root().to_string_lossy(), Page::default());
         let commons = self.who.covers_home(context).then(|| HomeOverview::read(&context.home));
         let commons =
@@ -80,13 +82,11 @@ fn describe(page: &mut Page, context: &Context, dir: &IdentityDir, overview: &Ov
         match &wallet.funds {
             Funds::Balance(balance) => page.row("Balance", describe_balance(balance)),
             Funds::Error(error) => page.row("Balance", format_args!("unknown: {}", error.message)),
-            Funds::Skipped(reason) => {
-                page.row("Balance", format_args!("not asked for: {reason}"));
-                continue;
-            }
+            Funds::Skipped(reason) => page.row("Balance", format_args!("not asked for: {reason}")),
         };
         if let Some(policy) = &overview.policy
             && let Some(budget) = policy.spending.get(&wallet.chain)
+            && (budget.allowed || !matches!(wallet.funds, Funds::Skipped(_)))
         {
             describe_budget(page, wallet.chain, budget, policy.autonomy_mode);
         }
