@@ -9,6 +9,16 @@ const places = new WeakMap();
 
 const all = (within = document) => within.querySelectorAll("button[aria-disabled]");
 
+export function watchButtons() {
+  document.addEventListener("pointerdown", pressed);
+  document.addEventListener("keydown", (event) => ["Enter", " "].includes(event.key) && pressed(event));
+  // A page that comes back into view has just appeared.
+  document.addEventListener("visibilitychange", () => unsettle());
+  addEventListener("pageshow", ({ persisted }) => persisted && unsettle());
+  setInterval(check, CHECK_MS);
+  check();
+}
+
 /** Makes every button in `within` wait afresh. */
 export function unsettle(within = document) {
   for (const button of all(within)) places.delete(button);
@@ -33,7 +43,9 @@ function check() {
     const before = places.get(button);
     places.set(button, { ...place, since: before && !hasMoved(before, place) ? before.since : now });
     const disabled = String(!isSettled(button, now));
-    if (button.getAttribute("aria-disabled") !== disabled) button.setAttribute("aria-disabled", disabled);
+    if (button.getAttribute("aria-disabled") === disabled) continue;
+    button.setAttribute("aria-disabled", disabled);
+    button.type = "submit";
   }
 }
 
@@ -48,11 +60,3 @@ function pressed({ target, timeStamp }) {
   const button = target.closest("button[aria-disabled]");
   if (button && !button.form.action.includes("/do/freeze") && !isReady(button, timeStamp)) unsettle(button.form);
 }
-
-document.addEventListener("pointerdown", pressed);
-document.addEventListener("keydown", (event) => ["Enter", " "].includes(event.key) && pressed(event));
-// A page that comes back into view has just appeared.
-document.addEventListener("visibilitychange", () => unsettle());
-addEventListener("pageshow", ({ persisted }) => persisted && unsettle());
-setInterval(check, CHECK_MS);
-check();

@@ -1,5 +1,5 @@
 // Keeps the token, sends forms, and fills in the slow parts of a page.
-import { isReady, unsettle } from "./buttons.js";
+import { isReady, unsettle, watchButtons } from "./buttons.js";
 import { load, localizeTimes, parse } from "./parts.js";
 import { decide, watch } from "./requests.js";
 
@@ -25,6 +25,7 @@ document.addEventListener("submit", (event) => {
 
 document.querySelectorAll("[data-live]").forEach(watch);
 localizeTimes();
+watchButtons();
 for (const place of document.querySelectorAll("[data-part]")) {
   load(place.dataset.part).then((markup) => {
     if (markup !== undefined) place.replaceChildren(parse(markup));

@@ -40,18 +40,19 @@ pub(super) fn trouble(error: &Error) -> Markup {
 }
 
 /// The script fills in the token, and enables the button once it has stayed in its place.
+/// Until the script has loaded, `type` keeps a tap from sending the form.
 pub(super) fn button(action: &str, fields: &[(&str, &str)], style: &str, label: &str) -> Markup {
     html! {
         form method="post" action={ "/do/" (action) } {
             @for (name, value) in fields { input type="hidden" name=(name) value=(value); }
-            button class=(style) aria-disabled="true" { (label) }
+            button class=(style) type="button" aria-disabled="true" { (label) }
         }
     }
 }
 
 /// A button that only leads to another page.
 pub(super) fn button_to(path: &str, label: &str) -> Markup {
-    html! { form action=(path) { button.plain aria-disabled="true" { (label) } } }
+    html! { form action=(path) { button.plain type="button" aria-disabled="true" { (label) } } }
 }
 
 /// A place that the script fills from `source`, so that the page does not wait for it.
@@ -77,6 +78,7 @@ fn document(title: &str, corner: &Markup, body: &Markup) -> Markup {
             body {
                 header { a.brand href="/" { img src="/icon.svg" alt=""; "sovr" } (corner) }
                 p #offline .alert role="alert" hidden { "The console does not answer. This page may be out of date." }
+                noscript { p.alert { "The console needs JavaScript." } }
                 main { (body) }
             }
         }

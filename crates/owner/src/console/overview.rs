@@ -25,7 +25,7 @@ pub(super) async fn page(State(shared): State<Arc<Shared>>) -> Shown {
             div.title { h1 { "All agents" } (button("freeze-all", &[], "danger", "Freeze all")) }
             @if Freeze::read(&home.commons()).is_some() {
                 div.alert.title {
-                    "Secrets are frozen for every agent."
+                    "Secrets are frozen for every agent, and so are writes to shared memory."
                     (button_to(&format!("/agents/{COMMONS}/unfreeze"), "Unfreeze secrets"))
                 }
             }

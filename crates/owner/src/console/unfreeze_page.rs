@@ -15,7 +15,8 @@ pub(super) async fn page(State(shared): State<Arc<Shared>>, Path(agent): Path<St
     rendered(move || {
         let dir = shared.desk.find(&agent)?;
         let (name, effect, back) = if dir.is_commons() {
-            ("secrets".to_owned(), "Agents can then use their secrets again.", "/".to_owned())
+            let effect = "Agents can then use their secrets and write to shared memory again.";
+            ("secrets".to_owned(), effect, "/".to_owned())
         } else {
             let effect = "It can then pay, send and use secrets again, within its policy.";
             (name_of(&dir), effect, format!("/agents/{}", dir.address()))
