@@ -2,6 +2,7 @@
 
 mod brokered;
 mod local;
+mod pages;
 
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use sovr_gate::Gate;
 use sovr_gate::approval::{Answer, Answered, Form, Gated};
 use sovr_home::Home;
 use sovr_secrets::{Download, FetchResponse, Refusal, Remote, RemoteSettings, Runner};
-pub use sovr_secrets::{FetchRequest, MountRequest, RunRequest};
+pub use sovr_secrets::{FetchRequest, MountRequest, OutputPortion, RunRequest};
 
 use self::brokered::Brokered;
 pub use self::local::Asker;
@@ -44,14 +45,22 @@ impl Secrets {
         Self(Source::Local(Local { keeper, runner, asker }))
     }
 
-    pub async fn list(&self) -> Result<Value> {
-        match &self.0 {
+    pub async fn list(&self, cursor: Option<String>, limit: Option<usize>) -> Result<Value> {
+        let all = match &self.0 {
             Source::Local(local) => local.list().await,
             Source::Brokered(brokered) => brokered.remote().await?.list_items().await,
-        }
+        };
+        pages::items(all?, cursor.as_deref(), limit.filter(|limit| *limit > 0))
     }
 
-    pub async fn audit(&self, item: Option<String>, limit: Option<u64>) -> Result<Value> {
+    pub async fn audit(
+        &self,
+        item: Option<String>,
+        limit: Option<u64>,
+        cursor: Option<String>,
+    ) -> Result<Value> {
+        let cursor =
+            cursor.map(|text| text.parse().map_err(|_| pages::bad_cursor())).transpose()?;
         let within =
             |limit| u32::try_from(limit).ok().filter(|n| (1..=MAX_AUDIT_ENTRIES).contains(n));
         let refusal = || {
@@ -59,12 +68,13 @@ impl Secrets {
             Refusal::ValidationError.error(message, "Leave it out for 50.")
         };
         let limit = limit.map(|limit| within(limit).ok_or_else(refusal)).transpose()?;
-        match &self.0 {
-            Source::Local(local) => local.audit(item, limit).await,
+        let page = match &self.0 {
+            Source::Local(local) => local.audit(item, limit, cursor).await,
             Source::Brokered(brokered) => {
-                brokered.remote().await?.audit(item.as_deref(), limit).await
+                brokered.remote().await?.audit(item.as_deref(), limit, cursor).await
             }
-        }
+        };
+        Ok(pages::entries(page?, limit.map(|limit| limit as usize)))
     }
 
     pub async fn fetch(&self, request: FetchRequest) -> Result<Gated<FetchResponse>> {
@@ -106,6 +116,32 @@ impl Secrets {
         match &self.0 {
             Source::Local(local) => local.run(request).await,
             Source::Brokered(brokered) => brokered.run(request).await.map(Gated::Done),
+        }
+    }
+
+    /// As [`Self::run`], with only a portion of the output. [`Self::read_output`] gives the rest.
+    pub async fn run_paged(
+        &self,
+        request: RunRequest,
+        portion: OutputPortion,
+    ) -> Result<Gated<Value>> {
+        let (runner, who) = self.runner_and_caller().await?;
+        let request = RunRequest { max_bytes: Some(OutputPortion::MAX_BYTES), ..request };
+        self.run(request).await?.try_map(|ran| runner.first_page(&who, ran, portion))
+    }
+
+    pub async fn read_output(&self, cursor: &str, portion: OutputPortion) -> Result<Value> {
+        let (runner, who) = self.runner_and_caller().await?;
+        runner.read_on(&who, cursor, portion)
+    }
+
+    /// Fails while the caller is locked or frozen. A broker's client has only one caller.
+    async fn runner_and_caller(&self) -> Result<(&Runner, String)> {
+        match &self.0 {
+            Source::Local(local) => Ok((&local.runner, local.open().await?.1.who)),
+            Source::Brokered(brokered) => {
+                brokered.remote().await.map(|_| (&brokered.runner, String::new()))
+            }
         }
     }
 

@@ -49,6 +49,7 @@ pub struct Access {
     pub want: Want,
     field: Option<String>,
     content: Content,
+    is_plain: bool,
     permit: SecretPermit,
     caller: Caller,
     vault: Vault,
@@ -59,6 +60,7 @@ struct Allowed {
     item: Item,
     grant: Grant,
     content: Content,
+    is_plain: bool,
 }
 
 impl Vault {
@@ -92,7 +94,7 @@ impl Vault {
                 }
             }
             let mut accesses = Vec::new();
-            for (request, Allowed { item, grant, content }, event) in judged {
+            for (request, Allowed { item, grant, content, is_plain }, event) in judged {
                 let field = request.field.clone().or(grant.field.clone());
                 let bound =
                     json!([grant.id, field, self.keys.digest(&request.particulars)?]).to_string();
@@ -120,7 +122,17 @@ impl Vault {
                 };
                 logged.push(event);
                 let (want, caller, vault) = (request.want.clone(), caller.clone(), self.clone());
-                accesses.push(Access { item, grant, want, field, content, permit, caller, vault });
+                accesses.push(Access {
+                    item,
+                    grant,
+                    want,
+                    field,
+                    content,
+                    is_plain,
+                    permit,
+                    caller,
+                    vault,
+                });
             }
             Ok(Gated::Done(accesses))
         });
@@ -211,7 +223,8 @@ impl Desk<'_> {
         if field.is_some() || !matches!(request.want, Want::Read | Want::Deliver { .. }) {
             content.payload()?.value(field)?;
         }
-        Ok(Allowed { item, grant, content })
+        let is_plain = self.is_plain(&item, &content)?;
+        Ok(Allowed { item, grant, content, is_plain })
     }
 }
 
@@ -275,6 +288,11 @@ impl Access {
     /// The whole item, for scrubbing and for the broker's `read`.
     pub fn content(&self) -> &Content {
         &self.content
+    }
+
+    /// Whether the value is a setting, which scrubbing leaves alone.
+    pub(crate) fn is_plain(&self) -> bool {
+        self.is_plain
     }
 
     /// For a use that lasts: fails once there is a freeze, or the grant has gone.

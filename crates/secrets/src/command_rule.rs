@@ -1,5 +1,9 @@
 //! The one command that may get a secret. An agent only fills in its slots.
 
+mod shell;
+mod slot;
+
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
@@ -7,10 +11,10 @@ use serde::{Deserialize, Serialize};
 use sovr_core::Result;
 use sovr_core::text::{quoted, shell_word};
 
+use self::slot::Pattern;
 use crate::Refusal;
 
 pub const DEFAULT_VARIABLE: &str = "ABADGE_SECRET";
-const MAX_SLOT_BYTES: usize = 1024;
 /// A program or its loader obeys these.
 const RESERVED: [&str; 20] = [
     "PATH",
@@ -46,6 +50,12 @@ pub struct CommandRule {
     pub variable: String,
     pub directory: PathBuf,
     pub timeout_seconds: u64,
+    /// Regular expressions, by the slot's name. A slot without one takes plain words.
+    #[serde(default)]
+    pub patterns: BTreeMap<String, String>,
+    /// Whether the owner has said yes to a [`Self::shell_slot`].
+    #[serde(default)]
+    pub shell_accepted: bool,
 }
 
 impl CommandRule {
@@ -59,14 +69,60 @@ impl CommandRule {
         self.args.iter().flat_map(|arg| Word::parse(arg).slots).collect()
     }
 
-    /// Refuses a word with several slots, since nothing says where one would end.
+    /// Refuses a word with several slots, since nothing says where one would end, and a bad pattern.
     pub fn check_slots(&self) -> Result<()> {
-        let Some(word) = self.args.iter().find(|arg| Word::parse(arg).slots.len() > 1) else {
-            return Ok(());
-        };
-        Err(Refusal::ValidationError.error(
-            format!("{} has more than one slot.", quoted(word)),
-            "Keep one slot in each word. For the text {name} itself, write {{name}}.",
+        if let Some(word) = self.args.iter().find(|arg| Word::parse(arg).slots.len() > 1) {
+            return Err(Refusal::ValidationError.error(
+                format!("{} has more than one slot.", quoted(word)),
+                "Keep one slot in each word. For the text {name} itself, write {{name}}.",
+            ));
+        }
+        for (name, pattern) in &self.patterns {
+            if !self.slots().contains(&name.as_str()) {
+                return Err(Refusal::ValidationError.error(
+                    format!("The command has no slot {}.", quoted(name)),
+                    "For {id}, write --slot 'id=[0-9]+'.",
+                ));
+            }
+            Pattern::parse(pattern)?;
+        }
+        Ok(())
+    }
+
+    /// The first slot through which an agent could run code of its own.
+    pub fn shell_slot(&self) -> Option<&str> {
+        self.args.iter().enumerate().find_map(|(place, arg)| {
+            let Word { texts, slots } = Word::parse(arg);
+            let (name, is_whole_word) = (*slots.first()?, texts.iter().all(String::is_empty));
+            if !shell::runs_argument(&self.program, &self.args[..place]) {
+                return None;
+            }
+            let pattern = self.patterns.get(name).and_then(|text| Pattern::parse(text).ok());
+            pattern.is_none_or(|pattern| pattern.can_be_code(is_whole_word)).then_some(name)
+        })
+    }
+
+    /// The shell slot to which the owner has not said yes. With one, the grant allows nothing.
+    pub fn unaccepted_shell_slot(&self) -> Option<&str> {
+        if self.shell_accepted { None } else { self.shell_slot() }
+    }
+
+    /// Whether it is a known interpreter or build tool, which may also read code from files.
+    pub fn runs_code(&self) -> bool {
+        shell::runs_code(&self.program)
+    }
+
+    /// Whether they differ in no more than what their slots take.
+    pub(crate) fn is_same_command(&self, other: &Self) -> bool {
+        let (patterns, shell_accepted) = (other.patterns.clone(), other.shell_accepted);
+        Self { patterns, shell_accepted, ..self.clone() } == *other
+    }
+
+    pub(crate) fn ensure_accepted(&self) -> Result<(), String> {
+        let Some(name) = self.unaccepted_shell_slot() else { return Ok(()) };
+        Err(format!(
+            "amounts to a shell through {{{name}}}, and waits for the owner to grant it again with \
+             --slot '{name}=PATTERN' or --yes; `sovr secret grants` shows the command"
         ))
     }
 
@@ -77,27 +133,25 @@ impl CommandRule {
         {
             return Err("is for another program".to_owned());
         }
+        self.ensure_accepted()?;
         if args.len() != self.args.len() {
             return Err(format!("takes {} arguments", self.args.len()));
         }
         for ((position, template), given) in (1..).zip(&self.args).zip(args) {
-            let fits = match Word::parse(template).texts.as_slice() {
-                [whole] if given != whole => {
+            let Word { texts, slots } = Word::parse(template);
+            let filling = match (texts.as_slice(), slots.as_slice()) {
+                ([whole], _) if given == whole => continue,
+                ([whole], _) => {
                     return Err(format!("needs argument {position} to be {}", quoted(whole)));
                 }
-                [_] => true,
-                [before, after] => given
+                ([before, after], [name]) => given
                     .strip_prefix(before.as_str())
                     .and_then(|rest| rest.strip_suffix(after.as_str()))
-                    .is_some_and(is_plain),
-                _ => false,
+                    .map(|value| slot::admits(name, self.patterns.get(*name), value)),
+                _ => None,
             };
-            if !fits {
-                return Err(format!(
-                    "needs argument {position} to be {}; a slot cannot be empty, start with - + or @, or hold \"..\" or a control character",
-                    quoted(template)
-                ));
-            }
+            let wanted = || format!("needs argument {position} to be {}", quoted(template));
+            filling.ok_or_else(wanted)?.map_err(|why| format!("{}, where {why}", wanted()))?;
         }
         Ok(())
     }
@@ -106,7 +160,9 @@ impl CommandRule {
 impl fmt::Display for CommandRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&shell_word(&self.program.to_string_lossy()))?;
-        self.args.iter().try_for_each(|arg| write!(f, " {}", shell_word(arg)))
+        self.args.iter().try_for_each(|arg| write!(f, " {}", shell_word(arg)))?;
+        let mut patterns = self.patterns.iter();
+        patterns.try_for_each(|(name, pattern)| write!(f, ", with {{{name}}} matching {pattern}"))
     }
 }
 
@@ -165,14 +221,6 @@ fn name_to<'a>(text: &'a str, close: &str) -> Option<(&'a str, &'a str)> {
     Some((&text[..end], text[end..].strip_prefix(close)?))
 }
 
-/// Not an option, a file of further arguments, or a way out of a folder.
-fn is_plain(value: &str) -> bool {
-    (1..=MAX_SLOT_BYTES).contains(&value.len())
-        && !value.starts_with(['-', '+', '@'])
-        && !value.contains(char::is_control)
-        && !value.split('/').any(|segment| segment == "..")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -193,27 +241,38 @@ mod tests {
         }
     }
 
+    /// As a release that knew no patterns stored it.
+    pub(super) fn stored(program: &str, args: &[&str]) -> CommandRule {
+        let rule = serde_json::json!({
+            "program": program, "args": args, "variable": "A", "directory": "/", "timeout_seconds": 1,
+        });
+        serde_json::from_value(rule).unwrap()
+    }
+
+    #[test]
+    fn a_shell_from_an_earlier_release_allows_nothing_and_names_the_upgrade_step() {
+        let mut rule = stored("/nowhere/psql", &["-c", "{sql}"]);
+        let args = ["-c", "select 1"].map(str::to_owned);
+        assert!(rule.admits("psql", &args).unwrap_err().contains("--slot 'sql=PATTERN' or --yes"));
+        rule.shell_accepted = true;
+        assert_eq!(rule.admits("psql", &args), Ok(()));
+    }
+
     #[test]
     fn an_agent_fills_slots_and_chooses_nothing_else() {
-        let args = ["view", "{number}", "--repo=acme/{name}.git"].map(str::to_owned).to_vec();
-        let rule = CommandRule {
-            program: "/usr/bin/gh".into(),
-            args,
-            variable: "GH_TOKEN".into(),
-            directory: "/".into(),
-            timeout_seconds: 1,
-        };
+        let rule = stored("/usr/bin/gh", &["view", "{number}", "--repo=acme/{name}.git"]);
         let admits = |command, args: &str| {
             rule.admits(command, &args.split(' ').map(str::to_owned).collect::<Vec<_>>()).is_ok()
         };
         assert!(
             admits("gh", "view 7 --repo=acme/web.git")
-                && admits("/usr/bin/gh", "view $(id); --repo=acme/a.git")
+                && admits("/usr/bin/gh", "view 8 --repo=acme/a.git")
         );
         for (command, args) in [
             ("./gh", "view 7 --repo=acme/web.git"),
             ("gh", "edit 7 --repo=acme/web.git"),
             ("gh", "view --web --repo=acme/web.git"),
+            ("gh", "view $(id); --repo=acme/web.git"),
             ("gh", "view @file --repo=acme/web.git"),
             ("gh", "view 7 --repo=acme/../evil/web.git"),
             ("gh", "view 7 --repo=acme/.git"),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use serde_json::json;
-use sovr_core::text::{quoted, shell_word};
+use sovr_core::text::{printable, quoted, shell_word};
 use sovr_core::{Error, Moment, Result};
 use sovr_home::clock;
 use sovr_home::store::StoreResult;
@@ -14,6 +14,9 @@ use url::Url;
 use crate::items::{ambiguous, no_item};
 use crate::vault::Desk;
 use crate::{Grant, Item, Refusal, Target, Use, Vault};
+
+/// Of each grant that a refusal names.
+const MAX_USE_CHARS: usize = 300;
 
 /// What an agent means to do with a secret.
 #[derive(Debug, Clone)]
@@ -158,7 +161,7 @@ pub(crate) fn decide(
     field: Option<&str>,
     now: Moment,
 ) -> Result<Grant> {
-    let verdicts: Vec<_> =
+    let mut verdicts: Vec<_> =
         grants.iter().map(|grant| (grant, grant.judge(item, Some(want), field, now))).collect();
     let allowing = verdicts.iter().filter(|(_, verdict)| verdict.is_ok()).map(|(grant, _)| *grant);
     if let Some(grant) = allowing.min_by_key(|grant| (!grant.ask, grant.usage == Use::AnyCommand)) {
@@ -169,8 +172,14 @@ pub(crate) fn decide(
         quoted(&item.label),
         verdicts.iter().any(|(_, verdict)| matches!(verdict, Err(Objection::Expired))),
     );
+    // Only five are named, so those for the same program come first.
+    verdicts.sort_by_key(|(grant, _)| match (&grant.usage, want) {
+        (Use::Run(rule), Want::Run { command, .. }) => !rule.program.ends_with(command),
+        _ => true,
+    });
     let reasons = verdicts.into_iter().filter_map(|(grant, verdict)| {
-        Some(format!(" The grant to {} {}.", grant.usage, verdict.err()?.into_text()))
+        let usage = printable(&grant.usage.to_string(), MAX_USE_CHARS);
+        Some(format!(" The grant to {usage} {}.", verdict.err()?.into_text()))
     });
     let message =
         format!("No grant allows this use of {label}.{}", reasons.take(5).collect::<String>());
@@ -214,8 +223,9 @@ impl Grant {
             (Use::Run(rule), Some(Want::Mount)) if !rule.has_slot() => {
                 Err("has no slot that could take a file".to_owned())
             }
+            (Use::Run(rule), None | Some(Want::Mount)) => rule.ensure_accepted(),
             (_, None)
-            | (Use::Run(_) | Use::AnyCommand, Some(Want::Mount))
+            | (Use::AnyCommand, Some(Want::Mount))
             | (Use::AnyCommand, Some(Want::Run { .. } | Want::Deliver { .. }))
             | (Use::Read, Some(Want::Read)) => Ok(()),
             _ => Err("is for another kind of use".to_owned()),

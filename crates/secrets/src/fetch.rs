@@ -102,10 +102,8 @@ impl Vault {
                 }
                 Gated::Done(Once::First(access, claim)) => (Arc::<Access>::from(access), claim),
             };
-        let scrubber = Arc::new(match download {
-            Some(_) => Scrubber::for_goods(access.content(), access.value()?),
-            None => Scrubber::of(access.content()),
-        });
+        let asked = (&outgoing.url, outgoing.body.as_deref());
+        let scrubber = Arc::new(Scrubber::for_reply(&access, asked, download.is_some()));
         let added = async {
             // A freeze of the home or a revocation does not wait for the caller's gate.
             let held = access.clone();

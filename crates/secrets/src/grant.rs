@@ -55,6 +55,16 @@ impl Grant {
     }
 }
 
+impl Use {
+    /// Whether a grant of this use takes the place of one of the other.
+    pub(crate) fn replaces(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Run(rule), Self::Run(other)) => rule.is_same_command(other),
+            _ => self == other,
+        }
+    }
+}
+
 impl Target {
     pub fn id(&self) -> &str {
         let (Self::Item(id) | Self::Profile(id)) = self;

@@ -48,7 +48,7 @@ impl Vault {
                 for old in
                     desk.records::<Grant>("grants", select, [grant.target.id(), &grant.who])?
                 {
-                    if (&old.usage, &old.field) == (&grant.usage, &grant.field) {
+                    if grant.usage.replaces(&old.usage) && old.field == grant.field {
                         desk.revoke(&old, "permission.revoke", events)?;
                     }
                 }
@@ -172,6 +172,19 @@ impl Desk<'_> {
             return Err(Refusal::ValidationError
                 .error(format!("The expiry {} has passed.", format_time(end)), "Give a later one.")
                 .into());
+        }
+        if let Use::Run(rule) = &grant.usage
+            && let Some(name) = rule.unaccepted_shell_slot()
+        {
+            let message = format!(
+                "This grant amounts to a shell: through {{{name}}} the agent can run code of its \
+                 own, and so read the secret. Nothing was granted."
+            );
+            let hint = format!(
+                "Narrow it to numbers or a list of choices, as in --slot '{name}=one|two'. To \
+                 grant it as it is, add --yes."
+            );
+            return Err(Refusal::ValidationError.error(message, hint).into());
         }
         let content = match &grant.target {
             Target::Profile(id) => return self.profile(id).map(drop),

@@ -14,6 +14,7 @@ const MAX_SECRET_BYTES: usize = 64 << 10;
 /// Room for a full-size secret in base64, with its notes.
 const MAX_CONTENT_BYTES: usize = 512 << 10;
 const MAX_NAME_CHARS: usize = 255;
+const MAX_FIELDS_NAMED: usize = 40;
 
 /// All that can be said of an item without its value. Times are milliseconds since 1970.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -22,6 +23,9 @@ pub struct Item {
     pub label: String,
     pub profile_id: String,
     pub zero_knowledge: bool,
+    /// The owner's word on whether its value is a setting, and no secret. Without it, the label decides.
+    #[serde(default)]
+    pub marked_plain: Option<bool>,
     pub content_version: u32,
     pub created_at: i64,
     pub updated_at: i64,
@@ -136,7 +140,8 @@ impl Payload {
         if let [(_, value)] = candidates[..] {
             return Ok(value);
         }
-        let available: Vec<_> = self.texts().map(|(name, _)| printable(name, 64)).collect();
+        let available: Vec<_> =
+            self.texts().take(MAX_FIELDS_NAMED).map(|(name, _)| printable(name, 64)).collect();
         let hint = format!("Name one of its fields: {}.", available.join(", "));
         let error = match field {
             Some(name) => Refusal::FieldNotFound

@@ -13,9 +13,7 @@ use crate::{Content, Item, Refusal, Stored, Vault};
 impl Vault {
     /// Newest first.
     pub fn items(&self) -> Result<Vec<Item>> {
-        self.read(|desk| {
-            desk.records("items", "SELECT id, sealed FROM items ORDER BY seq DESC", ())
-        })
+        self.read(|desk| desk.items())
     }
 
     /// By id, label or `PROFILE/LABEL`.
@@ -131,6 +129,10 @@ impl Vault {
 }
 
 impl Desk<'_> {
+    pub(crate) fn items(&self) -> StoreResult<Vec<Item>> {
+        self.records("items", "SELECT id, sealed FROM items ORDER BY seq DESC", ())
+    }
+
     pub(crate) fn item(&self, selector: &str) -> StoreResult<Item> {
         let mut found = self.items_called(selector)?;
         match (found.pop(), found.is_empty()) {
@@ -191,6 +193,7 @@ impl Desk<'_> {
             label,
             profile_id: profile_id.to_owned(),
             zero_knowledge: false,
+            marked_plain: None,
             content_version: 1,
             created_at: self.now,
             updated_at: self.now,
@@ -208,10 +211,17 @@ impl Desk<'_> {
     ) -> StoreResult<Item> {
         events.push(old.event("item.update"));
         let content_version = old.content_version + 1;
-        self.save_item(Item { label, content_version, updated_at: self.now, ..old }, content)
+        // A new label makes nothing plain, and the owner's word was about the old value.
+        let marked_plain = match old.marked_plain {
+            _ if label != old.label => Some(false),
+            Some(true) if self.content(&old)? != *content => None,
+            word => word,
+        };
+        let item = Item { label, marked_plain, content_version, updated_at: self.now, ..old };
+        self.save_item(item, content)
     }
 
-    fn save_item(&self, mut item: Item, content: &Content) -> StoreResult<Item> {
+    pub(crate) fn save_item(&self, mut item: Item, content: &Content) -> StoreResult<Item> {
         check_name("a label", &item.label).and(content.check())?;
         item.zero_knowledge = matches!(content, Content::ZeroKnowledge { .. });
         let label = self.label_digest(&item.label)?;

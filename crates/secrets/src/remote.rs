@@ -71,15 +71,22 @@ impl Remote {
         Ok(json!({ "items": items, "truncated": true }))
     }
 
-    /// `{entries}`, newest first.
-    pub async fn audit(&self, item: Option<&str>, limit: Option<u32>) -> Result<Value> {
+    /// `{entries, nextCursor}`, newest first.
+    pub async fn audit(
+        &self,
+        item: Option<&str>,
+        limit: Option<u32>,
+        cursor: Option<u64>,
+    ) -> Result<Value> {
         #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
         struct Page {
             entries: Vec<Value>,
+            next_cursor: Option<Value>,
         }
-        let query = [("itemId", item.into()), ("limit", limit.into())];
+        let query = [("itemId", item.into()), ("limit", limit.into()), ("cursor", cursor.into())];
         let page: Page = self.get(&["v1", "audit"], &query).await?.json().await?;
-        Ok(json!({ "entries": page.entries }))
+        Ok(json!({ "entries": page.entries, "nextCursor": page.next_cursor }))
     }
 
     /// Has the broker make a request under a `--url` grant.

@@ -4,12 +4,13 @@ mod authorise;
 mod deadman;
 mod job;
 mod leave;
+mod outputs;
 mod process;
 mod wire;
 
 use std::sync::Arc;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use sovr_core::Result;
 use sovr_core::text::printable;
 use sovr_gate::Gate;
@@ -20,6 +21,8 @@ use self::authorise::{authorise, has_one_text, refer_to_delivery};
 pub(crate) use self::deadman::Deadman;
 use self::job::Job;
 pub(crate) use self::leave::Leave;
+pub use self::outputs::OutputPortion;
+use self::outputs::Outputs;
 pub(crate) use self::process::POLL;
 pub use self::wire::{MountRequest, Mounted, Ran, Released, RunRequest};
 use crate::mount::{Mounts, file_name};
@@ -32,6 +35,7 @@ const BROKERED: &str = "";
 #[derive(Clone)]
 pub struct Runner {
     mounts: Arc<Mounts>,
+    outputs: Arc<Outputs>,
     /// The home's, for values that a broker delivers.
     gate: Gate,
 }
@@ -39,7 +43,11 @@ pub struct Runner {
 impl Runner {
     /// Removes the files that dead servers left.
     pub fn start(home: &Home) -> Self {
-        Self { mounts: Mounts::open(home), gate: Gate::new(home.commons()) }
+        Self {
+            mounts: Mounts::open(home),
+            outputs: Arc::default(),
+            gate: Gate::new(home.commons()),
+        }
     }
 
     /// A freeze of this home holds even where the vault is another's.
@@ -60,6 +68,15 @@ impl Runner {
             Gated::Done(job) => Gated::Done(job.run().await?),
             Gated::NeedsApproval(pending) => Gated::NeedsApproval(pending),
         })
+    }
+
+    /// The start of a command's result. The rest is kept for [`Self::read_on`].
+    pub fn first_page(&self, who: &str, ran: Value, portion: OutputPortion) -> Result<Value> {
+        self.outputs.first_page(who, ran, portion)
+    }
+
+    pub fn read_on(&self, who: &str, cursor: &str, portion: OutputPortion) -> Result<Value> {
+        self.outputs.read_on(who, cursor, portion)
     }
 
     pub async fn mount(
@@ -165,6 +182,7 @@ impl RunRequest {
                 "Name a program, and put its arguments in args.",
             );
         }
+        OutputPortion::new(self.max_bytes)?;
         match (&self.item_id, &self.profile_id) {
             (Some(item), None) => {
                 self.env_var_name.as_deref().map(check_variable).transpose()?;

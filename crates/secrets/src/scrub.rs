@@ -2,45 +2,48 @@
 //! holds a secret and means to pass it on can always find another encoding.
 
 mod escapes;
+mod needles;
+mod parts;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod tokens;
 
 use std::ops::Range;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD_NO_PAD;
 use memchr::memmem;
 use sovr_keys::Zeroizing;
+use url::Url;
 
 use self::escapes::{READINGS, Unescaped};
+use self::needles::{Needle, Needles};
+use self::parts::Parts;
 pub(crate) use self::stream::Copied;
 pub use self::stream::Cut;
-use crate::Content;
+use self::tokens::Route;
+use crate::{Access, Payload};
 
 const MARK: &[u8] = b"[REDACTED]";
 /// A URL inside JSON, or JSON inside JSON, has two.
 const ESCAPE_LAYERS: usize = 2;
 /// The most that those layers make of a byte: six characters, and six of each.
 const MAX_GROWTH: usize = 36;
-/// Shorter encoded forms would match ordinary text everywhere.
-const MIN_ENCODED_BYTES: usize = 4;
 /// A shorter line of a value, such as a lone brace, is likely to be ordinary text.
 const MIN_LINE_BYTES: usize = 16;
+/// A shorter part would match by chance in a large file that cannot be had again.
+const MIN_PART_OF_GOODS: usize = 8;
+/// So much of a secret's start tells it from other text.
+const START_BYTES: usize = 8;
 
-/// Finds values plain, in base64 or in hex, under any mix of percent, JSON and HTML escapes, in
-/// either case and across line breaks. Its time is linear in the text.
+/// Finds values and their secret parts plain, in base64 or in hex, under any mix of percent, JSON
+/// and HTML escapes, in either case and across line breaks. Its time is linear in values and text.
 #[derive(Default)]
 pub struct Scrubber {
-    needles: Vec<Needle>,
+    needles: Needles,
     /// Spellings with control characters, which folding drops. They are also looked for as they are.
     verbatim: Vec<Zeroizing<Vec<u8>>>,
-}
-
-struct Needle {
-    folded: Zeroizing<Vec<u8>>,
-    /// In base64, whether the character before, and the one after, hold some bits of the value.
-    shared_edges: (bool, bool),
+    /// Set for the reply to a request that carried a secret.
+    route: Option<Route>,
 }
 
 /// A stretch of bytes without the values that were in it.
@@ -53,37 +56,81 @@ struct Redacted {
 
 impl Scrubber {
     pub fn new(values: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        let (mut needles, mut verbatim) = (Vec::new(), Vec::new());
+        Self::build(values, [], 1)
+    }
+
+    /// For the values that were handed out, and the other fields of their items.
+    pub(crate) fn of<'a>(
+        values: impl IntoIterator<Item = &'a str>,
+        items: impl IntoIterator<Item = &'a Payload>,
+    ) -> Self {
+        Self::build(values, items, 1)
+    }
+
+    /// For a site's reply to a request with this URL and body. It also withholds new tokens.
+    pub(crate) fn for_reply(
+        access: &Access,
+        (url, body): (&Url, Option<&str>),
+        is_goods: bool,
+    ) -> Self {
+        let secret = Some(access).filter(|access| !access.is_plain());
+        let scrubber = Self::build(
+            secret.and_then(|access| access.value().ok()),
+            secret.and_then(|access| access.content().payload().ok()),
+            if is_goods { MIN_PART_OF_GOODS } else { 1 },
+        );
+        Self { route: Some(Route::of(url, body)), ..scrubber }
+    }
+
+    fn build<'a>(
+        values: impl IntoIterator<Item = impl AsRef<str>>,
+        items: impl IntoIterator<Item = &'a Payload>,
+        least_part: usize,
+    ) -> Self {
+        let (mut needles, mut verbatim, mut parts) = (Vec::new(), Vec::new(), Parts::default());
         // A blank value hides nothing, and its form spelling would match every plus sign.
         for value in values.into_iter().filter(|value| !value.as_ref().trim().is_empty()) {
+            parts.search(value.as_ref());
             for spelling in spellings(value.as_ref()) {
                 if spelling.chars().any(|char| char < ' ' && !char.is_whitespace()) {
                     verbatim.push(Zeroizing::new(spelling.trim().into()));
                 }
-                needles.extend(Needle::new(spelling.as_bytes(), (false, false), 1));
-                needles.extend(Needle::hex(spelling.as_bytes()));
-                needles.extend((0..3).filter_map(|lead| Needle::base64(spelling.as_bytes(), lead)));
+                needles.extend(Needle::of_value(spelling.as_bytes()));
             }
         }
-        Self { needles, verbatim }
-    }
-
-    /// For every field of an item.
-    pub fn of(content: &Content) -> Self {
-        Self::new(content.payload().into_iter().flat_map(|all| all.texts()).map(|(_, text)| text))
-    }
-
-    /// For the value that was sent, and the item's longer fields. A short one, such as a region, was
-    /// never sent, and would match by chance in a large file that cannot be had again.
-    pub fn for_goods(content: &Content, sent: impl AsRef<str>) -> Self {
-        let fields = content.payload().into_iter().flat_map(|all| all.texts());
-        let sent = sent.as_ref();
-        Self::new(fields.map(|(_, text)| text).filter(|text| text.len() >= 8).chain([sent]))
+        for (name, value) in items.into_iter().flat_map(|item| &item.fields) {
+            parts.add_field(name, value);
+        }
+        for part in parts.iter().filter(|part| part.trim().len() >= least_part) {
+            for spelling in spellings(part) {
+                needles.extend(Needle::of_part(spelling.as_bytes()));
+            }
+        }
+        Self { needles: Needles::new(needles), verbatim, route: None }
     }
 
     /// How far past a limit to read, so that a value which straddles it is seen whole.
     pub fn margin(&self) -> usize {
-        self.needles.iter().map(|needle| needle.folded.len()).max().unwrap_or(0) * MAX_GROWTH
+        self.needles.longest() * MAX_GROWTH
+    }
+
+    /// How much can be shown of output that was cut off, perhaps halfway through a secret: whole
+    /// lines, up to the first on which one may have begun.
+    pub(crate) fn sure_part(&self, bytes: &[u8]) -> usize {
+        let from = bytes.len().saturating_sub(self.margin());
+        let starts = Self { needles: self.needles.starts(START_BYTES), ..Self::default() };
+        let begun = starts.find(&bytes[from..], ESCAPE_LAYERS).iter().map(|span| span.start).min();
+        let unsure = begun.map_or(bytes.len(), |start| from + start);
+        memchr::memrchr(b'\n', &bytes[from..unsure]).map_or(from, |end| from + end + 1)
+    }
+
+    /// A header's value, and how many tokens were withheld from it.
+    pub(crate) fn header(&self, name: &str, value: Vec<u8>) -> (String, usize) {
+        let (value, tokens) = match self.route {
+            Some(route) => route.header(name, &value),
+            None => (value, 0),
+        };
+        (self.scrub(value), tokens)
     }
 
     pub fn scrub(&self, text: impl AsRef<[u8]>) -> String {
@@ -103,7 +150,7 @@ impl Scrubber {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.needles.is_empty() && self.verbatim.is_empty()
+        self.needles.longest() == 0 && self.verbatim.is_empty() && self.route.is_none()
     }
 
     fn redact(&self, bytes: &[u8], Range { start, end }: Range<usize>) -> Redacted {
@@ -125,7 +172,7 @@ impl Scrubber {
     }
 
     fn find(&self, bytes: &[u8], layers: usize) -> Vec<Range<usize>> {
-        let mut spans = self.find_unescaped(bytes);
+        let mut spans = self.needles.find(bytes);
         for value in &self.verbatim {
             spans.extend(memmem::find_iter(bytes, value.as_slice()).map(|at| at..at + value.len()));
         }
@@ -139,45 +186,6 @@ impl Scrubber {
             }
         }
         spans
-    }
-
-    fn find_unescaped(&self, bytes: &[u8]) -> Vec<Range<usize>> {
-        let folded = fold(bytes);
-        let found: Vec<_> = self.needles.iter().flat_map(|needle| needle.find(&folded)).collect();
-        if found.is_empty() {
-            return found;
-        }
-        let places: Vec<_> = (0..bytes.len()).filter(|at| is_visible(bytes[*at])).collect();
-        found.into_iter().map(|span| places[span.start]..places[span.end - 1] + 1).collect()
-    }
-}
-
-impl Needle {
-    fn new(form: &[u8], shared_edges: (bool, bool), least: usize) -> Option<Self> {
-        let folded = fold(form);
-        (folded.len() >= least).then_some(Self { folded, shared_edges })
-    }
-
-    fn hex(value: &[u8]) -> Option<Self> {
-        Self::new(Zeroizing::new(hex::encode(value)).as_bytes(), (false, false), MIN_ENCODED_BYTES)
-    }
-
-    /// The characters that depend on the value alone, when `lead` other bytes come before it.
-    fn base64(value: &[u8], lead: usize) -> Option<Self> {
-        let shifted = Zeroizing::new([&[0; 2][..lead], value].concat());
-        let encoded = Zeroizing::new(STANDARD_NO_PAD.encode(&shifted));
-        let own = encoded.as_bytes().get((lead * 8).div_ceil(6)..shifted.len() * 8 / 6)?;
-        Self::new(own, (lead > 0, shifted.len() % 3 > 0), MIN_ENCODED_BYTES)
-    }
-
-    fn find<'a>(&'a self, folded: &'a [u8]) -> impl Iterator<Item = Range<usize>> + 'a {
-        let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/".contains(byte);
-        memmem::find_iter(folded, self.folded.as_slice()).map(move |start| {
-            let end = start + self.folded.len();
-            let before = self.shared_edges.0 && folded[..start].last().is_some_and(is_base64);
-            let after = self.shared_edges.1 && folded.get(end).is_some_and(is_base64);
-            start - usize::from(before)..end + usize::from(after)
-        })
     }
 }
 
@@ -195,19 +203,4 @@ fn spellings(value: &str) -> Vec<Zeroizing<String>> {
     all.sort_unstable_by(|one, other| one.as_str().cmp(other.as_str()));
     all.dedup();
     all
-}
-
-/// Makes one form of both cases, both base64 alphabets, and text that is wrapped or spaced.
-fn fold(bytes: &[u8]) -> Zeroizing<Vec<u8>> {
-    let mut folded = Zeroizing::new(Vec::with_capacity(bytes.len()));
-    folded.extend(bytes.iter().filter(|byte| is_visible(**byte)).map(|byte| match byte {
-        b'-' => b'+',
-        b'_' => b'/',
-        other => other.to_ascii_lowercase(),
-    }));
-    folded
-}
-
-fn is_visible(byte: u8) -> bool {
-    byte > b' '
 }

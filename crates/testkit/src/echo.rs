@@ -21,6 +21,7 @@ use tokio::sync::oneshot;
 /// - `gzip`, `deflate`, `bare-deflate`: those lines, compressed; `br`: only said to be
 /// - `after?N`: N dots, the credential, and a mebibyte of dots; `gzip-after?N`: that, compressed
 /// - `broken`: half of the credential, in a gzip stream that stops short
+/// - `mirror`: the request's body; `gzip-mirror`: that, compressed; `token`: that, as a `location` too
 /// - `redirect`: a redirect to `echo`, and a cookie
 /// - `hang-up`: nothing
 pub struct EchoServer {
@@ -95,6 +96,7 @@ async fn answer(
         .map_or("", |value| value.to_str().unwrap())
         .trim_start_matches("Bearer ")
         .to_owned();
+    let mirrored = body.clone().into_bytes();
     seen.lock().unwrap().push(Seen { from, method, uri: uri.clone(), headers, body });
 
     let lines = encodings(&secret).join("\n").into_bytes();
@@ -125,6 +127,9 @@ async fn answer(
             let whole = gzip(&secret.as_bytes()[..secret.len() / 2]);
             (coded("gzip"), whole[..whole.len() - 4].to_vec())
         }
+        "mirror" => (reply, mirrored),
+        "gzip-mirror" => (coded("gzip"), gzip(&mirrored)),
+        "token" => (reply.header("location", &mirrored[..]), mirrored),
         "redirect" => (
             reply.status(307).header("location", "echo").header("set-cookie", "session=1"),
             Vec::new(),

@@ -44,13 +44,17 @@ impl Local {
         Ok(json!({ "items": granted.iter().map(Granted::to_wire).collect::<Vec<_>>() }))
     }
 
-    pub async fn audit(&self, item: Option<String>, limit: Option<u32>) -> Result<Value> {
+    pub async fn audit(
+        &self,
+        item: Option<String>,
+        limit: Option<u32>,
+        cursor: Option<u64>,
+    ) -> Result<Value> {
         if !self.keeper.exists().await? {
             return Ok(json!({ "entries": [] }));
         }
         let (vault, caller) = self.open().await?;
-        let page = blocking(move || vault.audit(&caller, item.as_deref(), limit, None)).await?;
-        Ok(json!({ "entries": page["entries"] }))
+        blocking(move || vault.audit(&caller, item.as_deref(), limit, cursor)).await
     }
 
     pub async fn fetch(

@@ -1,11 +1,11 @@
 //! Saying who may use a secret, and how.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
 use serde::Serialize;
-use sovr_core::text::{printable, quoted};
-use sovr_core::{Error, Result, parse_span, parse_time};
+use sovr_core::text::{printable, quoted, shell_word};
+use sovr_core::{Error, Result, format_time, parse_span, parse_time};
 use sovr_home::{Home, clock, files};
 use sovr_secrets::{
     CommandRule, DEFAULT_VARIABLE, Grant, Target, UrlRule, Use, Vault, Want, check_variable,
@@ -19,9 +19,19 @@ const DEFAULT_TIMEOUT_SECONDS: u64 = 120;
 /// A use, as the owner writes it.
 pub enum Usage {
     Url { url: String, methods: Vec<String>, header: Option<String> },
-    Run { line: String, variable: Option<String>, directory: Option<PathBuf>, timeout: Option<u64> },
+    Run(Command),
     AnyCommand,
     Read,
+}
+
+#[derive(Default)]
+pub struct Command {
+    pub line: String,
+    pub variable: Option<String>,
+    pub directory: Option<PathBuf>,
+    pub timeout: Option<u64>,
+    /// Each is `NAME=PATTERN`.
+    pub slots: Vec<String>,
 }
 
 pub struct NewGrant {
@@ -53,6 +63,8 @@ pub struct Described {
     pub variable: Option<String>,
     /// The parts of a command that the agent chooses.
     pub slots: Option<Vec<String>>,
+    /// By slot. One without a pattern takes plain words.
+    pub patterns: BTreeMap<String, String>,
     pub field: Option<String>,
     pub ask: bool,
     pub expires_at: Option<i64>,
@@ -95,7 +107,13 @@ pub fn recipient(home: &Home, vault: &Vault, selector: Option<&str>) -> Result<S
     Err(Error::invalid(message, hint))
 }
 
-pub fn grant(home: &Home, vault: &Vault, new: NewGrant) -> Result<Described> {
+/// `accepts_shell` is told why, if the grant amounts to a shell. Without its yes nothing is granted.
+pub fn grant(
+    home: &Home,
+    vault: &Vault,
+    new: NewGrant,
+    accepts_shell: impl FnOnce(&str) -> Result<bool>,
+) -> Result<Described> {
     let (target, label) = if new.whole_profile {
         vault.profile(&new.selector).map(|it| (Target::Profile(it.id), it.name))?
     } else {
@@ -103,7 +121,12 @@ pub fn grant(home: &Home, vault: &Vault, new: NewGrant) -> Result<Described> {
     };
     let grant = Grant::new(&new.who, target, new.usage.into_use(&label)?)?;
     let expires_at = new.expires.map(|text| expiry(&text, grant.created.wall)).transpose()?;
-    let grant = Grant { field: new.field, ask: new.ask, expires_at, ..grant };
+    let mut grant = Grant { field: new.field, ask: new.ask, expires_at, ..grant };
+    if let Use::Run(rule) = &mut grant.usage
+        && let Some(risk) = shell_risk(rule)
+    {
+        rule.shell_accepted = accepts_shell(&risk)?;
+    }
     let names = names(home, vault)?;
     vault.grant(std::slice::from_ref(&grant))?;
     Ok(Described::of(grant, &names))
@@ -154,7 +177,7 @@ impl Usage {
             Self::Url { url, methods, header } => {
                 Use::Url(UrlRule::new(&url, &methods, header.as_deref())?)
             }
-            Self::Run { line, variable, directory, timeout } => {
+            Self::Run(Command { line, variable, directory, timeout, slots }) => {
                 let directory = directory.unwrap_or_else(|| ".".into());
                 let directory = directory
                     .join(".")
@@ -166,7 +189,15 @@ impl Usage {
                 let (name, args) = program::split(&line)?;
                 let program = program::locate(&name, &directory)?;
                 let timeout_seconds = timeout.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
-                let rule = CommandRule { program, args, variable, directory, timeout_seconds };
+                let rule = CommandRule {
+                    program,
+                    args,
+                    variable,
+                    directory,
+                    timeout_seconds,
+                    patterns: patterns(&slots)?,
+                    shell_accepted: false,
+                };
                 rule.check_slots()?;
                 Use::Run(rule)
             }
@@ -181,7 +212,7 @@ impl Usage {
                 let method = methods.last().map_or("GET", String::as_str).to_ascii_uppercase();
                 Want::Fetch { method, url: normalise_url(&url)? }
             }
-            Self::Run { line, .. } => {
+            Self::Run(Command { line, .. }) => {
                 program::split(&line).map(|(command, args)| Want::Run { command, args })?
             }
             Self::AnyCommand => Want::Deliver { as_file: false },
@@ -193,6 +224,8 @@ impl Usage {
 impl Described {
     fn of(grant: Grant, names: &HashMap<String, String>) -> Self {
         let command = if let Use::Run(rule) = &grant.usage { Some(rule) } else { None };
+        let is_live = grant.is_live(clock::now());
+        let waiting = command.filter(|_| is_live).and_then(|rule| upgrade_step(&grant, rule));
         Self {
             label: names
                 .get(grant.target.id())
@@ -203,8 +236,9 @@ impl Described {
             directory: command.map(|rule| rule.directory.clone()),
             variable: command.map(|rule| rule.variable.clone()),
             slots: command.map(|rule| rule.slots().into_iter().map(str::to_owned).collect()),
-            live: grant.is_live(clock::now()),
-            warnings: risk(&grant.usage).into_iter().collect(),
+            patterns: command.map(|rule| rule.patterns.clone()).unwrap_or_default(),
+            live: is_live,
+            warnings: risk(&grant.usage).into_iter().chain(waiting).collect(),
             id: grant.id,
             target: grant.target,
             to: grant.who,
@@ -224,16 +258,65 @@ fn risk(usage: &Use) -> Option<String> {
                 .to_owned(),
         ),
         Use::Read => Some("This is a full reveal: the broker hands the value to whoever has the agent's key.".to_owned()),
-        Use::Run(rule) if program::runs_code(&rule.program) => Some(format!(
-            "{} runs code from its arguments or from files. If the agent can fill a slot with code, \
-             or write such a file, this is a full reveal.",
-            quoted(&rule.program.to_string_lossy())
-        )),
-        Use::Run(_) => None,
+        Use::Run(rule) => shell_risk(rule).or_else(|| {
+            let program = quoted(&rule.program.to_string_lossy());
+            rule.runs_code().then(|| format!(
+                "{program} can run code from files. If the agent can write one that it reads, this is a full reveal."
+            ))
+        }),
         Use::Url(rule) => rule
             .is_exposed()
             .then(|| "This is plain HTTP, so the secret crosses the network unencrypted.".to_owned()),
     }
+}
+
+fn shell_risk(rule: &CommandRule) -> Option<String> {
+    Some(format!(
+        "{} may run what the agent puts in {{{}}}. This is a full reveal, and a shell as the server's user.",
+        quoted(&rule.program.to_string_lossy()),
+        rule.shell_slot()?
+    ))
+}
+
+/// For a shell that was granted without the owner's yes, as earlier releases allowed.
+fn upgrade_step(grant: &Grant, rule: &CommandRule) -> Option<String> {
+    let slot = rule.unaccepted_shell_slot()?;
+    let words = [rule.program.to_str()?].into_iter().chain(rule.args.iter().map(String::as_str));
+    let options = [
+        ("--to", Some(grant.who.clone())),
+        ("--run", Some(Vec::from_iter(words.map(shell_word)).join(" "))),
+        ("--env", Some(rule.variable.clone())),
+        ("--dir", Some(rule.directory.display().to_string())),
+        ("--timeout", Some(rule.timeout_seconds.to_string())),
+        ("--field", grant.field.clone()),
+        ("--expires", grant.expires_at.map(format_time)),
+    ];
+    let slots = rule.patterns.iter().map(|(name, it)| ("--slot", Some(format!("{name}={it}"))));
+    let options = (options.into_iter().chain(slots))
+        .filter_map(|(flag, value)| Some(format!(" {flag} {}", shell_word(&value?))));
+    let flags =
+        [(" --ask", grant.ask), (" --whole-profile", matches!(grant.target, Target::Profile(_)))];
+    let flags = flags.into_iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| flag.to_owned());
+    let rest: String = options.chain(flags).collect();
+    Some(format!(
+        "It allows nothing until you grant it again, with --slot '{slot}=PATTERN' or --yes added to: sovr secret grant {}{}",
+        grant.target.id(),
+        printable(&rest, usize::MAX)
+    ))
+}
+
+fn patterns(slots: &[String]) -> Result<BTreeMap<String, String>> {
+    let mut patterns = BTreeMap::new();
+    for slot in slots {
+        let named = slot.split_once('=').map(|(name, it)| (name.trim_matches(['{', '}']), it));
+        if named.is_none_or(|(name, it)| patterns.insert(name.into(), it.into()).is_some()) {
+            return Err(Error::invalid(
+                format!("--slot {} has no \"=\", or repeats a name.", quoted(slot)),
+                "Give each slot one pattern, as in --slot 'id=[0-9]+'.",
+            ));
+        }
+    }
+    Ok(patterns)
 }
 
 /// Each one's id and name.

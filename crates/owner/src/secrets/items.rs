@@ -29,6 +29,8 @@ pub struct Listed {
     pub label: String,
     pub profile: String,
     pub zero_knowledge: bool,
+    /// Whether scrubbing leaves it alone.
+    pub plain: bool,
     pub updated_at: i64,
 }
 
@@ -127,15 +129,24 @@ impl Import {
         }
         Ok(Self { items, warnings })
     }
+
+    /// The labels that are plain, as far as the file alone can tell.
+    pub fn plain(&self) -> Vec<&str> {
+        let (named, secrets): (Vec<_>, Vec<_>) =
+            self.items.iter().partition(|(label, content)| Item::is_plain_by_name(label, content));
+        let is_unique = |content| secrets.iter().all(|(_, secret)| secret != content);
+        named.into_iter().filter(|it| is_unique(&it.1)).map(|(label, _)| label.as_str()).collect()
+    }
 }
 
 /// By profile, then label.
 pub fn list(vault: &Vault, profile: Option<&str>) -> Result<Vec<Listed>> {
     let names: HashMap<_, _> = vault.profiles()?.into_iter().map(|it| (it.id, it.name)).collect();
     let only = profile.map(|selector| vault.profile(selector)).transpose()?;
-    let mut items = vault.items()?;
+    let (mut items, plain) = (vault.items()?, vault.plain_items()?);
     items.retain(|item| only.as_ref().is_none_or(|only| only.id == item.profile_id));
     let listed = |Item { id, label, profile_id, zero_knowledge, updated_at, .. }| Listed {
+        plain: plain.contains(&id),
         id,
         label,
         profile: names.get(&profile_id).cloned().unwrap_or(profile_id),

@@ -7,13 +7,6 @@ use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
 use sovr_home::files;
 
-/// Programs whose job is to run code that they find in arguments or files.
-const RUNS_CODE: &str = "ansible ansible-playbook ant awk bash bazel bun bundle bunx busybox cargo \
-    cmake composer csh dash deno docker dotnet env find fish gawk git go gojq gradle gradlew jaq \
-    java jq just ksh lua make mawk mix mvn ninja node nodejs npm npx osascript perl php pip pipx \
-    pnpm podman poetry pwsh pytest python rake ruby sed sh ssh sudo tcsh terraform timeout tox tsx \
-    uv uvx xargs yarn yq zsh";
-
 /// Splits a line as a shell would, with no expansion.
 pub fn split(line: &str) -> Result<(String, Vec<String>)> {
     let mut words = shlex::split(line).unwrap_or_default().into_iter();
@@ -48,29 +41,4 @@ pub fn locate(program: &str, directory: &Path) -> Result<PathBuf> {
             )
         })?;
     std::path::absolute(&found).map_err(files::failed("find", &found))
-}
-
-/// Whether it is a known interpreter or build tool, under any version number or link.
-pub fn runs_code(program: &Path) -> bool {
-    let is_known = |path: &Path| {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let name = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.' || c == '-');
-        RUNS_CODE.split(' ').any(|known| known == name)
-    };
-    is_known(program) || program.canonicalize().is_ok_and(|target| is_known(&target))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn knows_an_interpreter_by_any_version_or_link() {
-        let folder = tempfile::tempdir().unwrap();
-        let link = folder.path().join("deploy");
-        std::os::unix::fs::symlink("/bin/sh", &link).unwrap();
-        assert!(runs_code(&link) && runs_code(Path::new("/nowhere/python3.13")));
-        assert!(runs_code(Path::new("/nowhere/jq")));
-        assert!(!runs_code(Path::new("/nowhere/gh")));
-    }
 }

@@ -47,7 +47,7 @@ impl Wire {
     ) -> Copied {
         if codings.is_none() && !scrubber.is_empty() {
             let is_empty = matches!(self.read(&mut [0]), Ok(0));
-            return Copied { redacted: 0, cut: (!is_empty).then_some(Cut::UnknownCoding) };
+            return Copied { cut: (!is_empty).then_some(Cut::UnknownCoding), ..Copied::default() };
         }
         let mut body: Box<dyn Read + '_> = Box::new(&mut self);
         for coding in codings.unwrap_or_default().iter().rev() {

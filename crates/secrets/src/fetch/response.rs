@@ -31,6 +31,9 @@ pub struct FetchResponse {
     /// How many times a secret was taken out of the body.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub redacted: Option<usize>,
+    /// How many new tokens were kept from the agent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tokens_withheld: Option<usize>,
     /// Always true: these are a site's words.
     pub untrusted: bool,
     /// Whether this is the stored answer to an earlier call with the same key.
@@ -48,15 +51,18 @@ impl FetchResponse {
         download: Option<Download>,
     ) -> Self {
         let (codings, mut headers) = (Coding::all_in(said), BTreeMap::new());
+        let mut in_headers = 0;
         for name in said.keys().filter(|name| !DROPPED_HEADERS.contains(&name.as_str())) {
             let values: Vec<_> = said.get_all(name).iter().map(HeaderValue::as_bytes).collect();
-            headers.insert(scrubber.scrub(name), scrubber.scrub(values.join(&b", "[..])));
+            let (value, tokens) = scrubber.header(name.as_str(), values.join(&b", "[..]));
+            in_headers += tokens;
+            headers.insert(scrubber.scrub(name), value);
         }
         if codings.is_some() {
             headers.remove(CONTENT_ENCODING.as_str());
         }
         let (codings, mut bytes) = (codings.as_deref(), Vec::new());
-        let Copied { redacted, cut } = match download {
+        let Copied { redacted, tokens, cut } = match download {
             Some(to) => wire.copy(codings, scrubber, Pieces(to.pieces), Download::MAX_BYTES),
             None => wire.copy(codings, scrubber, &mut bytes, MAX_BODY_BYTES),
         };
@@ -68,6 +74,7 @@ impl FetchResponse {
             truncated: cut.is_some(),
             incomplete: cut,
             redacted: (redacted > 0).then_some(redacted),
+            tokens_withheld: Some(in_headers + tokens).filter(|count| *count > 0),
             untrusted: true,
             duplicate: false,
         };

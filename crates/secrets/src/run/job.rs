@@ -14,7 +14,7 @@ use super::leave::Leave;
 use super::process::{Captured, End, Finished, supervise};
 use super::wire::{LineCount, Output, Ran, RunRequest};
 use crate::mount::Passed;
-use crate::{CommandRule, DEFAULT_VARIABLE, Payload, Refusal, Scrubber, Use, check_variable};
+use crate::{CommandRule, DEFAULT_VARIABLE, Refusal, Scrubber, Use, check_variable};
 
 const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// The server's own settings, among them its passphrase and its private key.
@@ -52,14 +52,10 @@ impl Job {
 
         let mounted = self.files.iter().map(|file| &file.leave);
         let leave: Vec<_> = self.secrets.iter().chain(mounted).cloned().collect();
-        let payloads = leave.iter().flat_map(|leave| leave.content().payload());
-        let values = payloads.flat_map(Payload::texts).map(|(_, text)| text);
-        let scrubber =
-            Scrubber::new(values.chain(self.files.iter().filter_map(Passed::folder_name)));
-        let (seconds, kept) = match rule {
-            Some(rule) => (rule.timeout_seconds, SHOWN_BYTES + scrubber.margin()),
-            None => (ANY_COMMAND_SECONDS, COUNTED_BYTES),
-        };
+        let shown = self.request.max_bytes.filter(|bytes| *bytes > 0).unwrap_or(SHOWN_BYTES);
+        let scrubber = rule.map(|_| self.scrubber(&leave)).transpose()?;
+        let seconds = rule.map_or(ANY_COMMAND_SECONDS, |rule| rule.timeout_seconds);
+        let kept = scrubber.as_ref().map_or(COUNTED_BYTES, |scrubber| shown + scrubber.margin());
         if !self.files.is_empty() {
             let files = self.files.iter().map(|file| file.leave.clone()).collect();
             Leave::finish_all(files, json!({ "passedTo": self.request.want().describe() })).await;
@@ -89,13 +85,20 @@ impl Job {
             injected_count: self.request.profile_id.is_some().then_some(self.secrets.len()),
             hint,
         };
-        if rule.is_some() {
-            let scrub = move || Ok([stdout, stderr].map(|stream| show(&stream, &scrubber, exited)));
+        if let Some(scrubber) = scrubber {
+            let scrub = move || Ok([stdout, stderr].map(|it| show(&it, &scrubber, exited, shown)));
             let [(stdout, out_cut), (stderr, err_cut)] = sovr_home::blocking(scrub).await?;
             ran.truncated |= out_cut || err_cut;
             ran.output = Some(Output { stdout, stderr, untrusted: true });
         }
         Ok(ran)
+    }
+
+    fn scrubber(&self, all: &[Arc<Leave>]) -> Result<Scrubber> {
+        let secrets = || all.iter().filter(|leave| !leave.is_plain());
+        let mut values = secrets().map(|leave| leave.value()).collect::<Result<Vec<_>>>()?;
+        values.extend(self.files.iter().filter_map(Passed::folder_name));
+        Ok(Scrubber::of(values, secrets().flat_map(|leave| leave.content().payload())))
     }
 
     /// The owner's command, or `None` under a grant for any.
@@ -171,11 +174,9 @@ fn any_command(program: &str) -> Command {
 }
 
 /// A stream as text, and whether it was cut. Scrubbing comes first, so no cut halves a secret.
-fn show(stream: &Captured, scrubber: &Scrubber, exited: bool) -> (String, bool) {
-    // A command that was killed may have been halfway through one.
-    let sure =
-        if exited { usize::MAX } else { stream.bytes.len().saturating_sub(scrubber.margin()) };
-    scrubber.scrub_up_to(&stream.bytes, sure.min(SHOWN_BYTES))
+fn show(stream: &Captured, scrubber: &Scrubber, exited: bool, limit: usize) -> (String, bool) {
+    let sure = if exited { usize::MAX } else { scrubber.sure_part(&stream.bytes) };
+    scrubber.scrub_up_to(&stream.bytes, sure.min(limit))
 }
 
 fn outcome(ran: &Result<Ran>) -> Value {

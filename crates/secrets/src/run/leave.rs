@@ -54,6 +54,10 @@ impl Leave {
         }
     }
 
+    pub fn is_plain(&self) -> bool {
+        self.access().is_some_and(Access::is_plain)
+    }
+
     pub fn label(&self) -> &str {
         match self {
             Self::Granted(access) => &access.item.label,

@@ -15,6 +15,8 @@ pub struct RunRequest {
     pub env_var_name: Option<String>,
     pub purpose: Option<String>,
     pub approval_id: Option<String>,
+    /// The most to give of each stream.
+    pub max_bytes: Option<usize>,
     /// Set by a client that, under a grant for any command, asks for the value next.
     pub or_deliver: bool,
 }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use sovr_keys::Zeroizing;
 
 use super::Scrubber;
+use super::tokens::Withholding;
 
 pub(super) const WINDOW_BYTES: usize = 256 << 10;
 
@@ -20,14 +21,17 @@ pub enum Cut {
     NotStored,
 }
 
+#[derive(Default)]
 pub(crate) struct Copied {
     pub redacted: usize,
+    pub tokens: usize,
     pub cut: Option<Cut>,
 }
 
 impl Scrubber {
     /// Writes at most `limit` bytes. What is no value passes unchanged.
-    pub(crate) fn copy(&self, mut from: impl Read, mut to: impl Write, limit: usize) -> Copied {
+    pub(crate) fn copy(&self, from: impl Read, mut to: impl Write, limit: usize) -> Copied {
+        let mut from = Withholding::new(from, self.route);
         let (margin, mut window) = (self.margin(), Zeroizing::new(Vec::new()));
         // `done` is a place in the window, before which `passed` bytes have left it.
         let (mut done, mut passed, mut written, mut redacted) = (0, 0, 0, 0);
@@ -49,7 +53,7 @@ impl Scrubber {
                 read.is_err().then_some(Cut::BrokeOff)
             };
             if has_ended || cut.is_some() {
-                return Copied { redacted, cut };
+                return Copied { redacted, tokens: from.tokens(), cut };
             }
             // Some of what is done stays, since an escape is read from its start.
             let spent = sure.saturating_sub(margin);

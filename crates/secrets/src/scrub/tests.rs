@@ -1,4 +1,6 @@
+use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -57,6 +59,32 @@ proptest! {
         let (clean, truncated) = scrubber.scrub_up_to(&said.as_bytes()[..limit + scrubber.margin()], limit);
         prop_assert!(truncated && clean.len() <= limit);
         prop_assert!(clean.chars().all(|c| ".[REDACTED]".contains(c)), "{}", clean);
+    }
+
+    #[test]
+    fn a_password_goes_from_any_value_that_holds_it(password in "[a-z][ -~é]{6,20}[a-z]") {
+        let encoded = utf8_percent_encode(&password, NON_ALPHANUMERIC);
+        let quoted = password.replace('\\', r"\\").replace('\'', r"\'");
+        for value in [
+            format!("postgres://app:{password}@db/shop"),
+            format!("amqp://app:{encoded}@db:5672/"),
+            format!("https://db/?a=1&token={encoded}#top"),
+            format!("host=db password='{quoted}' port=1"),
+            format!("app:{password}"),
+            serde_json::json!({ "a": [{ "b": password }] }).to_string(),
+        ] {
+            let scrubber = Scrubber::new([&value]);
+            prop_assert_eq!(scrubber.scrub(format!("« {password} »")), "« [REDACTED] »", "{}", value);
+        }
+    }
+
+    #[test]
+    fn the_parts_of_any_value_stay_in_proportion_to_it(
+        pieces in r#"(://|[:@/?=&;,'"{}\\ \né%]|key|host|-----BEGIN|-----|YTpiYTpi){1,12}"#,
+    ) {
+        let (value, mut parts) = (pieces.repeat(50), Parts::default());
+        parts.search(&value);
+        prop_assert!(parts.iter().map(str::len).sum::<usize>() <= 20 * value.len());
     }
 
     #[test]
@@ -134,4 +162,99 @@ fn a_value_of_control_characters_alone_is_found() {
 fn control_characters_at_the_edges_of_a_value_go_with_it() {
     assert_eq!(Scrubber::new(["\u{1}\u{2}z"]).scrub("k=%01%02z&"), "k=[REDACTED]&");
     assert_eq!(Scrubber::new(["\u{1} \u{2}"]).scrub("k=%01+%02&"), "k=[REDACTED]&");
+}
+
+/// Each is a value, the parts of it that must go, and text that must stay.
+#[test]
+fn the_secret_parts_of_a_value_go_and_the_rest_stays() {
+    let account = r#"{"type":"service_account","project_id":"acme-prod","pin":4821,
+        "db":{"host":"db.example.com","url":"mysql://u:n3sted-pw@h/d"},"extra":["in-a-list"],
+        "private_key":"-----BEGIN KEY-----\nMIIEvQIBADANBgkqhkiG9w0BAQEFAASC\nBKcwgg==\n-----END KEY-----\n"}"#;
+    let in_account = "4821 n3sted-pw in-a-list MIIEvQIBADANBgkqhkiG9w0BAQEFAASC BKcwgg==";
+    let (encoded, kept) = (STANDARD.encode(account), "service_account acme-prod db.example.com");
+    for (value, gone, kept) in [
+        (account, in_account, kept),
+        (&encoded, in_account, kept),
+        (
+            "postgres://app:Zx81%hunter-Qp44@db.example.com/shop",
+            "Zx81%hunter-Qp44",
+            "app db.example.com shop",
+        ),
+        (
+            "postgres://app:p%40ss%2Fword@db/shop?sslmode=require",
+            "p@ss/word p%40ss%2Fword",
+            "require",
+        ),
+        ("postgres://app:Zx81/hunter@Qp44@db/shop", "Zx81 hunter Qp44", "app"),
+        ("redis://:cat@localhost:6379/0", "cat", "category localhost 6379"),
+        (
+            "https://ghp_0123456789abcdef@github.com/acme/web",
+            "ghp_0123456789abcdef",
+            "github.com acme",
+        ),
+        ("https://a.example:8443/v1?api_key=k%2B1&page=2&to=a@b", "k+1", "a.example 8443 page 2"),
+        (
+            "https://hooks.example/services/T01/Xq3ZlongWebhookKey77",
+            "Xq3ZlongWebhookKey77",
+            "services",
+        ),
+        ("jdbc:sqlserver://db:1433;user=sa;password=hush-77", "hush-77", "sa 1433"),
+        (r"host=db user=app password='it\'s-x' dbname=shop", "it's-x", "db app shop"),
+        ("host=db password=Zx81 hunter dbname=shop", "Zx81 hunter", "db shop"),
+        ("Server=db;User Id=sa;Pwd={a;b}}c};AccountKey=YWJj/2Rl==", "a;b}c YWJj/2Rl==", "db sa"),
+        ("cache.example:6380,password=hush-77,ssl=True", "hush-77", "True"),
+        ("c2VjcmV0/key+Zq7w==", "c2VjcmV0/key+Zq7w", "= key"),
+        ("{\"host\":\"db\",\"note\":\"a\nb\",\"secret\":\"hush-77\"}", "hush-77", "db"),
+        (r#"{"db":"app:hush-77@tcp(db)/shop"}"#, "hush-77", "shop"),
+        ("jdbc:mysql://db/shop?allowPublicKeyRetrieval=true&password=hush", "hush", "true"),
+        ("ann:hush-77", "hush-77", "ann"),
+        ("app:hush-77@tcp(db:3306)/shop", "hush-77", "3306 shop"),
+        ("db.example.com:5432", "db.example.com:5432", "5432"),
+        ("Basic YW5uOmh1c2gtNzc=", "YW5uOmh1c2gtNzc= hush-77", "Basic ann"),
+        (
+            "[default]\nregion = eu-west-1\naws_secret_access_key = wJalr/K7",
+            "wJalr/K7",
+            "eu-west-1",
+        ),
+        ("user: ann\npassword: hush-77", "hush-77", "ann"),
+        (
+            r"-----BEGIN KEY-----\nMIIEvQIBADANBgkq\nhkiG9w0B\n-----END KEY-----",
+            "MIIEvQIBADANBgkq hkiG9w0B",
+            "KEY",
+        ),
+    ] {
+        let scrubber = Scrubber::new([value]);
+        for part in gone.split(' ') {
+            assert_eq!(scrubber.scrub(format!("<{part}>")), "<[REDACTED]>", "{part} in {value}");
+        }
+        for word in kept.split(' ') {
+            assert_eq!(scrubber.scrub(word), word, "{value}");
+        }
+    }
+}
+
+#[test]
+fn a_field_that_was_not_sent_is_not_replaced_inside_other_words() {
+    let fields = r#"{"fields": {"login_name": "anne", "region": "eu", "password": "hush-77", "more": {"key": "k9"}}}"#;
+    let scrubber = Scrubber::of(["hush-77"], [&serde_json::from_str(fields).unwrap()]);
+    assert_eq!(
+        scrubber.scrub("anne, channel, eu, queue, xhush-77, k9"),
+        "[REDACTED], channel, [REDACTED], queue, x[REDACTED], [REDACTED]"
+    );
+}
+
+#[test]
+fn a_large_value_with_a_thousand_parts_loses_each() {
+    let keys = Vec::from_iter((0..1000_u64).map(|n| format!("key-{:x}", (n + 1) * 0x9e37_79b9)));
+    let scrubber = Scrubber::new([serde_json::to_string(&keys).unwrap()]);
+    assert_eq!(scrubber.scrub(keys.join(" | ")), vec!["[REDACTED]"; 1000].join(" | "));
+}
+
+#[test]
+fn output_that_was_cut_off_keeps_its_lines_up_to_a_begun_secret() {
+    let scrubber = Scrubber::new([SECRET]);
+    let wrapped = format!("{}\n{}", &hex::encode(SECRET)[..16], &hex::encode(SECRET)[16..32]);
+    for unfinished in ["", "sk-li", "token: sk-live_9f\n", &wrapped] {
+        assert_eq!(scrubber.sure_part(format!("one\ntwo\n{unfinished}").as_bytes()), 8);
+    }
 }

@@ -2,13 +2,13 @@
 
 use rmcp::model::{CallToolResult, ContentBlock};
 use serde_json::{Value, json};
-use sovr_agent::secrets::{FetchRequest, MountRequest, RunRequest};
+use sovr_agent::secrets::{FetchRequest, MountRequest, OutputPortion, RunRequest};
 use sovr_agent::{FetchOptions, Fetched, Image, Portion};
 use sovr_core::{Code, Error, Result};
 
 use super::{Effect, Reply, SecretsCall, Tool, reply};
 use crate::approval::{APPROVAL_ID, Asking, Client};
-use crate::args::{Kind, Param};
+use crate::args::{Args, Kind, Param};
 
 const FETCH: &str = "sovr_fetch";
 /// They give their model `structuredContent` in place of `content`, where an image is.
@@ -16,6 +16,7 @@ const CLIENTS_THAT_DROP_IMAGES: [&str; 3] = ["claude-code", "codex", "opencode"]
 const ITEM: &str = "Id or label.";
 const FIELD: Param = Param::optional("field", Kind::Text, "If the item has several.");
 const PURPOSE: Param = Param::optional("purpose", Kind::Text, "Why, for the owner.");
+const CURSOR: Param = Param::optional("cursor", Kind::Text, "A nextCursor.");
 
 pub(super) const TOOLS: &[Tool<SecretsCall>] = &[
     Tool {
@@ -49,8 +50,8 @@ pub(super) const TOOLS: &[Tool<SecretsCall>] = &[
         name: "list_items",
         description: "The secrets you may use, and for which URLs or commands. Never their values.",
         effect: Effect::Reads,
-        params: &[],
-        run: |call| Box::pin(async move { reply(call.secrets.list().await?) }),
+        params: &[CURSOR, Param::optional("limit", Kind::Count, "Default: what fits.")],
+        run: |call| Box::pin(list(call)),
     },
     Tool {
         name: "use_secret",
@@ -64,6 +65,8 @@ pub(super) const TOOLS: &[Tool<SecretsCall>] = &[
             Param::optional("args", Kind::List, "All of them, with each {slot} filled in."),
             FIELD,
             Param::optional("envVarName", Kind::Text, "Any-command only; default ABADGE_SECRET."),
+            CURSOR,
+            Param::optional("maxBytes", Kind::Count, "Per stream; up to 1 MiB."),
             PURPOSE,
             APPROVAL_ID,
         ],
@@ -96,7 +99,8 @@ pub(super) const TOOLS: &[Tool<SecretsCall>] = &[
         effect: Effect::Reads,
         params: &[
             Param::optional("itemId", Kind::Text, ITEM),
-            Param::optional("limit", Kind::Count, "1 to 100, default 50."),
+            Param::optional("limit", Kind::Count, "1 to 100."),
+            CURSOR,
         ],
         run: |call| Box::pin(audit(call)),
     },
@@ -182,7 +186,20 @@ fn header((name, value): (String, Value)) -> Result<(String, String)> {
     }
 }
 
+async fn list(SecretsCall { secrets, mut args, .. }: SecretsCall) -> Reply {
+    reply(secrets.list(cursor(&mut args)?, args.take("limit")?).await?)
+}
+
+/// Models that must fill in every field leave it blank.
+fn cursor(args: &mut Args) -> Result<Option<String>> {
+    Ok(args.take::<Option<String>>("cursor")?.filter(|text| !text.trim().is_empty()))
+}
+
 async fn use_secret(SecretsCall { secrets, mut args, client, .. }: SecretsCall) -> Reply {
+    let portion = OutputPortion::new(args.take("maxBytes")?)?;
+    if let Some(cursor) = cursor(&mut args)? {
+        return reply(secrets.read_output(&cursor, portion).await?);
+    }
     let request = RunRequest {
         item_id: args.take("itemId")?,
         profile_id: args.take("profileId")?,
@@ -193,7 +210,8 @@ async fn use_secret(SecretsCall { secrets, mut args, client, .. }: SecretsCall) 
         purpose: args.take("purpose")?,
         ..RunRequest::default()
     };
-    let attempt = |approval_id| secrets.run(RunRequest { approval_id, ..request.clone() });
+    let attempt =
+        |approval_id| secrets.run_paged(RunRequest { approval_id, ..request.clone() }, portion);
     client.ask_if_needed(Asking::Secrets(&secrets), args.take("approvalId")?, attempt).await
 }
 
@@ -215,5 +233,5 @@ async fn release(SecretsCall { secrets, mut args, .. }: SecretsCall) -> Reply {
 }
 
 async fn audit(SecretsCall { secrets, mut args, .. }: SecretsCall) -> Reply {
-    reply(secrets.audit(args.take("itemId")?, args.take("limit")?).await?)
+    reply(secrets.audit(args.take("itemId")?, args.take("limit")?, cursor(&mut args)?).await?)
 }

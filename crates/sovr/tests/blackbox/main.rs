@@ -53,5 +53,6 @@ mod secrets_cli;
 mod send_path;
 mod setup;
 mod simulation;
+mod token_replies;
 mod world;
 mod xmr;

@@ -76,6 +76,7 @@ fn no_command_loosens_anything_without_the_owners_passphrase() {
         &["policy", "sign"],
         &["unfreeze", "@home"],
         &["secret", "grant", "token", "--any-command"],
+        &["secret", "plain", "token"],
         &["secret", "show", "token"],
         &["secret", "export"],
         &["key", "add", "mine", "--scopes", "operator"],

@@ -1,5 +1,10 @@
 //! `use_secret` and `mount_secret`, with commands that try to say the secret back.
 
+mod parts;
+mod plain;
+mod sizes;
+mod slots;
+
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -138,8 +143,9 @@ fn a_command_that_echoes_the_secret_shows_no_form_of_it() {
 #[test]
 fn a_secret_across_the_output_limit_is_not_halved() {
     let home = home();
-    let script = r#"head -c 65520 /dev/zero | tr '\0' .; echo "$TOKEN"; head -c 3000000 /dev/zero"#;
-    let call = grant_script(&home, script, &[]);
+    let script =
+        r#"head -c 1048560 /dev/zero | tr '\0' .; echo "$TOKEN"; head -c 3000000 /dev/zero"#;
+    let call = with(grant_script(&home, script, &[]), "maxBytes", 1 << 20);
     let ran = home.mcp().start().call(USE, call).ok();
     assert_eq!((&ran["exitCode"], &ran["truncated"]), (&json!(0), &json!(true)));
     assert_eq!(text(&ran["stdout"]).trim_start_matches('.'), "[REDACTED]");
@@ -148,9 +154,10 @@ fn a_secret_across_the_output_limit_is_not_halved() {
 #[test]
 fn only_the_owners_command_starts_and_it_inherits_nothing() {
     let home = home();
-    for rule in ["/usr/bin/env", "/bin/cat", "/bin/echo hello {name}"] {
+    for rule in ["/usr/bin/env", "/bin/cat"] {
         grant(&home, "api", &["--run", rule, "--env", "TOKEN"]);
     }
+    grant(&home, "api", &["--run", "/bin/echo hello {name}", "--slot", "name=.+"]);
     let mut client = home.mcp().start();
     let stdout =
         |client: &mut Client, call| text(&client.call(USE, call).ok()["stdout"]).to_owned();
@@ -264,14 +271,14 @@ fn a_command_and_its_children_end_with_the_leave_to_run() {
 #[test]
 fn a_command_is_killed_at_its_time_limit() {
     let home = home();
-    let call = grant_script(&home, &format!("printf %.20s \"$TOKEN\"; {LINGER}"), &[]);
+    let call = grant_script(&home, &format!("echo begun; printf %.20s \"$TOKEN\"; {LINGER}"), &[]);
     let mut client = home.mcp().start();
     let (running, child) = (client.begin(USE, call), lingering(&home));
     home.shift_clocks(121_000, 121_000);
     let ran = client.finish(running).ok();
     assert_eq!(
         (&ran["timedOut"], &ran["exitCode"], &ran["stdout"]),
-        (&json!(true), &json!(1), &json!(""))
+        (&json!(true), &json!(1), &json!("begun\n"))
     );
     eventually("its child ends", || has_ended(&child));
 }

@@ -1,17 +1,19 @@
 //! `sovr secret grant`, `grants`, `revoke` and `explain`.
 
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, value_parser};
 use serde_json::json;
 use sovr_core::text::printable;
 use sovr_core::{Result, format_time};
-use sovr_owner::secrets::grants::{self, Described, NewGrant, Usage, Verdict};
+use sovr_owner::secrets::grants::{self, Command, Described, NewGrant, Usage, Verdict};
 use sovr_owner::secrets::{self, Target};
 
 use super::{open, open_as_owner};
 use crate::Context;
 use crate::output::Page;
+use crate::terminal::confirm;
 
 const USES: [&str; 4] = ["url", "run", "any_command", "read"];
 const NOT_URL: [&str; 3] = ["run", "any_command", "read"];
@@ -35,6 +37,12 @@ pub struct Grant {
     #[arg(long, value_name = "SECONDS", conflicts_with_all = NOT_RUN)]
     #[arg(value_parser = value_parser!(u64).range(1..=3600))]
     timeout: Option<u64>,
+    /// A regular expression for all of a slot's value [default: plain words]
+    #[arg(long, value_name = "NAME=PATTERN", conflicts_with_all = NOT_RUN)]
+    slot: Vec<String>,
+    /// Grant a command that amounts to a shell without being asked
+    #[arg(long)]
+    yes: bool,
     /// When it ends: a span such as 30m, 12h or 7d, a date, or an RFC 3339 time
     #[arg(long, value_name = "WHEN")]
     expires: Option<String>,
@@ -99,18 +107,25 @@ pub struct Revoke {
 
 impl Grant {
     pub fn run(self, context: &Context) -> Result<()> {
-        let Self { subject, header, env, dir, timeout, expires, ask, whole_profile } = self;
+        let Self { subject, header, env, dir, timeout, slot, yes, expires, ask, whole_profile } =
+            self;
         let Subject { label, to, url, method, run, any_command, field, .. } = subject;
         let usage = match (url, run) {
             (Some(url), _) => Usage::Url { url, methods: method, header },
-            (_, Some(line)) => Usage::Run { line, variable: env, directory: dir, timeout },
+            (_, Some(line)) => {
+                Usage::Run(Command { line, variable: env, directory: dir, timeout, slots: slot })
+            }
             _ if any_command => Usage::AnyCommand,
             _ => Usage::Read,
         };
         let vault = open_as_owner(context)?;
         let who = grants::recipient(&context.home, &vault, to.as_deref())?;
         let new = NewGrant { selector: label, whole_profile, who, usage, field, expires, ask };
-        let granted = grants::grant(&context.home, &vault, new)?;
+        let can_ask =
+            io::stdin().is_terminal() && io::stdout().is_terminal() && !context.out.is_json();
+        let accepts_shell =
+            |risk: &str| Ok(yes || (can_ask && confirm(&format!("{risk}\nGrant it?"))?));
+        let granted = grants::grant(&context.home, &vault, new, accepts_shell)?;
         let mut page = Page::default();
         describe(&mut page, &granted);
         page.row("To end it", context.command(format_args!("secret revoke {}", granted.id)));
@@ -123,9 +138,7 @@ impl Explain {
         let Subject { label, to, url, method, run, any_command, read, field } = self.subject;
         let usage = match (url, run) {
             (Some(url), _) => Some(Usage::Url { url, methods: method, header: None }),
-            (_, Some(line)) => {
-                Some(Usage::Run { line, variable: None, directory: None, timeout: None })
-            }
+            (_, Some(line)) => Some(Usage::Run(Command { line, ..Command::default() })),
             _ if any_command => Some(Usage::AnyCommand),
             _ => read.then_some(Usage::Read),
         };
@@ -203,6 +216,9 @@ fn describe(page: &mut Page, grant: &Described) {
     if let Some(slots) = &grant.slots {
         let slots: Vec<_> = slots.iter().map(|name| format!("{{{name}}}")).collect();
         page.row("Agent fills", if slots.is_empty() { "nothing".into() } else { slots.join(" ") });
+    }
+    if grant.slots.iter().flatten().any(|name| !grant.patterns.contains_key(name)) {
+        page.row("Slots take", "plain words, unless --slot gave a pattern");
     }
     if grant.ask {
         page.row("Asks you", "each time");

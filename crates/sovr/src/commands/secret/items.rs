@@ -1,4 +1,4 @@
-//! `sovr secret add`, `import`, `list`, `show`, `export` and `rm`.
+//! `sovr secret add`, `import`, `list`, `show`, `export`, `plain` and `rm`.
 
 use std::fs::File;
 use std::io::{self, IsTerminal};
@@ -15,6 +15,8 @@ use super::{open, open_as_owner};
 use crate::Context;
 use crate::output::{Page, count, print};
 use crate::terminal;
+
+const IS_PLAIN: &str = "plain: output may show it";
 
 #[derive(Args)]
 pub struct Add {
@@ -71,6 +73,16 @@ pub struct Show {
 }
 
 #[derive(Args)]
+pub struct Plain {
+    /// Labels, PROFILE/LABELs or ids
+    #[arg(value_name = "LABEL", required = true)]
+    labels: Vec<String>,
+    /// Make them secret, whatever their names
+    #[arg(long)]
+    undo: bool,
+}
+
+#[derive(Args)]
 pub struct Remove {
     /// A label, PROFILE/LABEL or id
     label: String,
@@ -97,10 +109,15 @@ impl Add {
             vault.put_items(profile.as_deref(), vec![(self.label, content)], overwrite)?;
         let (item, outcome) = stored.pop().ok_or_else(|| Error::internal("nothing was stored"))?;
         let mut page = Page::of(format_args!("{} is {outcome}.", item.label));
+        let plain = vault.plain_items()?.contains(&item.id);
+        if plain {
+            page.line(format_args!("It is {IS_PLAIN}."));
+        }
         if outcome == Stored::Created {
             suggest_grant(&mut page, context, &shell_word(&item.label));
         }
-        context.out.show(&json!({"id": item.id, "label": item.label, "outcome": outcome}), &page)
+        let added = json!({"id": item.id, "label": item.label, "outcome": outcome, "plain": plain});
+        context.out.show(&added, &page)
     }
 }
 
@@ -117,22 +134,32 @@ impl ImportFile {
             })?)?
         };
         let Storing { profile, kind, overwrite } = self.storing;
-        let Import { items, warnings } = Import::parse(&input, kind)?;
-        let found = count(items.len(), "secret", "secrets");
+        let import = Import::parse(&input, kind)?;
+        let found = count(import.items.len(), "secret", "secrets");
         if self.dry_run {
-            let labels: Vec<_> = items.iter().map(|(label, _)| label.as_str()).collect();
+            let labels: Vec<_> = import.items.iter().map(|(label, _)| label.as_str()).collect();
+            let (plain, warnings) = (import.plain(), &import.warnings);
             let mut page = Page::of(format_args!("The file holds {found}. Nothing was stored."));
-            page.indented(&labels.join("\n")).warnings(&warnings);
-            return context.out.show(&json!({"labels": labels, "warnings": warnings}), &page);
+            page.indented(&labels.join("\n")).warnings(warnings);
+            name_plain(page.gap(), context, &plain);
+            let result = json!({"labels": labels, "plain": plain, "warnings": warnings});
+            return context.out.show(&result, &page);
         }
 
-        let vault = open_to_store(context)?;
-        let (mut page, mut stored) = (Page::of(format_args!("Imported {found}.")), Vec::new());
-        for (item, outcome) in vault.put_items(profile.as_deref(), items, overwrite)? {
+        let (vault, Import { items, warnings }) = (open_to_store(context)?, import);
+        let outcomes = vault.put_items(profile.as_deref(), items, overwrite)?;
+        let (mut page, plain_ids) =
+            (Page::of(format_args!("Imported {found}.")), vault.plain_items()?);
+        let (mut stored, mut plain_labels) = (Vec::new(), Vec::new());
+        for (item, outcome) in &outcomes {
+            let plain = plain_ids.contains(&item.id);
+            plain_labels.extend(plain.then_some(item.label.as_str()));
             page.row(&item.label, outcome);
-            stored.push(json!({"id": item.id, "label": item.label, "outcome": outcome}));
+            stored.push(
+                json!({"id": item.id, "label": item.label, "outcome": outcome, "plain": plain}),
+            );
         }
-        page.warnings(&warnings).gap();
+        name_plain(page.warnings(&warnings).gap(), context, &plain_labels);
         page.line("The file is left as it is. Delete it, or keep it where no agent can read it.");
         suggest_grant(&mut page, context, "LABEL");
         context.out.show(&json!({"items": stored, "warnings": warnings}), &page)
@@ -148,8 +175,9 @@ impl InProfile {
             page.gap().line(format_args!("Profile {}", profile[0].profile));
             for item in profile {
                 let sealed = if item.zero_knowledge { "  zero-knowledge" } else { "" };
+                let plain = if item.plain { "  plain" } else { "" };
                 let changed = format_time(item.updated_at);
-                page.row(&item.label, format_args!("{}  {changed}{sealed}", item.id));
+                page.row(&item.label, format_args!("{}  {changed}{sealed}{plain}", item.id));
             }
         }
         if listed.is_empty() {
@@ -180,6 +208,25 @@ impl Show {
     }
 }
 
+impl Plain {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let vault = if self.undo { open(context) } else { open_as_owner(context) }?;
+        let marked = vault.mark_plain(&self.labels, !self.undo)?;
+        let (mut page, mut items, plain_ids) = (Page::default(), Vec::new(), vault.plain_items()?);
+        for item in marked {
+            let plain = plain_ids.contains(&item.id);
+            let state = match (plain, self.undo) {
+                (true, _) => IS_PLAIN,
+                (false, true) => "secret",
+                (false, false) => "marked, but still scrubbed: a secret has the same value",
+            };
+            page.line(format_args!("{} is {state}.", item.label));
+            items.push(json!({"id": item.id, "label": item.label, "plain": plain}));
+        }
+        context.out.show(&json!({"items": items}), &page)
+    }
+}
+
 impl Remove {
     pub fn run(self, context: &Context) -> Result<()> {
         let item = open(context)?.remove_item(&self.label)?;
@@ -192,6 +239,13 @@ impl Remove {
 fn open_to_store(context: &Context) -> Result<Vault> {
     let vault = secrets::open_or_create(&context.home, &context.terminal())?;
     context.authority().map(|_| vault)
+}
+
+fn name_plain(page: &mut Page, context: &Context, labels: &[&str]) {
+    let names = if labels.is_empty() { "none".to_owned() } else { labels.join(", ") };
+    page.line(format_args!("Plain, so that output may show them: {names}."));
+    let mark = context.command("secret plain LABEL");
+    page.line(format_args!("Every other value is scrubbed. If one is no secret: {mark}"));
 }
 
 fn suggest_grant(page: &mut Page, context: &Context, label: &str) {

@@ -21,6 +21,8 @@ pub enum SecretCommand {
     Show(items::Show),
     /// Print every value, as a .env file or with --json; this is audited
     Export(items::InProfile),
+    /// Mark values as settings, which output may show
+    Plain(items::Plain),
     /// Delete a secret and its grants
     Rm(items::Remove),
     /// Let an identity or agent use a secret in one way
@@ -41,6 +43,7 @@ impl SecretCommand {
             Self::List(command) => command.list(context),
             Self::Show(command) => command.run(context),
             Self::Export(command) => command.export(context),
+            Self::Plain(command) => command.run(context),
             Self::Rm(command) => command.run(context),
             Self::Grant(command) => command.run(context),
             Self::Grants(command) => command.run(context),

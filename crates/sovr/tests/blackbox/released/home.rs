@@ -43,7 +43,10 @@ fn a_released_home_opens_whole() {
         assert_eq!(next_texts(&mut bob, 1), ["after"]);
 
         assert_eq!(home.ok(&["secret", "show", "api"]), SECRET);
-        assert_eq!(alice.call("list_items", json!({})).ok()["items"], facts["items"]);
+        let items = alice.call("list_items", json!({})).ok()["items"].take();
+        for part in ["/0/id", "/0/label", "/0/profileId", "/0/grants/0/use", "/1"] {
+            assert_eq!(items.pointer(part), facts["items"].pointer(part));
+        }
         let server = home.serve(&[]);
         let count = server
             .with_key(text(&facts["key"]))

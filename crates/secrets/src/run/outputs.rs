@@ -1,0 +1,159 @@
+//! Long output, a page at a time. A command cannot be run again for the rest, so that is kept in
+//! memory, scrubbed.
+
+use std::collections::VecDeque;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use serde_json::{Value, json};
+use sovr_core::result_size::{RESULT_BYTES, fitting_start, json_bytes};
+use sovr_core::{Code, Error, Result};
+
+use crate::Refusal;
+
+const STREAMS: [&str; 2] = ["stdout", "stderr"];
+const MAX_CHAR_BYTES: usize = 4;
+const KEPT_PER_CALLER: usize = 8;
+const KEPT_IN_ALL: usize = 64;
+/// For `nextCursor` and [`READ_ON`].
+const CURSOR_BYTES: usize = 200;
+const READ_ON: &str =
+    "For more, repeat this call with cursor set to nextCursor. That runs nothing.";
+
+/// How much of each stream a result holds: a program's own limit, or else what a model takes.
+#[derive(Clone, Copy)]
+pub struct OutputPortion(Option<usize>);
+
+/// Oldest first.
+#[derive(Default)]
+pub(super) struct Outputs(Mutex<VecDeque<Kept>>);
+
+struct Kept {
+    id: String,
+    who: String,
+    /// The result without its streams.
+    head: Value,
+    streams: [String; 2],
+}
+
+impl OutputPortion {
+    /// The most of a stream that is kept.
+    pub const MAX_BYTES: usize = 1 << 20;
+
+    pub fn new(max_bytes: Option<usize>) -> Result<Self> {
+        // Models that must fill in every field put a zero there.
+        match max_bytes.filter(|bytes| *bytes > 0) {
+            Some(bytes) if !(MAX_CHAR_BYTES..=Self::MAX_BYTES).contains(&bytes) => {
+                let message = format!(
+                    "maxBytes is {bytes}; it takes {MAX_CHAR_BYTES} to {}.",
+                    Self::MAX_BYTES
+                );
+                Err(Refusal::ValidationError.error(message, "Leave it out. Nothing was run."))
+            }
+            max_bytes => Ok(Self(max_bytes)),
+        }
+    }
+}
+
+impl Outputs {
+    pub fn first_page(&self, who: &str, mut head: Value, portion: OutputPortion) -> Result<Value> {
+        if !STREAMS.iter().all(|name| head[name].is_string()) {
+            return Ok(head);
+        }
+        let streams = STREAMS.map(|name| match std::mem::replace(&mut head[name], json!("")) {
+            Value::String(text) => text,
+            _ => String::new(),
+        });
+        if head["truncated"] == true && head.get("hint").is_none() {
+            head["hint"] =
+                json!("The end of the output was not kept. Have the command print less.");
+        }
+        let id = sovr_keys::random_id()?.to_string();
+        let kept = Kept { id, who: who.to_owned(), head, streams };
+        let page = kept.page([0, 0], portion).ok_or_else(|| Error::internal("no first page"))?;
+        if page.get("nextCursor").is_some() {
+            let mut all = self.all();
+            let own = Vec::from_iter((0..all.len()).filter(|place| all[*place].who == who));
+            if own.len() >= KEPT_PER_CALLER {
+                all.remove(own[0]);
+            } else if all.len() >= KEPT_IN_ALL {
+                all.pop_front();
+            }
+            all.push_back(kept);
+        }
+        Ok(page)
+    }
+
+    pub fn read_on(&self, who: &str, cursor: &str, portion: OutputPortion) -> Result<Value> {
+        let page = || {
+            let [id, stdout, stderr] = Vec::from_iter(cursor.trim().split('.'))[..] else {
+                return None;
+            };
+            let all = self.all();
+            let kept = all.iter().find(|kept| kept.id == id && kept.who == who)?;
+            kept.page([stdout.parse().ok()?, stderr.parse().ok()?], portion)
+        };
+        page().ok_or_else(|| {
+            Error::new(
+                Code::NotFound,
+                format!("No output is kept for this cursor: a running server has only your last {KEPT_PER_CALLER} long ones. Nothing was run."),
+                "Give nextCursor as it came. Without a cursor, the command runs again.",
+            )
+        })
+    }
+
+    fn all(&self) -> MutexGuard<'_, VecDeque<Kept>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Kept {
+    /// `None` if these are no places in the streams.
+    fn page(&self, from: [usize; 2], OutputPortion(max_bytes): OutputPortion) -> Option<Value> {
+        let [stdout, stderr] = &self.streams;
+        let rest = [stdout.get(from[0]..)?, stderr.get(from[1]..)?];
+        let mut page = self.head.clone();
+        page["outputBytes"] = json!({ "stdout": stdout.len(), "stderr": stderr.len() });
+        let shown = match max_bytes {
+            Some(bytes) => rest.map(|text| &text[..text.floor_char_boundary(bytes)]),
+            None => {
+                // Each stream has half of the room, and what the other leaves.
+                let room = RESULT_BYTES.saturating_sub(json_bytes(&page) + CURSOR_BYTES).max(100);
+                let left_by = |other: &str| room + 2 - json_bytes(&other);
+                let first = fitting_start(rest[0], left_by(fitting_start(rest[1], room / 2)));
+                [first, fitting_start(rest[1], left_by(first))]
+            }
+        };
+        (page["stdout"], page["stderr"]) = (shown[0].into(), shown[1].into());
+        if shown != rest {
+            let [out, err] = [0, 1].map(|stream| from[stream] + shown[stream].len());
+            page["truncated"] = true.into();
+            page["nextCursor"] = format!("{}.{out}.{err}", self.id).into();
+            page["note"] = READ_ON.into();
+        }
+        Some(page)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cursor_serves_only_its_caller_and_only_the_latest_outputs() {
+        let (outputs, portion) = (Outputs::default(), OutputPortion(Some(4)));
+        let run = |who| {
+            let ran = json!({ "stdout": "abcédf", "stderr": "" });
+            let page = outputs.first_page(who, ran, portion).unwrap();
+            page["nextCursor"].as_str().unwrap().to_owned()
+        };
+        let (alices, bobs) = (run("alice"), run("bob"));
+        let rest = |who, cursor: &str| outputs.read_on(who, cursor, portion).ok();
+        assert_eq!(rest("alice", &alices).unwrap()["stdout"], "édf");
+        assert_eq!(rest("bob", &alices), None);
+        for wrong in [".4.0", ".99.0", ".3"] {
+            assert_eq!(rest("alice", &alices.replace(".3.0", wrong)), None);
+        }
+        (0..KEPT_PER_CALLER).for_each(|_| drop(run("alice")));
+        assert!(rest("alice", &alices).is_none() && rest("bob", &bobs).is_some());
+    }
+}
