@@ -11,7 +11,8 @@ const TOKEN: &str = "ya29.planted-New-Token";
 /// A site that replies with the request's body, and is granted a secret.
 fn start() -> (TestHome, EchoServer, Client) {
     let (home, site) = (empty_home(), EchoServer::start());
-    home.init("alice");
+    let policy = json!({ "spending": { "sellers": [site.url("/")] } });
+    home.write_policy(&home.init("alice"), &policy.to_string());
     Ran::of(home.command("sovr").args(["secret", "add", "api"]), "app:client-secret-4417");
     home.ok(&["secret", "grant", "api", "--url", &site.url("/")]);
     let client = home.mcp().start();
