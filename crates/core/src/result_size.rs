@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-/// The least that a real client passes on whole.
-pub const RESULT_BYTES: usize = 12_000;
+/// Codex passes on the least: 12,000 bytes, which include a heading of its own.
+pub const RESULT_BYTES: usize = 11_900;
 
 /// The length of a value's JSON text.
 pub fn json_bytes(value: &impl Serialize) -> usize {

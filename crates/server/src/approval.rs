@@ -78,7 +78,12 @@ impl Client {
 
     /// What it calls itself, if this connection tells.
     pub(crate) fn name(&self) -> Option<String> {
-        self.context.client_info().map(|info| info.name)
+        // Without a session, rmcp makes up a name for a request that has none.
+        let info = match self.context.extensions.get::<Parts>() {
+            Some(_) => self.context.meta.client_info(),
+            None => self.context.client_info(),
+        };
+        info.map(|info| info.name)
     }
 
     pub(crate) fn new(

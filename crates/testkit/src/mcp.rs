@@ -333,7 +333,9 @@ impl Outcome {
             let cause =
                 if body["status"].is_u64() && filled("type") { "detail" } else { "message" };
             assert!(["code", cause, "hint"].into_iter().all(filled), "incomplete: {body}");
-        } else {
+        } else if result.get("structuredContent").is_some()
+            || result["content"][1]["type"] != "image"
+        {
             assert_eq!(result["structuredContent"], body);
         }
         Self { is_error, body }

@@ -11,8 +11,8 @@ use crate::approval::{APPROVAL_ID, Asking, Client};
 use crate::args::{Args, Kind, Param};
 
 const FETCH: &str = "sovr_fetch";
-/// They give their model `structuredContent` in place of `content`, where an image is.
-const CLIENTS_THAT_DROP_IMAGES: [&str; 3] = ["claude-code", "codex", "opencode"];
+/// It gives its model `structuredContent` in place of `content`, where an image is.
+const CLIENT_THAT_DROPS_IMAGES: &str = "codex";
 const ITEM: &str = "Id or label.";
 const FIELD: Param = Param::optional("field", Kind::Text, "If the item has several.");
 const PURPOSE: Param = Param::optional("purpose", Kind::Text, "Why, for the owner.");
@@ -163,8 +163,7 @@ fn reply_with_image(mut fetched: Fetched, client: &Client) -> Reply {
     let Some(Image { base64, media_type }) = fetched.image.take() else { return reply(fetched) };
     let mut result = CallToolResult::structured(json!(fetched));
     result.content.push(ContentBlock::image(base64, media_type));
-    let name = client.name().unwrap_or_default();
-    if CLIENTS_THAT_DROP_IMAGES.iter().any(|known| name.starts_with(known)) {
+    if client.name().is_none_or(|name| name.starts_with(CLIENT_THAT_DROPS_IMAGES)) {
         result.structured_content = None;
     }
     Ok(result.into())
