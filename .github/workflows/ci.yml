@@ -13,7 +13,10 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 60
     # The interop suite installs Debian's packages and acts as other users, so it needs Debian and root.
-    container: rust:1.95-bookworm
+    # It keeps real clients in a network namespace, which takes the two capabilities.
+    container:
+      image: rust:1.95-bookworm
+      options: --cap-add SYS_ADMIN --cap-add NET_ADMIN
     steps:
       - uses: actions/checkout@v4
         with:

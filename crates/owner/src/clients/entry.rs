@@ -163,6 +163,10 @@ impl Entry {
                 variables.iter().try_for_each(|(name, how)| self.put_variable(entry, name, how))?;
             }
             Server::Http { url, key_variable } => {
+                // Codex must start while `sovr serve` is down.
+                if entry.get(&["command"]).is_some() {
+                    entry.remove(&[], "required")?;
+                }
                 self.remove_transport(entry, STDIO_FIELDS)?;
                 self.put_url(entry, url)?;
                 key_variable.iter().try_for_each(|name| self.put_key(entry, name))?;
@@ -212,7 +216,12 @@ impl Entry {
             put(entry, &[], "type", json!("stdio"))?;
         }
         put(entry, &[], "command", json!(program))?;
-        put(entry, &[], "args", json!(args))
+        put(entry, &[], "args", json!(args))?;
+        if self.client == Client::Codex {
+            // Otherwise it waits one second, and then prompts its model without the tools.
+            offer(entry, &[], "required", json!(true))?;
+        }
+        Ok(())
     }
 
     fn put_variable(&self, entry: &mut dyn Document, name: &str, how: &Variable) -> Edited {

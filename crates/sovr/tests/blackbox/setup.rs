@@ -157,6 +157,7 @@ fn an_entry_changes_its_transport_and_back() {
         let remote = merged(&home, &[client, "alice", "--http", "http://localhost:9/"], &local);
         assert_mentions(&remote, "\"http://localhost:9/mcp\"");
         assert!(remote.contains("SOVR_API_KEY") && !remote.contains("command"), "{remote}");
+        assert!(!remote.contains("required"), "{remote}");
         let back = merged(&home, &[client], &remote);
         assert!(back.contains("--identity") && !back.contains("SOVR_API_KEY"), "{back}");
     }
