@@ -43,9 +43,10 @@ impl TestHome {
         let address =
             std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
         let mut command = self.command("sovr");
-        let mut child = command.args(["console", "--listen", &address]).args(args).spawn().unwrap();
-        let link = BufReader::new(child.stdout.as_mut().unwrap()).lines().nth(1).unwrap().unwrap();
-        (Served { child, address }, link.split_once("link=").unwrap().1.to_owned())
+        command.args(["console", "--listen", &address]).args(args).stdin(Stdio::piped());
+        let mut console = Served { child: command.spawn().unwrap(), address };
+        let link = console.read_link();
+        (console, link)
     }
 
     /// Runs `sovr key add` and gives the secret.
@@ -63,6 +64,18 @@ impl Served {
         BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
         let address = line.trim().strip_prefix("Listening on http://").unwrap().to_owned();
         Self { child, address }
+    }
+
+    /// Presses Enter in a console.
+    pub fn new_link(&mut self) -> String {
+        writeln!(self.child.stdin.as_mut().unwrap()).unwrap();
+        self.read_link()
+    }
+
+    fn read_link(&mut self) -> String {
+        let lines = BufReader::new(self.child.stdout.as_mut().unwrap()).lines();
+        let mut lines = lines.map(Result::unwrap);
+        lines.find_map(|line| Some(line.split_once("link=")?.1.to_owned())).unwrap()
     }
 
     pub fn client(&self) -> HttpClient {

@@ -14,7 +14,7 @@ const HOSTILE: &str = "<img src=x onerror=alert(1)>\u{1b}[2J";
 
 pub struct Browser {
     pub console: Served,
-    link: String,
+    pub link: String,
     pub client: HttpClient,
     pub cookie: String,
     pub token: String,

@@ -123,6 +123,24 @@ fn a_form_that_is_still_on_its_way_does_not_outlive_its_login() {
 }
 
 #[test]
+fn the_end_of_a_login_takes_an_identitys_passphrase_with_it() {
+    let mut world = World::new(POLICY);
+    world.home.ok(&["init", "--name", "bob", "--custody", "human"]);
+    world.home.unset_env("SOVR_PASSPHRASE");
+    let mut browser = logged_in(&world);
+    let asks =
+        |browser: &Browser| browser.client.get("/agents/bob/wallets").text.contains("/do/unlock");
+    let passphrase = sovr_testkit::PASSPHRASE.replace(' ', "+");
+    assert_eq!(browser.act("unlock", &format!("agent=bob&passphrase={passphrase}")).status, 303);
+    assert!(!asks(&browser));
+
+    world.home.ok(&["console", "logout", "--all"]);
+    browser.link = browser.console.new_link();
+    assert_eq!(browser.log_in(""), 200);
+    assert!(asks(&browser));
+}
+
+#[test]
 fn a_login_lapses_after_a_week() {
     let world = World::new(POLICY);
     let browser = logged_in(&world);
