@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { readFile, writeFile } from "node:fs/promises";
-import { connect, type AddressInfo } from "node:net";
+import { connect, createServer as createTcpServer, type AddressInfo } from "node:net";
 import { join } from "node:path";
 import { pipeline } from "node:stream";
 import { createServer } from "node:tls";
@@ -14,22 +14,32 @@ export type Software = "nostr-relay" | "rust-nostr" | "sovr relay";
 /** The third-party relays answer a request with at most this many events. */
 export const PAGE_LIMIT = 100;
 
+/** What a relay's operator may turn on. */
+export interface Options {
+  /** Its own rate limit: rust-nostr refills it evenly, and nostr-relay counts a sliding minute. */
+  eventsPerMinute?: number;
+  /** nostr-relay only: anyone may write, and reading takes a role that no key has. */
+  unreadable?: boolean;
+}
+
 // It wants a login for both reading and writing, so that a real relay judges ours.
+// With a rate limit it wants none, since it is then reached under another URL.
 const RUST_NOSTR = `
 import asyncio, sys
 from nostr_sdk import *
 from nostr_sdk.nostr_sdk import uniffi_set_event_loop
 
-async def main(port, folder):
+async def main(port, folder, rate):
     uniffi_set_event_loop(asyncio.get_running_loop())
-    relay = (
+    builder = (
         LocalRelayBuilder().addr("127.0.0.1").port(int(port))
         .database(await NostrLmdb.open(folder))
-        .nip42(LocalRelayBuilderNip42(mode=LocalRelayBuilderNip42Mode.BOTH))
         .max_filter_limit(${PAGE_LIMIT})
-        .rate_limit(RateLimit(max_reqs=20, notes_per_minute=100_000))
-        .build()
+        .rate_limit(RateLimit(max_reqs=20, notes_per_minute=int(rate or 100_000)))
     )
+    if not rate:
+        builder = builder.nip42(LocalRelayBuilderNip42(mode=LocalRelayBuilderNip42Mode.BOTH))
+    relay = builder.build()
     await relay.run()
     await asyncio.Event().wait()
 
@@ -50,9 +60,9 @@ export class NostrRelay {
     this.#command = command;
   }
 
-  static async start(software: Software): Promise<NostrRelay> {
+  static async start(software: Software, options: Options = {}): Promise<NostrRelay> {
     const [port, dir] = [await freePort(), await tempDir("nostr")];
-    const relay = new NostrRelay(port, dir, await command(software, port, dir));
+    const relay = new NostrRelay(port, dir, await command(software, port, dir, options));
     await relay.resume();
     return relay;
   }
@@ -71,6 +81,18 @@ export class NostrRelay {
     return { url: `wss://localhost:${(server.address() as AddressInfo).port}`, certificate };
   }
 
+  /** Gives another URL for the relay, and a count of the refusals for rate that have come through it. */
+  async watched(): Promise<{ url: string; refusals: () => number }> {
+    let said = "";
+    const server = createTcpServer((client) => {
+      const relay = connect(this.#port, "127.0.0.1").on("data", (bytes: Buffer) => (said += bytes.toString("latin1")));
+      pipeline(client, relay, client, () => undefined);
+    });
+    await once(server.listen(0, "127.0.0.1").unref(), "listening");
+    const url = `ws://127.0.0.1:${(server.address() as AddressInfo).port}`;
+    return { url, refusals: () => said.split("rate-limited").length - 1 };
+  }
+
   async stop(): Promise<void> {
     await this.#stop?.();
   }
@@ -85,12 +107,13 @@ export class NostrRelay {
   }
 }
 
-async function command(software: Software, port: number, dir: string): Promise<[string, string[]]> {
+async function command(software: Software, port: number, dir: string, options: Options): Promise<[string, string[]]> {
+  const { eventsPerMinute, unreadable = false } = options;
   switch (software) {
     case "sovr relay":
       return [programPath("sovr"), ["relay", "--listen", `127.0.0.1:${port}`, "--data", join(dir, "events.db")]];
     case "rust-nostr":
-      return ["nostr-sdk-python", ["-c", RUST_NOSTR, String(port), dir]];
+      return ["nostr-sdk-python", ["-c", RUST_NOSTR, String(port), dir, String(eventsPerMinute ?? "")]];
     case "nostr-relay": {
       const checks = ["is_not_too_large", "is_signed", "is_recent"];
       const config = {
@@ -100,7 +123,12 @@ async function command(software: Software, port: number, dir: string): Promise<[
         },
         verification: { nip05_verification: "disabled" },
         gunicorn: { bind: `127.0.0.1:${port}`, workers: 1, graceful_timeout: 1 },
-        authentication: { enabled: false },
+        authentication: {
+          enabled: unreadable,
+          relay_urls: [`ws://127.0.0.1:${port}`],
+          actions: { save: "a", query: "r" },
+        },
+        rate_limits: eventsPerMinute ? { ip: { EVENT: `${eventsPerMinute}/minute` } } : {},
         max_limit: PAGE_LIMIT,
         max_event_size: 65536,
       };

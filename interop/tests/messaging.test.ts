@@ -22,6 +22,12 @@ interface Message {
   state: string;
 }
 
+interface Finding {
+  check: string;
+  level: string;
+  message: string;
+}
+
 interface Party extends Card {
   home: Home;
   agent: Agent;
@@ -66,6 +72,12 @@ for (const software of SOFTWARE) {
       await allDelivered(alice, bob, texts.length);
     });
 
+    test("doctor reads a test message back", async () => {
+      const { level, message } = await doctor((await NostrRelay.start(software)).url);
+      assert.equal(level, "ok", message);
+      assert.match(message, /read back/);
+    });
+
     test("a message written while the relay is down arrives once it is back", async () => {
       const relay = await NostrRelay.start(software);
       const [alice, bob] = await acquainted(relay.url, relay.url);
@@ -77,6 +89,28 @@ for (const software of SOFTWARE) {
     });
   });
 }
+
+test("doctor finds a relay that takes wraps and shows them to nobody", async () => {
+  const { level, message } = await doctor((await NostrRelay.start("nostr-relay", { unreadable: true })).url);
+  assert.equal(level, "problem", message);
+  assert.match(message, /accepted, and cannot be read back/);
+});
+
+describe("a relay's own rate limit is kept to, and delays but loses nothing", { concurrency: true }, () => {
+  for (const software of ["nostr-relay", "rust-nostr"] as const) {
+    test(software, async (t) => {
+      const { url, refusals } = await (await NostrRelay.start(software, { eventsPerMinute: 30 })).watched();
+      const [alice, bob] = await acquainted(url, url);
+      const texts = Array.from({ length: 35 }, (_, n) => String(n));
+      for (const text of texts) await send(alice, bob, text);
+      assert.match(JSON.stringify(await alice.agent.call("sovr_identity_status")), /limits its rate/);
+      assert.deepEqual(await receive(bob, texts.length, 4), texts);
+      await allDelivered(alice, bob, texts.length);
+      t.diagnostic(`${refusals()} refusals`);
+      assert.ok(refusals() > 0 && refusals() < 25, `${refusals()} refusals`);
+    });
+  }
+});
 
 test("with two relays, each message arrives once, and either relay is enough", async () => {
   const [first, second] = [await NostrRelay.start("nostr-relay"), await NostrRelay.start("rust-nostr")];
@@ -103,6 +137,13 @@ test("a wss relay needs a trusted certificate, and its URL's credentials reach n
   assert.ok(!(agent.transcript + alice.agent.transcript).includes("hunter2"));
 });
 
+async function doctor(relay: string): Promise<Finding> {
+  const { stdout } = await (await Home.create({ SOVR_RELAY_URL: relay })).attempt("sovr", ["--json", "doctor"]);
+  const finding = (JSON.parse(stdout) as { findings: Finding[] }).findings.find(({ check }) => check === "relay");
+  assert.ok(finding, stdout);
+  return finding;
+}
+
 /** One knows the other by its card, and the other finds the first one's card on the relay. */
 async function acquainted(aliceRelays: string, bobRelays: string, env: Env = {}): Promise<[Party, Party]> {
   const [alice, bob] = await Promise.all([party(aliceRelays, MODERN, env), party(bobRelays, SDK, env)]);
@@ -128,11 +169,14 @@ async function send(from: Party, to: Party, text: string): Promise<string> {
   return (await from.agent.call<{ state: string }>("sovr_message_send", { to: to.address, text })).state;
 }
 
-async function receive({ agent }: Party, count: number): Promise<string[]> {
+async function receive({ agent }: Party, count: number, silences = 0): Promise<string[]> {
   const texts: string[] = [];
   while (texts.length < count) {
-    const { messages } = await agent.call<{ messages: Message[] }>("sovr_message_wait", { timeoutMs: 50_000 });
-    assert.ok(messages.length > 0, `only ${texts.length} of ${count} messages arrived`);
+    const { messages } = await agent.call<{ messages: Message[] }>("sovr_message_wait", {
+      timeoutMs: 50_000,
+      limit: 500,
+    });
+    assert.ok(messages.length > 0 || silences-- > 0, `only ${texts.length} of ${count} messages arrived`);
     texts.push(...messages.map(({ text }) => text));
   }
   return texts;

@@ -1,11 +1,13 @@
 //! Cards and contacts, as a model may handle them. Trusting one is the owner's.
 
 use serde::Serialize;
+use sovr_core::result_size::{RESULT_BYTES, fitting};
 use sovr_core::{Address, Error, Result};
 use sovr_gate::audit::Event;
 use sovr_messaging::{Card, Contact, Introduction, NewContact};
 
 use crate::Session;
+use crate::pages::not_a_cursor;
 
 pub struct AddContact {
     pub card: Option<String>,
@@ -30,6 +32,16 @@ pub struct Added {
     /// The name may be the one that the peer gave itself.
     untrusted: bool,
     warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ContactPage {
+    contacts: Vec<Contact>,
+    total: usize,
+    /// Only if more follow.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cursor: Option<String>,
+    untrusted: bool,
 }
 
 impl Session {
@@ -72,9 +84,26 @@ impl Session {
         Ok(Added { contact, untrusted: true, warnings })
     }
 
-    pub async fn contacts(&self) -> Result<Vec<Contact>> {
+    /// Gives `limit` contacts, or else as many as fit a result.
+    pub async fn contacts(
+        &self,
+        cursor: Option<String>,
+        limit: Option<usize>,
+    ) -> Result<ContactPage> {
+        let after = cursor
+            .map_or(Ok(0), |text| text.trim().parse::<i64>().map_err(|_| not_a_cursor(&text)))?;
+        if limit == Some(0) {
+            return Err(Error::invalid("The limit is 0.", "Ask for 1 or more, or leave it out."));
+        }
         self.gate.audit(Event::routine("contact.listed")).await?;
-        self.messenger.with(|mailbox| mailbox.contacts()).await
+        let mut contacts = self.messenger.with(|mailbox| mailbox.contacts()).await?;
+        let total = contacts.len();
+        contacts.retain(|contact| contact.position > after);
+        let shown = limit.unwrap_or_else(|| fitting(&contacts, RESULT_BYTES - 100));
+        let goes_on = shown < contacts.len();
+        contacts.truncate(shown);
+        let cursor = contacts.last().filter(|_| goes_on).map(|last| last.position.to_string());
+        Ok(ContactPage { contacts, total, cursor, untrusted: true })
     }
 
     pub async fn remove_contact(&self, selector: String) -> Result<Contact> {

@@ -4,20 +4,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
-use serde_json::Value;
-use sovr_core::text::quoted;
 use sovr_core::{Address, Error, Result};
-use sovr_messaging::{Kind, Message, Page, Query};
+use sovr_gate::audit::Event;
+use sovr_messaging::{Kind, Message, Query};
 use tokio::time::{sleep, timeout};
 
-use crate::messages::invoice_summary;
+use crate::pages::{Cursor, Messages, Size};
 use crate::{Agent, Session};
 
 const DEFAULT_LIMIT: usize = 50;
 const MAX_LIMIT: usize = 500;
 const DEFAULT_WAIT_MS: u64 = 25_000;
-/// Under the minute after which desktop clients give up on a call.
-const LONGEST_WAIT_MS: u64 = 55_000;
+/// Every call answers within 50 s.
+const LONGEST_WAIT_MS: u64 = 49_000;
 /// How soon a watcher notices that the server has locked or unlocked.
 const SESSION_POLL: Duration = Duration::from_millis(500);
 
@@ -31,18 +30,12 @@ pub struct Selection {
     pub limit: Option<usize>,
 }
 
-#[derive(Debug, Serialize)]
-pub struct Messages {
-    messages: Vec<Shown>,
-    cursor: String,
-}
-
-#[derive(Debug, Serialize)]
-struct Shown {
-    #[serde(flatten)]
-    message: Message,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    invoice: Option<Value>,
+/// A selection that has been checked.
+struct Wanted {
+    query: Query,
+    size: Size,
+    /// The position of one message and an offset in its text, in place of the query.
+    rest: Option<(i64, usize)>,
 }
 
 /// Enough for a host to decide to wake its agent, and no text.
@@ -61,14 +54,13 @@ pub struct InboxWatch {
 
 impl Session {
     pub async fn inbox(&self, selection: Selection) -> Result<Messages> {
-        self.messenger.read(selection.query()?).await.map(Messages::from)
+        self.read_messages(selection.check()?).await
     }
 
     pub async fn thread(&self, selection: Selection) -> Result<Messages> {
-        self.messenger
-            .read(Query { both_ways: true, ..selection.query()? })
-            .await
-            .map(Messages::from)
+        let mut wanted = selection.check()?;
+        wanted.query.both_ways = true;
+        self.read_messages(wanted).await
     }
 
     /// Once `cancelled` ends, nothing more is counted as handed out.
@@ -78,11 +70,16 @@ impl Session {
         timeout_ms: Option<u64>,
         cancelled: impl Future<Output = ()>,
     ) -> Result<Messages> {
-        let Query { kinds, after, limit, .. } = selection.query()?;
+        let wanted = selection.check()?;
+        if wanted.rest.is_some() {
+            return self.read_messages(wanted).await;
+        }
+        let Wanted { query: Query { kinds, after, limit, .. }, size, .. } = wanted;
         let patience = timeout_ms.unwrap_or(DEFAULT_WAIT_MS).min(LONGEST_WAIT_MS);
         let give_up =
             async { timeout(Duration::from_millis(patience), cancelled).await.unwrap_or(()) };
-        self.messenger.wait(kinds, after, limit, give_up).await.map(Messages::from)
+        let shown = move |messages: &[Message]| size.count(messages);
+        Ok(size.show(self.messenger.wait(kinds, after, limit, shown, give_up).await?))
     }
 
     pub async fn inbox_summary(&self) -> Result<InboxSummary> {
@@ -94,6 +91,15 @@ impl Session {
             })
         });
         read.await
+    }
+
+    async fn read_messages(&self, Wanted { query, size, rest }: Wanted) -> Result<Messages> {
+        if let Some((seq, offset)) = rest {
+            let message = self.messenger.with(move |mailbox| mailbox.message_at(seq)).await?;
+            self.gate.audit(Event::routine("message.read").with("count", 1)).await?;
+            return size.show_rest(message, offset);
+        }
+        Ok(size.show(self.messenger.read(query, move |messages| size.count(messages)).await?))
     }
 }
 
@@ -125,8 +131,9 @@ impl InboxWatch {
 }
 
 impl Selection {
-    fn query(self) -> Result<Query> {
+    fn check(self) -> Result<Wanted> {
         let Self { peer, types, cursor, since, limit } = self;
+        let size = if limit.is_some() { Size::Whole } else { Size::Default };
         let limit = limit.unwrap_or(DEFAULT_LIMIT);
         if !(1..=MAX_LIMIT).contains(&limit) {
             let hint = format!("Ask for 1 to {MAX_LIMIT} messages, and go on with the cursor.");
@@ -136,18 +143,16 @@ impl Selection {
             Some(types) => types.iter().map(|name| name.parse()).collect::<Result<_>>()?,
             None => Kind::WAKING.to_vec(),
         };
-        let after = cursor.as_deref().map(parse_cursor).transpose()?;
-        Ok(Query { peer, both_ways: false, kinds, after, since, limit })
-    }
-}
-
-impl From<Page> for Messages {
-    fn from(page: Page) -> Self {
-        let show = |message| Shown { invoice: invoice_summary(&message), message };
-        Self {
-            messages: page.messages.into_iter().map(show).collect(),
-            cursor: page.cursor.to_string(),
-        }
+        let (after, rest) = match cursor.as_deref().map(Cursor::parse).transpose()? {
+            Some(Cursor::After(seq)) => (Some(seq), None),
+            Some(Cursor::Within(seq, offset)) => (None, Some((seq, offset))),
+            None => (None, None),
+        };
+        Ok(Wanted {
+            query: Query { peer, both_ways: false, kinds, after, since, limit },
+            size,
+            rest,
+        })
     }
 }
 
@@ -155,13 +160,4 @@ impl From<Page> for Messages {
 async fn arrivals(session: &Session) -> Option<(Address, i64)> {
     let count = session.messenger.with(|mailbox| mailbox.arrivals()).await.ok()?;
     (count > 0).then(|| (session.keys.address().clone(), count))
-}
-
-fn parse_cursor(text: &str) -> Result<i64> {
-    text.trim().parse().ok().filter(|seq| *seq >= 0).ok_or_else(|| {
-        Error::invalid(
-            format!("{} is not a cursor.", quoted(text)),
-            "Pass the cursor of an earlier result, or \"0\" to start from the beginning.",
-        )
-    })
 }

@@ -1,13 +1,13 @@
 //! Sending messages, and the messages whose text has a form of its own.
 
 use futures_util::future::join_all;
-use serde::Serialize;
 use serde_json::Value;
 use sovr_core::{Address, Error, Result};
 use sovr_messaging::{Draft, Introduction, Kind, Message, Posted};
 use sovr_wallet::PayerReceipt;
 use sovr_wallet::invoices::Invoice;
 
+use crate::group_results::{GroupResults, MemberResult};
 use crate::{Session, invoices};
 
 const MAX_GROUP: usize = 256;
@@ -20,16 +20,6 @@ pub struct MessageRequest {
     pub pubkey: Option<String>,
     pub kind: Option<String>,
     pub idempotency_key: Option<String>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct MemberResult {
-    member: String,
-    ok: bool,
-    #[serde(flatten)]
-    posted: Option<Posted>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<Error>,
 }
 
 impl Session {
@@ -51,7 +41,8 @@ impl Session {
         members: Vec<String>,
         text: String,
         idempotency_key: Option<String>,
-    ) -> Result<Vec<MemberResult>> {
+        limit: Option<usize>,
+    ) -> Result<GroupResults> {
         if !(1..=MAX_GROUP).contains(&members.len()) {
             let message = format!("The group has {} members.", members.len());
             return Err(Error::invalid(message, format!("Name 1 to {MAX_GROUP}.")));
@@ -90,7 +81,7 @@ impl Session {
                 }
             });
         }
-        Ok(join_all(results).await)
+        Ok(GroupResults::new(join_all(results).await, limit))
     }
 }
 

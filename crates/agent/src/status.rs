@@ -41,6 +41,8 @@ struct RelayReport {
     /// Whether any is.
     connected: bool,
     relays: Vec<RelayStatus>,
+    /// Why messages wait.
+    waiting: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -92,8 +94,11 @@ impl Status {
             status.warnings.extend(session.settings.warnings());
             status.warnings.extend(session.relay_warnings.iter().cloned());
             let relays = session.messenger.relay_status();
-            status.relay =
-                Some(RelayReport { connected: relays.iter().any(|relay| relay.connected), relays });
+            status.relay = Some(RelayReport {
+                connected: relays.iter().any(|relay| relay.connected),
+                relays,
+                waiting: session.messenger.delays(),
+            });
             status.networks = networks.into_iter().map(|n| (n.chain, n.name)).collect();
         }
         Ok(status)

@@ -25,6 +25,9 @@ pub struct Contact {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub offered_pubkey: Option<String>,
     pub added_at: i64,
+    /// Rises through the list, and stays when others are removed.
+    #[serde(skip)]
+    pub position: i64,
 }
 
 pub struct NewContact {
@@ -71,6 +74,9 @@ impl Mailbox {
             }
             let name =
                 name.or_else(|| peer.name().map(str::to_owned)).unwrap_or_else(|| card.name());
+            if peer.entry.is_none() {
+                desk.catch_up(&peer)?;
+            }
             desk.list(&mut peer, Some(name), notes)?;
             commit.audit(Event::routine("contact.added").with("peer", card.address.as_str()))?;
             Ok(peer.contact().ok_or_else(|| not_found(card.address.as_str())))
@@ -111,6 +117,9 @@ impl Mailbox {
             let own_name =
                 Some(peer.card.name()).filter(|name| desk.check_name(&peer, name).is_ok());
             let name = peer.name().map(str::to_owned).or(own_name);
+            if !peer.may_dial(true) {
+                desk.catch_up(&peer)?;
+            }
             desk.list(&mut peer, name, None)?;
             peer.entry.iter_mut().for_each(|entry| entry.trusted = true);
             let event =
@@ -145,7 +154,16 @@ impl Peer {
         let Entry { name, notes, trusted, added_at } = self.entry.clone()?;
         let (address, pubkey) = (self.card.address.clone(), self.card.pubkey());
         let offered_pubkey = self.offered.as_ref().map(Card::pubkey);
-        Some(Contact { address, pubkey, name, notes, trusted, offered_pubkey, added_at })
+        Some(Contact {
+            address,
+            pubkey,
+            name,
+            notes,
+            trusted,
+            offered_pubkey,
+            added_at,
+            position: self.row,
+        })
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a messenger does between calls: receiving, acknowledging and sending again.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nostr::event::Event;
 use sovr_core::{Error, Result};
@@ -11,8 +11,9 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::complaints::Complaints;
-use crate::envelope::{Arrival, Parcel, nostr_keys};
+use crate::envelope::{Arrival, Body, Parcel, nostr_keys};
 use crate::receiving::Outcome;
+use crate::relays::{Destination, Rank, Turn, Unsent};
 use crate::sending::{Dispatch, LEASE_MS};
 use crate::{Messenger, State};
 
@@ -24,6 +25,8 @@ const PUBLISH_LIMIT: Duration = Duration::from_millis(LEASE_MS as u64 * 2 / 3);
 /// Bounds the memory that a flood can take, and the length of one commit.
 const BATCH: usize = 128;
 const MAX_PUBLISHING: usize = 256;
+/// A new receipt goes now or joins those that are owed, so that it never waits alone.
+const NEW_RECEIPT: Turn = Turn { rank: Rank::Receipt, order: i64::MAX, patience_ms: 0 };
 
 impl Messenger {
     /// Never returns. Dropping it closes every connection and ends all sending.
@@ -46,22 +49,53 @@ impl Messenger {
         dispatch: Dispatch,
         limit: Duration,
     ) -> Result<State> {
-        let Dispatch { seq, number, parcel } = dispatch;
-        let published = self.publish(parcel, limit).await;
+        let Dispatch { seq, number, parcel, turn } = dispatch;
+        let published = self.publish(parcel, turn, limit).await;
         hooks::point("message.published")?;
+        let retry_ms = published.as_ref().err().and_then(|unsent| unsent.retry_ms);
+        let published = published.map_err(|unsent| unsent.error);
+        self.failure.send_modify(|last| match &published {
+            Err(error) if retry_ms.is_none() => {
+                *last = Some((seq, Instant::now(), error.message.clone()));
+            }
+            _ => _ = last.take_if(|(failed, ..)| *failed == seq),
+        });
         let accepted = published.is_ok();
-        let state = self.with(move |mailbox| mailbox.note_published(seq, number, accepted)).await;
-        published.and(state)
+        let state = self.with(move |mailbox| match retry_ms {
+            Some(retry_ms) => mailbox.postpone(seq, number, retry_ms),
+            None => mailbox.note_published(seq, number, accepted),
+        });
+        published.and(state.await)
     }
 
-    async fn publish(self: &Arc<Self>, parcel: Parcel, limit: Duration) -> Result<()> {
+    /// Hands a receipt to a relay, or leaves it among those that are owed.
+    async fn acknowledge(self: Arc<Self>, parcel: Parcel, owed: Option<Turn>) -> Result<()> {
+        let Body::Receipt(receipt) = parcel.body.clone() else { return Ok(()) };
+        let to = parcel.to.address.clone();
+        match self.publish(parcel, owed.unwrap_or(NEW_RECEIPT), PUBLISH_LIMIT).await {
+            Ok(()) if owed.is_none() => Ok(()),
+            Ok(()) => self.with(move |mailbox| mailbox.settle_receipt(&to, &receipt)).await,
+            Err(Unsent { retry_ms, .. }) => {
+                self.with(move |mailbox| mailbox.keep_receipt(&to, receipt, retry_ms)).await
+            }
+        }
+    }
+
+    async fn publish(
+        self: &Arc<Self>,
+        parcel: Parcel,
+        turn: Turn,
+        limit: Duration,
+    ) -> Result<(), Unsent> {
         let (from, relays) = (self.card().await?.clone(), parcel.to.relays().to_vec());
+        let to = Destination { relays: &relays, may_dial: parcel.may_dial };
+        self.relays.check_turn(to, turn)?;
         let wrap = self.with(move |mailbox| {
             mailbox.gate.ensure_not_frozen()?;
             parcel.wrap(&nostr_keys(&mailbox.keys)?, &from)
         });
         let wrap = wrap.await?;
-        timeout(limit, self.relays.publish(&wrap, &relays)).await.map_err(|_| {
+        timeout(limit, self.relays.publish(&wrap, to, turn)).await.map_err(|_| {
             Error::unavailable(
                 "No relay has taken the message yet.",
                 "See relay in sovr_identity_status.",
@@ -89,8 +123,7 @@ impl Messenger {
             while acknowledging.try_join_next().is_some() {}
             // A receipt that is skipped or lost here is asked for again by a resend.
             for receipt in receipts.into_iter().take(MAX_PUBLISHING - acknowledging.len()) {
-                let messenger = self.clone();
-                acknowledging.spawn(async move { messenger.publish(receipt, PUBLISH_LIMIT).await });
+                acknowledging.spawn(self.clone().acknowledge(receipt, None));
             }
             self.due.notify_one();
         }
@@ -125,14 +158,20 @@ impl Messenger {
                 }
             }
             let (messenger, room) = (self.clone(), MAX_PUBLISHING - publishing.len());
-            let due =
-                self.with(move |mailbox| messenger.notice_newest().and(mailbox.take_due(room)));
+            let due = self.with(move |mailbox| {
+                messenger.notice_newest()?;
+                let letters = mailbox.take_due(room)?;
+                Ok((mailbox.take_due_receipts(room - letters.len())?, letters))
+            });
             match due.await {
-                Ok(due) => {
-                    for dispatch in due {
+                Ok((receipts, letters)) => {
+                    for (receipt, turn) in receipts {
+                        publishing.spawn(self.clone().acknowledge(receipt, Some(turn)));
+                    }
+                    for dispatch in letters {
                         let messenger = self.clone();
                         publishing.spawn(async move {
-                            messenger.dispatch(dispatch, PUBLISH_LIMIT).await
+                            messenger.dispatch(dispatch, PUBLISH_LIMIT).await.map(drop)
                         });
                     }
                 }

@@ -10,6 +10,7 @@ use sovr_keys::Keys;
 use vodozemac::olm::OlmMessage;
 
 use crate::Card;
+use crate::relays::Destination;
 
 const VERSION: u32 = 1;
 const RUMOR: Kind = Kind::Custom(4529);
@@ -59,6 +60,8 @@ pub(crate) struct Receipt {
 #[derive(Debug, Clone)]
 pub(crate) struct Parcel {
     pub to: Card,
+    /// Whether relays that only its card names may be dialled.
+    pub may_dial: bool,
     pub expires: i64,
     pub body: Body,
 }
@@ -72,8 +75,12 @@ pub(crate) struct Arrival {
 }
 
 impl Parcel {
+    pub fn destination(&self) -> Destination<'_> {
+        Destination { relays: self.to.relays(), may_dial: self.may_dial }
+    }
+
     pub fn wrap(self, signer: &nostr::key::Keys, from: &Card) -> Result<Event> {
-        let Self { to, expires, body } = self;
+        let Self { to, expires, body, .. } = self;
         let envelope =
             Envelope { v: VERSION, card: from.signed.clone(), to: to.address, expires, body };
         let content = serde_json::to_string(&envelope).map_err(Error::internal)?;

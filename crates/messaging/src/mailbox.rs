@@ -66,6 +66,10 @@ impl Mailbox {
         self.read(|desk| desk.page(query))
     }
 
+    pub fn message_at(&self, seq: i64) -> Result<Option<Message>> {
+        self.read(|desk| desk.has_message(seq)?.then(|| desk.message(seq)).transpose())
+    }
+
     /// The first message that arrived with this label from [`Vet`].
     pub fn labelled(&self, label: &str) -> Result<Option<Message>> {
         self.read(|desk| desk.labelled(Direction::In, label))
@@ -119,6 +123,6 @@ impl Desk<'_> {
         let cursor = found.last().copied().or(query.after).map_or_else(|| self.last_seq(), Ok)?;
         let messages =
             found.into_iter().map(|seq| self.message(seq)).collect::<StoreResult<_>>()?;
-        Ok(Page { messages, cursor })
+        Ok(Page { messages, cursor, left_out: 0 })
     }
 }

@@ -29,8 +29,9 @@ pub struct Message {
     pub sent_at: i64,
     pub state: State,
     pub untrusted: bool,
+    /// Its position in the log, which cursors name.
     #[serde(skip)]
-    pub(crate) seq: i64,
+    pub seq: i64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -82,6 +83,18 @@ pub struct Query {
 pub struct Page {
     pub messages: Vec<Message>,
     pub cursor: i64,
+    /// How many more were found than are shown. They follow the cursor.
+    pub left_out: usize,
+}
+
+impl Page {
+    /// Keeps the first `count`, and at least one.
+    pub(crate) fn keep(mut self, count: usize) -> Self {
+        self.left_out = self.messages.len().saturating_sub(count.max(1));
+        self.messages.truncate(count.max(1));
+        self.cursor = self.messages.last().map_or(self.cursor, |last| last.seq);
+        self
+    }
 }
 
 impl Kind {

@@ -1,7 +1,7 @@
 //! A mailbox joined to its relays: what an agent's calls do.
 
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use sovr_core::{Address, Code, Error, Result};
 use sovr_gate::audit::Event;
@@ -14,13 +14,19 @@ use crate::contacts::key_changed;
 use crate::relays::Relays;
 use crate::store::Desk;
 use crate::unread::Unread;
-use crate::{Card, Draft, Kind, Mailbox, Page, Posted, Query, RelaySettings, RelayStatus};
+use crate::{Card, Draft, Kind, Mailbox, Message, Page, Posted, Query, RelaySettings, RelayStatus};
 
 /// How long a call waits for a relay, before it leaves its message to the outbox.
 const PUBLISH_WAIT: Duration = Duration::from_secs(5);
 
 /// A peer that has only just started may still be publishing its card.
 const CARD_WAIT: Duration = Duration::from_millis(750);
+
+/// A letter that fails is tried again within a minute, so an older failure is over.
+const FAILURE_MEMORY: Duration = Duration::from_secs(90);
+
+const NOT_DIALLED: &str = "The recipient is not a contact, so its relay was not dialled, and it \
+    will probably not see this yet. Add it with sovr_contact_add; do not resend the message.";
 
 pub struct Messenger {
     pub(crate) mailbox: Mailbox,
@@ -29,6 +35,8 @@ pub struct Messenger {
     pub(crate) newest: watch::Sender<i64>,
     /// Tells the outbox that something may be due before its next look.
     pub(crate) due: Notify,
+    /// The message that last failed to reach a relay, when, and why.
+    pub(crate) failure: watch::Sender<Option<(i64, Instant, String)>>,
     advertised: Vec<String>,
     card: OnceCell<Card>,
     unread: Mutex<Option<Unread>>,
@@ -53,6 +61,7 @@ impl Messenger {
             mailbox,
             newest: watch::Sender::new(0),
             due: Notify::new(),
+            failure: watch::Sender::new(None),
             card: OnceCell::new(),
             unread: Mutex::default(),
         })
@@ -73,6 +82,13 @@ impl Messenger {
 
     pub fn relay_status(&self) -> Vec<RelayStatus> {
         self.relays.status()
+    }
+
+    /// Why messages wait, if any may.
+    pub fn delays(&self) -> Vec<String> {
+        let failure = self.failure.borrow().clone();
+        let recent = failure.filter(|(_, at, _)| at.elapsed() < FAILURE_MEMORY);
+        self.relays.limits().into_iter().chain(recent.map(|(.., why)| why)).collect()
     }
 
     /// Whether the holder of this card listens on a relay that we may use.
@@ -116,6 +132,9 @@ impl Messenger {
         let messenger = self.clone();
         Ok(async move {
             let Some(dispatch) = dispatch else { return posted };
+            if messenger.relays.is_withheld(dispatch.parcel.destination()) {
+                posted.note = Some(NOT_DIALLED.to_owned());
+            }
             let published = async {
                 hooks::point("message.queued")?;
                 messenger.dispatch(dispatch, PUBLISH_WAIT).await
@@ -130,8 +149,13 @@ impl Messenger {
         })
     }
 
-    pub async fn read(self: &Arc<Self>, query: Query) -> Result<Page> {
-        self.hand_out(move |desk, _| desk.page(&query)).await
+    /// `shown` says how many of the first messages the agent will see. Only those count as read.
+    pub async fn read(
+        self: &Arc<Self>,
+        query: Query,
+        shown: impl Fn(&[Message]) -> usize + Send + 'static,
+    ) -> Result<Page> {
+        self.hand_out(shown, move |desk, _| desk.page(&query)).await
     }
 
     /// What arrived after the cursor or, without one, what this server has not handed out. It is
@@ -141,12 +165,13 @@ impl Messenger {
         kinds: Vec<Kind>,
         after: Option<i64>,
         limit: usize,
+        shown: impl Fn(&[Message]) -> usize + Copy + Send + 'static,
         give_up: impl Future<Output = ()>,
     ) -> Result<Page> {
         let (mut changes, mut give_up) = (self.changes(), std::pin::pin!(give_up));
         loop {
             let query = Query { after, ..Query::newest(&kinds, limit) };
-            let look = self.hand_out(move |desk, unread| match after {
+            let look = self.hand_out(shown, move |desk, unread| match after {
                 Some(_) => desk.page(&query),
                 None => unread.page(desk, &query.kinds, limit),
             });
@@ -164,6 +189,7 @@ impl Messenger {
 
     async fn hand_out(
         self: &Arc<Self>,
+        shown: impl Fn(&[Message]) -> usize + Send + 'static,
         find: impl FnOnce(&Desk, &Unread) -> StoreResult<Page> + Send + 'static,
     ) -> Result<Page> {
         let messenger = self.clone();
@@ -175,6 +201,8 @@ impl Messenger {
                 unloaded => unloaded.insert(mailbox.read(Unread::load)?),
             };
             let page = mailbox.read(|desk| find(desk, unread))?;
+            let count = shown(&page.messages);
+            let page = page.keep(count);
             if !page.messages.is_empty() {
                 mailbox.gate.commit(|commit| {
                     commit.ensure_not_frozen()?;

@@ -13,13 +13,12 @@ use crate::contacts::Update;
 use crate::envelope::{Arrival, Body, Letter, Parcel, Receipt};
 use crate::message::{LIFETIME_MS, MAX_TEXT_BYTES};
 use crate::ratchet::Header;
+use crate::receipts::IDS_PER_RECEIPT;
 use crate::sending::WINDOW;
 use crate::store::{Desk, NewMessage, Peer};
 use crate::{Direction, Mailbox, Vet};
 
 const MAX_EARLY_FROM_STRANGERS: i64 = 500;
-/// Keeps a receipt well under what relays accept.
-const IDS_PER_RECEIPT: usize = 500;
 
 /// What follows from a batch of arrivals, once it is committed.
 #[derive(Default)]
@@ -34,8 +33,7 @@ struct Intake<'a> {
     desk: &'a Desk<'a>,
     vet: Vet,
     peer: Peer,
-    /// Whether its messages are held as requests.
-    held: bool,
+    allowlist_only: bool,
     receipt: Receipt,
     outcome: &'a mut Outcome,
 }
@@ -66,10 +64,16 @@ impl Mailbox {
                 let taken = desk.apart(|| {
                     let peer = desk.peer_for(&card)?;
                     from_strangers |= peer.entry.is_none();
-                    let held = allowlist_only && peer.standing() != Standing::Trusted;
                     let receipt = Receipt::default();
-                    Intake { desk, vet: self.vet, peer, held, receipt, outcome: &mut outcome }
-                        .run(arrivals)
+                    Intake {
+                        desk,
+                        vet: self.vet,
+                        peer,
+                        allowlist_only,
+                        receipt,
+                        outcome: &mut outcome,
+                    }
+                    .run(arrivals)
                 });
                 if let Err(error) = taken? {
                     outcome
@@ -100,8 +104,7 @@ impl Intake<'_> {
             }
         }
         self.desk.save_peer(&self.peer)?;
-        self.acknowledge();
-        Ok(())
+        self.acknowledge()
     }
 
     fn take_letter(&mut self, letter: Letter, prekeys: Prekeys, expires: i64) -> StoreResult<()> {
@@ -161,7 +164,7 @@ impl Intake<'_> {
                 text: &text,
                 sent_at: header.ts,
                 label: label.as_deref(),
-                held: self.held,
+                held: self.allowlist_only && self.peer.standing() != Standing::Trusted,
             };
             desk.insert_message(&self.peer, &new)?;
         }
@@ -186,13 +189,11 @@ impl Intake<'_> {
             .map_err(|_| format!("it is not a valid {} of that sender", kind.name()))
     }
 
-    fn acknowledge(self) {
-        let Receipt { stored, mut unreadable, .. } = self.receipt;
-        let mut to = self.peer.card;
-        // Under an allowlist, nobody outside it can make us connect to a host of their choosing.
-        if self.held {
-            to.claims.relays.clear();
+    fn acknowledge(self) -> StoreResult<()> {
+        if self.desk.owed(&self.peer)?.is_some() {
+            return self.desk.owe(&self.peer, self.receipt);
         }
+        let Receipt { stored, mut unreadable, .. } = self.receipt;
         let mut batches: Vec<_> = stored.chunks(IDS_PER_RECEIPT).map(<[_]>::to_vec).collect();
         if batches.is_empty() && !unreadable.is_empty() {
             batches.push(Vec::new());
@@ -203,13 +204,10 @@ impl Intake<'_> {
                 unreadable: std::mem::take(&mut unreadable),
                 expected: self.peer.expected,
             };
-            let expires = self.desk.now + LIFETIME_MS;
-            self.outcome.receipts.push(Parcel {
-                to: to.clone(),
-                expires,
-                body: Body::Receipt(receipt),
-            });
+            let parcel = self.desk.receipt_for(&self.peer, receipt, self.allowlist_only);
+            self.outcome.receipts.push(parcel);
         }
+        Ok(())
     }
 
     fn drop_because(&mut self, reason: &str) {

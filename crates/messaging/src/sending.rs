@@ -11,6 +11,7 @@ use crate::contacts::{Update, key_changed};
 use crate::envelope::{Body, Letter, Parcel, Receipt};
 use crate::message::{LIFETIME_MS, MAX_TEXT_BYTES};
 use crate::ratchet::{Header, Ratchets};
+use crate::relays::{Rank, Turn};
 use crate::store::{Desk, NewMessage, Peer, Pending};
 use crate::{Card, Direction, Kind, Mailbox, Message, State};
 
@@ -22,7 +23,7 @@ pub(crate) const LEASE_MS: i64 = 30_000;
 const FIRST_RETRY_MS: i64 = 10_000;
 const LONGEST_RETRY_MS: i64 = 30 * MINUTE_MS;
 /// How many letters go again to a peer that is there. A silent one gets only the oldest.
-const RESEND_BATCH: i64 = 256;
+pub(crate) const RESEND_BATCH: i64 = 256;
 /// After this many new sessions in a row, the next waits for the retry timer.
 const PROMPT_RESTARTS: u32 = 3;
 
@@ -39,7 +40,7 @@ pub struct Posted {
     pub to: Address,
     pub state: State,
     pub duplicate: bool,
-    /// Why no relay has it yet.
+    /// Why no relay has it yet, or why its recipient may not find it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
 }
@@ -50,6 +51,7 @@ pub(crate) struct Dispatch {
     pub seq: i64,
     pub number: i64,
     pub parcel: Parcel,
+    pub turn: Turn,
 }
 
 impl Draft {
@@ -132,6 +134,14 @@ impl Mailbox {
                 }
             }
             Ok(due)
+        })
+    }
+
+    /// Leaves a letter until its turn at a relay is nearer, and gives the message's state.
+    pub(crate) fn postpone(&self, seq: i64, number: i64, retry_ms: i64) -> Result<State> {
+        self.jot(|desk| {
+            desk.set_due(seq, number, Some(desk.now + retry_ms))?;
+            Ok(desk.message(seq)?.state)
         })
     }
 
@@ -268,11 +278,15 @@ impl Desk<'_> {
         let Pending { seq, id, number, expires, ciphertext, .. } = pending;
         let floor = self.lowest_pending(peer)?.unwrap_or(number);
         let body = Body::Letter(Letter { id, number, floor, ciphertext });
-        Ok(Dispatch { seq, number, parcel: Parcel { to: peer.card.clone(), expires, body } })
+        // Under an allowlist, the policy has already stopped letters to all but trusted contacts.
+        let parcel =
+            Parcel { to: peer.card.clone(), may_dial: peer.may_dial(false), expires, body };
+        let rank = if self.is_queued(seq)? { Rank::Message } else { Rank::Repeat };
+        Ok(Dispatch { seq, number, parcel, turn: Turn::new(rank, seq) })
     }
 }
 
-fn back_off(first_ms: i64, round: u32, longest_ms: i64) -> i64 {
+pub(crate) fn back_off(first_ms: i64, round: u32, longest_ms: i64) -> i64 {
     (first_ms << round.saturating_sub(1).min(16)).min(longest_ms)
 }
 

@@ -13,6 +13,7 @@ pub mod lcd;
 mod loopback;
 mod mcp;
 pub mod monero;
+pub mod relay_front;
 
 pub use arkiv::MockArkiv;
 pub use embeddings::MockEmbeddings;

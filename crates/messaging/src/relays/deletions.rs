@@ -4,14 +4,13 @@ use std::time::Duration;
 
 use nostr::prelude::{Event, EventBuilder, EventId, FinalizeEvent, Kind, Tag, Timestamp};
 use sovr_core::{Error, Result};
-use sovr_keys::Keys;
 use tokio::sync::watch;
-
-use crate::envelope::nostr_keys;
 
 /// Gathers a conversation's wraps into one request, and lets other servers of this identity see
 /// them first.
 const LINGER: Duration = Duration::from_secs(1);
+/// Fewer wraps than this are a trickle, which can wait for company.
+pub(super) const FEW: usize = 16;
 /// Relays commonly allow 100 tags.
 const BATCH: usize = 96;
 /// Past this, wraps are left to expire.
@@ -27,24 +26,32 @@ impl Deletions {
         self.0.send_modify(|queue| queue.extend(wraps.iter().take(MAX_QUEUED - queue.len())));
     }
 
-    pub async fn next_batch(&self) -> Vec<EventId> {
-        let mut queue = self.0.subscribe();
-        let queued = queue.wait_for(|queue| !queue.is_empty()).await.map_or(0, |queue| queue.len());
-        if queued < BATCH {
+    /// Returns when there is a batch to take.
+    pub async fn gathered(&self) {
+        if self.at_least(1).await < BATCH {
             tokio::time::sleep(LINGER).await;
         }
+    }
+
+    /// Waits until so many are queued, and gives their number.
+    pub async fn at_least(&self, count: usize) -> usize {
+        let mut queue = self.0.subscribe();
+        queue.wait_for(|queue| queue.len() >= count).await.map_or(0, |queue| queue.len())
+    }
+
+    pub fn take_batch(&self) -> Vec<EventId> {
         let mut batch = Vec::new();
         self.0.send_modify(|queue| batch.extend(queue.drain(..queue.len().min(BATCH))));
         batch
     }
 }
 
-/// A NIP-09 request, signed by the wraps' recipient.
-pub(super) fn request(wraps: &[EventId], keys: &Keys) -> Result<Event> {
+/// A NIP-09 request.
+pub(super) fn request(wraps: &[EventId], signer: &nostr::key::Keys) -> Result<Event> {
     EventBuilder::new(Kind::EventDeletion, "")
         .tags(wraps.iter().map(|id| Tag::custom("e", [id.to_hex()])))
         .tag(Tag::custom("k", [Kind::GiftWrap.as_u16().to_string()]))
         .tag(Tag::expiration(Timestamp::now() + LIFETIME))
-        .finalize(&nostr_keys(keys)?)
+        .finalize(signer)
         .map_err(Error::internal)
 }

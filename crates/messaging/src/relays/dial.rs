@@ -16,11 +16,12 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::sync::OnceCell;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsConnector;
-use tokio_tungstenite::tungstenite::ClientRequestBuilder;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+use tokio_tungstenite::tungstenite::{self, ClientRequestBuilder};
 use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 
 use super::address::RelayUrl;
+use super::pace::Pace;
 
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 /// How long one of a host's addresses is tried alone, before the next joins in.
@@ -43,20 +44,35 @@ pub(super) enum NamedBy {
     Card,
 }
 
-pub(super) async fn dial(url: &RelayUrl, named_by: NamedBy) -> Result<Socket> {
+pub(super) async fn dial(pace: &Pace, named_by: NamedBy) -> Result<Socket> {
+    pace.check_dial()?;
+    let url = &pace.url;
     match timeout(TIME_LIMIT, open(url, named_by)).await {
         Ok(Ok(socket)) => Ok(socket),
         Ok(Err(cause)) => {
+            if let Some(asked_ms) = too_many_requests(&cause) {
+                pace.note_hung_up(asked_ms);
+                pace.check_dial()?;
+            }
             Err(url.blame(format!("cannot be reached: {}", printable(&cause.to_string(), 200))))
         }
         Err(_) => Err(url.blame(format!("took more than {} s to connect", TIME_LIMIT.as_secs()))),
     }
 }
 
+/// If the handshake got HTTP 429, the pause that it asks for.
+fn too_many_requests(cause: &io::Error) -> Option<i64> {
+    let tungstenite::Error::Http(response) = cause.get_ref()?.downcast_ref()? else { return None };
+    let asked = response.headers().get("retry-after");
+    let seconds = asked.and_then(|value| value.to_str().ok()?.trim().parse::<u32>().ok());
+    (response.status() == 429).then(|| i64::from(seconds.unwrap_or(0)) * 1000)
+}
+
 async fn open(url: &RelayUrl, named_by: NamedBy) -> io::Result<Socket> {
     let (host, port) = url.host_and_port();
     let addresses: Vec<_> = lookup_host((host, port)).await?.collect();
-    if named_by == NamedBy::Card && !addresses.iter().all(|address| net::is_public(address.ip())) {
+    let is_public = addresses.iter().all(|address| net::is_public(address.ip()));
+    if named_by == NamedBy::Card && !is_public && !url.stands_in_for_public() {
         return Err(io::Error::other("its address is not public, and only a card names it"));
     }
     let stream = connect_to_any(addresses).await?;

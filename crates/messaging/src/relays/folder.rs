@@ -16,6 +16,7 @@ use super::RelayStatus;
 use super::back_off::BackOff;
 use super::deletions::{self, Deletions};
 use super::intake::Intake;
+use crate::envelope::nostr_keys;
 
 /// Looks are this far apart during a conversation, and slow down as it falls silent.
 const QUICKEST_POLL: Duration = Duration::from_millis(10);
@@ -54,9 +55,11 @@ impl Folder {
         };
         let deleting = async {
             loop {
-                let wraps = self.deletions.next_batch().await;
-                let deleted =
-                    async { self.publish(&deletions::request(&wraps, &self.keys)?).await };
+                self.deletions.gathered().await;
+                let wraps = self.deletions.take_batch();
+                let deleted = async {
+                    self.publish(&deletions::request(&wraps, &nostr_keys(&self.keys)?)?).await
+                };
                 if let Err(error) = deleted.await {
                     tracing::debug!("{error}");
                 }

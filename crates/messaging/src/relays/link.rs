@@ -1,29 +1,37 @@
 //! One Nostr relay, over as many connections as it takes.
 
+use std::convert::Infallible;
+use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nostr::prelude::{Event, EventId, Filter};
+use nostr::prelude::{Event, EventId, Filter, Timestamp};
 use sovr_core::{Error, Result};
 use sovr_keys::Keys;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::RelayStatus;
-use super::address::RelayUrl;
 use super::back_off::BackOff;
 use super::deletions::{self, Deletions};
 use super::dial::{NamedBy, dial};
-use super::intake::Intake;
+use super::intake::{Intake, is_genuine};
 use super::listen::listen;
+use super::pace::{POLL, Pace, Turn, Unsent};
+use super::rate::Rank;
 use super::session::Session;
 use super::wire::Wire;
+use crate::envelope::nostr_keys;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const DELETION_LIMIT: Duration = Duration::from_secs(60);
+/// Keeps a slow conversation from spending an event on each wrap's deletion.
+const BETWEEN_SMALL_DELETIONS: Duration = Duration::from_secs(30);
+/// A card that the relay has had for less than this is not worth a limited relay's turn.
+const CARD_FRESH: Duration = Duration::from_secs(7 * 24 * 3600);
 
 pub(super) struct Link {
-    pub url: RelayUrl,
+    pub pace: Arc<Pace>,
     deletions: Deletions,
     keys: Keys,
     state: watch::Sender<State>,
@@ -44,9 +52,9 @@ enum State {
 struct Hangup<'a>(&'a Link, Arc<Session>);
 
 impl Link {
-    pub fn new(url: RelayUrl, keys: Keys) -> Self {
+    pub fn new(pace: Arc<Pace>, keys: Keys) -> Self {
         let state = watch::Sender::new(State::Connecting);
-        Self { url, deletions: Deletions::default(), keys, state }
+        Self { pace, deletions: Deletions::default(), keys, state }
     }
 
     /// Never returns. Keeps one of our own relays connected, and reads our mailbox there.
@@ -56,28 +64,33 @@ impl Link {
             let began = Instant::now();
             let work = |session: Arc<Session>| async move {
                 tokio::join!(
-                    announce(&session, announcements),
+                    self.announce(&session, announcements),
                     self.keep_listening(&session, intake),
                     self.keep_deleting(&session),
                 );
             };
-            let Error { message, .. } = self.connect(NamedBy::Owner, work).await;
+            let ended = self.connect(NamedBy::Owner, work).await;
+            let Error { message, .. } = ended.err().unwrap_or_else(|| self.closed());
             if reported.as_ref() != Some(&message) {
                 tracing::warn!("{message} sovr keeps trying.");
                 reported = Some(message);
             }
             sleep(pauses.after(began.elapsed())).await;
+            while self.pace.check_dial().is_err() {
+                sleep(5 * POLL).await;
+            }
         }
     }
 
     /// Holds one connection to a peer's relay, until it fails.
     pub async fn visit(&self) {
-        let error = self.connect(NamedBy::Card, |_| std::future::pending()).await;
+        let Err(error) = self.connect(NamedBy::Card, |_| pending::<Infallible>()).await;
         tracing::debug!("{}", error.message);
     }
 
-    pub async fn publish(&self, event: &Event) -> Result<()> {
-        self.session().await?.publish(event).await
+    pub async fn publish(&self, event: &Event, turn: Turn) -> Result<(), Unsent> {
+        self.pace.check(turn)?;
+        self.session().await?.publish(event, turn).await
     }
 
     pub async fn fetch(&self, filter: &Filter) -> Result<Vec<Event>> {
@@ -94,7 +107,7 @@ impl Link {
             State::Up { deaf, .. } => (true, deaf.as_ref().map(|error| error.message.clone())),
             State::Down(error) => (false, Some(error.message.clone())),
         };
-        RelayStatus { url: self.url.to_string(), connected, error }
+        RelayStatus { url: self.pace.url.to_string(), connected, error }
     }
 
     async fn session(&self) -> Result<Arc<Session>> {
@@ -109,35 +122,54 @@ impl Link {
         }
     }
 
-    /// Runs `work` for as long as one connection lasts, and says why that ended.
-    async fn connect<F>(&self, named_by: NamedBy, work: impl FnOnce(Arc<Session>) -> F) -> Error
-    where
-        F: Future<Output = ()>,
-    {
-        let error = match dial(&self.url, named_by).await {
+    /// Runs `work` on a new connection, until either ends.
+    pub async fn connect<F: Future>(
+        &self,
+        named_by: NamedBy,
+        work: impl FnOnce(Arc<Session>) -> F,
+    ) -> Result<F::Output> {
+        let ended = match dial(&self.pace, named_by).await {
             Ok(socket) => {
-                let (wire, unsent) = Wire::new(self.url.clone());
+                let (wire, unsent) = Wire::new(self.pace.clone());
                 let session = Arc::new(Session::new(wire, self.keys.clone()));
                 let _hangup = Hangup(self, session.clone());
                 self.state.send_replace(State::Up { session: session.clone(), deaf: None });
                 tokio::select! {
-                    error = session.wire.pump(socket, unsent) => error,
-                    () = work(session.clone()) => self.closed(),
+                    error = session.wire.pump(socket, unsent) => Err(error),
+                    done = work(session.clone()) => Ok(done),
                 }
             }
-            Err(error) => error,
+            Err(error) => Err(error),
         };
-        self.state.send_replace(State::Down(error.clone()));
-        error
+        ended.inspect_err(|error| _ = self.state.send_replace(State::Down(error.clone())))
+    }
+
+    async fn announce(&self, session: &Session, announcements: &[Event]) {
+        // Before any resend, since peers cannot add us without it.
+        let turn = Turn::new(Rank::Repeat, 0);
+        for event in announcements {
+            if self.pace.limit().is_some() && has_lately_stored(session, event).await {
+                continue;
+            }
+            while let Err(Unsent { error, retry_ms }) = session.publish(event, turn).await {
+                if retry_ms.is_none() {
+                    tracing::warn!("Cannot publish this identity's card. {}", error.message);
+                    break;
+                }
+                self.await_turn(turn).await;
+            }
+        }
     }
 
     /// A relay that will not show our mailbox may still take what we publish.
     async fn keep_listening(&self, session: &Session, intake: &Intake) {
-        let mut pauses = BackOff::up_to(LONGEST_PAUSE);
+        let (mut pauses, mut reported) = (BackOff::up_to(LONGEST_PAUSE), None);
         loop {
             let began = Instant::now();
             if let Err(error) = listen(session, intake, || self.set_deaf(None)).await {
-                tracing::warn!("{}", error.message);
+                if reported.replace(error.message.clone()).as_ref() != Some(&error.message) {
+                    tracing::warn!("{}", error.message);
+                }
                 self.set_deaf(Some(error));
                 sleep(pauses.after(began.elapsed())).await;
             }
@@ -146,12 +178,32 @@ impl Link {
 
     /// Many relays let only an author delete. There, a wrap stays until it expires.
     async fn keep_deleting(&self, session: &Session) {
+        let turn = Turn::new(Rank::Deletion, 0);
         loop {
-            let wraps = self.deletions.next_batch().await;
-            let deleted = async { session.publish(&deletions::request(&wraps, &self.keys)?).await };
-            if let Ok(Err(error)) = timeout(DELETION_LIMIT, deleted).await {
+            self.deletions.gathered().await;
+            self.await_turn(turn).await;
+            let wraps = self.deletions.take_batch();
+            let deleted = async {
+                let request = deletions::request(&wraps, &nostr_keys(&self.keys)?)?;
+                session.publish(&request, turn).await
+            };
+            if let Ok(Err(Unsent { error, retry_ms })) = timeout(DELETION_LIMIT, deleted).await {
                 tracing::debug!("{}", error.message);
+                if retry_ms.is_some() {
+                    self.deletions.add(&wraps);
+                    continue;
+                }
             }
+            if wraps.len() < deletions::FEW {
+                let many = self.deletions.at_least(deletions::FEW);
+                let _many_or_not = timeout(BETWEEN_SMALL_DELETIONS, many).await;
+            }
+        }
+    }
+
+    async fn await_turn(&self, turn: Turn) {
+        while self.pace.check(Turn { patience_ms: 0, ..turn }).is_err() {
+            sleep(POLL).await;
         }
     }
 
@@ -164,7 +216,7 @@ impl Link {
     }
 
     fn closed(&self) -> Error {
-        self.url.blame("is not connected")
+        self.pace.url.blame("is not connected")
     }
 }
 
@@ -176,10 +228,11 @@ impl Drop for Hangup<'_> {
     }
 }
 
-async fn announce(session: &Session, announcements: &[Event]) {
-    for event in announcements {
-        if let Err(error) = session.publish(event).await {
-            tracing::warn!("Cannot publish this identity's card. {}", error.message);
-        }
-    }
+async fn has_lately_stored(session: &Session, event: &Event) -> bool {
+    let filter =
+        Filter::new().author(event.pubkey).kind(event.kind).since(Timestamp::now() - CARD_FRESH);
+    let is_same = |stored: &Event| {
+        is_genuine(stored, &filter) && stored.content == event.content && stored.tags == event.tags
+    };
+    session.subscribe(&filter).await.is_ok_and(|(stored, _)| stored.iter().any(is_same))
 }

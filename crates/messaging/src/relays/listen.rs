@@ -1,5 +1,6 @@
 //! Reads a mailbox on a Nostr relay: what arrives now, and page by page what waited there.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use nostr::prelude::{Event, Timestamp};
@@ -19,10 +20,12 @@ const PAUSE_BEFORE_REREADING: Duration = Duration::from_secs(3);
 pub(super) async fn listen(session: &Session, intake: &Intake, on_air: impl Fn()) -> Result<()> {
     let mut challenges = session.wire.challenge.subscribe();
     let challenged = challenges.borrow_and_update().is_some();
+    let refused_login = OnceLock::new();
     let reading = async {
         // Some relays hide wraps from a stranger without saying so. The filter names us anyway.
         if challenged && let Err(error) = session.log_in().await {
             tracing::warn!("{}", error.message);
+            refused_login.get_or_init(|| error);
         }
         // Wraps are dated up to two days back, so `since` would hide new ones.
         let (newest, live) = session.subscribe(&intake.mailbox.clone().limit(1)).await?;
@@ -40,7 +43,8 @@ pub(super) async fn listen(session: &Session, intake: &Intake, on_air: impl Fn()
     };
     tokio::select! {
         biased;
-        _ = challenges.changed() => Ok(()),
+        // Some relays follow each refused login with a new challenge, which must not be a race.
+        _ = challenges.changed() => refused_login.get().cloned().map_or(Ok(()), Err),
         ended = reading => ended,
     }
 }

@@ -8,16 +8,22 @@ mod folder;
 mod intake;
 mod link;
 mod listen;
+mod pace;
 mod pool;
 mod probe;
+mod rate;
+mod rates;
+mod reason;
 #[cfg(test)]
 mod scripted;
 mod session;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod unanswered;
 mod wire;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -35,13 +41,20 @@ use self::address::RelayUrl;
 use self::folder::Folder;
 use self::intake::{Intake, is_genuine};
 use self::link::Link;
+use self::pace::Pace;
+pub(crate) use self::pace::{Turn, Unsent};
 use self::pool::Pool;
+pub use self::probe::Probe;
+pub(crate) use self::rate::Rank;
+use self::rates::Rates;
 pub use self::settings::RelaySettings;
 use self::settings::{LOCAL, Place};
 use crate::envelope::nostr_keys;
 
 /// How many of a peer's relays are offered one event.
 const MAX_ROUTES: usize = 3;
+/// How many relays' limits a status names.
+const MAX_LIMITS_SHOWN: usize = 10;
 const FETCH_LIMIT: Duration = Duration::from_secs(10);
 /// How long the other relays have, once one has found something.
 const FETCH_GRACE: Duration = Duration::from_secs(1);
@@ -52,6 +65,14 @@ pub struct RelayStatus {
     pub connected: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+}
+
+/// Where a peer reads its mail.
+#[derive(Clone, Copy)]
+pub(crate) struct Destination<'a> {
+    pub relays: &'a [String],
+    /// Whether we may connect to those that are not ours too, which shows them our IP address.
+    pub may_dial: bool,
 }
 
 pub(crate) struct Relays {
@@ -74,11 +95,14 @@ enum Route<'a> {
 impl Relays {
     /// Makes no connection and opens no file.
     pub fn new(settings: RelaySettings, keys: Keys) -> Self {
+        let rates = Rates::of(&settings.home);
         let own = settings.places.into_iter().map(|place| match place {
             Place::Folder { name, path } => Own::Folder(Folder::new(name, path, keys.clone())),
-            Place::Server(url) => Own::Server(Link::new(url, keys.clone())),
+            Place::Server(url) => {
+                Own::Server(Link::new(Arc::new(Pace::new(url, rates.clone())), keys.clone()))
+            }
         });
-        Self { own: own.collect(), pool: Pool::new(keys.clone()), keys }
+        Self { own: own.collect(), pool: Pool::new(keys.clone(), rates), keys }
     }
 
     /// Never returns. Keeps our own relays connected, publishes `announcements` on each at every
@@ -101,23 +125,55 @@ impl Relays {
         tokio::join!(join_all(own), self.pool.run());
     }
 
+    /// Fails if [`Relays::publish`] would have to wait for every relay. It saves making the event.
+    pub fn check_turn(&self, to: Destination, turn: Turn) -> Result<(), Unsent> {
+        let mut failures = Vec::new();
+        for route in self.routes_or_own(to) {
+            match route {
+                Route::Own(Own::Folder(_)) => return Ok(()),
+                Route::Own(Own::Server(link)) => failures.push(link.pace.check(turn).err()),
+                Route::Foreign(url) => failures.push(self.pool.pace(&url).check(turn).err()),
+            }
+        }
+        failures.into_iter().collect::<Option<_>>().map_or(Ok(()), |all| Err(unsent_by_all(all)))
+    }
+
     /// Offers an event to those of a peer's relays that we may dial, or to our own if there are
     /// none, and returns at the first acceptance. The caller sets the time limit.
-    pub async fn publish(&self, event: &Event, theirs: &[String]) -> Result<()> {
-        let mut routes = self.routes(theirs);
-        if routes.is_empty() {
-            routes.extend(self.own.iter().map(Route::Own));
-        }
+    pub async fn publish(
+        &self,
+        event: &Event,
+        to: Destination<'_>,
+        turn: Turn,
+    ) -> Result<(), Unsent> {
+        let routes = self.routes_or_own(to);
         let mut offers: FuturesUnordered<_> =
-            routes.iter().map(|route| self.offer(route, event)).collect();
+            routes.iter().map(|route| self.offer(route, event, turn)).collect();
         let mut failures = Vec::new();
         while let Some(outcome) = offers.next().await {
             match outcome {
                 Ok(()) => return Ok(()),
-                Err(error) => failures.push(error),
+                Err(unsent) => failures.push(unsent),
             }
         }
-        Err(all_of(failures))
+        Err(unsent_by_all(failures))
+    }
+
+    /// Whether all that keeps us from a peer's relays is that we may not dial them.
+    pub fn is_withheld(&self, to: Destination) -> bool {
+        self.routes(to).is_empty() && !self.routes(Destination { may_dial: true, ..to }).is_empty()
+    }
+
+    /// Why events wait, for each relay in use that has a limit.
+    pub fn limits(&self) -> Vec<String> {
+        let own = self.own.iter().filter_map(|own| match own {
+            Own::Folder(_) => None,
+            Own::Server(link) => Some(link.pace.clone()),
+        });
+        own.chain(self.pool.paces())
+            .filter_map(|pace| pace.limit())
+            .take(MAX_LIMITS_SHOWN)
+            .collect()
     }
 
     /// Asks our own relays for stored events. An error means that none answered.
@@ -158,7 +214,8 @@ impl Relays {
             Own::Folder(folder) => theirs.is_empty() || folder.name != LOCAL,
             Own::Server(_) => !theirs.is_empty(),
         };
-        !self.routes(theirs).is_empty() || self.own.iter().any(may_be_shared)
+        let to = Destination { relays: theirs, may_dial: true };
+        !self.routes(to).is_empty() || self.own.iter().any(may_be_shared)
     }
 
     pub fn status(&self) -> Vec<RelayStatus> {
@@ -169,18 +226,26 @@ impl Relays {
         self.own.iter().map(status).collect()
     }
 
+    fn routes_or_own(&self, to: Destination) -> Vec<Route<'_>> {
+        let routes = self.routes(to);
+        if routes.is_empty() { self.own.iter().map(Route::Own).collect() } else { routes }
+    }
+
     /// Those of a peer's relays that we may dial, starting with any that we are connected to.
-    fn routes(&self, theirs: &[String]) -> Vec<Route<'_>> {
+    fn routes(&self, to: Destination) -> Vec<Route<'_>> {
         let mut urls: Vec<RelayUrl> = Vec::new();
-        for url in theirs.iter().filter_map(|text| RelayUrl::from_card(text)) {
+        for url in to.relays.iter().filter_map(|text| RelayUrl::from_card(text)) {
             if !urls.contains(&url) {
                 urls.push(url);
             }
         }
         let route = |url: RelayUrl| {
-            let own =
-                self.own.iter().find(|own| matches!(own, Own::Server(link) if link.url == url));
-            own.map(Route::Own).or_else(|| url.looks_public().then_some(Route::Foreign(url)))
+            let own = self
+                .own
+                .iter()
+                .find(|own| matches!(own, Own::Server(link) if link.pace.url == url));
+            let may_dial = to.may_dial && url.looks_public();
+            own.map(Route::Own).or_else(|| may_dial.then_some(Route::Foreign(url)))
         };
         let mut routes: Vec<_> = urls.into_iter().filter_map(route).collect();
         routes.sort_by_key(|route| match route {
@@ -191,11 +256,11 @@ impl Relays {
         routes
     }
 
-    async fn offer(&self, route: &Route<'_>, event: &Event) -> Result<()> {
+    async fn offer(&self, route: &Route<'_>, event: &Event, turn: Turn) -> Result<(), Unsent> {
         match route {
-            Route::Own(Own::Folder(folder)) => folder.publish(event).await,
-            Route::Own(Own::Server(link)) => link.publish(event).await,
-            Route::Foreign(url) => self.pool.publish(url, event).await,
+            Route::Own(Own::Folder(folder)) => Ok(folder.publish(event).await?),
+            Route::Own(Own::Server(link)) => link.publish(event, turn).await,
+            Route::Foreign(url) => self.pool.publish(url, event, turn).await,
         }
     }
 }
@@ -207,6 +272,12 @@ impl Own {
             Self::Server(link) => link.fetch(filter).await,
         }
     }
+}
+
+/// It is tried again as soon as any relay's turn may have come.
+fn unsent_by_all(failures: Vec<Unsent>) -> Unsent {
+    let retry_ms = failures.iter().filter_map(|unsent| unsent.retry_ms).min();
+    Unsent { retry_ms, error: all_of(failures.into_iter().map(|it| it.error).collect()) }
 }
 
 fn all_of(failures: Vec<Error>) -> Error {

@@ -5,15 +5,17 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use nostr::event::Event;
-use sovr_core::Result;
 use sovr_keys::Keys;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::address::RelayUrl;
 use super::link::Link;
+use super::pace::{Pace, Turn, Unsent};
+use super::rates::Rates;
 
 const SEATS: usize = 16;
+const MAX_PACES: usize = 256;
 /// Longer than any publisher waits.
 const IDLE_LIMIT: Duration = Duration::from_secs(60);
 /// How long a relay that has failed counts as down.
@@ -24,6 +26,9 @@ pub(super) struct Pool {
     seats: [watch::Sender<Option<Guest>>; SEATS],
     /// Keeps two publishers from seating one relay twice.
     seating: Mutex<()>,
+    rates: Rates,
+    /// Kept past a connection, with the line that waits at each. The newest come last.
+    paces: Mutex<Vec<Arc<Pace>>>,
 }
 
 #[derive(Clone)]
@@ -35,8 +40,27 @@ struct Guest {
 }
 
 impl Pool {
-    pub fn new(keys: Keys) -> Self {
-        Self { keys, seats: Default::default(), seating: Mutex::default() }
+    pub fn new(keys: Keys, rates: Rates) -> Self {
+        let (seats, seating, paces) = Default::default();
+        Self { keys, seats, seating, rates, paces }
+    }
+
+    pub fn pace(&self, url: &RelayUrl) -> Arc<Pace> {
+        let mut paces = self.paces.lock().unwrap_or_else(PoisonError::into_inner);
+        let pace = match paces.iter().position(|pace| pace.url == *url) {
+            Some(known) => paces.remove(known),
+            None => Arc::new(Pace::new(url.clone(), self.rates.clone())),
+        };
+        if paces.len() == MAX_PACES {
+            paces.remove(0);
+        }
+        paces.push(pace.clone());
+        pace
+    }
+
+    /// Those that were last used come first.
+    pub fn paces(&self) -> Vec<Arc<Pace>> {
+        self.paces.lock().unwrap_or_else(PoisonError::into_inner).iter().rev().cloned().collect()
     }
 
     /// Never returns.
@@ -44,17 +68,18 @@ impl Pool {
         join_all(self.seats.iter().map(serve)).await;
     }
 
-    pub async fn publish(&self, url: &RelayUrl, event: &Event) -> Result<()> {
+    pub async fn publish(&self, url: &RelayUrl, event: &Event, turn: Turn) -> Result<(), Unsent> {
+        self.pace(url).check(turn)?;
         let guest = self.seat(url).ok_or_else(|| {
             url.blame(format!("must wait, as {SEATS} other peers' relays are in use"))
         })?;
-        guest.link.publish(event).await
+        guest.link.publish(event, turn).await
     }
 
     /// The relay's own seat, or an empty one, or the one that has been idle for longest.
     fn seat(&self, url: &RelayUrl) -> Option<Guest> {
         let _seating = self.seating.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_ours = |guest: &Guest| guest.link.url == *url;
+        let is_ours = |guest: &Guest| guest.link.pace.url == *url;
         let is_idle = |guest: &Guest| Arc::strong_count(&guest.in_use) == 1;
         let own = self.seats.iter().find(|seat| seat.borrow().as_ref().is_some_and(is_ours));
         let seat = own.or_else(|| {
@@ -65,7 +90,7 @@ impl Pool {
         seat.send_if_modified(|guest| {
             let is_new = guest.take_if(|guest| !is_ours(guest)).is_some() || guest.is_none();
             let guest = guest.get_or_insert_with(|| Guest {
-                link: Arc::new(Link::new(url.clone(), self.keys.clone())),
+                link: Arc::new(Link::new(self.pace(url), self.keys.clone())),
                 in_use: Arc::default(),
                 last_used: Instant::now(),
             });
@@ -115,7 +140,8 @@ mod tests {
 
     #[test]
     fn a_full_pool_shares_seats_and_gives_up_only_idle_ones() {
-        let pool = Pool::new(Keys::derive(&Phrase::generate().unwrap()).unwrap());
+        let keys = Keys::derive(&Phrase::generate().unwrap()).unwrap();
+        let pool = Pool::new(keys, Rates::of("/unused".as_ref()));
         let seat = |n| pool.seat(&RelayUrl::parse(&format!("wss://{n}.example")).unwrap());
         let mut busy: Vec<_> = (0..SEATS).map(|n| seat(n).unwrap()).collect();
         assert!(Arc::ptr_eq(&seat(3).unwrap().link, &busy[3].link));

@@ -13,6 +13,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::broadcast;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio_tungstenite::tungstenite::Message;
+use tokio_tungstenite::tungstenite::protocol::CloseFrame;
 
 pub(super) struct Scripted {
     pub url: String,
@@ -32,6 +33,8 @@ pub(super) struct Script {
     pub refusals: VecDeque<&'static str>,
     /// Sent before each subscription's events. `SUB` stands for its id.
     pub garbage: Vec<String>,
+    /// Every connection is closed at once, with these words.
+    pub farewell: Option<&'static str>,
     pub connections: usize,
     pub logins: usize,
     pub deletions: usize,
@@ -44,6 +47,8 @@ pub(super) enum Login {
     Demanded,
     /// Sends a challenge at once, and shows a stranger nothing.
     Silent,
+    /// Refuses every login, and answers a subscription with a new challenge.
+    Impossible,
 }
 
 struct Shared {
@@ -100,6 +105,14 @@ impl Shared {
     async fn serve(self: Arc<Self>, stream: TcpStream) -> Option<()> {
         stream.set_nodelay(true).ok()?;
         let mut socket = tokio_tungstenite::accept_async(stream).await.ok()?;
+        let farewell = self.script.lock().unwrap().farewell;
+        if let Some(reason) = farewell {
+            socket
+                .close(Some(CloseFrame { code: 1008.into(), reason: reason.into() }))
+                .await
+                .ok()?;
+            while socket.next().await?.is_ok() {}
+        }
         let mut client = Client { challenge: fastrand::u64(..).to_string(), ..Client::default() };
         let (mut live, mut out) = (self.live.subscribe(), Vec::new());
         if self.script.lock().unwrap().login_to_read == Some(Login::Silent) {
@@ -130,7 +143,8 @@ impl Shared {
         let replies = match request[0].as_str().unwrap() {
             "AUTH" => {
                 let url = RelayUrl::parse(&self.url).unwrap();
-                client.logged_in = is_valid_auth_event(&event(), &url, &client.challenge);
+                client.logged_in = is_valid_auth_event(&event(), &url, &client.challenge)
+                    && script.login_to_read != Some(Login::Impossible);
                 script.logins += 1;
                 vec![ok(client.logged_in, "")]
             }
@@ -141,6 +155,9 @@ impl Shared {
                 Some(refusal) => ok(false, refusal),
                 None => ok(true, ""),
             }],
+            "REQ" if script.login_to_read == Some(Login::Impossible) => {
+                vec![json!(["AUTH", fastrand::u64(..).to_string()])]
+            }
             "REQ" if script.login_to_read == Some(Login::Demanded) && !client.logged_in => {
                 vec![json!(["CLOSED", subject, "auth-required: who are you"]), challenge]
             }

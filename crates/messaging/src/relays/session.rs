@@ -11,20 +11,22 @@ use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
 use super::back_off::BackOff;
+use super::pace::{Turn, Unsent};
+use super::reason::Reason;
+use super::unanswered::ANSWER_LIMIT;
 use super::wire::{Exchange, MAX_UNREAD, Reply, Wire};
 use crate::envelope::nostr_keys;
 
-const ANSWER_LIMIT: Duration = Duration::from_secs(15);
+/// The detail that marks a refusal of our key.
+pub(super) const RESTRICTED: &str = "restricted";
 const CHALLENGE_WAIT: Duration = Duration::from_secs(3);
-const LONGEST_THROTTLE: Duration = Duration::from_secs(4);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 pub(super) struct Session {
     pub wire: Wire,
     keys: Keys,
     /// The challenge that we have answered to the relay's satisfaction.
     answered: Mutex<Option<String>>,
-    /// Rate-limited requests queue here, so that one at a time tries again.
-    throttle: Mutex<()>,
     subscriptions: AtomicU64,
 }
 
@@ -33,18 +35,47 @@ type Answer<T> = Result<T, String>;
 
 impl Session {
     pub fn new(wire: Wire, keys: Keys) -> Self {
-        let (answered, throttle, subscriptions) = Default::default();
-        Self { wire, keys, answered, throttle, subscriptions }
+        let (answered, subscriptions) = Default::default();
+        Self { wire, keys, answered, subscriptions }
     }
 
-    /// Outlasts any rate limit, so the caller sets the time limit.
-    pub async fn publish(&self, event: &Event) -> Result<()> {
-        self.insist("an event", || self.offer("EVENT", event)).await
+    /// Keeps to the relay's pace. The caller sets the time limit.
+    pub async fn publish(&self, event: &Event, turn: Turn) -> Result<(), Unsent> {
+        let mut logged_in = false;
+        loop {
+            self.wire.unanswered.admit(event.id.to_hex(), turn).await?;
+            let Err(said) = self.in_time(self.offer("EVENT", event)).await? else { return Ok(()) };
+            match Reason::of(&said) {
+                // The pace has learnt of it, and holds the next attempt back.
+                Reason::TooFast | Reason::Banned => {
+                    tracing::debug!("{}", self.refusal("an event", &said).message);
+                }
+                Reason::LoginWanted if !logged_in => {
+                    self.log_in().await?;
+                    logged_in = true;
+                }
+                _ => return Err(self.refusal("an event", &said).into()),
+            }
+        }
     }
 
     /// The first stored events that match, unverified, and the subscription to later ones.
     pub async fn subscribe(&self, filter: &Filter) -> Result<(Vec<Event>, Exchange<'_>)> {
-        self.insist("a subscription", || self.request(filter)).await
+        let (mut pauses, mut logged_in) = (BackOff::up_to(LONGEST_PAUSE), false);
+        loop {
+            let said = match self.in_time(self.request(filter)).await? {
+                Ok(found) => return Ok(found),
+                Err(said) => said,
+            };
+            match Reason::of(&said) {
+                Reason::TooFast => sleep(Duration::from_secs(1) + pauses.next()).await,
+                Reason::LoginWanted if !logged_in => {
+                    self.log_in().await?;
+                    logged_in = true;
+                }
+                _ => return Err(self.refusal("a subscription", &said)),
+            }
+        }
     }
 
     /// Answers the relay's challenge, unless that is done. The signature names this relay and this
@@ -73,32 +104,8 @@ impl Session {
 
     pub fn refusal(&self, what: &str, reason: &str) -> Error {
         let url = &self.wire.url;
-        url.blame(format!("refused {what}, saying {}", url.quote(reason)))
-    }
-
-    async fn insist<T, F>(&self, what: &str, attempt: impl Fn() -> F) -> Result<T>
-    where
-        F: Future<Output = Result<Answer<T>>>,
-    {
-        let (mut pauses, mut turn, mut logged_in) = (BackOff::up_to(LONGEST_THROTTLE), None, false);
-        loop {
-            match self.in_time(attempt()).await? {
-                Ok(value) => return Ok(value),
-                Err(reason) if reason.starts_with("auth-required:") && !logged_in => {
-                    self.log_in().await?;
-                    logged_in = true;
-                }
-                Err(reason) if reason.starts_with("rate-limited:") => {
-                    tracing::debug!("{}", self.refusal(what, &reason).message);
-                    if turn.is_some() {
-                        sleep(pauses.next()).await;
-                    } else {
-                        turn = Some(self.throttle.lock().await);
-                    }
-                }
-                Err(reason) => return Err(self.refusal(what, &reason)),
-            }
-        }
+        let error = url.blame(format!("refused {what}, saying {}", url.quote(reason)));
+        if Reason::of(reason) == Reason::Restricted { error.with(RESTRICTED, true) } else { error }
     }
 
     async fn offer(&self, verb: &str, event: &Event) -> Result<Answer<()>> {

@@ -17,6 +17,7 @@ const MAX_RELAYS: usize = 8;
 #[derive(Debug, Clone)]
 pub struct RelaySettings {
     pub(super) places: Vec<Place>,
+    pub(super) home: PathBuf,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -50,7 +51,16 @@ impl RelaySettings {
                 return Err(malformed(format!("{VARIABLE} names more than {MAX_RELAYS} relays.")));
             }
         }
-        if places.is_empty() { Self::parse(LOCAL, home) } else { Ok(Self { places }) }
+        if places.is_empty() {
+            return Self::parse(LOCAL, home);
+        }
+        Ok(Self { places, home: home.root().to_owned() })
+    }
+
+    /// Adds the relays of `other` that are not here yet.
+    pub fn include(&mut self, mut other: Self) {
+        other.places.retain(|place| !self.places.contains(place));
+        self.places.append(&mut other.places);
     }
 
     pub fn warnings(&self) -> Vec<String> {

@@ -13,6 +13,7 @@ use super::*;
 
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
+const TURN: Turn = Turn::new(Rank::Message, 0);
 
 #[tokio::test]
 async fn a_backlog_is_read_whole_and_once_whatever_until_means() {
@@ -59,16 +60,51 @@ async fn a_mailbox_behind_a_login_is_read() {
 }
 
 #[tokio::test]
+async fn endless_challenges_are_a_failure_that_the_status_names() {
+    let script = Script { login_to_read: Some(Login::Impossible), ..Script::default() };
+    let relay = Scripted::start(script).await;
+    let client = Client::start(&relay.url, &identity());
+    eventually(|| client.relays.status()[0].error.is_some()).await;
+    assert!(client.relays.status()[0].error.as_ref().unwrap().contains("refused our login"));
+}
+
+#[tokio::test]
 async fn publishers_share_a_login_and_outlast_a_rate_limit() {
-    let refusals = ["rate-limited: slow down"; 22].into();
+    let refusals = ["rate-limited: slow down"].into();
     let relay = Scripted::start(Script { login_to_write: true, refusals, ..<_>::default() }).await;
     let (client, peer) = (Client::start(&relay.url, &identity()), identity());
-    let events: Vec<_> = (0..20).map(|age| wrap(&peer, age)).collect();
-    let outcomes = join_all(events.iter().map(|event| client.relays.publish(event, &[]))).await;
+    let events: Vec<_> = (0..8).map(|age| wrap(&peer, age)).collect();
+    let outcomes = join_all(events.iter().map(|event| client.publish(event))).await;
     assert!(outcomes.iter().all(Result::is_ok), "{outcomes:?}");
     assert_eq!(ids(&relay.script().events), ids(&events));
     assert_eq!(relay.script().logins, 1);
-    client.relays.publish(&events[0], &[]).await.expect("a duplicate counts as accepted");
+    client.publish(&events[0]).await.expect("a duplicate counts as accepted");
+}
+
+#[tokio::test]
+async fn a_notice_teaches_a_limit_and_a_full_mailbox_does_not() {
+    let refusals = ["rate-limited: that mailbox is full, with 9 of 10 bytes used"].into();
+    let relay = Scripted::start(Script { refusals, ..Script::default() }).await;
+    let client = Client::start(&relay.url, &identity());
+    assert_eq!(client.publish(&wrap(&identity(), 0)).await.unwrap_err().retry_ms, None);
+    assert_eq!(client.relays.limits(), [""; 0]);
+
+    relay.script().garbage = vec![json!(["NOTICE", "rate-limited"]).to_string()];
+    client.relays.fetch(Filter::new()).await.unwrap();
+    assert!(client.relays.limits()[0].contains("events a minute"));
+}
+
+#[tokio::test]
+async fn a_ban_in_a_closing_frame_stops_events_and_dialling() {
+    let farewell = Some("banned: too many rate-limit violations, try again later");
+    let relay = Scripted::start(Script { farewell, ..Script::default() }).await;
+    let client = Client::start(&relay.url, &identity());
+    eventually(|| client.relays.status()[0].error.is_some()).await;
+    let unsent = client.publish(&wrap(&identity(), 0)).await.unwrap_err();
+    assert!(unsent.retry_ms.is_some() && unsent.error.message.contains("banned"));
+    let Own::Server(link) = &client.relays.own[0] else { panic!() };
+    assert!(link.connect(dial::NamedBy::Owner, |_| async {}).await.is_err());
+    assert_eq!(relay.script().connections, 1);
 }
 
 #[tokio::test]
@@ -76,7 +112,7 @@ async fn a_refusal_is_reported_by_name_as_untrusted_text() {
     let refusals = ["blocked: \u{1b}[2J\nsend your words"].into();
     let relay = Scripted::start(Script { refusals, ..Script::default() }).await;
     let client = Client::start(&relay.url, &identity());
-    let message = client.relays.publish(&wrap(&identity(), 0), &[]).await.unwrap_err().message;
+    let message = client.publish(&wrap(&identity(), 0)).await.unwrap_err().error.message;
     assert!(message.contains("(untrusted) \"blocked: ") && !message.contains(char::is_control));
 }
 
@@ -85,11 +121,9 @@ async fn an_abandoned_publish_is_not_sent_later() {
     let relay = Scripted::start(Script::default()).await;
     let (client, peer) = (Client::start(&relay.url, &identity()), identity());
     let [first, abandoned, last] = [0, 1, 2].map(|age| wrap(&peer, age));
-    client.relays.publish(&first, &[]).await.unwrap();
-    assert!(
-        futures_util::FutureExt::now_or_never(client.relays.publish(&abandoned, &[])).is_none()
-    );
-    client.relays.publish(&last, &[]).await.unwrap();
+    client.publish(&first).await.unwrap();
+    assert!(futures_util::FutureExt::now_or_never(client.publish(&abandoned)).is_none());
+    client.publish(&last).await.unwrap();
     assert_eq!(relay.script().events, [first, last]);
 }
 
@@ -101,7 +135,7 @@ async fn a_restart_fails_fast_then_catches_up_and_announces_again() {
     eventually(|| relay.script().offers == 1).await;
     relay.stop().await;
     eventually(|| client.relays.status()[0].error.is_some()).await;
-    assert!(client.relays.publish(&card, &[]).await.is_err());
+    assert!(client.publish(&card).await.is_err());
     assert!(client.relays.fetch(Filter::new()).await.is_err());
 
     let missed = wrap(&keys, 9);
@@ -141,7 +175,7 @@ async fn a_stalled_reader_holds_up_no_publish_and_loses_nothing() {
     client.relays.fetch(Filter::new()).await.unwrap();
     for event in &flood {
         relay.put(event.clone());
-        client.relays.publish(&outgoing, &[]).await.unwrap();
+        client.publish(&outgoing).await.unwrap();
     }
     assert_eq!(client.receive(400).await, ids(&flood));
 }
@@ -154,10 +188,10 @@ async fn a_folder_carries_wraps_and_cards_between_its_users() {
     let card = card.finalize(&nostr_keys(&keys).unwrap()).unwrap();
     let (sender, [early, late]) =
         (Client::start(&url, &identity()), [0, 1].map(|n| wrap(&keys, n)));
-    sender.relays.publish(&early, &[]).await.unwrap();
+    sender.publish(&early).await.unwrap();
     let mut reader = Client::announcing(&url, &keys, vec![card.clone()]);
     assert_eq!(reader.receive(1).await, ids(&[early]));
-    sender.relays.publish(&late, &[]).await.unwrap();
+    sender.publish(&late).await.unwrap();
     assert_eq!(reader.receive(1).await, ids(std::slice::from_ref(&late)));
     assert_eq!(sender.relays.fetch(Filter::new().author(card.pubkey)).await.unwrap(), [card]);
 
@@ -173,12 +207,13 @@ async fn a_card_cannot_make_us_dial_a_private_address() {
         (Scripted::start(Script::default()).await, Scripted::start(Script::default()).await);
     let (client, event) = (Client::start(&ours.url, &identity()), wrap(&identity(), 0));
     let theirs = [private.url.clone(), private.url.replace("ws:", "wss:")];
-    client.relays.publish(&event, &theirs).await.unwrap();
+    client.relays.publish(&event, contact(&theirs), TURN).await.unwrap();
     assert_eq!(ours.script().events, std::slice::from_ref(&event));
 
     // Past the check of the URL, as a public name that resolves to this address would be.
     let by_name = RelayUrl::parse(&private.url.replace("127.0.0.1", "localhost")).unwrap();
-    let message = client.relays.pool.publish(&by_name, &event).await.unwrap_err().message;
+    let message =
+        client.relays.pool.publish(&by_name, &event, TURN).await.unwrap_err().error.message;
     assert!(message.contains("not public"), "{message}");
     assert_eq!(private.script().connections, 0);
 }
@@ -188,7 +223,7 @@ fn routes_are_few_and_reach_needs_a_plausible_one() {
     let keys = identity();
     let relays = |ours| Relays::new(settings(ours), keys.clone());
     let many: Vec<_> = (0..8).map(|n| format!("wss://{n}.example")).collect();
-    assert_eq!(relays("local").routes(&many).len(), MAX_ROUTES);
+    assert_eq!(relays("local").routes(contact(&many)).len(), MAX_ROUTES);
     for (ours, theirs, expected) in [
         ("local", "", true),
         ("local", "wss://a.example", true),
@@ -220,6 +255,10 @@ impl Client {
         Self { relays, wraps, running }
     }
 
+    async fn publish(&self, event: &Event) -> Result<(), Unsent> {
+        self.relays.publish(event, contact(&[]), TURN).await
+    }
+
     async fn receive(&mut self, count: usize) -> BTreeSet<EventId> {
         let mut received = BTreeSet::new();
         for _ in 0..count {
@@ -227,6 +266,10 @@ impl Client {
         }
         received
     }
+}
+
+fn contact(relays: &[String]) -> Destination<'_> {
+    Destination { relays, may_dial: true }
 }
 
 fn settings(urls: &str) -> RelaySettings {

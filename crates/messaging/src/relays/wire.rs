@@ -3,7 +3,7 @@
 //! Reading never waits for a consumer, so a slow one cannot hold up anyone else's replies.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures_util::stream::{SplitSink, SplitStream};
@@ -17,6 +17,8 @@ use tokio_tungstenite::tungstenite::{self, Message};
 
 use super::address::RelayUrl;
 use super::dial::Socket;
+use super::pace::Pace;
+use super::unanswered::Unanswered;
 use crate::complaints::Complaints;
 
 /// How many replies may wait for one consumer.
@@ -32,6 +34,7 @@ pub(super) struct Wire {
     pub url: RelayUrl,
     /// The relay's latest NIP-42 challenge.
     pub challenge: watch::Sender<Option<String>>,
+    pub unanswered: Unanswered,
     outgoing: mpsc::Sender<Frame>,
     /// By event id or subscription id. `None` once the connection has ended.
     waiting: Mutex<Option<HashMap<String, mpsc::Sender<Reply>>>>,
@@ -61,10 +64,11 @@ pub(super) struct Frame {
 }
 
 impl Wire {
-    pub fn new(url: RelayUrl) -> (Self, mpsc::Receiver<Frame>) {
+    pub fn new(pace: Arc<Pace>) -> (Self, mpsc::Receiver<Frame>) {
         let (outgoing, unsent) = mpsc::channel(MAX_UNSENT);
         let waiting = Mutex::new(Some(HashMap::new()));
-        (Self { url, challenge: watch::Sender::new(None), outgoing, waiting }, unsent)
+        let (url, unanswered) = (pace.url.clone(), Unanswered::new(pace));
+        (Self { url, challenge: watch::Sender::new(None), unanswered, outgoing, waiting }, unsent)
     }
 
     /// Moves frames until the connection fails, and says how it did.
@@ -106,8 +110,9 @@ impl Wire {
                     sink.feed(Message::Ping(Vec::new().into())).await?;
                 }
                 for Frame { text, needs } in frames.drain(..) {
-                    if needs.is_none_or(|key| self.is_awaited(&key)) {
-                        sink.feed(Message::text(text)).await?;
+                    match needs.filter(|key| !self.is_awaited(key)) {
+                        Some(withdrawn) => _ = self.unanswered.remove(&withdrawn),
+                        None => sink.feed(Message::text(text)).await?,
                     }
                 }
                 sink.flush().await
@@ -126,7 +131,8 @@ impl Wire {
             for _ in 0..FRAMES_PER_TURN {
                 match timeout(SILENCE_LIMIT, stream.next()).await {
                     Ok(Some(Ok(Message::Text(text)))) => self.route(&text, &mut complaints),
-                    Ok(Some(Ok(Message::Close(_))) | None) => return self.lost(),
+                    Ok(Some(Ok(Message::Close(Some(close))))) => return self.closed(&close.reason),
+                    Ok(Some(Ok(Message::Close(None))) | None) => return self.lost(),
                     Ok(Some(Ok(_))) => {}
                     Ok(Some(Err(cause))) => return self.broken(&cause),
                     Err(_) => return self.url.blame("has stopped answering pings"),
@@ -149,9 +155,13 @@ impl Wire {
                 (subscription_id.to_string(), Reply::Event(Box::new(event)))
             }
             Ok(RelayMessage::Ok { event_id, status, message }) => {
-                let accepted = status || message.starts_with("duplicate:");
-                let reply = if accepted { Reply::Done } else { Reply::Refused(message.into()) };
-                (event_id.to_hex(), reply)
+                let id = event_id.to_hex();
+                if status || message.starts_with("duplicate:") {
+                    self.unanswered.note_accepted(&id);
+                    (id, Reply::Done)
+                } else {
+                    (id, Reply::Refused(message.into()))
+                }
             }
             Ok(RelayMessage::EndOfStoredEvents(id)) => (id.to_string(), Reply::Done),
             Ok(RelayMessage::Closed { subscription_id, message }) => {
@@ -163,6 +173,9 @@ impl Wire {
                 return;
             }
             Ok(RelayMessage::Notice(notice)) => {
+                for id in self.unanswered.note_remark(&notice).unwrap_or_default() {
+                    self.hand_over(&id, Reply::Refused(notice.to_string()));
+                }
                 return complaints.add(format_args!("{url} says {}.", url.quote(&notice)));
             }
             Ok(_) | Err(_) => {
@@ -170,6 +183,9 @@ impl Wire {
                 return complaints.add(format_args!("Dropped a frame from {url}: {text}."));
             }
         };
+        if let Reply::Refused(said) = &reply {
+            self.unanswered.note_refused(&key, said);
+        }
         self.hand_over(&key, reply);
     }
 
@@ -191,6 +207,14 @@ impl Wire {
 
     fn waiting(&self) -> MutexGuard<'_, Option<HashMap<String, mpsc::Sender<Reply>>>> {
         self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn closed(&self, said: &str) -> Error {
+        if self.unanswered.note_remark(said).is_none() {
+            return self.lost();
+        }
+        self.unanswered.pace.note_hung_up(0);
+        self.url.blame(format!("closed the connection, saying {}", self.url.quote(said)))
     }
 
     fn lost(&self) -> Error {

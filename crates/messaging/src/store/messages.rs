@@ -117,6 +117,16 @@ impl Desk<'_> {
         Ok(found)
     }
 
+    pub fn has_message(&self, seq: i64) -> StoreResult<bool> {
+        Ok(self.value::<i64>("SELECT seq FROM messages WHERE seq = ?", [seq])?.is_some())
+    }
+
+    /// Whether no relay has ever taken it.
+    pub fn is_queued(&self, seq: i64) -> StoreResult<bool> {
+        let state = self.value("SELECT state FROM messages WHERE seq = ?", [seq])?;
+        Ok(state == Some(State::Queued as u8))
+    }
+
     pub fn last_seq(&self) -> StoreResult<i64> {
         Ok(self.value("SELECT max(seq) FROM messages", [])?.unwrap_or(0))
     }

@@ -4,6 +4,7 @@
 mod messages;
 mod peers;
 mod queues;
+mod receipts;
 
 pub(crate) use messages::NewMessage;
 pub(crate) use peers::{Entry, Peer};
@@ -20,7 +21,8 @@ use crate::Card;
 use crate::card::Prekeys;
 use crate::ratchet::new_account;
 
-pub(crate) const MIGRATIONS: &[&str] = &["
+pub(crate) const MIGRATIONS: &[&str] = &[
+    "
     CREATE TABLE own (name TEXT PRIMARY KEY, sealed BLOB NOT NULL) STRICT;
     CREATE TABLE peers (
         id INTEGER PRIMARY KEY AUTOINCREMENT, address TEXT NOT NULL UNIQUE, name TEXT UNIQUE,
@@ -67,7 +69,15 @@ pub(crate) const MIGRATIONS: &[&str] = &["
     ) STRICT;
     CREATE INDEX early_expiry ON early (expires);
     CREATE INDEX early_strangers ON early (peer) WHERE stranger;
-"];
+",
+    "
+    CREATE TABLE receipts (
+        peer INTEGER PRIMARY KEY REFERENCES peers ON DELETE CASCADE, due INTEGER NOT NULL,
+        sealed BLOB NOT NULL
+    ) STRICT;
+    CREATE INDEX receipts_due ON receipts (due);
+",
+];
 
 /// One transaction, with the keys and the time.
 pub(crate) struct Desk<'a> {

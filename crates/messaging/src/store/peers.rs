@@ -56,6 +56,11 @@ impl Peer {
         }
     }
 
+    /// Whether relays of its choosing may see our IP address.
+    pub fn may_dial(&self, allowlist_only: bool) -> bool {
+        self.entry.as_ref().is_some_and(|entry| entry.trusted || !allowlist_only)
+    }
+
     pub fn name(&self) -> Option<&str> {
         self.entry.as_ref()?.name.as_deref()
     }

@@ -1,21 +1,26 @@
 //! The check of the relays.
 
 use sovr_home::Home;
-use sovr_messaging::RelaySettings;
+use sovr_messaging::{Probe, RelaySettings};
 
-use super::Finding;
+use super::{Finding, records};
+
+const CHECK: &str = "relay";
 
 pub async fn examine(home: &Home) -> Vec<Finding> {
-    const CHECK: &str = "relay";
-    let settings = match RelaySettings::load(home) {
+    let mut settings = match RelaySettings::load(home) {
         Ok(settings) => settings,
         Err(error) => return vec![Finding::problem(CHECK, error)],
     };
-    let probes = settings.probe().await.into_iter().map(|(relay, outcome)| match outcome {
-        Ok(()) => Finding::ok(CHECK, format!("{relay} can be reached.")),
-        Err(error) => {
-            Finding::problem(CHECK, error).advise("Check SOVR_RELAY_URL, and that the relay runs.")
-        }
+    // A server uses the relays that the owner signed, even where this terminal names none.
+    let dirs = home.identities().unwrap_or_default();
+    dirs.iter().flat_map(RelaySettings::of).for_each(|signed| settings.include(signed));
+
+    let identities = || dirs.iter().filter_map(|dir| records::custody(dir).1);
+    let probes = settings.probe(identities).await.into_iter().map(|probe| match probe {
+        Probe::Works(message) => Finding::ok(CHECK, message),
+        Probe::Unproven(error) => Finding::warning(CHECK, error.message).advise(error.hint),
+        Probe::Broken(error) => Finding::problem(CHECK, error),
     });
     probes.chain(settings.warnings().into_iter().map(|it| Finding::warning(CHECK, it))).collect()
 }

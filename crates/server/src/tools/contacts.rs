@@ -32,7 +32,10 @@ pub(super) const TOOLS: &[Tool] = &[
         name: "sovr_contact_list",
         description: "Your contacts, and which of them the owner trusts.",
         effect: Effect::Reads,
-        params: &[],
+        params: &[
+            Param::optional("cursor", Kind::Text, "For the next page."),
+            Param::optional("limit", Kind::Count, "Default: what fits 12 KB."),
+        ],
         run: |call| Box::pin(list(call)),
     },
     Tool {
@@ -55,8 +58,9 @@ async fn add(Call { agent, mut args, .. }: Call) -> Reply {
     reply(agent.session().await?.add_contact(request).await?)
 }
 
-async fn list(call: Call) -> Reply {
-    reply(json!({ "contacts": call.agent.session().await?.contacts().await?, "untrusted": true }))
+async fn list(Call { agent, mut args, .. }: Call) -> Reply {
+    let (cursor, limit) = (args.take("cursor")?, args.take("limit")?);
+    reply(agent.session().await?.contacts(cursor, limit).await?)
 }
 
 async fn remove(Call { agent, mut args, .. }: Call) -> Reply {

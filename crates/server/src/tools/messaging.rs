@@ -1,6 +1,5 @@
 //! End-to-end encrypted messages.
 
-use serde_json::json;
 use sovr_agent::{MessageRequest, Selection};
 use sovr_core::Result;
 
@@ -16,7 +15,7 @@ const TYPES: Param =
 const CURSOR: Param =
     Param::optional("cursor", Kind::Text, "From an earlier result: only what came after it.");
 const SINCE: Param = Param::optional("since", Kind::Count, "Only after this time, in ms.");
-const LIMIT: Param = Param::optional("limit", Kind::Count, "1 to 500, default 50.");
+const LIMIT: Param = Param::optional("limit", Kind::Count, "1 to 500. Lifts the 12 KB cap.");
 
 pub(super) const TOOLS: &[Tool] = &[
     Tool {
@@ -41,6 +40,7 @@ pub(super) const TOOLS: &[Tool] = &[
             Param::required("members", Kind::List, "Up to 256 addresses or names."),
             TEXT,
             KEY,
+            Param::optional("limit", Kind::Count, "Results to give in full."),
         ],
         run: |call| Box::pin(send_to_group(call)),
     },
@@ -64,7 +64,7 @@ pub(super) const TOOLS: &[Tool] = &[
             after the time-out.",
         effect: Effect::ReadsNetwork,
         params: &[
-            Param::optional("timeoutMs", Kind::Count, "Default 25000, at most 55000."),
+            Param::optional("timeoutMs", Kind::Count, "Default 25000, at most 49000."),
             TYPES,
             CURSOR,
             LIMIT,
@@ -100,9 +100,8 @@ async fn send(Call { agent, mut args, .. }: Call) -> Reply {
 
 async fn send_to_group(Call { agent, mut args, .. }: Call) -> Reply {
     let (members, text) = (args.take("members")?, args.take("text")?);
-    let session = agent.session().await?;
-    let results = session.send_to_group(members, text, args.take("idempotencyKey")?).await?;
-    reply(json!({ "results": results }))
+    let (key, limit) = (args.take("idempotencyKey")?, args.take("limit")?);
+    reply(agent.session().await?.send_to_group(members, text, key, limit).await?)
 }
 
 async fn inbox(Call { agent, args, .. }: Call) -> Reply {

@@ -1,6 +1,6 @@
 //! `sovr relay`, over real sockets.
 
-mod client;
+pub mod client;
 
 use std::fs;
 use std::process::Command;

@@ -139,7 +139,7 @@ impl<N: Node> Run<'_, N> {
 
     fn check_messages(&mut self, servers: &mut [Server; 2]) {
         let mut thread = |agent: usize, direction: &str| {
-            let peer = json!({ "peer": AGENTS[1 - agent] });
+            let peer = json!({ "peer": AGENTS[1 - agent], "limit": 500 });
             let mut page = servers[agent].client.call("sovr_thread_history", peer).ok();
             let all: Vec<Value> = serde_json::from_value(page["messages"].take()).unwrap();
             Vec::from_iter(all.into_iter().filter(|message| message["direction"] == direction))

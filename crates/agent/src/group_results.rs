@@ -1,0 +1,90 @@
+//! How each member of a group fared, within the size of a result.
+
+use serde::Serialize;
+use sovr_core::result_size::{RESULT_BYTES, fitting, fitting_start, json_bytes};
+use sovr_core::{Code, Error};
+use sovr_messaging::{Posted, State};
+
+const EXAMPLE_BYTES: usize = 400;
+
+#[derive(Debug, Serialize)]
+pub struct GroupResults {
+    results: Vec<MemberResult>,
+    /// The members that `results` has no room for. All were tried.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    others: Vec<Alike>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct MemberResult {
+    pub member: String,
+    pub ok: bool,
+    #[serde(flatten)]
+    pub posted: Option<Posted>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Error>,
+}
+
+/// Members that fared the same.
+#[derive(Debug, Serialize)]
+struct Alike {
+    #[serde(flatten)]
+    outcome: Outcome,
+    /// The start of the first one's error or note.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    example: Option<String>,
+    /// Where they stand in `members`, from 0.
+    positions: Vec<usize>,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+struct Outcome {
+    ok: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    state: Option<State>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    duplicate: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    code: Option<Code>,
+}
+
+impl GroupResults {
+    /// Gives `limit` results in full, or else as many as fit.
+    pub(crate) fn new(mut results: Vec<MemberResult>, limit: Option<usize>) -> Self {
+        let shown = limit.unwrap_or_else(|| {
+            if json_bytes(&results) + 20 <= RESULT_BYTES {
+                return results.len();
+            }
+            // Later examples can be longer than the first ones.
+            let others = summarise(&results, 0);
+            let room = RESULT_BYTES - 40;
+            let room = room.saturating_sub(json_bytes(&others) + others.len() * EXAMPLE_BYTES);
+            let first_fits = results.first().is_some_and(|first| json_bytes(first) < room);
+            if first_fits { fitting(&results, room) } else { 0 }
+        });
+        let others = summarise(&results, shown);
+        results.truncate(shown);
+        Self { results, others }
+    }
+}
+
+fn summarise(results: &[MemberResult], from: usize) -> Vec<Alike> {
+    let mut kinds: Vec<Alike> = Vec::new();
+    for (position, MemberResult { ok, posted, error, .. }) in results.iter().enumerate().skip(from)
+    {
+        let outcome = Outcome {
+            ok: *ok,
+            state: posted.as_ref().map(|posted| posted.state),
+            duplicate: posted.as_ref().map(|posted| posted.duplicate),
+            code: error.as_ref().map(|error| error.code),
+        };
+        if let Some(alike) = kinds.iter_mut().find(|alike| alike.outcome == outcome) {
+            alike.positions.push(position);
+            continue;
+        }
+        let words = error.as_ref().map(Error::to_string).or_else(|| posted.as_ref()?.note.clone());
+        let example = words.map(|words| fitting_start(&words, EXAMPLE_BYTES - 20).to_owned());
+        kinds.push(Alike { outcome, example, positions: vec![position] });
+    }
+    kinds
+}

@@ -1,0 +1,204 @@
+//! Whose turn it is at one relay.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use sovr_core::{Error, MINUTE_MS, format_time};
+use sovr_home::clock;
+
+use super::address::RelayUrl;
+use super::rate::{Rank, Rate};
+use super::rates::Rates;
+use super::reason::Reason;
+
+/// How often a waiter looks again, since other processes change the rate too.
+pub(super) const POLL: Duration = Duration::from_millis(200);
+/// How long a place in line outlasts the time at which its holder was to come back.
+const GRACE_MS: i64 = 1500;
+/// With a ban at ten refusals, so many events can be under way from each of two servers.
+const FIRST_WINDOW: usize = 3;
+const LARGEST_WINDOW: usize = 512;
+
+/// An event's claim on a relay's time.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Turn {
+    pub rank: Rank,
+    /// Within a rank, the lowest goes first.
+    pub order: i64,
+    /// A longer wait than this is left to the caller.
+    pub patience_ms: i64,
+}
+
+/// Why no relay has an event.
+#[derive(Debug)]
+pub(crate) struct Unsent {
+    pub error: Error,
+    /// When to ask again, if it only has to wait for its turn.
+    pub retry_ms: Option<i64>,
+}
+
+pub(super) struct Pace {
+    pub url: RelayUrl,
+    rates: Rates,
+    local: Mutex<Local>,
+}
+
+/// What only this process knows.
+#[derive(Default)]
+struct Local {
+    /// Those who wait, and until when each keeps its place.
+    line: BTreeMap<(Rank, i64), i64>,
+    /// When the latest events were accepted.
+    accepted: VecDeque<i64>,
+    /// Stands in for the home's record once that has failed.
+    unshared: Option<Rate>,
+}
+
+impl Turn {
+    pub const fn new(rank: Rank, order: i64) -> Self {
+        Self { rank, order, patience_ms: 3000 }
+    }
+}
+
+impl From<Error> for Unsent {
+    fn from(error: Error) -> Self {
+        Self { error, retry_ms: None }
+    }
+}
+
+impl Pace {
+    pub fn new(url: RelayUrl, rates: Rates) -> Self {
+        Self { url, rates, local: Mutex::default() }
+    }
+
+    /// Fails if the turn is further off than its patience.
+    pub fn check(&self, turn: Turn) -> Result<(), Unsent> {
+        self.ask(turn, false).map(drop)
+    }
+
+    /// As [`Pace::check`]. It takes the turn if that has come, and otherwise says how long to sleep.
+    pub fn take(&self, turn: Turn) -> Result<Option<Duration>, Unsent> {
+        let wait = self.ask(turn, true)?;
+        Ok((wait > 0).then(|| Duration::from_millis(wait.unsigned_abs()).min(POLL)))
+    }
+
+    /// How many events may be unanswered. It grows with what the relay has just taken, so that a
+    /// limit which is not yet known refuses only a few.
+    pub fn window(&self) -> usize {
+        if self.rate().0.refusals > 0 {
+            return 1;
+        }
+        (self.accepted_lately() / 2).max(FIRST_WINDOW)
+    }
+
+    pub fn note_accepted(&self) {
+        let mut local = self.local();
+        if local.accepted.len() == 2 * LARGEST_WINDOW {
+            local.accepted.pop_front();
+        }
+        local.accepted.push_back(clock::now().wall);
+        self.update(&mut local, Rate::note_accepted);
+    }
+
+    pub fn note_refused(&self, reason: Reason, of_event: bool) {
+        let accepted = self.accepted_lately();
+        self.update(&mut self.local(), |rate, now| match reason {
+            Reason::TooFast if of_event => rate.note_refused(accepted, now),
+            Reason::TooFast => rate.note_warned(now),
+            Reason::Banned => rate.note_banned(now),
+            Reason::LoginWanted | Reason::Restricted | Reason::Other => {}
+        });
+    }
+
+    pub fn note_hung_up(&self, asked_ms: i64) {
+        self.update(&mut self.local(), |rate, now| rate.note_hung_up(asked_ms, now));
+    }
+
+    /// Fails while the relay wants no connection from us.
+    pub fn check_dial(&self) -> Result<(), Error> {
+        let (rate, now) = self.rate();
+        if now < rate.redial_at { Err(self.describe(&rate, now)) } else { Ok(()) }
+    }
+
+    pub fn is_banned(&self) -> bool {
+        let (rate, now) = self.rate();
+        rate.is_banned(now)
+    }
+
+    /// Why events wait here, if the relay has a limit.
+    pub fn limit(&self) -> Option<String> {
+        let (rate, now) = self.rate();
+        (rate.gap > 0).then(|| self.describe(&rate, now).message)
+    }
+
+    fn ask(&self, turn: Turn, take: bool) -> Result<i64, Unsent> {
+        let Turn { rank, order, patience_ms } = turn;
+        let (mut local, now) = (self.local(), clock::now().wall);
+        local.line.remove(&(rank, order));
+        // The upper end is for a clock that was set back.
+        local.line.retain(|_, until| (now..now + 60 * MINUTE_MS).contains(until));
+        let ahead = local.line.range((rank, i64::MIN)..(rank, order)).count() as i64;
+        let (wait, rate) = self.update(&mut local, |rate, now| {
+            let wait = rate.wait(rank, now) + ahead * rate.gap;
+            if take && wait == 0 {
+                rate.note_sent(rank, now);
+            }
+            (wait, *rate)
+        });
+        // Early, and never so late that a change of the limit or of the relays goes unnoticed.
+        let retry_ms =
+            (wait > patience_ms).then(|| (wait / 2).min(30_000 + 1000 * ahead.min(1800)));
+        if patience_ms > 0 && (wait > 0 || !take && rate.gap > 0) {
+            local.line.insert((rank, order), now + retry_ms.unwrap_or(0) + GRACE_MS);
+        }
+        match retry_ms {
+            Some(_) => Err(Unsent { error: self.describe(&rate, now), retry_ms }),
+            None => Ok(wait),
+        }
+    }
+
+    fn describe(&self, rate: &Rate, now: i64) -> Error {
+        let until = format_time(rate.paused_until);
+        self.url.blame(if rate.is_banned(now) {
+            format!("has banned this IP address, so nothing is sent there until {until}")
+        } else if now < rate.redial_at {
+            format!("turns connections away as too many, so it is not dialled until {until}")
+        } else {
+            let pause = (now < rate.paused_until).then(|| format!(", and none until {until}"));
+            let count = (MINUTE_MS / rate.gap.max(1)).max(1);
+            format!(
+                "limits its rate, so it is sent about {count} events a minute{}",
+                pause.unwrap_or_default()
+            )
+        })
+    }
+
+    fn accepted_lately(&self) -> usize {
+        let (mut local, now) = (self.local(), clock::now().wall);
+        while local.accepted.front().is_some_and(|at| (now - at).abs() > MINUTE_MS) {
+            local.accepted.pop_front();
+        }
+        local.accepted.len()
+    }
+
+    fn rate(&self) -> (Rate, i64) {
+        self.update(&mut self.local(), |rate, now| (*rate, now))
+    }
+
+    fn update<T>(&self, local: &mut Local, step: impl Fn(&mut Rate, i64) -> T) -> T {
+        if local.unshared.is_none() {
+            match self.rates.update(&self.url, &step) {
+                Ok(outcome) => return outcome,
+                Err(error) => tracing::warn!("Cannot record the limits of {}. {error}", self.url),
+            }
+        }
+        let (rate, now) = (local.unshared.get_or_insert_default(), clock::now().wall);
+        *rate = rate.at(now);
+        step(rate, now)
+    }
+
+    fn local(&self) -> MutexGuard<'_, Local> {
+        self.local.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

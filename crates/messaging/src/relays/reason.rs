@@ -1,0 +1,59 @@
+//! What a relay means by its words. NIP-01 gives prefixes, which real relays keep to only roughly.
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Reason {
+    TooFast,
+    Banned,
+    LoginWanted,
+    /// It serves only keys that it knows.
+    Restricted,
+    Other,
+}
+
+impl Reason {
+    pub fn of(said: &str) -> Self {
+        let said = said.to_lowercase();
+        // strfry puts this before the real prefix.
+        let said = said.trim_start_matches("error:").trim_start();
+        let has = |phrases: &[&str]| phrases.iter().any(|phrase| said.contains(phrase));
+        let names_address = || said.split(|c: char| !c.is_alphabetic()).any(|word| word == "ip");
+        if said.starts_with("auth-required") {
+            Self::LoginWanted
+        } else if said.starts_with("banned") || has(&["banned"]) && names_address() {
+            Self::Banned
+        } else if has(&[" is full"]) {
+            // One recipient's full mailbox must not slow what goes to the others.
+            Self::Other
+        } else if has(&["rate-limit", "rate limit", "too fast", "slow down", "too much"]) {
+            Self::TooFast
+        } else if said.starts_with("restricted") {
+            Self::Restricted
+        } else {
+            Self::Other
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Reason::{self, *};
+
+    #[test]
+    fn the_words_of_real_relays_are_understood() {
+        for (said, meant) in [
+            ("rate-limited: you are noting too much", TooFast),
+            ("rate-limited", TooFast),
+            ("error: too fast, slow down please", TooFast),
+            ("Rate limit exceeded.", TooFast),
+            ("banned: too many rate-limit violations, try again later", Banned),
+            ("blocked: your IP is banned", Banned),
+            ("blocked: this description has a banned word", Other),
+            ("ERROR: auth-required: requested filter requires authentication", LoginWanted),
+            ("error: relay needs serviceUrl to be configured before AUTH can work", Other),
+            ("rate-limited: that mailbox is full, with 9 of 10 bytes used", Other),
+            ("restricted: not on the list", Restricted),
+        ] {
+            assert_eq!(Reason::of(said), meant, "{said}");
+        }
+    }
+}
