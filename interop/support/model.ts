@@ -11,19 +11,25 @@ export function modelFolder(home = join(cache, "model-home")): string {
   return join(home, "models/all-MiniLM-L6-v2");
 }
 
+/** The commit at which the real hub has the files that sovr wants. */
+const COMMIT = "751bff37182d3f1213fa05d7196b954e230abad9";
+
 export interface Hub {
   url: string;
   /** Each download: the file's name, and the byte that it started from. */
   downloads: string[];
 }
 
-/** Like Hugging Face, it redirects to its storage, which honours ranges. `deliver` may cut or delay a body. */
-export async function startHub(deliver = (body: Buffer) => Promise.resolve(body)): Promise<Hub> {
+/**
+ * Like Hugging Face, it redirects to its storage, which honours ranges. `deliver` may cut or delay a body.
+ * Only `revision` has the files, as if the main branch had moved on.
+ */
+export async function startHub(deliver = (body: Buffer) => Promise.resolve(body), revision = COMMIT): Promise<Hub> {
   const downloads: string[] = [];
   const url = await serve(({ url = "", headers }, response) => {
     const name = basename(url);
     if (!url.startsWith("/storage/")) {
-      response.writeHead(302, { location: `/storage/${name}` }).end();
+      response.writeHead(url.includes(`/resolve/${revision}/`) ? 302 : 404, { location: `/storage/${name}` }).end();
       return;
     }
     const from = Number(/\d+/.exec(headers.range ?? "")?.[0] ?? 0);

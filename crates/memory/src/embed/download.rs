@@ -4,13 +4,13 @@ use std::fmt::Display;
 use std::path::Path;
 
 use reqwest::header::RANGE;
-use reqwest::{StatusCode, redirect};
+use reqwest::{Response, StatusCode, redirect};
 use sovr_core::{Code, Error, Result};
 use sovr_home::{blocking, files};
 use tokio::io::AsyncWriteExt;
 use url::Url;
 
-use super::model_files::{Pinned, REPOSITORY, size};
+use super::model_files::{COMMIT, Pinned, REPOSITORY, size};
 use super::{http, settings};
 
 const DEFAULT_HUB: &str = "https://huggingface.co";
@@ -42,16 +42,11 @@ impl Hub {
     }
 
     async fn complete(&self, file: Pinned, draft: &Path, mut held: u64) -> Result<()> {
-        let mut url = self.0.clone();
-        let base = self.0.path().trim_end_matches('/');
-        url.set_path(&format!("{base}/{REPOSITORY}/resolve/main/{}", file.published_at));
-        // The hub redirects to its storage. The hash vouches for whatever arrives.
-        let mut request = http::client(&url, redirect::Policy::limited(5)).await?.get(url);
-        if held > 0 {
-            request = request.header(RANGE, format!("bytes={held}-"));
+        let mut response = self.ask(COMMIT, file, held).await?;
+        if !response.status().is_success() {
+            // Some mirrors have only the main branch.
+            response = self.ask("main", file, held).await?;
         }
-        let broke = |error| self.blame(format!("failed: {}", http::cause(error)));
-        let mut response = request.send().await.map_err(broke)?;
         match response.status() {
             StatusCode::OK => held = 0,
             StatusCode::PARTIAL_CONTENT => {}
@@ -64,7 +59,7 @@ impl Hub {
         let mut out = options.open(draft).await.map_err(&unwritten)?;
         out.set_len(held).await.map_err(&unwritten)?;
         while held <= file.bytes
-            && let Some(chunk) = response.chunk().await.map_err(broke)?
+            && let Some(chunk) = response.chunk().await.map_err(|error| self.broke(error))?
         {
             out.write_all(&chunk).await.map_err(&unwritten)?;
             // No write may still be under way once the lock is given up.
@@ -72,6 +67,22 @@ impl Hub {
             held += chunk.len() as u64;
         }
         out.sync_all().await.map_err(unwritten)
+    }
+
+    async fn ask(&self, revision: &str, file: Pinned, from: u64) -> Result<Response> {
+        let mut url = self.0.clone();
+        let base = self.0.path().trim_end_matches('/');
+        url.set_path(&format!("{base}/{REPOSITORY}/resolve/{revision}/{}", file.published_at));
+        // The hub redirects to its storage. The hash vouches for whatever arrives.
+        let mut request = http::client(&url, redirect::Policy::limited(5)).await?.get(url);
+        if from > 0 {
+            request = request.header(RANGE, format!("bytes={from}-"));
+        }
+        request.send().await.map_err(|error| self.broke(error))
+    }
+
+    fn broke(&self, error: reqwest::Error) -> Error {
+        self.blame(format!("failed: {}", http::cause(error)))
     }
 
     fn blame(&self, fault: impl Display) -> Error {

@@ -24,6 +24,8 @@ pub const WEIGHTS: Pinned = Pinned {
 };
 pub const ALL: [Pinned; 2] = [TOKENIZER, WEIGHTS];
 pub const REPOSITORY: &str = "Xenova/all-MiniLM-L6-v2";
+/// It has these files, whatever becomes of the repository's main branch.
+pub const COMMIT: &str = "751bff37182d3f1213fa05d7196b954e230abad9";
 
 #[derive(Clone, Copy)]
 pub struct Pinned {
