@@ -62,6 +62,43 @@ test("an agent under another user pays within its caps, and reaches nothing else
   assert.equal(await protection(AGENT), "model");
 });
 
+test("without keys, a server answers its own user alone, over IPv4 and IPv6", async () => {
+  const definition = { name: "notes", column: { type: "vector", dimensions: 2 }, index: { method: "none", opclass: "vector_l2_ops" } };
+  const listing = { jsonrpc: "2.0", id: 1, method: "tools/call", params: { name: "arkivector_list_collections" } };
+  for (const [host, own, others] of [["127.0.0.1", SERVICE, [AGENT, 0]], ["[::1]", 0, [AGENT]]] as const) {
+    const home = join(shared, `keyless-${own}`);
+    await mkdir(home, { mode: 0o700 });
+    await chown(home, own, own);
+    const { env } = await Home.create({ HOME: home, SOVR_MCP_HOME: home });
+    const port = await freePort();
+    const origin = `http://${host}:${port}`;
+    await daemon("setpriv", becoming(own, [sovr, "serve", "--listen", `${host}:${port}`]), { env, ready: () => fetch(`${origin}/healthz`) });
+    const curl = async (user: number, path: string, ...args: string[]) =>
+      (await runAs(user, ["curl", "--silent", "--write-out", " %{http_code}", ...args, origin + path])).stdout;
+    assert.match(await curl(own, "/v1/collections", "--json", JSON.stringify(definition)), / 201$/);
+
+    for (const other of others) {
+      for (const [path, ...args] of [
+        ["/v1/collections"],
+        ["/v1/collections/notes", "--request", "DELETE"],
+        ["/v1/collections/notes/scroll", "--json", "{}"],
+        ["/mcp", "--json", JSON.stringify(listing)],
+        ["/v1/agents/enroll", "--json", "{}"],
+      ] as const) {
+        assert.match(await curl(other, path, ...args), /another user's.*sovr key add.* 403$/, path);
+      }
+      assert.equal(await curl(other, "/readyz"), '{"ready":true,"collections":{}} 200');
+    }
+    // The kernel lists a closed socket as root's.
+    const request = String.raw`DELETE /v1/collections/notes HTTP/1.1\r\nHost: localhost\r\n\r\n`;
+    await runAs(AGENT, ["bash", "-c", `for _ in {1..50}; do printf '${request}' >/dev/tcp/${host.replace(/[[\]]/g, "")}/${port}; done`]);
+    assert.match(await curl(own, "/v1/collections/notes"), / 200$/);
+
+    const added = await runAs(own, [sovr, "--json", "key", "add", "guest", "--scopes", "read"], env);
+    assert.match(await curl(AGENT, "/v1/collections", "--oauth2-bearer", (JSON.parse(added.stdout) as { key: string }).key), /notes.* 200$/);
+  }
+});
+
 test("systemd accepts the unit, and rates it as well confined", async () => {
   const unit = join(shared, "sovr.service");
   const text = await readFile(join(import.meta.dirname, "../../packaging/sovr.service"), "utf8");

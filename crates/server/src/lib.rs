@@ -10,6 +10,7 @@ mod groups;
 mod handler;
 mod http;
 mod inbox;
+mod json_size;
 mod stdio;
 mod tools;
 mod wire;

@@ -10,11 +10,9 @@ use serde_json::value::RawValue;
 use sovr_core::Error;
 
 use crate::args::{EXACT_DIGITS, significant_digits};
+use crate::json_size::{JsonSize, MAX_DEPTH, MAX_VALUES};
 
 pub(crate) const MAX_MEBIBYTES: usize = 32;
-pub(crate) const MAX_DEPTH: usize = 64;
-/// As a tree, a value takes a few hundred bytes, however short its text.
-const MAX_VALUES: usize = 500_000;
 const MAX_OUTLINE_BYTES: usize = 4096;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
@@ -38,12 +36,7 @@ pub(crate) enum Decoded {
 #[derive(Default)]
 struct Outline {
     text: Vec<u8>,
-    depth: usize,
-    deepest: usize,
-    /// About one for each value.
-    commas: usize,
-    in_string: bool,
-    escaped: bool,
+    size: JsonSize,
 }
 
 impl Frame {
@@ -72,11 +65,11 @@ impl Frame {
             let message = format!("The message is longer than the limit of {MAX_MEBIBYTES} MiB.");
             return invalid(message, "Send less at a time.");
         }
-        if self.outline.deepest > MAX_DEPTH {
+        if self.outline.size.deepest > MAX_DEPTH {
             let message = format!("The message nests deeper than the limit of {MAX_DEPTH} levels.");
             return invalid(message, "Flatten it.");
         }
-        if self.outline.commas > MAX_VALUES {
+        if self.outline.size.values > MAX_VALUES {
             let message = format!("The message has more than the limit of {MAX_VALUES} values.");
             return invalid(message, "Send less at a time, or vectors as vector_bytes.");
         }
@@ -111,12 +104,6 @@ impl Frame {
             invalid("The message is not JSON-RPC 2.0.".into(), hint)
         })
     }
-}
-
-pub(crate) fn nests_too_deep(json: &[u8]) -> bool {
-    let mut outline = Outline::default();
-    json.iter().for_each(|&byte| outline.feed(byte));
-    outline.deepest > MAX_DEPTH
 }
 
 /// Drops null fields, and gives fractional arguments back the digits that were written: as `f64`,
@@ -156,20 +143,9 @@ fn without_mark(bytes: &[u8]) -> &[u8] {
 
 impl Outline {
     fn feed(&mut self, byte: u8) {
-        self.commas += usize::from(byte == b',' && !self.in_string);
-        let before = self.depth;
-        match byte {
-            _ if self.escaped => self.escaped = false,
-            b'"' => self.in_string = !self.in_string,
-            _ if self.in_string => self.escaped = byte == b'\\',
-            b'{' | b'[' => {
-                self.depth += 1;
-                self.deepest = self.deepest.max(self.depth);
-            }
-            b'}' | b']' => self.depth = self.depth.saturating_sub(1),
-            _ => {}
-        }
-        if before.min(self.depth) <= 1 && self.text.len() < MAX_OUTLINE_BYTES {
+        let before = self.size.depth;
+        self.size.feed(byte);
+        if before.min(self.size.depth) <= 1 && self.text.len() < MAX_OUTLINE_BYTES {
             self.text.push(byte);
         }
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::Extension;
 use axum::extract::Request;
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, header};
 use axum::middleware::Next;
 use axum::response::Response;
@@ -13,10 +14,15 @@ use sovr_agent::broker::{AgentSession, Refusal};
 use sovr_agent::memory::Fault;
 use sovr_core::{Error, Result};
 
+use super::peer::PeerUser;
 use super::{Shared, problem};
 
-/// The memory routes that need no key.
-const PUBLIC: [&str; 2] = ["/readyz", "/v1/version"];
+/// The routes that answer anyone. They name no collection, identity or key.
+const PUBLIC: [&str; 6] =
+    ["/healthz", "/readyz", "/metrics", "/openapi.json", "/v1/health", "/v1/version"];
+/// A proxy's connection is its own user's, whoever made the request.
+const PROXY_HEADERS: [&str; 6] =
+    ["forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip"];
 
 /// An extension of every request.
 #[derive(Debug, Clone)]
@@ -27,12 +33,14 @@ pub struct Caller {
 
 #[derive(Debug, Clone)]
 enum Standing {
-    /// No key has ever been made. The home's memory is open, and nothing else.
+    /// No key has ever been made, and this is the server's own user. The home's memory is open, and
+    /// nothing else.
     Keyless,
     Granted(Arc<Grant>),
     /// A keypair agent, with the scopes that the owner gave it.
     InSession(Arc<Grant>, AgentSession),
-    /// A session token that is no good, or that a frozen or locked vault cannot check.
+    /// A session token that is no good, or that a frozen or locked vault cannot check. Without keys,
+    /// anyone who is not known to be the server's own user.
     Rejected(Error),
     /// Keys are on, and this caller showed no good one.
     Unknown,
@@ -107,10 +115,15 @@ impl Shared {
     pub(super) async fn identify(
         &self,
         keys: Option<&KeySet>,
-        headers: &HeaderMap,
+        head: &Parts,
         request_id: String,
     ) -> Caller {
-        let secret = bearer(headers);
+        if keys.is_none()
+            && let Err(why) = ensure_own_user(head)
+        {
+            return Caller { request_id, standing: Standing::Rejected(why) };
+        }
+        let secret = bearer(&head.headers);
         let key = keys.zip(secret).and_then(|(keys, secret)| keys.grant_for(secret));
         let token = match secret {
             Some(secret) if self.broker.recognises(secret).await => Some(secret),
@@ -144,9 +157,29 @@ pub(super) async fn readers_only(
     next: Next,
 ) -> Response {
     match caller.require(Scope::Read) {
-        Err(error) if !PUBLIC.contains(&request.uri().path()) => problem(error),
+        Err(error) if !is_public(request.uri().path()) => problem(error),
         _ => next.run(request).await,
     }
+}
+
+pub(super) fn is_public(path: &str) -> bool {
+    PUBLIC.contains(&path)
+}
+
+fn ensure_own_user(head: &Parts) -> Result<()> {
+    let why = match head.extensions.get() {
+        _ if PROXY_HEADERS.iter().any(|name| head.headers.contains_key(*name)) => {
+            "This request came through a proxy."
+        }
+        Some(PeerUser(Some(user))) if *user == rustix::process::geteuid().as_raw() => return Ok(()),
+        Some(PeerUser(Some(_))) => "This request is another user's.",
+        _ => "The system does not tell whose this request is.",
+    };
+    Err(Fault::Forbidden.error(
+        format!("Without API keys, this server answers only the OS user that runs it. {why}"),
+        "The owner can run `sovr key add NAME --scopes write`. Send that key as \
+         `Authorization: Bearer KEY`.",
+    ))
 }
 
 fn bearer(headers: &HeaderMap) -> Option<&str> {

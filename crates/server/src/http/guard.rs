@@ -15,12 +15,15 @@ use sovr_agent::access::KeySet;
 use sovr_agent::memory::Fault;
 use sovr_core::{Error, Result};
 
+use super::auth::is_public;
 use super::{API_VERSION, Limits, Shared, problem};
-use crate::wire::{self, MAX_DEPTH};
+use crate::json_size::{JsonSize, MAX_DEPTH, MAX_VALUES};
 
 const REQUEST_ID: &str = "x-request-id";
 /// A caller who has shown no key cannot make the server hold more than this.
 const STRANGERS_BODY_BYTES: usize = 64 << 10;
+/// A thousand entities with every attribute typed have 190,000.
+const MAX_PARTS: usize = 250_000;
 
 tokio::task_local! {
     static SERVING: String;
@@ -74,7 +77,7 @@ async fn admit(shared: &Shared, peer: IpAddr, request: Request) -> Result<Reques
         Fault::NotReady.error("The API keys cannot be read.", "Ask the owner to look at the log.")
     })?;
     shared.site.check_origin(&head.headers, keys.is_some())?;
-    let caller = shared.identify(keys.as_ref(), &head.headers, request_id()).await;
+    let caller = shared.identify(keys.as_ref(), &head, request_id()).await;
 
     if let Some(trimmed) = without_trailing_slash(&head.uri) {
         head.uri = trimmed;
@@ -83,14 +86,14 @@ async fn admit(shared: &Shared, peer: IpAddr, request: Request) -> Result<Reques
     if let Some(limiter) = shared.limiter.as_ref().filter(|_| path != "/healthz") {
         limiter.admit(caller.key_id(), peer, Instant::now())?;
     }
-    if body.size_hint().upper().is_none_or(|bytes| bytes > STRANGERS_BODY_BYTES as u64) {
+    let is_long = body.size_hint().upper().is_none_or(|bytes| bytes > STRANGERS_BODY_BYTES as u64);
+    if is_long || (keys.is_none() && !is_public(path)) {
         caller.require_known()?;
     }
     let body = read_json(&head.headers, body, shared.limits).await?;
-    // MCP has its own form of this refusal.
-    if path != "/mcp" && wire::nests_too_deep(&body) {
-        let detail = format!("The body nests deeper than the limit of {MAX_DEPTH} levels.");
-        return Err(Fault::BadRequest.error(detail, "Flatten it."));
+    // MCP has its own form of these refusals.
+    if path != "/mcp" {
+        ensure_small_once_read(path, &body)?;
     }
     // For the routes of other crates.
     if let Some(grant) = caller.grant() {
@@ -127,6 +130,24 @@ async fn read_json(headers: &HeaderMap, body: Body, limits: Limits) -> Result<Ve
             format!("The body did not arrive within {} s.", limits.body_timeout.as_secs_f64());
         Fault::Timeout.error(detail, "Send less at a time.")
     })?
+}
+
+fn ensure_small_once_read(path: &str, body: &[u8]) -> Result<()> {
+    let size = JsonSize::of(body);
+    if size.deepest > MAX_DEPTH {
+        let detail = format!("The body nests deeper than the limit of {MAX_DEPTH} levels.");
+        return Err(Fault::BadRequest.error(detail, "Flatten it."));
+    }
+    // The memory routes read numbers straight into vectors, and may be sent millions.
+    let (count, most, what) = match path.starts_with("/v1/collections") {
+        true => (size.parts, MAX_PARTS, "objects, lists and strings"),
+        false => (size.values, MAX_VALUES, "values"),
+    };
+    if count > most {
+        let detail = format!("The body has more than the limit of {most} {what}.");
+        return Err(Fault::PayloadTooLarge.error(detail, "Send less at a time."));
+    }
+    Ok(())
 }
 
 fn ensure_fits(bytes: u64, most: usize) -> Result<()> {

@@ -17,9 +17,10 @@ use sovr_core::{Code, Error, Result};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
+use super::peer::PeerUser;
 use super::rate::Limiter;
 use super::site::Site;
-use super::{HttpConfig, Shared};
+use super::{Ends, HttpConfig, Shared};
 
 const MAX_HEADER_BYTES: usize = 64 << 10;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -82,7 +83,7 @@ impl HttpServer {
     /// `extra` routes are behind the same guard, and must check the scopes of the caller's
     /// `Arc<Grant>`, which is among the extensions if it has one.
     pub async fn serve(self, extra: Router, stop: impl Future<Output = ()>) {
-        let Self { listener, shared, .. } = self;
+        let Self { listener, shared, live_keys, .. } = self;
         let routes = super::routes(Arc::clone(&shared), extra);
         let follow_keys = async {
             loop {
@@ -92,7 +93,7 @@ impl HttpServer {
         };
         tokio::select! {
             () = stop => {}
-            () = accept(listener, routes, &shared) => {}
+            () = accept(listener, routes, &shared, live_keys.is_none()) => {}
             () = follow_keys => {}
         }
         shared.stopping.send_replace(true);
@@ -125,7 +126,7 @@ async fn start_agents(shared: &Shared) {
     }
 }
 
-async fn accept(listener: TcpListener, routes: Router, shared: &Shared) {
+async fn accept(listener: TcpListener, routes: Router, shared: &Shared, is_keyless: bool) {
     let Shared { stopping, limits, .. } = shared;
     loop {
         match listener.accept().await {
@@ -134,6 +135,7 @@ async fn accept(listener: TcpListener, routes: Router, shared: &Shared) {
                 tokio::spawn(converse(
                     stream,
                     peer,
+                    is_keyless,
                     routes.clone(),
                     limits.header_timeout,
                     stopping.subscribe(),
@@ -151,16 +153,20 @@ async fn accept(listener: TcpListener, routes: Router, shared: &Shared) {
 async fn converse(
     stream: TcpStream,
     remote: SocketAddr,
+    is_keyless: bool,
     routes: Router,
     header_timeout: Duration,
     mut stop: watch::Receiver<bool>,
 ) {
     stream.set_nodelay(true).ok();
     let Ok(local) = stream.local_addr() else { return };
+    let ends = Ends { local, remote };
+    let user = if is_keyless { PeerUser::of(&stream, ends).await } else { PeerUser(None) };
     let routes = TowerToHyperService::new(routes);
     let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
         request.extensions_mut().insert(remote.ip());
-        request.extensions_mut().insert(super::Ends { local, remote });
+        request.extensions_mut().insert(ends);
+        request.extensions_mut().insert(user);
         routes.call(request)
     });
     let connection = http1::Builder::new()

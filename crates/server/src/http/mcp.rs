@@ -104,7 +104,7 @@ async fn revocation(shared: Arc<Shared>, caller: Caller, head: Parts) -> Error {
     loop {
         tokio::time::sleep(REVOCATION_POLL).await;
         let Ok(keys) = shared.keys.current().await else { continue };
-        let now = shared.identify(keys.as_ref(), &head.headers, caller.request_id.clone()).await;
+        let now = shared.identify(keys.as_ref(), &head, caller.request_id.clone()).await;
         if let Err(error) = now.require_known() {
             return error;
         }

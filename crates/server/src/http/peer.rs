@@ -1,8 +1,17 @@
 //! Which user is at the other end of a connection. Only Linux tells.
+//!
+//! A peer on this machine has a socket of its own, with our two ends swapped.
 
-use std::net::{IpAddr, SocketAddr};
+#[cfg(target_os = "linux")]
+mod netlink;
+mod table;
+
+use std::net::SocketAddr;
 
 use sovr_agent::Whereabouts;
+use tokio::net::TcpStream;
+
+const ESTABLISHED: u8 = 1;
 
 /// An extension of every request.
 #[derive(Debug, Clone, Copy)]
@@ -11,59 +20,80 @@ pub(crate) struct Ends {
     pub remote: SocketAddr,
 }
 
+/// An extension of every request: who opened its connection. Only a server without keys asks.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct PeerUser(pub Option<u32>);
+
+/// What the kernel says of the peer's socket.
+#[derive(Debug, PartialEq)]
+struct Socket {
+    state: u8,
+    user: u32,
+    inode: u64,
+}
+
+impl PeerUser {
+    pub async fn of(stream: &TcpStream, ends: Ends) -> Self {
+        let found = tokio::task::spawn_blocking(move || ends.whereabouts()).await;
+        match found {
+            // After a reset, what the peer sent can still be read, but its port may be another's.
+            Ok(Whereabouts::User(user)) if stream.peer_addr().is_ok() => Self(Some(user)),
+            _ => Self(None),
+        }
+    }
+}
+
 impl Ends {
     pub fn whereabouts(self) -> Whereabouts {
-        let read = |name| std::fs::read_to_string(format!("/proc/self/net/{name}"));
-        match read("tcp") {
-            Ok(table) => self.among(&(table + &read("tcp6").unwrap_or_default())),
-            Err(_) => Whereabouts::Unknown,
-        }
-    }
-
-    /// A peer on this machine has a row of its own, with our two ends swapped.
-    fn among(self, table: &str) -> Whereabouts {
-        let plain = |end: SocketAddr| (end.ip().to_canonical(), end.port());
+        let plain = |end: SocketAddr| SocketAddr::new(end.ip().to_canonical(), end.port());
         let (ours, theirs) = (plain(self.local), plain(self.remote));
-        let user = table.lines().find_map(|row| {
-            let cells = Vec::from_iter(row.split_whitespace());
-            let [_, from, to, _, _, _, _, user, ..] = cells[..] else { return None };
-            ((end(from)?, end(to)?) == (theirs, ours)).then(|| user.parse().ok())?
-        });
-        match user {
-            Some(user) => Whereabouts::User(user),
-            None if theirs.0.is_loopback() || theirs.0 == ours.0 => Whereabouts::Unknown,
-            None => Whereabouts::OtherMachine,
+        #[cfg(target_os = "linux")]
+        if let Some(user) = netlink::find(theirs, ours).and_then(Socket::holder) {
+            return Whereabouts::User(user);
+        }
+        // Some sandboxes have no netlink. The table costs more, as it lists every connection.
+        match table::find(theirs, ours) {
+            Ok(Some(socket)) => socket.holder().map_or(Whereabouts::Unknown, Whereabouts::User),
+            Ok(None) if !theirs.ip().is_loopback() && theirs.ip() != ours.ip() => {
+                Whereabouts::OtherMachine
+            }
+            Ok(None) | Err(_) => Whereabouts::Unknown,
         }
     }
 }
 
-/// The kernel prints an address as 32-bit words in the machine's own byte order.
-fn end(cell: &str) -> Option<(IpAddr, u16)> {
-    let (address, port) = cell.split_once(':')?;
-    let word = |at| u32::from_str_radix(address.get(at..at + 8)?, 16).ok().map(u32::to_ne_bytes);
-    let bytes = (0..address.len()).step_by(8).map(word).collect::<Option<Vec<_>>>()?.concat();
-    let ip = match <[u8; 4]>::try_from(&bytes[..]) {
-        Ok(short) => IpAddr::from(short),
-        Err(_) => IpAddr::from(<[u8; 16]>::try_from(bytes).ok()?),
-    };
-    Some((ip.to_canonical(), u16::from_str_radix(port, 16).ok()?))
+impl Socket {
+    /// The kernel lists a socket that its program has closed as root's.
+    fn holder(self) -> Option<u32> {
+        (self.state == ESTABLISHED && self.inode != 0).then_some(self.user)
+    }
 }
 
-#[cfg(all(test, target_endian = "little"))]
+#[cfg(all(test, target_os = "linux"))]
 mod tests {
+    use std::net::{TcpListener, TcpStream};
+
     use super::*;
 
     #[test]
-    fn the_peers_own_row_names_its_user() {
-        let table = "sl local remote st queues timer retransmits uid\n\
-            0: 0100007F:1F90 0100007F:9C40 01 0:0 0:0 0 999 0\n\
-            1: 0000000000000000FFFF00000100007F:9C40 0000000000000000FFFF00000100007F:1F90 01 0:0 0:0 0 1000 0";
-        let of = |remote: &str| {
-            Ends { local: "127.0.0.1:8080".parse().unwrap(), remote: remote.parse().unwrap() }
-                .among(table)
-        };
-        assert_eq!(of("127.0.0.1:40000"), Whereabouts::User(1000));
-        assert_eq!(of("127.0.0.1:40001"), Whereabouts::Unknown);
-        assert_eq!(of("192.0.2.1:40000"), Whereabouts::OtherMachine);
+    fn both_ways_name_the_user_of_an_open_connection_and_nobody_once_it_is_closed() {
+        let us = rustix::process::geteuid().as_raw();
+        for (listen, dial) in
+            [("127.0.0.1", "127.0.0.1"), ("[::1]", "[::1]"), ("127.0.0.1", "[::ffff:127.0.0.1]")]
+        {
+            let listener = TcpListener::bind(format!("{listen}:0")).unwrap();
+            let local = listener.local_addr().unwrap();
+            let client = TcpStream::connect(format!("{dial}:{}", local.port())).unwrap();
+            let (_accepted, remote) = listener.accept().unwrap();
+            let listed = table::find(remote, local).unwrap();
+            assert_eq!(netlink::find(remote, local), listed, "{dial}");
+            assert_eq!(listed.and_then(Socket::holder), Some(us), "{dial}");
+
+            drop(client);
+            assert_eq!(Ends { local, remote }.whereabouts(), Whereabouts::Unknown, "{dial}");
+            // Asked for a connection that is gone, netlink describes whoever listens on its port.
+            let swapped = Ends { local: format!("{listen}:1").parse().unwrap(), remote: local };
+            assert_eq!(swapped.whereabouts(), Whereabouts::Unknown, "{dial}");
+        }
     }
 }

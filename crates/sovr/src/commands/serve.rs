@@ -115,7 +115,10 @@ fn announce(context: &Context, server: &HttpServer) -> Result<()> {
     let mut page = Page::of(format_args!("Listening on {url}"));
     page.row("MCP", format_args!("{url}/mcp")).row("REST", format_args!("{url}/openapi.json"));
     match server.live_keys {
-        None => page.row("Keys", "none: any program on this machine can use the home's memory"),
+        None if cfg!(target_os = "linux") => {
+            page.row("Keys", "none: only programs of this OS user can use the home's memory")
+        }
+        None => page.row("Keys", "none, and this system needs one: add it with `sovr key add`"),
         Some(0) => page.row("Keys", "required, and none is good: add one with `sovr key add`"),
         Some(count) => page.row("Keys", format_args!("required ({count})")),
     };

@@ -3,7 +3,9 @@
 use serde_json::{Value, json};
 use sovr_testkit::Outcome;
 
-use crate::world::{LARGE, PAYEE, POLICY, SEND, SMALL, STATUS, World, empty_home, payment};
+use crate::world::{
+    LARGE, PAYEE, POLICY, SEND, SMALL, STATUS, World, assert_mentions, empty_home, payment,
+};
 
 #[test]
 fn mcp_answers_a_plain_client_without_a_session() {
@@ -172,4 +174,19 @@ fn a_stop_lets_a_payment_finish() {
     std::fs::remove_file(resume).unwrap();
     assert_eq!(paying.join().unwrap()["state"], "submitted");
     assert_eq!((server.exit_code(), world.payments()), (Some(0), 1));
+}
+
+/// Another user is in the interop suite, which can act as one.
+#[test]
+fn without_keys_a_request_through_a_proxy_is_refused_and_told_to_get_one() {
+    let home = empty_home();
+    let server = home.serve(&[]);
+    let proxied = server.client().header("x-forwarded-for", "192.0.2.1");
+    for path in ["/v1/collections", "/mcp", "/v1/agents/enroll", "/v1/items"] {
+        assert_mentions(&proxied.post(path, "{}").problem(403, "forbidden"), "sovr key add");
+    }
+    assert_eq!(proxied.get("/healthz").status, 200);
+    let key = home.key("k", "read", &[]);
+    let keyed = server.with_key(&key).header("x-forwarded-for", "192.0.2.1");
+    assert_eq!(keyed.get("/v1/collections").status, 200);
 }
