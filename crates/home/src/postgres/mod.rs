@@ -7,6 +7,8 @@
 mod schema;
 mod session;
 mod settings;
+mod setup;
+mod statements;
 mod tls;
 
 use std::fmt;
@@ -14,13 +16,15 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use deadpool_postgres::{Client, GenericClient, Transaction};
-use deadpool_postgres::{Manager, Pool, PoolError, Runtime};
+use deadpool_postgres::{HookError, Manager, Pool, PoolError, Runtime};
 pub use schema::{HOME_SCHEMA, Schema};
-pub use session::Session;
+pub use session::{SHARE_HOME_LOCK, Session};
 use settings::Settings;
 pub use settings::{DATABASE_URL_VAR, PASSWORD_VAR, has_password};
 use sovr_core::text::printable;
 use sovr_core::{Error, Result};
+use statements::Abandoned;
+pub use statements::Statements;
 use tokio::sync::Semaphore;
 pub use tokio_postgres;
 
@@ -45,6 +49,7 @@ struct Shared {
     url_without_password: Option<String>,
     for_tasks: Pool,
     for_threads: Pool,
+    abandoned: Abandoned,
     lock_waiters: Semaphore,
     /// The schemas that this process has found up to date.
     migrated: Mutex<Vec<&'static str>>,
@@ -55,10 +60,12 @@ impl Postgres {
     pub fn new(url: &str) -> Result<Self> {
         let Settings { config, trust, label } =
             Settings::parse(url, std::env::var(PASSWORD_VAR).ok())?;
-        let tls = tls::connector(&trust)?;
+        let (tls, abandoned) = (tls::connector(&trust)?, Abandoned::default());
         let pool = |size| {
             Pool::builder(Manager::new(config.clone(), tls.clone()))
                 .max_size(size)
+                .post_create(setup::hook(config.clone(), tls.clone()))
+                .pre_recycle(abandoned.clone().hook())
                 .runtime(Runtime::Tokio1)
                 .create_timeout(config.get_connect_timeout().copied())
                 .wait_timeout(Some(2 * CONNECT_TIMEOUT))
@@ -70,6 +77,7 @@ impl Postgres {
             url_without_password: settings::without_password(url),
             for_tasks: pool(ASYNC_CONNECTIONS)?,
             for_threads: pool(BLOCKING_CONNECTIONS)?,
+            abandoned,
             lock_waiters: Semaphore::new(LOCK_WAITERS),
             migrated: Mutex::default(),
         })))
@@ -102,7 +110,16 @@ impl Postgres {
 
     fn unreachable(&self, cause: PoolError) -> Error {
         match cause {
-            PoolError::Backend(cause) => self.failure(cause),
+            PoolError::Backend(cause) | PoolError::PostCreateHook(HookError::Backend(cause)) => {
+                self.failure(cause)
+            }
+            PoolError::PostCreateHook(HookError::Message(why)) if why == setup::SHARED => {
+                Error::unavailable(
+                    format!("Cannot use the database {self}: {why}."),
+                    "Set the pooler to session mode (`pool_mode = session` in PgBouncer), or give \
+                     the URL of PostgreSQL itself.",
+                )
+            }
             _ => self.silent(),
         }
     }

@@ -14,6 +14,8 @@ use super::{ANSWER_TIMEOUT, Client, HOME_SCHEMA, Postgres, Schema};
 /// The time-out frees the lock of a replica that hangs or is cut off.
 const LOCK: &str = "SELECT pg_advisory_lock(1936684658, 1); SET idle_session_timeout = '15s'";
 const UNLOCK: &str = "RESET idle_session_timeout; SELECT pg_advisory_unlock(1936684658, 1)";
+/// Keeps the home's commits, and so a freeze, waiting until the present transaction ends.
+pub const SHARE_HOME_LOCK: &str = "SELECT pg_advisory_xact_lock_shared(1936684658, 1)";
 
 static DRIVER: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
     Builder::new_multi_thread().worker_threads(1).thread_name("postgres").enable_all().build()

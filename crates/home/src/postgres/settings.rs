@@ -101,15 +101,6 @@ fn security(mode: &str, roots: Option<Roots>) -> Result<(SslMode, Trust)> {
 }
 
 fn add_defaults(config: &mut Config) {
-    let limit = STATEMENT_TIMEOUT.as_millis();
-    // The URL's own options come last, and so win.
-    let options = format!(
-        "-c search_path=sovr,public,extensions -c statement_timeout={limit} \
-         -c idle_in_transaction_session_timeout={limit} -c client_min_messages=error \
-         -c synchronous_commit=on {}",
-        config.get_options().unwrap_or_default()
-    );
-    config.options(options.trim_end());
     config.keepalives_idle(config.get_keepalives_idle().min(Duration::from_secs(30)));
     if config.get_connect_timeout().is_none() {
         config.connect_timeout(CONNECT_TIMEOUT);
