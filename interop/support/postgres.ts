@@ -12,6 +12,7 @@ export class Postgres {
   readonly url: string;
   readonly port: number;
   readonly dir: string;
+  readonly log: string[] = [];
   #stop = () => Promise.resolve();
 
   private constructor(dir: string, port: number) {
@@ -48,6 +49,7 @@ export class Postgres {
   async resume(): Promise<void> {
     this.#stop = await daemon(join(import.meta.dirname, "postgres.sh"), [this.dir, String(this.port)], {
       env: { ...(process.env as Record<string, string>), PGPASSWORD: PASSWORD },
+      output: this.log,
       signal: "SIGQUIT",
       ready: () => this.sql("postgres", "SELECT 1"),
     });

@@ -1,5 +1,6 @@
 // One `sovr serve`, and a client for its REST routes.
 import assert from "node:assert/strict";
+import { readFile } from "node:fs/promises";
 import { programPath, type Home } from "./home.ts";
 import { daemon, freePort } from "./system.ts";
 
@@ -12,6 +13,7 @@ export class Replica {
   /** All that it has printed or answered. */
   readonly said: string[] = [];
   readonly #origin: string;
+  #pid = 0;
   #kill = () => Promise.resolve();
 
   private constructor(origin: string) {
@@ -25,6 +27,7 @@ export class Replica {
       env: home.env,
       output: replica.said,
       signal: "SIGKILL",
+      started: (pid) => (replica.#pid = pid),
       ready: () => replica.send("/healthz"),
     });
     return replica;
@@ -34,6 +37,12 @@ export class Replica {
     return this.#kill();
   }
 
+  /** The processor time that it has used, in hundredths of a second. */
+  async ticks(): Promise<number> {
+    const [user, system] = (await readFile(`/proc/${this.#pid}/stat`, "utf8")).split(" ").slice(13);
+    return Number(user) + Number(system);
+  }
+
   /** A POST if there is a body, and otherwise a GET. */
   async send<T>(path: string, key?: string, body?: object, more: Record<string, string> = {}): Promise<Reply<T>> {
     const headers = { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }), ...more };
@@ -41,6 +50,16 @@ export class Replica {
     const text = await response.text();
     this.said.push(text);
     return { status: response.status, body: JSON.parse(text) as Reply<T>["body"] };
+  }
+
+  /** Starts a POST, and gives a function that hangs up on it. */
+  begin(path: string, key: string, body: object): () => void {
+    const headers = { "Content-Type": "application/json", Authorization: `Bearer ${key}` };
+    const controller = new AbortController();
+    fetch(this.#origin + path, { method: "POST", headers, body: JSON.stringify(body), signal: controller.signal }).catch(() => undefined);
+    return () => {
+      controller.abort();
+    };
   }
 
   async delete(path: string, key: string): Promise<void> {

@@ -26,6 +26,8 @@ interface DaemonOptions {
   output?: string[];
   /** What stops it, if not SIGTERM. */
   signal?: NodeJS.Signals;
+  /** Is told its process id. */
+  started?: (pid: number) => void;
 }
 
 const releases: (() => Promise<unknown>)[] = [];
@@ -77,6 +79,7 @@ export async function daemon(program: string, args: string[], options: DaemonOpt
   const output = options.output ?? [];
   for (const stream of [child.stdout, child.stderr]) stream.on("data", (chunk) => output.push(String(chunk)));
   await once(child, "spawn");
+  options.started?.(child.pid ?? 0);
   atEnd(() => stop(child, options.signal));
   try {
     await eventually(options.ready);

@@ -3,10 +3,12 @@ import assert from "node:assert/strict";
 import { readdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { test } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
 import { Home } from "../support/home.ts";
 import { Agent, MODERN, SDK } from "../support/mcp.ts";
 import { modelFolder, startHub } from "../support/model.ts";
-import type { Env } from "../support/system.ts";
+import { Replica } from "../support/replica.ts";
+import { eventually, type Env } from "../support/system.ts";
 
 const NOTES = [
   ["The dog must see the vet on Thursday.", "when is my pet's medical appointment?"],
@@ -50,6 +52,34 @@ test("the first use downloads the model, once for two processes", async () => {
   assert.deepEqual(hub.downloads, []);
   await Promise.all(agents.map((agent) => store(agent, NOTES[0][0])));
   assert.deepEqual(hub.downloads, ["tokenizer.json 0", "model.onnx 0"]);
+});
+
+test("a mirror that has only the main branch serves too", async () => {
+  const hub = await startHub(undefined, "main");
+  await (await Home.create({ HF_ENDPOINT: hub.url })).run("sovr", ["memory", "setup"]);
+  assert.deepEqual(hub.downloads, ["tokenizer.json 0", "model.onnx 0"]);
+});
+
+test("a client that hangs up stops the model in the midst of a document", async () => {
+  const home = await Home.create();
+  await home.run("sovr", ["memory", "setup", "--from", modelFolder()]);
+  await home.run("sovr", ["memory", "create", "notes"]);
+  const { key } = JSON.parse(await home.run("sovr", ["--json", "key", "add", "k", "--scopes", "write"])) as { key: string };
+  const server = await Replica.start(home);
+  await server.ok("/v1/collections/notes/search", key, { text: "loads the model" });
+  // Some 5,000 passages, which would take minutes.
+  const hangUp = server.begin("/v1/collections/notes/entities", key, { entities: [{ id: "long", document: "a\n\n".repeat(40_000) }] });
+  const idle = await server.ticks();
+  await eventually(async () => {
+    assert.ok((await server.ticks()) > idle + 150);
+  });
+  hangUp();
+  await eventually(async () => {
+    const before = await server.ticks();
+    await sleep(500);
+    assert.ok((await server.ticks()) <= before + 1);
+  });
+  assert.equal((await server.ok<{ count: number }>("/v1/collections/notes/count", key, {})).count, 0);
 });
 
 test("a slow download is reported with its progress, and goes on", async () => {

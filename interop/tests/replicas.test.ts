@@ -1,9 +1,11 @@
 // Two replicas that share nothing but a real PostgreSQL, which they reach over verified TLS.
+// The second goes through a real PgBouncer.
 import assert from "node:assert/strict";
 import { generateKeyPairSync, sign } from "node:crypto";
 import { join } from "node:path";
 import { test } from "node:test";
 import { Home } from "../support/home.ts";
+import { startPgBouncer } from "../support/pgbouncer.ts";
 import { PASSWORD, Postgres } from "../support/postgres.ts";
 import { Replica } from "../support/replica.ts";
 import { eventually, run, type Env } from "../support/system.ts";
@@ -18,10 +20,11 @@ const COLLECTIONS = "/v1/collections";
 
 const postgres = await Postgres.start();
 const url = await postgres.create("fleet");
+const pooled = await startPgBouncer(postgres, { pool_mode: "session", default_pool_size: 40, server_login_retry: 1 });
 /** A new, empty folder each time. */
 const machine = (database = url) => Home.create({ ...VAULT, SOVR_DATABASE_URL: database });
 const owner = await machine();
-const [a, b] = await Promise.all([Replica.start(await machine()), Replica.start(await machine())]);
+const [a, b] = await Promise.all([Replica.start(await machine()), Replica.start(await machine(pooled(url)))]);
 const key = await addKey(owner, "admin", "admin,operator");
 await owner.run("sovr", ["secret", "add", "token"], SECRET);
 for (const replica of [a, b]) await eventually(() => replica.ok("/v1/agents", key));
@@ -97,7 +100,7 @@ test("the black-box tests of memory and the broker pass on PostgreSQL too", asyn
   // A server of their own: recovery after a crash syncs every file, and they leave dozens of databases.
   const apart = await Postgres.start();
   const env = { ...(process.env as Env), SOVR_TEST_POSTGRES: apart.url };
-  const chosen = ["::home::", "memory_rest::", "broker::", "--skip", "released::"];
+  const chosen = ["::home::", "memory_rest::", "memory_stopping::", "broker::", "--skip", "released::"];
   const { status, stdout, stderr } = await run("cargo", [...cargo, "--", ...chosen], env);
   assert.equal(status, 0, stdout + stderr);
   assert.ok(Number(await apart.sql("postgres", "SELECT count(*) FROM pg_database WHERE datname LIKE 'home%'")) > 30);
@@ -134,12 +137,70 @@ test("a freeze and a revocation reach both replicas, which write one audit chain
 
   const apart = await postgres.create("frozen");
   const home = await machine(apart);
-  const operator = await addKey(home, "operator", "operator");
+  const operator = await addKey(home, "operator", "admin,operator");
   await home.run("sovr", ["secret", "add", "token"], SECRET);
-  const [c, d] = [await Replica.start(await machine(apart)), await Replica.start(await machine(apart))];
+  const [c, d] = [await Replica.start(await machine(apart)), await Replica.start(await machine(pooled(apart)))];
   const session = await (await enrol(home, c, operator, "frozen")).logIn(d);
-  await json(home, "freeze", "@home");
-  for (const replica of [c, d]) assert.equal(await readSecret(replica, session), "FROZEN");
+  await c.ok(COLLECTIONS, operator, definition("kept"));
+  await json(home, "freeze", "--all");
+  for (const replica of [c, d]) {
+    assert.equal(await readSecret(replica, session), "FROZEN");
+    assert.equal((await replica.send(`${COLLECTIONS}/kept/entities`, operator, point("x"))).status, 403);
+    assert.equal((await replica.send(COLLECTIONS, operator, definition("new"))).status, 403);
+    assert.equal((await replica.send("/v1/orgs/any/profiles", operator, { name: "new" })).body.code, "FROZEN");
+    await replica.ok(`${COLLECTIONS}/kept/count`, operator, {});
+  }
+});
+
+test("a pooler that shares connections between clients is refused, and nothing is set or stored through it", async () => {
+  const direct = await postgres.create("shared");
+  for (const settings of [{ pool_mode: "transaction" }, { pool_mode: "statement" }, { pool_mode: "transaction", server_round_robin: 1 }]) {
+    const through = (await startPgBouncer(postgres, settings))(direct);
+    const ask = (sql: string) => run("psql", [through, "--no-psqlrc", "--no-align", "--tuples-only", "--command", sql], {});
+    // So that it has several connections to choose from.
+    await Promise.all([1, 2].map(() => ask("SELECT pg_sleep(0.3)")));
+    const { status, stderr } = await (await machine(through)).attempt("sovr", ["key", "add", "first", "--scopes", "read"]);
+    assert.ok(status === 1 && stderr.includes("pool_mode = session"), stderr);
+    assert.equal((await ask("SELECT current_setting('statement_timeout'), to_regnamespace('sovr')")).stdout, "0|\n");
+  }
+});
+
+test("a connection has sovr's settings, also through PgBouncer, unless its URL's options give others", async () => {
+  const direct = await postgres.create("settings");
+  const addSecret = async (database: string, label: string) => (await machine(database)).run("sovr", ["secret", "add", label], SECRET);
+  await addSecret(direct, "first");
+  await postgres.sql(
+    "settings",
+    `ALTER DATABASE settings SET synchronous_commit = off;
+     ALTER TABLE sovr.audit ADD settings text DEFAULT current_setting('statement_timeout') || current_setting('synchronous_commit')`,
+  );
+  const options = `${direct}&options=${encodeURIComponent("-c statement_timeout=7s")}`;
+  for (const [name, database, expected] of [["a", direct, "20son"], ["b", pooled(direct), "20son"], ["c", options, "7son"]] as const) {
+    await addSecret(database, name);
+    assert.equal(await postgres.sql("settings", "SELECT settings FROM sovr.audit ORDER BY seq DESC LIMIT 1"), expected);
+  }
+});
+
+test("a client that hangs up ends its statement at the database", async () => {
+  await a.ok(COLLECTIONS, key, definition("slow"));
+  const table = `sovr.memory_entities_${await postgres.sql("fleet", "SELECT id FROM sovr.memory_collections WHERE name = 'slow'")}`;
+  const timedOut = () => postgres.log.filter((line) => line.includes("statement timeout"));
+  const holding = postgres.sql("fleet", `BEGIN; LOCK ${table}; SELECT pg_sleep(300)`).catch(() => undefined);
+  const reaches = (event: string, count: number) =>
+    eventually(async () => {
+      assert.equal(await postgres.sql("postgres", `SELECT count(*) FROM pg_stat_activity WHERE wait_event = '${event}' AND backend_type = 'client backend'`), String(count));
+    });
+  await reaches("PgSleep", 1);
+  for (const [replica, route, body] of [[a, "count", {}], [a, "entities", point("x")], [b, "entities", point("x")]] as const) {
+    const hangUp = replica.begin(`${COLLECTIONS}/slow/${route}`, key, body);
+    await reaches("relation", 1);
+    hangUp();
+    await reaches("relation", 0);
+    await replica.ok("/readyz");
+  }
+  await postgres.sql("postgres", "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'PgSleep'");
+  await holding;
+  assert.deepEqual([await storedIds(b, "slow"), timedOut()], [new Set(), []]);
 });
 
 test("a write on one replica is found on the other, and an idempotency key holds across both", async () => {

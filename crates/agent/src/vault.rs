@@ -144,7 +144,8 @@ impl Shared {
             };
             Gate::new(commons.clone()).commit(|commit| commit.audit(event.with("by", by)))?;
             let keys = keys?;
-            Ok(Unlocked { vault: Arc::new(Vault::new(commons.home(), keys.clone())), keys })
+            let vault = Vault::new(commons.home(), keys.clone()).obeying_freeze();
+            Ok(Unlocked { vault: Arc::new(vault), keys })
         });
         let unlocked = unlocked.await?;
         Ok(self.unlocked().insert(unlocked).vault.clone())

@@ -6,11 +6,12 @@
 use serde::{Deserialize, Serialize};
 use sovr_core::text::printable;
 use sovr_core::{Code, Error, Result};
-use sovr_home::{IdentityDir, clock, files};
+use sovr_home::{FileLock, IdentityDir, clock, files};
 use sovr_keys::{OwnerKey, OwnerSignature};
 
 use crate::approval::Subject;
 use crate::audit::Event;
+use crate::gate::COMMIT_LOCK;
 use crate::ledger::Receipt;
 use crate::{Commit, Gate};
 
@@ -97,6 +98,11 @@ impl Freeze {
             format!("{address} is frozen{reason}."),
             format!("Stop, and tell the owner, who alone can run `sovr unfreeze {address}`."),
         ))
+    }
+
+    /// A freeze of `dir` does not return while this is held. A database has a lock of its own.
+    pub fn delay(dir: &IdentityDir) -> Result<Option<FileLock>> {
+        dir.database().is_none().then(|| FileLock::acquire(&dir.file(COMMIT_LOCK))).transpose()
     }
 
     fn write(dir: &IdentityDir, by: FrozenBy, reason: &str) -> Result<()> {

@@ -11,6 +11,8 @@ use crate::ledger::Ledger;
 use crate::messaging::SendTimes;
 use crate::policy::{Policy, PolicyCache};
 
+pub(crate) const COMMIT_LOCK: &str = "commit.lock";
+
 /// One identity's gate. It needs no keys to read or to stop things, so the owner's commands use
 /// it too. Clones share their caches.
 #[derive(Clone)]
@@ -74,7 +76,7 @@ impl Gate {
 
     /// Runs `work` under the lock. It blocks, and `work` must not wait for a network or a person.
     pub fn commit<T>(&self, work: impl FnOnce(&mut Commit) -> Result<T>) -> Result<T> {
-        self.dir().locked("commit.lock", || {
+        self.dir().locked(COMMIT_LOCK, || {
             let mut ledger = self.0.ledger.lock().unwrap_or_else(|poisoned| {
                 let mut ledger = PoisonError::into_inner(poisoned);
                 *ledger = Ledger::new(self.dir());

@@ -3,8 +3,11 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use sovr_core::{Error, Result};
+
+const POLL: Duration = Duration::from_millis(50);
 
 tokio::task_local! {
     static CURRENT: Cancellation;
@@ -49,14 +52,26 @@ impl Cancellation {
 
     /// Fails if the present call is cancelled.
     pub fn ensure_wanted() -> Result<()> {
-        if Self::current().is_cancelled() {
-            return Err(Error::unavailable(
-                "The call was cancelled before it took effect.",
-                "Make it again if it is still wanted.",
-            ));
-        }
-        Ok(())
+        if Self::current().is_cancelled() { Err(cancelled()) } else { Ok(()) }
     }
+
+    /// Drops `work`, which must have no effect, soon after the present call is cancelled.
+    pub async fn unless_cancelled<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+        let (call, mut work) = (Self::current(), std::pin::pin!(work));
+        while !call.is_cancelled() {
+            if let Ok(outcome) = tokio::time::timeout(POLL, &mut work).await {
+                return outcome;
+            }
+        }
+        Err(cancelled())
+    }
+}
+
+fn cancelled() -> Error {
+    Error::unavailable(
+        "The call was cancelled before it took effect.",
+        "Make it again if it is still wanted.",
+    )
 }
 
 impl Drop for SetOnDrop {

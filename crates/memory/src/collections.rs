@@ -58,11 +58,12 @@ impl Memory {
         definition: Definition,
         idempotency: Option<Idempotency>,
     ) -> Result<Collection> {
+        let guard = self.guard();
         if let Some(postgres) = &self.0.postgres {
-            return postgres.create(definition, idempotency).await;
+            return postgres.create(&guard, definition, idempotency).await;
         }
         self.run(move |shared| {
-            shared.store.write(|desk| {
+            guard.write(&shared.store, |desk| {
                 let create = || {
                     let definition = definition.resolve(desk.block())?;
                     let name = &definition.name;
@@ -83,12 +84,13 @@ impl Memory {
         name: String,
         idempotency: Option<Idempotency>,
     ) -> Result<()> {
+        let guard = self.guard();
         if let Some(postgres) = &self.0.postgres {
-            return postgres.remove(&name, idempotency).await;
+            return postgres.remove(&guard, &name, idempotency).await;
         }
         self.run(move |shared| {
             let mut removed = None;
-            shared.store.write(|desk| {
+            guard.write(&shared.store, |desk| {
                 desk.once(idempotency.as_ref(), || {
                     desk.remove_shelf(removed.insert(desk.shelf(&name)?))
                 })

@@ -9,6 +9,7 @@ mod attribute;
 mod collection;
 mod collections;
 pub mod embed;
+mod embedding_jobs;
 pub mod files;
 mod filter;
 #[cfg(fuzzing)]
@@ -29,12 +30,13 @@ mod ttl;
 mod vector;
 mod vector_bytes;
 mod view;
+mod write_guard;
 mod writes;
 
 pub use arkiv::{ChainInfo, Prepare, Prepared, ServerSettings, Settings, Submit, Submitted};
 pub use attribute::{AttributeType, Scalar};
 pub use collection::{Column, Definition, IndexSpec, VectorType};
-pub use memory::{Memory, PRIVATE_COLLECTION};
+pub use memory::{Memory, PRIVATE_COLLECTION, STORE_FILE};
 pub use postgres::Copied;
 pub use problem::{Fault, Problem};
 pub use sovr_index::kernel;

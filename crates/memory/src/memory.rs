@@ -4,13 +4,14 @@ use std::time::Duration;
 use sovr_core::Result;
 use sovr_gate::GasCaller;
 use sovr_home::store::StoreResult;
-use sovr_home::{Home, IdentityDir, blocking, clock};
+use sovr_home::{Home, IdentityDir, blocking, clock, hooks};
 use sovr_keys::Keys;
 use tokio::time::{Instant, sleep};
 
 use crate::api::Consistency;
 use crate::arkiv::Link;
 use crate::embed::{Embedder, Model};
+use crate::embedding_jobs::KeptJobs;
 use crate::problem::{block_late, ranged};
 use crate::store::{Desk, Shelf, Store, block_at};
 use crate::view::Views;
@@ -18,27 +19,40 @@ use crate::{Definition, postgres};
 
 /// The name of every identity's own collection, which the home therefore cannot use.
 pub const PRIVATE_COLLECTION: &str = "memory";
+/// In the home, and in each identity's folder.
+pub const STORE_FILE: &str = "store/memory.db";
+/// Longer than the wait for the model, whose refusal says more, and with time left for a commit.
+const TOOL_PATIENCE: Duration = Duration::from_secs(44);
 const BLOCK_POLL: Duration = Duration::from_millis(100);
 
 /// The home's collections, or one identity's. Nothing is opened before its first use, and clones
 /// share what is.
 #[derive(Clone)]
-pub struct Memory(pub(crate) Arc<Shared>, pub(crate) GasCaller);
+pub struct Memory(
+    pub(crate) Arc<Shared>,
+    pub(crate) GasCaller,
+    /// When the caller stops waiting for an embedder or a chain.
+    pub(crate) Option<Instant>,
+);
 
 pub(crate) struct Shared {
+    /// Whose collections these are: the home's, or an identity's.
+    pub dir: IdentityDir,
     pub store: Arc<Store>,
     /// Stands in for the store, where the home has a database.
     pub postgres: Option<postgres::Collections>,
     pub arkiv: Link,
     pub embedder: Arc<dyn Embedder>,
     pub views: Views,
+    pub jobs: Arc<KeptJobs>,
 }
 
 impl Memory {
     pub fn of_home(home: &Home, embedder: Arc<dyn Embedder>) -> Self {
         let postgres = postgres::Collections::of(home, &embedder);
         Self::new(
-            Store::new(home.root().join("store/memory.db"), None),
+            home.commons(),
+            Store::new(home.root().join(STORE_FILE), None),
             postgres,
             Link::of(home),
             embedder,
@@ -48,7 +62,8 @@ impl Memory {
     /// Sealed, with the one collection [`PRIVATE_COLLECTION`]. The caller minds the gate.
     pub fn of_identity(dir: &IdentityDir, keys: &Keys, embedder: Arc<dyn Embedder>) -> Self {
         Self::new(
-            Store::new(dir.file("store/memory.db"), Some(keys.clone())),
+            dir.clone(),
+            Store::new(dir.file(STORE_FILE), Some(keys.clone())),
             None,
             Link::default(),
             embedder,
@@ -56,19 +71,29 @@ impl Memory {
     }
 
     fn new(
+        dir: IdentityDir,
         store: Store,
         postgres: Option<postgres::Collections>,
         arkiv: Link,
         embedder: Arc<dyn Embedder>,
     ) -> Self {
-        let (store, views) = (Arc::new(store), Views::default());
-        Self(Arc::new(Shared { store, postgres, arkiv, embedder, views }), GasCaller::default())
+        let (store, views, jobs) = (Arc::new(store), Views::default(), Arc::default());
+        let shared = Shared { dir, store, postgres, arkiv, embedder, views, jobs };
+        Self(Arc::new(shared), GasCaller::default(), None)
     }
 
-    /// The same collections, for a caller whose freeze stops its writes to a chain.
+    /// The same collections, for a caller whose freeze stops its writes.
     #[must_use]
     pub fn for_caller(&self, caller: GasCaller) -> Self {
-        Self(self.0.clone(), caller)
+        Self(self.0.clone(), caller, self.2)
+    }
+
+    /// The same collections, for one write that must be answered within 50 seconds.
+    #[must_use]
+    pub fn for_tool_call(&self) -> Self {
+        let shorter = hooks::setting("SOVR_TEST_PATIENCE_MS").and_then(|ms| ms.parse().ok());
+        let patience = shorter.map_or(TOOL_PATIENCE, Duration::from_millis);
+        Self(self.0.clone(), self.1.clone(), Some(Instant::now() + patience))
     }
 
     pub(crate) async fn run<T: Send + 'static>(

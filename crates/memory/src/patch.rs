@@ -10,11 +10,10 @@ use sovr_index::Vector;
 use crate::api::{EntityInput, Op, Written};
 use crate::attribute::{Attributes, check_name};
 use crate::collection::{NEVER, one_of};
-use crate::embed::Embedder;
 use crate::problem::{inside, ranged, step};
 use crate::reads::as_key;
 use crate::store::{Record, Stored};
-use crate::{Column, Definition, Fault, Scalar, Ttl, vector_bytes};
+use crate::{Column, Definition, Fault, Memory, Scalar, Ttl, vector_bytes};
 
 pub(crate) const MAX_ENTITIES: usize = 1000;
 const MAX_ID_BYTES: usize = 128;
@@ -128,7 +127,7 @@ pub(crate) fn check_new(input: &EntityInput, definition: &Definition, block: u64
 
 /// Gives vectors to the patches that have only a document, and says whether there were any.
 pub(crate) async fn embed_patches(
-    embedder: &dyn Embedder,
+    memory: &Memory,
     column: Column,
     patches: &mut [Patch],
 ) -> Result<bool> {
@@ -140,7 +139,7 @@ pub(crate) async fn embed_patches(
     if documents.is_empty() {
         return Ok(false);
     }
-    let embeddings = embedder.embed_documents(documents).await?;
+    let embeddings = memory.embed_documents(documents).await?;
     for (patch, passages) in patches.iter_mut().filter(|patch| patch.embedded).zip(embeddings) {
         patch.vectors =
             passages.into_iter().map(|values| column.cast(values)).collect::<Result<_>>()?;

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use sovr_core::Result;
+use sovr_home::Cancellation;
 use sovr_home::store::StoreResult;
 use sovr_index::Strategy;
 
@@ -86,6 +87,7 @@ impl Memory {
 impl Asked {
     fn answer(&self, desk: &Desk, shelf: &Shelf, view: &View, query: Query) -> StoreResult<Hits> {
         let Query { metric, offset, include, .. } = query;
+        Cancellation::ensure_wanted()?;
         let started = Instant::now();
         let Nearest { found, candidates, strategy } = view.nearest(&query);
         let plan = self.request.explain.unwrap_or(false).then(|| Plan {

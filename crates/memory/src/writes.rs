@@ -14,6 +14,7 @@ use crate::problem::{counted, inside, replaced};
 use crate::selection::{MAX_MATCHES, Selected, check_matches};
 use crate::store::{Desk, Shelf};
 use crate::view::exclusive;
+use crate::write_guard::WriteGuard;
 use crate::{Fault, Idempotency, Memory};
 
 impl Memory {
@@ -26,7 +27,7 @@ impl Memory {
         check_waiting(request.wait.as_deref(), request.timeout_ms)?;
         counted("/entities", request.entities.len(), MAX_ENTITIES)?;
         if let Some(postgres) = &self.0.postgres {
-            return postgres.upsert(&name, request.entities, idempotency).await;
+            return postgres.upsert(self, &name, request.entities, idempotency).await;
         }
         if self.goes_to_chain(&name).await? {
             return self.upsert_on_chain(&name, request, idempotency).await;
@@ -52,8 +53,9 @@ impl Memory {
         };
 
         // No lock is held while a model thinks.
-        let embeds = embed_patches(&*self.0.embedder, column, &mut patches).await?;
+        let embeds = embed_patches(self, column, &mut patches).await?;
 
+        let guard = self.guard();
         self.run(move |shared| {
             let write = |desk: &Desk| {
                 let mut shelf = desk.shelf(&name)?;
@@ -72,7 +74,7 @@ impl Memory {
                 hooks::point("memory.written")?;
                 Ok(Upserted { results, tx_hashes: Vec::new(), block_number: shelf.block })
             };
-            shared.store.write(|desk| desk.once(idempotency.as_ref(), || write(desk)))
+            guard.write(&shared.store, |desk| desk.once(idempotency.as_ref(), || write(desk)))
         })
         .await
     }
@@ -86,14 +88,15 @@ impl Memory {
         if selection.ttl.is_some() {
             return Err(Fault::BadRequest.at("/ttl", "A deletion has no ttl.", "Leave it out."));
         }
+        let guard = self.guard();
         if let Some(postgres) = &self.0.postgres {
-            return postgres.delete(&name, &selection, idempotency).await;
+            return postgres.change(&guard, &name, &selection, None, idempotency).await;
         }
         if self.goes_to_chain(&name).await? {
             return self.change_on_chain(&name, selection, idempotency).await;
         }
         let remove = |desk: &Desk, shelf: &mut Shelf, key| desk.remove(shelf, key).map(|()| true);
-        self.run(move |shared| shared.change(&name, &selection, idempotency, remove)).await
+        self.run(move |shared| shared.change(&guard, &name, &selection, idempotency, remove)).await
     }
 
     /// Never shortens a life, and counts only the entities that it changed.
@@ -106,8 +109,9 @@ impl Memory {
         let ttl = selection.ttl.ok_or_else(|| {
             Fault::InvalidArgument.at("/ttl", "There is no ttl.", "Say how long they are to live.")
         })?;
+        let guard = self.guard();
         if let Some(postgres) = &self.0.postgres {
-            return postgres.extend(&name, &selection, ttl, idempotency).await;
+            return postgres.change(&guard, &name, &selection, Some(ttl), idempotency).await;
         }
         if self.goes_to_chain(&name).await? {
             return self.change_on_chain(&name, selection, idempotency).await;
@@ -122,7 +126,7 @@ impl Memory {
             stored.record.expires_at = expires_at;
             desk.put(shelf, stored).map(|()| true)
         };
-        self.run(move |shared| shared.change(&name, &selection, idempotency, extend)).await
+        self.run(move |shared| shared.change(&guard, &name, &selection, idempotency, extend)).await
     }
 
     /// A missing collection is left to the local path, which may have kept a reply.
@@ -140,6 +144,7 @@ impl Memory {
 impl Shared {
     fn change(
         &self,
+        guard: &WriteGuard,
         name: &str,
         selection: &Selection,
         idempotency: Option<Idempotency>,
@@ -183,7 +188,7 @@ impl Shared {
             desk.finish(&mut shelf)?;
             Ok(Affected { affected, tx_hashes: Vec::new(), block_number: shelf.block })
         };
-        self.store.write(|desk| desk.once(idempotency.as_ref(), || write(desk)))
+        guard.write(&self.store, |desk| desk.once(idempotency.as_ref(), || write(desk)))
     }
 }
 

@@ -18,7 +18,8 @@ use serde_json::{Value, json};
 use sovr_agent::Keeper;
 use sovr_agent::access::{Grant, Scope};
 use sovr_core::{Code, Error, Result};
-use sovr_home::{Home, IdentityDir, blocking};
+use sovr_gate::Freeze;
+use sovr_home::{Home, IdentityDir, blocking, hooks};
 use sovr_keys::Passphrase;
 use sovr_secrets::{Refusal, Vault, wire};
 
@@ -72,7 +73,7 @@ fn endpoint(keeper: Keeper, method: MethodFilter, work: Work) -> MethodRouter {
     on(method, async move |request: Request| -> Response {
         let done = async {
             let operator = Operator::admit(&keeper, request).await?;
-            blocking(move || work(operator)).await
+            blocking(move || hooks::point("operator.admitted").and_then(|()| work(operator))).await
         };
         let (status, body) = done.await.map_or_else(wire::error_to_wire, |body| (200, body));
         let status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
@@ -93,7 +94,11 @@ impl Operator {
         let body = Bytes::from_request(Request::from_parts(head, body), &()).await;
         if !keeper.exists().await? {
             let home = keeper.home().clone();
-            blocking(move || secrets::open_or_create(&home, &NoTerminal)).await?;
+            blocking(move || {
+                Freeze::ensure_none(&home.commons())?;
+                secrets::open_or_create(&home, &NoTerminal)
+            })
+            .await?;
         }
         let (home, vault) = (keeper.home().clone(), keeper.vault().await?);
         Ok(Self { key_id, home, vault, id, uri, body: body.map_err(Error::internal)? })

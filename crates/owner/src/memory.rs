@@ -1,12 +1,13 @@
 //! The owner's way to a collection: the home's freely, and an identity's with its passphrase.
 
+use sovr_agent::access::KEYS_FILE;
 use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
 use sovr_gate::Gate;
 use sovr_gate::audit::Event;
 use sovr_home::Home;
 use sovr_keys::Keys;
-use sovr_memory::{Memory, PRIVATE_COLLECTION, embed};
+use sovr_memory::{Memory, PRIVATE_COLLECTION, STORE_FILE, embed};
 
 use crate::Authority;
 use crate::custody::{self, Prompt};
@@ -21,6 +22,11 @@ pub enum Purpose {
 
 pub fn of_home(home: &Home) -> Memory {
     Memory::of_home(home, embed::configured(home))
+}
+
+/// Whether a server may be writing collections here, even if the home has no identity or vault.
+pub fn is_served(home: &Home) -> bool {
+    [STORE_FILE, KEYS_FILE].iter().any(|name| home.root().join(name).exists())
 }
 
 /// Whatever holds the collection `name`. A private one stays shut while its identity is frozen.

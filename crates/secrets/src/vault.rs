@@ -22,6 +22,7 @@ pub struct Vault {
     pub(crate) web: Web,
     pub(crate) rejections: Rejections,
     store: Store,
+    obeys_freeze: bool,
 }
 
 /// One transaction.
@@ -39,7 +40,14 @@ impl Vault {
             rejections: Rejections::default(),
             web: Web::default(),
             store: Store::of(home),
+            obeys_freeze: false,
         }
+    }
+
+    /// For a server. The owner's commands change the vault during a freeze too.
+    #[must_use]
+    pub fn obeying_freeze(self) -> Self {
+        Self { obeys_freeze: true, ..self }
     }
 
     pub fn gate(&self) -> &Gate {
@@ -59,6 +67,10 @@ impl Vault {
             self.store.write(|tx| {
                 let mut events = Vec::new();
                 let value = work(&self.desk(tx), &mut events)?;
+                // A change without events only notes what became of an earlier use.
+                if self.obeys_freeze && !events.is_empty() {
+                    commit.ensure_not_frozen()?;
+                }
                 // Syncing the last covers those before it.
                 let last = events.pop();
                 events

@@ -5,6 +5,8 @@ use serde_json::{Map, Value, json};
 use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
 
+use crate::json_size::{JsonSize, MAX_DEPTH, MAX_VALUES};
+
 /// Any decimal with at most this many significant digits survives a trip through `f64`.
 pub(crate) const EXACT_DIGITS: usize = f64::DIGITS as usize;
 
@@ -34,7 +36,11 @@ pub(crate) enum Kind {
 }
 
 /// Arguments that match their parameters. It has no `Debug`, since one may be a passphrase.
-pub(crate) struct Args(Map<String, Value>);
+pub(crate) struct Args {
+    checked: Map<String, Value>,
+    /// In all the JSON that has arrived inside strings, which the message's own limits do not see.
+    values_in_strings: usize,
+}
 
 impl Param {
     /// Among a tool's parameters, it has unknown arguments dropped rather than refused.
@@ -83,7 +89,7 @@ impl Args {
     /// Accepts each argument in any form that loses nothing. No refusal repeats a value.
     pub(crate) fn check(params: &[Param], given: Map<String, Value>) -> Result<Self> {
         let refuse = |message: String| Error::invalid(message, usage(params));
-        let mut checked = Map::new();
+        let mut args = Self { checked: Map::new(), values_in_strings: 0 };
         for (name, value) in given.into_iter().filter(|(_, value)| !value.is_null()) {
             let param = match params.iter().find(|param| param.name == name && param.is_named()) {
                 Some(param) => param,
@@ -98,20 +104,59 @@ impl Args {
             if value == "" && !param.required {
                 continue;
             }
+            let value = args.unquote(&name, param.kind, value)?;
             let value = param.kind.convert(value).ok_or_else(|| {
                 refuse(format!("The argument {name} must be {}.", param.kind.expected()))
             })?;
-            checked.insert(name, value);
+            args.checked.insert(name, value);
         }
-        match params.iter().find(|param| param.required && !checked.contains_key(param.name)) {
+        match params.iter().find(|param| param.required && !args.checked.contains_key(param.name)) {
             Some(param) => Err(refuse(format!("The argument {} is missing.", param.name))),
-            None => Ok(Self(checked)),
+            None => Ok(args),
         }
+    }
+
+    /// Reads a list or an object that has arrived as a string, and leaves any other value as it is.
+    pub(crate) fn unquote(&mut self, name: &str, kind: Kind, value: Value) -> Result<Value> {
+        let opens_with = |text: &str, brackets: &[char]| text.trim_start().starts_with(brackets);
+        let value = match (kind, value) {
+            (Kind::List, Value::String(text)) if opens_with(&text, &['[']) => {
+                // Null fits no kind, so that a broken list is not taken for one item.
+                self.read_json(name, &text)?.unwrap_or_default()
+            }
+            (Kind::Object | Kind::Objects, Value::String(text))
+                if opens_with(&text, &['[', '{']) =>
+            {
+                self.read_json(name, &text)?.unwrap_or(Value::String(text))
+            }
+            (_, value) => value,
+        };
+        match (kind, value) {
+            (Kind::Objects, Value::Array(items)) => {
+                items.into_iter().map(|item| self.unquote(name, Kind::Object, item)).collect()
+            }
+            (_, value) => Ok(value),
+        }
+    }
+
+    /// `None` if it is not JSON.
+    fn read_json(&mut self, name: &str, text: &str) -> Result<Option<Value>> {
+        let size = JsonSize::of(text.as_bytes());
+        self.values_in_strings += size.values;
+        if size.deepest > MAX_DEPTH {
+            let message = format!("{name} nests deeper than the limit of {MAX_DEPTH} levels.");
+            return Err(Error::invalid(message, "Flatten it."));
+        }
+        if self.values_in_strings > MAX_VALUES {
+            let message = format!("{name} has more than the limit of {MAX_VALUES} values.");
+            return Err(Error::invalid(message, "Send less at a time."));
+        }
+        Ok(serde_json::from_str(text).ok())
     }
 
     /// Moves an argument out. Ask for an `Option` unless the parameter is required.
     pub(crate) fn take<T: DeserializeOwned>(&mut self, name: &str) -> Result<T> {
-        serde_json::from_value(self.0.remove(name).unwrap_or_default())
+        serde_json::from_value(self.checked.remove(name).unwrap_or_default())
             .map_err(|_| Error::internal(format!("{name} is not of its declared kind")))
     }
 }
@@ -135,7 +180,7 @@ pub(crate) fn significant_digits(number: &str) -> usize {
 }
 
 impl Kind {
-    pub(crate) fn convert(self, value: Value) -> Option<Value> {
+    fn convert(self, value: Value) -> Option<Value> {
         match (self, value) {
             (Self::Text | Self::Choice(_) | Self::Amount, text @ Value::String(_)) => Some(text),
             (Self::Text | Self::Amount, Value::Number(whole)) if !whole.is_f64() => {
@@ -155,19 +200,11 @@ impl Kind {
             (Self::List, Value::Array(items)) => {
                 items.into_iter().map(|item| Self::Text.convert(item)).collect()
             }
-            (Self::List | Self::Objects, Value::String(text))
-                if text.trim_start().starts_with('[') =>
-            {
-                self.convert(serde_json::from_str(&text).ok()?)
-            }
             (Self::List, one @ Value::String(_)) => Some(json!([one])),
             (Self::Vector, form @ (Value::Array(_) | Value::String(_) | Value::Object(_))) => {
                 Some(form)
             }
             (Self::Object, object @ Value::Object(_)) => Some(object),
-            (Self::Object, Value::String(text)) => {
-                serde_json::from_str(&text).ok().map(Value::Object)
-            }
             (Self::Objects, Value::Array(items)) => {
                 items.into_iter().map(|item| Self::Object.convert(item)).collect()
             }

@@ -36,6 +36,8 @@ pub enum Fault {
     MissingVector,
     /// Pads its reply with megabytes.
     Flood,
+    /// Takes the request, and answers once it is healed.
+    Stalled,
 }
 
 type Shared = Arc<Mutex<Seen>>;
@@ -44,6 +46,8 @@ type Shared = Arc<Mutex<Seen>>;
 struct Seen {
     texts: Vec<String>,
     fault: Option<Fault>,
+    /// Each stalled request holds a clone, until it is answered or its client hangs up.
+    waiting: Arc<()>,
 }
 
 impl MockEmbeddings {
@@ -62,6 +66,11 @@ impl MockEmbeddings {
     /// Every text that it was asked to embed, oldest first.
     pub fn texts(&self) -> Vec<String> {
         self.state.lock().unwrap().texts.clone()
+    }
+
+    /// How many requests are stalled now.
+    pub fn waiting(&self) -> usize {
+        Arc::strong_count(&self.state.lock().unwrap().waiting) - 1
     }
 
     pub fn inject(&self, fault: Fault) {
@@ -115,16 +124,23 @@ async fn answer(state: State<Shared>, headers: HeaderMap, Json(body): Json<Value
     let mut data: Vec<_> = (texts.iter().enumerate().rev())
         .map(|(at, text)| json!({"object": "embedding", "index": at, "embedding": vector(text)}))
         .collect();
-    let mut seen = state.lock().unwrap();
-    seen.texts.extend(texts);
-    match seen.fault {
+    let _waiting = {
+        let mut seen = state.lock().unwrap();
+        seen.texts.extend(texts);
+        seen.waiting.clone()
+    };
+    let fault = || state.lock().unwrap().fault;
+    while fault() == Some(Fault::Stalled) {
+        tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+    }
+    match fault() {
         Some(Fault::Down) => return refuse(StatusCode::SERVICE_UNAVAILABLE, "Overloaded."),
         Some(Fault::Redirect) => {
             return (StatusCode::TEMPORARY_REDIRECT, [(LOCATION, "embeddings")]).into_response();
         }
         Some(Fault::MissingVector) => drop(data.pop()),
         Some(Fault::Flood) => data[0]["padding"] = " ".repeat(2 << 20).into(),
-        None => {}
+        Some(Fault::Stalled) | None => {}
     }
     Json(json!({"object": "list", "model": MODEL, "data": data})).into_response()
 }

@@ -30,8 +30,9 @@ impl Memory {
         let chain = self.0.chain()?;
         let (definition, manifest_key) = chain.definition_for(request).await?;
         let following = Following::new(chain.settings.arkiv.chain_id, manifest_key);
+        let guard = self.guard();
         let followed = self.run(move |shared| {
-            shared.store.write(|desk| {
+            guard.write(&shared.store, |desk| {
                 let add = || {
                     let name = &definition.name;
                     if name == PRIVATE_COLLECTION || desk.find_shelf(name)?.is_some() {

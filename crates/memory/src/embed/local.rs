@@ -50,7 +50,6 @@ impl Embedder for Local {
 
     async fn embed_documents(&self, documents: Vec<String>) -> Result<Vec<Vec<Vec<f32>>>> {
         let mut embedded = Vec::with_capacity(documents.len());
-        // One at a time, so that the work stops soon after its caller does.
         for document in documents {
             let model = self.loaded().await?;
             embedded.push(blocking(move || model.embed_document(&document)).await?);

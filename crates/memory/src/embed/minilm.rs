@@ -4,6 +4,7 @@ use std::path::Path;
 
 use rten::{ModelOptions, Value};
 use sovr_core::{Error, Result};
+use sovr_home::Cancellation;
 use tokenizers::{Encoding, Tokenizer};
 
 use super::model_files::{TOKENIZER, WEIGHTS};
@@ -48,6 +49,7 @@ impl MiniLm {
 
     /// The mean of the tokens' states, at unit length.
     fn embed(&self, tokens: &[u32]) -> Result<Vec<f32>> {
+        Cancellation::ensure_wanted()?;
         let states = self.states(tokens).map_err(Error::internal)?;
         let mut sum = vec![0.0_f32; DIMENSIONS];
         for state in states.chunks_exact(DIMENSIONS) {

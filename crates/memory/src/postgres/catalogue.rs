@@ -12,6 +12,7 @@ use crate::collection::IndexOptions;
 use crate::embed::{Embedder, Model};
 use crate::problem::{name_taken, no_collection};
 use crate::store::block_at;
+use crate::write_guard::WriteGuard;
 use crate::{Definition, Idempotency, PRIVATE_COLLECTION, VectorType};
 
 const SELECT: &str = "SELECT id, name, definition, block, vectors FROM memory_collections";
@@ -54,6 +55,7 @@ impl Collections {
 
     pub async fn create(
         &self,
+        guard: &WriteGuard,
         definition: Definition,
         idempotency: Option<Idempotency>,
     ) -> Result<Collection> {
@@ -64,10 +66,15 @@ impl Collections {
         }
         let shelf = tx.add_shelf(definition.resolve(block_at(clock::now().wall))?).await?;
         let created = tx.describe(&shelf).await?;
-        tx.commit_with(idempotency.as_ref(), &shelf.definition).await.map(|_| created)
+        tx.commit_with(guard, idempotency.as_ref(), &shelf.definition).await.map(|_| created)
     }
 
-    pub async fn remove(&self, name: &str, idempotency: Option<Idempotency>) -> Result<()> {
+    pub async fn remove(
+        &self,
+        guard: &WriteGuard,
+        name: &str,
+        idempotency: Option<Idempotency>,
+    ) -> Result<()> {
         let mut link = self.connect().await?;
         let tx = link.begin().await?;
         if let Some(()) = tx.claim(idempotency.as_ref()).await? {
@@ -78,7 +85,7 @@ impl Collections {
         // In the order in which statements lock them.
         tx.script(&format!("DROP TABLE {}, {}", shelf.entities(), shelf.passages())).await?;
         self.recent().remove(name);
-        tx.commit_with(idempotency.as_ref(), ()).await
+        tx.commit_with(guard, idempotency.as_ref(), ()).await
     }
 }
 

@@ -116,7 +116,7 @@ impl Memory {
     async fn source(&self, name: String) -> Result<Source> {
         self.at_desk(move |desk| {
             let (shelf, mut keys) = (desk.shelf(&name)?, Vec::new());
-            desk.changes(&shelf, 0, |key, live| {
+            desk.changes(&shelf, 0, |_, key, live| {
                 keys.extend(
                     live.filter(|(record, _)| record.expires_at > shelf.block).map(|_| key),
                 );

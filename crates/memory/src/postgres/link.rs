@@ -4,23 +4,28 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 use sovr_core::{DAY_MS, Error, Result};
-use sovr_home::clock;
 use sovr_home::postgres::tokio_postgres::types::{FromSql, ToSql};
-use sovr_home::postgres::tokio_postgres::{self, IsolationLevel, Row};
-use sovr_home::postgres::{Client, GenericClient, Postgres, Transaction};
+use sovr_home::postgres::tokio_postgres::{IsolationLevel, Row};
+use sovr_home::postgres::{
+    Client, GenericClient, Postgres, SHARE_HOME_LOCK, Statements, Transaction,
+};
+use sovr_home::{blocking, clock};
 
 use super::SCHEMA;
 use crate::Idempotency;
+use crate::write_guard::WriteGuard;
 
 /// Filters come in any number of shapes, and each is a statement of its own.
 const MAX_PREPARED: usize = 256;
 
 pub(super) type Param<'a> = &'a (dyn ToSql + Sync);
 
-/// Each statement has a time limit. A transaction that is dropped is rolled back.
+/// Each statement has a time limit, and ends if it is dropped. A transaction that is dropped is
+/// rolled back.
 pub(super) struct Link<C> {
-    database: Postgres,
     client: C,
+    /// After `client`, so that it is dropped last.
+    statements: Statements,
 }
 
 impl Link<Client> {
@@ -29,7 +34,7 @@ impl Link<Client> {
         if client.statement_cache.size() > MAX_PREPARED {
             client.statement_cache.clear();
         }
-        Ok(Self { database: database.clone(), client })
+        Ok(Self { statements: database.statements_on(&client), client })
     }
 
     /// For writing: after waiting for a lock, it sees what the holder committed.
@@ -43,8 +48,8 @@ impl Link<Client> {
 
     async fn start(&mut self, level: IsolationLevel) -> Result<Link<Transaction<'_>>> {
         let starting = self.client.build_transaction().isolation_level(level).start();
-        let client = answer(&self.database, starting).await?;
-        Ok(Link { database: self.database.clone(), client })
+        let client = self.statements.run(starting).await?;
+        Ok(Link { statements: self.statements.clone(), client })
     }
 }
 
@@ -52,7 +57,7 @@ impl<C: GenericClient> Link<C> {
     pub async fn query(&self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>> {
         let work =
             async { self.client.query(&self.client.prepare_cached(sql).await?, params).await };
-        answer(&self.database, work).await
+        self.statements.run(work).await
     }
 
     /// The number that a statement selects.
@@ -65,11 +70,11 @@ impl<C: GenericClient> Link<C> {
     pub async fn execute(&self, sql: &str, params: &[Param<'_>]) -> Result<u64> {
         let work =
             async { self.client.execute(&self.client.prepare_cached(sql).await?, params).await };
-        answer(&self.database, work).await
+        self.statements.run(work).await
     }
 
     pub async fn script(&self, sql: &str) -> Result<()> {
-        answer(&self.database, self.client.batch_execute(sql)).await
+        self.statements.run(self.client.batch_execute(sql)).await
     }
 
     pub async fn earlier_reply<T: DeserializeOwned>(
@@ -113,8 +118,10 @@ impl Link<Transaction<'_>> {
         self.earlier_reply(idempotency).await
     }
 
+    /// Commits a write, unless `guard` stops it.
     pub async fn commit_with<T: Serialize>(
         self,
+        guard: &WriteGuard,
         idempotency: Option<&Idempotency>,
         reply: T,
     ) -> Result<T> {
@@ -126,11 +133,15 @@ impl Link<Transaction<'_>> {
                 SELECT key FROM memory_replies WHERE at <= $1 LIMIT 100 FOR UPDATE SKIP LOCKED)";
             self.execute(sweep, &[&(now - DAY_MS)]).await?;
         }
+        let delaying = guard.clone();
+        let _locks = blocking(move || delaying.delay_freezes()).await?;
+        self.script(SHARE_HOME_LOCK).await?;
+        guard.check_async().await?;
         self.commit().await.map(|()| reply)
     }
 
     pub async fn commit(self) -> Result<()> {
-        answer(&self.database, self.client.commit()).await
+        self.statements.run(self.client.commit()).await
     }
 }
 
@@ -141,11 +152,4 @@ pub(super) fn cell<'a, T: FromSql<'a>>(row: &'a Row, column: usize) -> Result<T>
 /// The same as in SQLite, so that a copy keeps its replies.
 fn digest(text: &str) -> Vec<u8> {
     Sha256::digest(text).to_vec()
-}
-
-async fn answer<T>(
-    database: &Postgres,
-    work: impl Future<Output = Result<T, tokio_postgres::Error>>,
-) -> Result<T> {
-    database.run(async { Ok(work.await?) }).await
 }

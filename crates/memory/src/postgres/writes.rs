@@ -14,11 +14,13 @@ use crate::include::Include;
 use crate::patch::{Patch, check_waiting, embed_patches, read_patches};
 use crate::problem::{inside, no_entity, replaced};
 use crate::selection::{MAX_MATCHES, Selected, check_matches};
-use crate::{Idempotency, Ttl};
+use crate::write_guard::WriteGuard;
+use crate::{Idempotency, Memory, Ttl};
 
 impl Collections {
     pub async fn upsert(
         &self,
+        memory: &Memory,
         name: &str,
         entities: Vec<EntityInput>,
         idempotency: Option<Idempotency>,
@@ -35,7 +37,7 @@ impl Collections {
         }
         // No connection is held while a model thinks.
         drop(link);
-        let embeds = embed_patches(&*self.embedder, before.definition.column, &mut patches).await?;
+        let embeds = embed_patches(memory, before.definition.column, &mut patches).await?;
 
         let mut link = self.connect().await?;
         let tx = link.begin().await?;
@@ -54,31 +56,14 @@ impl Collections {
         tx.finish(&mut shelf, block, &[]).await?;
         hooks::point("memory.written")?;
         let reply = Upserted { results, tx_hashes: Vec::new(), block_number: block };
-        tx.commit_with(idempotency.as_ref(), reply).await.inspect(|_| drop(self.remember(shelf)))
-    }
-
-    pub async fn delete(
-        &self,
-        name: &str,
-        selection: &Selection,
-        idempotency: Option<Idempotency>,
-    ) -> Result<Affected> {
-        self.change(name, selection, None, idempotency).await
-    }
-
-    pub async fn extend(
-        &self,
-        name: &str,
-        selection: &Selection,
-        ttl: Ttl,
-        idempotency: Option<Idempotency>,
-    ) -> Result<Affected> {
-        self.change(name, selection, Some(ttl), idempotency).await
+        let committed = tx.commit_with(&memory.guard(), idempotency.as_ref(), reply).await;
+        committed.inspect(|_| drop(self.remember(shelf)))
     }
 
     /// Extends what is selected to `ttl`, or without one deletes it.
-    async fn change(
+    pub async fn change(
         &self,
+        guard: &WriteGuard,
         name: &str,
         selection: &Selection,
         ttl: Option<Ttl>,
@@ -99,7 +84,8 @@ impl Collections {
         };
         tx.finish(&mut shelf, block, &deleted).await?;
         let reply = Affected { affected, tx_hashes: Vec::new(), block_number: block };
-        tx.commit_with(idempotency.as_ref(), reply).await.inspect(|_| drop(self.remember(shelf)))
+        let committed = tx.commit_with(guard, idempotency.as_ref(), reply).await;
+        committed.inspect(|_| drop(self.remember(shelf)))
     }
 }
 

@@ -4,6 +4,7 @@ use alloy_primitives::{Address, B256};
 use rusqlite::OptionalExtension;
 use serde::{Deserialize, Serialize};
 use sovr_core::{Error, Result};
+use sovr_home::Cancellation;
 use sovr_home::store::StoreResult;
 use sovr_index::Vector;
 
@@ -144,22 +145,24 @@ impl Desk<'_> {
     }
 
     /// Visits the present state of each key that changed after `since`; `None` is gone.
+    /// The changes come in order, each with its number, until the call is cancelled.
     pub fn changes(
         &self,
         shelf: &Shelf,
         since: i64,
-        mut visit: impl FnMut(B256, Option<(Record, Vec<Vector>)>),
+        mut visit: impl FnMut(i64, B256, Option<(Record, Vec<Vector>)>),
     ) -> StoreResult<()> {
-        let select = "SELECT key, record, vectors FROM entities WHERE collection = ? AND change > ? ORDER BY change";
+        let select = "SELECT change, key, record, vectors FROM entities WHERE collection = ? AND change > ? ORDER BY change";
         let mut select = self.tx.prepare_cached(select)?;
         let mut rows = select.query([shelf.id, since])?;
         while let Some(row) = rows.next()? {
-            let (key, record, vectors): ([u8; 32], Option<Vec<u8>>, Option<Vec<u8>>) =
+            Cancellation::ensure_wanted()?;
+            let (change, key, record, vectors): (i64, [u8; 32], Option<Vec<u8>>, Option<Vec<u8>>) =
                 row.try_into()?;
             let live = record
                 .zip(vectors)
                 .map(|(record, vectors)| self.decode(shelf, key.into(), record, vectors));
-            visit(key.into(), live.transpose()?);
+            visit(change, key.into(), live.transpose()?);
         }
         Ok(())
     }

@@ -1,7 +1,9 @@
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use fastrand::Rng;
 use serde_json::json;
+use sovr_home::Cancellation;
 
 use super::{Fixture, NAME, body, found, refusal};
 use crate::Fault;
@@ -97,4 +99,23 @@ async fn a_reply_is_bounded_and_text_needs_a_dense_column() {
     let batch =
         fixture.memory.search_batch(NAME.into(), body(json!({ "searches": searches }))).await;
     assert_eq!(refusal(batch, "field").0, Fault::PayloadTooLarge);
+}
+
+#[tokio::test]
+async fn a_cancelled_load_stops_and_the_next_goes_on_from_there() {
+    let fixture = Fixture::new("halfvec", 2, "l1").await;
+    let entities =
+        Vec::from_iter((0..30).map(|n| json!({ "id": n.to_string(), "vector": [n, 0] })));
+    fixture.upsert(json!(entities)).await.unwrap();
+    let other = fixture.reopened();
+    let count_within = async |rows: usize| {
+        let asked = AtomicUsize::new(0);
+        let is_cancelled = move || asked.fetch_add(1, Ordering::SeqCst) >= rows;
+        let counting = other.count(NAME.into(), body(json!({})));
+        Cancellation::watch(is_cancelled, counting).await.map(|counted| counted.count).ok()
+    };
+    assert_eq!(count_within(20).await, None);
+    let loaded_and_not = body(json!({ "refs": ["3", "25"] }));
+    fixture.memory.delete(NAME.into(), loaded_and_not, None).await.unwrap();
+    assert_eq!(count_within(20).await, Some(28));
 }

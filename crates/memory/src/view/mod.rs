@@ -28,6 +28,8 @@ pub(crate) struct View {
     shelf: i64,
     changes: i64,
     block: u64,
+    /// The latest change when it began to load. It holds nothing that was deleted before.
+    begun_at: i64,
     /// In the order of their rows. A change adds a new entry, and empties the old.
     entries: Vec<Option<Record>>,
     /// For each entry, where its rows of the index end.
@@ -51,9 +53,10 @@ impl View {
             && self.expiries.first().is_none_or(|(at, _)| *at > shelf.block)
     }
 
+    /// If its call is cancelled, the next one goes on from there.
     pub fn catch_up(&mut self, desk: &Desk, shelf: &Shelf) -> StoreResult<()> {
         let can_follow = self.shelf == shelf.id
-            && (shelf.forgotten..=shelf.changes).contains(&self.changes)
+            && (shelf.forgotten..=shelf.changes).contains(&self.changes.max(self.begun_at))
             && self.block <= shelf.block;
         // A renewal sheds dead rows long before this, unless nothing is reading.
         if !can_follow || self.is_wasteful(4) {
@@ -61,10 +64,11 @@ impl View {
                 "hnsw" => Index::approximate_by(shelf.definition.metric()?),
                 _ => Index::default(),
             };
-            *self = Self { shelf: shelf.id, index, ..Self::default() };
+            *self = Self { shelf: shelf.id, begun_at: shelf.changes, index, ..Self::default() };
         }
-        self.is_settled = false;
-        desk.changes(shelf, self.changes, |key, live| {
+        (self.is_settled, self.block) = (false, shelf.block);
+        desk.changes(shelf, self.changes, |change, key, live| {
+            self.changes = change;
             self.remove(key);
             let live = live.filter(|(record, _)| record.expires_at > shelf.block);
             live.into_iter().for_each(|(record, vectors)| self.add(record, vectors));
@@ -72,7 +76,7 @@ impl View {
         while let Some((_, key)) = self.expiries.first().filter(|(at, _)| *at <= shelf.block) {
             self.remove(*key);
         }
-        (self.changes, self.block) = (shelf.changes, shelf.block);
+        self.changes = shelf.changes;
         Ok(())
     }
 

@@ -1,20 +1,27 @@
 //! Vector memory. Each tool builds the body of its REST route, and calls what the route calls.
 
+mod portion;
+
+use std::time::Duration;
+
 use rmcp::model::{CallToolResult, ContentBlock};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
+use sovr_agent::Cancellation;
 use sovr_agent::memory::api::{self, Collection, Selection};
 use sovr_agent::memory::{Fault, Memory, PRIVATE_COLLECTION, Purpose};
 use sovr_core::{Error, Result};
 
 use super::{Effect, MemoryCall, Reply, Tool, reply};
-use crate::args::{Kind, Param};
+use crate::args::{Args, Kind, Param};
 
 const MAX_HITS: usize = 50;
 const MAX_ENTITIES: usize = 100;
 /// A model expects its next search to reflect its write.
 const INDEXED: &str = "indexed";
+/// A tool answers within 50 seconds.
+const PATIENCE: Duration = Duration::from_secs(48);
 
 const COLLECTION: Param = Param::required("collection", Kind::Text, "\"memory\" is your own.");
 const WHERE: Param = Param::optional("where", Kind::Text, "Such as year >= 2020 AND lang = 'en'");
@@ -29,8 +36,8 @@ pub(super) const TOOLS: &[Tool<MemoryCall>] = &[
         name: "arkivector_list_collections",
         description: "List memory collections. \"memory\" is private; the rest are shared.",
         effect: Effect::Reads,
-        params: &[Param::IGNORE_OTHERS],
-        run: |call| Box::pin(list(call)),
+        params: &[Param::optional("cursor", Kind::Text, "A next_cursor."), Param::IGNORE_OTHERS],
+        run: |call| Box::pin(reading(list(call))),
     },
     Tool {
         name: "arkivector_search",
@@ -43,10 +50,14 @@ pub(super) const TOOLS: &[Tool<MemoryCall>] = &[
             Param::optional("k", Kind::Count, "1 to 50; default 10."),
             WHERE,
             FILTER,
-            Param::optional("include_document", Kind::Flag, "Default true for text."),
+            Param::optional(
+                "include_document",
+                Kind::Flag,
+                "True: whole. Default for text: the start.",
+            ),
             Param::IGNORE_OTHERS,
         ],
-        run: |call| Box::pin(search(call)),
+        run: |call| Box::pin(reading(search(call))),
     },
     Tool {
         name: "arkivector_get",
@@ -55,17 +66,18 @@ pub(super) const TOOLS: &[Tool<MemoryCall>] = &[
         params: &[
             COLLECTION,
             Param::required("ref", Kind::Text, "Its id or key."),
-            Param::optional("include_document", Kind::Flag, "Default false."),
+            Param::optional("include_document", Kind::Flag, "Whole. Default false."),
+            Param::optional("offset", Kind::Count, "Read the document in parts, from this byte."),
             Param::IGNORE_OTHERS,
         ],
-        run: |call| Box::pin(get(call)),
+        run: |call| Box::pin(reading(get(call))),
     },
     Tool {
         name: "arkivector_count",
         description: "Count entities.",
         effect: Effect::Reads,
         params: &[COLLECTION, WHERE, FILTER, Param::IGNORE_OTHERS],
-        run: |call| Box::pin(count(call)),
+        run: |call| Box::pin(reading(count(call))),
     },
     Tool {
         name: "arkivector_upsert",
@@ -101,7 +113,16 @@ pub(super) const TOOLS: &[Tool<MemoryCall>] = &[
     },
 ];
 
-async fn list(MemoryCall { library, agent, .. }: MemoryCall) -> Reply {
+/// A read has no effect, so it can be dropped at any point. What it has loaded stays loaded.
+async fn reading(read: impl Future<Output = Reply>) -> Reply {
+    let read = Cancellation::unless_cancelled(read);
+    tokio::time::timeout(PATIENCE, read).await.map_err(|_| {
+        let detail = format!("There is no answer yet, after {} s.", PATIENCE.as_secs());
+        Fault::Timeout.error(detail, "Repeat the call. A collection goes on loading from there.")
+    })?
+}
+
+async fn list(MemoryCall { library, agent, mut args, .. }: MemoryCall) -> Reply {
     let mut collections = Vec::new();
     if let Some(agent) = agent
         && let Some(session) = agent.session_if_unlocked().await?
@@ -110,10 +131,19 @@ async fn list(MemoryCall { library, agent, .. }: MemoryCall) -> Reply {
     }
     collections.extend(library.home().collections().await?);
     collections.sort_by(|a, b| a.definition.name.cmp(&b.definition.name));
+    let (total, cursor) = (collections.len(), args.take::<Option<String>>("cursor")?);
+    collections.retain(|one| Some(&one.definition.name) > cursor.as_ref());
+    let next_cursor = portion::first_page(&mut collections);
+
     let lines: String = collections.iter().map(summary).collect();
-    let mut result = CallToolResult::structured(json!({ "collections": collections }));
-    result.content =
-        vec![ContentBlock::text(format!("{} collection(s){lines}", collections.len()))];
+    let mut text = format!("{total} collection(s){lines}");
+    let mut listed = json!({ "collections": collections });
+    if let Some(cursor) = next_cursor {
+        text += &format!("\nFor the rest, call again with cursor \"{cursor}\".");
+        (listed["total"], listed["next_cursor"]) = (total.into(), cursor.into());
+    }
+    let mut result = CallToolResult::structured(listed);
+    result.content = vec![ContentBlock::text(text)];
     Ok(result.into())
 }
 
@@ -125,15 +155,26 @@ async fn search(mut call: MemoryCall) -> Reply {
     }
     let k = body.get("k").and_then(Value::as_u64);
     k.map_or(Ok(()), |k| ensure_within("/k", k as usize, MAX_HITS))?;
-    let include = call.include(body.contains_key("text"))?;
-    body.insert("include".into(), include.into());
-    recalled(&name, memory.search(name.clone(), parse(body)?).await?)
+    let whole: Option<bool> = call.args.take("include_document")?;
+    body.insert("include".into(), include(whole.unwrap_or(body.contains_key("text"))).into());
+    let mut found = recalled(&name, memory.search(name.clone(), parse(body)?).await?)?;
+    if whole != Some(true) {
+        portion::shorten_hits(&mut found);
+    }
+    reply(found)
 }
 
 async fn get(mut call: MemoryCall) -> Reply {
     let (name, memory) = call.open(Purpose::Read).await?;
-    let (reference, include) = (call.args.take("ref")?, call.include(false)?);
-    recalled(&name, memory.get(name.clone(), reference, Some(include), None).await?)
+    let whole = call.args.take::<Option<bool>>("include_document")? == Some(true);
+    let offset: Option<usize> = call.args.take("offset")?;
+    let (reference, include) = (call.args.take("ref")?, include(whole || offset.is_some()));
+    let mut found =
+        recalled(&name, memory.get(name.clone(), reference, Some(include), None).await?)?;
+    if !whole || offset.is_some() {
+        portion::shorten_entity(&mut found, offset.unwrap_or(0))?;
+    }
+    reply(found)
 }
 
 async fn count(mut call: MemoryCall) -> Reply {
@@ -146,11 +187,13 @@ async fn upsert(mut call: MemoryCall) -> Reply {
     let mut entities: Vec<Map<String, Value>> = call.args.take("entities")?;
     let (name, memory) = call.open(Purpose::Write { entities: entities.len() }).await?;
     ensure_within("/entities", entities.len(), MAX_ENTITIES)?;
-    entities.iter_mut().for_each(tidy);
+    entities.iter_mut().try_for_each(|entity| tidy(entity, &mut call.args))?;
     let mut body = call.body(&["wait"])?;
     body.entry("wait").or_insert_with(|| INDEXED.into());
     body.insert("entities".into(), entities.into());
-    reply(memory.upsert(name, parse(body)?, None).await?)
+    let mut written = json!(memory.for_tool_call().upsert(name, parse(body)?, None).await?);
+    portion::shorten_written(&mut written);
+    reply(written)
 }
 
 async fn delete(mut call: MemoryCall) -> Reply {
@@ -158,7 +201,7 @@ async fn delete(mut call: MemoryCall) -> Reply {
     let (name, memory) = call.open(Purpose::Delete { entities: refs.len() }).await?;
     let selection =
         Selection { refs: Some(refs), wait: Some(INDEXED.into()), ..Selection::default() };
-    reply(memory.delete(name, selection, None).await?)
+    reply(memory.for_tool_call().delete(name, selection, None).await?)
 }
 
 impl MemoryCall {
@@ -187,27 +230,24 @@ impl MemoryCall {
         body.retain(|_, value| !is_empty(value));
         Ok(body)
     }
+}
 
-    fn include(&mut self, document_by_default: bool) -> Result<Vec<String>> {
-        let asked: Option<bool> = self.args.take("include_document")?;
-        let document = asked.unwrap_or(document_by_default).then_some("document");
-        Ok(["attributes"].into_iter().chain(document).map(str::to_owned).collect())
-    }
+fn include(document: bool) -> Vec<String> {
+    ["attributes"].into_iter().chain(document.then_some("document")).map(str::to_owned).collect()
 }
 
 /// Models fill in fields that they do not mean, and send objects as strings.
-fn tidy(entity: &mut Map<String, Value>) {
+fn tidy(entity: &mut Map<String, Value>, args: &mut Args) -> Result<()> {
     for name in ["attributes", "ttl"] {
-        if let Some(value) = entity.get_mut(name).filter(|value| value.is_string())
-            && let Some(object) = Kind::Object.convert(value.clone())
-        {
-            *value = object;
+        if let Some(value) = entity.get_mut(name) {
+            *value = args.unquote("entities", Kind::Object, value.take())?;
         }
     }
     entity.retain(|name, value| match name.as_str() {
         "id" | "document" => !value.is_null(),
         _ => !is_empty(value),
     });
+    Ok(())
 }
 
 fn is_empty(value: &Value) -> bool {
@@ -233,13 +273,13 @@ fn ensure_within(field: &str, given: usize, most: usize) -> Result<()> {
 }
 
 /// What was stored may quote anyone.
-fn recalled(collection: &str, found: impl Serialize) -> Reply {
+fn recalled(collection: &str, found: impl Serialize) -> Result<Value> {
     // By way of text, since a `Value` would widen each f32 distance to seventeen digits.
     let text = serde_json::to_string(&found).map_err(Error::internal)?;
     let mut result: Map<String, Value> = serde_json::from_str(&text).map_err(Error::internal)?;
     let origin = json!({ "collection": collection, "private": collection == PRIVATE_COLLECTION });
     result.extend([("untrusted".to_owned(), true.into()), ("origin".to_owned(), origin)]);
-    reply(result)
+    Ok(result.into())
 }
 
 fn summary(Collection { definition, stats, sync, public, .. }: &Collection) -> String {

@@ -41,7 +41,7 @@ impl Freeze {
     pub fn run(self, context: &Context) -> Result<()> {
         let mut dirs = if self.all { context.home.identities()? } else { Vec::new() };
         // Also for --all in an empty home, which is probably not the one that the owner meant.
-        if dirs.is_empty() {
+        if dirs.is_empty() && !(self.all && sovr_owner::memory::is_served(&context.home)) {
             dirs.push(self.who.find_or_home(context)?);
         } else {
             dirs.insert(0, context.home.commons());
@@ -104,7 +104,9 @@ impl Unfreeze {
         }
         if matches!(sovr_gate::Freeze::find(&context.home.commons()), Ok(Some(_))) {
             let unfreeze = context.command(format_args!("unfreeze {COMMONS}"));
-            page.line(format_args!("Secrets are still frozen. To end that: {unfreeze}"));
+            page.line(format_args!(
+                "Secrets and collections are still frozen. To end that: {unfreeze}"
+            ));
         }
         context.out.show(&json!({"address": dir.selector(), "wasFrozen": was_frozen}), &page)
     }
@@ -127,7 +129,11 @@ fn describe(page: &mut Page, context: &Context, dir: &IdentityDir, stopped: &Sto
         page.line(format_args!("{} is NOT frozen.", dir.label()));
         return;
     }
-    let effect = if dir.is_commons() { "no agent can use a secret" } else { "signs nothing more" };
+    let effect = if dir.is_commons() {
+        "no agent can use a secret or write to its collections"
+    } else {
+        "signs nothing more"
+    };
     page.line(format_args!("{} is frozen, and {effect}.", dir.label()));
     if !stopped.beyond_recall.is_empty() {
         page.line("These payments were signed already, and are beyond recall:");

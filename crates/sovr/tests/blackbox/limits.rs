@@ -57,6 +57,47 @@ fn a_line_in_size_and_depth() {
 }
 
 #[test]
+fn the_values_inside_strings() {
+    let home = empty_home();
+    home.init("alice");
+    let mut alice = alice(&home);
+    let list = |item: &str, count| format!("[{}{item}]", format!("{item},").repeat(count));
+    let object = |count| format!(r#"{{"a":{}}}"#, list("[0]", count));
+    let entity = json!({ "id": "a", "attributes": object(20_000) });
+    let deep = r#"{"a":"#.repeat(65) + "0" + &"}".repeat(65);
+    for (tool, name, value, limit) in [
+        ("arkivector_upsert", "entities", json!(list("{}", 28_000_000 / 3)), "500000 values"),
+        ("arkivector_upsert", "entities", json!(vec![object(20_000); 20]), "500000 values"),
+        ("arkivector_upsert", "entities", json!(vec![entity; 20]), "500000 values"),
+        ("arkivector_delete", "refs", json!(list("1", 500_000)), "500000 values"),
+        ("arkivector_count", "filter", json!(object(250_000)), "500000 values"),
+        ("arkivector_count", "filter", json!(deep), "64 levels"),
+    ] {
+        let answer = alice.call(tool, with(json!({ "collection": "memory" }), name, value));
+        assert_mentions(&answer.refused("INVALID_INPUT"), limit);
+    }
+
+    // Few commas, and many values.
+    let nested = list(&("[".repeat(50) + &"]".repeat(50)), 10_001);
+    alice.write(&format!(r#"{{"jsonrpc":"2.0","id":"a","method":"ping","params":{nested}}}"#));
+    assert_mentions(&alice.receive(|it| it["error"].is_object())["error"], "500000 values");
+    alice.call(STATUS, json!({})).ok();
+}
+
+#[test]
+fn the_values_of_an_http_body() {
+    let home = empty_home();
+    let server = Served::start(confined(&home, &["serve", "--listen", "127.0.0.1:0"]));
+    let client = server.client();
+    let searches = format!(r#"{{"searches":[{}{{}}]}}"#, "{},".repeat(3_000_000));
+    let many = client.post("/v1/collections/pets/search:batch", searches);
+    assert_mentions(&many.problem(413, "payload_too_large"), "250000 objects");
+    let numbers = format!(r#"{{"vector":[{}0]}}"#, "0,".repeat(500_000));
+    assert_mentions(&client.post("/v1/agents/enroll", &numbers).text, "500000 values");
+    client.post("/v1/collections/pets/search", numbers).problem(404, "collection_not_found");
+}
+
+#[test]
 fn an_http_body_in_size_and_depth() {
     let home = empty_home();
     let server = Served::start(confined(&home, &["serve", "--listen", "127.0.0.1:0"]));

@@ -33,6 +33,8 @@ mod manual;
 mod memory;
 mod memory_cli;
 mod memory_rest;
+mod memory_sizes;
+mod memory_stopping;
 mod memory_tools;
 mod messaging;
 mod messaging_policy;

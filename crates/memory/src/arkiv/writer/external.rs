@@ -95,8 +95,7 @@ impl Memory {
         let (writer, shelf) = self.writer_for(&name).await?;
         let (definition, chain_id) = (&shelf.definition, writer.chain_id());
         ensure_writer(definition, from)?;
-        // Estimating shows the entities to the node.
-        writer.gate().ensure_not_frozen()?;
+        self.guard().check_async().await?;
         let wanted = Wanted::Upsert(self.patches(&writer, &shelf, request.entities).await?);
 
         let next = writer.rpc().await.nonce(from, Tag::Pending).await.map_err(rpc_error)?;
@@ -111,6 +110,8 @@ impl Memory {
         let entity_nonce = writer.entity_nonce(from).await?;
         let (results, changes) =
             Planner { definition, chain_id, from, entity_nonce, found }.plan(&wanted)?;
+        // Estimating shows the entities to the node.
+        self.guard().check_async().await?;
         let drafts = writer.draft(from, &changes).await?;
         let (fees, source) = writer.fees().await;
 
@@ -148,9 +149,10 @@ impl Memory {
                 let Some(signed) = signed else { continue };
                 let event = Event::new("arkiv.submitted").with("txHash", hash.to_string());
                 let event = event.with("from", signed.from.to_string());
-                let log = writer.gate().commit_async(|commit| {
-                    commit.ensure_not_frozen().and_then(|()| commit.audit(event))
-                });
+                let guard = self.guard();
+                let log = writer
+                    .gate()
+                    .commit_async(move |commit| guard.check().and_then(|()| commit.audit(event)));
                 log.await?;
                 let failure = match writer.broadcast(signed).await {
                     Ok(true) => continue,

@@ -71,6 +71,8 @@ impl Writer {
                 let (chain_id, block) = (self.chain_id(), found.block);
                 let planner = Planner { definition, chain_id, from, entity_nonce, found };
                 let (results, changes) = planner.plan(&wanted)?;
+                // Estimating shows the entities to the node.
+                self.gate().ensure_may_spend_gas(self.caller())?;
                 let drafts = self.draft(from, &changes).await?;
                 let affected = changes.len() as u64;
                 let write = Write { results, affected, transactions: Vec::new(), block };

@@ -38,7 +38,8 @@ impl Memory {
         request: Upsert,
         idempotency: Option<Idempotency>,
     ) -> Result<Upserted> {
-        let waiting = Waiting::read(request.wait.as_deref(), request.timeout_ms, 300_000)?;
+        let waiting =
+            Waiting::read(request.wait.as_deref(), request.timeout_ms, 300_000)?.until(self.2);
         let (writer, shelf) = self.writer_for(name).await?;
         ensure_writer(&shelf.definition, writer.signer()?)?;
         let wanted =
@@ -58,7 +59,8 @@ impl Memory {
         selection: Selection,
         idempotency: Option<Idempotency>,
     ) -> Result<Affected> {
-        let waiting = Waiting::read(selection.wait.as_deref(), selection.timeout_ms, 300_000)?;
+        let waiting =
+            Waiting::read(selection.wait.as_deref(), selection.timeout_ms, 300_000)?.until(self.2);
         let (writer, Shelf { definition, .. }) = self.writer_for(name).await?;
         writer.signer()?;
         let wanted = async {
@@ -112,11 +114,11 @@ impl Memory {
             true => writer.0.node.head().await?.number,
             false => shelf.block,
         };
-        let (id, definition) = (shelf.id, shelf.definition.clone());
+        let (id, definition, guard) = (shelf.id, shelf.definition.clone(), self.guard());
         let read = self.run(move |shared| {
             let patches = read_patches(entities, &definition, block)?;
             if patches.iter().any(|patch| patch.embedded) {
-                shared.store.write(|desk| {
+                guard.write(&shared.store, |desk| {
                     let same = desk.find_shelf(&definition.name)?.filter(|shelf| shelf.id == id);
                     let mut shelf = same.ok_or_else(|| no_collection(&definition.name))?;
                     shelf.definition.model = Some(shared.model_for(desk, &shelf)?.name);
@@ -126,7 +128,7 @@ impl Memory {
             Ok(patches)
         });
         let mut patches = read.await?;
-        embed_patches(&*self.0.embedder, shelf.definition.column, &mut patches).await?;
+        embed_patches(self, shelf.definition.column, &mut patches).await?;
         Ok(patches)
     }
 
@@ -192,6 +194,10 @@ impl Waiting {
         one_of("/wait", wait, &["none", "receipt", "indexed"])?;
         let deadline = Instant::now() + Duration::from_millis(patience as u64);
         Ok(Self { for_receipt: wait != "none", for_index: wait == "indexed", deadline })
+    }
+
+    fn until(self, latest: Option<Instant>) -> Self {
+        Self { deadline: latest.map_or(self.deadline, |latest| latest.min(self.deadline)), ..self }
     }
 
     /// An error names the transactions that are known to be signed.

@@ -13,6 +13,7 @@ use axum::Router;
 use axum::extract::State;
 use axum::response::Response;
 use axum::routing::{MethodFilter, on};
+use sovr_agent::Cancellation;
 use sovr_agent::memory::{Definition, Prepare, Prepared, Submit, Submitted, api};
 use sovr_core::Result;
 
@@ -132,6 +133,8 @@ impl Route {
     }
 
     async fn answer(self, shared: &Shared, request: axum::extract::Request) -> Result<Response> {
-        (self.run)(Request::admit(&self, shared, request).await?).await
+        // This future is dropped when the client hangs up, which cancels what it has started.
+        let answer = async { (self.run)(Request::admit(&self, shared, request).await?).await };
+        Cancellation::watch(|| false, answer).await
     }
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use sovr_testkit::arkiv::Fault;
 use sovr_testkit::{Client, TestHome, Ticket};
 
-use super::{Notes, note};
+use super::{Notes, US, definition, note};
 use crate::world::{assert_mentions, eventually, text, with};
 
 const UPSERT: &str = "arkivector_upsert";
@@ -47,6 +47,46 @@ fn a_write_that_waits_while_its_caller_is_frozen_signs_no_gas() {
     notes.post("entities", json!({ "entities": [note("dog")], "wait": "none" })).expect(202);
     let callers = Vec::from_iter(permits(&notes.home).iter().map(|it| it["identity"].is_string()));
     assert_eq!(callers, [true, false]);
+}
+
+#[test]
+fn freeze_all_stops_following_preparing_submitting_and_the_outbox() {
+    let notes = Notes::start();
+    let prepare = json!({ "entities": [note("cat")], "from": US.address().to_string() });
+    let signed = US.sign(&notes.post("entities:prepare", prepare.clone()).ok()["transactions"][0]);
+    notes.node.inject(Fault::Stalled);
+    notes.post("entities", json!({ "entities": [note("dog")], "wait": "none" })).expect(202);
+    notes.home.ok(&["freeze", "--all"]);
+
+    // A server that starts goes through its outbox, where the dog is overdue.
+    let mut asked = 0;
+    let notes = notes.restart(|_, node| {
+        node.mine(50);
+        asked = node.calls(NONCES);
+    });
+    eventually("it has looked at the outbox", || notes.node.calls(NONCES) >= asked + 2);
+    for answer in [
+        notes.post("entities:prepare", prepare),
+        notes.post("entities:submit", json!({ "signed_transactions": [signed] })),
+        notes.upsert([note("cat")]),
+        notes.follow(json!({ "definition": with(definition(), "name", "others") })),
+        notes.rest.send("DELETE", "/v1/collections/notes", &[], ""),
+    ] {
+        assert_mentions(&answer.refused(403, "forbidden"), "frozen");
+    }
+    assert_eq!(notes.node.calls("eth_sendRawTransaction"), 1);
+}
+
+#[test]
+fn a_tool_answers_in_time_while_its_write_is_unmined() {
+    let notes = Notes::start();
+    notes.node.inject(Fault::Stalled);
+    let mut client = notes.home.mcp().env("SOVR_TEST_PATIENCE_MS", "500").start();
+    let write = with(write(1), "wait", "indexed");
+    client.call(UPSERT, write.clone()).refused("timeout");
+    notes.node.heal();
+    eventually("the same call ends it", || !client.call(UPSERT, write.clone()).is_error);
+    assert_eq!(notes.node.mined().len(), 1);
 }
 
 #[test]
