@@ -154,8 +154,8 @@ test("a freeze and a revocation reach both replicas, which write one audit chain
 
 test("a pooler that shares connections between clients is refused, and nothing is set or stored through it", async () => {
   const direct = await postgres.create("shared");
-  for (const settings of [{ pool_mode: "transaction" }, { pool_mode: "statement" }, { pool_mode: "transaction", server_round_robin: 1 }]) {
-    const through = (await startPgBouncer(postgres, settings))(direct);
+  for (const [mode, inTurn] of [["transaction", 0], ["statement", 0], ["transaction", 1]] as const) {
+    const through = (await startPgBouncer(postgres, { pool_mode: mode, server_round_robin: inTurn }))(direct);
     const ask = (sql: string) => run("psql", [through, "--no-psqlrc", "--no-align", "--tuples-only", "--command", sql], {});
     // So that it has several connections to choose from.
     await Promise.all([1, 2].map(() => ask("SELECT pg_sleep(0.3)")));
