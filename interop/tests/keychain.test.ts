@@ -83,6 +83,21 @@ test("no identity is made when the keyring cannot take its passphrase", async ()
   }
 });
 
+test("the keyring opens a sealed request, which a locked one keeps from being approved", async () => {
+  const { home, keyring } = await created();
+  const url = "http://127.0.0.1:1/v1";
+  await home.run("sovr", ["secret", "add", "api"], "a planted value");
+  await home.run("sovr", ["secret", "grant", "api", "--url", url, "--ask"]);
+  const agent = await Agent.connect(home);
+  const { approvalId = "" } = await agent.refusal("APPROVAL_REQUIRED", "sovr_fetch", { url: `${url}?token=heron` });
+  await keyring.lock();
+  assert.doesNotMatch(await home.run("sovr", ["approvals"]), /heron/);
+  assert.match((await home.attempt("sovr", ["approve", approvalId])).stderr, /cannot be approved unseen/);
+  await keyring.logIn();
+  assert.match(await home.run("sovr", ["approve", approvalId]), /\?token=heron/);
+  await agent.close();
+});
+
 async function created() {
   const keyring = await Keyring.start();
   const home = await Home.create(keyring.env);

@@ -3,11 +3,13 @@
 mod answers;
 mod delivery;
 mod goods;
+mod kept;
 mod media;
 mod portion;
 mod report;
 mod spool;
 mod under_way;
+mod unpaid;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,6 +28,8 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use self::answers::Answers;
 use self::delivery::Delivery;
 use self::goods::Goods;
+pub use self::goods::remove_bought_files;
+pub(crate) use self::kept::Reader;
 pub use self::media::Image;
 pub use self::portion::Portion;
 pub use self::report::{Fetched, PurchaseRecord};
@@ -61,8 +65,9 @@ pub(crate) struct Market {
 /// One call on its way.
 struct Errand {
     session: Arc<Session>,
-    /// `None` if no secret goes with it.
-    secrets: Option<Secrets>,
+    secrets: Secrets,
+    /// Whether one of those goes with it.
+    has_secret: bool,
     /// Its approval, if it has one, is for the secret.
     request: FetchRequest,
     purchase: Purchase,
@@ -98,16 +103,23 @@ impl Session {
         options: FetchOptions,
     ) -> Result<Gated<Fetched>> {
         let FetchOptions { max_price, portion, called_at } = options;
+        if portion.needs_kept()
+            && let Some(piece) = secrets.read_on(&request, portion).await?
+        {
+            return Ok(Gated::Done(piece));
+        }
         let max_price = given(max_price).map(|text| Chain::Usdc.unit().parse(&text)).transpose()?;
         let (method, url, particulars) = request.canonical()?;
         let whole = json!([method, url, self.keys.digest(&particulars)?]).to_string();
-        let purchase = Purchase { request: self.keys.digest(whole.as_bytes())?, method, url };
+        let purchase =
+            Purchase::new(&self.keys, method, &url, self.keys.digest(whole.as_bytes())?)?;
         request.idempotency_key = given(request.idempotency_key);
         let key = request.idempotency_key.as_ref().map(|key| self.keys.digest(key.as_bytes()));
         let (key, called_at) = (key.transpose()?, Instant::from_std(called_at));
         let mut errand = Errand {
             session: self,
-            secrets: None,
+            secrets: secrets.clone(),
+            has_secret: false,
             request,
             purchase,
             max_price,
@@ -116,18 +128,22 @@ impl Session {
             called_at,
         };
         if portion.reads_on() {
-            if portion.needs_purchase() || errand.has_goods().await? {
+            if portion.needs_kept() || errand.has_goods().await? {
                 return errand.read_on().await.map(Gated::Done);
             }
             errand.portion = portion.without_offset();
         }
         let policy = errand.session.gate.policy();
         let is_seller = policy.is_ok_and(|policy| policy.sellers.include(&errand.purchase.url));
-        if !is_seller || secrets.has_one_for(&errand.request, max_price.is_some()).await? {
-            errand.secrets = Some(secrets.clone());
-        }
+        errand.has_secret =
+            !is_seller || secrets.has_one_for(&errand.request, max_price.is_some()).await?;
         let Some(max_price) = max_price else {
-            let asking = async move { errand.ask().await?.try_map(|it| Ok(errand.unpaid(it))) };
+            let asking = async move {
+                match errand.ask().await? {
+                    Gated::Done(answer) => errand.unpaid(answer).await,
+                    Gated::NeedsApproval(pending) => Ok(Gated::NeedsApproval(pending)),
+                }
+            };
             return Cancellation::spawn(asking).await.map_err(Error::internal)?;
         };
 
@@ -140,7 +156,13 @@ impl Session {
         })?;
         match ordered.map_err(Error::internal)?? {
             Ordered::Unsigned(outcome) => Ok(*outcome),
-            Ordered::Signed(errand, delivery) => delivery.report(&errand).await,
+            Ordered::Signed(errand, delivery) => {
+                // From here on, an offset is one in what was bought.
+                if let Ok(reader) = secrets.reader(false).await {
+                    reader.forget(Some(&errand.request));
+                }
+                delivery.report(&errand).await
+            }
         }
     }
 
@@ -166,7 +188,7 @@ impl Session {
             .retain(|it| it.transfer.purchase.is_some() && it.transfer.network == *rail.network());
         let shown =
             latest.iter().enumerate().filter(|(at, it)| *at < limit || it.awaits_delivery());
-        Ok(shown.map(|(_, payment)| payment.into()).collect())
+        Ok(shown.map(|(_, payment)| PurchaseRecord::whole(payment, &self.keys)).collect())
     }
 }
 
@@ -206,7 +228,7 @@ impl Errand {
         self.request.approval_id = None;
         let offer = match self.offer_in(&answer) {
             Ok(offer) if answer.status == PAYMENT_REQUIRED && offer.amount <= max_price => offer,
-            _ => return Ok(Ordered::Unsigned(Gated::Done(self.unpaid(answer)).into())),
+            _ => return Ok(Ordered::Unsigned(self.unpaid(answer).await?.into())),
         };
         let transfer = Transfer {
             purchase: Some(self.purchase.clone()),
@@ -254,7 +276,7 @@ impl Errand {
     /// The request as the agent wrote it. The vault honours the key of one with a secret.
     async fn ask(&self) -> Result<Gated<FetchResponse>> {
         let answers = &self.session.market.answers;
-        let (None, Some(key)) = (&self.secrets, &self.request.idempotency_key) else {
+        let (false, Some(key)) = (self.has_secret, &self.request.idempotency_key) else {
             return self.exchange(self.request.clone(), None).await;
         };
         let (name, request) =
@@ -282,35 +304,45 @@ impl Errand {
         download: Option<Download>,
     ) -> Result<Gated<FetchResponse>> {
         let Session { gate, market, .. } = &*self.session;
-        let Some(secrets) = &self.secrets else {
+        if !self.has_secret {
             let permit = gate.permit_seller(&self.purchase).await?;
             return market.web.fetch(&request, permit, download).await.map(Gated::Done);
-        };
-        secrets.fetch_into(request, download).await
+        }
+        self.secrets.fetch_into(request, download).await
     }
 
     /// An answer for which nothing is signed, with the reason if it asks for money.
-    fn unpaid(&self, answer: FetchResponse) -> Fetched {
-        if (300..400).contains(&answer.status) && self.max_price.is_some() {
-            let why = "The seller redirects, and sovr does not follow.";
-            return Fetched::unpaid(answer, None, why, self.portion);
-        }
-        if answer.status != PAYMENT_REQUIRED {
-            return Fetched::free(answer, self.portion);
-        }
-        match self.offer_in(&answer) {
-            Err(why) => Fetched::unpaid(answer, None, &why, self.portion),
-            Ok(offer) => {
-                let next = match self.max_price {
-                    Some(_) => "which is over maxPrice",
-                    None => "which a call with maxPrice can pay",
-                };
-                let when = if offer.is_upfront { ", charged before delivery" } else { "" };
-                let price = Chain::Usdc.unit().label(offer.amount);
-                let why = format!("The price is {price}{when}, {next}.");
-                Fetched::unpaid(answer, Some(&offer), &why, self.portion)
+    async fn unpaid(&self, answer: FetchResponse) -> Result<Gated<Fetched>> {
+        let report = match answer.status {
+            300..400 if self.max_price.is_some() => {
+                Fetched::unpaid(&answer, None, "The seller redirects, and sovr does not follow.")
             }
-        }
+            PAYMENT_REQUIRED => match self.offer_in(&answer) {
+                Err(why) => Fetched::unpaid(&answer, None, &why),
+                Ok(offer) => {
+                    let next = match self.max_price {
+                        Some(_) => "which is over maxPrice",
+                        None => "which a call with maxPrice can pay",
+                    };
+                    let when = if offer.is_upfront { ", charged before delivery" } else { "" };
+                    let price = Chain::Usdc.unit().label(offer.amount);
+                    let why = format!("The price is {price}{when}, {next}.");
+                    Fetched::unpaid(&answer, Some(&offer), &why)
+                }
+            },
+            _ => Fetched::default(),
+        };
+        self.with_unfiled(report, answer).await.map(Gated::Done)
+    }
+
+    /// Adds an answer that is not among the purchases.
+    async fn with_unfiled(&self, report: Fetched, answer: FetchResponse) -> Result<Fetched> {
+        let reader = async {
+            let mut reader = self.secrets.reader(self.has_secret).await?;
+            reader.keys.push(self.session.keys.clone());
+            Ok(reader)
+        };
+        report.with_unpaid(&self.request, answer, reader, self.portion).await
     }
 
     fn offer_in(&self, answer: &FetchResponse) -> Result<Offer, String> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sovr_core::{Chain, Code, Id, Result};
-use sovr_gate::approval::{Answer, Answered, Form, Status};
+use sovr_gate::approval::{Answer, Answered, Form, Pending, Status};
 use sovr_gate::audit::Event;
 use sovr_gate::{Gate, Order, Rail, Sent, Transfer};
 use sovr_home::hooks;
@@ -39,8 +39,8 @@ impl Session {
         self.logging_refusal(sent.await).await
     }
 
-    pub async fn open_form(&self, id: Id) -> Result<Option<Form>> {
-        self.gate.commit_async(move |commit| commit.open_form(id)).await
+    pub async fn open_form(&self, pending: Pending) -> Result<Option<Form>> {
+        self.gate.commit_async(move |commit| commit.open_form(&pending)).await
     }
 
     pub async fn answer_form(&self, state: &str, answer: Answer) -> Result<Answered> {

@@ -3,13 +3,14 @@
 mod brokered;
 mod local;
 mod pages;
+mod reader;
 
 use std::sync::Arc;
 
 use serde_json::Value;
-use sovr_core::{Error, Id, Result};
+use sovr_core::{Error, Result};
 use sovr_gate::Gate;
-use sovr_gate::approval::{Answer, Answered, Form, Gated};
+use sovr_gate::approval::{Answer, Answered, Form, Gated, Pending};
 use sovr_home::Home;
 use sovr_secrets::{Download, FetchResponse, Refusal, Remote, RemoteSettings, Runner};
 pub use sovr_secrets::{FetchRequest, MountRequest, OutputPortion, RunRequest};
@@ -36,7 +37,9 @@ impl Secrets {
     pub fn start(agent: &Arc<Agent>, home: &Home, broker: Option<RemoteSettings>) -> Self {
         let (agent, runner) = (agent.clone(), Runner::start(home));
         match broker.map(Remote::start) {
-            Some(remote) => Self(Source::Brokered(Brokered { remote, runner, agent })),
+            Some(remote) => {
+                Self(Source::Brokered(Brokered { remote, runner, agent, home: home.clone() }))
+            }
             None => Self::local(Keeper::new(home.clone()), runner, Asker::OnStdio(agent)),
         }
     }
@@ -159,8 +162,8 @@ impl Secrets {
         }
     }
 
-    pub async fn open_form(&self, id: Id) -> Result<Option<Form>> {
-        self.gate().await?.commit_async(move |commit| commit.open_form(id)).await
+    pub async fn open_form(&self, pending: Pending) -> Result<Option<Form>> {
+        self.gate().await?.commit_async(move |commit| commit.open_form(&pending)).await
     }
 
     pub async fn answer_form(&self, state: &str, answer: Answer) -> Result<Answered> {

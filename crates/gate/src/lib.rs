@@ -11,6 +11,7 @@ mod messaging;
 mod notice;
 pub mod policy;
 mod rail;
+mod sealed;
 mod secrets;
 mod send;
 
@@ -23,5 +24,6 @@ pub use policy::Policy;
 pub use rail::{
     Draft, Found, Outcome, Purchase, Rail, Replacement, Signed, SpendPermit, Transfer, Urgency,
 };
+pub use sealed::{Sealed, without_query};
 pub use secrets::{Enclosed, SecretPermit, SecretUse};
 pub use send::{Amendment, Assent, Order, Quote, Quoted, SellerPermit, Sent, Withdrawal};

@@ -3,6 +3,9 @@
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use sovr_core::{Amount, Error, Network, Result};
+use sovr_keys::Keys;
+
+use crate::{Sealed, without_query};
 
 /// One exact payment. Two payments are alike when these are equal.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,12 +24,16 @@ pub struct Transfer {
 }
 
 /// A request that is paid for by an authorization, which its seller takes to the chain.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Eq, Serialize, Deserialize)]
 pub struct Purchase {
     pub method: String,
+    /// Without its query, except in the records of earlier releases.
     pub url: String,
     /// A keyed digest of the whole request.
     pub request: String,
+    /// The whole URL, if it has a query.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) sealed: Option<Sealed>,
 }
 
 /// Permission to sign one transfer at one fee. Only the gate makes one, after the reservation is on
@@ -184,6 +191,37 @@ impl Transfer {
     /// The issuer and id of the invoice that this pays, whose signature has been checked.
     pub(crate) fn invoice(&self) -> Option<(&str, &str)> {
         self.reference.as_deref()?.strip_prefix("invoice:")?.split_once(':')
+    }
+}
+
+impl Purchase {
+    pub fn new(keys: &Keys, method: String, whole_url: &str, request: String) -> Result<Self> {
+        let url = without_query(whole_url);
+        let sealed = (url != whole_url).then(|| Sealed::new(keys, whole_url)).transpose()?;
+        Ok(Self { method, url, request, sealed })
+    }
+
+    /// With its query, if these keys open that.
+    pub fn whole_url(&self, keys: &Keys) -> String {
+        let opened = self.sealed.as_ref().and_then(|sealed| sealed.open(keys).ok());
+        opened.unwrap_or_else(|| self.known_url().to_owned())
+    }
+
+    /// With its query, unless that was read sealed from a record.
+    pub(crate) fn known_url(&self) -> &str {
+        self.sealed.as_ref().and_then(Sealed::text).unwrap_or(&self.url)
+    }
+}
+
+/// A record that has the query in the clear is the same purchase as a call that seals it.
+impl PartialEq for Purchase {
+    fn eq(&self, other: &Self) -> bool {
+        let is_same_url = match (&self.sealed, &other.sealed) {
+            (Some(ours), None) => ours.text() == Some(&other.url),
+            (None, Some(theirs)) => theirs.text() == Some(&self.url),
+            (ours, theirs) => ours == theirs && self.url == other.url,
+        };
+        is_same_url && (&self.method, &self.request) == (&other.method, &other.request)
     }
 }
 

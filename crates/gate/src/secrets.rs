@@ -4,11 +4,13 @@
 use serde::{Deserialize, Serialize};
 use sovr_core::{Address, Error, Id, Result};
 use sovr_home::Cancellation;
+use sovr_keys::Keys;
 
 use crate::approval::{Consent, Gated, Status, Subject};
 use crate::audit::Event;
 use crate::denials::Door;
-use crate::{Commit, Freeze};
+use crate::sealed::damaged;
+use crate::{Commit, Freeze, Sealed};
 
 const SHOWN_BODY_CHARS: usize = 4096;
 
@@ -33,6 +35,17 @@ pub struct SecretUse {
     pub purpose: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub enclosed: Option<Enclosed>,
+    /// With this, `action` is only an outline, and `purpose` and `enclosed` are left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sealed: Option<Sealed>,
+}
+
+/// What [`SecretUse::sealed`] holds.
+#[derive(Serialize, Deserialize)]
+struct Private {
+    action: String,
+    purpose: Option<String>,
+    enclosed: Option<Enclosed>,
 }
 
 /// What an agent sends with a request. It is for the owner to read, and never logged.
@@ -42,6 +55,38 @@ pub struct Enclosed {
     pub(crate) headers: Vec<String>,
     pub(crate) body_start: String,
     pub(crate) body_bytes: usize,
+}
+
+impl SecretUse {
+    /// Seals all that the agent wrote beyond `outline`, if there is any. `keys` are the vault's.
+    pub fn seal(self, keys: &Keys, outline: String) -> Result<Self> {
+        let has_content = |it: &Enclosed| !it.headers.is_empty() || it.body_bytes > 0;
+        if self.action == outline
+            && self.purpose.is_none()
+            && !self.enclosed.as_ref().is_some_and(has_content)
+        {
+            return Ok(self);
+        }
+        let private =
+            Private { action: self.action, purpose: self.purpose, enclosed: self.enclosed };
+        let text = serde_json::to_string(&private).map_err(Error::internal)?;
+        let sealed = Some(Sealed::new(keys, &text)?);
+        Ok(Self { action: outline, purpose: None, enclosed: None, sealed, ..self })
+    }
+
+    /// Undoes [`Self::seal`], given the text of its sealed part.
+    pub(crate) fn unsealed(&self, text: &str) -> Result<Self> {
+        let Private { action, purpose, enclosed } =
+            serde_json::from_str(text).map_err(|_| damaged())?;
+        Ok(Self { action, purpose, enclosed, sealed: None, ..self.clone() })
+    }
+
+    /// Whether a record is for this use. Those of earlier releases have it in the clear.
+    pub(crate) fn is_recorded_as(&self, subject: &Subject) -> bool {
+        let Subject::Secret { secret } = subject else { return false };
+        let whole = || self.unsealed(self.sealed.as_ref()?.text()?).ok();
+        secret == self || whole().as_ref() == Some(secret)
+    }
 }
 
 impl Enclosed {
@@ -70,11 +115,11 @@ impl Commit<'_> {
         if ask {
             self.void_approvals_frozen_elsewhere()?;
         }
-        let subject = Subject::Secret { secret: wanted.clone() };
-        let mut approval =
-            named.map(|id| self.named_approval(id, |asked| *asked == subject)).transpose()?;
+        let mut approval = named
+            .map(|id| self.named_approval(id, |asked| wanted.is_recorded_as(asked)))
+            .transpose()?;
         if ask {
-            match self.consent_to_secret(subject, approval)? {
+            match self.consent_to_secret(&wanted, approval)? {
                 Consent::Given(given) => approval = Some(*given),
                 Consent::Awaited(pending) => return Ok(Gated::NeedsApproval(pending)),
             }

@@ -75,6 +75,10 @@ impl Keys {
         self.0.secrets.write().unwrap_or_else(PoisonError::into_inner).take();
     }
 
+    pub fn is_wiped(&self) -> bool {
+        self.with_secrets(|_| Ok(())).is_err()
+    }
+
     /// The extended public key at a BIP32 path, with the master key's fingerprint.
     pub fn xpub(&self, path: &str, network: NetworkKind) -> Result<(Fingerprint, Xpub)> {
         let secp = self.secp();

@@ -3,6 +3,10 @@
 use std::fmt;
 
 use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
+use hpke::aead::ChaCha20Poly1305;
+use hpke::kdf::HkdfSha256;
+use hpke::kem::X25519HkdfSha256;
+use hpke::{Deserializable, OpModeR, OpModeS, Serializable};
 use serde::{Deserialize, Serialize};
 use sovr_core::{Code, Error, Result};
 use zeroize::Zeroizing;
@@ -10,6 +14,8 @@ use zeroize::Zeroizing;
 use crate::{Keystore, Passphrase};
 
 const LABEL: &str = "the owner key";
+const SEALING: &[u8] = b"sovr-owner/seal/1";
+const ENCAPSULATED_BYTES: usize = 32;
 
 /// Ed25519. It is erased when dropped.
 pub struct OwnerKey(SigningKey);
@@ -45,9 +51,38 @@ impl OwnerKey {
     pub fn sign(&self, form: &str, claims: &impl Serialize) -> Result<OwnerSignature> {
         Ok(OwnerSignature(self.0.sign(&message(form, claims)?).to_bytes()))
     }
+
+    /// Opens what [`OwnerPublicKey::encrypt`] made.
+    pub fn decrypt(&self, sealed: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
+        let (encapsulated, ciphertext) = sealed.split_at_checked(ENCAPSULATED_BYTES)?;
+        let scalar = Zeroizing::new(self.0.to_scalar_bytes());
+        let opened = hpke::single_shot_open::<ChaCha20Poly1305, HkdfSha256, X25519HkdfSha256>(
+            &OpModeR::Base,
+            &Deserializable::from_bytes(scalar.as_slice()).ok()?,
+            &Deserializable::from_bytes(encapsulated).ok()?,
+            SEALING,
+            ciphertext,
+            &[],
+        );
+        opened.ok().map(Zeroizing::new)
+    }
 }
 
 impl OwnerPublicKey {
+    /// HPKE, to this key's X25519 form. Anyone can do this, so it proves nothing of the author.
+    pub fn encrypt(&self, plaintext: &[u8]) -> Result<Vec<u8>> {
+        let point = VerifyingKey::from_bytes(&self.0).map_err(Error::internal)?.to_montgomery();
+        let sealed = hpke::single_shot_seal::<ChaCha20Poly1305, HkdfSha256, X25519HkdfSha256>(
+            &OpModeS::Base,
+            &Deserializable::from_bytes(point.as_bytes()).map_err(Error::internal)?,
+            SEALING,
+            plaintext,
+            &[],
+        );
+        let (encapsulated, ciphertext) = sealed.map_err(Error::internal)?;
+        Ok([encapsulated.to_bytes().as_slice(), &ciphertext].concat())
+    }
+
     pub fn parse(digits: &str) -> Option<Self> {
         hex::FromHex::from_hex(digits).ok().map(Self)
     }
@@ -74,6 +109,15 @@ fn message(form: &str, claims: &impl Serialize) -> Result<Vec<u8>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_owner_key_opens_what_is_encrypted_to_it() {
+        let (key, other) = (OwnerKey::generate().unwrap(), OwnerKey::generate().unwrap());
+        let sealed = key.public().encrypt(b"a query").unwrap();
+        assert_eq!(key.decrypt(&sealed).unwrap().as_slice(), b"a query");
+        assert!(other.decrypt(&sealed).is_none());
+        assert!((0..sealed.len()).all(|end| key.decrypt(&sealed[..end]).is_none()));
+    }
 
     #[test]
     fn a_signature_holds_for_one_key_form_and_claim() {

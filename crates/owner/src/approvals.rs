@@ -51,7 +51,10 @@ pub fn approve(
 ) -> Result<Request> {
     decide(home, id, |commit, mut approval| {
         let view = commit.view_approval(&approval)?;
-        if view.fingerprint != shown {
+        if shown.is_empty() {
+            view.ensure_whole()?;
+        }
+        if approval.fingerprint()? != shown {
             let message = format!("Approval {id} has been changed since it was shown.");
             return Err(Error::new(
                 Code::ApprovalInvalid,
@@ -85,7 +88,8 @@ impl Route {
 
 impl From<ApprovalView> for Request {
     fn from(view: ApprovalView) -> Self {
-        Self { text: view.to_string(), view }
+        let lack = if view.is_sealed() { "\n(The rest of this request is sealed.)" } else { "" };
+        Self { text: format!("{view}{lack}"), view }
     }
 }
 

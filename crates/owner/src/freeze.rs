@@ -51,7 +51,8 @@ fn void_secret_approvals_elsewhere(frozen: &IdentityDir) -> Result<()> {
         matches!(&approval.subject, Subject::Secret { secret }
             if frozen.is_commons() || secret.acts_as.as_ref() == Some(frozen.address()))
     };
-    let mut outcome = Ok(());
+    let mut outcome =
+        if frozen.is_commons() { sovr_secrets::remove_shared_answers(home) } else { Ok(()) };
     for dir in others {
         outcome = outcome.and(Gate::new(dir).commit(|commit| commit.void_approvals_of(is_stopped)));
     }
@@ -63,7 +64,8 @@ impl Stopped {
     pub fn wipe(&mut self, dir: &IdentityDir) {
         let outcome = Gate::new(dir.clone()).commit(|commit| {
             commit.audit(Event::new("owner.wipe").with("backedUp", self.backed_up))?;
-            dir.wipe_keystore()
+            let wiped = dir.wipe_keystore()?;
+            sovr_agent::remove_bought_files(dir).map(|()| wiped)
         });
         self.wiped = outcome.is_ok();
         self.error = outcome.err().or(self.error.take());

@@ -26,6 +26,7 @@ pub mod secrets;
 pub mod statement;
 pub mod status;
 pub mod unlock;
+pub mod unseal;
 pub mod xmr;
 mod yaml;
 

@@ -5,8 +5,9 @@ use sovr_core::text::quoted;
 use sovr_core::{Address, Code, Error, Id, Result};
 use sovr_gate::approval::Gated;
 use sovr_gate::audit::Event;
-use sovr_gate::{Commit, Freeze, Gate, SecretPermit, SecretUse};
+use sovr_gate::{Commit, Freeze, Gate, Sealed, SecretPermit, SecretUse};
 use sovr_home::store::StoreResult;
+use sovr_keys::Keys;
 
 use crate::evaluate::decide;
 use crate::fetch::enclosed;
@@ -81,7 +82,9 @@ impl Vault {
                 let allowed = self
                     .read(|desk| desk.allow(caller, request, commit, &mut found, &mut lapsed))
                     .and_then(|allowed| allowed.among(requests));
-                let event = request.event(caller, found.as_ref(), &request.want.describe());
+                let usage = allowed.as_ref().ok().map(|allowed| &allowed.grant.usage);
+                let outline = request.want.outline(usage);
+                let event = request.event(caller, found.as_ref(), &outline, &self.keys)?;
                 match allowed {
                     Err(denial) if matches!(denial.code, Code::PolicyDenied | Code::NotFound) => {
                         let expired = Refusal::of(&denial) == Some(Refusal::PermissionExpired);
@@ -90,11 +93,11 @@ impl Vault {
                         logged.push(event.clone().because(&denial));
                         return Err(commit.deny_secret(event, denial)?);
                     }
-                    allowed => judged.push((request, allowed?, event)),
+                    allowed => judged.push((request, allowed?, event, outline)),
                 }
             }
             let mut accesses = Vec::new();
-            for (request, Allowed { item, grant, content, is_plain }, event) in judged {
+            for (request, Allowed { item, grant, content, is_plain }, event, outline) in judged {
                 let field = request.field.clone().or(grant.field.clone());
                 let bound =
                     json!([grant.id, field, self.keys.digest(&request.particulars)?]).to_string();
@@ -109,10 +112,11 @@ impl Vault {
                     action: request.want.describe(),
                     digest: self.keys.digest(bound.as_bytes())?,
                     purpose: request.purpose.clone(),
+                    sealed: None,
                 };
                 let event = event.with("result", "allowed").with("permissionId", grant.id.as_str());
                 let permit = match commit.permit_secret(
-                    wanted,
+                    wanted.seal(&self.keys, outline)?,
                     grant.ask,
                     request.approval_id,
                     event.clone(),
@@ -257,7 +261,13 @@ impl Request {
         Ok(())
     }
 
-    fn event(&self, caller: &Caller, item: Option<&Item>, action: &str) -> Event {
+    fn event(
+        &self,
+        caller: &Caller,
+        item: Option<&Item>,
+        outline: &str,
+        keys: &Keys,
+    ) -> Result<Event> {
         let name = match self.want {
             Want::Fetch { .. } => "access.fetch",
             Want::Run { .. } | Want::Deliver { as_file: false } => "access.mount_env",
@@ -265,12 +275,17 @@ impl Request {
             Want::Read if item.is_some_and(|item| item.zero_knowledge) => "access.ciphertext",
             Want::Read => "access.reveal",
         };
-        item.map_or_else(|| Event::new(name), |item| item.event(name))
+        let action = Some(self.want.describe()).filter(|action| action != outline);
+        let seal = |text: Option<&str>| text.map(|text| Sealed::new(keys, text)).transpose();
+        let event = item
+            .map_or_else(|| Event::new(name), |item| item.event(name))
             .with("agentId", caller.who.as_str())
             .with("surface", caller.surface)
-            .with("use", action)
+            .with("use", outline)
             .with("field", self.field.as_deref().map(|field| sovr_core::text::printable(field, 64)))
-            .with("purpose", self.purpose.clone())
+            .with_sealed("use", seal(action.as_deref())?.as_ref())
+            .with_sealed("purpose", seal(self.purpose.as_deref())?.as_ref());
+        Ok(event)
     }
 }
 

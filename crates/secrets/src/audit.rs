@@ -3,7 +3,9 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sovr_core::Result;
-use sovr_gate::audit::{self, Entry};
+use sovr_gate::Sealed;
+use sovr_gate::audit::{self, Entry, SEALED};
+use sovr_keys::Keys;
 
 use crate::wire::{ORGANIZATION_ID, page_size, time};
 use crate::{Caller, Vault};
@@ -46,7 +48,7 @@ impl Vault {
         let has_more = entries.len() > limit;
         entries.truncate(limit);
         let next = entries.last().filter(|_| has_more).map(|entry| entry.seq.to_string());
-        let entries: Vec<_> = entries.into_iter().map(to_wire).collect();
+        let entries: Vec<_> = entries.into_iter().map(|entry| to_wire(entry, &self.keys)).collect();
         Ok(json!({ "entries": entries, "nextCursor": next }))
     }
 }
@@ -67,8 +69,11 @@ impl AuditQuery {
     }
 }
 
-fn to_wire(Entry { seq, ts, action, mut details, .. }: Entry) -> Value {
+/// Of what is sealed, it gives only the purpose.
+fn to_wire(Entry { seq, ts, action, mut details, .. }: Entry, keys: &Keys) -> Value {
     let mut take = |name| details.shift_remove(name);
+    let sealed = take(SEALED).and_then(|all| Sealed::deserialize(all.get("purpose")?).ok());
+    let purpose = sealed.and_then(|sealed| sealed.open(keys).ok()).map(Value::from);
     let mode = action.strip_prefix("access.");
     let mode = mode.filter(|mode| ["reveal", "mount_env", "mount_file"].contains(mode));
     json!({
@@ -83,7 +88,7 @@ fn to_wire(Entry { seq, ts, action, mut details, .. }: Entry) -> Value {
         "result": take("result").unwrap_or_else(|| "allowed".into()),
         "deliveryMode": mode,
         "field": take("field").or_else(|| mode.map(|_| "__default__".into())),
-        "purpose": take("purpose"),
+        "purpose": take("purpose").or(purpose),
         "ipAddress": null,
         "occurredAt": time(ts),
         "meta": details,

@@ -7,6 +7,7 @@ mod guard;
 mod outgoing;
 mod plain;
 mod response;
+mod shared;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -25,6 +26,7 @@ use self::outgoing::Outgoing;
 pub(crate) use self::outgoing::enclosed;
 pub use self::plain::PlainFetcher;
 pub use self::response::FetchResponse;
+pub use self::shared::{AnswerName, MAX_KEPT_ANSWERS_EACH, remove_shared_answers};
 use crate::{Access, Caller, Claim, Once, Refusal, Request, Scrubber, Use, Vault, Want};
 
 pub const MAX_BODY_BYTES: usize = 1 << 20;

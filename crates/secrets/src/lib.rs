@@ -17,6 +17,7 @@ mod items;
 mod jwk;
 mod mount;
 mod once;
+mod outline;
 mod plain;
 mod profiles;
 mod refusal;
@@ -36,8 +37,8 @@ pub use audit::AuditQuery;
 pub use command_rule::{CommandRule, DEFAULT_VARIABLE, check_variable};
 pub use evaluate::{Explanation, Granted, Want};
 pub use fetch::{
-    Download, DownloadEvent, DownloadRequest, FetchRequest, FetchResponse, MAX_BODY_BYTES,
-    PlainFetcher,
+    AnswerName, Download, DownloadEvent, DownloadRequest, FetchRequest, FetchResponse,
+    MAX_BODY_BYTES, MAX_KEPT_ANSWERS_EACH, PlainFetcher, remove_shared_answers,
 };
 pub use grant::{Grant, Target, Use};
 pub use item::{Content, Item, ItemKind, Payload, Profile, Stored};

@@ -89,6 +89,11 @@ impl Remote {
         Ok(json!({ "entries": page.entries, "nextCursor": page.next_cursor }))
     }
 
+    /// The cheapest call that needs a good session.
+    pub async fn check_standing(&self) -> Result<()> {
+        self.get(&["v1", "items"], &[("limit", 1.into())]).await?.json::<Value>().await.map(drop)
+    }
+
     /// Has the broker make a request under a `--url` grant.
     pub async fn fetch(&self, request: &FetchRequest) -> Result<FetchResponse> {
         let reply = self.post(&["v1", "access", "fetch"], request).await?;

@@ -21,8 +21,8 @@ use rmcp::service::{PeerRequestOptions, RequestContext};
 use serde::Serialize;
 use serde_json::{Value, json};
 use sovr_agent::secrets::Secrets;
-use sovr_agent::{Agent, Answer, Answered, Form, Gated, Sent, Session, Whereabouts};
-use sovr_core::{Error, Id, Result};
+use sovr_agent::{Agent, Answer, Answered, Form, Gated, Pending, Sent, Session, Whereabouts};
+use sovr_core::{Error, Result};
 
 use crate::args::{Kind, Param};
 use crate::http::Ends;
@@ -145,7 +145,7 @@ impl Client {
                     Gated::NeedsApproval(pending) if may_ask => pending,
                     Gated::NeedsApproval(pending) => return Err(pending.required()),
                 };
-                let form = asking.open_form(pending.id).await?;
+                let form = asking.open_form(pending.clone()).await?;
                 let Form { state, message } = form.ok_or_else(|| pending.required())?;
                 let request = form_request(message)?;
                 if route == Route::Retry {
@@ -205,10 +205,10 @@ impl Client {
 }
 
 impl Asking<'_> {
-    async fn open_form(self, id: Id) -> Result<Option<Form>> {
+    async fn open_form(self, pending: Pending) -> Result<Option<Form>> {
         match self {
-            Self::Identity(agent) => agent.session().await?.open_form(id).await,
-            Self::Secrets(secrets) => secrets.open_form(id).await,
+            Self::Identity(agent) => agent.session().await?.open_form(pending).await,
+            Self::Secrets(secrets) => secrets.open_form(pending).await,
         }
     }
 

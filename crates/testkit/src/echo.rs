@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use axum::Router;
 use axum::body::Body;
 use axum::extract::{ConnectInfo, State};
+use axum::http::response::Builder;
 use axum::http::{HeaderMap, Method, Uri};
 use axum::response::Response;
 use base64::Engine;
@@ -23,6 +24,8 @@ use tokio::sync::oneshot;
 /// - `broken`: half of the credential, in a gzip stream that stops short
 /// - `mirror`: the request's body; `gzip-mirror`: that, compressed; `token`: that, as a `location` too
 /// - `redirect`: a redirect to `echo`, and a cookie
+/// - `report?N`: [`report`]; `latin?N`: N letters that are not UTF-8
+/// - `headers?N`: N headers of 1,000 bytes, and a `location` of as many
 /// - `hang-up`: nothing
 pub struct EchoServer {
     url: String,
@@ -83,6 +86,11 @@ pub fn encodings(secret: &str) -> Vec<String> {
     all
 }
 
+/// Numbered lines, some of whose characters JSON escapes, and the credential at the end.
+pub fn report(lines: usize, secret: &str) -> String {
+    (0..lines).map(|line| format!("{line}: Zoë said \"日本\"\n")).collect::<String>() + secret
+}
+
 async fn answer(
     seen: State<Shared>,
     ConnectInfo(from): ConnectInfo<SocketAddr>,
@@ -100,8 +108,9 @@ async fn answer(
     seen.lock().unwrap().push(Seen { from, method, uri: uri.clone(), headers, body });
 
     let lines = encodings(&secret).join("\n").into_bytes();
+    let count = || -> usize { uri.query().unwrap().parse().unwrap() };
     let after = || {
-        let dots = ".".repeat(uri.query().unwrap().parse().unwrap());
+        let dots = ".".repeat(count());
         (dots + &secret + &".".repeat(1 << 20)).into_bytes()
     };
     let reply = Response::builder();
@@ -123,6 +132,13 @@ async fn answer(
         "br" => (coded("br"), lines),
         "after" => (reply, after()),
         "gzip-after" => (coded("gzip"), gzip(&after())),
+        "report" => (reply, report(count(), &secret).into_bytes()),
+        "latin" => (reply, vec![0xe9; count()]),
+        "headers" => {
+            let reply = reply.header("location", "l".repeat(1000 * count()));
+            let add = |reply: Builder, at| reply.header(format!("x-{at}"), "h".repeat(1000));
+            ((0..count()).fold(reply, add), b"short".to_vec())
+        }
         "broken" => {
             let whole = gzip(&secret.as_bytes()[..secret.len() / 2]);
             (coded("gzip"), whole[..whole.len() - 4].to_vec())

@@ -15,8 +15,9 @@ use sovr_wallet::x402::Settlement;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout_at};
 
-use super::goods::{Arrival, Goods, KEPT_DAYS};
+use super::goods::{Arrival, Goods};
 use super::spool::Spool;
+use super::unpaid::nothing_kept;
 use super::{Errand, Fetched, PAYMENT_REQUIRED, PurchaseRecord, UnderWay, demand_in};
 use crate::Session;
 
@@ -26,6 +27,8 @@ const DELIVERY_WAIT: Duration = Duration::from_secs(45);
 const SETTLING_TIME: Duration = Duration::from_secs(30);
 /// Past this, an equal request with another key is taken for a repeat of the one under way.
 const TURN_LIMIT: Duration = Duration::from_secs(30);
+/// Comes before a seller's own words. They may repeat the request, and so are not logged.
+const SAYING: &str = ", saying";
 const RETRY: &str = "The seller holds a signed payment, so do not pay another way. Repeating this \
     call sends that same one.";
 
@@ -87,7 +90,9 @@ impl Delivery {
         };
         Ok(Gated::Done(match collected {
             Gated::NeedsApproval(pending) => return Ok(Gated::NeedsApproval(pending)),
-            Gated::Done(Collected::UnderWay) => Fetched::under_way(&self.payment),
+            Gated::Done(Collected::UnderWay) => {
+                Fetched::under_way(&self.payment, &errand.session.keys)
+            }
             Gated::Done(Collected::Text(fetched)) => *fetched,
             Gated::Done(Collected::Arrived { arrival, payment, is_new, is_kept }) => {
                 let is_duplicate = self.is_repeat && !is_new;
@@ -112,16 +117,7 @@ impl Errand {
     pub(super) async fn read_on(&self) -> Result<Fetched> {
         let Session { gate, keys, market, .. } = &*self.session;
         let id = market.goods.find(&self.purchase.request, self.key.clone()).await?;
-        let id = id.ok_or_else(|| {
-            Error::new(
-                Code::NotFound,
-                format!(
-                    "No purchase of the last {KEPT_DAYS} days was made with these arguments, and a \
-                     call with an offset sends nothing."
-                ),
-                "To read on, repeat the call that bought it. To make the request, leave out offset.",
-            )
-        })?;
+        let id = id.ok_or_else(nothing_kept)?;
         let (arrival, _) =
             market.goods.get(id, &Goods::sealer(keys, id)?).await?.ok_or_else(|| {
                 let hint = "Repeat the call without offset, which does not pay again.";
@@ -129,7 +125,7 @@ impl Errand {
             })?;
         // The ledger holds a settled payment at hand for only a day.
         let payment = gate.payment(id).await.ok();
-        self.show(id, payment.as_ref(), arrival, !self.portion.needs_purchase(), true).await
+        self.show(id, payment.as_ref(), arrival, !self.portion.needs_kept(), true).await
     }
 
     async fn collect(&self, id: Id, answer_by: Instant) -> Result<Gated<Collected>> {
@@ -161,7 +157,10 @@ impl Errand {
             is_kept = kept.inspect_err(|error| tracing::warn!("{error}")).is_ok();
         }
         match (&arrival.failure, &arrival.answer) {
-            (Some(cause), _) if is_new => gate.note_no_delivery(&payment, cause).await,
+            (Some(cause), _) if is_new => {
+                let cause = cause.split(SAYING).next().unwrap_or_default();
+                gate.note_no_delivery(&payment, cause).await;
+            }
             (None, Some((head, _))) if is_kept => {
                 if payment.awaits_delivery() {
                     payment =
@@ -179,7 +178,8 @@ impl Errand {
     async fn kept_as_text(&self, payment: &Payment) -> Result<Gated<Collected>> {
         let (answers, name) = (&self.session.market.answers, payment.id.to_string());
         if let Some(first) = answers.claim(&name, &self.purchase.request, false).await? {
-            let fetched = Fetched::free(first, self.portion).paid_by(payment.into());
+            let fetched =
+                self.with_unfiled(Fetched::default().paid_by(payment.into()), first).await?;
             return Ok(Gated::Done(Collected::Text(fetched.into())));
         }
         let message = match payment.stands() {
@@ -195,11 +195,10 @@ impl Errand {
         let (answer, failure) = match self.download(payment).await {
             Ok(Gated::NeedsApproval(pending)) => return Ok(Gated::NeedsApproval(pending)),
             Ok(Gated::Done((mut head, spool))) => {
-                let folder = self.session.market.goods.folder().to_owned();
                 let (head, body, start) = blocking(move || {
                     let body = spool.finish(&mut head);
                     let wanted = if head.status == PAYMENT_REQUIRED { MAX_BODY_BYTES } else { 0 };
-                    let start = body.read(&folder, 0, wanted).unwrap_or_default();
+                    let start = body.read(0, wanted).unwrap_or_default();
                     Ok((head, body, start))
                 })
                 .await?;
@@ -247,9 +246,9 @@ impl Errand {
         let complaint = demand_in(answer).ok().and_then(|demand| demand.complaint());
         match (Settlement::read(&answer.headers).error_reason, complaint) {
             (Some(reason), _) => {
-                format!("The seller could not settle the payment, saying {reason:?}.")
+                format!("The seller could not settle the payment{SAYING} {reason:?}.")
             }
-            (None, Some(words)) => format!("The seller refused the payment, saying {words}."),
+            (None, Some(words)) => format!("The seller refused the payment{SAYING} {words}."),
             (None, None) => {
                 format!("The seller answered the payment with status {}.", answer.status)
             }
@@ -270,7 +269,8 @@ impl Errand {
         let record = payment.map(|payment| {
             let said = answer.as_ref().map(|(head, _)| Settlement::read(&head.headers));
             let note = failure.map(|cause| format!("{cause} {RETRY}"));
-            PurchaseRecord::from(payment).explained(note, said.and_then(|it| it.error_reason))
+            PurchaseRecord::whole(payment, &self.session.keys)
+                .explained(note, said.and_then(|it| it.error_reason))
         });
         let mut fetched = record.into_iter().fold(Fetched::default(), Fetched::paid_by);
         if !is_kept {
@@ -280,9 +280,7 @@ impl Errand {
             None => Ok(fetched),
             Some((mut head, body)) => {
                 head.duplicate = is_duplicate;
-                let folder = goods.folder().to_owned();
-                blocking(move || fetched.with_kept((head, body), kept_until, &folder, portion))
-                    .await
+                blocking(move || fetched.with_kept((head, body), kept_until, portion)).await
             }
         };
         // Also if its file is gone, or no new key could ever buy it again.

@@ -1,6 +1,7 @@
 //! What came of each paid request: a sealed record, and a private file unless it is short text.
 
 use std::fs::File;
+use std::io::ErrorKind;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -16,6 +17,7 @@ use sovr_keys::{Keys, Sealer};
 use sovr_secrets::FetchResponse;
 use tokio::time::timeout;
 
+const FOLDER: &str = "purchases";
 pub(super) const KEPT_DAYS: i64 = 7;
 const KEPT_MS: i64 = KEPT_DAYS * DAY_MS;
 /// For a file that a crash left without a record.
@@ -61,6 +63,9 @@ pub(super) struct Body {
     /// Whether it is UTF-8 throughout.
     pub is_text: bool,
     pub place: Place,
+    /// Where any file is now, since a home can be moved.
+    #[serde(skip)]
+    pub folder: PathBuf,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -69,12 +74,25 @@ pub(super) enum Place {
     Base64(String),
     /// A name in the folder.
     File(String),
+    /// Of an answer that was not paid for.
+    #[serde(skip)]
+    Memory(Vec<u8>),
+}
+
+/// They are not encrypted, so wiping the keys is not enough. The folder goes too, so that a
+/// delivery which is under way leaves nothing in it.
+pub fn remove_bought_files(dir: &IdentityDir) -> Result<()> {
+    let folder = dir.file(FOLDER);
+    match std::fs::remove_dir_all(&folder) {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(()),
+        removed => removed.map_err(files::failed("remove", &folder)),
+    }
 }
 
 impl Goods {
     pub fn new(dir: &IdentityDir) -> Self {
         let database = LazyDatabase::new(dir.file("store/purchases.db"), MIGRATIONS);
-        Self { database, folder: dir.file("purchases") }
+        Self { database, folder: dir.file(FOLDER) }
     }
 
     pub fn folder(&self) -> &Path {
@@ -123,7 +141,11 @@ impl Goods {
         };
         let row: Option<(Vec<u8>, bool)> = self.database.run(move |db| db.read(select)).await?;
         let Some((sealed, is_shown)) = row else { return Ok(None) };
-        let arrival = serde_json::from_slice(&sealer.open(&sealed)?).map_err(Error::internal)?;
+        let mut arrival: Arrival =
+            serde_json::from_slice(&sealer.open(&sealed)?).map_err(Error::internal)?;
+        if let Some((_, body)) = &mut arrival.answer {
+            body.folder.clone_from(&self.folder);
+        }
         Ok(Some((arrival, is_shown)))
     }
 
@@ -231,22 +253,23 @@ impl Arrival {
 }
 
 impl Body {
-    pub fn file(&self, folder: &Path) -> Option<PathBuf> {
+    pub fn file(&self) -> Option<PathBuf> {
         match &self.place {
-            Place::File(name) => Some(folder.join(name)),
-            Place::Base64(_) => None,
+            Place::File(name) => Some(self.folder.join(name)),
+            Place::Base64(_) | Place::Memory(_) => None,
         }
     }
 
     /// Up to `count` bytes. It blocks.
-    pub fn read(&self, folder: &Path, offset: usize, count: usize) -> Result<Vec<u8>> {
+    pub fn read(&self, offset: usize, count: usize) -> Result<Vec<u8>> {
         let count = count.min(self.size.saturating_sub(offset));
+        let part = |all: &[u8]| all.get(offset..offset + count).unwrap_or_default().to_vec();
         let path = match &self.place {
-            Place::File(name) => folder.join(name),
+            Place::File(name) => self.folder.join(name),
             Place::Base64(text) => {
-                let all = BASE64_STANDARD.decode(text).map_err(Error::internal)?;
-                return Ok(all.get(offset..offset + count).unwrap_or_default().to_vec());
+                return Ok(part(&BASE64_STANDARD.decode(text).map_err(Error::internal)?));
             }
+            Place::Memory(all) => return Ok(part(all)),
         };
         if !path.metadata().is_ok_and(|it| it.len() == self.size as u64) {
             return Err(Error::new(

@@ -1,26 +1,32 @@
 //! How much of an answer goes into one result, and in which form.
 
-use std::path::Path;
-
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::json;
-use sovr_core::result_size::RESULT_BYTES;
+use sovr_core::result_size::{RESULT_BYTES, fitting_start, json_bytes};
 use sovr_core::{Error, Result};
 use sovr_secrets::{Cut, FetchResponse, MAX_BODY_BYTES};
 use sovr_wallet::x402;
 
-use super::goods::Body;
+use super::demand_in;
+use super::goods::{Body, Place};
 use super::media::{self, Image};
 use super::report::{Extent, Fetched};
 
 const HEADER_BYTES: usize = 2500;
-/// However long the URL and the `location` are.
+/// Headers make way for this much.
 const MIN_BODY_BYTES: usize = 1000;
 const MAX_CHAR_BYTES: usize = 4;
+/// Where the headers begin, as text. No body reaches that far.
+const HEADERS_OFFSET: usize = 1_000_000_000;
+/// For the notes, names and offsets that are added once a piece has been chosen.
+const SPARE_BYTES: usize = 300;
 const AS_IMAGE: &str = "The body is the image that comes with this result.";
-const READ_ON: &str = "To read on, repeat this call with offset set to nextOffset, which costs \
-    nothing. Any file has all of it, on the machine where sovr runs.";
+const AS_BYTES: &str = "The body is not UTF-8 text. bodyBase64 has its exact bytes.";
+const READ_ON: &str = "To read on, repeat this call with offset set to nextOffset, which sends \
+    and costs nothing.";
+const IN_FILE: &str = "The file has all of it, on the machine where sovr runs.";
+const READ_HEADERS: &str = "For the omitted headers, set offset to headersOffset.";
 
 /// The part of a body that a call asks for.
 #[derive(Debug, Clone, Copy)]
@@ -37,7 +43,7 @@ impl Portion {
             Some(count) if !(MAX_CHAR_BYTES..=MAX_BODY_BYTES).contains(&count) => {
                 Err(Error::invalid(
                     format!("maxBytes is {count}; it takes {MAX_CHAR_BYTES} to {MAX_BODY_BYTES}."),
-                    "Read a longer purchase in pieces, by offset.",
+                    "Read a longer answer in pieces, by offset.",
                 ))
             }
             max_bytes => Ok(Self { offset, max_bytes }),
@@ -50,7 +56,7 @@ impl Portion {
     }
 
     /// Whether it needs such an answer. An offset of zero may only be a field that a model filled in.
-    pub fn needs_purchase(self) -> bool {
+    pub(super) fn needs_kept(self) -> bool {
         self.offset.is_some_and(|offset| offset > 0)
     }
 
@@ -64,112 +70,161 @@ impl Portion {
 }
 
 impl Fetched {
-    /// An answer that cost nothing. It is not kept, so all of it comes at once.
-    pub fn free(mut answer: FetchResponse, portion: Portion) -> Self {
-        let mut fetched = Self::default();
+    /// Adds all of an answer, if that fits, and says whether it did.
+    pub(super) fn add_whole(&mut self, answer: &FetchResponse, portion: Portion) -> bool {
         let binary = answer.body_base64.as_ref().and_then(|it| BASE64_STANDARD.decode(it).ok());
-        let bytes = binary.unwrap_or_else(|| answer.body.clone().into_bytes());
-        if let Some(start) = portion.max_bytes.filter(|max| *max < bytes.len()) {
-            (answer.truncated, answer.incomplete) = (true, Some(Cut::TooLong));
-            answer.set_body(&bytes[..start]);
+        let size = binary.as_ref().map_or(answer.body.len(), Vec::len);
+        if portion.max_bytes.is_some_and(|max| size > max) {
+            return false;
         }
-        if portion.is_for_model()
-            && is_intact(&answer)
-            && let Some(media_type) = media::showable(&bytes, bytes.len())
-            && let Some(base64) = answer.body_base64.take()
-        {
-            fetched.image = Some(Image { base64, media_type });
-            fetched.add_note(AS_IMAGE);
-        } else if answer.body_base64.is_some() {
-            fetched.add_note("The body is not UTF-8 text. bodyBase64 has its exact bytes.");
+        let (mut shown, is_for_model) = (answer.clone(), portion.is_for_model());
+        let image = binary.as_ref().filter(|_| is_for_model && is_intact(answer));
+        if let Some(media_type) = image.and_then(|bytes| media::showable(bytes, size)) {
+            self.image = shown.body_base64.take().map(|base64| Image { base64, media_type });
+            self.add_note(AS_IMAGE);
+        } else if binary.is_some() {
+            self.add_note(AS_BYTES);
         }
-        Self { answer: Some(answer), ..fetched }
+        self.answer = Some(shown);
+        if is_for_model && self.payment.is_some() && demand_in(answer).is_ok() {
+            self.omit_header(x402::DEMAND_HEADER);
+        }
+        let fits = !is_for_model || json_bytes(&*self) <= RESULT_BYTES;
+        if !fits {
+            *self = Self { payment: self.payment.take(), ..Self::default() };
+        }
+        fits
     }
 
     /// Adds as much of a kept answer as is asked for and fits. It blocks.
     pub(super) fn with_kept(
         mut self,
-        (mut head, body): (FetchResponse, Body),
+        (head, body): (FetchResponse, Body),
         kept_until: Option<i64>,
-        folder: &Path,
         portion: Portion,
     ) -> Result<Self> {
         let offset = portion.offset.unwrap_or(0);
-        if offset > body.size {
-            return Err(Error::invalid(
-                format!("The offset is {offset}, and the answer has {} bytes.", body.size),
-                "Use 0, or the last result's nextOffset.",
-            ));
-        }
-        if let Some(cut) = head.incomplete {
-            self.add_note(explain(cut));
-        }
-        let is_overview = portion.is_for_model() && !portion.reads_on();
-        if is_overview && !body.is_text && is_intact(&head) {
-            let start = body.read(folder, 0, MAX_BODY_BYTES)?;
-            self.image = media::showable(&start, body.size)
-                .map(|media_type| Image { base64: BASE64_STANDARD.encode(start), media_type });
-        }
-        let mut extent = Extent {
+        self.extent = Some(Extent {
             size: body.size,
             content_type: body.content_type.clone(),
             sha256: body.sha256.clone(),
-            file: body.file(folder).map(|path| path.display().to_string()),
+            file: body.file().map(|path| path.display().to_string()),
             kept_until,
             offset,
             next_offset: None,
-        };
-        self.answer = Some(head.clone());
+            headers_offset: None,
+        });
+        if offset >= HEADERS_OFFSET {
+            return self.with_headers_text(head, offset - HEADERS_OFFSET, portion);
+        }
+        if offset > body.size {
+            return Err(past_the_end(offset, body.size));
+        }
+        if let Some(cut) = head.incomplete {
+            self.add_note(explain(cut, &body));
+        }
+        let is_overview = portion.is_for_model() && !portion.reads_on();
+        if is_overview && !body.is_text && is_intact(&head) {
+            let start = body.read(0, MAX_BODY_BYTES)?;
+            self.image = media::showable(&start, body.size)
+                .map(|media_type| Image { base64: BASE64_STANDARD.encode(start), media_type });
+        }
+        self.answer = Some(head);
         if portion.is_for_model() {
-            self.omit_header(x402::DEMAND_HEADER);
             self.omit_long_headers();
         }
         if self.image.is_some() {
             self.add_note(AS_IMAGE);
-            return Ok(Self { extent: Some(extent), ..self });
+            return Ok(self);
         }
 
-        let rest = json!([self, extent, READ_ON, "nextOffset: bodyBase64: note:", body.size]);
-        let room = RESULT_BYTES.saturating_sub(rest.to_string().len()).max(MIN_BODY_BYTES);
-        head = self.answer.take().unwrap_or(head);
-        let count = if body.is_text {
-            extent.offset = start_of_character(&body, folder, offset)?;
-            let bytes = body.read(folder, extent.offset, portion.max_bytes.unwrap_or(room))?;
+        let room = self.room().max(MIN_BODY_BYTES / 2);
+        let (start, count, text, base64) = if body.is_text {
+            let start = start_of_character(&body, offset)?;
+            let bytes = body.read(start, portion.max_bytes.unwrap_or(room))?;
             let text = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-            head.body = if portion.is_for_model() { fitting(text, room) } else { text }.to_owned();
-            head.body.len()
-        } else if is_overview {
-            let start = FetchResponse::likeness(&body.read(folder, 0, room)?);
-            head.body = fitting(&start, room.saturating_sub(100)).to_owned();
+            let text = if portion.is_for_model() { fitting_start(text, room) } else { text };
+            (start, text.len(), text.to_owned(), None)
+        } else if is_overview && body.file().is_some() {
             self.add_note(
                 "It is not UTF-8 text: body is at most a likeness, and pieces come as bodyBase64.",
             );
-            0
+            let likeness = FetchResponse::likeness(&body.read(0, room)?);
+            (0, 0, fitting_start(&likeness, room).to_owned(), None)
         } else {
-            let bytes = body.read(folder, offset, portion.max_bytes.unwrap_or(room / 4 * 3))?;
-            head.body_base64 = Some(BASE64_STANDARD.encode(&bytes));
-            bytes.len()
+            self.add_note(AS_BYTES);
+            let mut bytes = body.read(offset, portion.max_bytes.unwrap_or(room))?;
+            if portion.is_for_model() {
+                bytes.truncate(fitting_bytes(&bytes, room));
+            }
+            let base64 = BASE64_STANDARD.encode(&bytes);
+            (offset, bytes.len(), FetchResponse::likeness(&bytes), Some(base64))
         };
-        extent.next_offset = Some(extent.offset + count).filter(|next| *next < body.size);
-        if extent.next_offset.is_some() {
-            head.truncated = true;
-            self.add_note(READ_ON);
+        if let Some(head) = &mut self.answer {
+            (head.body, head.body_base64) = (text, base64);
         }
-        Ok(Self { answer: Some(head), extent: Some(extent), ..self })
+        if self.mark_piece(start, count, body.size) && body.file().is_some() {
+            self.add_note(IN_FILE);
+        }
+        Ok(self)
     }
 
-    /// The longest go first. Where a redirect leads is what was bought, and stays.
+    fn with_headers_text(
+        mut self,
+        mut head: FetchResponse,
+        from: usize,
+        portion: Portion,
+    ) -> Result<Self> {
+        let headers = std::mem::take(&mut head.headers).into_iter();
+        let text: String = headers.map(|(name, value)| format!("{name}: {value}\n")).collect();
+        if from > text.len() {
+            return Err(past_the_end(HEADERS_OFFSET + from, text.len()));
+        }
+        self.answer = Some(head);
+        let start = text.floor_char_boundary(from);
+        let rest = &text[start..];
+        let piece = match portion.max_bytes {
+            Some(max) => &rest[..rest.floor_char_boundary(max)],
+            None => fitting_start(rest, self.room().max(MIN_BODY_BYTES)),
+        };
+        self.mark_piece(HEADERS_OFFSET + start, piece.len(), HEADERS_OFFSET + text.len());
+        Ok(Self { headers_text: Some(piece.to_owned()), ..self })
+    }
+
+    /// Says whether more follows.
+    fn mark_piece(&mut self, start: usize, count: usize, end: usize) -> bool {
+        let next = Some(start + count).filter(|next| *next < end);
+        if let (Some(head), Some(extent)) = (&mut self.answer, &mut self.extent) {
+            (extent.offset, extent.next_offset) = (start, next);
+            head.truncated |= next.is_some();
+        }
+        if next.is_some() {
+            self.add_note(READ_ON);
+        }
+        next.is_some()
+    }
+
+    fn room(&self) -> usize {
+        RESULT_BYTES.saturating_sub(json_bytes(self) + SPARE_BYTES)
+    }
+
+    /// The longest go first. Where a redirect leads is what was asked for, and goes last.
     fn omit_long_headers(&mut self) {
-        let Some(answer) = &self.answer else { return };
-        let others = answer.headers.iter().filter(|(name, _)| *name != "location");
-        let mut sizes =
-            Vec::from_iter(others.map(|it| (json!(it).to_string().len(), it.0.clone())));
-        sizes.sort();
-        let mut total = 0;
-        for (size, name) in sizes {
-            total += size;
-            if total > HEADER_BYTES {
-                self.omit_header(&name);
+        self.omit_header(x402::DEMAND_HEADER);
+        let headers = self.answer.iter().flat_map(|answer| &answer.headers);
+        let size = |header: (&String, &String)| (json!(header).to_string().len(), header.0.clone());
+        let mut sizes = Vec::from_iter(headers.map(size));
+        sizes.sort_by_key(|(size, name)| (name != "location", *size));
+        let mut total: usize =
+            sizes.iter().filter(|(_, name)| name != "location").map(|(size, _)| size).sum();
+        while (total > HEADER_BYTES || self.room() < MIN_BODY_BYTES)
+            && let Some((size, name)) = sizes.pop()
+        {
+            total = total.saturating_sub(size);
+            self.omit_header(&name);
+            let extent = self.extent.as_mut();
+            if extent.is_some_and(|it| it.headers_offset.replace(HEADERS_OFFSET).is_none()) {
+                self.add_note(READ_HEADERS);
             }
         }
     }
@@ -180,10 +235,13 @@ fn is_intact(answer: &FetchResponse) -> bool {
     !answer.truncated && answer.redacted.is_none()
 }
 
-fn explain(cut: Cut) -> &'static str {
+fn explain(cut: Cut, body: &Body) -> &'static str {
     match cut {
+        Cut::TooLong if matches!(body.place, Place::Memory(_)) => {
+            "The answer is over the limit of 1 MiB, and the rest of it is lost."
+        }
         Cut::TooLong => "The answer is over the limit of 100 MiB, and the rest of it is lost.",
-        Cut::BrokeOff => "The seller's answer broke off, and the rest of it is lost.",
+        Cut::BrokeOff => "The answer broke off, and the rest of it is lost.",
         Cut::UnknownCoding => {
             "The body is withheld: sovr cannot decode it, and so cannot take the secret out."
         }
@@ -191,25 +249,30 @@ fn explain(cut: Cut) -> &'static str {
     }
 }
 
-fn start_of_character(body: &Body, folder: &Path, offset: usize) -> Result<usize> {
+fn past_the_end(offset: usize, size: usize) -> Error {
+    Error::invalid(
+        format!("The offset is {offset}, and the answer has {size} bytes."),
+        "Use the last result's nextOffset.",
+    )
+}
+
+fn start_of_character(body: &Body, offset: usize) -> Result<usize> {
     if offset == body.size {
         return Ok(offset);
     }
     let from = offset.saturating_sub(MAX_CHAR_BYTES - 1);
-    let before = body.read(folder, from, offset - from + 1)?;
+    let before = body.read(from, offset - from + 1)?;
     Ok(from + before.iter().rposition(|byte| byte & 0xc0 != 0x80).unwrap_or(0))
 }
 
-/// The longest start that takes no more than `room` bytes as JSON.
-fn fitting(text: &str, room: usize) -> &str {
-    let mut used = 0;
-    let past = text.char_indices().find(|(_, character)| {
-        used += match character {
-            '"' | '\\' | '\n' | '\r' | '\t' => 2,
-            ..' ' => 6,
-            other => other.len_utf8(),
-        };
-        used > room
-    });
-    &text[..past.map_or(text.len(), |(at, _)| at)]
+/// How many of the first bytes fit in `room`, in base64 and as their likeness.
+fn fitting_bytes(bytes: &[u8], room: usize) -> usize {
+    let mut count = bytes.len();
+    loop {
+        let used = count.div_ceil(3) * 4 + json_bytes(&FetchResponse::likeness(&bytes[..count]));
+        if used <= room {
+            return count;
+        }
+        count = count * room / used;
+    }
 }

@@ -1,17 +1,21 @@
 //! What an agent is told about the price of a request, and about its payment.
 
 use serde::Serialize;
+use sovr_core::result_size::fitting_start;
 use sovr_core::text::printable;
 use sovr_core::{Amount, Chain, Id};
 use sovr_gate::ledger::Payment;
+use sovr_keys::Keys;
 use sovr_secrets::FetchResponse;
-use sovr_wallet::x402::{self, Listing, Offer};
+use sovr_wallet::x402::{Listing, Offer};
 
+use super::demand_in;
 use super::media::Image;
-use super::{Portion, demand_in};
 
 const MAX_OMITTED_NAMED: usize = 8;
 const MAX_NAME_CHARS: usize = 40;
+/// A longer one would crowd out the body.
+const MAX_URL_BYTES: usize = 1000;
 
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -23,6 +27,9 @@ pub struct Fetched {
     pub(super) extent: Option<Extent>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) omitted_headers: Vec<String>,
+    /// A piece of all the headers, as lines.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) headers_text: Option<String>,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(super) note: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -44,6 +51,9 @@ pub(super) struct Extent {
     pub offset: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_offset: Option<usize>,
+    /// Where the headers can be read, if some are left out for their length.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub headers_offset: Option<usize>,
 }
 
 #[derive(Debug, Serialize)]
@@ -89,32 +99,23 @@ pub struct PurchaseRecord {
 }
 
 impl Fetched {
-    pub(super) fn unpaid(
-        answer: FetchResponse,
-        offer: Option<&Offer>,
-        why: &str,
-        portion: Portion,
-    ) -> Self {
-        let demand = demand_in(&answer).ok();
+    /// Without the answer itself.
+    pub(super) fn unpaid(answer: &FetchResponse, offer: Option<&Offer>, why: &str) -> Self {
         let unpaid = Unpaid {
             state: "unpaid",
             amount: offer.map(|offer| Chain::Usdc.unit().format(offer.amount)),
             amount_base: offer.map(|offer| offer.amount),
             to: offer.map(|offer| offer.to.to_string()),
             note: format!("Nothing was paid. {why}"),
-            seller: demand.as_ref().and_then(|demand| demand.listing()),
+            seller: demand_in(answer).ok().and_then(|demand| demand.listing()),
         };
-        let mut fetched = Self::free(answer, portion);
-        if demand.is_some() && portion.is_for_model() {
-            fetched.omit_header(x402::DEMAND_HEADER);
-        }
-        Self { payment: Some(Report::Unpaid(unpaid)), ..fetched }
+        Self { payment: Some(Report::Unpaid(unpaid)), ..Self::default() }
     }
 
-    pub(super) fn under_way(payment: &Payment) -> Self {
+    pub(super) fn under_way(payment: &Payment, keys: &Keys) -> Self {
         let note = "Delivery is under way, and sovr goes on waiting for it. Repeat this call \
             unchanged to pick it up, which does not pay again.";
-        let record = PurchaseRecord::from(payment).explained(Some(note.to_owned()), None);
+        let record = PurchaseRecord::whole(payment, keys).explained(Some(note.to_owned()), None);
         Self::default().paid_by(PurchaseRecord { under_way: true, ..record })
     }
 
@@ -139,6 +140,12 @@ impl Fetched {
 }
 
 impl PurchaseRecord {
+    /// With the URL's query, which the ledger keeps sealed.
+    pub(super) fn whole(payment: &Payment, keys: &Keys) -> Self {
+        let url = payment.transfer.purchase.as_ref().map(|purchase| purchase.whole_url(keys));
+        Self { url: url.as_deref().map(shortened), ..payment.into() }
+    }
+
     pub(super) fn explained(self, note: Option<String>, error_reason: Option<String>) -> Self {
         Self { note, error_reason, ..self }
     }
@@ -152,7 +159,7 @@ impl From<&Payment> for PurchaseRecord {
             state: payment.standing(),
             delivered: payment.delivered,
             under_way: false,
-            url: transfer.purchase.as_ref().map(|purchase| purchase.url.clone()),
+            url: transfer.purchase.as_ref().map(|purchase| shortened(&purchase.url)),
             network: transfer.network.name.clone(),
             to: transfer.to.clone(),
             amount: Chain::Usdc.unit().format(transfer.amount),
@@ -162,5 +169,12 @@ impl From<&Payment> for PurchaseRecord {
             error_reason: None,
             note: None,
         }
+    }
+}
+
+fn shortened(url: &str) -> String {
+    match fitting_start(url, MAX_URL_BYTES) {
+        start if start.len() < url.len() => format!("{start}…"),
+        _ => url.to_owned(),
     }
 }

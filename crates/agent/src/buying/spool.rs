@@ -71,7 +71,8 @@ impl Spool {
             true => Place::File(name),
             false => Place::Base64(BASE64_STANDARD.encode(&self.start)),
         };
-        Body { size: self.size, sha256, content_type, is_text: is_text && is_all_there, place }
+        let (is_text, folder) = (is_text && is_all_there, self.folder.clone());
+        Body { size: self.size, sha256, content_type, is_text, place, folder }
     }
 
     fn new(folder: PathBuf, payment: Id) -> Self {

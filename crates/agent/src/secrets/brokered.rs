@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use sovr_core::text::printable;
 use sovr_core::{Code, Error, Result};
+use sovr_home::Home;
 use sovr_secrets::{MountRequest, Refusal, Remote, RunRequest, Runner, Source};
 
 use super::to_value;
@@ -16,6 +17,7 @@ pub(super) struct Brokered {
     pub remote: Remote,
     pub runner: Runner,
     pub agent: Arc<Agent>,
+    pub home: Home,
 }
 
 impl Brokered {

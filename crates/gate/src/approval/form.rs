@@ -33,14 +33,16 @@ pub enum Answered {
 
 impl Commit<'_> {
     /// `None` if the record has had its form, or the policy allows none.
-    pub fn open_form(&mut self, id: Id) -> Result<Option<Form>> {
-        let prompt = self.policy()?.approval_prompt;
+    pub fn open_form(&mut self, pending: &Pending) -> Result<Option<Form>> {
+        let (id, prompt) = (pending.id, self.policy()?.approval_prompt);
         let Some(mut approval) = self.approval(id)?.filter(|approval| {
             prompt && approval.status == Status::Pending && approval.form == FormState::Unsent
         }) else {
             return Ok(None);
         };
-        let message = self.view_approval(&approval)?.form_text();
+        let mut view = self.view_approval(&approval)?;
+        view.unseal_for(pending).and_then(|()| view.ensure_whole())?;
+        let message = view.form_text();
         let state = format!("{id}.{}", hex::encode(sovr_keys::random::<32>()?));
         approval.form = FormState::Sent(digest(&state));
         self.save_approval(&approval)?;

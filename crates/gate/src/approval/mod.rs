@@ -4,18 +4,20 @@
 mod form;
 mod record;
 mod text;
+mod unseal;
 mod view;
 
 pub use form::{Answer, Answered, Form};
 pub use record::{Approval, FOLDER as APPROVALS_FOLDER, Status, Subject};
 use sovr_core::text::quoted;
 use sovr_core::{Amount, Code, Error, Id, Result};
+pub use unseal::{Key, SealedPart};
 pub use view::{ApprovalView, PaymentView, SubjectView};
 
 use crate::audit::Event;
 use crate::denials::Door;
 use crate::send::describe;
-use crate::{Commit, Transfer};
+use crate::{Commit, Sealed, SecretUse, Transfer};
 
 const MAX_PENDING: usize = 20;
 
@@ -43,6 +45,8 @@ pub struct Pending {
     summary: String,
     expires_at: i64,
     home_flag: String,
+    /// As the call that asks has it, which lets that call's form show it without keys.
+    sealed: Option<Sealed>,
 }
 
 /// What the records say of an action that needs approval.
@@ -183,14 +187,14 @@ impl Commit<'_> {
 
     pub(crate) fn consent_to_secret(
         &mut self,
-        subject: Subject,
+        wanted: &SecretUse,
         named: Option<Approval>,
     ) -> Result<Consent> {
         if let Some(approval) = named {
             return Ok(self.consent_of(approval));
         }
-        let known = self.approvals()?;
-        self.reuse_or_request(known, |approval| approval.subject == subject, subject.clone(), None)
+        let (known, subject) = (self.approvals()?, Subject::Secret { secret: wanted.clone() });
+        self.reuse_or_request(known, |it| wanted.is_recorded_as(&it.subject), subject, None)
     }
 
     pub(crate) fn pending(&self, approval: &Approval) -> Pending {
@@ -203,6 +207,7 @@ impl Commit<'_> {
             summary,
             expires_at: approval.expires_at(),
             home_flag: self.dir().home().flag(),
+            sealed: approval.subject.sealed().cloned(),
         }
     }
 
@@ -224,7 +229,11 @@ impl Commit<'_> {
         if let Some(same) =
             known.into_iter().find(|approval| approval.is_open() && covers(approval))
         {
-            return Ok(self.consent_of(same));
+            let mut consent = self.consent_of(same);
+            if let Consent::Awaited(pending) = &mut consent {
+                pending.sealed = subject.sealed().cloned();
+            }
+            return Ok(consent);
         }
         if waiting >= MAX_PENDING {
             return Err(Error::new(

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use sovr_core::{Address, Amount, Code, Error, Id, MINUTE_MS, Moment, Result};
 use sovr_keys::{OwnerKey, OwnerSignature};
 
-use crate::{Commit, SecretUse, Transfer};
+use crate::{Commit, Sealed, SecretUse, Transfer};
 
 pub const FOLDER: &str = "pending-approvals";
 const LIFETIME_MS: i64 = 15 * MINUTE_MS;
@@ -39,6 +39,9 @@ pub struct Approval {
     /// Kept only while it is approved and unused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     signature: Option<OwnerSignature>,
+    /// A copy of the subject's sealed part, so that the owner's passphrase is enough to decide.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) for_owner: Option<String>,
 }
 
 /// What is asked for.
@@ -79,6 +82,13 @@ pub(super) enum FormState {
 }
 
 impl Subject {
+    pub(super) fn sealed(&self) -> Option<&Sealed> {
+        match self {
+            Self::Payment { transfer, .. } => transfer.purchase.as_ref()?.sealed.as_ref(),
+            Self::Secret { secret } => secret.sealed.as_ref(),
+        }
+    }
+
     /// The highest fee that it covers, if it is for this transfer.
     pub(crate) fn ceiling_for(&self, wanted: &Transfer) -> Option<Amount> {
         match self {
@@ -109,7 +119,12 @@ impl Approval {
     }
 
     pub(super) fn new(commit: &Commit, subject: Subject, key: Option<&str>) -> Result<Self> {
+        let for_owner = match subject.sealed() {
+            Some(sealed) => commit.dir().home().owner()?.map(|owner| sealed.copy_for(owner)),
+            None => None,
+        };
         Ok(Self {
+            for_owner: for_owner.transpose()?.flatten(),
             id: sovr_keys::random_id()?,
             identity: commit.dir().address().clone(),
             subject,

@@ -4,7 +4,7 @@ use serde::Serialize;
 use sovr_core::text::printable;
 use sovr_core::{Address, Amount, Chain, Id, Result};
 
-use super::{Approval, Status, Subject};
+use super::{Approval, SealedPart, Status, Subject};
 use crate::{Commit, SecretUse, Transfer};
 
 /// The longest request or command that the vault takes, so that none is ever shown in part.
@@ -16,11 +16,15 @@ pub struct ApprovalView {
     pub id: Id,
     pub status: Status,
     pub expires_at: i64,
+    /// Empty while it is sealed.
     #[serde(skip)]
     pub fingerprint: String,
     /// The identity's name, or a keypair agent's id.
     #[serde(skip)]
     pub agent: String,
+    /// With this it is only an outline. See [`Self::unseal`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sealed: Option<SealedPart>,
     #[serde(flatten)]
     pub subject: SubjectView,
 }
@@ -74,14 +78,16 @@ impl Commit<'_> {
             SubjectView::Secret { secret } if self.dir().is_commons() => secret.who.clone(),
             _ => self.dir().profile().map_or_else(|_| approval.identity.to_string(), |it| it.name),
         };
-        Ok(ApprovalView {
+        let view = ApprovalView {
             agent,
             id: approval.id,
             status: approval.status,
             expires_at: approval.expires_at(),
             fingerprint: approval.fingerprint()?,
+            sealed: None,
             subject,
-        })
+        };
+        Ok(view.outlining(approval))
     }
 
     fn view_payment(

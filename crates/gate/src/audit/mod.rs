@@ -15,7 +15,11 @@ pub use read::{Entry, Verification, recent, search, verify};
 use serde_json::{Map, Value, json};
 use sovr_core::{Error, Result};
 
+use crate::Sealed;
+
 pub const AUDIT_FILE: &str = "audit.jsonl";
+/// The detail that holds the sealed ones, by their names.
+pub const SEALED: &str = "sealed";
 const MAX_ENTRY_BYTES: u64 = 256 << 10;
 
 /// Where events go. The gate calls it under the commit lock, and an error stops the action.
@@ -24,7 +28,7 @@ pub trait AuditSink: Send + Sync {
     fn append(&self, ts: i64, event: &Event) -> Result<()>;
 }
 
-/// One thing that happened. It holds no secret, and private text only as a keyed digest.
+/// One thing that happened. It holds no secret, and private text only sealed or as a keyed digest.
 #[derive(Debug, Clone)]
 pub struct Event {
     pub action: &'static str,
@@ -56,6 +60,17 @@ impl Event {
         let value = value.into();
         if !value.is_null() {
             self.details.insert(key.to_owned(), value);
+        }
+        self
+    }
+
+    /// Adds a detail that takes keys to read. See [`Entry::unseal`].
+    #[must_use]
+    pub fn with_sealed(mut self, key: &str, value: Option<&Sealed>) -> Self {
+        if let Some(value) = value
+            && let Value::Object(all) = self.details.entry(SEALED).or_insert_with(|| json!({}))
+        {
+            all.insert(key.to_owned(), json!(value));
         }
         self
     }

@@ -8,9 +8,11 @@ use sovr_core::Result;
 use sovr_home::IdentityDir;
 use sovr_home::journal::{self, Journal, Position};
 use sovr_home::postgres::HOME_SCHEMA;
+use sovr_keys::Keys;
 
 use super::jsonl::last_line;
-use super::{AUDIT_FILE, Checkpoint, postgres};
+use super::{AUDIT_FILE, Checkpoint, SEALED, postgres};
+use crate::sealed::{Sealed, damaged};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -37,6 +39,23 @@ pub struct Verification {
 }
 
 impl Entry {
+    /// The details that are in the clear.
+    pub fn clear_details(&self) -> impl Iterator<Item = (&String, &Value)> {
+        self.details.iter().filter(|(key, _)| *key != SEALED)
+    }
+
+    /// Puts each sealed detail in place of its outline. Those of a secret's use take the vault's
+    /// keys, and those of a purchase the identity's.
+    pub fn unseal(&mut self, keys: &Keys) -> Result<()> {
+        let all = self.details.get(SEALED).and_then(Value::as_object).cloned();
+        for (key, sealed) in all.unwrap_or_default() {
+            let sealed = Sealed::deserialize(sealed).map_err(|_| damaged())?;
+            self.details.insert(key, sealed.open(keys)?.into());
+        }
+        self.details.shift_remove(SEALED);
+        Ok(())
+    }
+
     pub(super) fn of(line: &[u8]) -> Self {
         let unreadable = |_| Self { action: "unreadable".to_owned(), ..Self::default() };
         serde_json::from_slice(line).unwrap_or_else(unreadable)

@@ -157,10 +157,8 @@ impl Attempt {
 /// An audit event about a transfer. The memo is the agent's text, and stays out.
 pub(crate) fn describe(action: &'static str, transfer: &Transfer) -> Event {
     let chain = transfer.network.chain;
-    let event = transfer.purchase.iter().fold(Event::new(action), |event, purchase| {
-        event.with("method", purchase.method.as_str()).with("url", purchase.url.as_str())
-    });
-    event
+    (transfer.purchase.as_ref())
+        .map_or_else(|| Event::new(action), |purchase| purchase.event(action))
         .with("chain", chain.name())
         .with("network", transfer.network.name.as_str())
         .with("to", transfer.to.as_str())

@@ -13,7 +13,7 @@ use super::{MAX_KEY_BYTES, within};
 use crate::audit::Event;
 use crate::denials::Door;
 use crate::ledger::{Payment, Step};
-use crate::{Gate, Purchase, Rail, Signed};
+use crate::{Gate, Purchase, Rail, Signed, without_query};
 
 /// Leave to send one request, without a secret, to a listed seller.
 #[must_use]
@@ -25,15 +25,22 @@ impl SellerPermit {
     }
 }
 
+impl Purchase {
+    pub(super) fn event(&self, action: &'static str) -> Event {
+        Event::new(action)
+            .with("method", self.method.as_str())
+            .with("url", without_query(&self.url))
+            .with_sealed("url", self.sealed.as_ref())
+    }
+}
+
 impl Gate {
     pub async fn permit_seller(&self, purchase: &Purchase) -> Result<SellerPermit> {
-        let Purchase { method, url, .. } = purchase.clone();
+        let (url, event) = (purchase.known_url().to_owned(), purchase.event("seller.request"));
         self.commit_async(move |commit| {
             commit.ensure_not_frozen()?;
             Cancellation::ensure_wanted()?;
             commit.policy()?.judge_seller(&url)?;
-            let event =
-                Event::new("seller.request").with("method", method).with("url", url.as_str());
             commit.audit(event.unsynced()).map(|()| SellerPermit(url))
         })
         .await
@@ -63,9 +70,7 @@ impl Gate {
             if let Some(first) = &first {
                 commit.note_repeat(first, key);
             } else if let Err(denial) = commit.policy()?.judge_seller(&purchase.url) {
-                commit.audit(
-                    Event::new("payment.denied").with("url", purchase.url).because(&denial),
-                )?;
+                commit.audit(purchase.event("payment.denied").because(&denial))?;
                 commit.count_denial(Door::Spending)?;
                 return Err(denial);
             }

@@ -83,7 +83,7 @@ impl FetchResponse {
     }
 
     /// As text if it is that, less a last character that was cut in two.
-    pub fn set_body(&mut self, bytes: &[u8]) {
+    fn set_body(&mut self, bytes: &[u8]) {
         let text = match str::from_utf8(bytes) {
             Err(flaw) if self.truncated && flaw.error_len().is_none() => {
                 str::from_utf8(&bytes[..flaw.valid_up_to()])

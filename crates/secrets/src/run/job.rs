@@ -58,7 +58,8 @@ impl Job {
         let kept = scrubber.as_ref().map_or(COUNTED_BYTES, |scrubber| shown + scrubber.margin());
         if !self.files.is_empty() {
             let files = self.files.iter().map(|file| file.leave.clone()).collect();
-            Leave::finish_all(files, json!({ "passedTo": self.request.want().describe() })).await;
+            Leave::finish_all(files, json!({ "passedTo": self.request.want().outline(None) }))
+                .await;
         }
         let Finished { end, duration, stdout, stderr } =
             supervise(command, seconds, kept, &leave).await?;

@@ -36,7 +36,7 @@ impl Leave {
     ) -> Result<Self> {
         let name =
             if matches!(want, Want::Mount) { "access.mount_file" } else { "access.mount_env" };
-        let (gate, action) = (gate.clone(), want.describe());
+        let (gate, action) = (gate.clone(), want.outline(None));
         blocking(move || {
             // An agent that has only a keypair may have no home yet.
             files::create_dir(gate.dir().home().root())?;

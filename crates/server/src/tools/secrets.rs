@@ -40,7 +40,7 @@ pub(super) const TOOLS: &[Tool<SecretsCall>] = &[
                 Kind::Text,
                 "Repeat it to retry safely; a new one buys again.",
             ),
-            Param::optional("offset", Kind::Count, "A nextOffset, to read on for free."),
+            Param::optional("offset", Kind::Count, "A nextOffset, to read on; sends nothing."),
             Param::optional("maxBytes", Kind::Count, "Of body; up to 1 MiB."),
             APPROVAL_ID,
         ],
@@ -134,7 +134,7 @@ async fn fetch(SecretsCall { secrets, buyer, mut args, client }: SecretsCall) ->
     let (max_price, named): (Option<String>, _) =
         (args.take("maxPrice")?, args.take("approvalId")?);
     let portion = Portion::new(args.take("offset")?, args.take("maxBytes")?)?;
-    let needs_wallet = max_price.is_some() || portion.needs_purchase();
+    let needs_wallet = max_price.is_some();
     let (secrets, options) =
         (&secrets, &FetchOptions { max_price, portion, called_at: client.called_at });
     let reply = |fetched| reply_with_image(fetched, &client);
@@ -146,10 +146,8 @@ async fn fetch(SecretsCall { secrets, buyer, mut args, client }: SecretsCall) ->
         Some(agent) if needs_wallet || agent.session().await.is_ok() => agent,
         None if needs_wallet => return Err(no_wallet()),
         _ => {
-            let attempt = |named| async move {
-                let answer = secrets.fetch(approved(named)?).await?;
-                answer.try_map(|answer| Ok(Fetched::free(answer, portion)))
-            };
+            let attempt =
+                |named| async move { secrets.fetch_portion(approved(named)?, portion).await };
             return client.ask_and_reply(Asking::Secrets(secrets), named, attempt, reply).await;
         }
     };
@@ -172,8 +170,8 @@ fn reply_with_image(mut fetched: Fetched, client: &Client) -> Reply {
 fn no_wallet() -> Error {
     Error::new(
         Code::PolicyDenied,
-        "Paying, and reading what was bought, need an identity and the wallet tools, which this connection lacks.",
-        "Leave out maxPrice and offset, or ask the owner for the wallet group or scope.",
+        "Paying needs an identity and the wallet tools, which this connection lacks.",
+        "Leave out maxPrice, or ask the owner for the wallet group or scope.",
     )
 }
 

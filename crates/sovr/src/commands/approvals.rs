@@ -1,12 +1,17 @@
 //! `sovr approvals`, `sovr approve` and `sovr deny`.
 
+use std::io::{self, IsTerminal};
+
 use clap::Args;
 use serde_json::json;
-use sovr_core::{Id, Result};
-use sovr_owner::approvals::{self, Route};
+use sovr_core::{Error, Id, Result};
+use sovr_gate::approval::{ApprovalView, Status};
+use sovr_owner::approvals::{self, Request, Route};
+use sovr_owner::unseal::Unsealer;
 
 use crate::Context;
 use crate::output::Page;
+use crate::terminal::confirm;
 
 #[derive(Args)]
 pub struct Decide {
@@ -18,18 +23,24 @@ pub struct Decide {
 /// An identity that cannot be read fails the command, but does not hide the others' requests.
 pub fn list(context: &Context) -> Result<()> {
     let (mut requests, mut failure) = (Vec::new(), None);
+    let (prompt, mut views) = (context.terminal(), Vec::new());
     for dir in approvals::folders(&context.home)? {
         match approvals::pending(&dir) {
-            Ok(pending) => requests.extend(pending),
+            Ok(pending) => views.extend(pending.into_iter().map(|request| request.view)),
             Err(error) => failure = Some(error),
         }
     }
-    let mut page = Page::default();
-    for request in &requests {
-        let id = request.view.id;
+    let (mut page, mut unsealer) = (Page::default(), Unsealer::new(&context.home, &prompt));
+    for mut view in views {
+        let (id, opened) = (view.id, unsealer.request(&mut view));
+        let mut request = Request::from(view);
+        if let Err(Error { message, hint, .. }) = opened {
+            request.text += &format!("\n{message}\n{hint}");
+        }
         page.gap().line(&request.text).gap();
         page.row("To allow it", context.command(format_args!("approve {id}")));
         page.row("To refuse it", context.command(format_args!("deny {id}")));
+        requests.push(request);
     }
     if let Some(error) = failure {
         context.out.say(&page)?;
@@ -43,11 +54,24 @@ pub fn list(context: &Context) -> Result<()> {
 
 impl Decide {
     pub fn approve(self, context: &Context) -> Result<()> {
-        let shown = approvals::show(&context.home, self.id)?;
-        context.out.say(Page::of(&shown.text).gap())?;
-        let (authority, shown) = (context.authority()?, &shown.view.fingerprint);
-        let request =
-            approvals::approve(&context.home, self.id, shown, &authority, Route::Command)?;
+        let (home, prompt) = (&context.home, context.terminal());
+        let (mut view, mut unsealer) =
+            (approvals::show(home, self.id)?.view, Unsealer::new(home, &prompt));
+        unsealer.request(&mut view)?;
+        context.out.say(Page::of(&view).gap())?;
+        // The passphrase came before the request was seen, and so is no answer to it.
+        let was_typed = unsealer.has_asked() && context.owner_passphrase_file.is_none();
+        if was_typed
+            && io::stdin().is_terminal()
+            && !context.out.is_json()
+            && !confirm("Approve it?")?
+        {
+            let hint = format!("It still waits. `sovr deny {}` refuses it.", self.id);
+            return Err(Error::invalid("Nothing was approved.", hint));
+        }
+        let authority = unsealer.into_authority()?;
+        approvals::approve(home, self.id, &view.fingerprint, &authority, Route::Command)?;
+        let request = Request::from(ApprovalView { status: Status::Approved, ..view });
         let page = Page::of(format_args!(
             "Approved. It goes ahead once the agent repeats its call with approvalId {}.",
             self.id

@@ -8,6 +8,7 @@ use sovr_core::text::printable;
 use sovr_core::{Error, Result, format_time};
 use sovr_gate::audit::{self, Checkpoint, Entry};
 use sovr_home::files;
+use sovr_owner::unseal::Unsealer;
 
 use super::Who;
 use crate::Context;
@@ -22,6 +23,9 @@ pub struct Audit {
     /// How many of the newest entries to show
     #[arg(long, value_name = "N", default_value_t = 100)]
     last: usize,
+    /// Also show queries, arguments and purposes, which takes the passphrases
+    #[arg(long)]
+    unseal: bool,
     #[command(subcommand)]
     command: Option<AuditCommand>,
 }
@@ -47,7 +51,11 @@ impl Audit {
             let who = Who { identity: who.identity.or(self.who.identity) };
             return verify(context, &who, anchor, keep.as_deref());
         }
-        let entries = audit::recent(&self.who.find_or_home(context)?, self.last)?;
+        let dir = self.who.find_or_home(context)?;
+        let mut entries = audit::recent(&dir, self.last)?;
+        if self.unseal {
+            Unsealer::new(&context.home, &context.terminal()).entries(&dir, &mut entries)?;
+        }
         let mut page = Page::default();
         match entries.first() {
             None => page.line("The audit log has no entries to show."),
@@ -102,8 +110,9 @@ fn verify(context: &Context, who: &Who, anchor: Option<String>, keep: Option<&Pa
 }
 
 /// Values stay in JSON's quotes, so that one cannot pose as another detail.
-fn describe(Entry { seq, ts, action, details, .. }: &Entry) -> String {
-    let details: String = details.iter().map(|(key, value)| format!(" {key}={value}")).collect();
+fn describe(entry @ Entry { seq, ts, action, .. }: &Entry) -> String {
+    let details: String =
+        entry.clear_details().map(|(key, value)| format!(" {key}={value}")).collect();
     let line = format!("{seq:>5}  {}  {action:20} {details}", format_time(*ts));
     printable(line.trim_end(), MAX_LINE_CHARS)
 }

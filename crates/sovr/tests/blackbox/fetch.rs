@@ -1,5 +1,7 @@
 //! `sovr_fetch` against a site that says the secret back.
 
+pub mod long;
+
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -84,7 +86,8 @@ fn the_site_gets_the_secret_and_no_result_log_or_file_does() {
 fn a_body_that_is_cut_or_unreadable_shows_no_part_of_the_secret() {
     let mut scene = Scene::new(&[]);
     for path in ["after", "gzip-after"] {
-        let answer = scene.get(&format!("/v1/{path}?{}", LIMIT - 20));
+        let path = format!("/v1/{path}?{}", LIMIT - 20);
+        let answer = scene.call(&path, json!({ "maxBytes": LIMIT })).ok();
         assert_eq!(answer["truncated"], true);
         assert_eq!(text(&answer["body"]).split_at(LIMIT - 21).1, ".[REDACTED]");
     }

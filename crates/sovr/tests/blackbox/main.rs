@@ -52,6 +52,7 @@ mod relay;
 mod released;
 mod restore;
 mod scrt;
+mod sealed;
 mod secret_commands;
 mod secrets_cli;
 mod send_path;

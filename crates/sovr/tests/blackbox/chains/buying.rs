@@ -1,6 +1,7 @@
 //! A purchase signs once, and only for what the owner and the agent both allow.
 
 mod goods;
+mod sealed;
 mod waiting;
 
 use std::collections::BTreeSet;

@@ -19,6 +19,7 @@ use sovr_testkit::{Client, LEGACY, MockEvm, Outcome, PASSPHRASE, Ran};
 
 use super::{Buyer, FETCH, buyer};
 use crate::chains::stand_in::StandIn;
+use crate::fetch::long::{piece_of, read_all};
 use crate::world::{assert_mentions, empty_home, eventually, text, with};
 
 const SECRET: &str = "planted-heron-7731";
@@ -45,13 +46,6 @@ fn file_of(result: &Value) -> Vec<u8> {
     let digest = hex::encode(Sha256::digest(&bytes));
     assert_eq!((&result["size"], &result["sha256"]), (&json!(bytes.len()), &json!(digest)));
     bytes
-}
-
-fn piece_of(result: &Value) -> Vec<u8> {
-    match result["bodyBase64"].as_str() {
-        Some(encoded) => BASE64_STANDARD.decode(encoded).unwrap(),
-        None => text(&result["body"]).into(),
-    }
 }
 
 /// Gives the result, and any image that comes with it.
@@ -155,7 +149,7 @@ fn another_machine_reads_in_pieces_for_a_week_and_never_buys_again_by_an_offset(
     let again = with(orders[0].1.clone(), "offset", 1);
     far.call(FETCH, with(again.clone(), "idempotencyKey", "new")).refused("NOT_FOUND");
     let poor = served.with_key(&alice.home.key("poor", "secrets", &["--identity", "alice"]));
-    poor.call(FETCH, json!({ "url": again["url"], "offset": 1 })).refused("POLICY_DENIED");
+    poor.call(FETCH, json!({ "url": again["url"], "offset": 1 })).refused("NOT_FOUND");
 
     alice.home.shift_clocks(8 * DAY_MS, 8 * DAY_MS);
     let _next_server = alice.client();
@@ -234,6 +228,19 @@ fn a_secret_is_taken_out_of_long_and_binary_goods_here_and_at_a_broker() {
 }
 
 #[test]
+fn a_wipe_removes_what_that_identity_bought() {
+    let (alice, mut client) = buyer();
+    let file = client.call(FETCH, alice.order_of("prose?2000")).ok()["file"].take();
+    alice.home.init("bob");
+    alice.home.ok(&["freeze", "bob", "--wipe", "--yes"]);
+    alice.home.ok(&["freeze", "alice"]);
+    assert!(Path::new(text(&file)).exists());
+    alice.home.ok(&["freeze", "alice", "--wipe", "--yes"]);
+    let is_plain = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).contains("Zoë said");
+    assert!(!alice.home.files().values().any(is_plain));
+}
+
+#[test]
 fn a_paid_redirect_is_a_delivery() {
     let (alice, mut client) = buyer();
     let result = client.call(FETCH, alice.order_of("moved")).ok();
@@ -259,12 +266,15 @@ fn a_sellers_listing_is_readable_and_its_header_is_left_to_programs() {
 }
 
 #[test]
-fn a_free_answer_that_is_no_text_keeps_its_bytes_and_free_text_comes_whole() {
+fn a_free_answer_that_is_no_text_keeps_its_bytes_and_a_long_one_comes_in_pieces() {
     let (alice, mut client) = buyer();
-    for item in ["free-noise?5000", "free-prose?5000"] {
-        let result = client.call(FETCH, alice.order_of(item)).ok();
-        assert!(piece_of(&result) == goods(item) && result["truncated"] == false, "{item}");
+    let result = client.call(FETCH, alice.order_of("free-noise?5000")).ok();
+    assert!(piece_of(&result) == goods("noise?5000") && result["truncated"] == false);
+    for item in ["free-noise?30000", "free-prose?2000"] {
+        let whole = read_all(|arguments| client.call(FETCH, arguments), &alice.order_of(item));
+        assert!(whole == goods(item), "{item}");
     }
+    assert_eq!(alice.node.chain().visits.len(), 3);
     let (_, image) = call_for_image(&mut client, alice.order_of("free-picture?5000"));
     assert!(image == Some(goods("picture?5000")));
 }

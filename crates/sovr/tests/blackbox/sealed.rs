@@ -1,0 +1,321 @@
+//! What an agent sends with a secret is on no disk in the clear, and the owner reads it all the same.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use sovr_testkit::echo::{EchoServer, encodings};
+use sovr_testkit::{Client, Form, Launch, PASSPHRASE, Ran, Served, TestHome};
+
+use crate::cli::pty::Terminal;
+use crate::owner_key::{OWNER_PASSPHRASE, owner};
+use crate::world::{assert_mentions, empty_home, eventually, text, with};
+
+const FETCH: &str = "sovr_fetch";
+/// Every marker has this in it.
+pub const MARK: &str = "marker7731";
+pub const PARTS: [&str; 3] = ["?token=marker7731q", "marker7731h", "marker7731b"];
+
+/// A vault whose secret is granted to alice for `/open`, and with `--ask` for `/ask`.
+pub struct Scene {
+    pub home: TestHome,
+    pub site: EchoServer,
+    pub client: Client,
+    address: String,
+}
+
+impl Scene {
+    pub fn new() -> Self {
+        let (mut home, site) = (empty_home(), EchoServer::start());
+        home.set_env("SOVR_TEST_OWNER_WAIT_MS", "1");
+        let address = home.init("alice");
+        let notices = json!({ "approval": { "notify_url": site.url("/notices") } });
+        home.write_policy(&address, &notices.to_string());
+        Ran::of(home.command("sovr").args(["secret", "add", "api"]), "planted-secret-value");
+        home.ok(&["secret", "grant", "api", "--url", &site.url("/open")]);
+        home.ok(&["secret", "grant", "api", "--url", &site.url("/ask"), "--ask"]);
+        let client = home.mcp().env("SOVR_LOG", "trace").start();
+        Self { home, site, client, address }
+    }
+
+    pub fn request(&self, path: &str) -> Value {
+        json!({
+            "url": self.site.url(&format!("{path}{}#{MARK}f", PARTS[0])),
+            "method": "POST",
+            "headers": { "X-Team": PARTS[1] },
+            "body": PARTS[2],
+        })
+    }
+
+    pub fn ask(&mut self) -> String {
+        let request = self.request("/ask/echo");
+        id_in(&self.client.call(FETCH, request).refused("APPROVAL_REQUIRED"))
+    }
+
+    pub fn use_approval(&mut self, id: &str) -> sovr_testkit::Outcome {
+        let request = with(self.request("/ask/echo"), "approvalId", id);
+        self.client.call(FETCH, request)
+    }
+
+    /// Only the server, which has the vault open, can still read without being given a passphrase.
+    pub fn leave_to_a_human(&mut self) {
+        self.client.call("list_items", json!({})).ok();
+        self.home.set_env("SOVR_NEW_PASSPHRASE", PASSPHRASE);
+        owner(&self.home, &["passwd", "@home", "--custody", "human"]);
+        self.home.unset_env("SOVR_PASSPHRASE");
+    }
+
+    fn edit_record(&self, id: &str, edit: impl FnOnce(&mut Value)) {
+        edit_json(&self.home.file(&self.address, &format!("pending-approvals/{id}.json")), edit);
+    }
+}
+
+/// Searches the home, its database, and whatever else was written.
+#[track_caller]
+pub fn assert_nowhere(home: &TestHome, marker: &str, written: &[String]) {
+    let lossy = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    let files = home.files().into_iter();
+    let mut places =
+        Vec::from_iter(files.map(|(path, it)| (path.display().to_string(), lossy(&it))));
+    places.extend(written.iter().map(|text| (text.clone(), text.clone())));
+    if let Some(url) = home.environment().get("SOVR_DATABASE_URL") {
+        let every_row = "SELECT query_to_xml(format('SELECT t::text FROM sovr.%I t', tablename), \
+            false, false, '') FROM pg_tables WHERE schemaname = 'sovr'";
+        let dump = Command::new("psql").arg(url).args(["-At", "-c", every_row]).output().unwrap();
+        assert_mentions(&lossy(&dump.stdout), "prevHash");
+        places.push(("the database".to_owned(), lossy(&dump.stdout)));
+    }
+    for form in encodings(marker) {
+        // The end of a marker's base64 depends on what follows it.
+        let form = form.trim_end_matches('=');
+        let form = &form[..form.floor_char_boundary(form.len() - 1)];
+        for (place, content) in &places {
+            assert!(!content.contains(form), "{form} is in {place}");
+        }
+    }
+}
+
+pub fn far_agent(home: &TestHome, name: &str) -> Value {
+    home.json(&["agent", "add", name, "--scopes", "secrets"])
+}
+
+pub fn far_client(elsewhere: &TestHome, agent: &Value, broker: &Served) -> Launch {
+    (elsewhere.mcp())
+        .env("ABADGE_API_URL", format!("http://{}", broker.address))
+        .env("ABADGE_AGENT_ID", text(&agent["agentId"]))
+        .env("ABADGE_PRIVATE_KEY_PATH", text(&agent["privateKeyPath"]))
+}
+
+pub fn edit_json(path: &Path, edit: impl FnOnce(&mut Value)) {
+    let mut value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+    edit(&mut value);
+    fs::write(path, value.to_string()).unwrap();
+}
+
+pub fn id_in(refusal: &Value) -> String {
+    text(&refusal["approvalId"]).to_owned()
+}
+
+#[track_caller]
+pub fn assert_whole(shown: &impl ToString) {
+    PARTS.iter().for_each(|part| assert_mentions(shown, part));
+}
+
+#[test]
+fn no_way_of_fetching_writes_a_query_header_or_body() {
+    let mut scene = Scene::new();
+    let keyed = with(scene.request("/open/echo"), "idempotencyKey", format!("{MARK}k"));
+    let with_login = text(&keyed["url"]).replace("://", &format!("://{MARK}u:{MARK}p@"));
+    for (request, refusal) in [
+        (keyed.clone(), None),
+        (keyed.clone(), None),
+        (with(keyed.clone(), "body", MARK), Some("IDEMPOTENCY_CONFLICT")),
+        (with(keyed, "url", with_login), Some("INVALID_INPUT")),
+        (scene.request("/denied"), Some("POLICY_DENIED")),
+        (scene.request("/open/hang-up"), Some("UNAVAILABLE")),
+    ] {
+        let outcome = scene.client.call(FETCH, request);
+        refusal.map_or_else(
+            || assert!(!outcome.is_error),
+            |code| assert_mentions(&outcome.body, code),
+        );
+    }
+    let denied = scene.ask();
+    assert_eq!(scene.ask(), denied);
+    assert_whole(&scene.home.ok(&["approvals"]));
+    assert_whole(&scene.home.json(&["approvals"])["approvals"][0]["secret"]);
+    assert_nowhere(&scene.home, MARK, &[scene.home.ok(&["deny", &denied])]);
+
+    let id = scene.ask();
+    let mut approve = scene.home.command("sovr-mcp-approve");
+    assert_whole(&Ran::of(approve.args(["--id", &id, "--approve"]), "").stdout);
+    let other = with(scene.request("/ask/echo"), "url", scene.site.url("/ask/echo?token=other"));
+    scene.client.call(FETCH, with(other, "approvalId", id.as_str())).refused("APPROVAL_INVALID");
+    scene.use_approval(&id).ok();
+
+    // This form is for a record that another server made.
+    scene.ask();
+    let mut with_forms = scene.home.mcp().forms().start();
+    let form = with_forms.ask(FETCH, scene.request("/ask/echo"));
+    assert_whole(&form.message);
+    with_forms.answer(&form, Form::accept(true)).ok();
+
+    let notices = || scene.site.seen().into_iter().filter(|seen| seen.uri == "/notices");
+    eventually("every notice is in", || notices().count() == 3);
+    let mut written = Vec::from_iter(notices().map(|it| format!("{:?} {}", it.headers, it.body)));
+    written.push(scene.client.call("get_audit", json!({})).ok().to_string());
+    for whose in ["alice", "@home"] {
+        written.push(scene.home.ok(&["audit", whose]));
+        assert_mentions(written.last().unwrap(), "/open/echo?…");
+        assert_mentions(&scene.home.ok(&["audit", whose, "--unseal"]), PARTS[0]);
+        scene.home.ok(&["audit", "verify", whose]);
+    }
+    written.push(scene.client.close().stderr);
+    assert_nowhere(&scene.home, MARK, &written);
+}
+
+#[test]
+fn no_command_writes_its_arguments_or_purpose() {
+    let Scene { home, mut client, .. } = Scene::new();
+    home.ok(&["secret", "grant", "api", "--run", "/bin/echo {word}", "--ask"]);
+    home.ok(&["secret", "grant", "api", "--run", "/usr/bin/test -e {file} -o -e {other}"]);
+    let (word, purpose) = (format!("{MARK}w"), format!("{MARK} is why"));
+    let run = |command: &str, args: Value| json!({ "itemId": "api", "command": command, "args": args, "purpose": purpose });
+    for denied in [
+        run("/bin/echo", json!([format!("-{word}")])),
+        run("/bin/ls", json!([word])),
+        run(&format!("KEY={word} curl"), json!([])),
+    ] {
+        client.call("use_secret", denied).refused("PERMISSION_DENIED");
+    }
+    let echo = run("/bin/echo", json!([word]));
+    let id = id_in(&client.call("use_secret", echo.clone()).refused("APPROVAL_REQUIRED"));
+    let shown = home.ok(&["approve", &id]);
+    assert!(shown.contains(&format!("/bin/echo {word}")) && shown.contains(&purpose), "{shown}");
+    let approved = with(echo, "approvalId", id);
+    client
+        .call("use_secret", with(approved.clone(), "args", json!(["x"])))
+        .refused("APPROVAL_INVALID");
+    client.call("use_secret", approved).ok();
+
+    let mount = json!({ "itemId": "api", "purpose": purpose });
+    let id = id_in(&client.call("mount_secret", mount.clone()).refused("APPROVAL_REQUIRED"));
+    assert_mentions(&home.ok(&["approve", &id]), &purpose);
+    let mount = client.call("mount_secret", with(mount, "approvalId", id)).ok();
+    let test = run("/usr/bin/test", json!(["-e", mount["mountId"], "-o", "-e", word]));
+    assert_eq!(client.call("use_secret", test).ok()["exitCode"], 0);
+    assert_mentions(&client.call("get_audit", json!({})).ok(), &purpose);
+    assert_mentions(&home.ok(&["audit", "alice", "--unseal"]), &format!("/bin/echo {word}"));
+    assert_nowhere(&home, MARK, &[client.close().stderr]);
+}
+
+#[test]
+fn neither_end_of_a_broker_writes_them_and_any_replica_shows_them() {
+    let scene = Scene::new();
+    let (home, mut elsewhere) = (&scene.home, empty_home());
+    elsewhere.set_env("SOVR_LOG", "trace");
+    let (agent, served) = (far_agent(home, "far"), home.serve(&[]));
+    home.ok(&["secret", "grant", "api", "--to", "far", "--url", &scene.site.url("/ask"), "--ask"]);
+    home.ok(&["secret", "grant", "api", "--to", "far", "--any-command"]);
+    let mut client = far_client(&elsewhere, &agent, &served).start();
+    client.call(FETCH, scene.request("/denied")).refused("POLICY_DENIED");
+    let request = with(scene.request("/ask/echo"), "idempotencyKey", MARK);
+    let id = id_in(&client.call(FETCH, request.clone()).refused("APPROVAL_REQUIRED"));
+    assert_nowhere(home, MARK, &[]);
+
+    let mut replica = TestHome::new(env!("CARGO_BIN_EXE_sovr"));
+    let database = home.environment().remove("SOVR_DATABASE_URL");
+    database.iter().for_each(|url| replica.set_env("SOVR_DATABASE_URL", url));
+    assert_whole(&if database.is_some() { &replica } else { home }.ok(&["approve", &id]));
+    client.call(FETCH, with(request, "approvalId", id)).ok();
+    let run = json!({ "itemId": "api", "command": "/bin/echo", "args": [MARK], "purpose": MARK });
+    client.call("use_secret", run).ok();
+    assert_nowhere(home, MARK, &[]);
+    assert_nowhere(&elsewhere, MARK, &[client.close().stderr]);
+}
+
+#[test]
+fn without_the_passphrase_it_can_be_denied_but_not_approved_unseen() {
+    let mut scene = Scene::new();
+    scene.leave_to_a_human();
+    let id = scene.ask();
+    let listed = scene.home.ok(&["approvals"]);
+    assert!(listed.contains("/ask/echo?…") && !listed.contains(MARK), "{listed}");
+    assert_mentions(&listed, "in a terminal");
+    assert_eq!(scene.home.json(&["approvals"])["approvals"][0]["sealed"], true);
+    let refused = scene.home.run(&["approve", &id]);
+    assert_eq!(refused.code, Some(1));
+    assert_mentions(&refused.stderr, "in a terminal, or set SOVR_PASSPHRASE");
+    scene.use_approval(&id).refused("APPROVAL_REQUIRED");
+    scene.home.ok(&["deny", &id]);
+
+    let plain = json!({ "url": scene.site.url("/ask/echo") });
+    let id = id_in(&scene.client.call(FETCH, plain).refused("APPROVAL_REQUIRED"));
+    scene.home.ok(&["approve", &id]);
+    scene.ask();
+    scene.home.ok(&["freeze", "--all"]);
+}
+
+#[test]
+fn at_a_terminal_one_passphrase_opens_it_and_the_answer_comes_after() {
+    for (question, passphrase) in
+        [("Passphrase of @home", PASSPHRASE), ("Owner's passphrase", OWNER_PASSPHRASE)]
+    {
+        let mut scene = Scene::new();
+        if passphrase == OWNER_PASSPHRASE {
+            owner(&scene.home, &["owner", "init"]);
+        }
+        scene.leave_to_a_human();
+        let id = scene.ask();
+        let mut terminal = Terminal::run(&scene.home, &["approvals"]);
+        terminal.answer(question, passphrase);
+        assert_whole(&terminal.finish(0));
+        for (answer, code) in [("", 1), ("y", 0)] {
+            scene.use_approval(&id).refused("APPROVAL_REQUIRED");
+            let mut terminal = Terminal::run(&scene.home, &["approve", &id]);
+            terminal.answer(question, passphrase);
+            terminal.answer("Approve it?", answer);
+            assert_whole(&terminal.finish(code).split("Approve it?").next().unwrap());
+        }
+        scene.use_approval(&id).ok();
+        assert_nowhere(&scene.home, MARK, &[]);
+    }
+}
+
+#[test]
+fn the_owner_cannot_be_shown_one_request_and_sign_another() {
+    let mut scene = Scene::new();
+    owner(&scene.home, &["owner", "init"]);
+    scene.leave_to_a_human();
+    let harmless = with(scene.request("/ask/echo"), "body", "harmless");
+    let harmless = id_in(&scene.client.call(FETCH, harmless).refused("APPROVAL_REQUIRED"));
+    let (id, mut copied) = (scene.ask(), Value::Null);
+    scene.edit_record(&harmless, |record| copied = record.clone());
+
+    let mut own = Value::Null;
+    scene.edit_record(&id, |record| {
+        own = record["secret"]["sealed"].clone();
+        record["forOwner"] = copied["forOwner"].clone();
+    });
+    let refused = crate::owner_key::by_owner(&scene.home, &["approve", &id]);
+    assert!(refused.code == Some(1) && refused.stderr.contains("changed"), "{refused:?}");
+
+    scene.edit_record(&id, |record| record["secret"]["sealed"] = copied["secret"]["sealed"].take());
+    assert_mentions(&owner(&scene.home, &["approve", &id]), "harmless");
+    scene.use_approval(&id).refused("APPROVAL_INVALID");
+    scene.edit_record(&id, |record| record["secret"]["sealed"] = own);
+    scene.use_approval(&id).refused("APPROVAL_REQUIRED");
+}
+
+#[test]
+fn a_request_that_an_earlier_release_recorded_in_the_clear_is_still_that_request() {
+    let mut scene = Scene::new();
+    let id = scene.ask();
+    let whole = scene.home.json(&["approvals"])["approvals"][0]["secret"].take();
+    scene.edit_record(&id, |record| record["secret"] = whole);
+    assert_eq!(scene.ask(), id);
+    scene.home.unset_env("SOVR_PASSPHRASE");
+    assert_whole(&scene.home.ok(&["approve", &id]));
+    scene.use_approval(&id).ok();
+}
