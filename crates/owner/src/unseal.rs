@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use sovr_core::{Error, Result};
-use sovr_gate::approval::{ApprovalView, Key};
+use sovr_gate::approval::{ApprovalView, Key, Unsealed};
 use sovr_gate::audit::{Entry, SEALED};
 use sovr_home::{Home, IdentityDir};
 use sovr_keys::Keys;
@@ -29,7 +29,7 @@ impl<'a> Unsealer<'a> {
 
     pub fn request(&mut self, view: &mut ApprovalView) -> Result<()> {
         let Err(sealed) = view.ensure_whole() else { return Ok(()) };
-        self.open(view).map_err(|cause| Error {
+        self.open(view).map(drop).map_err(|cause| Error {
             message: format!("{} {}", sealed.message, cause.message),
             hint: format!("{} Denying needs no passphrase.", cause.hint),
             ..cause
@@ -58,7 +58,7 @@ impl<'a> Unsealer<'a> {
         self.authority.unwrap_or_else(|| Authority::require(self.home, self.prompt))
     }
 
-    fn open(&mut self, view: &mut ApprovalView) -> Result<()> {
+    fn open(&mut self, view: &mut ApprovalView) -> Result<Unsealed> {
         let (home, prompt, dir) = (self.home, self.prompt, view.keystore(self.home));
         let unattended = || Keys::derive(&custody::open_unattended(&dir)?.phrase);
         if let Ok(keys) =

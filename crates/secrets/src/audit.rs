@@ -3,7 +3,6 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sovr_core::Result;
-use sovr_gate::Sealed;
 use sovr_gate::audit::{self, Entry, SEALED};
 use sovr_keys::Keys;
 
@@ -69,11 +68,16 @@ impl AuditQuery {
     }
 }
 
-/// Of what is sealed, it gives only the purpose.
-fn to_wire(Entry { seq, ts, action, mut details, .. }: Entry, keys: &Keys) -> Value {
+/// Commands and purposes are opened. A query is not, since it is where credentials go.
+fn to_wire(mut entry: Entry, keys: &Keys) -> Value {
+    if entry.action != "access.fetch"
+        && let Err(error) = entry.unseal(keys)
+    {
+        tracing::warn!("Audit entry {} stays sealed. {}", entry.seq, error.message);
+    }
+    let Entry { seq, ts, action, mut details, .. } = entry;
     let mut take = |name| details.shift_remove(name);
-    let sealed = take(SEALED).and_then(|all| Sealed::deserialize(all.get("purpose")?).ok());
-    let purpose = sealed.and_then(|sealed| sealed.open(keys).ok()).map(Value::from);
+    take(SEALED);
     let mode = action.strip_prefix("access.");
     let mode = mode.filter(|mode| ["reveal", "mount_env", "mount_file"].contains(mode));
     json!({
@@ -88,7 +92,7 @@ fn to_wire(Entry { seq, ts, action, mut details, .. }: Entry, keys: &Keys) -> Va
         "result": take("result").unwrap_or_else(|| "allowed".into()),
         "deliveryMode": mode,
         "field": take("field").or_else(|| mode.map(|_| "__default__".into())),
-        "purpose": take("purpose").or(purpose),
+        "purpose": take("purpose"),
         "ipAddress": null,
         "occurredAt": time(ts),
         "meta": details,

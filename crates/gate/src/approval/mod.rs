@@ -11,7 +11,7 @@ pub use form::{Answer, Answered, Form};
 pub use record::{Approval, FOLDER as APPROVALS_FOLDER, Status, Subject};
 use sovr_core::text::quoted;
 use sovr_core::{Amount, Code, Error, Id, Result};
-pub use unseal::{Key, SealedPart};
+pub use unseal::{Key, SealedPart, Unsealed};
 pub use view::{ApprovalView, PaymentView, SubjectView};
 
 use crate::audit::Event;

@@ -23,6 +23,14 @@ pub enum Key<'a> {
     /// Those of [`ApprovalView::keystore`].
     Keystore(&'a Keys),
     Owner(&'a OwnerKey),
+    Earlier(&'a Unsealed),
+}
+
+/// The text of one sealed part.
+#[derive(Clone)]
+pub struct Unsealed {
+    sealed: Sealed,
+    text: String,
 }
 
 impl ApprovalView {
@@ -43,13 +51,18 @@ impl ApprovalView {
         }
     }
 
-    pub fn unseal(&mut self, key: Key) -> Result<()> {
-        let Some(SealedPart { sealed, for_owner, .. }) = &self.sealed else { return Ok(()) };
+    /// Makes a sealed view whole. What it gives does the same for a later view of this request.
+    pub fn unseal(&mut self, key: Key) -> Result<Unsealed> {
+        let part = self.sealed.as_ref().ok_or_else(|| Error::internal("nothing is sealed"))?;
+        let SealedPart { sealed, for_owner, .. } = part;
         let text = match key {
             Key::Keystore(keys) => sealed.open(keys)?,
             Key::Owner(key) => sealed.open_copy(for_owner.as_ref().ok_or_else(damaged)?, key)?,
+            Key::Earlier(earlier) if earlier.sealed == *sealed => earlier.text.clone(),
+            Key::Earlier(_) => return Err(damaged()),
         };
-        self.fill_in(&text)
+        let sealed = sealed.clone();
+        self.fill_in(&text).map(|()| Unsealed { sealed, text })
     }
 
     /// Why this cannot be approved as it stands.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::extract::{Path, State};
 use maud::{Markup, html};
 use sovr_core::text::{printable, quoted_up_to};
@@ -13,6 +14,7 @@ use sovr_secrets::Vault;
 
 use super::desk::Books;
 use super::layout::{self, Shown, button, button_to, later, part, rendered, trouble};
+use super::logins::Login;
 use super::widgets::{budget_bar, chart, network_badge, qr_code, state_badge, time};
 use super::{Shared, pending};
 use crate::secrets::grants;
@@ -20,7 +22,11 @@ use crate::status::Funds;
 
 const ENTRIES_SHOWN: usize = 15;
 
-pub(super) async fn page(State(shared): State<Arc<Shared>>, Path(agent): Path<String>) -> Shown {
+pub(super) async fn page(
+    State(shared): State<Arc<Shared>>,
+    Extension(login): Extension<Arc<Login>>,
+    Path(agent): Path<String>,
+) -> Shown {
     rendered(move || {
         let agent = shared.desk.agent(shared.desk.home.find(Some(&agent))?);
         let address = agent.dir.address().as_str();
@@ -34,7 +40,7 @@ pub(super) async fn page(State(shared): State<Arc<Shared>>, Path(agent): Path<St
                 }
             }
             @if let Some(freeze) = &agent.frozen { p.alert { "It signs and sends nothing. " span.muted { (freeze.reason) } } }
-            (pending::section(&shared.desk, address)?)
+            (pending::section(&shared.desk, &login, address)?)
             section { h2 { "Wallets" } (later(&format!("{own}/wallets"))) }
             @match &agent.books {
                 Ok(books) => (spending(books)),
@@ -142,7 +148,7 @@ pub(super) async fn verification(
     .await
 }
 
-fn locked(dir: &IdentityDir, back: &str, error: &Error) -> Markup {
+pub(super) fn locked(dir: &IdentityDir, back: &str, error: &Error) -> Markup {
     if !matches!(error.code, Code::Locked | Code::NotConfigured) {
         return trouble(error);
     }
@@ -213,7 +219,7 @@ fn payment_row(payment: &Payment) -> Markup {
 }
 
 fn log_row(entry: &Entry) -> Markup {
-    let details = entry.details.iter().map(|(key, value)| format!("{key}={value}"));
+    let details = entry.clear_details().map(|(key, value)| format!("{key}={value}"));
     html! {
         li {
             details {

@@ -6,19 +6,23 @@ use std::time::{Duration, Instant};
 
 use sovr_agent::PolicyStatus;
 use sovr_core::text::printable;
-use sovr_core::{Amount, DAY_MS, Network, Result};
+use sovr_core::{Amount, DAY_MS, Id, Network, Result};
+use sovr_gate::approval::{ApprovalView, Key, Unsealed};
 use sovr_gate::ledger::Payment;
 use sovr_gate::{Freeze, Gate};
 use sovr_home::{COMMONS, Home, IdentityDir};
 use sovr_keys::{Keys, Passphrase};
 use sovr_wallet::WalletSettings;
 
-use crate::custody;
 use crate::status::Overview;
+use crate::{Authority, custody};
 
 pub(super) const CHART_DAYS: i64 = 14;
 const PAYMENTS_SHOWN: usize = 20;
 const BALANCES_KEPT: Duration = Duration::from_secs(10);
+/// As long as a request lasts.
+const UNSEALED_KEPT: Duration = Duration::from_secs(15 * 60);
+const FAILURE_KEPT: Duration = Duration::from_secs(30);
 
 /// Its methods block.
 pub(super) struct Desk {
@@ -30,6 +34,8 @@ pub(super) struct Desk {
     /// Held while a keystore opens, which takes 128 MiB.
     opening: Mutex<()>,
     wallets: Mutex<HashMap<String, (Instant, Arc<Overview>)>>,
+    /// By request, and until when, since the page asks far more often than a keystore can open.
+    unsealed: Mutex<HashMap<Id, (Instant, Result<Unsealed>)>>,
 }
 
 /// All that takes neither keys nor a node.
@@ -50,8 +56,8 @@ pub(super) struct Books {
 
 impl Desk {
     pub fn new(home: Home) -> Self {
-        let (gates, passphrases) = Default::default();
-        Self { home, gates, passphrases, opening: Mutex::default(), wallets: Mutex::default() }
+        let (gates, passphrases, opening, wallets, unsealed) = Default::default();
+        Self { home, gates, passphrases, opening, wallets, unsealed }
     }
 
     pub fn find(&self, selector: &str) -> Result<IdentityDir> {
@@ -105,18 +111,39 @@ impl Desk {
         })
     }
 
+    /// By the login's owner key, or else by the keystore. No lock may be held.
+    pub fn unseal(&self, view: &mut ApprovalView, authority: &Authority) -> Result<()> {
+        if !view.is_sealed() {
+            return Ok(());
+        }
+        if let Some(key) = authority.key(&self.home)?.filter(|_| view.opens_with_owner_key()) {
+            return view.unseal(Key::Owner(key)).map(drop);
+        }
+        held(&self.unsealed).retain(|_, (until, _)| Instant::now() < *until);
+        if let Some((_, earlier)) = held(&self.unsealed).get(&view.id).cloned() {
+            return view.unseal(Key::Earlier(&earlier?)).map(drop);
+        }
+        let keys = self.keys(&view.keystore(&self.home));
+        let opened = keys.and_then(|keys| view.unseal(Key::Keystore(&keys)));
+        let until = Instant::now() + if opened.is_ok() { UNSEALED_KEPT } else { FAILURE_KEPT };
+        held(&self.unsealed).insert(view.id, (until, opened.clone()));
+        opened.map(drop)
+    }
+
     /// For this console alone. No server is unlocked.
     pub fn unlock(&self, dir: &IdentityDir, passphrase: Passphrase) -> Result<()> {
         let _one_at_a_time = held(&self.opening);
         dir.open_keystore(&passphrase)?;
         held(&self.passphrases).insert(dir.selector().to_owned(), passphrase);
         held(&self.wallets).remove(dir.selector());
+        held(&self.unsealed).retain(|_, (_, opened)| opened.is_ok());
         Ok(())
     }
 
     pub fn lock(&self) {
         held(&self.passphrases).clear();
         held(&self.wallets).clear();
+        held(&self.unsealed).clear();
     }
 }
 

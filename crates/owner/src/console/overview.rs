@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::extract::State;
 use maud::{Markup, html};
 use sovr_agent::{Protection, Whereabouts};
@@ -12,11 +13,15 @@ use sovr_home::COMMONS;
 
 use super::desk::{Agent, name_of};
 use super::layout::{self, Shown, button, button_to, later, part, rendered, trouble};
+use super::logins::Login;
 use super::widgets::{budget_bar, chart, network_badge, state_badge};
 use super::{Shared, pending};
 use crate::status::Funds;
 
-pub(super) async fn page(State(shared): State<Arc<Shared>>) -> Shown {
+pub(super) async fn page(
+    State(shared): State<Arc<Shared>>,
+    Extension(login): Extension<Arc<Login>>,
+) -> Shown {
     rendered(move || {
         let (desk, home) = (&shared.desk, &shared.desk.home);
         let agents = Vec::from_iter(home.identities()?.into_iter().map(|dir| desk.agent(dir)));
@@ -29,7 +34,7 @@ pub(super) async fn page(State(shared): State<Arc<Shared>>) -> Shown {
                     (button_to(&format!("/agents/{COMMONS}/unfreeze"), "Unfreeze secrets"))
                 }
             }
-            (pending::section(desk, "")?)
+            (pending::section(desk, &login, "")?)
             div.columns {
                 section { h2 { "Held together" } div.card { (later("/parts/balances")) } }
                 section { h2 { "Spent by day" } div.card { (spending(&agents)) } }

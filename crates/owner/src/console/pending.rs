@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::extract::{Query, State};
 use maud::{Markup, html};
 use serde::Deserialize;
@@ -12,8 +13,10 @@ use sovr_gate::Commit;
 use sovr_gate::approval::{Approval, ApprovalView, PaymentView, Status, Subject, SubjectView};
 
 use super::Shared;
+use super::agent_page::locked;
 use super::desk::{Desk, name_of};
 use super::layout::{self, Shown, button, trouble};
+use super::logins::Login;
 use super::outcome::Outcome;
 use super::widgets::{network_badge, time};
 use crate::approvals;
@@ -39,19 +42,25 @@ struct Request {
     approval: Approval,
     /// While it can be decided or withdrawn.
     view: Option<ApprovalView>,
+    /// If the view stays sealed: why, or the form that opens it.
+    sealed: Option<Markup>,
 }
 
 /// A closed request comes without its details: a page that shows it keeps what the owner read.
-pub(super) async fn part(State(shared): State<Arc<Shared>>, Query(whose): Query<Whose>) -> Shown {
+pub(super) async fn part(
+    State(shared): State<Arc<Shared>>,
+    Extension(login): Extension<Arc<Login>>,
+    Query(whose): Query<Whose>,
+) -> Shown {
     layout::part(move || {
-        let requests = Requests::read(&shared.desk, &whose.agent)?;
+        let requests = Requests::read(&shared.desk, &login, &whose.agent)?;
         Ok(html! { @for request in &requests.all { (request.card(&whose.agent)) } (requests.status()) })
     })
     .await
 }
 
-pub(super) fn section(desk: &Desk, agent: &str) -> Result<Markup> {
-    let requests = Requests::read(desk, agent)?;
+pub(super) fn section(desk: &Desk, login: &Login, agent: &str) -> Result<Markup> {
+    let requests = Requests::read(desk, login, agent)?;
     let (open, closed): (Vec<_>, Vec<_>) = requests.all.iter().partition(|it| it.view.is_some());
     Ok(html! {
         section {
@@ -74,7 +83,7 @@ pub(super) fn section(desk: &Desk, agent: &str) -> Result<Markup> {
 }
 
 impl Requests {
-    fn read(desk: &Desk, agent: &str) -> Result<Self> {
+    fn read(desk: &Desk, login: &Login, agent: &str) -> Result<Self> {
         let dirs = if agent.is_empty() {
             approvals::folders(&desk.home)?
         } else {
@@ -91,6 +100,13 @@ impl Requests {
             match read {
                 Ok(found) => requests.all.extend(found),
                 Err(error) => requests.unreadable.push(error),
+            }
+        }
+        for Request { view, sealed, .. } in &mut requests.all {
+            if let Some(view) = view
+                && let Err(error) = desk.unseal(view, &login.authority)
+            {
+                *sealed = Some(locked(&view.keystore(&desk.home), agent, &error));
             }
         }
         requests.all.sort_by_key(|request| request.approval.created.wall);
@@ -112,7 +128,7 @@ impl Request {
     fn read(commit: &mut Commit, mut approval: Approval) -> Result<Self> {
         approval.status = commit.true_status(&approval);
         let view = approval.is_open().then(|| commit.view_approval(&approval)).transpose()?;
-        Ok(Self { name: name_of(commit.dir()), approval, view })
+        Ok(Self { name: name_of(commit.dir()), approval, view, sealed: None })
     }
 
     fn card(&self, back: &str) -> Markup {
@@ -127,16 +143,23 @@ impl Request {
         html! {
             article.card.request data-approval=(id) data-state=(state) tabindex="-1" {
                 @if let Some(view) = &self.view {
-                    @match &view.subject {
-                        SubjectView::Payment(payment) => (payment_details(payment, &self.name)),
-                        SubjectView::Secret { .. } => div.details { p.who { strong { (self.name) } } pre { (view.to_string()) } },
+                    @match (&view.subject, &self.sealed) {
+                        (SubjectView::Payment(payment), None) => (payment_details(payment, &self.name)),
+                        (_, sealed) => div.details {
+                            p.who { strong { (self.name) } }
+                            pre { (view.to_string()) }
+                            @if let Some(sealed) = sealed { p { "The rest of this request is sealed." } (sealed) }
+                        },
                     }
                 }
                 div.decision {
                     @match &outcome {
                         None => {
                             (button("deny", &fields, "plain", "Deny"))
-                            (button("approve", &fields, "primary", "Approve"))
+                            @match self.sealed {
+                                None => (button("approve", &fields, "primary", "Approve")),
+                                Some(_) => p.outcome { "Sealed" },
+                            }
                             p.note { "Lapses " (time(self.approval.expires_at())) }
                         },
                         Some(outcome) => {

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use sovr_testkit::echo::EchoServer;
-use sovr_testkit::{HttpClient, HttpReply, Served};
+use sovr_testkit::{HttpClient, HttpReply, Served, TestHome};
 
 use crate::owner_key::{OWNER_PASSPHRASE, guarded};
 use crate::world::{
@@ -22,7 +22,11 @@ pub struct Browser {
 
 impl Browser {
     pub fn open(world: &World, args: &[&str]) -> Self {
-        let (console, link) = world.home.console(args);
+        Self::on(&world.home, args)
+    }
+
+    pub fn on(home: &TestHome, args: &[&str]) -> Self {
+        let (console, link) = home.console(args);
         let client = console.client().header("origin", &format!("http://{}", console.address));
         let client = client.header("content-type", "application/x-www-form-urlencoded");
         Self { console, link, client, cookie: String::new(), token: String::new() }
@@ -45,7 +49,7 @@ impl Browser {
         self.client.post(&format!("/do/{action}"), format!("token={}&{fields}", self.token))
     }
 
-    fn approval(&self, id: &str) -> String {
+    pub fn approval(&self, id: &str) -> String {
         format!(
             "id={id}&shown={}",
             after(&self.client.get("/parts/pending").text, "name=\"shown\" value=\"")

@@ -6,10 +6,11 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 use sovr_testkit::echo::{EchoServer, encodings};
-use sovr_testkit::{Client, Form, Launch, PASSPHRASE, Ran, Served, TestHome};
+use sovr_testkit::{Client, Form, Launch, Outcome, PASSPHRASE, Ran, Served, TestHome};
 
 use crate::cli::pty::Terminal;
-use crate::owner_key::{OWNER_PASSPHRASE, owner};
+use crate::console::Browser;
+use crate::owner_key::{OWNER_PASSPHRASE, by_owner, owner};
 use crate::world::{assert_mentions, empty_home, eventually, text, with};
 
 const FETCH: &str = "sovr_fetch";
@@ -18,15 +19,15 @@ pub const MARK: &str = "marker7731";
 pub const PARTS: [&str; 3] = ["?token=marker7731q", "marker7731h", "marker7731b"];
 
 /// A vault whose secret is granted to alice for `/open`, and with `--ask` for `/ask`.
-pub struct Scene {
-    pub home: TestHome,
-    pub site: EchoServer,
-    pub client: Client,
+struct Scene {
+    home: TestHome,
+    site: EchoServer,
+    client: Client,
     address: String,
 }
 
 impl Scene {
-    pub fn new() -> Self {
+    fn new() -> Self {
         let (mut home, site) = (empty_home(), EchoServer::start());
         home.set_env("SOVR_TEST_OWNER_WAIT_MS", "1");
         let address = home.init("alice");
@@ -39,7 +40,7 @@ impl Scene {
         Self { home, site, client, address }
     }
 
-    pub fn request(&self, path: &str) -> Value {
+    fn request(&self, path: &str) -> Value {
         json!({
             "url": self.site.url(&format!("{path}{}#{MARK}f", PARTS[0])),
             "method": "POST",
@@ -48,18 +49,18 @@ impl Scene {
         })
     }
 
-    pub fn ask(&mut self) -> String {
+    fn ask(&mut self) -> String {
         let request = self.request("/ask/echo");
         id_in(&self.client.call(FETCH, request).refused("APPROVAL_REQUIRED"))
     }
 
-    pub fn use_approval(&mut self, id: &str) -> sovr_testkit::Outcome {
+    fn use_approval(&mut self, id: &str) -> Outcome {
         let request = with(self.request("/ask/echo"), "approvalId", id);
         self.client.call(FETCH, request)
     }
 
     /// Only the server, which has the vault open, can still read without being given a passphrase.
-    pub fn leave_to_a_human(&mut self) {
+    fn leave_to_a_human(&mut self) {
         self.client.call("list_items", json!({})).ok();
         self.home.set_env("SOVR_NEW_PASSPHRASE", PASSPHRASE);
         owner(&self.home, &["passwd", "@home", "--custody", "human"]);
@@ -118,7 +119,7 @@ pub fn id_in(refusal: &Value) -> String {
 }
 
 #[track_caller]
-pub fn assert_whole(shown: &impl ToString) {
+fn assert_whole(shown: &impl ToString) {
     PARTS.iter().for_each(|part| assert_mentions(shown, part));
 }
 
@@ -284,6 +285,37 @@ fn at_a_terminal_one_passphrase_opens_it_and_the_answer_comes_after() {
 }
 
 #[test]
+fn the_console_opens_it_by_custody_by_the_login_or_by_a_passphrase_typed_there() {
+    for opened_by in ["custody", "login", "passphrase"] {
+        let mut scene = Scene::new();
+        if opened_by == "login" {
+            owner(&scene.home, &["owner", "init"]);
+        }
+        if opened_by != "custody" {
+            scene.leave_to_a_human();
+        }
+        let id = scene.ask();
+        let mut browser = Browser::on(&scene.home, &[]);
+        assert_eq!(browser.log_in(OWNER_PASSPHRASE), 200);
+        if opened_by == "passphrase" {
+            let page = browser.client.get("/parts/pending").text;
+            assert!(!page.contains(MARK) && !page.contains("/do/approve"), "{page}");
+            assert!(page.contains("/do/deny") && page.contains("/do/unlock"), "{page}");
+            let refused = browser.act("approve", &browser.approval(&id));
+            assert_mentions(&refused.text, "cannot be approved unseen");
+            browser
+                .act("unlock", &format!("agent=@home&passphrase={}", PASSPHRASE.replace(' ', "+")));
+        }
+        for page in ["/", "/parts/pending", "/agents/alice"] {
+            assert_whole(&browser.client.get(page).text);
+        }
+        browser.act("approve", &browser.approval(&id));
+        scene.use_approval(&id).ok();
+        assert_nowhere(&scene.home, MARK, &[browser.client.get("/agents/alice").text]);
+    }
+}
+
+#[test]
 fn the_owner_cannot_be_shown_one_request_and_sign_another() {
     let mut scene = Scene::new();
     owner(&scene.home, &["owner", "init"]);
@@ -298,7 +330,7 @@ fn the_owner_cannot_be_shown_one_request_and_sign_another() {
         own = record["secret"]["sealed"].clone();
         record["forOwner"] = copied["forOwner"].clone();
     });
-    let refused = crate::owner_key::by_owner(&scene.home, &["approve", &id]);
+    let refused = by_owner(&scene.home, &["approve", &id]);
     assert!(refused.code == Some(1) && refused.stderr.contains("changed"), "{refused:?}");
 
     scene.edit_record(&id, |record| record["secret"]["sealed"] = copied["secret"]["sealed"].take());

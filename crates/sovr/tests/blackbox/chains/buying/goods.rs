@@ -232,10 +232,15 @@ fn a_wipe_removes_what_that_identity_bought() {
     let (alice, mut client) = buyer();
     let file = client.call(FETCH, alice.order_of("prose?2000")).ok()["file"].take();
     alice.home.init("bob");
-    alice.home.ok(&["freeze", "bob", "--wipe", "--yes"]);
+    let wipe = |name| {
+        let archive = alice.home.scratch(name);
+        alice.home.ok(&["backup", name, "--out", archive.to_str().unwrap()]);
+        alice.home.ok(&["freeze", name, "--wipe"]);
+    };
+    wipe("bob");
     alice.home.ok(&["freeze", "alice"]);
     assert!(Path::new(text(&file)).exists());
-    alice.home.ok(&["freeze", "alice", "--wipe", "--yes"]);
+    wipe("alice");
     let is_plain = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).contains("Zoë said");
     assert!(!alice.home.files().values().any(is_plain));
 }
