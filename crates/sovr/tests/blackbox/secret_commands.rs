@@ -394,7 +394,7 @@ fn a_file_gets_past_neither_an_approval_nor_the_log() {
 
     assert_eq!(client.call(USE, as_other("cat")).ok()["stdout"], "[REDACTED]");
     let audit = client.call("get_audit", json!({ "itemId": "api" })).ok();
-    assert_mentions(&audit, &format!(r#""passedTo":"cat {id}""#));
+    assert_mentions(&audit, r#""passedTo":"cat …""#);
 }
 
 #[test]
@@ -405,7 +405,7 @@ fn a_delivered_value_is_used_under_this_homes_log_and_freeze() {
     let (id, file) = mount(&agent, &mut client);
     let compare = run("sh", &["-c", r#"[ "$(cat "$0")" = "$ABADGE_SECRET" ] && exit 7"#, &id]);
     assert_eq!(client.call(USE, compare.clone()).ok()["exitCode"], 7);
-    for part in ["access.mount_file", "access.mount_env", "exit 7", r#""exitCode":7"#] {
+    for part in ["access.mount_file", "access.mount_env", "sh …", r#""exitCode":7"#] {
         assert_mentions(&log(&agent), part);
     }
     client.call(USE, run("cat", &["mount_0000000000000000"])).refused("MOUNT_NOT_FOUND");

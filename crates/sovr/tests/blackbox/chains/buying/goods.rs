@@ -232,11 +232,7 @@ fn a_wipe_removes_what_that_identity_bought() {
     let (alice, mut client) = buyer();
     let file = client.call(FETCH, alice.order_of("prose?2000")).ok()["file"].take();
     alice.home.init("bob");
-    let wipe = |name| {
-        let archive = alice.home.scratch(name);
-        alice.home.ok(&["backup", name, "--out", archive.to_str().unwrap()]);
-        alice.home.ok(&["freeze", name, "--wipe"]);
-    };
+    let wipe = |name| alice.home.ok(&["freeze", name, "--wipe", "--yes"]);
     wipe("bob");
     alice.home.ok(&["freeze", "alice"]);
     assert!(Path::new(text(&file)).exists());
