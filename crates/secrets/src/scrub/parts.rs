@@ -159,12 +159,21 @@ impl Parts {
                 self.add(&Zeroizing::new(unescaped(value)), least);
                 if is_quoted {
                     self.inside(value, depth + 1);
-                } else if least == 1 {
-                    let words = value.split(' ').filter(|word| !word.contains('='));
-                    words.for_each(|word| self.add(word, MIN_PIECE_BYTES));
+                } else if least == 1 && ends.contains(&' ') {
+                    self.add_unquoted_words(after);
                 }
             }
         }
+    }
+
+    /// A password with spaces that lacks its quotes runs up to the next name.
+    fn add_unquoted_words(&mut self, text: &str) {
+        let end = text.find(['=', '\n']).unwrap_or(text.len());
+        let mut words = text[..end].split_whitespace();
+        if text[end..].starts_with('=') {
+            words.next_back();
+        }
+        words.for_each(|word| self.add(word, MIN_PIECE_BYTES));
     }
 
     /// No URL parser is asked: the passwords that leak are those which such a parser rejects.
@@ -217,8 +226,11 @@ impl Parts {
             let is_named = ["basic", "bearer", "password", "--password", "token"]
                 .iter()
                 .any(|name| name.eq_ignore_ascii_case(previous));
-            self.add(word, if is_named { MIN_PIECE_BYTES } else { KEY_BYTES });
-            let bytes = STANDARD_NO_PAD.decode(word.trim_end_matches('=')).map(Zeroizing::new);
+            let unpadded = word.trim_end_matches('=');
+            for form in [word, unpadded] {
+                self.add(form, if is_named { MIN_PIECE_BYTES } else { KEY_BYTES });
+            }
+            let bytes = STANDARD_NO_PAD.decode(unpadded).map(Zeroizing::new);
             if let Some(text) = bytes.as_ref().ok().and_then(|bytes| str::from_utf8(bytes).ok())
                 && text.len() >= KEY_BYTES / 2
             {
