@@ -13,24 +13,29 @@ const RUNS_ANY_ARGUMENT: &str = "ansible ansible-playbook ant at awk bazel bunx 
     pytest r rake redis-cli runuser screen script sed setsid snowsql sqlcmd sqlite sqlplus ssh \
     sshpass stdbuf strace su sudo systemd-run taskset time timeout tmux tox unshare usql uvx vi vim \
     watch xargs yq";
-/// What these do depends on a subcommand.
-const WITH_SUBCOMMANDS: &str = "aws az bun bundle cargo composer conda deno docker docker-compose \
-    dotnet fly gcloud gh git go heroku kubectl mix npm pip pipx pnpm podman poetry rails terraform \
-    uv yarn";
-const RUNNING_SUBCOMMANDS: &str = "add alias bisect config create dlx eval exec extension \
-    filter-branch foreach i init install rebase run run-script runner ssh x";
-/// Of those, the clients of a service, which read no code from a project's files.
-const SERVICE_CLIENTS: [&str; 7] = ["aws", "az", "fly", "gcloud", "gh", "heroku", "kubectl"];
+/// Programs, and those of their subcommands that run or install code.
+const WITH_SUBCOMMANDS: [(&str, &str); 4] = [
+    ("gh", "alias config extension ssh"),
+    ("aws az fly gcloud heroku kubectl", "debug exec execute-command run send-command ssh"),
+    ("git", "bisect config filter-branch foreach rebase"),
+    (
+        "bun bundle cargo composer conda deno docker docker-compose dotnet go mix npm pip pipx pnpm \
+         podman poetry rails terraform uv yarn",
+        "add create dlx eval exec i init install run run-script runner x",
+    ),
+];
+/// The clients of a service read no code from a project's files.
+const SERVICE_CLIENTS: &str = "aws az fly gcloud gh heroku kubectl";
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 enum Kind {
     Interpreter,
     RunsAnyArgument,
-    WithSubcommands,
+    WithSubcommands { running: &'static str },
 }
 
 pub(super) fn runs_code(program: &Path) -> bool {
-    identify(program).is_some_and(|(_, name)| !SERVICE_CLIENTS.contains(&name.as_str()))
+    identify(program).is_some_and(|(_, name)| !is_among(SERVICE_CLIENTS, &name))
 }
 
 /// Whether the program may run the argument that follows `earlier`. Where that is unclear, it may.
@@ -49,16 +54,18 @@ pub(super) fn runs_argument(program: &Path, earlier: &[String]) -> bool {
             has_operand || earlier.last().is_none_or(|it| it != "-i")
         }
         Some((Kind::RunsAnyArgument, _)) => true,
-        Some((Kind::WithSubcommands, _)) => {
-            !has_operand || earlier.iter().any(|arg| is_among(RUNNING_SUBCOMMANDS, arg))
+        Some((Kind::WithSubcommands { running }, _)) => {
+            !has_operand || earlier.iter().any(|arg| is_among(running, arg))
         }
         None => false,
     };
     // Another program may start one of them, as in `dotenv -- sh -c {line}`.
     by_program
         || earlier.windows(2).any(|pair| {
-            named(Path::new(&pair[0])).is_some_and(|(kind, _)| kind != Kind::WithSubcommands)
-                && ["-c", "-e", "-lc", "-ec", "--eval", "--command"].contains(&pair[1].as_str())
+            matches!(
+                named(Path::new(&pair[0])),
+                Some((Kind::Interpreter | Kind::RunsAnyArgument, _))
+            ) && ["-c", "-e", "-lc", "-ec", "--eval", "--command"].contains(&pair[1].as_str())
         })
 }
 
@@ -71,12 +78,13 @@ fn identify(program: &Path) -> Option<(Kind, String)> {
 fn named(program: &Path) -> Option<(Kind, String)> {
     let name = program.file_name()?.to_string_lossy().to_lowercase();
     let name = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.' || c == '-');
-    let lists = [
-        (Kind::Interpreter, INTERPRETERS),
-        (Kind::RunsAnyArgument, RUNS_ANY_ARGUMENT),
-        (Kind::WithSubcommands, WITH_SUBCOMMANDS),
-    ];
-    lists.iter().find(|(_, list)| is_among(list, name)).map(|(kind, _)| (*kind, name.to_owned()))
+    let with_subcommands =
+        WITH_SUBCOMMANDS.map(|(list, running)| (Kind::WithSubcommands { running }, list));
+    [(Kind::Interpreter, INTERPRETERS), (Kind::RunsAnyArgument, RUNS_ANY_ARGUMENT)]
+        .into_iter()
+        .chain(with_subcommands)
+        .find(|(_, list)| is_among(list, name))
+        .map(|(kind, _)| (kind, name.to_owned()))
 }
 
 fn is_among(list: &str, word: &str) -> bool {
@@ -110,7 +118,8 @@ mod tests {
                 "{line}"
             );
         }
-        let others = "gh pr view {a}, git log {a}, sh deploy.sh {a}, python3 tool.py --id {a}, \
+        let others = "gh run view {a}, gh issue create --title {a}, git add {a}, \
+            sh deploy.sh {a}, python3 tool.py --id {a}, \
             ssh -i {a} deploy@example.com uptime, psql -c select_1, cat {a}";
         for line in others.split(", ") {
             assert!(!is_shell(line, None), "{line}");
