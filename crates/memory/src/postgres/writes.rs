@@ -54,7 +54,8 @@ impl Collections {
         let block = shelf.block();
         let results = tx.apply(&mut shelf, block, patches).await?;
         tx.finish(&mut shelf, block, &[]).await?;
-        hooks::point("memory.written")?;
+        // On another thread, so that a paused call still hears its client hang up.
+        blocking(|| hooks::point("memory.written")).await?;
         let reply = Upserted { results, tx_hashes: Vec::new(), block_number: block };
         let committed = tx.commit_with(&memory.guard(), idempotency.as_ref(), reply).await;
         committed.inspect(|_| drop(self.remember(shelf)))

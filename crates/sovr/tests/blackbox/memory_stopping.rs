@@ -103,6 +103,25 @@ fn a_cancelled_upsert_stops_embedding_and_writes_nothing() {
 }
 
 #[test]
+fn a_cancelled_upsert_or_search_does_not_wait_for_the_embedder() {
+    let (home, embedder) = with_notes();
+    let server = home.serve(&[]);
+    embedder.inject(Fault::Stalled);
+    let params = json!({ "requestId": 1 });
+    let notice = json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": params });
+    let search = json!({ "collection": "notes", "text": "late" });
+    for (tool, arguments) in [(UPSERT, notes("late", 1)), ("arkivector_search", search)] {
+        thread::scope(|scope| {
+            let call = scope.spawn(|| server.client().call(tool, arguments));
+            eventually("it is embedding", || embedder.waiting() == 1);
+            server.client().post("/mcp", &notice);
+            assert_mentions(&call.join().unwrap().refused("not_ready"), "cancelled");
+        });
+        eventually("it has hung up on the embedder", || embedder.waiting() == 0);
+    }
+}
+
+#[test]
 fn a_client_that_hangs_up_stops_its_embedding() {
     let (home, embedder) = with_notes();
     let server = home.serve(&[]);

@@ -35,7 +35,7 @@ pub(super) fn shorten_hits(found: &mut Value) {
     let around = json_bytes(found) - json_bytes(&found["results"]) + count + 1;
     let mut room = limit.saturating_sub(around);
     let mut hits = Vec::from_iter(found["results"].as_array_mut().into_iter().flatten());
-    hits.sort_by_cached_key(|hit| json_bytes(hit));
+    hits.sort_by_cached_key(json_bytes);
     for (place, hit) in hits.into_iter().enumerate() {
         shorten(hit, 0, room / (count - place));
         room = room.saturating_sub(json_bytes(hit));
