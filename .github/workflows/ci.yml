@@ -13,10 +13,10 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 60
     # The interop suite installs Debian's packages and acts as other users, so it needs Debian and root.
-    # It keeps real clients in a network namespace, which takes the two capabilities.
+    # It keeps real clients in a network namespace and mounts a small disk, which takes these options.
     container:
       image: rust:1.95-bookworm
-      options: --cap-add SYS_ADMIN --cap-add NET_ADMIN
+      options: --cap-add SYS_ADMIN --cap-add NET_ADMIN --security-opt apparmor=unconfined
     steps:
       - uses: actions/checkout@v4
         with:

@@ -30,7 +30,7 @@ test("a backup to another disk is whole while the home's is full", async () => {
   const archive = join(elsewhere, "buyer.age");
   const backup = [programPath("sovr"), "backup", "--vault", "--out", archive];
   const args = ["--mount", "--map-root-user", "sh", "-c", ON_A_FULL_DISK, "sh", ...backup];
-  const { status, stderr } = await run("unshare", args, { ...home.env, DISK: disk });
+  const { status, stderr } = await run("unshare", args, { ...home.env, DISK: disk, TMPDIR: disk });
   assert.equal(status, 0, stderr);
   assert.match(stderr, /not on record.*No space left on device/);
   assert.deepEqual(await readdir(elsewhere), ["buyer.age"]);

@@ -28,7 +28,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use self::answers::Answers;
 use self::delivery::Delivery;
 use self::goods::Goods;
-pub use self::goods::remove_bought_files;
+pub use self::goods::{has_bought_files, remove_bought_files};
 pub(crate) use self::kept::Reader;
 pub use self::media::Image;
 pub use self::portion::Portion;

@@ -25,7 +25,7 @@ mod wallets;
 
 pub use agent::{Agent, CreateIdentity};
 pub use budget::{ChainBudget, PolicyStatus};
-pub use buying::{FetchOptions, Fetched, Image, Portion, remove_bought_files};
+pub use buying::{FetchOptions, Fetched, Image, Portion, has_bought_files, remove_bought_files};
 pub use contacts::AddContact;
 pub use inbox::{InboxWatch, Selection};
 pub use invoices::{InvoicePayment, InvoiceQuery, InvoiceRequest};

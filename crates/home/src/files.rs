@@ -142,6 +142,16 @@ pub fn private_temp_dir(folder: &Path) -> Result<tempfile::TempDir> {
     made.map_err(failed("write in", folder))
 }
 
+/// Whether a folder's disk, or our quota of it, lacks room for another MiB.
+pub fn is_full(folder: &Path) -> bool {
+    let filled = tempfile::tempfile_in(folder).and_then(|mut file| {
+        io::copy(&mut io::repeat(1).take(1 << 20), &mut file).and_then(|_| file.sync_all())
+    });
+    filled.is_err_and(|cause| {
+        matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+    })
+}
+
 /// Fails unless a file can be made in this folder. It leaves nothing behind.
 pub fn ensure_writable(folder: &Path) -> Result<()> {
     tempfile::tempfile_in(folder).map(drop).map_err(failed("write in", folder))

@@ -91,21 +91,21 @@ pub fn back_up(dir: &IdentityDir, out: &Path, with_vault: bool, prompt: &dyn Pro
     let as_found = || dir.ensure_signed().and_then(|()| dir.settings_as_found());
     let settings = dir.signed_settings()?.map_or_else(as_found, Ok)?;
     let manifest = Manifest { v: VERSION, words, profile: dir.profile()?, settings, had_owner_key };
-    // Not in the home, whose disk may be full. All that is staged has its private columns sealed.
-    let stage = files::private_temp_dir(folder)?;
-    let members = gather(dir, stage.path(), with_vault)?;
+    let members = gather(dir, folder, with_vault)?;
     pack(draft.as_file(), &passphrase, &manifest, members).map_err(files::failed("write", out))?;
     draft.persist_noclobber(out).map_err(|cause| files::failed("write", out)(cause.error))?;
     backup::note_made(dir)
 }
 
 /// Each member as it is at one moment.
-fn gather(dir: &IdentityDir, stage: &Path, with_vault: bool) -> Result<Vec<Member>> {
+fn gather(dir: &IdentityDir, out_folder: &Path, with_vault: bool) -> Result<Vec<Member>> {
     let mut members = Vec::new();
     let mut add_database = |name: &str, path: &Path| {
-        let copy = stage.join(members.len().to_string());
-        store::snapshot(path, &copy)?;
-        Member::start_of(name, &copy).map(|member| members.push(member))
+        // Beside the archive only for want of room: that folder may be shared, or carried away.
+        Member::snapshot(name, path, dir.home().root())
+            .or_else(|_| Member::snapshot(name, path, &std::env::temp_dir()))
+            .or_else(|_| Member::snapshot(name, path, out_folder))
+            .map(|member| members.push(member))
     };
     for path in files::list(&dir.file("store"))? {
         let name = format!("store/{}", path.file_name().unwrap_or_default().to_string_lossy());
@@ -122,7 +122,8 @@ fn gather(dir: &IdentityDir, stage: &Path, with_vault: bool) -> Result<Vec<Membe
     }
     // Last, so that the ledger has every payment that the stores know of.
     Gate::new(dir.clone()).commit(|commit| {
-        backup::despite_the_disk("The ledger was not checked", commit.ledger().map(drop))?;
+        let checked = commit.ledger().map(drop);
+        backup::despite_a_full_disk(dir, "The ledger was not checked", checked)?;
         let event = Event::new("owner.backup").with("archive", true).with("vault", with_vault);
         backup::audit(commit, event)?;
         for name in
@@ -147,6 +148,14 @@ impl Member {
     fn of(name: &str, bytes: Vec<u8>) -> Self {
         let size = bytes.len() as u64;
         Self { name: name.to_owned(), size, contents: Box::new(io::Cursor::new(bytes)) }
+    }
+
+    /// The copy has no name once it is open, so nothing is left behind.
+    fn snapshot(name: &str, database: &Path, folder: &Path) -> Result<Self> {
+        let stage = files::private_temp_dir(folder)?;
+        let copy = stage.path().join("copy");
+        store::snapshot(database, &copy)?;
+        Self::start_of(name, &copy)
     }
 
     /// As much of a file as there is now.

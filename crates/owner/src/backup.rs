@@ -1,15 +1,14 @@
-//! Showing the recovery words, and the records of any backup. A full or failing disk is when a
-//! backup is needed most, so it stops none.
+//! Showing the recovery words, and the records of any backup. A full disk stops none.
 
 use sovr_core::{Code, Result};
 use sovr_gate::audit::Event;
 use sovr_gate::{Commit, Gate};
-use sovr_home::{IdentityDir, Profile};
+use sovr_home::{IdentityDir, Profile, files};
 
 use crate::Authority;
 use crate::custody::{self, Prompt};
 
-/// Hands the words to `show`, after the audit log has recorded that.
+/// Hands the words to `show`, after the audit log has recorded that, if it has room.
 pub fn show_words(
     dir: &IdentityDir,
     prompt: &dyn Prompt,
@@ -23,18 +22,22 @@ pub fn show_words(
 }
 
 pub(crate) fn audit(commit: &Commit, event: Event) -> Result<()> {
-    despite_the_disk("The audit log lacks this backup", commit.audit(event))
+    despite_a_full_disk(commit.dir(), "The audit log lacks this backup", commit.audit(event))
 }
 
 pub(crate) fn note_made(dir: &IdentityDir) -> Result<()> {
     let noted = Gate::new(dir.clone())
         .commit(|_| dir.write_profile(&Profile { backed_up: true, ..dir.profile()? }));
-    despite_the_disk("The backup is whole, but not on record", noted)
+    despite_a_full_disk(dir, "The backup is whole, but not on record", noted)
 }
 
-pub(crate) fn despite_the_disk(consequence: &str, outcome: Result<()>) -> Result<()> {
+pub(crate) fn despite_a_full_disk(
+    dir: &IdentityDir,
+    consequence: &str,
+    outcome: Result<()>,
+) -> Result<()> {
     match outcome {
-        Err(error) if error.code == Code::Unavailable => {
+        Err(error) if error.code == Code::Unavailable && files::is_full(dir.path()) => {
             tracing::warn!("{consequence}. {}", error.message);
             Ok(())
         }

@@ -60,14 +60,13 @@ fn void_secret_approvals_elsewhere(frozen: &IdentityDir) -> Result<()> {
 }
 
 impl Stopped {
-    /// Deletes the keystore and bought files, once that is on record.
+    /// Deletes the keystore, once that is on record.
     pub fn wipe(&mut self, dir: &IdentityDir) {
         let outcome = Gate::new(dir.clone()).commit(|commit| {
             commit.audit(Event::new("owner.wipe").with("backedUp", self.backed_up))?;
             dir.wipe_keystore()
         });
         self.wiped = outcome.is_ok();
-        let outcome = outcome.and_then(|_| sovr_agent::remove_bought_files(dir));
         self.error = outcome.err().or(self.error.take());
     }
 }

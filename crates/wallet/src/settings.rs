@@ -4,6 +4,7 @@ mod named;
 mod section;
 mod shared;
 
+use serde_json::{Map, Value, json};
 use sovr_core::{Error, Network, Result};
 use sovr_home::IdentityDir;
 use sovr_home::settings::{CREDENTIAL_VARIABLES, Settings, WALLET_FILE as FILE};
@@ -34,14 +35,21 @@ impl WalletSettings {
     /// The file that points an identity at the home's play chain.
     pub const SANDBOX: &str = "{\n  \"btc\": { \"network\": \"sandbox\" }\n}\n";
 
-    /// The file that `sovr init` gives a new identity: the home's, or else one for signet. There
-    /// is none where a variable names the network, or a server that may be on another.
+    /// The file that `sovr init` gives a new identity: the home's, with Bitcoin on signet unless
+    /// that file or a variable names the network, or a server that may be on another.
     pub fn starter(dir: &IdentityDir) -> Result<Option<String>> {
+        let shared = Self::shared(dir.home())?;
+        let text = shared.as_deref().unwrap_or("{}");
         let is_stated = dir
             .given_variables()
             .any(|(name, value)| name.starts_with("SOVR_BTC_") && !value.is_empty());
-        let signet = (!is_stated).then_some("{\n  \"btc\": { \"network\": \"signet\" }\n}\n");
-        Ok(Self::shared(dir.home())?.or(signet.map(str::to_owned)))
+        if is_stated || !Section::parse(text, FILE)?.section("btc")?.is_empty() {
+            return Ok(shared);
+        }
+        let mut file: Map<String, Value> = serde_json::from_str(text).map_err(Error::internal)?;
+        file.retain(|key, _| !key.eq_ignore_ascii_case("btc"));
+        file.insert("btc".into(), json!({ "network": "signet" }));
+        Ok(Some(format!("{:#}\n", Value::Object(file))))
     }
 
     /// Anything unclear is an error: an endpoint for money is never guessed.

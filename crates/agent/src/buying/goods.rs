@@ -89,6 +89,10 @@ pub fn remove_bought_files(dir: &IdentityDir) -> Result<()> {
     }
 }
 
+pub fn has_bought_files(dir: &IdentityDir) -> bool {
+    files::list(&dir.file(FOLDER)).is_ok_and(|all| !all.is_empty())
+}
+
 impl Goods {
     pub fn new(dir: &IdentityDir) -> Self {
         let database = LazyDatabase::new(dir.file("store/purchases.db"), MIGRATIONS);

@@ -77,7 +77,7 @@ impl Pending {
         let Self { id, home_flag, expires_at, .. } = self;
         let hint = format!(
             "Nothing was done. Ask the owner to run `sovr-mcp-approve {home_flag} --id {id} \
-             --approve`, or to decide in `sovr console`, before {}. Then repeat this call \
+             --approve`, or to decide in `sovr console {home_flag}`, before {}. Then repeat this call \
              with approvalId \"{id}\".",
             sovr_core::format_time(*expires_at)
         );

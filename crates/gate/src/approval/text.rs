@@ -21,7 +21,11 @@ impl ApprovalView {
     pub(super) fn form_text(&self) -> String {
         let mut heading = self.heading();
         if heading.0.iter().any(|line| line.len() > LINE_BYTES) {
-            heading.shorter_line().insert_str(0, MAY_NOT_FIT);
+            // It must not push out what fits without it.
+            let has_room = |line: &String| line.len() + MAY_NOT_FIT.len() <= LINE_BYTES;
+            let too_long = || heading.0.iter().rposition(|line| line.len() > LINE_BYTES);
+            let at = heading.0.iter().position(has_room).or_else(too_long).unwrap_or(2);
+            heading.0[at].insert_str(0, MAY_NOT_FIT);
         }
         format!("{}\n{}", heading.0.join("\n"), self.subject)
     }

@@ -79,11 +79,11 @@ impl Entry {
         let program = std::env::current_exe().map_err(Error::internal)?;
         let home = text_of(dir.home().root())?;
         let pinned = ["mcp", "--home", home, "--identity", dir.address().as_str()];
-        let server = Server::Stdio {
-            program: text_of(&program)?.to_owned(),
-            args: pinned.iter().chain(flags).map(|word| (*word).to_owned()).collect(),
-            variables: variables::for_server(client, dir)?,
-        };
+        let variables = variables::for_server(client, dir)?;
+        let needs = variables::needed(&variables).flat_map(|name| ["--needs", name]);
+        let args = pinned.into_iter().chain(flags.iter().copied()).chain(needs);
+        let args = args.map(str::to_owned).collect();
+        let server = Server::Stdio { program: text_of(&program)?.to_owned(), args, variables };
         Self::new(client, name, server)
     }
 

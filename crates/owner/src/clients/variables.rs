@@ -76,6 +76,12 @@ pub(super) fn for_server(client: Client, dir: &IdentityDir) -> Result<BTreeMap<S
     Ok(all)
 }
 
+/// The settings that are not written down. Without one, a server would use a public default.
+pub(super) fn needed(all: &BTreeMap<String, Variable>) -> impl Iterator<Item = &str> {
+    let withheld = all.iter().filter(|(_, how)| matches!(how, Variable::Withheld));
+    withheld.map(|(name, _)| name.as_str()).filter(|name| !PROXIES.contains(name))
+}
+
 pub(super) fn value_of(name: &str) -> Option<String> {
     let value = std::env::var_os(name).filter(|value| !value.is_empty())?;
     Some(value.to_string_lossy().into_owned())
@@ -100,6 +106,6 @@ fn secrets(dir: &IdentityDir) -> Result<Vec<String>> {
 fn has_credential(value: &str) -> bool {
     value.split([',', ' ']).filter_map(|one| Url::parse(one).ok()).any(|url| {
         let has_key = url.path().split('/').any(|part| part.len() >= KEY_BYTES);
-        has_key || url.query().is_some() || url.authority().contains('@')
+        url.has_host() && (has_key || url.query().is_some() || url.authority().contains('@'))
     })
 }

@@ -47,7 +47,8 @@ pub fn list(context: &Context) -> Result<()> {
         return Err(error.with("approvals", json!(requests)));
     }
     if requests.is_empty() {
-        page.line("Nothing waits for your approval.");
+        let home = context.home.root().display();
+        page.line(format_args!("Nothing waits for your approval in {home}."));
     }
     context.out.show(&json!({"approvals": requests}), &page)
 }

@@ -10,7 +10,7 @@ use sovr_owner::freeze::{self, Stopped};
 
 use super::{Who, payment};
 use crate::Context;
-use crate::output::Page;
+use crate::output::{Page, note};
 use crate::terminal::confirm;
 
 #[derive(Args)]
@@ -23,7 +23,7 @@ pub struct Freeze {
     /// Also delete the keystore; without the recovery words, the funds are lost
     #[arg(long)]
     wipe: bool,
-    /// With --wipe, delete it unasked even if no backup is on record
+    /// With --wipe, ask nothing: delete it even without a backup, and bought files too
     #[arg(long, requires = "wipe")]
     yes: bool,
     /// Why, for the audit log and for the agent
@@ -63,6 +63,9 @@ impl Freeze {
                 Ok(true) => stopped.wipe(dir),
                 Ok(false) => {}
                 Err(unasked) => stopped.error = Some(unasked),
+            }
+            if stopped.wiped {
+                stopped.error = wipe_bought_files(dir, self.yes).err().or(stopped.error.take());
             }
         }
 
@@ -110,6 +113,19 @@ impl Unfreeze {
         }
         context.out.show(&json!({"address": dir.selector(), "wasFrozen": was_frozen}), &page)
     }
+}
+
+/// No backup has them, so they go only on a yes.
+fn wipe_bought_files(dir: &IdentityDir, yes: bool) -> Result<()> {
+    if !sovr_agent::has_bought_files(dir) {
+        return Ok(());
+    }
+    let question = "The files that it bought are not encrypted, and in no backup. Delete them too?";
+    if yes || (io::stdin().is_terminal() && confirm(question)?) {
+        return sovr_agent::remove_bought_files(dir);
+    }
+    note("The files that it bought are kept. To delete them, repeat this with --yes.");
+    Ok(())
 }
 
 fn accepts_loss() -> Result<bool> {

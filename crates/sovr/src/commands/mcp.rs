@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use clap::Args;
 use sovr_agent::secrets::Secrets;
 use sovr_agent::{Agent, Library, RemoteSettings};
-use sovr_core::{Error, Result};
+use sovr_core::{Code, Error, Result};
 use sovr_server::{ToolGroups, bridge_stdio, serve_stdio};
 
 use crate::output::note;
@@ -22,6 +22,9 @@ pub struct Mcp {
     /// Pass every call to the `sovr serve` at this URL, as the keypair agent that ABADGE_* names
     #[arg(long, value_name = "URL")]
     connect: Option<String>,
+    /// Refuse to start unless this variable is set; may repeat
+    #[arg(long, value_name = "NAME")]
+    needs: Vec<String>,
 }
 
 impl Mcp {
@@ -29,6 +32,7 @@ impl Mcp {
         if io::stdin().is_terminal() {
             note("Serving MCP on stdin and stdout, for an MCP client. Ctrl-D ends it.");
         }
+        self.needs.iter().try_for_each(|name| ensure_set(name))?;
         let pin = self.identity.as_deref().filter(|pin| !pin.is_empty());
         if let Some(url) = &self.connect {
             if pin.is_some() || self.tools.is_some_and(|tools| tools != ToolGroups::default()) {
@@ -51,6 +55,17 @@ impl Mcp {
             )
             .await
         })
+    }
+}
+
+fn ensure_set(name: &str) -> Result<()> {
+    match std::env::var_os(name).filter(|value| !value.is_empty()) {
+        Some(_) => Ok(()),
+        None => Err(Error::new(
+            Code::NotConfigured,
+            format!("{name} is not set, and without it this server would use another endpoint."),
+            "Start the client with it set, or run `sovr setup` again without it.",
+        )),
     }
 }
 

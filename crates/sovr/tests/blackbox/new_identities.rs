@@ -75,6 +75,9 @@ fn the_homes_wallet_file_is_for_new_identities_and_doctor_names_a_conflict() {
     assert!(!report.contains("hunter2"));
     assert!(!home.run(&["doctor", "new"]).stdout.contains("only for new identities"));
 
+    fs::write(&shared, r#"{"xmr": {"network": "stagenet"}}"#).unwrap();
+    assert_eq!(home.json(&["init", "--name", "silent"])["btcNetwork"], "signet");
+
     fs::write(&shared, r#"{"btc": {"network": "moon"}}"#).unwrap();
     assert_eq!(network(&mut home.mcp().args(&["--identity", "new"]).start()), "regtest");
     assert_mentions(&home.run(&["init"]).stderr, &shared.to_string_lossy());

@@ -135,6 +135,26 @@ fn proxies_and_the_model_hub_are_passed_on_and_no_credential_is_written() {
 }
 
 #[test]
+fn an_entry_whose_node_is_not_written_down_never_falls_back_to_a_public_one() {
+    let mut home = empty_home();
+    home.init("alice");
+    let folder = format!("file://{}", home.scratch("a-shared-folder-for-the-relay").display());
+    home.set_env("SOVR_RELAY_URL", &folder);
+    home.set_env("SOVR_USDC_RPC_URL", "http://me:hunter2@127.0.0.1:1");
+    let printed = home.ok(&["setup", "cursor"]);
+    assert_mentions(&printed, &folder);
+    let args =
+        serde_json::from_str::<Value>(&printed).unwrap()["mcpServers"]["sovr"]["args"].take();
+    let args = Vec::from_iter(args.as_array().unwrap().iter().map(text));
+    home.ok(&args);
+
+    home.set_env("SOVR_USDC_RPC_URL", "");
+    let ran = home.run(&args);
+    assert_eq!(ran.code, Some(1));
+    assert_mentions(&ran.stderr, "SOVR_USDC_RPC_URL is not set");
+}
+
+#[test]
 fn the_entry_offers_only_the_chosen_tools() {
     let home = empty_home();
     home.init("alice");

@@ -21,7 +21,8 @@ impl WalletSettings {
 
     /// For each chain that the shared file sets otherwise than the identity's own, what differs.
     pub fn conflicts(dir: &IdentityDir) -> Result<Vec<String>> {
-        let Some(shared) = Self::shared(dir.home())? else { return Ok(Vec::new()) };
+        let shared = dir.home().commons().settings_file(FILE)?;
+        let Some((_, shared)) = shared else { return Ok(Vec::new()) };
         let own = dir.settings_file(FILE)?.map_or("{}".to_owned(), |(_, text)| text);
         let (shared, own) = (Section::parse(&shared, FILE)?, Section::parse(&own, FILE)?);
         let mut conflicts = Vec::new();

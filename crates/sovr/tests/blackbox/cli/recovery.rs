@@ -74,6 +74,15 @@ fn a_kill_during_init_leaves_no_identity() {
 }
 
 #[test]
+fn no_backup_is_made_past_a_log_that_is_merely_out_of_reach() {
+    let home = home();
+    let (log, out) = (home.file(&home.init("agent"), "audit.jsonl"), home.scratch("agent.age"));
+    fs::remove_file(&log).and_then(|()| fs::create_dir(&log)).unwrap();
+    refused(&home, &["backup", "--out", out.to_str().unwrap()], "UNAVAILABLE");
+    assert!(!out.exists());
+}
+
+#[test]
 fn the_only_keys_are_wiped_only_on_a_yes() {
     let home = home();
     let address = home.init("agent");

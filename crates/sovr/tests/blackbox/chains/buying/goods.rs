@@ -234,7 +234,8 @@ fn a_wipe_removes_what_that_identity_bought() {
     alice.home.init("bob");
     let wipe = |name| alice.home.ok(&["freeze", name, "--wipe", "--yes"]);
     wipe("bob");
-    alice.home.ok(&["freeze", "alice"]);
+    alice.home.ok(&["backup", "alice", "--out", alice.home.scratch("alice.age").to_str().unwrap()]);
+    alice.home.ok(&["freeze", "alice", "--wipe"]);
     assert!(Path::new(text(&file)).exists());
     wipe("alice");
     let is_plain = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).contains("Zoë said");

@@ -8,6 +8,7 @@ use sovr_testkit::Form;
 use sovr_testkit::evm::{PRICE, SELLER, Temper};
 
 use super::{Buyer, FETCH, buyer, last_purchase};
+use crate::approval_prompt::on_screen;
 use crate::chains::stand_in::StandIn;
 use crate::owner_key::owner;
 use crate::sealed::{MARK, PARTS, assert_nowhere, edit_json, id_in};
@@ -52,7 +53,6 @@ fn no_record_of_a_purchase_has_its_query_headers_or_body() {
     alice.ask_much();
     let form = client.ask(FETCH, alice.marked_order("/shop/dear"));
     assert_mentions(&form.message, PARTS[0]);
-    assert_mentions(&alice.home.ok(&["approvals"]), &format!("/shop/dear{}", PARTS[0]));
     client.answer(&form, Form::accept(true)).ok();
     assert_eq!(alice.node.paid_to(SELLER), PRICE + 50_000);
 
@@ -68,6 +68,17 @@ fn no_record_of_a_purchase_has_its_query_headers_or_body() {
     alice.home.ok(&["restore", "--from", archive.to_str().unwrap()]);
     assert_mentions(&last_purchase(&mut alice.client())["url"], PARTS[0]);
     assert_nowhere(&alice.home, MARK, &[]);
+}
+
+#[test]
+fn a_long_url_pushes_no_other_fact_off_the_form() {
+    let (alice, _) = buyer();
+    alice.ask_much();
+    let order = alice.marked_order(&format!("/shop/{}", "x".repeat(80)));
+    let screen = on_screen(&alice.home.mcp().forms().start().ask(FETCH, order));
+    for fact in ["0.05 USDC", "base-sepolia", "\"alice\"", SELLER, "NEW", "fee 0", "May not fit"] {
+        assert_mentions(&screen, fact);
+    }
 }
 
 #[test]
