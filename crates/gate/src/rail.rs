@@ -33,7 +33,7 @@ pub struct Purchase {
     pub request: String,
     /// The whole URL, if it has a query.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) sealed: Option<Sealed>,
+    pub(crate) sealed: Option<Box<Sealed>>,
 }
 
 /// Permission to sign one transfer at one fee. Only the gate makes one, after the reservation is on
@@ -197,7 +197,8 @@ impl Transfer {
 impl Purchase {
     pub fn new(keys: &Keys, method: String, whole_url: &str, request: String) -> Result<Self> {
         let url = without_query(whole_url);
-        let sealed = (url != whole_url).then(|| Sealed::new(keys, whole_url)).transpose()?;
+        let sealed =
+            (url != whole_url).then(|| Sealed::new(keys, whole_url).map(Box::new)).transpose()?;
         Ok(Self { method, url, request, sealed })
     }
 
@@ -209,7 +210,7 @@ impl Purchase {
 
     /// With its query, unless that was read sealed from a record.
     pub(crate) fn known_url(&self) -> &str {
-        self.sealed.as_ref().and_then(Sealed::text).unwrap_or(&self.url)
+        self.sealed.as_deref().and_then(Sealed::text).unwrap_or(&self.url)
     }
 }
 

@@ -84,7 +84,7 @@ pub(super) enum FormState {
 impl Subject {
     pub(super) fn sealed(&self) -> Option<&Sealed> {
         match self {
-            Self::Payment { transfer, .. } => transfer.purchase.as_ref()?.sealed.as_ref(),
+            Self::Payment { transfer, .. } => transfer.purchase.as_ref()?.sealed.as_deref(),
             Self::Secret { secret } => secret.sealed.as_ref(),
         }
     }

@@ -30,7 +30,7 @@ impl Purchase {
         Event::new(action)
             .with("method", self.method.as_str())
             .with("url", without_query(&self.url))
-            .with_sealed("url", self.sealed.as_ref())
+            .with_sealed("url", self.sealed.as_deref())
     }
 }
 

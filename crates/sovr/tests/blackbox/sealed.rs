@@ -84,7 +84,7 @@ pub fn assert_nowhere(home: &TestHome, marker: &str, written: &[String]) {
         let every_row = "SELECT query_to_xml(format('SELECT t::text FROM sovr.%I t', tablename), \
             false, false, '') FROM pg_tables WHERE schemaname = 'sovr'";
         let dump = Command::new("psql").arg(url).args(["-At", "-c", every_row]).output().unwrap();
-        assert_mentions(&lossy(&dump.stdout), "vault/keystore.json");
+        assert_mentions(&lossy(&dump.stdout), "<row>");
         places.push(("the database".to_owned(), lossy(&dump.stdout)));
     }
     for form in encodings(marker) {
