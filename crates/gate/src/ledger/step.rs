@@ -21,7 +21,7 @@ pub(crate) enum Step {
     Opened,
     Reserved {
         id: Id,
-        transfer: Transfer,
+        transfer: Box<Transfer>,
         fee: Amount,
         /// A keyed digest of the idempotency key.
         #[serde(default, skip_serializing_if = "Option::is_none")]

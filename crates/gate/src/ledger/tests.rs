@@ -60,7 +60,7 @@ fn reserve(ledger: &mut Ledger, at: Moment, amount: u64) -> Id {
     };
     let step = Step::Reserved {
         id,
-        transfer,
+        transfer: transfer.into(),
         fee: Amount(1),
         key: None,
         approval: None,

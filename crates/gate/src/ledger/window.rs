@@ -54,6 +54,7 @@ impl Window {
             Step::Reserved { id, transfer, fee, key, approval, ceiling, by } => {
                 // An approval whose ceiling is not on record is known to cover this much.
                 let ceiling = ceiling.or(approval.map(|_| fee));
+                let transfer = *transfer;
                 let (keys, lines) = (key.into_iter().collect(), Vec::from([place]));
                 self.by_id.insert(id, self.payments.len());
                 self.payments.push(Payment {

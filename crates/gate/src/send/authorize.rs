@@ -121,7 +121,15 @@ impl Commit<'_> {
         let permit = SpendPermit::new(transfer.clone(), fee);
         ledger.append(
             now,
-            Step::Reserved { id, transfer, fee, key, approval: approval_id, ceiling, by },
+            Step::Reserved {
+                id,
+                transfer: transfer.into(),
+                fee,
+                key,
+                approval: approval_id,
+                ceiling,
+                by,
+            },
         )?;
         if let Some(key) = further_key {
             ledger.append(now, Step::Repeated { id, key })?;

@@ -157,7 +157,7 @@ impl Desk<'_> {
         let mut rows = select.query([shelf.id, since])?;
         while let Some(row) = rows.next()? {
             Cancellation::ensure_wanted()?;
-            let (change, key, record, vectors): (i64, [u8; 32], Option<Vec<u8>>, Option<Vec<u8>>) =
+            let (change, key, record, vectors): (i64, [u8; 32], Option<_>, Option<_>) =
                 row.try_into()?;
             let live = record
                 .zip(vectors)

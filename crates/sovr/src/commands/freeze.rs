@@ -59,7 +59,8 @@ impl Freeze {
             && self.wipe
             && stopped.frozen
         {
-            match (stopped.backed_up || self.yes).then_some(Ok(true)).unwrap_or_else(accepts_loss) {
+            let accepted = if stopped.backed_up || self.yes { Ok(true) } else { accepts_loss() };
+            match accepted {
                 Ok(true) => stopped.wipe(dir),
                 Ok(false) => {}
                 Err(unasked) => stopped.error = Some(unasked),
