@@ -1,7 +1,10 @@
 //! The part of a request that an agent chooses, checked. It holds no secret.
 
+use std::collections::BTreeMap;
+
 use reqwest::Method;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use serde::de::IgnoredAny;
 use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
 use sovr_gate::Enclosed;
@@ -85,6 +88,13 @@ impl Outgoing {
                 ));
             }
         }
+        if method == Method::POST && request.body.as_deref().is_some_and(overrides_method) {
+            return Err(invalid(
+                "The body has a field _method, which a server could take for the real method."
+                    .into(),
+                "Leave it out, and give that method as method.",
+            ));
+        }
         let headers = given().map(|(name, value)| header(name, value)).collect::<Result<_>>()?;
         Ok(Self { method, url, headers, body: request.body.clone() })
     }
@@ -139,6 +149,23 @@ fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue)> {
     match RESERVED.iter().find(|(_, names)| names.iter().any(covers)) {
         Some((why, _)) => Err(reserved(name, why)),
         None => Ok((parsed, value)),
+    }
+}
+
+/// In a form, a multipart form or a JSON object, whatever the body's stated type.
+fn overrides_method(body: &str) -> bool {
+    let is_it = |name: &str| name.trim().eq_ignore_ascii_case("_method");
+    let names_it = |line: &str| {
+        let line = line.to_ascii_lowercase().replace('"', "");
+        let mut parameters = line.split(';').filter_map(|it| it.trim().strip_prefix("name="));
+        line.starts_with("content-disposition:") && parameters.any(is_it)
+    };
+    match serde_json::from_str::<BTreeMap<String, IgnoredAny>>(body) {
+        Ok(object) => object.keys().any(|name| is_it(name)),
+        Err(_) => {
+            url::form_urlencoded::parse(body.as_bytes()).any(|(name, _)| is_it(&name))
+                || body.lines().any(names_it)
+        }
     }
 }
 

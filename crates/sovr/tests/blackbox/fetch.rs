@@ -98,6 +98,22 @@ fn a_body_that_is_cut_or_unreadable_shows_no_part_of_the_secret() {
 }
 
 #[test]
+fn a_body_cannot_turn_a_granted_post_into_another_method() {
+    let mut scene = Scene::new(&["--method", "POST"]);
+    for body in [
+        "a=1&%5Fmethod=DELETE",
+        r#"{"a": 1, "_method": "DELETE"}"#,
+        "--b\r\nContent-Disposition: form-data; name=\"_method\"\r\n\r\nDELETE\r\n--b--",
+    ] {
+        scene.call("/v1/echo", json!({ "method": "POST", "body": body })).refused("INVALID_INPUT");
+    }
+    assert!(scene.site.seen().is_empty());
+    for body in ["payment_method=card", r#"{"text": "a&_method=DELETE"}"#] {
+        scene.call("/v1/echo", json!({ "method": "POST", "body": body })).ok();
+    }
+}
+
+#[test]
 fn nothing_is_sent_outside_the_grant() {
     let mut scene = Scene::new(&["--method", "GET", "--header", "X-Api-Key: {}"]);
     for path in [
