@@ -48,11 +48,6 @@ impl<'a> Unsealer<'a> {
         self.into_authority().map(drop)
     }
 
-    /// Whether opening took a passphrase from the owner.
-    pub fn has_asked(&self) -> bool {
-        self.authority.is_some() || !self.asked.is_empty()
-    }
-
     /// Does not ask a second time.
     pub fn into_authority(self) -> Result<Authority> {
         self.authority.unwrap_or_else(|| Authority::require(self.home, self.prompt))

@@ -1,19 +1,23 @@
 //! Questions for the person at the terminal. No secret is echoed, or taken from an argument.
 
-use std::io::{self, IsTerminal, Read};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use sovr_core::{Code, Error, Result};
 use sovr_home::{IdentityDir, files};
 use sovr_keys::{PASSPHRASE_VAR, Passphrase, Phrase, Zeroizing};
 use sovr_owner::custody::Prompt;
 
-use crate::output::note;
+use crate::output::{Page, note};
 
 pub const NEW_PASSPHRASE_VAR: &str = "SOVR_NEW_PASSPHRASE";
 const ARCHIVE_VAR: &str = "SOVR_BACKUP_PASSPHRASE";
 const OWNER_FLAG: &str = "pass --owner-passphrase-file";
 const MAX_WORDS_BYTES: usize = 4096;
+
+static WAS_TYPED: AtomicBool = AtomicBool::new(false);
 
 /// Asks for passphrases, unless the environment supplies them.
 pub struct Terminal {
@@ -114,10 +118,31 @@ pub fn read_value() -> Result<Zeroizing<Vec<u8>>> {
 
 /// Asks until the answer is yes or no. An empty line and the end of input are no.
 pub fn confirm(question: &str) -> Result<bool> {
+    yes_or_no(io::stdin().lock(), || crate::output::print(format_args!("{question} [y/N] ")))
+}
+
+/// Shows and asks where passphrases are typed, wherever the standard streams lead.
+pub fn confirm_at_terminal(page: &Page, question: &str) -> Result<bool> {
+    let unusable = |cause: io::Error| {
+        Error::invalid(format!("Cannot ask at the terminal: {cause}."), "Run the command in one.")
+    };
+    let terminal = File::options().read(true).write(true).open("/dev/tty").map_err(unusable)?;
+    write!(&terminal, "{page}").map_err(unusable)?;
+    yes_or_no(BufReader::new(&terminal), || {
+        write!(&terminal, "{question} [y/N] ").map_err(unusable)
+    })
+}
+
+/// Whether this command has had a person type one.
+pub fn was_passphrase_typed() -> bool {
+    WAS_TYPED.load(Ordering::Relaxed)
+}
+
+fn yes_or_no(mut input: impl BufRead, ask: impl Fn() -> Result<()>) -> Result<bool> {
     loop {
-        crate::output::print(format_args!("{question} [y/N] "))?;
+        ask()?;
         let mut answer = String::new();
-        io::stdin().read_line(&mut answer).map_err(unreadable)?;
+        input.read_line(&mut answer).map_err(unreadable)?;
         match answer.trim().to_lowercase().as_str() {
             "y" | "yes" => return Ok(true),
             "" | "n" | "no" => return Ok(false),
@@ -135,6 +160,7 @@ fn hidden(question: &str, otherwise: &str) -> Result<Passphrase> {
             format!("Run the command in a terminal, or {otherwise}."),
         ));
     }
+    WAS_TYPED.store(true, Ordering::Relaxed);
     rpassword::prompt_password(question).map(Passphrase::from).map_err(unreadable)
 }
 

@@ -1,7 +1,5 @@
 //! `sovr approvals`, `sovr approve` and `sovr deny`.
 
-use std::io::{self, IsTerminal};
-
 use clap::Args;
 use serde_json::json;
 use sovr_core::{Error, Id, Result};
@@ -11,7 +9,7 @@ use sovr_owner::unseal::Unsealer;
 
 use crate::Context;
 use crate::output::Page;
-use crate::terminal::confirm;
+use crate::terminal::{confirm_at_terminal, was_passphrase_typed};
 
 #[derive(Args)]
 pub struct Decide {
@@ -59,14 +57,10 @@ impl Decide {
         let (mut view, mut unsealer) =
             (approvals::show(home, self.id)?.view, Unsealer::new(home, &prompt));
         unsealer.request(&mut view)?;
-        context.out.say(Page::of(&view).gap())?;
-        // The passphrase came before the request was seen, and so is no answer to it.
-        let was_typed = unsealer.has_asked() && context.owner_passphrase_file.is_none();
-        if was_typed
-            && io::stdin().is_terminal()
-            && !context.out.is_json()
-            && !confirm("Approve it?")?
-        {
+        // A passphrase that came before the request was seen is no answer to it.
+        if !was_passphrase_typed() {
+            context.out.say(Page::of(&view).gap())?;
+        } else if !confirm_at_terminal(Page::of(&view).gap(), "Approve it?")? {
             let hint = format!("It still waits. `sovr deny {}` refuses it.", self.id);
             return Err(Error::invalid("Nothing was approved.", hint));
         }

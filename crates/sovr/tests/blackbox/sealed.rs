@@ -285,6 +285,23 @@ fn at_a_terminal_one_passphrase_opens_it_and_the_answer_comes_after() {
 }
 
 #[test]
+fn a_typed_passphrase_approves_nothing_unseen_wherever_the_streams_lead() {
+    let mut scene = Scene::new();
+    scene.leave_to_a_human();
+    let id = scene.ask();
+    for (rest, answer, code) in
+        [("</dev/null", "", 1), (">/dev/null", "n", 1), ("--json </dev/null", "y", 0)]
+    {
+        scene.use_approval(&id).refused("APPROVAL_REQUIRED");
+        let mut terminal = Terminal::run_line(&scene.home, &format!(r#""$0" approve {id} {rest}"#));
+        terminal.answer("Passphrase of @home", PASSPHRASE);
+        terminal.answer("Approve it?", answer);
+        assert_whole(&terminal.finish(code).split("Approve it?").next().unwrap());
+    }
+    scene.use_approval(&id).ok();
+}
+
+#[test]
 fn the_console_opens_it_by_custody_by_the_login_or_by_a_passphrase_typed_there() {
     for opened_by in ["custody", "login", "passphrase"] {
         let mut scene = Scene::new();

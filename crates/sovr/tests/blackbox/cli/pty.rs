@@ -1,5 +1,6 @@
 //! `sovr` with a person at its terminal.
 
+use std::ffi::OsStr;
 use std::io::{Read, Write};
 use std::process::Child;
 use std::sync::Arc;
@@ -22,10 +23,20 @@ pub struct Terminal {
 
 impl Terminal {
     pub fn run(home: &TestHome, args: &[&str]) -> Self {
+        Self::start(home, home.command("sovr").get_program(), args)
+    }
+
+    /// A shell's line, in which `"$0"` is `sovr`.
+    pub fn run_line(home: &TestHome, line: &str) -> Self {
+        let sovr = home.command("sovr");
+        Self::start(home, "/bin/sh".as_ref(), &["-c", line, sovr.get_program().to_str().unwrap()])
+    }
+
+    fn start(home: &TestHome, program: &OsStr, args: &[&str]) -> Self {
         let template = home.command("sovr");
         let env = template.get_envs().filter_map(|(name, value)| Some((name, value?)));
         let (pty, pts) = pty_process::blocking::open().unwrap();
-        let command = Command::new(template.get_program()).env_clear().envs(env).args(args);
+        let command = Command::new(program).env_clear().envs(env).args(args);
         let child = command.spawn(pts).unwrap();
         let pty = Arc::new(pty);
         let (reader, (sender, output)) = (Arc::clone(&pty), mpsc::channel());
