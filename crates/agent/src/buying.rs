@@ -103,11 +103,6 @@ impl Session {
         options: FetchOptions,
     ) -> Result<Gated<Fetched>> {
         let FetchOptions { max_price, portion, called_at } = options;
-        if portion.needs_kept()
-            && let Some(piece) = secrets.read_on(&request, portion).await?
-        {
-            return Ok(Gated::Done(piece));
-        }
         let max_price = given(max_price).map(|text| Chain::Usdc.unit().parse(&text)).transpose()?;
         let (method, url, particulars) = request.canonical()?;
         let whole = json!([method, url, self.keys.digest(&particulars)?]).to_string();
@@ -128,7 +123,17 @@ impl Session {
             called_at,
         };
         if portion.reads_on() {
-            if portion.needs_kept() || errand.has_goods().await? {
+            let has_goods = errand.has_goods().await?;
+            if portion.needs_kept()
+                && !(has_goods && max_price.is_some())
+                && let Some(piece) = secrets.read_on(&errand.request, portion).await?
+            {
+                return Ok(Gated::Done(piece));
+            }
+            if has_goods && !portion.needs_kept() {
+                errand.forget_unpaid().await;
+            }
+            if has_goods || portion.needs_kept() {
                 return errand.read_on().await.map(Gated::Done);
             }
             errand.portion = portion.without_offset();
@@ -157,10 +162,7 @@ impl Session {
         match ordered.map_err(Error::internal)?? {
             Ordered::Unsigned(outcome) => Ok(*outcome),
             Ordered::Signed(errand, delivery) => {
-                // From here on, an offset is one in what was bought.
-                if let Ok(reader) = secrets.reader(false).await {
-                    reader.forget(Some(&errand.request));
-                }
+                errand.forget_unpaid().await;
                 delivery.report(&errand).await
             }
         }
@@ -343,6 +345,13 @@ impl Errand {
             Ok(reader)
         };
         report.with_unpaid(&self.request, answer, reader, self.portion).await
+    }
+
+    /// From here on, an offset is one in what was bought.
+    async fn forget_unpaid(&self) {
+        if let Ok(reader) = self.secrets.reader(false).await {
+            reader.forget(Some(&self.request));
+        }
     }
 
     fn offer_in(&self, answer: &FetchResponse) -> Result<Offer, String> {

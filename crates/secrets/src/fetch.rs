@@ -104,7 +104,7 @@ impl Vault {
                 }
                 Gated::Done(Once::First(access, claim)) => (Arc::<Access>::from(access), claim),
             };
-        let asked = (&outgoing.url, outgoing.body.as_deref());
+        let asked = (outgoing.method.as_str(), &outgoing.url, outgoing.body.as_deref());
         let scrubber = Arc::new(Scrubber::for_reply(&access, asked, download.is_some()));
         let added = async {
             // A freeze of the home or a revocation does not wait for the caller's gate.

@@ -67,10 +67,10 @@ impl Scrubber {
         Self::build(values, items, 1)
     }
 
-    /// For a site's reply to a request with this URL and body. It also withholds new tokens.
+    /// For a site's reply to a request with this method, URL and body. It also withholds new tokens.
     pub(crate) fn for_reply(
         access: &Access,
-        (url, body): (&Url, Option<&str>),
+        (method, url, body): (&str, &Url, Option<&str>),
         is_goods: bool,
     ) -> Self {
         let secret = Some(access).filter(|access| !access.is_plain());
@@ -79,7 +79,7 @@ impl Scrubber {
             secret.and_then(|access| access.content().payload().ok()),
             if is_goods { MIN_PART_OF_GOODS } else { 1 },
         );
-        Self { route: Some(Route::of(url, body)), ..scrubber }
+        Self { route: Route::of(method, url, body, is_goods), ..scrubber }
     }
 
     fn build<'a>(

@@ -57,6 +57,8 @@ pub struct Chain {
     pub temper: Temper,
     /// What the seller changes in its offer, by key.
     pub offer: serde_json::Map<String, serde_json::Value>,
+    /// What the seller adds to the body of its demand.
+    pub plea: String,
     /// The headers of each request to the seller.
     pub visits: Vec<axum::http::HeaderMap>,
     blocks: Blocks,

@@ -1,12 +1,13 @@
 //! Withholds the tokens that a site issues in exchange for a secret. Their values are new, so they
 //! are known only by the names of their fields.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, ErrorKind, Read};
 
 use percent_encoding::percent_decode_str;
+use serde::de::IgnoredAny;
 use sovr_keys::Zeroizing;
-use url::Url;
+use url::{Url, form_urlencoded};
 
 use super::escapes::Unescaped;
 
@@ -17,6 +18,9 @@ const ENDINGS: [&str; 5] =
 /// Elsewhere than at a token route, these may name a coin or a page.
 const AT_TOKEN_ROUTES: &str = "access accesskey apikey authtoken bearer bearertoken clientsecret \
     clienttoken jwt mackey refresh secretaccesskey sessiontoken token tokenvalue";
+/// What the path of a token route ends in.
+const TOKEN_SEGMENTS: &str = "accesstoken accesstokens apitoken authtoken generateidtoken gettoken \
+    idtoken refreshtoken registrationtoken requesttoken sessiontoken token tokenrefresh";
 const MAX_NAME_BYTES: usize = 128;
 /// Nothing is passed on while a token lasts, so no limit on the body would end an endless one.
 const MAX_WITHHELD_BYTES: usize = 16 << 20;
@@ -61,21 +65,36 @@ enum State {
         has_begun: bool,
         is_escaped: bool,
     },
+    /// After the backslash that opens a value of JSON which is itself in a string.
+    BeforeInnerQuote,
+    InnerToken {
+        has_begun: bool,
+    },
     Ignoring,
 }
 
 impl Route {
-    pub fn of(url: &Url, body: Option<&str>) -> Self {
-        let path = percent_decode_str(url.path()).decode_utf8_lossy().to_lowercase();
-        let last = path.rsplit('/').find(|segment| !segment.is_empty()).unwrap_or_default();
-        let last = letters(last.split(['.', ';']).next().unwrap_or_default().as_bytes());
-        let is_token_route = ["token", "accesstoken", "accesstokens", "tokenrefresh"]
-            .iter()
-            .any(|name| last.ends_with(name))
-            || path.contains("/oauth")
-            || path.contains("/token/refresh")
-            || url.query().into_iter().chain(body).any(|text| text.contains("grant_type"));
-        if is_token_route { Self::Token } else { Self::Other }
+    /// `None` for goods that no OAuth request asked for: what was paid for may itself be a token.
+    pub fn of(method: &str, url: &Url, body: Option<&str>, is_goods: bool) -> Option<Self> {
+        let path = percent_decode_str(url.path()).decode_utf8_lossy();
+        let segments = path.split(['/', ':']).filter(|segment| !segment.is_empty());
+        let segments = Vec::from_iter(segments.map(|segment| {
+            letters(segment.split(['.', ';']).next().unwrap_or_default().as_bytes())
+        }));
+        let only_reads = matches!(method, "GET" | "HEAD");
+        let is_oauth = url.query().into_iter().chain(body).any(has_grant_type)
+            || (!only_reads && segments.iter().any(|it| is_among("oauth oauth1 oauth2", it)));
+        let ends_in_token = match &segments[..] {
+            [.., token, last] if token == "token" && last == "refresh" => true,
+            [.., last] => is_among(TOKEN_SEGMENTS, last),
+            [] => false,
+        };
+        match (is_oauth, is_goods) {
+            (true, _) => Some(Self::Token),
+            (false, true) => None,
+            (false, false) if ends_in_token && !only_reads => Some(Self::Token),
+            (false, false) => Some(Self::Other),
+        }
     }
 
     /// A header's value without its tokens, and their number. A redirect has them in its URL.
@@ -92,13 +111,13 @@ impl Route {
         let unescaped = Unescaped::new(name, b"%\\");
         let name = unescaped.as_ref().map_or(name, |name| name.bytes.as_slice());
         // The name of a field in JSON that another field only quotes ends in a backslash.
-        if name.ends_with(b"\\") {
+        if name.ends_with(b"\\") && self == Self::Other {
             return false;
         }
         let name = letters(name);
         name == "idtoken"
             || ENDINGS.iter().any(|ending| name.ends_with(ending))
-            || (self == Self::Token && AT_TOKEN_ROUTES.split(' ').any(|known| known == name))
+            || (self == Self::Token && is_among(AT_TOKEN_ROUTES, &name))
     }
 }
 
@@ -151,14 +170,20 @@ impl Scanner {
         if let State::Token { ends, has_begun, is_escaped } = self.state
             && (is_escaped || !ends.contains(&byte))
         {
-            if !has_begun {
-                self.passed.extend(MARK);
-                self.tokens += 1;
-            }
-            self.withheld_bytes += 1;
+            self.withhold(!has_begun);
             let is_escaped = byte == b'\\' && !is_escaped;
             self.state = State::Token { ends, has_begun: true, is_escaped };
             return;
+        }
+        if let State::InnerToken { has_begun } = self.state {
+            if byte != b'"' {
+                let begins = !has_begun && byte != b'\\';
+                self.withhold(begins);
+                self.state = State::InnerToken { has_begun: has_begun || begins };
+                return;
+            }
+            // The closing quote's backslash was withheld with the token.
+            self.passed.push_back(b'\\');
         }
         self.passed.push_back(byte);
         self.state = match (self.state, byte) {
@@ -179,8 +204,18 @@ impl Scanner {
             (state @ (State::BeforeColon | State::BeforeQuote), ..=b' ') => state,
             (State::BeforeColon, b':') | (State::BeforeQuote, b'[') => State::BeforeQuote,
             (State::BeforeQuote, b'"') => State::token(b"\""),
+            (State::BeforeQuote, b'\\') => State::BeforeInnerQuote,
+            (State::BeforeInnerQuote, b'"') => State::InnerToken { has_begun: false },
             _ => self.after_text(byte),
         };
+    }
+
+    fn withhold(&mut self, is_first_byte: bool) {
+        if is_first_byte {
+            self.passed.extend(MARK);
+            self.tokens += 1;
+        }
+        self.withheld_bytes += 1;
     }
 
     fn after_text(&mut self, byte: u8) -> State {
@@ -207,6 +242,22 @@ impl State {
     fn token(ends: &'static [u8]) -> Self {
         Self::Token { ends, has_begun: false, is_escaped: false }
     }
+}
+
+/// As a parameter of a query or a form, a key of JSON, or a part of a multipart body.
+fn has_grant_type(text: &str) -> bool {
+    let is_it = |name: &str| letters(name.as_bytes()) == "granttype";
+    match serde_json::from_str::<BTreeMap<String, IgnoredAny>>(text) {
+        Ok(object) => object.keys().any(|key| is_it(key)),
+        Err(_) => {
+            form_urlencoded::parse(text.as_bytes()).any(|(name, _)| is_it(&name))
+                || (text.starts_with("--") && text.contains(r#"name="grant_type""#))
+        }
+    }
+}
+
+fn is_among(list: &str, word: &str) -> bool {
+    list.split(' ').any(|known| known == word)
 }
 
 fn is_in_name(byte: u8) -> bool {
@@ -247,7 +298,7 @@ mod tests {
                 format!("{:#}", json!({ "note": other, "access_token": token, "users": [user] }))
             };
             let form = |token: &str| format!("scope=a&refresh_token={token}&page_token=b");
-            let encoded = String::from_iter(url::form_urlencoded::byte_serialize(token.as_bytes()));
+            let encoded = String::from_iter(form_urlencoded::byte_serialize(token.as_bytes()));
             for (said, shown) in [(reply(&token), (reply("[WITHHELD]"), 2)), (form(&encoded), (form("[WITHHELD]"), 1))] {
                 let (first, second) = said.as_bytes().split_at(at.min(said.len()));
                 prop_assert_eq!(read(Route::Other, first, second), shown);
@@ -260,6 +311,7 @@ mod tests {
         for said in [
             r#"{"token":"NEW","token_type":"bearer"}"#,
             r#")]}' {"access\u005ftoken" : "NEW"}"#,
+            r#"{"body":"{\"access_token\": \"NEW\",\"id_token\":\"\"}"}"#,
             "<OAuth><access_token>NEW</access_token></OAuth>",
             r#"<a href="/cb#id_token=NEW">"#,
         ] {
@@ -267,14 +319,27 @@ mod tests {
             assert_eq!(read(Route::Token, said.as_bytes(), b""), (shown, 1));
             assert_eq!(read(Route::Other, said.as_bytes(), b""), (said.to_owned(), 0));
         }
-        let route = |path: &str, body| {
-            Route::of(&Url::parse("https://a.example").unwrap().join(path).unwrap(), body)
+    }
+
+    #[test]
+    fn a_token_route_is_known_by_whole_segments_and_keys() {
+        let routes = |method, path: &str, body| {
+            let url = Url::parse("https://a.example").unwrap().join(path).unwrap();
+            [false, true].map(|is_goods| Route::of(method, &url, body, is_goods))
         };
-        for path in ["/oauth2/v4/x", "/v1/%54oken/", "/token.json", "/i/7/access_tokens"] {
-            assert!(route(path, None) == Route::Token, "{path}");
+        let (oauth, ordinary) = ([Some(Route::Token); 2], [Some(Route::Other), None]);
+        for path in ["/v1/%54oken/", "/token.json", "/i/7/access_tokens", "/api/token/refresh"] {
+            assert!(routes("POST", path, None) == [Some(Route::Token), None], "{path}");
+            assert!(routes("GET", path, None) == ordinary, "{path}");
         }
-        assert!(route("/login", Some("grant_type=password")) == Route::Token);
-        assert!(route("/v1/tokens", Some("{}")) == Route::Other);
+        for path in ["/coins/basic-attention-token", "/acme/oauth-demo/a", "/?q=grant_type"] {
+            assert!(routes("POST", path, Some(r#"{"q":"grant_type"}"#)) == ordinary, "{path}");
+        }
+        for body in ["a=b&grant_type=password", r#"{"grantType":"password"}"#] {
+            assert!(routes("POST", "/login", Some(body)) == oauth, "{body}");
+        }
+        assert!(routes("POST", "/oauth2/v4/x", None) == oauth);
+        assert!(routes("GET", "/login?grant_type=password", None) == oauth);
     }
 
     #[test]

@@ -85,3 +85,16 @@ fn an_ordinary_reply_stays_whole() {
         assert_eq!((text(&answer["body"]), answer.get("tokensWithheld")), (reply, None));
     }
 }
+
+#[test]
+fn a_path_that_only_looks_like_a_token_route_keeps_its_reply() {
+    let (_home, site, mut client) = start();
+    let reply = r#"{"token":"BAT","about":"grant_type"}"#;
+    let reading = with(post(&site, "/v1/token?address=1", reply), "method", "GET");
+    for call in [reading, post(&site, "/acme/oauth-demo/mirror", reply)] {
+        assert_eq!(client.call("sovr_fetch", call).ok().get("tokensWithheld"), None);
+    }
+    let quoted = json!({ "body": json!({ "access_token": TOKEN }).to_string() }).to_string();
+    let answer = client.call("sovr_fetch", post(&site, "/oauth/mirror", &quoted)).ok();
+    assert_eq!(answer["body"], quoted.replace(TOKEN, "[WITHHELD]"));
+}

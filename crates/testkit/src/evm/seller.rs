@@ -64,6 +64,7 @@ impl MockEvm {
                 let half = "Zoë said \"日本\"\n".repeat(count / 2);
                 ("text/plain", format!("{half}{echoed}{half}").into_bytes())
             }
+            "pass" => ("application/json", br#"{"access_token":"bought"}"#.into()),
             _ => ("text/plain", b"the goods".into()),
         }
     }
@@ -131,7 +132,7 @@ impl Chain {
             "extensions": { "bazaar": { "schema": { "properties": { "input": input } } } },
         });
         let header = [("payment-required", BASE64_STANDARD.encode(demand.to_string()))];
-        (StatusCode::PAYMENT_REQUIRED, header, "{}").into_response()
+        (StatusCode::PAYMENT_REQUIRED, header, format!("{{}}{}", self.plea)).into_response()
     }
 
     fn settle(&mut self, authorization: &Value) -> Option<B256> {

@@ -228,6 +228,36 @@ fn a_secret_is_taken_out_of_long_and_binary_goods_here_and_at_a_broker() {
 }
 
 #[test]
+fn a_bought_token_arrives_unless_an_oauth_request_asked_for_it() {
+    let (alice, mut client) = buyer();
+    Ran::of(alice.home.command("sovr").args(["secret", "add", "api"]), SECRET);
+    alice.home.ok(&["secret", "grant", "api", "--url", &format!("{}/shop", alice.node.url())]);
+    for (item, token) in [("pass", "bought"), ("pass?grant_type=password", "[WITHHELD]")] {
+        let order = with(with(alice.order_of(item), "secret", "api"), "idempotencyKey", item);
+        let result = client.call(FETCH, order).ok();
+        assert_eq!(result["body"], json!({ "access_token": token }).to_string());
+    }
+}
+
+#[test]
+fn reading_on_in_goods_gives_no_piece_of_a_later_unpaid_answer() {
+    let (alice, mut client) = buyer();
+    let (order, whole) = (alice.order_of("prose?2000"), goods("prose?2000"));
+    let offset = client.call(FETCH, order.clone()).ok()["nextOffset"].as_u64().unwrap();
+    let rest_is_bought = |client: &mut Client, call: &Value| {
+        let piece = piece_of(&client.call(FETCH, with(call.clone(), "offset", offset)).ok());
+        !piece.is_empty() && whole[offset as usize..].starts_with(&piece)
+    };
+    alice.node.chain().plea = "Pay first. ".repeat(4000);
+    let mut unpaid = order.clone();
+    unpaid.as_object_mut().unwrap().remove("maxPrice");
+    assert_eq!(client.call(FETCH, unpaid.clone()).ok()["status"], 402);
+    assert!(rest_is_bought(&mut client, &order) && !rest_is_bought(&mut client, &unpaid));
+    assert_eq!(client.call(FETCH, with(unpaid.clone(), "offset", 0)).ok()["status"], 200);
+    assert!(rest_is_bought(&mut client, &unpaid));
+}
+
+#[test]
 fn a_wipe_removes_what_that_identity_bought() {
     let (alice, mut client) = buyer();
     let file = client.call(FETCH, alice.order_of("prose?2000")).ok()["file"].take();
