@@ -101,7 +101,7 @@ test("the black-box tests of memory and the broker pass on PostgreSQL too", asyn
   const apart = await Postgres.start();
   const env = { ...(process.env as Env), SOVR_TEST_POSTGRES: apart.url };
   const shared = ["::home::", "memory_rest::", "memory_stopping::", "broker::", "sealed::neither", "long::over_http"];
-  const chosen = [...shared, "--skip", "released::"];
+  const chosen = [...shared, "sizes::with_a_database", "--skip", "released::"];
   const { status, stdout, stderr } = await run("cargo", [...cargo, "--", ...chosen], env);
   assert.equal(status, 0, stdout + stderr);
   assert.ok(Number(await apart.sql("postgres", "SELECT count(*) FROM pg_database WHERE datname LIKE 'home%'")) > 30);

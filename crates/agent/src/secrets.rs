@@ -129,13 +129,17 @@ impl Secrets {
         portion: OutputPortion,
     ) -> Result<Gated<Value>> {
         let (runner, who) = self.runner_and_caller().await?;
+        let shared = self.reader(false).await?.shared;
         let request = RunRequest { max_bytes: Some(OutputPortion::MAX_BYTES), ..request };
-        self.run(request).await?.try_map(|ran| runner.first_page(&who, ran, portion))
+        match self.run(request).await? {
+            Gated::Done(ran) => runner.first_page(who, shared, ran, portion).await.map(Gated::Done),
+            waiting => Ok(waiting),
+        }
     }
 
     pub async fn read_output(&self, cursor: &str, portion: OutputPortion) -> Result<Value> {
         let (runner, who) = self.runner_and_caller().await?;
-        runner.read_on(&who, cursor, portion)
+        runner.read_on(who, self.reader(false).await?.shared, cursor, portion).await
     }
 
     /// Fails while the caller is locked or frozen. A broker's client has only one caller.

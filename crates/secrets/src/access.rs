@@ -1,5 +1,7 @@
 //! The path of every use of a secret: freeze, grant, approval, log, and only then the value.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 use sovr_core::text::quoted;
 use sovr_core::{Address, Code, Error, Id, Result};
@@ -76,11 +78,13 @@ impl Vault {
         let (mut logged, mut lapsed) = (Vec::new(), Vec::new());
         let outcome = caller.gate.commit(|commit| {
             let acts_as = self.ensure_not_frozen_for(caller)?;
-            let mut judged = Vec::new();
+            let (mut judged, mut plain) = (Vec::new(), None);
             for request in requests {
                 let mut found = None;
                 let allowed = self
-                    .read(|desk| desk.allow(caller, request, commit, &mut found, &mut lapsed))
+                    .read(|desk| {
+                        desk.allow(caller, request, commit, &mut found, &mut lapsed, &mut plain)
+                    })
                     .and_then(|allowed| allowed.among(requests));
                 let usage = allowed.as_ref().ok().map(|allowed| &allowed.grant.usage);
                 let outline = request.want.outline(usage);
@@ -201,6 +205,7 @@ impl Desk<'_> {
         commit: &Commit,
         found: &mut Option<Item>,
         lapsed: &mut Vec<String>,
+        plain: &mut Option<BTreeSet<String>>,
     ) -> StoreResult<Allowed> {
         let (who, field, now) = (caller.who.as_str(), request.field.as_deref(), commit.now);
         let item =
@@ -227,7 +232,7 @@ impl Desk<'_> {
         if field.is_some() || !matches!(request.want, Want::Read | Want::Deliver { .. }) {
             content.payload()?.value(field)?;
         }
-        let is_plain = self.is_plain(&item, &content)?;
+        let is_plain = self.is_plain(&item, &content, plain)?;
         Ok(Allowed { item, grant, content, is_plain })
     }
 }

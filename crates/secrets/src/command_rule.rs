@@ -94,7 +94,7 @@ impl CommandRule {
         self.args.iter().enumerate().find_map(|(place, arg)| {
             let Word { texts, slots } = Word::parse(arg);
             let (name, is_whole_word) = (*slots.first()?, texts.iter().all(String::is_empty));
-            if !shell::runs_argument(&self.program, &self.args[..place]) {
+            if !shell::runs_argument(&self.program, &self.args[..place], texts.first()?) {
                 return None;
             }
             let pattern = self.patterns.get(name).and_then(|text| Pattern::parse(text).ok());
@@ -127,10 +127,25 @@ impl CommandRule {
     }
 
     /// An agent may name the program by its path or its file name. `program` runs either way.
+    fn is_named(&self, command: &str) -> bool {
+        self.program.as_os_str() == command
+            || self.program.file_name().is_some_and(|name| name == command)
+    }
+
+    /// Whether the program and the fixed words are these, whatever fills the slots.
+    pub(crate) fn resembles(&self, command: &str, args: &[String]) -> bool {
+        let fits = |(template, given): (&String, &String)| match &Word::parse(template).texts[..] {
+            [whole] => given == whole,
+            [before, .., after] => given.starts_with(before) && given.ends_with(after),
+            [] => false,
+        };
+        self.is_named(command)
+            && args.len() == self.args.len()
+            && self.args.iter().zip(args).all(fits)
+    }
+
     pub(crate) fn admits(&self, command: &str, args: &[String]) -> Result<(), String> {
-        if self.program.as_os_str() != command
-            && self.program.file_name().is_none_or(|name| name != command)
-        {
+        if !self.is_named(command) {
             return Err("is for another program".to_owned());
         }
         self.ensure_accepted()?;

@@ -195,12 +195,14 @@ pub(crate) fn decide(
 }
 
 impl Grant {
-    /// Whether the owner wants to be asked about what a server could take this fetch for.
+    /// Whether the owner wants to be asked about what a server or a program could take this for.
     fn asks_about(&self, want: &Want, now: Moment) -> bool {
-        let (Use::Url(rule), Want::Fetch { method, url }) = (&self.usage, want) else {
-            return false;
+        let resembles = || match (&self.usage, want) {
+            (Use::Url(rule), Want::Fetch { method, url }) => rule.resembles(method, url),
+            (Use::Run(rule), Want::Run { command, args }) => rule.resembles(command, args),
+            _ => false,
         };
-        self.ask && self.is_live(now) && rule.resembles(method, url)
+        self.ask && self.is_live(now) && resembles()
     }
 
     /// Without a `want`, whether it allows anything.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use sovr_core::Result;
 use sovr_core::text::quoted;
-use sovr_home::store::StoreResult;
+use sovr_home::store::{StoreError, StoreResult};
 
 use crate::vault::Desk;
 use crate::{Content, Item, Refusal, Vault};
@@ -59,12 +59,35 @@ impl Item {
 }
 
 impl Desk<'_> {
-    pub(crate) fn is_plain(&self, item: &Item, content: &Content) -> StoreResult<bool> {
-        Ok(item.claims_plain(content) && self.plain_items()?.contains(&item.id))
+    /// `known` spares the other items of one call a reading of the whole vault.
+    pub(crate) fn is_plain(
+        &self,
+        item: &Item,
+        content: &Content,
+        known: &mut Option<BTreeSet<String>>,
+    ) -> StoreResult<bool> {
+        if !item.claims_plain(content) {
+            return Ok(false);
+        }
+        if known.is_none() {
+            *known = Some(self.plain_items()?);
+        }
+        Ok(known.as_ref().is_some_and(|plain| plain.contains(&item.id)))
+    }
+
+    /// None while an item cannot be read, since that one may have any value.
+    fn plain_items(&self) -> StoreResult<BTreeSet<String>> {
+        match self.unshared_claims() {
+            Err(StoreError::Other(error)) => {
+                tracing::warn!("no value is left plain: {error}");
+                Ok(BTreeSet::new())
+            }
+            found => found,
+        }
     }
 
     /// A value that some secret also has is not plain.
-    fn plain_items(&self) -> StoreResult<BTreeSet<String>> {
+    fn unshared_claims(&self) -> StoreResult<BTreeSet<String>> {
         let items = self.items()?;
         if !items.iter().any(|item| item.marked_plain.unwrap_or(is_well_known(&item.label))) {
             return Ok(BTreeSet::new());

@@ -70,13 +70,27 @@ impl Runner {
         })
     }
 
-    /// The start of a command's result. The rest is kept for [`Self::read_on`].
-    pub fn first_page(&self, who: &str, ran: Value, portion: OutputPortion) -> Result<Value> {
-        self.outputs.first_page(who, ran, portion)
+    /// The start of a command's result. The rest is kept for [`Self::read_on`], also in `shared`.
+    pub async fn first_page(
+        &self,
+        who: String,
+        shared: Option<Arc<Vault>>,
+        ran: Value,
+        portion: OutputPortion,
+    ) -> Result<Value> {
+        let outputs = self.outputs.clone();
+        blocking(move || outputs.first_page(&who, shared.as_deref(), ran, portion)).await
     }
 
-    pub fn read_on(&self, who: &str, cursor: &str, portion: OutputPortion) -> Result<Value> {
-        self.outputs.read_on(who, cursor, portion)
+    pub async fn read_on(
+        &self,
+        who: String,
+        shared: Option<Arc<Vault>>,
+        cursor: &str,
+        portion: OutputPortion,
+    ) -> Result<Value> {
+        let (outputs, cursor) = (self.outputs.clone(), cursor.to_owned());
+        blocking(move || outputs.read_on(&who, shared.as_deref(), &cursor, portion)).await
     }
 
     pub async fn mount(

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use sovr_core::text::printable;
 use sovr_core::{Code, Error, Result};
-use sovr_home::Home;
+use sovr_home::{Cancellation, Home};
 use sovr_secrets::{MountRequest, Refusal, Remote, RunRequest, Runner, Source};
 
 use super::to_value;
@@ -33,10 +33,12 @@ impl Brokered {
     pub async fn run(&self, request: RunRequest) -> Result<Value> {
         let (remote, request) = (self.remote().await?, RunRequest { or_deliver: true, ..request });
         let source = request.source()?;
+        // Hanging up has the broker kill the command.
+        let run_there = |item| Cancellation::unless_cancelled(remote.run(item, &request));
         // The broker does not know a file that is mounted here.
         if let Source::Item(item) = source
             && !self.runner.passes_delivered(&request.args)
-            && let Some(ran) = unless_for_delivery(remote.run(item, &request).await)?
+            && let Some(ran) = unless_for_delivery(run_there(item).await)?
         {
             return Ok(ran);
         }

@@ -16,14 +16,26 @@ const RUNS_ANY_ARGUMENT: &str = "ansible ansible-playbook ant at awk bazel bunx 
 /// Programs, and those of their subcommands that run or install code.
 const WITH_SUBCOMMANDS: [(&str, &str); 4] = [
     ("gh", "alias config extension ssh"),
-    ("aws az fly gcloud heroku kubectl", "debug exec execute-command run send-command ssh"),
-    ("git", "bisect config filter-branch foreach rebase"),
+    (
+        "aws az fly gcloud heroku kubectl",
+        "console debug exec execute-command pg:psql ps:exec psql redis:cli run run:detached run:inside \
+         send-command ssh",
+    ),
+    ("git", "bisect config difftool filter-branch foreach mergetool rebase"),
     (
         "bun bundle cargo composer conda deno docker docker-compose dotnet go mix npm pip pipx pnpm \
          podman poetry rails terraform uv yarn",
-        "add create dlx eval exec i init install run run-script runner x",
+        "add console create dbconsole dlx eval exec i init install run run-script runner workspaces x",
     ),
 ];
+/// Options of those programs whose value is a command, under any subcommand.
+const RUNNING_OPTIONS: &str = "--command --entrypoint --exec --extcmd --receive-pack --upload-pack";
+/// Options whose value only names something, and which may come before the subcommand.
+const NAMING_OPTIONS: &str = "--app --context --filter --namespace --output --profile --project \
+    --project-name --region --repo --subscription --workspace --zone";
+/// The same, for the clients of a service only.
+const SHORT_NAMING_OPTIONS: &str = "-R -a -n -o";
+const SHELLS: &str = "ash bash dash ksh mksh sh zsh";
 /// The clients of a service read no code from a project's files.
 const SERVICE_CLIENTS: &str = "aws az fly gcloud gh heroku kubectl";
 
@@ -38,24 +50,18 @@ pub(super) fn runs_code(program: &Path) -> bool {
     identify(program).is_some_and(|(_, name)| !is_among(SERVICE_CLIENTS, &name))
 }
 
-/// Whether the program may run the argument that follows `earlier`. Where that is unclear, it may.
-pub(super) fn runs_argument(program: &Path, earlier: &[String]) -> bool {
-    let is_option = |arg: &str| arg.starts_with(['-', '+']);
-    // An argument after an option may be that option's value.
-    let is_operand = |place: usize| {
-        let may_take_value = |arg: &String| is_option(arg) && !arg.contains('=');
-        !is_option(&earlier[place]) && !earlier[..place].last().is_some_and(may_take_value)
-    };
-    let has_operand = (0..earlier.len()).any(is_operand);
+/// Whether the program may run a slot that follows `earlier`, and `start` in its own word. Where
+/// that is unclear, it may.
+pub(super) fn runs_argument(program: &Path, earlier: &[String], start: &str) -> bool {
     let by_program = match identify(program) {
-        Some((Kind::Interpreter, _)) => earlier.first().is_none_or(|first| is_option(first)),
+        Some((Kind::Interpreter, name)) => !has_script(&name, earlier),
         // A key's file, as `mount_secret` makes one.
         Some((_, name)) if name == "ssh" => {
-            has_operand || earlier.last().is_none_or(|it| it != "-i")
+            has_operand(earlier) || earlier.last().is_none_or(|it| it != "-i")
         }
         Some((Kind::RunsAnyArgument, _)) => true,
-        Some((Kind::WithSubcommands { running }, _)) => {
-            !has_operand || earlier.iter().any(|arg| is_among(running, arg))
+        Some((Kind::WithSubcommands { running }, name)) => {
+            subcommand_runs(&name, running, earlier, start)
         }
         None => false,
     };
@@ -67,6 +73,65 @@ pub(super) fn runs_argument(program: &Path, earlier: &[String]) -> bool {
                 Some((Kind::Interpreter | Kind::RunsAnyArgument, _))
             ) && ["-c", "-e", "-lc", "-ec", "--eval", "--command"].contains(&pair[1].as_str())
         })
+}
+
+/// Whether a script is named, after nothing but options that are known to take no code.
+fn has_script(interpreter: &str, args: &[String]) -> bool {
+    let mut args = args.iter().map(String::as_str);
+    while let Some(arg) = args.next() {
+        if !is_option(arg) {
+            return true;
+        }
+        let is_made_of = |letters: &str| arg[1..].chars().all(|letter| letters.contains(letter));
+        let (is_known, takes_value) = match interpreter {
+            _ if arg.len() == 1 => (false, false),
+            shell if is_among(SHELLS, shell) => (is_made_of("aefluvxo"), arg.ends_with('o')),
+            "python" | "pypy" => (is_made_of("BEIOPSbqsu"), false),
+            "perl" | "ruby" => (is_made_of("TWw"), false),
+            "java" if is_among("-cp -classpath --class-path", arg) => (true, true),
+            "java" => (arg == "-jar" || arg.starts_with("-D") || arg.starts_with("-X"), false),
+            "node" | "nodejs" => {
+                let known = "--enable-source-maps --no-deprecation --no-warnings";
+                (is_among(known, arg) || arg.starts_with("--max-old-space-size="), false)
+            }
+            _ => (false, false),
+        };
+        if !is_known || (takes_value && args.next().is_none()) {
+            return false;
+        }
+    }
+    false
+}
+
+fn subcommand_runs(name: &str, running: &str, earlier: &[String], start: &str) -> bool {
+    let earlier = match earlier {
+        [first, _, rest @ ..] if name == "yarn" && first == "workspace" => rest,
+        all => all,
+    };
+    // The option whose value the slot may be.
+    let option = match is_option(start) {
+        true => start.split('=').next(),
+        false => earlier.last().map(String::as_str),
+    };
+    let option = option.unwrap_or_default();
+    let is_naming = is_among(NAMING_OPTIONS, option)
+        || (is_among(SERVICE_CLIENTS, name) && is_among(SHORT_NAMING_OPTIONS, option));
+    let is_clone = name == "git" && earlier.iter().any(|arg| arg == "clone");
+    earlier.iter().any(|arg| is_among(running, arg))
+        || is_among(RUNNING_OPTIONS, option)
+        || (is_clone && is_among("-c -u --config", option))
+        || !(has_operand(earlier) || is_naming)
+}
+
+/// An argument after an option does not count, since it may be that option's value.
+fn has_operand(args: &[String]) -> bool {
+    let may_take_value = |arg: &String| is_option(arg) && !arg.contains('=');
+    (0..args.len())
+        .any(|place| !is_option(&args[place]) && !args[..place].last().is_some_and(may_take_value))
+}
+
+fn is_option(arg: &str) -> bool {
+    arg.starts_with(['-', '+'])
 }
 
 /// By its name or, for a link, its target's. BusyBox goes by the name that it is called by.
@@ -110,7 +175,12 @@ mod tests {
         let shells = "psql -c {a}, psql --command={a}, sh -c {a}, bash -c echo_{a}, sh {a}, \
             python3.13 -c {a}, node -e {a}, env {a}, xargs {a}, ssh host {a}, ssh host sed -i {a}, \
             sqlite3 app.db {a}, awk {a} log, find . -exec {a} ;, git {a}, git -C web {a}, \
-            npm run {a}, kubectl exec web -- {a}, dotenv -- sh -c {a}";
+            npm run {a}, kubectl exec web -- {a}, dotenv -- sh -c {a}, heroku pg:psql -c {a}, \
+            heroku redis:cli {a}, fly console -C {a}, yarn workspace web {a}, rails dbconsole {a}, \
+            git fetch --upload-pack={a}, git push --receive-pack {a}, git archive --exec={a}, \
+            git difftool -x {a}, git clone -u {a} url, git -c core.pager={a} log, \
+            kubectl -n web {a}, kubectl --kubeconfig {a} get pods, bash -ec {a}, bash -e {a}, \
+            bash -eo pipefail {a}, python3 -uc pass {a}, java -jar {a}, perl -we 1 {a}";
         for line in shells.split(", ") {
             assert!(is_shell(line, None) && is_shell(line, Some(".+")), "{line}");
             assert!(
@@ -120,7 +190,10 @@ mod tests {
         }
         let others = "gh run view {a}, gh issue create --title {a}, git add {a}, \
             sh deploy.sh {a}, python3 tool.py --id {a}, \
-            ssh -i {a} deploy@example.com uptime, psql -c select_1, cat {a}";
+            ssh -i {a} deploy@example.com uptime, psql -c select_1, cat {a}, \
+            kubectl -n {a} get pods, aws --region {a} s3 ls, aws --region={a} s3 ls, \
+            java -Xmx1g -jar app.jar {a}, python3 -u tool.py {a}, bash -e deploy.sh {a}, \
+            bash -euo pipefail deploy.sh {a}, yarn workspace {a} build, git push -u {a}";
         for line in others.split(", ") {
             assert!(!is_shell(line, None), "{line}");
         }

@@ -1,13 +1,14 @@
-//! Long answers that are being read in pieces, sealed in the database, since each piece may be asked
-//! of another replica. Everything here blocks.
+//! Long answers and outputs that are being read in pieces, sealed in the database, since each piece
+//! may be asked of another replica. Everything here blocks.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::json;
 use sovr_core::{Error, Result};
 use sovr_home::{Home, clock, store};
 
-use super::FetchResponse;
 use crate::Vault;
 
 /// For one agent.
@@ -38,7 +39,7 @@ impl Vault {
     pub fn share_answer(
         &self,
         name: &AnswerName,
-        answer: &FetchResponse,
+        answer: &impl Serialize,
         until: i64,
     ) -> Result<()> {
         let (dir, name) = (self.gate.dir(), self.digested(name)?);
@@ -60,7 +61,10 @@ impl Vault {
     }
 
     /// It also says until when it is kept.
-    pub fn shared_answer(&self, name: &AnswerName) -> Result<Option<(FetchResponse, i64)>> {
+    pub fn shared_answer<T: DeserializeOwned>(
+        &self,
+        name: &AnswerName,
+    ) -> Result<Option<(T, i64)>> {
         let (dir, name, now) = (self.gate.dir(), self.digested(name)?, clock::now().wall);
         let found = dir.list(FOLDER)?.into_iter().rev().find_map(|place| {
             let (until, kept) = parse(&place)?;

@@ -31,7 +31,7 @@ pub(super) struct Job {
 }
 
 impl Job {
-    /// Runs to its end and its line in the log, even if the caller stops waiting.
+    /// A cancelled call kills the command, and its outcome is logged all the same.
     pub async fn run(self) -> Result<Ran> {
         let work = async move {
             let ran = self.attempt().await;

@@ -1,19 +1,22 @@
 //! Long output, a page at a time. A command cannot be run again for the rest, so that is kept in
-//! memory, scrubbed.
+//! memory, scrubbed, and in a `shared` vault where the next call may reach another replica.
 
 use std::collections::VecDeque;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sovr_core::result_size::{RESULT_BYTES, fitting_start, json_bytes};
-use sovr_core::{Code, Error, Result};
+use sovr_core::{Code, Error, MINUTE_MS, Result};
+use sovr_home::clock;
 
-use crate::Refusal;
+use crate::{AnswerName, Refusal, Vault};
 
 const STREAMS: [&str; 2] = ["stdout", "stderr"];
 const MAX_CHAR_BYTES: usize = 4;
 const KEPT_PER_CALLER: usize = 8;
 const KEPT_IN_ALL: usize = 64;
+const SHARED_MS: i64 = 60 * MINUTE_MS;
 /// For `nextCursor` and [`READ_ON`].
 const CURSOR_BYTES: usize = 200;
 const READ_ON: &str =
@@ -27,6 +30,7 @@ pub struct OutputPortion(Option<usize>);
 #[derive(Default)]
 pub(super) struct Outputs(Mutex<VecDeque<Kept>>);
 
+#[derive(Serialize, Deserialize)]
 struct Kept {
     id: String,
     who: String,
@@ -55,7 +59,13 @@ impl OutputPortion {
 }
 
 impl Outputs {
-    pub fn first_page(&self, who: &str, mut head: Value, portion: OutputPortion) -> Result<Value> {
+    pub fn first_page(
+        &self,
+        who: &str,
+        shared: Option<&Vault>,
+        mut head: Value,
+        portion: OutputPortion,
+    ) -> Result<Value> {
         if !STREAMS.iter().all(|name| head[name].is_string()) {
             return Ok(head);
         }
@@ -71,6 +81,11 @@ impl Outputs {
         let kept = Kept { id, who: who.to_owned(), head, streams };
         let page = kept.page([0, 0], portion).ok_or_else(|| Error::internal("no first page"))?;
         if page.get("nextCursor").is_some() {
+            let (name, until) = (shared_name(who, &kept.id), clock::now().wall + SHARED_MS);
+            // The command has run, so a failure here must not keep its result from the caller.
+            if let Some(Err(error)) = shared.map(|vault| vault.share_answer(&name, &kept, until)) {
+                tracing::warn!("{error}");
+            }
             let mut all = self.all();
             let own = Vec::from_iter((0..all.len()).filter(|place| all[*place].who == who));
             if own.len() >= KEPT_PER_CALLER {
@@ -83,16 +98,23 @@ impl Outputs {
         Ok(page)
     }
 
-    pub fn read_on(&self, who: &str, cursor: &str, portion: OutputPortion) -> Result<Value> {
-        let page = || {
-            let [id, stdout, stderr] = Vec::from_iter(cursor.trim().split('.'))[..] else {
-                return None;
-            };
-            let all = self.all();
-            let kept = all.iter().find(|kept| kept.id == id && kept.who == who)?;
+    pub fn read_on(
+        &self,
+        who: &str,
+        shared: Option<&Vault>,
+        cursor: &str,
+        portion: OutputPortion,
+    ) -> Result<Value> {
+        let (id, places) = cursor.trim().split_once('.').unwrap_or_default();
+        let page_of = |kept: &Kept| {
+            let (stdout, stderr) = places.split_once('.')?;
             kept.page([stdout.parse().ok()?, stderr.parse().ok()?], portion)
         };
-        page().ok_or_else(|| {
+        let mut page = self.all().iter().find(|it| it.id == id && it.who == who).and_then(page_of);
+        if let (None, Some(vault)) = (&page, shared) {
+            page = vault.shared_answer(&shared_name(who, id))?.and_then(|(kept, _)| page_of(&kept));
+        }
+        page.ok_or_else(|| {
             Error::new(
                 Code::NotFound,
                 format!("No output is kept for this cursor: a running server has only your last {KEPT_PER_CALLER} long ones. Nothing was run."),
@@ -104,6 +126,10 @@ impl Outputs {
     fn all(&self) -> MutexGuard<'_, VecDeque<Kept>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn shared_name(who: &str, id: &str) -> AnswerName {
+    AnswerName { who: who.to_owned(), request: format!("output/{id}"), key: None }
 }
 
 impl Kept {
@@ -143,11 +169,11 @@ mod tests {
         let (outputs, portion) = (Outputs::default(), OutputPortion(Some(4)));
         let run = |who| {
             let ran = json!({ "stdout": "abcédf", "stderr": "" });
-            let page = outputs.first_page(who, ran, portion).unwrap();
+            let page = outputs.first_page(who, None, ran, portion).unwrap();
             page["nextCursor"].as_str().unwrap().to_owned()
         };
         let (alices, bobs) = (run("alice"), run("bob"));
-        let rest = |who, cursor: &str| outputs.read_on(who, cursor, portion).ok();
+        let rest = |who, cursor: &str| outputs.read_on(who, None, cursor, portion).ok();
         assert_eq!(rest("alice", &alices).unwrap()["stdout"], "édf");
         assert_eq!(rest("bob", &alices), None);
         for wrong in [".4.0", ".99.0", ".3"] {

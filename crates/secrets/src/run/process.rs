@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use sovr_core::{Error, Result};
-use sovr_home::clock;
+use sovr_home::{Cancellation, clock};
 use sovr_keys::Zeroizing;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
@@ -32,7 +32,7 @@ pub(super) enum End {
     Exited(i32),
     Signalled,
     TimedOut,
-    /// By a freeze, or the end of a grant.
+    /// By a freeze, the end of a grant, or the call's cancellation.
     Stopped(Error),
     NotStarted(io::Error),
 }
@@ -96,6 +96,10 @@ async fn cause_to_stop(seconds: u64, leave: &[Arc<Leave>]) -> End {
     let (started, limit_ms) = (clock::now(), seconds.saturating_mul(1000).try_into());
     loop {
         sleep(POLL).await;
+        if Cancellation::current().is_cancelled() {
+            let hint = "It may have done part of its work. Check that before you run it again.";
+            return End::Stopped(Error::unavailable("Its call was cancelled.", hint));
+        }
         if let Err(error) = Leave::ensure_all_stand(leave).await {
             return End::Stopped(error);
         }

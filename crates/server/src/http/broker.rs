@@ -14,6 +14,7 @@ use axum::{Extension, Json, Router};
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use sovr_agent::Cancellation;
 use sovr_agent::broker::{Uses, bad_query, error_to_wire};
 use sovr_core::{Error, Result};
 
@@ -87,7 +88,7 @@ async fn download(Session(uses): Session, body: Bytes) -> Response {
 }
 
 async fn run(Session(uses): Session, Path(item): Path<String>, body: Bytes) -> Reply {
-    Reply(uses.run(item, &body).await)
+    Reply(Cancellation::watch(|| false, uses.run(item, &body)).await)
 }
 
 async fn mount(Session(uses): Session, Path(item): Path<String>, body: Bytes) -> Reply {

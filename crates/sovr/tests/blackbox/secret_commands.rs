@@ -448,3 +448,19 @@ fn a_freeze_after_the_grant_was_checked_still_stops_a_command_or_a_file() {
     }
     assert!(!agent.scratch("started").exists() && !agent.path().join("mounts").exists());
 }
+
+#[test]
+fn a_cancelled_call_kills_its_command_and_the_log_says_so() {
+    for is_brokered in [false, true] {
+        let home = home();
+        let far = is_brokered.then(|| brokered(&home));
+        let call =
+            grant_script(&home, LINGER, &["--to", if is_brokered { "far" } else { "alice" }]);
+        let mut client = far.as_ref().map_or(&home, |(agent, _)| agent).mcp().start();
+        let call = client.begin(USE, call);
+        let pid = lingering(&home);
+        client.cancel(call);
+        eventually("it is killed", || has_ended(&pid));
+        eventually("that is logged", || log(&home).contains("killed. Its call was cancelled."));
+    }
+}

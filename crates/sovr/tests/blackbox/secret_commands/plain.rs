@@ -1,5 +1,7 @@
 //! Settings that are stored beside secrets, and that output may show.
 
+use sovr_home::store::rusqlite::Connection;
+
 use super::*;
 
 const ENV: &str =
@@ -69,4 +71,12 @@ fn an_operator_can_neither_mark_a_value_nor_rename_it_plain() {
         assert_eq!(reply.json()["ok"], true);
     }
     assert_eq!(output(), "12 passing (#ms), ok=true, #  7391 #");
+}
+
+#[test]
+fn an_unreadable_item_makes_no_value_plain_and_stops_no_other_use() {
+    let (home, mut output) = granted_env();
+    let vault = Connection::open(home.path().join("vault/vault.db")).unwrap();
+    assert_eq!(vault.execute("UPDATE items SET content = sealed WHERE seq = 1", []).unwrap(), 1);
+    assert_eq!(output(), "12 passing (#ms), ok=#, # # # #");
 }

@@ -1,6 +1,7 @@
 //! Long output and long lists come in pages that a client passes on whole.
 
 use super::*;
+use crate::sealed::{assert_nowhere, far_agent, far_client};
 
 const RESULT_BYTES: usize = 12_000;
 
@@ -84,4 +85,27 @@ fn long_lists_come_in_pages_that_skip_nothing() {
         assert_eq!(fields, ["id", "label", "profileId", "grants"]);
         assert_eq!(first["total"], 151);
     }
+}
+
+#[test]
+fn with_a_database_any_replica_has_the_rest_of_a_keypair_agents_output() {
+    let (home, elsewhere) = (home(), empty_home());
+    let (agent, other) = (far_agent(&home, "far"), far_agent(&home, "other"));
+    let call = grant_script(&home, "seq 900000 903000", &["--to", "far"]);
+    let mut replicas = vec![home.serve(&[])];
+    replicas.extend(home.environment().contains_key("SOVR_DATABASE_URL").then(|| home.serve(&[])));
+    let bridge = |agent, replica: &Served| {
+        let url = format!("http://{}", replica.address);
+        far_client(&elsewhere, agent, replica).args(&["--connect", &url]).start()
+    };
+    let first = bridge(&agent, &replicas[0]).call(USE, call.clone()).ok();
+    let (next, last) =
+        (with(call, "cursor", first["nextCursor"].clone()), replicas.last().unwrap());
+    let mut shown = text(&first["stdout"]).to_owned();
+    shown += text(
+        &bridge(&agent, last).call(USE, with(next.clone(), "maxBytes", 1 << 20)).ok()["stdout"],
+    );
+    assert!(shown == String::from_iter((900_000..=903_000).map(|n| format!("{n}\n"))));
+    bridge(&other, last).call(USE, next).refused("NOT_FOUND");
+    assert_nowhere(&home, "902999", &[]);
 }

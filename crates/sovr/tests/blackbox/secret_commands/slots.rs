@@ -87,3 +87,15 @@ fn a_stored_shell_without_a_yes_runs_nowhere_until_it_is_granted_again() {
     assert_eq!(grants(&owner).len(), 1);
     assert_eq!(client.call(USE, call).ok()["stdout"], "ran\n");
 }
+
+#[test]
+fn a_wide_grant_does_not_silence_a_narrow_one_that_asks() {
+    let home = home();
+    grant(&home, "api", &["--run", "/bin/echo close {n}", "--slot", "n=[0-9]+", "--ask"]);
+    grant(&home, "api", &["--run", "/bin/echo {verb} {n}", "--slot", "n=.+"]);
+    let mut client = home.mcp().start();
+    for number in ["12", "#12"] {
+        client.call(USE, run("echo", &["close", number])).refused("APPROVAL_REQUIRED");
+        client.call(USE, run("echo", &["view", number])).ok();
+    }
+}
