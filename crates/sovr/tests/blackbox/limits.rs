@@ -190,7 +190,7 @@ fn a_nodes_reply_and_a_fetched_body_that_never_end() {
     let mut alice = alice(&home);
     let balance = alice.call("sovr_wallet_balance", json!({ "chain": "btc" }));
     assert_mentions(&balance.refused("UNAVAILABLE"), "80 MiB");
-    let fetched = alice.call("sovr_fetch", json!({ "url": url })).ok();
+    let fetched = alice.call("sovr_fetch", json!({ "url": url, "maxBytes": MIB })).ok();
     assert_eq!(fetched["truncated"], true);
     assert!((MIB - 4096..=MIB).contains(&fetched["body"].as_str().unwrap().len()));
 }

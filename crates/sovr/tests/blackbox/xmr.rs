@@ -59,7 +59,8 @@ fn assert_no_file_holds(home: &TestHome, secret: &str) {
 
 #[test]
 fn without_a_wallet_rpc_there_is_an_address_and_a_next_step_but_no_strike() {
-    let home = empty_home();
+    let mut home = empty_home();
+    home.set_env("SOVR_BTC_NETWORK", "regtest");
     home.init("alice");
     let mut agent = home.mcp().start();
     let addresses = agent.call("sovr_wallet_addresses", json!({})).ok();

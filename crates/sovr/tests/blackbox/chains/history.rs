@@ -101,7 +101,9 @@ fn an_unreachable_or_unconfigured_chain_has_its_error_in_its_own_place() {
 
 #[test]
 fn status_shows_every_chain_and_asks_only_those_that_are_named() {
-    let home = empty_home();
+    let mut home = empty_home();
+    let node = sovr_testkit::MockEsplora::start();
+    home.use_esplora("regtest", node.url());
     let address = home.init("alice");
     let wallets = || home.json(&["status"])["identities"][0]["wallets"].take();
     let [btc, scrt, xmr] = [0, 1, 2];
