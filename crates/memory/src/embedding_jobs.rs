@@ -2,7 +2,7 @@
 //! then it goes on, and the same call picks it up. Only a call that still waits ever writes.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
@@ -33,6 +33,7 @@ pub(crate) struct KeptJobs(Mutex<VecDeque<(JobName, Instant, Job)>>);
 struct Job {
     task: JoinHandle<Result<Embeddings>>,
     done: Arc<AtomicUsize>,
+    failed: Arc<AtomicBool>,
 }
 
 impl Memory {
@@ -66,10 +67,11 @@ impl Memory {
 }
 
 impl KeptJobs {
+    /// Not one that has failed, since the cause may be gone.
     fn take(&self, name: JobName) -> Option<Job> {
         let mut all = self.all();
         let at = all.iter().position(|(kept, ..)| *kept == name)?;
-        all.remove(at).map(|(.., job)| job)
+        all.remove(at).map(|(.., job)| job).filter(|job| !job.failed.load(Ordering::SeqCst))
     }
 
     fn keep(self: &Arc<Self>, name: JobName, job: Job) {
@@ -95,9 +97,9 @@ impl KeptJobs {
 
 impl Job {
     fn start(embedder: Arc<dyn Embedder>, guard: WriteGuard, documents: Vec<String>) -> Self {
-        let done = Arc::<AtomicUsize>::default();
-        let progress = done.clone();
-        let work = async move {
+        let (done, failed) = (Arc::<AtomicUsize>::default(), Arc::<AtomicBool>::default());
+        let (progress, failure) = (done.clone(), failed.clone());
+        let embedding = async move {
             let mut embeddings = Vec::new();
             for group in in_groups(documents) {
                 guard.check_async().await?;
@@ -106,8 +108,12 @@ impl Job {
             }
             Ok(embeddings)
         };
+        let work = async move {
+            let outcome: Result<Embeddings> = embedding.await;
+            outcome.inspect_err(|_| failure.store(true, Ordering::SeqCst))
+        };
         // Aborting the task cancels what it runs on other threads.
-        Self { task: tokio::spawn(Cancellation::watch(|| false, work)), done }
+        Self { task: tokio::spawn(Cancellation::watch(|| false, work)), done, failed }
     }
 }
 

@@ -1,15 +1,17 @@
 //! A connection or a transaction, and the replies that are kept in the commit of their write.
 
+use std::time::Duration;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 use sovr_core::{DAY_MS, Error, Result};
+use sovr_home::clock;
 use sovr_home::postgres::tokio_postgres::types::{FromSql, ToSql};
 use sovr_home::postgres::tokio_postgres::{IsolationLevel, Row};
 use sovr_home::postgres::{
     Client, GenericClient, Postgres, SHARE_HOME_LOCK, Statements, Transaction,
 };
-use sovr_home::{blocking, clock};
 
 use super::SCHEMA;
 use crate::Idempotency;
@@ -17,6 +19,7 @@ use crate::write_guard::WriteGuard;
 
 /// Filters come in any number of shapes, and each is a statement of its own.
 const MAX_PREPARED: usize = 256;
+const ADMISSION_LIMIT: Duration = Duration::from_secs(5);
 
 pub(super) type Param<'a> = &'a (dyn ToSql + Sync);
 
@@ -133,10 +136,8 @@ impl Link<Transaction<'_>> {
                 SELECT key FROM memory_replies WHERE at <= $1 LIMIT 100 FOR UPDATE SKIP LOCKED)";
             self.execute(sweep, &[&(now - DAY_MS)]).await?;
         }
-        let delaying = guard.clone();
-        let _locks = blocking(move || delaying.delay_freezes()).await?;
-        self.script(SHARE_HOME_LOCK).await?;
-        guard.check_async().await?;
+        let _locks = guard.admit(self.script(SHARE_HOME_LOCK), ADMISSION_LIMIT).await?;
+        // A commit cannot be called back, so a freeze has to wait for its answer.
         self.commit().await.map(|()| reply)
     }
 

@@ -166,6 +166,28 @@ fn an_upsert_that_runs_out_of_time_goes_on_embedding_and_the_same_call_picks_it_
     assert_eq!((count(&mut client), embedder.texts().len()), (100, 100));
 }
 
+#[test]
+fn embedding_that_a_freeze_ended_starts_afresh_once_that_is_lifted() {
+    let (home, embedder) = with_notes();
+    let mut client = home.mcp().env("SOVR_TEST_PATIENCE_MS", "300").start();
+    // A freeze is noticed between two documents of this size.
+    let mut upsert = notes("long", 2);
+    upsert["entities"][1]["document"] = "word ".repeat(7000).into();
+    embedder.inject(Fault::Stalled);
+    client.call(UPSERT, upsert.clone()).refused("not_ready");
+    eventually("it is embedding", || embedder.waiting() == 1);
+    home.ok(&["freeze", "@home"]);
+    embedder.heal();
+    eventually("the first is embedded", || embedder.waiting() == 0);
+    client.call(UPSERT, notes("other", 1)).refused("FROZEN");
+    home.ok(&["unfreeze", "@home"]);
+    eventually("it is written", || {
+        let answer = client.call(UPSERT, upsert.clone());
+        !answer.is_error || answer.refused("not_ready").is_null()
+    });
+    assert_eq!(count(&mut client), 2);
+}
+
 fn with_notes() -> (TestHome, MockEmbeddings) {
     let (home, embedder) = with_embedder();
     let mut notes = definition("notes");
