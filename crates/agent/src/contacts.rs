@@ -7,7 +7,7 @@ use sovr_gate::audit::Event;
 use sovr_messaging::{Card, Contact, Introduction, NewContact};
 
 use crate::Session;
-use crate::pages::not_a_cursor;
+use crate::pages::{Size, not_a_cursor};
 
 pub struct AddContact {
     pub card: Option<String>,
@@ -84,7 +84,7 @@ impl Session {
         Ok(Added { contact, untrusted: true, warnings })
     }
 
-    /// Gives `limit` contacts, or else as many as fit a result.
+    /// Gives up to `limit` contacts.
     pub async fn contacts(
         &self,
         cursor: Option<String>,
@@ -99,7 +99,11 @@ impl Session {
         let mut contacts = self.messenger.with(|mailbox| mailbox.contacts()).await?;
         let total = contacts.len();
         contacts.retain(|contact| contact.position > after);
-        let shown = limit.unwrap_or_else(|| fitting(&contacts, RESULT_BYTES - 100));
+        let room = match Size::of(limit) {
+            Size::Default => fitting(&contacts, RESULT_BYTES - 100),
+            Size::Whole => contacts.len(),
+        };
+        let shown = limit.map_or(room, |limit| limit.min(room));
         let goes_on = shown < contacts.len();
         contacts.truncate(shown);
         let cursor = contacts.last().filter(|_| goes_on).map(|last| last.position.to_string());

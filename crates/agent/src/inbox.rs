@@ -9,10 +9,9 @@ use sovr_gate::audit::Event;
 use sovr_messaging::{Kind, Message, Query};
 use tokio::time::{sleep, timeout};
 
-use crate::pages::{Cursor, Messages, Size};
+use crate::pages::{Cursor, DEFAULT_LIMIT, Messages, Size};
 use crate::{Agent, Session};
 
-const DEFAULT_LIMIT: usize = 50;
 const MAX_LIMIT: usize = 500;
 const DEFAULT_WAIT_MS: u64 = 25_000;
 /// Every call answers within 50 s.
@@ -71,7 +70,7 @@ impl Session {
         cancelled: impl Future<Output = ()>,
     ) -> Result<Messages> {
         let wanted = selection.check()?;
-        if wanted.rest.is_some() {
+        if wanted.rest.is_some() || wanted.query.before.is_some() {
             return self.read_messages(wanted).await;
         }
         let Wanted { query: Query { kinds, after, limit, .. }, size, .. } = wanted;
@@ -133,7 +132,7 @@ impl InboxWatch {
 impl Selection {
     fn check(self) -> Result<Wanted> {
         let Self { peer, types, cursor, since, limit } = self;
-        let size = if limit.is_some() { Size::Whole } else { Size::Default };
+        let size = Size::of(limit);
         let limit = limit.unwrap_or(DEFAULT_LIMIT);
         if !(1..=MAX_LIMIT).contains(&limit) {
             let hint = format!("Ask for 1 to {MAX_LIMIT} messages, and go on with the cursor.");
@@ -143,13 +142,14 @@ impl Selection {
             Some(types) => types.iter().map(|name| name.parse()).collect::<Result<_>>()?,
             None => Kind::WAKING.to_vec(),
         };
-        let (after, rest) = match cursor.as_deref().map(Cursor::parse).transpose()? {
-            Some(Cursor::After(seq)) => (Some(seq), None),
-            Some(Cursor::Within(seq, offset)) => (None, Some((seq, offset))),
-            None => (None, None),
+        let (after, before, rest) = match cursor.as_deref().map(Cursor::parse).transpose()? {
+            Some(Cursor::After(seq)) => (Some(seq), None, None),
+            Some(Cursor::Before(seq)) => (None, Some(seq), None),
+            Some(Cursor::Within(seq, offset)) => (None, None, Some((seq, offset))),
+            None => (None, None, None),
         };
         Ok(Wanted {
-            query: Query { peer, both_ways: false, kinds, after, since, limit },
+            query: Query { peer, both_ways: false, kinds, after, before, since, limit },
             size,
             rest,
         })

@@ -9,8 +9,11 @@ use sovr_messaging::{Message, Page};
 
 use crate::messages::invoice_summary;
 
+/// A `limit` up to this asks for fewer, so only a higher one lifts the size of a result.
+pub(crate) const DEFAULT_LIMIT: usize = 50;
 /// Leaves room for the fields around the list, and for those of a message in parts.
 const ROOM: usize = RESULT_BYTES - 400;
+const BEFORE: &str = "before-";
 
 #[derive(Debug, Serialize)]
 pub struct Messages {
@@ -19,8 +22,11 @@ pub struct Messages {
     /// How many did not fit.
     #[serde(skip_serializing_if = "Option::is_none")]
     more: Option<usize>,
+    /// The cursor of the messages before these.
     #[serde(skip_serializing_if = "Option::is_none")]
-    note: Option<&'static str>,
+    older: Option<String>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    note: String,
 }
 
 #[derive(Debug, Serialize)]
@@ -47,6 +53,7 @@ struct Part {
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Cursor {
     After(i64),
+    Before(i64),
     /// The text of the message at this position, from this byte on.
     Within(i64, usize),
 }
@@ -55,11 +62,15 @@ pub(crate) enum Cursor {
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Size {
     Default,
-    /// The caller has set a limit of its own.
+    /// The caller has asked for more than the default.
     Whole,
 }
 
 impl Size {
+    pub fn of(limit: Option<usize>) -> Self {
+        if limit.is_some_and(|limit| limit > DEFAULT_LIMIT) { Self::Whole } else { Self::Default }
+    }
+
     /// How many of the first messages are shown.
     pub fn count(self, messages: &[Message]) -> usize {
         match self {
@@ -69,9 +80,9 @@ impl Size {
     }
 
     pub fn show(self, page: Page) -> Messages {
-        let Page { messages, cursor, left_out } = page;
+        let Page { messages, cursor, left_out, older, .. } = page;
         let messages = messages.into_iter().map(|message| self.part_of(Shown::new(message), 0));
-        Messages::new(messages.collect(), cursor, left_out)
+        Messages::new(messages.collect(), cursor, left_out, older)
     }
 
     pub fn show_rest(self, message: Option<Message>, offset: usize) -> Result<Messages> {
@@ -80,8 +91,15 @@ impl Size {
             let hint = "Pass a message's `rest` exactly as it was given.";
             Error::invalid("That cursor names no part of a stored message.", hint)
         })?;
-        let cursor = message.seq;
-        Ok(Messages::new(vec![self.part_of(Shown::new(message), offset)], cursor, 0))
+        let seq = message.seq;
+        let mut part = Messages::new(vec![self.part_of(Shown::new(message), offset)], seq, 0, None);
+        if part.note.is_empty() {
+            part.older = Some(format!("{BEFORE}{seq}"));
+            part.note = "This text ends here, and other messages may be unread. Pass the cursor \
+                for newer ones, or `older` for earlier ones."
+                .to_owned();
+        }
+        Ok(part)
     }
 
     fn part_of(self, mut shown: Shown, offset: usize) -> Shown {
@@ -101,15 +119,18 @@ impl Size {
 }
 
 impl Messages {
-    fn new(messages: Vec<Shown>, cursor: i64, left_out: usize) -> Self {
+    fn new(messages: Vec<Shown>, cursor: i64, left_out: usize, older: Option<i64>) -> Self {
         let is_cut = |shown: &Shown| shown.part.as_ref().is_some_and(|part| part.rest.is_some());
-        let note = if messages.iter().any(is_cut) {
-            Some("This text goes on: pass its `rest` as the cursor.")
-        } else {
-            (left_out > 0).then_some("Newer messages did not fit: pass the cursor for them.")
+        let of_text = "This text goes on: pass its `rest` as the cursor.";
+        let of_others = match older {
+            Some(_) => "Earlier messages did not fit: pass `older` as the cursor for them.",
+            None => "Newer messages did not fit: pass the cursor for them.",
         };
         let more = (left_out > 0).then_some(left_out);
-        Self { messages, cursor: cursor.to_string(), more, note }
+        let notes = [messages.iter().any(is_cut).then_some(of_text), more.map(|_| of_others)];
+        let note = Vec::from_iter(notes.into_iter().flatten()).join(" ");
+        let older = older.map(|seq| format!("{BEFORE}{seq}"));
+        Self { messages, cursor: cursor.to_string(), more, older, note }
     }
 }
 
@@ -126,7 +147,10 @@ impl Cursor {
             Some((seq, offset)) => {
                 position(seq).zip(offset.parse().ok()).map(|(seq, at)| Self::Within(seq, at))
             }
-            None => position(text.trim()).map(Self::After),
+            None => match text.trim().strip_prefix(BEFORE) {
+                Some(seq) => position(seq).map(Self::Before),
+                None => position(text.trim()).map(Self::After),
+            },
         };
         cursor.ok_or_else(|| not_a_cursor(text))
     }

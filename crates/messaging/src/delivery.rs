@@ -26,7 +26,7 @@ const PUBLISH_LIMIT: Duration = Duration::from_millis(LEASE_MS as u64 * 2 / 3);
 const BATCH: usize = 128;
 const MAX_PUBLISHING: usize = 256;
 /// A new receipt goes now or joins those that are owed, so that it never waits alone.
-const NEW_RECEIPT: Turn = Turn { rank: Rank::Receipt, order: i64::MAX, patience_ms: 0 };
+const NEW_RECEIPT: Turn = Turn { patience_ms: 0, ..Turn::new(Rank::Receipt, i64::MAX) };
 
 impl Messenger {
     /// Never returns. Dropping it closes every connection and ends all sending.

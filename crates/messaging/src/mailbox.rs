@@ -121,8 +121,10 @@ impl Desk<'_> {
             },
         };
         let cursor = found.last().copied().or(query.after).map_or_else(|| self.last_seq(), Ok)?;
+        let is_backward = query.is_backward();
+        let older = found.first().copied().filter(|_| is_backward && found.len() == query.limit);
         let messages =
             found.into_iter().map(|seq| self.message(seq)).collect::<StoreResult<_>>()?;
-        Ok(Page { messages, cursor, left_out: 0 })
+        Ok(Page { messages, cursor, left_out: 0, older, is_backward })
     }
 }

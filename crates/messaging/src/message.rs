@@ -64,7 +64,6 @@ pub enum State {
     Expired = 3,
 }
 
-/// Without `after` or `since`, it means the newest messages.
 #[derive(Debug, Clone)]
 pub struct Query {
     /// An address or a contact's name.
@@ -74,6 +73,8 @@ pub struct Query {
     pub kinds: Vec<Kind>,
     /// An earlier page's cursor.
     pub after: Option<i64>,
+    /// An earlier page's `older`.
+    pub before: Option<i64>,
     pub since: Option<i64>,
     pub limit: usize,
 }
@@ -83,15 +84,26 @@ pub struct Query {
 pub struct Page {
     pub messages: Vec<Message>,
     pub cursor: i64,
-    /// How many more were found than are shown. They follow the cursor.
+    /// How many more were found than are shown. They precede `older`, or else follow the cursor.
     pub left_out: usize,
+    /// Where a page of the newest messages begins, if others may precede it.
+    pub older: Option<i64>,
+    pub(crate) is_backward: bool,
 }
 
 impl Page {
-    /// Keeps the first `count`, and at least one.
-    pub(crate) fn keep(mut self, count: usize) -> Self {
-        self.left_out = self.messages.len().saturating_sub(count.max(1));
-        self.messages.truncate(count.max(1));
+    /// Keeps as many as `shown` says, and at least one, from the end that was asked for.
+    pub(crate) fn keep(mut self, shown: impl Fn(&[Message]) -> usize) -> Self {
+        if self.is_backward {
+            self.messages.reverse();
+        }
+        let count = shown(&self.messages).max(1);
+        self.left_out = self.messages.len().saturating_sub(count);
+        self.messages.truncate(count);
+        if self.is_backward && self.left_out > 0 {
+            self.older = self.messages.last().map(|oldest| oldest.seq);
+        }
+        self.messages.sort_by_key(|message| message.seq);
         self.cursor = self.messages.last().map_or(self.cursor, |last| last.seq);
         self
     }
@@ -147,8 +159,14 @@ impl Query {
             both_ways: false,
             kinds: kinds.to_vec(),
             after: None,
+            before: None,
             since: None,
             limit,
         }
+    }
+
+    /// Whether it means the newest of the messages that match, and not the oldest.
+    pub(crate) fn is_backward(&self) -> bool {
+        self.before.is_some() || self.after.is_none() && self.since.is_none()
     }
 }

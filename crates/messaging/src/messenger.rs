@@ -132,9 +132,8 @@ impl Messenger {
         let messenger = self.clone();
         Ok(async move {
             let Some(dispatch) = dispatch else { return posted };
-            if messenger.relays.is_withheld(dispatch.parcel.destination()) {
-                posted.note = Some(NOT_DIALLED.to_owned());
-            }
+            posted.not_dialled = messenger.relays.is_withheld(dispatch.parcel.destination());
+            posted.note = posted.not_dialled.then(|| NOT_DIALLED.to_owned());
             let published = async {
                 hooks::point("message.queued")?;
                 messenger.dispatch(dispatch, PUBLISH_WAIT).await
@@ -142,14 +141,18 @@ impl Messenger {
             match published.await {
                 Ok(state) => posted.state = state,
                 Err(Error { message, .. }) => {
-                    posted.note = Some(format!("{message} sovr keeps trying; do not resend it."));
+                    posted.note = Some(match posted.not_dialled {
+                        true => format!("{NOT_DIALLED} {message}"),
+                        false => format!("{message} sovr keeps trying; do not resend it."),
+                    });
                 }
             }
             posted
         })
     }
 
-    /// `shown` says how many of the first messages the agent will see. Only those count as read.
+    /// `shown` is given the most wanted messages first, and says how many the agent will see. Only
+    /// those count as read.
     pub async fn read(
         self: &Arc<Self>,
         query: Query,
@@ -200,9 +203,7 @@ impl Messenger {
                 Some(unread) => unread,
                 unloaded => unloaded.insert(mailbox.read(Unread::load)?),
             };
-            let page = mailbox.read(|desk| find(desk, unread))?;
-            let count = shown(&page.messages);
-            let page = page.keep(count);
+            let page = mailbox.read(|desk| find(desk, unread))?.keep(shown);
             if !page.messages.is_empty() {
                 mailbox.gate.commit(|commit| {
                     commit.ensure_not_frozen()?;

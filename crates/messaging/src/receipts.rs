@@ -42,7 +42,7 @@ impl Mailbox {
                 let parcel = desk.receipt_for(&peer, receipt, allowlist_only);
                 // Strangers must not use up what a relay allows before contacts are answered.
                 let order = if parcel.may_dial { since } else { since + DAY_MS };
-                due.push((parcel, Turn::new(Rank::Receipt, order)));
+                due.push((parcel, Turn::new(Rank::Receipt, order).to(peer.row)));
             }
             Ok(due)
         })

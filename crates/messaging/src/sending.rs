@@ -43,6 +43,9 @@ pub struct Posted {
     /// Why no relay has it yet, or why its recipient may not find it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
+    /// Whether its recipient's relay was left out, which the note then says first.
+    #[serde(skip)]
+    pub not_dialled: bool,
 }
 
 /// A letter that this process is to hand to a relay.
@@ -85,6 +88,7 @@ impl Mailbox {
             state,
             duplicate,
             note: None,
+            not_dialled: false,
         };
         self.commit(|commit, desk| {
             if let Some(first) = desk.first_posted(to, draft)? {
@@ -282,7 +286,7 @@ impl Desk<'_> {
         let parcel =
             Parcel { to: peer.card.clone(), may_dial: peer.may_dial(false), expires, body };
         let rank = if self.is_queued(seq)? { Rank::Message } else { Rank::Repeat };
-        Ok(Dispatch { seq, number, parcel, turn: Turn::new(rank, seq) })
+        Ok(Dispatch { seq, number, parcel, turn: Turn::new(rank, seq).to(peer.row) })
     }
 }
 

@@ -38,7 +38,7 @@ impl Unread {
         let cursor = found.last().copied().map_or_else(|| desk.last_seq(), Ok)?;
         let messages =
             found.into_iter().map(|seq| desk.message(seq)).collect::<StoreResult<_>>()?;
-        Ok(Page { messages, cursor, left_out: 0 })
+        Ok(Page { messages, cursor, ..Page::default() })
     }
 
     pub fn hand_out(&mut self, desk: &Desk, page: &Page) -> StoreResult<()> {

@@ -6,6 +6,7 @@ mod deletions;
 mod dial;
 mod folder;
 mod intake;
+mod line;
 mod link;
 mod listen;
 mod pace;

@@ -1,6 +1,6 @@
 //! Whose turn it is at one relay.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use sovr_core::{Error, MINUTE_MS, format_time};
 use sovr_home::clock;
 
 use super::address::RelayUrl;
+use super::line::Line;
 use super::rate::{Rank, Rate};
 use super::rates::Rates;
 use super::reason::Reason;
@@ -26,6 +27,8 @@ pub(crate) struct Turn {
     pub rank: Rank,
     /// Within a rank, the lowest goes first.
     pub order: i64,
+    /// The row of the peer that it is for.
+    pub recipient: Option<i64>,
     /// A longer wait than this is left to the caller.
     pub patience_ms: i64,
 }
@@ -47,8 +50,7 @@ pub(super) struct Pace {
 /// What only this process knows.
 #[derive(Default)]
 struct Local {
-    /// Those who wait, and until when each keeps its place.
-    line: BTreeMap<(Rank, i64), i64>,
+    line: Line,
     /// When the latest events were accepted.
     accepted: VecDeque<i64>,
     /// Stands in for the home's record once that has failed.
@@ -57,7 +59,11 @@ struct Local {
 
 impl Turn {
     pub const fn new(rank: Rank, order: i64) -> Self {
-        Self { rank, order, patience_ms: 3000 }
+        Self { rank, order, recipient: None, patience_ms: 3000 }
+    }
+
+    pub const fn to(self, peer: i64) -> Self {
+        Self { recipient: Some(peer), ..self }
     }
 }
 
@@ -111,6 +117,14 @@ impl Pace {
         });
     }
 
+    pub fn note_served(&self, turn: Turn) {
+        self.local().line.note_served(turn);
+    }
+
+    pub fn note_turned_away(&self, turn: Turn) {
+        self.local().line.note_turned_away(turn);
+    }
+
     pub fn note_hung_up(&self, asked_ms: i64) {
         self.update(&mut self.local(), |rate, now| rate.note_hung_up(asked_ms, now));
     }
@@ -133,24 +147,23 @@ impl Pace {
     }
 
     fn ask(&self, turn: Turn, take: bool) -> Result<i64, Unsent> {
-        let Turn { rank, order, patience_ms } = turn;
+        let Turn { rank, patience_ms, .. } = turn;
         let (mut local, now) = (self.local(), clock::now().wall);
-        local.line.remove(&(rank, order));
-        // The upper end is for a clock that was set back.
-        local.line.retain(|_, until| (now..now + 60 * MINUTE_MS).contains(until));
-        let ahead = local.line.range((rank, i64::MIN)..(rank, order)).count() as i64;
+        let ahead = local.line.leave(turn, now) as i64;
         let (wait, rate) = self.update(&mut local, |rate, now| {
             let wait = rate.wait(rank, now) + ahead * rate.gap;
             if take && wait == 0 {
-                rate.note_sent(rank, now);
+                rate.note_sent(now);
             }
             (wait, *rate)
         });
         // Early, and never so late that a change of the limit or of the relays goes unnoticed.
-        let retry_ms =
-            (wait > patience_ms).then(|| (wait / 2).min(30_000 + 1000 * ahead.min(1800)));
+        let latest = 30_000 + 1000 * ahead.min(1800);
+        // Any event that goes meanwhile may give the next turn to this rank.
+        let next_turn = rate.shortest_wait(now) + ahead * rate.gap + rate.gap / 2;
+        let retry_ms = (wait > patience_ms).then(|| (wait / 2).min(latest).min(next_turn));
         if patience_ms > 0 && (wait > 0 || !take && rate.gap > 0) {
-            local.line.insert((rank, order), now + retry_ms.unwrap_or(0) + GRACE_MS);
+            local.line.join(turn, now + retry_ms.unwrap_or(0) + GRACE_MS);
         }
         match retry_ms {
             Some(_) => Err(Unsent { error: self.describe(&rate, now), retry_ms }),

@@ -86,8 +86,8 @@ async fn probe_server(pace: Arc<Pace>, mut identities: impl Iterator<Item = Keys
     };
     if pace.is_banned() {
         Probe::Broken(advise(error, "Wait until then, or name another relay in SOVR_RELAY_URL."))
-    } else if retry_ms.is_some() {
-        Probe::Unproven(advise(error, "No test message could be sent yet. Run this again later."))
+    } else if retry_ms.is_some() || pace.check_dial().is_err() {
+        Probe::Unproven(advise(error, "Its limit allowed no full test yet. Run this again later."))
     } else if restricted && as_identity {
         Probe::Broken(advise(error, "Have its operator list your messaging key, or name another."))
     } else if restricted {

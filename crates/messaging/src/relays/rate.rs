@@ -20,8 +20,8 @@ const BAN: i64 = 61 * MINUTE_MS;
 const LONGEST_BAN: i64 = 4 * BAN;
 /// After so many accepted events, a shorter gap is tried.
 const STREAK: u32 = 16;
-/// After so many messages in a row, the next leaves room for a receipt or a repeat.
-const RUN: u32 = 7;
+/// In every so many events, each rank has the first claim on a turn.
+const ROUND: u32 = 12;
 
 /// What goes first when a relay cannot take everything.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,7 +48,8 @@ pub(super) struct Rate {
     sent_at: i64,
     warned_at: i64,
     streak: u32,
-    run: u32,
+    /// Where the next event stands in its round.
+    place: u32,
 }
 
 impl Rate {
@@ -65,14 +66,29 @@ impl Rate {
 
     /// A lower rank needs a longer silence, which orders the ranks across processes with no queue.
     pub fn wait(&self, rank: Rank, now: i64) -> i64 {
-        let quarters = match (rank, self.run >= RUN) {
-            (Rank::Message, false) => 4,
-            (Rank::Receipt, _) => 5,
-            (Rank::Repeat, true) => 6,
-            (Rank::Message, true) => 7,
-            (Rank::Repeat, false) => 16,
-            (Rank::Deletion, _) => 24,
+        let first = match self.place {
+            3 => Rank::Receipt,
+            7 => Rank::Repeat,
+            11 => Rank::Deletion,
+            _ => Rank::Message,
         };
+        let quarters = match rank {
+            _ if rank == first => 4,
+            Rank::Receipt if first == Rank::Message => 5,
+            Rank::Message => 6,
+            Rank::Receipt => 7,
+            Rank::Repeat => 16,
+            Rank::Deletion => 24,
+        };
+        self.until_silent_for(quarters, now)
+    }
+
+    /// That of the rank which has the first claim.
+    pub fn shortest_wait(&self, now: i64) -> i64 {
+        self.until_silent_for(4, now)
+    }
+
+    fn until_silent_for(&self, quarters: i64, now: i64) -> i64 {
         let silent_since = self.sent_at.max(self.paused_until - self.gap);
         (silent_since + self.gap * quarters / 4 - now).max(0)
     }
@@ -81,10 +97,10 @@ impl Rate {
         self.bans > 0 && now < self.paused_until
     }
 
-    pub fn note_sent(&mut self, rank: Rank, now: i64) {
+    pub fn note_sent(&mut self, now: i64) {
         if self.gap > 0 {
             self.sent_at = now;
-            self.run = if rank == Rank::Message && self.run < RUN { self.run + 1 } else { 0 };
+            self.place = (self.place + 1) % ROUND;
         }
     }
 
@@ -168,7 +184,7 @@ mod tests {
             let (mut accepted, mut refused, mut in_a_row) = (0, 0, 0);
             while accepted < 2000 {
                 now += rate.wait(Rank::Message, now) + rng.i64(1..10);
-                rate.note_sent(Rank::Message, now);
+                rate.note_sent(now);
                 taken.retain(|at| now - at < MINUTE_MS);
                 if taken.iter().filter(|at| now - **at < span).count() < most {
                     taken.push_back(now);
@@ -187,7 +203,7 @@ mod tests {
     }
 
     #[test]
-    fn ranks_go_in_order_and_messages_leave_room_for_receipts() {
+    fn ranks_go_in_order_and_messages_leave_room_for_the_others() {
         let (mut rate, mut now) = (Rate::default(), START);
         let mut left =
             [(Rank::Deletion, 1), (Rank::Repeat, 1), (Rank::Receipt, 2), (Rank::Message, 10)];
@@ -198,11 +214,29 @@ mod tests {
             left.iter_mut().filter(|it| it.1 > 0).min_by_key(|it| rate.wait(it.0, now))
         {
             now += rate.wait(*rank, now);
-            rate.note_sent(*rank, now);
+            rate.note_sent(now);
             order.push(['m', 'r', 'p', 'd'][*rank as usize]);
             *count -= 1;
         }
-        assert_eq!(order, "mmmmmmmrmmmrpd");
+        assert_eq!(order, "mmmrmmmpmmmdmr");
+    }
+
+    #[test]
+    fn whatever_else_is_waiting_every_rank_has_a_turn_in_each_round() {
+        let ranks = [Rank::Message, Rank::Receipt, Rank::Repeat, Rank::Deletion];
+        for set in 1..16 {
+            let waiting = ranks.into_iter().filter(|rank| (set >> *rank as u32) & 1 == 1);
+            let (mut rate, mut now, mut sent) = (Rate::default(), START, Vec::new());
+            rate.note_banned(now);
+            for _ in 0..3 * ROUND {
+                let rank = waiting.clone().min_by_key(|rank| rate.wait(*rank, now)).unwrap();
+                now += rate.wait(rank, now);
+                rate.note_sent(now);
+                sent.push(rank);
+            }
+            let is_fair = |round: &[Rank]| waiting.clone().all(|rank| round.contains(&rank));
+            assert!(sent.windows(ROUND as usize).all(is_fair), "{sent:?}");
+        }
     }
 
     #[test]

@@ -16,12 +16,14 @@ impl Reason {
         // strfry puts this before the real prefix.
         let said = said.trim_start_matches("error:").trim_start();
         let has = |phrases: &[&str]| phrases.iter().any(|phrase| said.contains(phrase));
-        let names_address = || said.split(|c: char| !c.is_alphabetic()).any(|word| word == "ip");
+        let names = |words: &[&str]| {
+            said.split(|c: char| !c.is_alphabetic()).any(|word| words.contains(&word))
+        };
         if said.starts_with("auth-required") {
             Self::LoginWanted
-        } else if said.starts_with("banned") || has(&["banned"]) && names_address() {
+        } else if said.starts_with("banned") || has(&["banned"]) && names(&["ip"]) {
             Self::Banned
-        } else if has(&[" is full"]) {
+        } else if names(&["full", "mailbox", "inbox", "recipient"]) {
             // One recipient's full mailbox must not slow what goes to the others.
             Self::Other
         } else if has(&["rate-limit", "rate limit", "too fast", "slow down", "too much"]) {
@@ -51,6 +53,8 @@ mod tests {
             ("ERROR: auth-required: requested filter requires authentication", LoginWanted),
             ("error: relay needs serviceUrl to be configured before AUTH can work", Other),
             ("rate-limited: that mailbox is full, with 9 of 10 bytes used", Other),
+            ("rate-limited: mailbox full", Other),
+            ("rate-limited: too many events for this recipient", Other),
             ("restricted: not on the list", Restricted),
         ] {
             assert_eq!(Reason::of(said), meant, "{said}");

@@ -41,13 +41,17 @@ impl Session {
 
     /// Keeps to the relay's pace. The caller sets the time limit.
     pub async fn publish(&self, event: &Event, turn: Turn) -> Result<(), Unsent> {
-        let mut logged_in = false;
+        let (pace, mut logged_in) = (&self.wire.unanswered.pace, false);
         loop {
             self.wire.unanswered.admit(event.id.to_hex(), turn).await?;
-            let Err(said) = self.in_time(self.offer("EVENT", event)).await? else { return Ok(()) };
+            let Err(said) = self.in_time(self.offer("EVENT", event)).await? else {
+                pace.note_served(turn);
+                return Ok(());
+            };
             match Reason::of(&said) {
                 // The pace has learnt of it, and holds the next attempt back.
                 Reason::TooFast | Reason::Banned => {
+                    pace.note_turned_away(turn);
                     tracing::debug!("{}", self.refusal("an event", &said).message);
                 }
                 Reason::LoginWanted if !logged_in => {

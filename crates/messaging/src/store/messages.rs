@@ -91,7 +91,8 @@ impl Desk<'_> {
 
     /// The positions that answer a query, in order. `peer` stands for the query's own.
     pub fn select(&self, query: &Query, peer: Option<&Peer>) -> StoreResult<Vec<i64>> {
-        let forward = query.after.is_some() || query.since.is_some();
+        let forward = !query.is_backward();
+        let (before, limit) = (query.before.unwrap_or(i64::MAX), query.limit as i64);
         let mut after = query.after.unwrap_or(0);
         if let Some(since) = query.since {
             let first = "SELECT seq FROM messages WHERE ts > ? ORDER BY ts, seq LIMIT 1";
@@ -99,7 +100,7 @@ impl Desk<'_> {
         }
         let select = format!(
             "SELECT seq FROM messages WHERE {} AND outbound = ?2 AND kind = ?3 AND seq > ?4
-             ORDER BY seq {} LIMIT ?5",
+             AND seq < ?6 ORDER BY seq {} LIMIT ?5",
             if peer.is_some() { "peer = ?1" } else { "?1 IS NULL" },
             if forward { "ASC" } else { "DESC" },
         );
@@ -107,7 +108,7 @@ impl Desk<'_> {
         for outbound in [false, true].into_iter().filter(|outbound| query.both_ways || !outbound) {
             for kind in Kind::ALL.into_iter().filter(|kind| query.kinds.contains(kind)) {
                 let params =
-                    (peer.map(|peer| peer.row), outbound, kind as u8, after, query.limit as i64);
+                    (peer.map(|peer| peer.row), outbound, kind as u8, after, limit, before);
                 found.extend(self.rows(&select, params, |row| Ok(row.get::<_, i64>(0)?))?);
             }
         }

@@ -13,9 +13,9 @@ const KEY: Param =
 const TYPES: Param =
     Param::optional("types", Kind::List, "Of text, invoice (the default), receipt, request.");
 const CURSOR: Param =
-    Param::optional("cursor", Kind::Text, "From an earlier result: only what came after it.");
+    Param::optional("cursor", Kind::Text, "A result's cursor (newer), older or rest.");
 const SINCE: Param = Param::optional("since", Kind::Count, "Only after this time, in ms.");
-const LIMIT: Param = Param::optional("limit", Kind::Count, "1 to 500. Lifts the 12 KB cap.");
+const LIMIT: Param = Param::optional("limit", Kind::Count, "1 to 500, default 50.");
 
 pub(super) const TOOLS: &[Tool] = &[
     Tool {
@@ -40,7 +40,7 @@ pub(super) const TOOLS: &[Tool] = &[
             Param::required("members", Kind::List, "Up to 256 addresses or names."),
             TEXT,
             KEY,
-            Param::optional("limit", Kind::Count, "Results to give in full."),
+            Param::optional("limit", Kind::Count, "Most results to list."),
         ],
         run: |call| Box::pin(send_to_group(call)),
     },

@@ -5,7 +5,7 @@ use sovr_core::result_size::{RESULT_BYTES, json_bytes};
 use sovr_testkit::Client;
 
 use crate::messaging::{ADD, Pair, WAIT, WRITE, card, column, states, to};
-use crate::world::{eventually, text, with};
+use crate::world::{assert_mentions, eventually, text, with};
 
 const INBOX: &str = "sovr_message_inbox";
 
@@ -39,7 +39,7 @@ fn long_messages_come_in_parts_and_no_cursor_or_mark_skips_one() {
     let mut texts: Vec<_> = (0..7).map(|n| n.to_string().repeat(4000)).collect();
     texts.insert(3, "é\u{1}\"".repeat(4096));
     texts.iter().for_each(|text| drop(alice.call(WRITE, to("bob", text)).ok()));
-    let all = json!({ "peer": "bob", "limit": 50 });
+    let all = json!({ "peer": "bob", "limit": 51 });
     eventually("all are stored", || {
         column(&alice.call("sovr_thread_history", all.clone()).ok(), "state") == ["delivered"; 8]
     });
@@ -54,9 +54,12 @@ fn long_messages_come_in_parts_and_no_cursor_or_mark_skips_one() {
     }
     assert_eq!(waited, texts);
 
+    let limited = small(&mut bob, WAIT, json!({ "cursor": "0", "limit": 5 }));
+    assert_eq!(column(&limited, "text"), texts[..2]);
+
     for tool in [INBOX, "sovr_thread_history"] {
-        let peer = json!({ "peer": "alice" });
-        let mut page = small(&mut bob, tool, peer.clone());
+        let peer = json!({ "peer": "alice", "limit": 50 });
+        let mut page = small(&mut bob, tool, with(peer.clone(), "cursor", "0"));
         assert_eq!(page["more"], 6);
         let mut read = whole_texts(&mut bob, tool, &peer, &page);
         while !page["more"].is_null() {
@@ -64,8 +67,29 @@ fn long_messages_come_in_parts_and_no_cursor_or_mark_skips_one() {
             read.extend(whole_texts(&mut bob, tool, &peer, &page));
         }
         assert_eq!(read, texts);
+
+        page = small(&mut bob, tool, json!({ "peer": "alice" }));
+        read = whole_texts(&mut bob, tool, &peer, &page);
+        assert_eq!(read, texts[6..]);
+        while !page["older"].is_null() {
+            assert_mentions(&page["note"], "`older`");
+            page = small(&mut bob, tool, with(peer.clone(), "cursor", page["older"].take()));
+            read = [whole_texts(&mut bob, tool, &peer, &page), read].concat();
+        }
+        assert_eq!(read, texts);
     }
-    assert_eq!(column(&bob.call(INBOX, json!({ "limit": 50 })).ok(), "text"), texts);
+
+    let mut part = small(&mut bob, INBOX, json!({ "cursor": "3" }));
+    assert_mentions(&part["note"], "`rest`");
+    assert_mentions(&part["note"], "Newer messages");
+    while let Some(rest) = part["messages"][0].get("rest").cloned() {
+        part = small(&mut bob, INBOX, json!({ "cursor": rest }));
+    }
+    assert_mentions(&part["note"], "Pass the cursor");
+    let next = small(&mut bob, INBOX, json!({ "cursor": part["cursor"] }));
+    assert_eq!(column(&next, "text"), texts[4..6]);
+
+    assert_eq!(column(&bob.call(INBOX, json!({ "limit": 51 })).ok(), "text"), texts);
     for cursor in ["4+1", "4+99999", "99+0", "4+-1"] {
         bob.call(INBOX, json!({ "cursor": cursor })).refused("INVALID_INPUT");
     }
@@ -87,7 +111,10 @@ fn a_long_contact_list_comes_in_pages() {
     };
     let first = small(&mut alice, "sovr_contact_list", json!({}));
     assert_eq!((names(&first), &first["total"]), (vec!["bob".into(), "carol".into()], &json!(3)));
-    assert_eq!(names(&alice.call("sovr_contact_list", json!({ "limit": 3 })).ok()).len(), 3);
+    for (limit, shown) in [(1, 1), (3, 2), (51, 3)] {
+        let page = alice.call("sovr_contact_list", json!({ "limit": limit })).ok();
+        assert_eq!(names(&page).len(), shown);
+    }
 
     alice.call("sovr_contact_remove", json!({ "address": "bob" })).ok();
     let last = small(&mut alice, "sovr_contact_list", json!({ "cursor": first["cursor"] }));

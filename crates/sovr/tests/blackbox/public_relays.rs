@@ -307,3 +307,16 @@ fn doctor_proves_a_relay_for_listed_keys_as_an_identity() {
     assert_eq!(level, "warning");
     assert_mentions(&finding, "SOVR_PASSPHRASE");
 }
+
+#[test]
+fn doctor_takes_http_429_and_the_pause_after_it_for_no_fault() {
+    let public = Public::start(&[]);
+    let home = public.home_of("alice", "");
+    public.front.state().too_many_requests = true;
+    for _ in 0..2 {
+        let (level, finding) = doctor(&home);
+        assert_eq!(level, "warning", "{finding}");
+        assert_mentions(&finding, "again later");
+    }
+    assert_eq!(public.front.state().connections, 1);
+}
