@@ -23,6 +23,8 @@ from report import Row, Sample, machine, table, take_turns
 INTEROP = Path(__file__).resolve().parent.parent / "interop"
 IN_FLIGHT = 16
 READS = 50
+# The smallest limit at which a page is never shortened.
+PAGE = 51
 # Half of what an outbox holds for one peer.
 FILL_BATCH = 1_000
 POLICY = "messaging:\n  rate_limit: 1000000/minute\n"
@@ -35,8 +37,8 @@ BESIDE_BASELINE = [
     Row("latency", "From a send to the reader's result, ms", 1 / 2),
 ]
 AS_THE_STORE_GROWS = [
-    Row("inbox", "The newest 50 in the inbox, ms", 1.2),
-    Row("thread", "The newest 50 in a thread, ms", 1.2),
+    Row("inbox", f"The newest {PAGE} in the inbox, ms", 1.2),
+    Row("thread", f"The newest {PAGE} in a thread, ms", 1.2),
 ]
 
 
@@ -100,8 +102,8 @@ def fill(pair: Pair, size: int) -> None:
 
 def reading(pair: Pair) -> Sample:
     def timed(tool: str, **arguments: object) -> float:
-        if len(pair.reader.call(tool, limit=50, **arguments)["messages"]) != 50:
-            raise RuntimeError(f"{tool} did not give 50 messages")
+        if len(pair.reader.call(tool, limit=PAGE, **arguments)["messages"]) != PAGE:
+            raise RuntimeError(f"{tool} did not give {PAGE} messages")
         return pair.reader.last_call
 
     peer = pair.sender.card["address"]
@@ -123,7 +125,7 @@ def main() -> int:
     runs, count, sizes = options.runs, 200, (10_000, 100_000)
     extra_env = {}
     if options.smoke:
-        runs, count, sizes, extra_env = 1, 20, (50, 100), {"SOVR_TEST_FAST_KDF": "1"}
+        runs, count, sizes, extra_env = 1, 20, (60, 120), {"SOVR_TEST_FAST_KDF": "1"}
 
     package = INTEROP / "node_modules" / "nostr-tools" / "package.json"
     version = json.loads(package.read_text())["version"]
