@@ -73,7 +73,7 @@ fn endpoint(keeper: Keeper, method: MethodFilter, work: Work) -> MethodRouter {
     on(method, async move |request: Request| -> Response {
         let done = async {
             let operator = Operator::admit(&keeper, request).await?;
-            blocking(move || hooks::point("operator.admitted").and_then(|()| work(operator))).await
+            blocking(move || operator.run(work)).await
         };
         let (status, body) = done.await.map_or_else(wire::error_to_wire, |body| (200, body));
         let status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
@@ -82,6 +82,18 @@ fn endpoint(keeper: Keeper, method: MethodFilter, work: Work) -> MethodRouter {
 }
 
 impl Operator {
+    fn run(self, work: Work) -> Result<Value> {
+        hooks::point("operator.admitted")?;
+        let commons = self.home.commons();
+        work(self).or_else(|error| {
+            // A freeze wipes the vault's key, and is then the cause to name.
+            if error.code == Code::Locked {
+                Freeze::ensure_none(&commons)?;
+            }
+            Err(error)
+        })
+    }
+
     async fn admit(keeper: &Keeper, request: Request) -> Result<Self> {
         #[derive(Deserialize)]
         struct Params {
