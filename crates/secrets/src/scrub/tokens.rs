@@ -89,10 +89,15 @@ impl Route {
             [.., last] => is_among(TOKEN_SEGMENTS, last),
             [] => false,
         };
+        // Container registries issue theirs to a GET, which names a service or a scope.
+        let asks_for_access =
+            url.query_pairs().any(|(name, _)| name == "service" || name == "scope");
+        let is_token_path = ends_in_token || segments.last().is_some_and(|last| last == "auth");
         match (is_oauth, is_goods) {
             (true, _) => Some(Self::Token),
             (false, true) => None,
             (false, false) if ends_in_token && !only_reads => Some(Self::Token),
+            (false, false) if is_token_path && asks_for_access => Some(Self::Token),
             (false, false) => Some(Self::Other),
         }
     }
@@ -337,6 +342,12 @@ mod tests {
         }
         for body in ["a=b&grant_type=password", r#"{"grantType":"password"}"#] {
             assert!(routes("POST", "/login", Some(body)) == oauth, "{body}");
+        }
+        for path in ["/token?service=registry", "/jwt/auth?scope=repository:a:pull"] {
+            assert!(routes("GET", path, None) == [Some(Route::Token), None], "{path}");
+        }
+        for path in ["/v1/token?address=0x1", "/items?scope=all"] {
+            assert!(routes("GET", path, None) == ordinary, "{path}");
         }
         assert!(routes("POST", "/oauth2/v4/x", None) == oauth);
         assert!(routes("GET", "/login?grant_type=password", None) == oauth);
