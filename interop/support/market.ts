@@ -1,5 +1,6 @@
 // A program: an anvil chain with USDC at its Base Sepolia address, and the official x402 facilitator and
 // seller. usage: market.ts NODE_PORT SELLER_PORT [ANVIL_OPTION...]. POST /mint/ADDRESS gives ten dollars and gas.
+// CHAIN_ID makes it another network, with the token at the same address.
 import { spawn } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
@@ -22,7 +23,8 @@ import { createTestClient, erc20Abi, http, parseAbi, publicActions, walletAction
 import { baseSepolia } from "viem/chains";
 
 const MODULES = join(import.meta.dirname, "../node_modules");
-const NETWORK = "eip155:84532";
+const CHAIN_ID = Number(process.env.CHAIN_ID ?? baseSepolia.id);
+const NETWORK = `eip155:${CHAIN_ID}` as const;
 const USDC = "0x036CbD53842c5426634e7929541eC2318f3dCF7e";
 const SELLER = "0x5e11e50000000000000000000000000000000001";
 // Only the code is moved to USDC's address, so nothing may rest on what a constructor stores.
@@ -60,13 +62,13 @@ function picture(): Buffer {
 
 const [nodePort = "", sellerPort = "", ...anvilOptions] = process.argv.slice(2);
 const program = join(MODULES, `@foundry-rs/anvil-${process.platform}-${process.arch === "x64" ? "amd64" : process.arch}/bin/anvil`);
-const anvil = spawn(program, ["--host", "127.0.0.1", "--port", nodePort, "--chain-id", "84532", "--silent", ...anvilOptions], { stdio: "ignore" });
+const anvil = spawn(program, ["--host", "127.0.0.1", "--port", nodePort, "--chain-id", String(CHAIN_ID), "--silent", ...anvilOptions], { stdio: "ignore" });
 process.on("exit", () => anvil.kill()).on("SIGTERM", () => process.exit());
 
 const [bytecode, transport] = [compile(), http(`http://127.0.0.1:${nodePort}`, { retryCount: 8 })];
 // The first of anvil's own accounts, for which it signs.
 const account = "0xf39Fd6e51aad88F6F4ce6aB8827279cffFb92266";
-const chain = createTestClient({ mode: "anvil", chain: baseSepolia, account, transport, pollingInterval: 5 })
+const chain = createTestClient({ mode: "anvil", chain: { ...baseSepolia, id: CHAIN_ID }, account, transport, pollingInterval: 5 })
   .extend(publicActions)
   .extend(walletActions);
 const deployed = await chain.waitForTransactionReceipt({ hash: await chain.deployContract({ abi: [], bytecode }) });
@@ -106,7 +108,9 @@ shop.get("/shop/old", async (request, response) => {
   else response.status(402).json({ x402Version: 1, error: settled ? settled.errorReason : "unpaid", accepts: [offer] });
 });
 const url = `http://127.0.0.1:${(listener.address() as AddressInfo).port}`;
-const sale = { accepts: { scheme: "exact", price: "$0.01", network: NETWORK, payTo: SELLER } } as const;
+// The seller knows the dollar of only some networks.
+const price = CHAIN_ID === baseSepolia.id ? "$0.01" : { amount: "10000", asset: USDC, extra: { name: "USDC", version: "2" } };
+const sale = { accepts: { scheme: "exact", price, network: NETWORK, payTo: SELLER } } as const;
 const server = new x402ResourceServer(new HTTPFacilitatorClient({ url })).register(NETWORK, new SellerScheme());
 shop.use(paymentMiddleware({ "GET /shop/data": sale, "GET /shop/broken": sale }, server));
 shop.get("/shop/data", (_, response) => response.send("the goods"));

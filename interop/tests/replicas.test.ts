@@ -100,7 +100,7 @@ test("the black-box tests of memory and the broker pass on PostgreSQL too", asyn
   // A server of their own: recovery after a crash syncs every file, and they leave dozens of databases.
   const apart = await Postgres.start();
   const env = { ...(process.env as Env), SOVR_TEST_POSTGRES: apart.url };
-  const shared = ["::home::", "memory_rest::", "memory_stopping::", "broker::", "sealed::neither", "long::over_http"];
+  const shared = ["::home::", "memory::rest::", "memory::stopping::", "broker::", "sealed::neither", "long::over_http"];
   const chosen = [...shared, "sizes::with_a_database", "--skip", "released::"];
   const { status, stdout, stderr } = await run("cargo", [...cargo, "--", ...chosen], env);
   assert.equal(status, 0, stdout + stderr);

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use sovr_core::{Chain, Network, Result};
+use sovr_core::{Asset, Network, Result};
 use sovr_gate::Commit;
 use sovr_gate::approval::ApprovalView;
 use sovr_gate::ledger::{Payment, Receipt};
 use sovr_gate::policy::{CapsReport, Messaging, Mode, Sellers};
+use sovr_wallet::WalletKey;
 
 use crate::Session;
 
@@ -16,7 +17,7 @@ use crate::Session;
 pub struct PolicyStatus {
     pub autonomy_mode: Mode,
     pub auto_freeze_denials: u32,
-    pub spending: BTreeMap<Chain, ChainBudget>,
+    pub spending: BTreeMap<WalletKey, ChainBudget>,
     pub sellers: Sellers,
     pub messaging: MessagingBudget,
     pub pending_approvals: Vec<ApprovalView>,
@@ -33,7 +34,7 @@ pub struct MessagingBudget {
     pub used_this_window: u32,
 }
 
-/// One chain's rolling 24 hours on its configured network, in whole units.
+/// The rolling 24 hours of one network and of those that share its budget, in whole units.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ChainBudget {
@@ -50,25 +51,30 @@ pub struct ChainBudget {
 }
 
 impl PolicyStatus {
+    pub fn budget(&self, asset: Asset, network: &str) -> Option<&ChainBudget> {
+        let mut all = self.spending.iter();
+        all.find_map(|(key, it)| (key.asset == asset && it.network == network).then_some(it))
+    }
+
     /// Needs no keys.
     pub fn read(commit: &mut Commit, networks: &[Network]) -> Result<Self> {
-        let (policy, now) = (commit.policy()?, commit.now);
+        let (policy, now) = (commit.policy()?, commit.now());
         let pending_approvals = commit.pending_approvals()?;
         let used_this_window = commit.messages_in_window()?;
         let ledger = commit.ledger()?;
         let budget = |network: &Network| {
-            let (chain, used) = (network.chain, ledger.usage(network, now));
+            let (chain, used) = (network.asset, ledger.usage(network, now));
             let caps = policy.caps(chain);
             let budget = ChainBudget {
                 network: network.name.clone(),
                 allowed: caps.missing_on(network).is_none(),
                 caps: caps.report(chain),
-                spent: chain.unit().format(used.amounts),
-                remaining: caps.daily_max.map(|cap| chain.unit().format(cap.minus(used.amounts))),
-                fees_spent: chain.fee_unit().format(used.fees),
-                fees_remaining: chain.fee_unit().format(caps.daily_fee_max.minus(used.fees)),
+                spent: chain.unit.format(used.amounts),
+                remaining: caps.daily_max.map(|cap| chain.unit.format(cap.minus(used.amounts))),
+                fees_spent: chain.fee_unit.format(used.fees),
+                fees_remaining: chain.fee_unit.format(caps.daily_fee_max.minus(used.fees)),
             };
-            (chain, budget)
+            (WalletKey::of(network, networks), budget)
         };
         Ok(Self {
             autonomy_mode: policy.mode,

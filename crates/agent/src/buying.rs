@@ -1,53 +1,46 @@
 //! A request that may cost money: ask, read the price, pass the gate, and ask again with the payment.
 
-mod answers;
 mod delivery;
-mod goods;
-mod kept;
 mod media;
 mod portion;
 mod report;
 mod spool;
-mod under_way;
 mod unpaid;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
-use sovr_core::{Amount, Chain, Error, Result};
+use sovr_core::{Amount, Error, OutcomeUnknown, Result};
 use sovr_gate::approval::{Gated, Subject};
 use sovr_gate::ledger::Payment;
-use sovr_gate::{Order, Purchase, Rail, Sent, Transfer};
-use sovr_home::{Cancellation, FileLock, IdentityDir, files};
-use sovr_keys::Keys;
-use sovr_secrets::{Download, FetchRequest, FetchResponse, PlainFetcher};
-use sovr_wallet::x402::{self, Demand, Offer};
+use sovr_gate::{Order, Purchase, Rail, Transfer};
+use sovr_home::{Cancellation, FileLock, files};
+use sovr_secrets::{Download, FetchRequest, FetchResponse};
+use sovr_wallet::USDC;
+use sovr_wallet::x402::{self, Offer, Requirements};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use self::answers::Answers;
 use self::delivery::Delivery;
-use self::goods::Goods;
-pub use self::goods::{has_bought_files, remove_bought_files};
-pub(crate) use self::kept::Reader;
 pub use self::media::Image;
 pub use self::portion::Portion;
 pub use self::report::{Fetched, PurchaseRecord};
-pub(crate) use self::under_way::UnderWay;
 use crate::Session;
+use crate::approval::try_gated;
+use crate::delivery_guard::DeliveryGuard;
 use crate::payments::given;
 use crate::secrets::Secrets;
 
 const PAYMENT_REQUIRED: u16 = 402;
-/// From the start of a call. Later, nothing is signed for it.
+/// Nothing is signed for a call that began longer ago than this.
 const SIGNING_LIMIT: Duration = Duration::from_secs(47);
-/// Time for a commit that began within that limit to end.
+/// Leaves a commit that began just within the signing limit time to end.
 const CALL_LIMIT: Duration = Duration::from_secs(49);
 const RECONCILE_LIMIT: Duration = Duration::from_secs(10);
 const CLEAN_UP_EVERY: Duration = Duration::from_secs(3600);
 const PAYMENTS_SEARCHED: usize = 2000;
 
-/// What a call says beside its request.
+/// The arguments of `sovr_fetch` that are no part of the HTTP request.
 #[derive(Debug, Clone)]
 pub struct FetchOptions {
     pub max_price: Option<String>,
@@ -55,20 +48,13 @@ pub struct FetchOptions {
     pub called_at: std::time::Instant,
 }
 
-/// What a session keeps for buying.
-pub(crate) struct Market {
-    web: PlainFetcher,
-    answers: Answers,
-    goods: Goods,
-}
-
-/// One call on its way.
-struct Errand {
+/// The state of one `sovr_fetch` call.
+struct PurchaseFlow {
     session: Arc<Session>,
     secrets: Secrets,
-    /// Whether one of those goes with it.
+    /// Whether a secret is added to the request.
     has_secret: bool,
-    /// Its approval, if it has one, is for the secret.
+    /// Once the order is placed, an approval id that is left in it is for the secret.
     request: FetchRequest,
     purchase: Purchase,
     max_price: Option<Amount>,
@@ -78,20 +64,10 @@ struct Errand {
     called_at: Instant,
 }
 
-/// How far a call with a `maxPrice` gets before anyone waits for a seller's work.
+/// The outcome of a call with a `maxPrice`, up to where it waits for the seller to deliver.
 enum Ordered {
-    Unsigned(Box<Gated<Fetched>>),
-    Signed(Arc<Errand>, Box<Delivery>),
-}
-
-impl Market {
-    pub(crate) fn new(dir: &IdentityDir, keys: &Keys) -> Self {
-        Self {
-            web: PlainFetcher::default(),
-            answers: Answers::new(dir, keys),
-            goods: Goods::new(dir),
-        }
-    }
+    Unsigned(Box<Fetched>),
+    Signed(Arc<PurchaseFlow>, Box<Delivery>),
 }
 
 impl Session {
@@ -103,7 +79,7 @@ impl Session {
         options: FetchOptions,
     ) -> Result<Gated<Fetched>> {
         let FetchOptions { max_price, portion, called_at } = options;
-        let max_price = given(max_price).map(|text| Chain::Usdc.unit().parse(&text)).transpose()?;
+        let max_price = given(max_price).map(|text| USDC.unit.parse(&text)).transpose()?;
         let (method, url, particulars) = request.canonical()?;
         let whole = json!([method, url, self.keys.digest(&particulars)?]).to_string();
         let purchase =
@@ -111,7 +87,7 @@ impl Session {
         request.idempotency_key = given(request.idempotency_key);
         let key = request.idempotency_key.as_ref().map(|key| self.keys.digest(key.as_bytes()));
         let (key, called_at) = (key.transpose()?, Instant::from_std(called_at));
-        let mut errand = Errand {
+        let mut flow = PurchaseFlow {
             session: self,
             secrets: secrets.clone(),
             has_secret: false,
@@ -123,47 +99,43 @@ impl Session {
             called_at,
         };
         if portion.reads_on() {
-            let has_goods = errand.has_goods().await?;
+            let has_goods = flow.has_goods().await?;
             if portion.needs_kept()
                 && !(has_goods && max_price.is_some())
-                && let Some(piece) = secrets.read_on(&errand.request, portion).await?
+                && let Some(piece) = secrets.read_on(&flow.request, portion).await?
             {
                 return Ok(Gated::Done(piece));
             }
             if has_goods && !portion.needs_kept() {
-                errand.forget_unpaid().await;
+                flow.forget_unpaid().await;
             }
             if has_goods || portion.needs_kept() {
-                return errand.read_on().await.map(Gated::Done);
+                return flow.read_on().await.map(Gated::Done);
             }
-            errand.portion = portion.without_offset();
+            flow.portion = portion.without_offset();
         }
-        let policy = errand.session.gate.policy();
-        let is_seller = policy.is_ok_and(|policy| policy.sellers.include(&errand.purchase.url));
-        errand.has_secret =
-            !is_seller || secrets.has_one_for(&errand.request, max_price.is_some()).await?;
+        let policy = flow.session.gate.policy();
+        let is_seller = policy.is_ok_and(|policy| policy.sellers.include(&flow.purchase.url));
+        flow.has_secret =
+            !is_seller || secrets.has_one_for(&flow.request, max_price.is_some()).await?;
         let Some(max_price) = max_price else {
-            let asking = async move {
-                match errand.ask().await? {
-                    Gated::Done(answer) => errand.unpaid(answer).await,
-                    Gated::NeedsApproval(pending) => Ok(Gated::NeedsApproval(pending)),
-                }
-            };
+            let asking =
+                async move { flow.unpaid(try_gated!(flow.ask().await?)).await.map(Gated::Done) };
             return Cancellation::spawn(asking).await.map_err(Error::internal)?;
         };
 
         let call = Cancellation::current();
         let is_over = move || call.is_cancelled() || called_at.elapsed() > SIGNING_LIMIT;
-        let ordering = tokio::spawn(Cancellation::watch(is_over, errand.order(max_price)));
+        let ordering = tokio::spawn(Cancellation::watch(is_over, flow.order(max_price)));
         let ordered = timeout_at(called_at + CALL_LIMIT, ordering).await.map_err(|_| {
             let message = "The seller, the node or an earlier purchase is taking too long.";
             Error::unavailable(message, "Repeat this call unchanged, which never pays twice.")
         })?;
-        match ordered.map_err(Error::internal)?? {
-            Ordered::Unsigned(outcome) => Ok(*outcome),
-            Ordered::Signed(errand, delivery) => {
-                errand.forget_unpaid().await;
-                delivery.report(&errand).await
+        match try_gated!(ordered.map_err(Error::internal)??) {
+            Ordered::Unsigned(answer) => Ok(Gated::Done(*answer)),
+            Ordered::Signed(flow, delivery) => {
+                flow.forget_unpaid().await;
+                delivery.report(&flow).await
             }
         }
     }
@@ -171,14 +143,18 @@ impl Session {
     /// Runs until the session ends.
     pub(crate) async fn remove_old_purchases(self: Arc<Self>) {
         loop {
-            self.market.goods.remove_old().await.unwrap_or_else(|error| tracing::warn!("{error}"));
+            let removed = self.purchases.goods.remove_old().await;
+            removed.unwrap_or_else(|error| tracing::warn!("{error}"));
             sleep(CLEAN_UP_EVERY).await;
         }
     }
 
     /// The latest and the undelivered, newest first, as the chain has them now if it can be asked.
-    pub(crate) async fn purchases(&self, limit: usize) -> Result<Vec<PurchaseRecord>> {
-        let rail: Arc<dyn Rail> = self.wallets.usdc();
+    pub(crate) async fn purchases(
+        &self,
+        rail: Arc<dyn Rail>,
+        limit: usize,
+    ) -> Result<Vec<PurchaseRecord>> {
         if let Ok(Err(error)) =
             timeout(RECONCILE_LIMIT, self.gate.follow_purchases(&rail, &self.keys)).await
         {
@@ -194,8 +170,8 @@ impl Session {
     }
 }
 
-impl Errand {
-    async fn order(mut self, max_price: Amount) -> Result<Ordered> {
+impl PurchaseFlow {
+    async fn order(mut self, max_price: Amount) -> Result<Gated<Ordered>> {
         let session = self.session.clone();
         let Session { gate, keys, wallets, .. } = &*session;
         self.ensure_lacks_payment()?;
@@ -208,9 +184,10 @@ impl Errand {
                 approval_id = self.request.approval_id.take();
             }
         }
-        let rail: Arc<dyn Rail> = wallets.usdc();
+        let rails =
+            Vec::from_iter(wallets.matching(USDC, None)?.into_iter().map(|it| it as Arc<dyn Rail>));
         let earlier = gate
-            .earlier_purchase(&rail, keys, self.purchase.clone(), key.as_deref(), named)
+            .earlier_purchase(&rails, keys, self.purchase.clone(), key.as_deref(), named)
             .await?;
         let earlier = match earlier {
             None => self.uncollected().await?,
@@ -218,48 +195,33 @@ impl Errand {
         };
         if let Some(first) = earlier {
             Cancellation::ensure_wanted()?;
-            return Ok(self.deliver(first, None, UnderWay::begin().await));
+            return Ok(Gated::Done(self.deliver(first, None, DeliveryGuard::begin().await)));
         }
 
-        let answer = match self.ask().await? {
-            Gated::Done(answer) => answer,
-            Gated::NeedsApproval(pending) => {
-                return Ok(Ordered::Unsigned(Gated::NeedsApproval(pending).into()));
-            }
-        };
+        let answer = try_gated!(self.ask().await?);
         self.request.approval_id = None;
         let offer = match self.offer_in(&answer) {
             Ok(offer) if answer.status == PAYMENT_REQUIRED && offer.amount <= max_price => offer,
-            _ => return Ok(Ordered::Unsigned(self.unpaid(answer).await?.into())),
+            _ => return Ok(Gated::Done(Ordered::Unsigned(self.unpaid(answer).await?.into()))),
         };
-        let transfer = Transfer {
-            purchase: Some(self.purchase.clone()),
-            ..Transfer::plain(
-                rail.network().clone(),
-                rail.recipient(&offer.to.to_string())?,
-                offer.amount,
-            )
-        };
+        let (to, amount) = (offer.to.to_string(), offer.amount);
+        let rail = wallets.checkout(offer)?;
+        let plain = Transfer::plain(rail.network().clone(), rail.recipient(&to)?, amount);
+        let transfer = Transfer { purchase: Some(self.purchase.clone()), ..plain };
         let order = Order::new(transfer, key, approval_id);
-        let sent = session.send(wallets.usdc().checkout(offer), order).await;
-        match session.logging_refusal(sent).await? {
-            Sent::NeedsApproval(pending) => {
-                Ok(Ordered::Unsigned(Gated::NeedsApproval(pending).into()))
-            }
-            Sent::Paid(signed) => {
-                let under_way = UnderWay::begin().await;
-                let payment = gate.payment(signed.payment_id).await?;
-                Ok(self.deliver(payment, (!signed.duplicate).then_some(turn), under_way))
-            }
-        }
+        let sent = session.send(rail, order).await;
+        let signed = try_gated!(session.logging_refusal(sent).await?);
+        let guard = DeliveryGuard::begin().await;
+        let payment = gate.payment(signed.payment_id).await?;
+        Ok(Gated::Done(self.deliver(payment, (!signed.duplicate).then_some(turn), guard)))
     }
 
     /// A buyer that never saw its goods may come back much later, and with another key.
     async fn uncollected(&self) -> Result<Option<Payment>> {
-        let (Session { gate, market, .. }, key) = (&*self.session, self.key.clone());
-        let waiting = market.goods.uncollected(&self.purchase.request, key.is_none()).await?;
+        let (Session { gate, purchases, .. }, key) = (&*self.session, self.key.clone());
+        let waiting = purchases.goods.uncollected(&self.purchase.request, key.is_none()).await?;
         let waiting = match waiting {
-            None => market.goods.under_way(&self.purchase.request).await?,
+            None => purchases.goods.under_way(&self.purchase.request).await?,
             known => known,
         };
         let Some(id) = waiting else { return Ok(None) };
@@ -270,20 +232,21 @@ impl Errand {
         .await
     }
 
-    fn deliver(self, payment: Payment, turn: Option<FileLock>, under_way: UnderWay) -> Ordered {
-        let errand = Arc::new(self);
-        Ordered::Signed(errand.clone(), Delivery::start(errand, payment, turn, under_way).into())
+    fn deliver(self, payment: Payment, turn: Option<FileLock>, guard: DeliveryGuard) -> Ordered {
+        let flow = Arc::new(self);
+        Ordered::Signed(flow.clone(), Delivery::start(flow, payment, turn, guard).into())
     }
 
-    /// The request as the agent wrote it. The vault honours the key of one with a secret.
+    /// Sends the request without a payment, once for each idempotency key. If it has a secret, the
+    /// vault sees to that.
     async fn ask(&self) -> Result<Gated<FetchResponse>> {
-        let answers = &self.session.market.answers;
+        let answers = &self.session.purchases.answers;
         let (false, Some(key)) = (self.has_secret, &self.request.idempotency_key) else {
             return self.exchange(self.request.clone(), None).await;
         };
         let (name, request) =
             (self.session.keys.digest(format!("key/{key}").as_bytes())?, &self.purchase.request);
-        // One that only reads can do no harm twice, and so is not held up by a doubt.
+        // A request that only reads is safe to repeat, even if the first outcome is unknown.
         let may_act = !matches!(self.purchase.method.as_str(), "GET" | "HEAD");
         if let Some(first) = answers.claim(&name, request, may_act).await? {
             return Ok(Gated::Done(first));
@@ -293,7 +256,7 @@ impl Errand {
             Ok(Gated::Done(answer)) if answer.status != PAYMENT_REQUIRED => {
                 answers.keep(&name, request, answer).await
             }
-            Err(error) if error.details.contains_key("outcome") => {}
+            Err(error) if error.is(OutcomeUnknown) => {}
             _ if may_act => answers.release(&name).await,
             _ => {}
         }
@@ -305,16 +268,16 @@ impl Errand {
         request: FetchRequest,
         download: Option<Download>,
     ) -> Result<Gated<FetchResponse>> {
-        let Session { gate, market, .. } = &*self.session;
+        let Session { gate, purchases, .. } = &*self.session;
         if !self.has_secret {
-            let permit = gate.permit_seller(&self.purchase).await?;
-            return market.web.fetch(&request, permit, download).await.map(Gated::Done);
+            let permit = gate.permit_seller(&self.purchase, request.canonical()?).await?;
+            return purchases.web.fetch(&request, permit, download).await.map(Gated::Done);
         }
-        self.secrets.fetch_into(request, download).await
+        self.secrets.fetch(request, download).await
     }
 
     /// An answer for which nothing is signed, with the reason if it asks for money.
-    async fn unpaid(&self, answer: FetchResponse) -> Result<Gated<Fetched>> {
+    async fn unpaid(&self, answer: FetchResponse) -> Result<Fetched> {
         let report = match answer.status {
             300..400 if self.max_price.is_some() => {
                 Fetched::unpaid(&answer, None, "The seller redirects, and sovr does not follow.")
@@ -327,17 +290,17 @@ impl Errand {
                         None => "which a call with maxPrice can pay",
                     };
                     let when = if offer.is_upfront { ", charged before delivery" } else { "" };
-                    let price = Chain::Usdc.unit().label(offer.amount);
+                    let price = USDC.unit.label(offer.amount);
                     let why = format!("The price is {price}{when}, {next}.");
                     Fetched::unpaid(&answer, Some(&offer), &why)
                 }
             },
             _ => Fetched::default(),
         };
-        self.with_unfiled(report, answer).await.map(Gated::Done)
+        self.with_unfiled(report, answer).await
     }
 
-    /// Adds an answer that is not among the purchases.
+    /// Adds an answer that is not stored with the purchases.
     async fn with_unfiled(&self, report: Fetched, answer: FetchResponse) -> Result<Fetched> {
         let reader = async {
             let mut reader = self.secrets.reader(self.has_secret).await?;
@@ -347,7 +310,7 @@ impl Errand {
         report.with_unpaid(&self.request, answer, reader, self.portion).await
     }
 
-    /// From here on, an offset is one in what was bought.
+    /// Drops any unpaid answer to this request, so that an offset refers to what was bought.
     async fn forget_unpaid(&self) {
         if let Ok(reader) = self.secrets.reader(false).await {
             reader.forget(Some(&self.request));
@@ -355,18 +318,15 @@ impl Errand {
     }
 
     fn offer_in(&self, answer: &FetchResponse) -> Result<Offer, String> {
-        self.session.wallets.usdc().choose(&demand_in(answer)?)
+        self.session.wallets.choose_offer(&requirements_in(answer)?)
     }
 
     fn ensure_lacks_payment(&self) -> Result<()> {
-        let mut names = self.request.headers.iter().flatten().map(|(name, _)| name);
-        if names
-            .any(|name| x402::PAYMENT_HEADERS.iter().any(|ours| ours.eq_ignore_ascii_case(name)))
-        {
-            return Err(Error::invalid(
-                "With maxPrice, sovr adds the payment's header.",
-                "Leave it out.",
-            ));
+        let is_ours =
+            |name: &str| x402::PAYMENT_HEADERS.iter().any(|it| it.eq_ignore_ascii_case(name));
+        if self.request.headers.iter().flatten().any(|(name, _)| is_ours(name)) {
+            let message = "With maxPrice, sovr adds the payment's header.";
+            return Err(Error::invalid(message, "Leave it out."));
         }
         Ok(())
     }
@@ -384,6 +344,6 @@ impl Errand {
     }
 }
 
-fn demand_in(answer: &FetchResponse) -> Result<Demand, String> {
-    Demand::read(answer.headers.get(x402::DEMAND_HEADER).map(String::as_str), &answer.body)
+fn requirements_in(answer: &FetchResponse) -> Result<Requirements, String> {
+    Requirements::read(answer.headers.get(x402::REQUIRED_HEADER).map(String::as_str), &answer.body)
 }

@@ -6,15 +6,17 @@ use sovr_core::{Address, Error, Result};
 use sovr_gate::audit::Event;
 use sovr_messaging::{Card, Contact, Introduction, NewContact};
 
-use crate::Session;
 use crate::pages::{Size, not_a_cursor};
+use crate::{Session, arguments};
 
-pub struct AddContact {
-    pub card: Option<String>,
-    pub address: Option<String>,
-    pub pubkey: Option<String>,
-    pub name: Option<String>,
-    pub notes: Option<String>,
+arguments! {
+    pub struct AddContact {
+        card: Option<String> = "The peer's whole card string.",
+        address: Option<String> = "Its secret1 address.",
+        pubkey: Option<String> = "Its messaging key.",
+        name: Option<String> = "Your own unique name for it.",
+        notes: Option<String> = "Private notes.",
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -125,11 +127,8 @@ fn ensure_agrees(card: &Card, address: Option<&str>, pubkey: Option<&str>) -> Re
     if same(address, card.address.as_str()) && same(pubkey, &card.pubkey()) {
         return Ok(());
     }
-    Err(Error::invalid(
-        format!(
-            "The card is that of {}, and the address or pubkey beside it differs.",
-            card.address
-        ),
-        "Find out which is the peer's, then pass only that.",
-    ))
+    let signer = &card.address;
+    let message =
+        format!("The card is that of {signer}, and the address or pubkey beside it differs.");
+    Err(Error::invalid(message, "Find out which is the peer's, then pass only that."))
 }

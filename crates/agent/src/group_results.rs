@@ -1,4 +1,4 @@
-//! How each member of a group fared, within the size of a result.
+//! The outcome for each member of a group, within the size of a result.
 
 use serde::Serialize;
 use sovr_core::result_size::{RESULT_BYTES, fitting, fitting_start, json_bytes};
@@ -27,7 +27,7 @@ pub(crate) struct MemberResult {
     pub error: Option<Error>,
 }
 
-/// Members that fared the same.
+/// Members with the same outcome.
 #[derive(Debug, Serialize)]
 struct Alike {
     #[serde(flatten)]

@@ -1,7 +1,8 @@
 //! Making an identity on disk, and opening its keys.
 
 use sovr_core::text::{printable, quoted};
-use sovr_core::{Address, Error, Result};
+use sovr_core::{Error, Result, Scope};
+use sovr_gate::SpendingKeys;
 use sovr_gate::audit::{AuditSink, Event, JsonlAuditSink};
 use sovr_gate::ledger::Ledger;
 use sovr_home::{Home, IdentityDir, Profile, clock};
@@ -15,7 +16,6 @@ pub struct NewIdentity {
     pub auto_unlock: bool,
     /// Needed for human custody, and refused for the others.
     pub passphrase: Option<Passphrase>,
-    pub origin: Origin,
 }
 
 pub enum Origin {
@@ -32,9 +32,10 @@ pub enum Origin {
 pub fn create(
     home: &Home,
     new: NewIdentity,
+    origin: Origin,
     extra_files: impl FnOnce(&IdentityDir) -> Result<()>,
-) -> Result<(IdentityDir, Keys)> {
-    let NewIdentity { name, custody, auto_unlock, passphrase, origin } = new;
+) -> Result<(IdentityDir, SpendingKeys)> {
+    let NewIdentity { name, custody, auto_unlock, passphrase } = new;
     if auto_unlock && custody == Custody::Human {
         return Err(Error::invalid(
             "An identity in human custody cannot unlock itself.",
@@ -48,7 +49,8 @@ pub fn create(
         Origin::Owner | Origin::Model => Phrase::generate()?,
     };
     let address = Keys::derive(&phrase)?.address().clone();
-    let name = name.map_or_else(|| Ok(suggested_name(&address)), |name| checked_name(&name))?;
+    let suggested = || format!("agent-{}", &address.as_str()[address.as_str().len() - 6..]);
+    let name = name.map_or_else(|| Ok(suggested()), |name| checked_name(&name))?;
 
     let mut keys = None;
     let dir = home.create_identity(&address, |draft| {
@@ -56,7 +58,8 @@ pub fn create(
             let message = format!("The name {} belongs to {}.", quoted(&name), other.address());
             return Err(Error::invalid(message, "Use that identity, or choose another name."));
         }
-        let passphrase = sealing_passphrase(custody, &address, passphrase)?;
+        let passphrase =
+            sealing_passphrase(custody, &Scope::Identity(address.clone()), passphrase)?;
         let now = clock::now();
         draft.write_keystore(&phrase, &passphrase)?;
         draft.write_profile(&Profile {
@@ -82,7 +85,7 @@ pub fn create(
 /// The passphrase under which this custody seals a keystore. Keychain custody makes one.
 pub fn sealing_passphrase(
     custody: Custody,
-    address: &Address,
+    scope: &Scope,
     given: Option<Passphrase>,
 ) -> Result<Passphrase> {
     match (custody, given) {
@@ -92,21 +95,22 @@ pub fn sealing_passphrase(
             "Ask the owner to run `sovr init` in a terminal, or use keychain or env custody.",
         )),
         (_, Some(_)) => Err(passphrase_not_wanted(custody)),
-        (Custody::Env, None) => custody.passphrase(address),
-        (Custody::Keychain, None) => keychain::provision(address),
+        (Custody::Env, None) => sovr_keys::passphrase_from(custody, scope),
+        (Custody::Keychain, None) => keychain::provision(scope),
     }
 }
 
 /// Decrypts the keystore and derives the keys. This blocks for a fraction of a second.
-pub fn open(dir: &IdentityDir, passphrase: &Passphrase) -> Result<Keys> {
-    let keys = Keys::derive(&dir.open_keystore(passphrase)?)?;
+pub fn open(dir: &IdentityDir, passphrase: &Passphrase) -> Result<SpendingKeys> {
+    let spending = SpendingKeys::derive(&dir.open_keystore(passphrase)?)?;
+    let keys = spending.keys();
     if keys.address() != dir.address() {
         return Err(Error::corrupt(
             format!("The keystore of {} holds the keys of {}.", dir.address(), keys.address()),
             "The owner can run `sovr restore` with the recovery words.",
         ));
     }
-    Ok(keys)
+    Ok(spending)
 }
 
 pub(crate) fn passphrase_not_wanted(custody: Custody) -> Error {
@@ -114,11 +118,6 @@ pub(crate) fn passphrase_not_wanted(custody: Custody) -> Error {
         format!("A passphrase is refused with {custody} custody, which supplies its own."),
         "Leave the passphrase out.",
     )
-}
-
-fn suggested_name(address: &Address) -> String {
-    let text = address.as_str();
-    format!("agent-{}", &text[text.len() - 6..])
 }
 
 fn checked_name(name: &str) -> Result<String> {

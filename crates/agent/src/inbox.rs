@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 use sovr_core::{Address, Error, Result};
 use sovr_gate::audit::Event;
+use sovr_home::hooks;
 use sovr_messaging::{Kind, Message, Query};
 use tokio::time::{sleep, timeout};
 
@@ -25,7 +26,7 @@ pub struct Selection {
     pub peer: Option<String>,
     pub types: Option<Vec<String>>,
     pub cursor: Option<String>,
-    pub since: Option<i64>,
+    pub since: Option<u64>,
     pub limit: Option<usize>,
 }
 
@@ -74,6 +75,7 @@ impl Session {
             return self.read_messages(wanted).await;
         }
         let Wanted { query: Query { kinds, after, limit, .. }, size, .. } = wanted;
+        hooks::point("message.waiting")?;
         let patience = timeout_ms.unwrap_or(DEFAULT_WAIT_MS).min(LONGEST_WAIT_MS);
         let give_up =
             async { timeout(Duration::from_millis(patience), cancelled).await.unwrap_or(()) };
@@ -84,10 +86,7 @@ impl Session {
     pub async fn inbox_summary(&self) -> Result<InboxSummary> {
         let read = self.messenger.with(|mailbox| {
             let newest = mailbox.messages(&Query::newest(&Kind::WAKING, 1))?.messages.pop();
-            Ok(InboxSummary {
-                newest_text_ts: newest.map(|message| message.ts),
-                count: mailbox.arrivals()?,
-            })
+            Ok(InboxSummary { newest_text_ts: newest.map(|it| it.ts), count: mailbox.arrivals()? })
         });
         read.await
     }
@@ -132,6 +131,7 @@ impl InboxWatch {
 impl Selection {
     fn check(self) -> Result<Wanted> {
         let Self { peer, types, cursor, since, limit } = self;
+        let since = since.map(|ms| ms.try_into().unwrap_or(i64::MAX));
         let size = Size::of(limit);
         let limit = limit.unwrap_or(DEFAULT_LIMIT);
         if !(1..=MAX_LIMIT).contains(&limit) {
@@ -148,11 +148,8 @@ impl Selection {
             Some(Cursor::Within(seq, offset)) => (None, None, Some((seq, offset))),
             None => (None, None, None),
         };
-        Ok(Wanted {
-            query: Query { peer, both_ways: false, kinds, after, before, since, limit },
-            size,
-            rest,
-        })
+        let query = Query { peer, both_ways: false, kinds, after, before, since, limit };
+        Ok(Wanted { query, size, rest })
     }
 }
 

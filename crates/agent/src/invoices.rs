@@ -3,51 +3,56 @@
 use std::sync::Arc;
 
 use serde::Serialize;
-use sovr_core::{Address, Chain, Code, DAY_MS, Error, Result, format_time};
+use sovr_core::{Asset, Code, DAY_MS, Error, Result, format_time};
+use sovr_gate::approval::Gated;
 use sovr_gate::audit::Event;
 use sovr_gate::ledger::Receipt;
-use sovr_gate::{Order, Rail, Sent};
+use sovr_gate::{Order, Rail};
 use sovr_home::clock;
 use sovr_messaging::{Card, Draft, Introduction, Kind, Posted};
-use sovr_wallet::invoices::{Invoice, InvoiceId, MAX_LIFETIME_MS, Search, Settlement};
+use sovr_wallet::invoices::{Invoice, MAX_LIFETIME_MS, Search, Settlement};
+use sovr_wallet::{InvoiceId, Wallet};
 
-use crate::Session;
+use crate::arguments::{APPROVAL_ID, CHAIN, Format, NETWORK, SEND_ONCE};
 use crate::payments::given;
 use crate::wallets::in_time;
+use crate::{Session, arguments};
 
 const DEFAULT_LIFETIME_MS: i64 = DAY_MS;
 const MAX_LIFETIME_SECONDS: u64 = MAX_LIFETIME_MS.unsigned_abs() / 1000;
 const DEFAULT_DEPTH: u32 = 1;
 
-/// An invoice as the model asked for it.
-#[derive(Debug)]
-pub struct InvoiceRequest {
-    pub chain: String,
-    pub amount: String,
-    pub memo: Option<String>,
-    pub to: Option<String>,
-    pub expires_in: Option<u64>,
-    pub idempotency_key: Option<String>,
-}
+arguments! {
+    #[derive(Debug)]
+    pub struct InvoiceRequest {
+        chain: String as CHAIN = "The chain to be paid on.",
+        amount: String as Format::Amount = "Whole units, such as \"0.01\".",
+        network: Option<String> = NETWORK,
+        memo: Option<String> = "What it is for; only the payer sees it.",
+        to: Option<String> = "A contact to send it to.",
+        expires_in("expiresIn"): Option<u64> = "Seconds; default 86400.",
+        idempotency_key("idempotencyKey"): Option<String> = SEND_ONCE,
+    }
 
-/// Names an invoice by its signed string, or by the id of one in the inbox.
-#[derive(Debug, Clone)]
-pub struct InvoicePayment {
-    pub invoice: Option<String>,
-    pub invoice_id: Option<String>,
-    pub approval_id: Option<String>,
-}
+    #[derive(Debug, Clone)]
+    pub struct InvoicePayment {
+        invoice_id("invoiceId"): Option<String> = "Of an invoice in your inbox.",
+        invoice: Option<String> = "Or the whole signed string.",
+        approval_id("approvalId"): Option<String> = APPROVAL_ID,
+    }
 
-/// Names an invoice by its id, or describes a payment by the other fields.
-#[derive(Debug)]
-pub struct InvoiceQuery {
-    pub invoice_id: Option<String>,
-    pub chain: Option<String>,
-    pub amount: Option<String>,
-    pub memo: Option<String>,
-    pub from: Option<String>,
-    pub since: Option<u64>,
-    pub min_confirmations: Option<u64>,
+    /// Names an invoice by its id, or describes a payment by the other fields.
+    #[derive(Debug)]
+    pub struct InvoiceQuery {
+        invoice_id("invoiceId"): Option<String> = "From sovr_invoice_create.",
+        chain: Option<String> as CHAIN = "Without invoiceId.",
+        amount: Option<String> as Format::Amount = "Without invoiceId: the exact amount.",
+        network: Option<String> = NETWORK,
+        memo: Option<String> = "Counts only on a chain with memos.",
+        from: Option<String> = "The payer's address on the chain.",
+        since: Option<u64> = "Only from this time, in ms.",
+        min_confirmations("minConfirmations"): Option<u64> = "Default 1.",
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -69,7 +74,7 @@ pub struct CreatedInvoice {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Summary {
     invoice_id: InvoiceId,
-    chain: Chain,
+    chain: Asset,
     network: String,
     amount: String,
     memo: Option<String>,
@@ -86,10 +91,10 @@ enum Delivery {
 impl Session {
     /// Once the invoice exists, the answer is a result, even if it cannot be sent.
     pub async fn create_invoice(&self, request: InvoiceRequest) -> Result<CreatedInvoice> {
-        let chain: Chain = request.chain.parse()?;
-        let amount = chain.unit().parse_positive(&request.amount)?;
+        let chain: Asset = request.chain.parse()?;
+        let amount = chain.unit.parse_positive(&request.amount)?;
         let lifetime = request.expires_in.map_or(Ok(DEFAULT_LIFETIME_MS), lifetime_ms)?;
-        let wallet = self.wallets.get(chain)?;
+        let wallet = self.wallets.get(chain, request.network.as_deref())?;
         let payer = match given(request.to) {
             Some(selector) => {
                 Some(self.messenger.resolve(Introduction::Peer { selector, pubkey: None }).await?)
@@ -102,9 +107,16 @@ impl Session {
         let (memo, key) = (given(request.memo), request.idempotency_key);
         let invoice = match self.invoice_sent_with(key.clone()).await? {
             Some(Invoice { terms, id, .. })
-                if (terms.network.chain, terms.amount, &terms.memo) != (chain, amount, &memo) =>
+                if (&terms.network, terms.amount, &terms.memo)
+                    != (wallet.network(), amount, &memo) =>
             {
-                return Err(key_conflict(id));
+                return Err(Error::new(
+                    Code::IdempotencyConflict,
+                    format!(
+                        "This idempotencyKey has sent invoice {id}, and these arguments differ."
+                    ),
+                    "Repeat the first call exactly, or use a new key for a new invoice.",
+                ));
             }
             Some(first) => first,
             None => {
@@ -114,8 +126,8 @@ impl Session {
                         .await?;
                 let event = Event::routine("invoice.created")
                     .with("invoiceId", invoice.id.to_string())
-                    .with("chain", chain.name())
-                    .with("amount", chain.unit().format(amount));
+                    .with("chain", chain.name)
+                    .with("amount", chain.unit.format(amount));
                 self.gate.audit(event).await.map(|()| invoice)?
             }
         };
@@ -133,7 +145,7 @@ impl Session {
         })
     }
 
-    pub async fn pay_invoice(&self, request: InvoicePayment) -> Result<Sent> {
+    pub async fn pay_invoice(&self, request: InvoicePayment) -> Result<Gated<Receipt>> {
         let sent = async {
             let invoice = self.named_invoice(request.invoice, request.invoice_id).await?;
             if invoice.issuer == *self.keys.address() {
@@ -142,22 +154,20 @@ impl Session {
                     "Give it to whoever owes it. sovr_invoice_status shows whether it is paid.",
                 ));
             }
-            let wallet = self.wallets.get(invoice.terms.network.chain)?;
+            let wallet = self.wallets.closest_to(&invoice.terms.network)?;
             let transfer = invoice.transfer(&*wallet)?;
             let approval_id = given(request.approval_id).map(|id| id.parse()).transpose()?;
             let invoiced_at = Some(invoice.terms.created_at);
             let order = Order { invoiced_at, ..Order::new(transfer, None, approval_id) };
-            let is_usdc = order.transfer.network.chain == Chain::Usdc;
-            let rail: Arc<dyn Rail> = wallet;
+            let rail: Arc<dyn Rail> = wallet.clone();
             if invoice.is_expired(clock::now().wall) {
-                let first = self.gate.invoice_payment(&rail, &self.keys, order).await?;
-                return first.map(Sent::Paid).ok_or_else(|| expired(&invoice));
+                let first = self.gate.invoice_payment(&rail, &self.spending, order).await?;
+                return first.map(Gated::Done).ok_or_else(|| expired(&invoice));
             }
             let sent = self.send(rail, order).await?;
             // A receipt would pass a guess off as proof.
-            if let (true, Sent::Paid(Receipt { txid: Some(txid), is_guess: false, .. })) =
-                (is_usdc, &sent)
-                && let Err(error) = self.send_receipt(&invoice, txid).await
+            if let Gated::Done(Receipt { txid: Some(txid), is_guess: false, .. }) = &sent
+                && let Err(error) = self.send_receipt(&*wallet, &invoice, txid).await
             {
                 tracing::debug!("No receipt went out. {error}");
             }
@@ -167,29 +177,28 @@ impl Session {
     }
 
     pub async fn invoice_status(&self, query: InvoiceQuery) -> Result<Settlement> {
-        let InvoiceQuery { invoice_id, chain, amount, memo, from, since, min_confirmations } =
-            query;
-        let depth = min_confirmations.map_or(DEFAULT_DEPTH, |n| n.try_into().unwrap_or(u32::MAX));
-        let chain = chain.map(|chain| chain.parse::<Chain>()).transpose()?;
+        let depth =
+            query.min_confirmations.map_or(DEFAULT_DEPTH, |n| n.try_into().unwrap_or(u32::MAX));
+        let chain = query.chain.map(|chain| chain.parse::<Asset>()).transpose()?;
         let invoices = self.wallets.invoices();
         self.gate.audit(Event::routine("invoice.status")).await?;
 
-        if let Some(id) = given(invoice_id) {
+        if let Some(id) = given(query.invoice_id) {
             let id = id.parse()?;
             let issued = invoices.find(id).await?.ok_or_else(|| not_issued(id))?;
-            let wallet = self.wallets.get(issued.invoice.terms.network.chain)?;
+            let wallet = self.wallets.closest_to(&issued.invoice.terms.network)?;
             return in_time(invoices.status(&*wallet, &issued, depth)).await;
         }
-        let (Some(chain), Some(amount)) = (chain, amount) else {
+        let (Some(chain), Some(amount)) = (chain, query.amount) else {
             let hint = "Give its invoiceId, or else both chain and amount.";
             return Err(Error::invalid("Nothing says which invoice is meant.", hint));
         };
-        let wallet = self.wallets.get(chain)?;
+        let wallet = self.wallets.get(chain, query.network.as_deref())?;
         let search = Search {
-            amount: chain.unit().parse_positive(&amount)?,
-            memo: given(memo),
-            from: given(from).map(|from| wallet.recipient(from.trim())).transpose()?,
-            since: since.map(|ms| ms.try_into().unwrap_or(i64::MAX)),
+            amount: chain.unit.parse_positive(&amount)?,
+            memo: given(query.memo),
+            from: given(query.from).map(|from| wallet.recipient(from.trim())).transpose()?,
+            since: query.since.map(|ms| ms.try_into().unwrap_or(i64::MAX)),
             depth,
         };
         in_time(invoices.search(&*wallet, &search)).await
@@ -223,10 +232,11 @@ impl Session {
 
     /// It wakes an issuer that waits for messages. The transfer itself names the invoice, so one
     /// whose card we lack needs none.
-    async fn send_receipt(&self, invoice: &Invoice, txid: &str) -> Result<()> {
+    async fn send_receipt(&self, wallet: &dyn Wallet, invoice: &Invoice, txid: &str) -> Result<()> {
+        let Some(text) = wallet.payer_receipt(invoice.id, txid)? else { return Ok(()) };
         let known = Introduction::Peer { selector: invoice.issuer.to_string(), pubkey: None };
         let issuer = self.messenger.resolve(known).await?;
-        let text = self.wallets.usdc().receipt(invoice.id, txid)?;
+
         let draft =
             Draft { kind: Kind::Receipt, text, idempotency_key: Some(format!("receipt:{txid}")) };
         self.messenger.post(issuer, draft).await?.await;
@@ -259,28 +269,16 @@ impl Session {
 
 impl Summary {
     pub(crate) fn of(Invoice { id, terms, .. }: &Invoice) -> Self {
-        let chain = terms.network.chain;
+        let chain = terms.network.asset;
         Self {
             invoice_id: *id,
             chain,
             network: terms.network.name.clone(),
-            amount: chain.unit().format(terms.amount),
+            amount: chain.unit.format(terms.amount),
             memo: terms.memo.clone(),
             expires_at: terms.expires_at,
         }
     }
-}
-
-/// A message's invoice must be its sender's own, so that nobody can pass another's off as theirs.
-pub(crate) fn issued_by(sender: &Address, text: &str) -> Result<Invoice> {
-    let invoice = Invoice::check(text)?;
-    if invoice.issuer != *sender {
-        return Err(Error::invalid(
-            format!("This invoice is signed by {}, not by its sender {sender}.", invoice.issuer),
-            "To pass on another's invoice, send it as a text.",
-        ));
-    }
-    Ok(invoice)
 }
 
 fn lifetime_ms(seconds: u64) -> Result<i64> {
@@ -300,25 +298,15 @@ fn expired(invoice: &Invoice) -> Error {
     )
 }
 
-fn key_conflict(id: InvoiceId) -> Error {
-    Error::new(
-        Code::IdempotencyConflict,
-        format!("This idempotencyKey has sent invoice {id}, and these arguments differ."),
-        "Repeat the first call exactly, or use a new key for a new invoice.",
-    )
-}
-
 fn not_issued(id: InvoiceId) -> Error {
-    Error::new(
-        Code::NotFound,
+    Error::not_found(
         format!("This identity has no record of issuing invoice {id}."),
         "Use an invoiceId from sovr_invoice_create. What you paid is in sovr_payment_history.",
     )
 }
 
 fn not_received(id: InvoiceId) -> Error {
-    Error::new(
-        Code::NotFound,
+    Error::not_found(
         format!("No invoice {id} is in the inbox."),
         "Look with sovr_message_inbox, or pass the whole invoice string as invoice.",
     )

@@ -1,4 +1,4 @@
-//! The home's collections, and the way through the gate to an identity's own.
+//! Opening the home's collections, or an identity's private one, for a caller that is not frozen.
 
 use std::sync::Arc;
 
@@ -6,19 +6,16 @@ use sovr_core::{Code, Result};
 use sovr_gate::GasCaller;
 use sovr_gate::audit::Event;
 use sovr_home::Home;
-use sovr_memory::embed::{self, Embedder};
-pub use sovr_memory::{Definition, Fault, Idempotency, Memory, PRIVATE_COLLECTION, Problem};
-pub use sovr_memory::{
-    Prepare, Prepared, ServerSettings, Settings, Submit, Submitted, api, kernel,
-};
+use sovr_memory::{ArkivSettings, embed};
+pub use sovr_memory::{Definition, Fault, Idempotency, Memory, PRIVATE_COLLECTION};
+pub use sovr_memory::{api, kernel, pointer_step};
 
 use crate::{Agent, Session};
 
-/// What a server remembers with. Clones share the collections and the one loaded model.
+/// A server's access to memory. Clones share the collections and the one loaded model.
 #[derive(Clone)]
-pub struct Library {
+pub struct MemoryService {
     home: Memory,
-    embedder: Arc<dyn Embedder>,
 }
 
 /// What the audit log says of a use of the private collection. It never has ids or text.
@@ -29,11 +26,15 @@ pub enum Purpose {
     Delete { entities: usize },
 }
 
-impl Library {
+impl MemoryService {
     /// Reads nothing yet.
     pub fn open(home: &Home) -> Self {
-        let embedder = embed::configured(home);
-        Self { home: Memory::of_home(home, embedder.clone()), embedder }
+        Self { home: Memory::of_home(home, embed::configured(home), None) }
+    }
+
+    /// With these settings in place of the home's own.
+    pub fn with_arkiv(home: &Home, settings: ArkivSettings) -> Self {
+        Self { home: Memory::of_home(home, embed::configured(home), Some(settings)) }
     }
 
     /// The collections that belong to no identity.
@@ -41,14 +42,14 @@ impl Library {
         &self.home
     }
 
-    /// The same, for a caller with this key and identity. It needs neither, but a freeze refuses
-    /// here, and again before any gas is signed.
+    /// The same, for a caller with this API key and identity, if it has them. A frozen identity is
+    /// refused here, and again before each commit and before any gas is signed.
     pub async fn home_for(&self, key: Option<&str>, agent: Option<&Agent>) -> Result<Memory> {
         if let Some(agent) = agent {
             agent.session_if_unlocked().await?;
         }
         let identity = agent.and_then(Agent::held).map(|dir| dir.address().clone());
-        Ok(self.home.for_caller(GasCaller { identity, key: key.map(str::to_owned) }))
+        Ok(self.home.clone().for_caller(GasCaller { identity, key: key.map(str::to_owned) }))
     }
 
     /// The private collection, once the freeze is checked and the use is logged. Hold it for one
@@ -64,7 +65,7 @@ impl Library {
             commit.audit(event)
         });
         admit.await?;
-        let open = || Memory::of_identity(session.dir(), &session.keys, self.embedder.clone());
+        let open = || self.home.private(session.dir(), &session.keys);
         Ok(session.memory.get_or_init(open).clone())
     }
 }

@@ -1,35 +1,33 @@
-//! Sending messages, and the messages whose text has a form of its own.
+//! Sending messages, to one peer or to several.
 
 use futures_util::future::join_all;
-use serde_json::Value;
-use sovr_core::{Address, Error, Result};
-use sovr_messaging::{Draft, Introduction, Kind, Message, Posted};
-use sovr_wallet::PayerReceipt;
-use sovr_wallet::invoices::Invoice;
+use sovr_core::{Error, Result};
+use sovr_gate::policy::RateLimit;
+use sovr_messaging::{Draft, Introduction, Kind, Posted};
 
+use crate::arguments::{Format, SEND_ONCE};
 use crate::group_results::{GroupResults, MemberResult};
-use crate::{Session, invoices};
+use crate::{Session, arguments};
 
 const MAX_GROUP: usize = 256;
+const TYPE: Format = Format::Choice(|| vec!["text", "invoice", "receipt", "request"]);
 
-/// A message as the model wrote it.
-#[derive(Debug, Clone)]
-pub struct MessageRequest {
-    pub to: String,
-    pub text: String,
-    pub pubkey: Option<String>,
-    pub kind: Option<String>,
-    pub idempotency_key: Option<String>,
+arguments! {
+    #[derive(Debug, Clone)]
+    pub struct MessageRequest {
+        to: String = "An address or a contact's name.",
+        text: String = "At most 16 KiB.",
+        pubkey: Option<String> = "The messaging key of a non-contact.",
+        kind("type"): Option<String> as TYPE = "Default text.",
+        idempotency_key("idempotencyKey"): Option<String> = SEND_ONCE,
+    }
 }
 
 impl Session {
     pub async fn send_message(&self, request: MessageRequest) -> Result<Posted> {
         let MessageRequest { to, text, pubkey, kind, idempotency_key } = request;
-        let draft = Draft {
-            kind: kind.map_or(Ok(Kind::Text), |kind| kind.parse())?,
-            text,
-            idempotency_key,
-        };
+        let kind = kind.map_or(Ok(Kind::Text), |kind| kind.parse())?;
+        let draft = Draft { kind, text, idempotency_key };
         draft.check()?;
         let to = self.messenger.resolve(Introduction::Peer { selector: to, pubkey }).await?;
         Ok(self.messenger.post(to, draft).await?.await)
@@ -65,39 +63,16 @@ impl Session {
                 Some(denial) => Err(denial),
                 None => post.await,
             };
-            too_fast = publishing
-                .as_ref()
-                .err()
-                .filter(|error| error.details.contains_key("rateLimit"))
-                .cloned();
+            let refusal = publishing.as_ref().err();
+            too_fast = refusal.filter(|error| error.kind::<RateLimit>().is_some()).cloned();
             results.push(async move {
-                match publishing {
-                    Ok(posted) => {
-                        MemberResult { member, ok: true, posted: Some(posted.await), error: None }
-                    }
-                    Err(error) => {
-                        MemberResult { member, ok: false, posted: None, error: Some(error) }
-                    }
-                }
+                let (posted, error) = match publishing {
+                    Ok(posted) => (Some(posted.await), None),
+                    Err(error) => (None, Some(error)),
+                };
+                MemberResult { member, ok: error.is_none(), posted, error }
             });
         }
         Ok(GroupResults::new(join_all(results).await, limit))
     }
-}
-
-/// Checks a text of this type from this sender, and gives the label to find it by.
-pub fn vet(sender: &Address, kind: Kind, text: &str) -> Result<Option<String>> {
-    match kind {
-        Kind::Invoice => Ok(Some(invoices::issued_by(sender, text)?.id.to_string())),
-        Kind::Receipt => Ok(PayerReceipt::check(text).map(|receipt| receipt.label)),
-        Kind::Text | Kind::Request => Ok(None),
-    }
-}
-
-/// What an invoice message asks for, in plain fields.
-pub(crate) fn invoice_summary(message: &Message) -> Option<Value> {
-    if message.kind != Kind::Invoice {
-        return None;
-    }
-    serde_json::to_value(invoices::Summary::of(&Invoice::check(&message.text).ok()?)).ok()
 }

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use sovr_core::{Address, Chain, Code, Error, MINUTE_MS, Moment, Result};
+use sovr_core::{Address, Error, MINUTE_MS, Moment, Result};
+use sovr_gate::approval::Gated;
 use sovr_gate::audit::Event;
 use sovr_gate::ledger::{Payment, Receipt};
-use sovr_gate::{Commit, Order, Rail, Sent, Transfer};
+use sovr_gate::{Commit, Order, Rail, Transfer};
 use sovr_home::files;
-use sovr_wallet::Name;
+use sovr_wallet::{Name, SCRT};
 
 use crate::Session;
 use crate::payments::given;
@@ -43,14 +44,18 @@ impl Session {
     pub async fn resolve_name(&self, name: &str) -> Result<Resolved> {
         let name: Name = name.parse()?;
         self.gate.audit(Event::routine("name.resolved")).await?;
-        let network = self.wallets.scrt().network().name.clone();
+        let network = self.wallets.scrt()?.network().name.clone();
         Ok(Resolved { address: self.holder_of(&name).await?, name: name.to_string(), network })
     }
 
     /// A registration is a payment of the contract's price, and takes the same path as any other.
-    pub async fn register_name(&self, name: &str, approval_id: Option<String>) -> Result<Sent> {
+    pub async fn register_name(
+        &self,
+        name: &str,
+        approval_id: Option<String>,
+    ) -> Result<Gated<Receipt>> {
         let sent = async {
-            let (name, wallet) = (name.parse()?, self.wallets.scrt());
+            let (name, wallet) = (name.parse()?, self.wallets.scrt()?);
             let approval_id = given(approval_id).map(|id| id.parse()).transpose()?;
             let reference = wallet.registration_reference(&name)?;
             let first = self.gate.commit_async(move |commit| {
@@ -68,9 +73,13 @@ impl Session {
     }
 
     /// Pays an order whose recipient is still a name. The gate and the owner see only its address.
-    pub(crate) async fn pay_name(&self, rail: Arc<dyn Rail>, mut order: Order) -> Result<Sent> {
-        let (name, chain) = (order.transfer.to.parse::<Name>()?, rail.network().chain);
-        if chain != Chain::Scrt {
+    pub(crate) async fn pay_name(
+        &self,
+        rail: Arc<dyn Rail>,
+        mut order: Order,
+    ) -> Result<Gated<Receipt>> {
+        let (name, chain) = (order.transfer.to.parse::<Name>()?, rail.network().asset);
+        if chain != SCRT {
             return Err(Error::invalid(
                 format!("{name} stands for a Secret Network address, which cannot take {chain}."),
                 format!("Pay it on scrt, or ask for a {chain} address or an invoice."),
@@ -83,16 +92,16 @@ impl Session {
         let (key, asked, found) = (key.transpose()?, order.clone(), holder.clone().ok());
         let check = move |commit: &mut Commit| earlier_payment(commit, digest, &asked, key, found);
         if let Some(first) = self.gate.commit_async(check).await? {
-            return Ok(Sent::Paid(first));
+            return Ok(Gated::Done(first));
         }
         order.transfer.to = holder?;
         self.send(rail, order).await
     }
 
     async fn holder_of(&self, name: &Name) -> Result<Address> {
-        self.wallets.scrt().resolve(name).await?.ok_or_else(|| {
+        self.wallets.scrt()?.resolve(name).await?.ok_or_else(|| {
             let hint = "Check its spelling, or ask for a plain address.";
-            Error::new(Code::NotFound, format!("Nobody has registered {name}."), hint)
+            Error::not_found(format!("Nobody has registered {name}."), hint)
         })
     }
 }
@@ -106,7 +115,7 @@ fn earlier_payment(
     key: Option<String>,
     holder: Option<String>,
 ) -> Result<Option<Receipt>> {
-    let (path, now) = (commit.dir().file(FILE), commit.now);
+    let (path, now) = (commit.dir().file(FILE), commit.now());
     let repair = "Check the last day's payments to names, then delete the file.";
     let PaidNames { mut uses } = files::read_json(&path, repair)?.unwrap_or_default();
     let ledger = &*commit.ledger()?;
@@ -115,21 +124,12 @@ fn earlier_payment(
 
     let is_former = |used: &&Use| used.name == digest && Some(&used.address) != holder.as_ref();
     let former: Vec<_> = uses.iter().filter(is_former).collect();
-    let is_repeated = |payment: &&Payment| {
-        let alike = |used: &&Use| {
-            payment.transfer == Transfer { to: used.address.clone(), ..by_name.clone() }
-        };
-        let is_recent = !payment.at.surely_passed(SETTLING_MS, now);
-        let counts = payment.answers(key.as_ref(), *approval_id)
-            || payment.is_in_doubt()
-            || payment.stands() && (holder.is_some() || key.is_none() && is_recent);
-        counts && former.iter().any(alike)
+    let alike = |payment: &Payment| {
+        let paid_to = |used: &&Use| Transfer { to: used.address.clone(), ..by_name.clone() };
+        former.iter().any(|used| payment.transfer == paid_to(used))
     };
-    let repeated = ledger.payments().rev().find(is_repeated).cloned();
-    if let Some(payment) = repeated
-        && let Some(first) = payment.receipt()
-    {
-        commit.note_repeat(&payment, key);
+    let repeated = commit.repeat_at_former_address(key, *approval_id, holder.is_some(), alike)?;
+    if let Some(first) = repeated.as_ref().and_then(Payment::receipt) {
         let moved = holder.map(|holder| {
             format!(
                 "This payment went where the name pointed then. It now points to {holder}, which \

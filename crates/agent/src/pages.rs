@@ -1,15 +1,15 @@
 //! Messages as a model is shown them, within the size of a result.
 
 use serde::Serialize;
-use serde_json::Value;
 use sovr_core::result_size::{RESULT_BYTES, fitting, fitting_start, json_bytes};
 use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
-use sovr_messaging::{Message, Page};
+use sovr_messaging::{Kind, Message, Page};
+use sovr_wallet::invoices::Invoice;
 
-use crate::messages::invoice_summary;
+use crate::invoices::Summary;
 
-/// A `limit` up to this asks for fewer, so only a higher one lifts the size of a result.
+/// Only a `limit` above this lifts the bound on the size of a result.
 pub(crate) const DEFAULT_LIMIT: usize = 50;
 /// Leaves room for the fields around the list, and for those of a message in parts.
 const ROOM: usize = RESULT_BYTES - 400;
@@ -34,7 +34,7 @@ struct Shown {
     #[serde(flatten)]
     message: Message,
     #[serde(skip_serializing_if = "Option::is_none")]
-    invoice: Option<Value>,
+    invoice: Option<Summary>,
     #[serde(flatten)]
     part: Option<Part>,
 }
@@ -136,7 +136,8 @@ impl Messages {
 
 impl Shown {
     fn new(message: Message) -> Self {
-        Self { invoice: invoice_summary(&message), message, part: None }
+        let invoice = (message.kind == Kind::Invoice).then(|| Invoice::check(&message.text).ok());
+        Self { invoice: invoice.flatten().as_ref().map(Summary::of), message, part: None }
     }
 }
 

@@ -18,7 +18,7 @@ pub enum Protection {
 
 /// Where the agent runs, as far as that is known.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Whereabouts {
+pub enum ClientUser {
     Unknown,
     User(u32),
     OtherMachine,
@@ -26,14 +26,14 @@ pub enum Whereabouts {
 
 impl Protection {
     /// Whatever is in doubt counts as the weaker boundary.
-    pub fn of(home: &Home, agent: Whereabouts) -> Self {
+    pub fn of(home: &Home, agent: ClientUser) -> Self {
         let folder = home.root().metadata().ok().filter(|folder| folder.mode() & 0o077 == 0);
         let is_shut_out = folder.is_some_and(|folder| match agent {
-            Whereabouts::Unknown => false,
-            Whereabouts::User(user) => {
+            ClientUser::Unknown => false,
+            ClientUser::User(user) => {
                 ![ROOT, folder.uid(), rustix::process::geteuid().as_raw()].contains(&user)
             }
-            Whereabouts::OtherMachine => true,
+            ClientUser::OtherMachine => true,
         });
         match home.owner() {
             _ if is_shut_out => Self::SeparateUser,

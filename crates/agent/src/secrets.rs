@@ -1,125 +1,178 @@
 //! The secrets that one caller can use, whether the vault is in this home or behind a broker.
 
 mod brokered;
-mod local;
-mod pages;
+mod kept;
 mod reader;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::Value;
-use sovr_core::{Error, Result};
-use sovr_gate::Gate;
-use sovr_gate::approval::{Answer, Answered, Form, Gated, Pending};
-use sovr_home::Home;
-use sovr_secrets::{Download, FetchResponse, Refusal, Remote, RemoteSettings, Runner};
+use sovr_core::{Code, Error, Id, Result};
+use sovr_gate::approval::Gated;
+use sovr_home::{Home, blocking};
+use sovr_secrets::{
+    AuditPage, AuditQuery, Caller, Download, FetchResponse, Granted, Mounted, OutputPage, Ran,
+    Released, Remote, RemoteSettings, Runner, Vault,
+};
 pub use sovr_secrets::{FetchRequest, MountRequest, OutputPortion, RunRequest};
+use tokio::sync::mpsc::Receiver;
 
-use self::brokered::Brokered;
-pub use self::local::Asker;
-use self::local::Local;
-use crate::{Agent, Keeper};
-
-const MAX_AUDIT_ENTRIES: u32 = 100;
+pub use self::brokered::RemoteMcp;
+pub(crate) use self::kept::Reader;
+use crate::agent_session::AgentSession;
+use crate::approval::{retry_once_answered, try_gated};
+use crate::delivery_guard::DeliveryGuard;
+use crate::{Agent, ApprovalForms, VaultHandle};
 
 /// No method gives a secret's value.
 #[derive(Clone)]
-pub struct Secrets(Source);
+pub struct Secrets {
+    source: Source,
+    runner: Runner,
+    home: Home,
+}
+
+/// A list, from wherever the secrets are.
+pub enum Listed<T> {
+    NoVault,
+    Local(T),
+    /// Another program's JSON, whose rows are passed on with whatever fields they have.
+    Relayed(Value),
+}
+
+/// Whose grants count.
+#[derive(Clone)]
+pub(crate) enum Asker {
+    /// The server's identity, for the client that started it.
+    OnStdio(Arc<Agent>),
+    /// The identity that an API key names.
+    ByKey(Arc<Agent>),
+    Keypair {
+        session: AgentSession,
+        surface: &'static str,
+    },
+}
 
 #[derive(Clone)]
 enum Source {
-    Local(Local),
-    Brokered(Brokered),
+    Vault(VaultHandle, Asker),
+    Broker(Remote, Arc<Agent>),
+}
+
+/// The source, once its caller has been checked for this one use.
+enum Open {
+    Vault(Arc<Vault>, Caller),
+    Broker(Remote),
 }
 
 impl Secrets {
-    /// For a server that its client started. With a broker's settings, the first exchange begins.
+    /// For a server that its client started. With a broker's settings, the login there begins.
     pub fn start(agent: &Arc<Agent>, home: &Home, broker: Option<RemoteSettings>) -> Self {
-        let (agent, runner) = (agent.clone(), Runner::start(home));
-        match broker.map(Remote::start) {
-            Some(remote) => {
-                Self(Source::Brokered(Brokered { remote, runner, agent, home: home.clone() }))
+        let source = match broker {
+            Some(settings) => Source::Broker(Remote::start(settings), agent.clone()),
+            None => Source::Vault(VaultHandle::new(home.clone()), Asker::OnStdio(agent.clone())),
+        };
+        Self { source, runner: Runner::start(home), home: home.clone() }
+    }
+
+    pub(crate) fn in_vault(vault: VaultHandle, runner: Runner, asker: Asker) -> Self {
+        Self { home: vault.home().clone(), source: Source::Vault(vault, asker), runner }
+    }
+
+    pub async fn list(&self) -> Result<Listed<Vec<Granted>>> {
+        if self.lacks_vault().await? {
+            return Ok(Listed::NoVault);
+        }
+        match self.open().await? {
+            Open::Vault(vault, caller) => {
+                blocking(move || vault.granted_to(&caller.who)).await.map(Listed::Local)
             }
-            None => Self::local(Keeper::new(home.clone()), runner, Asker::OnStdio(agent)),
+            Open::Broker(remote) => remote.list_items().await.map(Listed::Relayed),
         }
     }
 
-    pub(crate) fn local(keeper: Keeper, runner: Runner, asker: Asker) -> Self {
-        Self(Source::Local(Local { keeper, runner, asker }))
-    }
-
-    pub async fn list(&self, cursor: Option<String>, limit: Option<usize>) -> Result<Value> {
-        let all = match &self.0 {
-            Source::Local(local) => local.list().await,
-            Source::Brokered(brokered) => brokered.remote().await?.list_items().await,
-        };
-        pages::items(all?, cursor.as_deref(), limit.filter(|limit| *limit > 0))
-    }
-
-    pub async fn audit(
-        &self,
-        item: Option<String>,
-        limit: Option<u64>,
-        cursor: Option<String>,
-    ) -> Result<Value> {
-        let cursor =
-            cursor.map(|text| text.parse().map_err(|_| pages::bad_cursor())).transpose()?;
-        let within =
-            |limit| u32::try_from(limit).ok().filter(|n| (1..=MAX_AUDIT_ENTRIES).contains(n));
-        let refusal = || {
-            let message = format!("The limit must be from 1 to {MAX_AUDIT_ENTRIES}.");
-            Refusal::ValidationError.error(message, "Leave it out for 50.")
-        };
-        let limit = limit.map(|limit| within(limit).ok_or_else(refusal)).transpose()?;
-        let page = match &self.0 {
-            Source::Local(local) => local.audit(item, limit, cursor).await,
-            Source::Brokered(brokered) => {
-                brokered.remote().await?.audit(item.as_deref(), limit, cursor).await
+    /// Only the caller's own entries, whichever agent the query names.
+    pub async fn audit(&self, query: AuditQuery) -> Result<Listed<AuditPage>> {
+        if self.lacks_vault().await? {
+            return Ok(Listed::NoVault);
+        }
+        match self.open().await? {
+            Open::Vault(vault, caller) => {
+                let own = AuditQuery { agent_id: Some(caller.who), ..query };
+                blocking(move || vault.search_audit(&own)).await.map(Listed::Local)
             }
-        };
-        Ok(pages::entries(page?, limit.map(|limit| limit as usize)))
+            Open::Broker(remote) => {
+                let AuditQuery { item_id, limit, cursor, .. } = query;
+                remote.audit(item_id.as_deref(), limit, cursor).await.map(Listed::Relayed)
+            }
+        }
     }
 
-    pub async fn fetch(&self, request: FetchRequest) -> Result<Gated<FetchResponse>> {
-        self.fetch_into(request, None).await
-    }
-
-    pub(crate) async fn fetch_into(
+    pub async fn fetch(
         &self,
         request: FetchRequest,
         download: Option<Download>,
     ) -> Result<Gated<FetchResponse>> {
-        let remote = match &self.0 {
-            Source::Local(local) => return local.fetch(request, download).await,
-            Source::Brokered(brokered) => brokered.remote().await?,
-        };
-        Ok(Gated::Done(match download {
-            Some(download) => remote.download(request, download).await?,
-            None => remote.fetch(&request).await?,
-        }))
+        let (request, download) = (&request, &download);
+        self.attempt(request.approval_id, |open| async move {
+            match (open, download.clone()) {
+                (Open::Vault(vault, caller), to) => vault.fetch(&caller, request.clone(), to).await,
+                (Open::Broker(remote), None) => remote.fetch(request).await.map(Gated::Done),
+                (Open::Broker(remote), Some(to)) => {
+                    remote.download(request.clone(), to).await.map(Gated::Done)
+                }
+            }
+        })
+        .await
     }
 
-    /// Whether [`Self::fetch`] is the way for it. To go with a purchase, a broker's must be named.
+    /// A fetch for another machine's purchase. It gives the body's pieces as they are scrubbed, and
+    /// then the rest of the answer. The process does not stop before that has been taken.
+    pub fn download(
+        self,
+        request: FetchRequest,
+        wait: Duration,
+    ) -> (Receiver<Vec<u8>>, impl Future<Output = Result<Gated<FetchResponse>>>) {
+        let (download, pieces) = Download::channel(wait);
+        let fetching = tokio::spawn(async move {
+            let guard = DeliveryGuard::begin().await;
+            (self.fetch(request, Some(download)).await, guard)
+        });
+        (pieces, async { fetching.await.map_err(Error::internal)?.0 })
+    }
+
+    /// Whether [`Self::fetch`] is the way to send it. A purchase uses a broker's secret only if it
+    /// names one.
     pub(crate) async fn has_one_for(
         &self,
         request: &FetchRequest,
         is_buying: bool,
     ) -> Result<bool> {
-        match &self.0 {
-            Source::Local(local) if request.secret.is_none() && local.keeper.exists().await? => {
-                let ((vault, caller), request) = (local.open().await?, request.clone());
-                sovr_home::blocking(move || vault.has_secret_for(&caller.who, &request)).await
-            }
-            Source::Brokered(_) if !is_buying => Ok(true),
-            _ => Ok(request.secret.is_some()),
+        if let Source::Broker(..) = self.source {
+            return Ok(!is_buying || request.secret.is_some());
         }
+        if request.secret.is_none()
+            && !self.lacks_vault().await?
+            && let Open::Vault(vault, caller) = self.open().await?
+        {
+            let request = request.clone();
+            return blocking(move || vault.has_secret_for(&caller.who, &request)).await;
+        }
+        Ok(request.secret.is_some())
     }
 
-    pub async fn run(&self, request: RunRequest) -> Result<Gated<Value>> {
-        match &self.0 {
-            Source::Local(local) => local.run(request).await,
-            Source::Brokered(brokered) => brokered.run(request).await.map(Gated::Done),
-        }
+    pub async fn run(&self, request: RunRequest) -> Result<Gated<Ran>> {
+        let request = &request;
+        self.attempt(own_id(&request.approval_id), |open| async move {
+            match open {
+                Open::Vault(vault, caller) => {
+                    self.runner.run(&vault, &caller, request.clone()).await
+                }
+                Open::Broker(remote) => self.run_by(remote, request.clone()).await.map(Gated::Done),
+            }
+        })
+        .await
     }
 
     /// As [`Self::run`], with only a portion of the output. [`Self::read_output`] gives the rest.
@@ -127,72 +180,117 @@ impl Secrets {
         &self,
         request: RunRequest,
         portion: OutputPortion,
-    ) -> Result<Gated<Value>> {
-        let (runner, who) = self.runner_and_caller().await?;
-        let shared = self.reader(false).await?.shared;
+    ) -> Result<Gated<OutputPage>> {
+        let (who, shared) = self.output_place().await?;
         let request = RunRequest { max_bytes: Some(OutputPortion::MAX_BYTES), ..request };
-        match self.run(request).await? {
-            Gated::Done(ran) => runner.first_page(who, shared, ran, portion).await.map(Gated::Done),
-            waiting => Ok(waiting),
-        }
+        let ran = try_gated!(self.run(request).await?);
+        let outputs = self.runner.outputs.clone();
+        blocking(move || outputs.first_page(&who, shared.as_deref(), ran, portion).map(Gated::Done))
+            .await
     }
 
-    pub async fn read_output(&self, cursor: &str, portion: OutputPortion) -> Result<Value> {
-        let (runner, who) = self.runner_and_caller().await?;
-        runner.read_on(who, self.reader(false).await?.shared, cursor, portion).await
+    pub async fn read_output(&self, cursor: &str, portion: OutputPortion) -> Result<OutputPage> {
+        let (who, shared) = self.output_place().await?;
+        let (outputs, cursor) = (self.runner.outputs.clone(), cursor.to_owned());
+        blocking(move || outputs.read_on(&who, shared.as_deref(), &cursor, portion)).await
     }
 
-    /// Fails while the caller is locked or frozen. A broker's client has only one caller.
-    async fn runner_and_caller(&self) -> Result<(&Runner, String)> {
-        match &self.0 {
-            Source::Local(local) => Ok((&local.runner, local.open().await?.1.who)),
-            Source::Brokered(brokered) => {
-                brokered.remote().await.map(|_| (&brokered.runner, String::new()))
+    pub async fn mount(&self, request: MountRequest) -> Result<Gated<Mounted>> {
+        let request = &request;
+        self.attempt(own_id(&request.approval_id), |open| async move {
+            match open {
+                Open::Vault(vault, caller) => {
+                    self.runner.mount(&vault, &caller, request.clone()).await
+                }
+                Open::Broker(remote) => {
+                    self.mount_by(remote, request.clone()).await.map(Gated::Done)
+                }
             }
-        }
+        })
+        .await
     }
 
-    pub async fn mount(&self, request: MountRequest) -> Result<Gated<Value>> {
-        match &self.0 {
-            Source::Local(local) => local.mount(request).await,
-            Source::Brokered(brokered) => brokered.mount(request).await.map(Gated::Done),
-        }
+    pub async fn release(&self, mount_id: &str) -> Result<Released> {
+        let who = match &self.source {
+            Source::Vault(_, Asker::OnStdio(agent) | Asker::ByKey(agent)) => {
+                agent.session().await?.dir().address().to_string()
+            }
+            Source::Vault(_, Asker::Keypair { session, .. }) => session.agent().id.clone(),
+            Source::Broker(remote, _) => return self.release_by(remote, mount_id).await,
+        };
+        Ok(self.runner.release(&who, mount_id).await)
     }
 
-    pub async fn release(&self, mount_id: &str) -> Result<Value> {
-        match &self.0 {
-            Source::Local(local) => local.release(mount_id).await,
-            Source::Brokered(brokered) => brokered.release(mount_id).await,
-        }
-    }
-
-    pub async fn open_form(&self, pending: Pending) -> Result<Option<Form>> {
-        self.gate().await?.commit_async(move |commit| commit.open_form(&pending)).await
-    }
-
-    pub async fn answer_form(&self, state: &str, answer: Answer) -> Result<Answered> {
-        let state = state.to_owned();
-        self.gate().await?.commit_async(move |commit| commit.answer_form(&state, answer)).await
-    }
-
-    /// Removes the files that this server mounted.
-    pub async fn shutdown(&self) {
-        let (Source::Local(Local { runner, .. }) | Source::Brokered(Brokered { runner, .. })) =
-            &self.0;
-        runner.shutdown().await;
-    }
-
-    async fn gate(&self) -> Result<Gate> {
-        match &self.0 {
-            Source::Local(local) => Ok(local.open().await?.1.gate),
-            Source::Brokered(_) => Err(Error::invalid(
+    pub async fn forms(&self) -> Result<ApprovalForms> {
+        match self.open().await? {
+            Open::Vault(_, caller) => Ok(ApprovalForms(caller.gate)),
+            Open::Broker(_) => Err(Error::invalid(
                 "A form cannot approve what a broker holds.",
                 "The broker's owner runs `sovr approve`.",
             )),
         }
     }
+
+    /// Removes the files that this server mounted.
+    pub async fn shutdown(&self) {
+        self.runner.shutdown().await;
+    }
+
+    /// An identity must be unlocked, since that is its proof of who it is. A keypair agent's session
+    /// is checked again, since it can end while a call waits for the owner.
+    async fn open(&self) -> Result<Open> {
+        let (handle, agent, surface, may_run_any_command) = match &self.source {
+            Source::Vault(handle, Asker::OnStdio(agent)) => (handle, agent, "stdio", true),
+            Source::Vault(handle, Asker::ByKey(agent)) => (handle, agent, "mcp", false),
+            Source::Vault(handle, Asker::Keypair { session, surface }) => {
+                session.ensure_live().await?;
+                let vault = handle.open().await?.vault();
+                return Ok(Open::Vault(vault.clone(), session.caller(&vault, surface)));
+            }
+            // The keypair is the proof, so no identity need be unlocked. A freeze here still counts.
+            Source::Broker(remote, agent) => {
+                self.runner.ensure_not_frozen()?;
+                return match agent.session().await {
+                    Err(error) if error.code == Code::Frozen => Err(error),
+                    _ => Ok(Open::Broker(remote.clone())),
+                };
+            }
+        };
+        let session = agent.session().await?;
+        let (who, gate) = (session.dir().address().to_string(), session.gate.clone());
+        let caller = Caller { who, gate, may_run_any_command, surface };
+        Ok(Open::Vault(handle.open().await?.vault(), caller))
+    }
+
+    async fn attempt<T, F: Future<Output = Result<Gated<T>>>>(
+        &self,
+        named: Option<Id>,
+        act: impl Fn(Open) -> F,
+    ) -> Result<Gated<T>> {
+        let open = self.open().await?;
+        // A broker does its own waiting.
+        let Open::Vault(_, caller) = &open else { return act(open).await };
+        let (gate, retry) = (caller.gate.clone(), async { act(self.open().await?).await });
+        retry_once_answered(act(open).await?, &gate, named, retry).await
+    }
+
+    async fn lacks_vault(&self) -> Result<bool> {
+        Ok(matches!(&self.source, Source::Vault(handle, _) if !handle.exists().await?))
+    }
+
+    /// Whose output it is, and the vault in which replicas share it. Fails while the caller is
+    /// locked or frozen.
+    async fn output_place(&self) -> Result<(String, Option<Arc<Vault>>)> {
+        let who = match self.open().await? {
+            Open::Vault(_, caller) => caller.who,
+            // A broker's client has only one caller.
+            Open::Broker(_) => String::new(),
+        };
+        Ok((who, self.reader(false).await?.shared))
+    }
 }
 
-fn to_value(result: impl serde::Serialize) -> Result<Value> {
-    serde_json::to_value(result).map_err(Error::internal)
+/// A broker's ids may have another form. The vault refuses a malformed one itself.
+fn own_id(approval_id: &Option<String>) -> Option<Id> {
+    approval_id.as_ref()?.parse().ok()
 }

@@ -1,18 +1,18 @@
 //! `sovr_identity_status`, which answers in every state and reports trouble as warnings.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use serde::Serialize;
-use sovr_core::{Address, Chain, Error, Network, Result};
-use sovr_gate::policy::{Mode, PolicyReport};
-use sovr_gate::{Freeze, Policy};
+use sovr_core::{Address, Error, Network, Result};
+use sovr_gate::Freeze;
+use sovr_gate::policy::Mode;
 use sovr_home::{Home, IdentityDir, Profile};
 use sovr_keys::Custody;
 use sovr_messaging::RelayStatus;
+use sovr_wallet::WalletKey;
 
 use crate::wallets::NO_BACKUP;
-use crate::{Protection, Session, Whereabouts};
+use crate::{ClientUser, Protection, Session};
 
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -29,8 +29,8 @@ pub struct Status {
     frozen_identities: Vec<Address>,
     relay: Option<RelayReport>,
     identities: Vec<Listed>,
-    policy: Option<PolicyReport>,
-    networks: BTreeMap<Chain, String>,
+    policy: Option<serde_json::Value>,
+    networks: BTreeMap<WalletKey, String>,
     protection: Protection,
     protection_note: &'static str,
     warnings: Vec<String>,
@@ -61,7 +61,7 @@ impl Status {
         held: Option<&IdentityDir>,
         session: Option<&Session>,
         unlock_failure: Option<&Error>,
-        caller: Whereabouts,
+        caller: ClientUser,
     ) -> Result<Self> {
         let protection = Protection::of(home, caller);
         let mut status = Self {
@@ -78,7 +78,15 @@ impl Status {
                 dir.profile().map_err(|error| status.warnings.push(error.to_string())).ok();
             let freeze = Freeze::read(&dir);
             if held.is_some_and(|held| held.address() == dir.address()) {
-                status.describe_held(&dir, profile.as_ref(), freeze.as_ref(), &networks);
+                status.address = Some(dir.address().clone());
+                status.frozen = freeze.is_some();
+                status.freeze_reason = freeze.as_ref().map(|freeze| freeze.reason.clone());
+                if let Some(profile) = &profile {
+                    status.name = Some(profile.name.clone());
+                    status.custody = Some(profile.custody);
+                    status.auto_unlock = Some(profile.auto_unlock);
+                    status.warnings.extend(Self::key_warnings(profile, &networks));
+                }
             }
             status.frozen_identities.extend(freeze.as_ref().map(|_| dir.address().clone()));
             status.identities.push(Listed {
@@ -90,7 +98,14 @@ impl Status {
             });
         }
         if let Some(session) = session {
-            status.describe_policy(session.gate.policy(), &networks);
+            match session.gate.policy() {
+                Ok(policy) => {
+                    status.autonomy_mode = Some(policy.mode);
+                    status.policy = Some(policy.report());
+                    status.warnings.extend(sovr_wallet::policy_warnings(&policy, &networks));
+                }
+                Err(error) => status.warnings.push(error.to_string()),
+            }
             status.warnings.extend(session.settings.warnings());
             status.warnings.extend(session.relay_warnings.iter().cloned());
             let relays = session.messenger.relay_status();
@@ -99,37 +114,10 @@ impl Status {
                 relays,
                 waiting: session.messenger.delays(),
             });
-            status.networks = networks.into_iter().map(|n| (n.chain, n.name)).collect();
+            status.networks =
+                networks.iter().map(|it| (WalletKey::of(it, &networks), it.name.clone())).collect();
         }
         Ok(status)
-    }
-
-    fn describe_held(
-        &mut self,
-        dir: &IdentityDir,
-        profile: Option<&Profile>,
-        freeze: Option<&Freeze>,
-        networks: &[Network],
-    ) {
-        self.address = Some(dir.address().clone());
-        self.frozen = freeze.is_some();
-        self.freeze_reason = freeze.map(|freeze| freeze.reason.clone());
-        let Some(profile) = profile else { return };
-        self.name = Some(profile.name.clone());
-        self.custody = Some(profile.custody);
-        self.auto_unlock = Some(profile.auto_unlock);
-        self.warnings.extend(Self::key_warnings(profile, networks));
-    }
-
-    fn describe_policy(&mut self, policy: Result<Arc<Policy>>, networks: &[Network]) {
-        match policy {
-            Ok(policy) => {
-                self.autonomy_mode = Some(policy.mode);
-                self.policy = Some(policy.report());
-                self.warnings.extend(sovr_wallet::policy_warnings(&policy, networks));
-            }
-            Err(error) => self.warnings.push(error.to_string()),
-        }
     }
 
     /// What puts this identity's keys at risk.

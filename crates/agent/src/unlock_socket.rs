@@ -8,23 +8,22 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
-use std::sync::Weak;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use sovr_core::{Address, Error, Result};
+use sovr_core::{Address, Error, Result, Scope};
 use sovr_home::{Home, files};
 use sovr_keys::{Passphrase, Zeroizing};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
-
-use crate::{Agent, vault};
+use tokio::time::timeout;
 
 const FOLDER: &str = "run";
-const AGENT_SUFFIX: &str = "sock";
-const VAULT_SUFFIX: &str = "vault";
+pub(crate) const AGENT_SUFFIX: &str = "sock";
+pub(crate) const VAULT_SUFFIX: &str = "vault";
 const MAX_MESSAGE_BYTES: usize = 16 << 10;
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIME_LIMIT: Duration = Duration::from_secs(60);
 /// A socket's address holds 104 bytes on macOS and 108 on Linux.
 const MAX_SOCKET_PATH: usize = 100;
 
@@ -38,11 +37,8 @@ pub enum Reply {
     Failed(String),
 }
 
-/// What a socket unlocks.
-pub(crate) enum Listener {
-    Agent(Weak<Agent>),
-    Vault(Weak<vault::Shared>),
-}
+/// Unlocks what a socket is for. It gives `false` if that holds another identity.
+type Unlock<T, F> = fn(Arc<T>, Address, Passphrase) -> F;
 
 #[derive(Serialize, Deserialize)]
 struct Request<P> {
@@ -51,17 +47,13 @@ struct Request<P> {
 }
 
 /// Offers the passphrase to every server that runs on this home. This blocks.
-pub fn unlock_running(
-    home: &Home,
-    address: &Address,
-    passphrase: &Passphrase,
-) -> Result<Vec<Reply>> {
+pub fn unlock_running(home: &Home, scope: &Scope, passphrase: &Passphrase) -> Result<Vec<Reply>> {
     let mut request = Zeroizing::new(Vec::with_capacity(MAX_MESSAGE_BYTES));
-    let fields = Request { address: address.clone(), passphrase: passphrase.expose() };
+    let fields = Request { address: scope.clone().into(), passphrase: passphrase.expose() };
     serde_json::to_writer(&mut *request, &fields).map_err(Error::internal)?;
 
     let mut replies = Vec::new();
-    let suffix = if address == home.commons().address() { VAULT_SUFFIX } else { AGENT_SUFFIX };
+    let suffix = if *scope == Scope::Home { VAULT_SUFFIX } else { AGENT_SUFFIX };
     let mut sockets = files::list(&home.root().join(FOLDER))?;
     sockets.retain(|path| path.extension().is_some_and(|extension| extension == suffix));
     for socket in sockets {
@@ -79,23 +71,23 @@ pub fn unlock_running(
 }
 
 /// Serves until it is dropped. A server that cannot listen still works in every other way.
-pub(crate) fn listen(home: &Home, target: Listener) -> impl Future<Output = ()> + use<> {
-    let suffix = match target {
-        Listener::Agent(_) => AGENT_SUFFIX,
-        Listener::Vault(_) => VAULT_SUFFIX,
-    };
+pub(crate) fn listen<T, F: Future<Output = Result<bool>>>(
+    home: &Home,
+    suffix: &str,
+    target: Weak<T>,
+    unlock: Unlock<T, F>,
+) -> impl Future<Output = ()> + use<T, F> {
     // Bound at once, so that a server which says it is ready can be unlocked.
-    serve(bind(home, suffix), target)
-}
-
-async fn serve(bound: Result<(UnixListener, SocketFile)>, target: Listener) {
-    let (listener, _socket) = match bound {
-        Ok(bound) => bound,
-        Err(error) => return tracing::warn!("`sovr unlock` cannot reach this server. {error}"),
-    };
-    while let Ok((stream, _)) = listener.accept().await {
-        if let Ok(Err(error)) = tokio::time::timeout(PATIENCE, answer(stream, &target)).await {
-            tracing::debug!("An unlock request broke off: {}", error.kind());
+    let bound = bind(home, suffix);
+    async move {
+        let (listener, _socket) = match bound {
+            Ok(bound) => bound,
+            Err(error) => return tracing::warn!("`sovr unlock` cannot reach this server. {error}"),
+        };
+        while let Ok((stream, _)) = listener.accept().await {
+            if let Ok(Err(error)) = timeout(TIME_LIMIT, answer(stream, &target, unlock)).await {
+                tracing::debug!("An unlock request broke off: {}", error.kind());
+            }
         }
     }
 }
@@ -105,7 +97,7 @@ struct SocketFile(PathBuf);
 
 impl Drop for SocketFile {
     fn drop(&mut self) {
-        // One that stays is swept by the next `sovr unlock`.
+        // If this fails, the next `sovr unlock` removes it.
         let _ = std::fs::remove_file(&self.0);
     }
 }
@@ -118,26 +110,16 @@ fn bind(home: &Home, suffix: &str) -> Result<(UnixListener, SocketFile)> {
     Ok((listener.map_err(files::failed("listen on", &path))?, SocketFile(path)))
 }
 
-async fn answer(mut stream: UnixStream, target: &Listener) -> io::Result<()> {
+async fn answer<T, F: Future<Output = Result<bool>>>(
+    mut stream: UnixStream,
+    target: &Weak<T>,
+    unlock: Unlock<T, F>,
+) -> io::Result<()> {
     let mut request = Zeroizing::new(Vec::with_capacity(MAX_MESSAGE_BYTES + 1));
     (&mut stream).take(MAX_MESSAGE_BYTES as u64).read_to_end(&mut request).await?;
     let Request::<Passphrase> { address, passphrase } = serde_json::from_slice(&request)?;
-    let unlocked = match target {
-        Listener::Agent(agent) => {
-            agent
-                .upgrade()
-                .ok_or(ErrorKind::NotConnected)?
-                .unlock_for_owner(&address, passphrase)
-                .await
-        }
-        Listener::Vault(vault) => vault
-            .upgrade()
-            .ok_or(ErrorKind::NotConnected)?
-            .unlock_for_owner(passphrase)
-            .await
-            .map(|()| true),
-    };
-    let reply = match unlocked {
+    let target = target.upgrade().ok_or(ErrorKind::NotConnected)?;
+    let reply = match unlock(target, address, passphrase).await {
         Ok(true) => Reply::Unlocked,
         Ok(false) => Reply::OtherIdentity,
         Err(error) => Reply::Failed(error.to_string()),
@@ -147,7 +129,7 @@ async fn answer(mut stream: UnixStream, target: &Listener) -> io::Result<()> {
 
 fn ask(socket: &Path, request: &[u8]) -> io::Result<Reply> {
     let mut stream = via_short_path(socket, |path| std::os::unix::net::UnixStream::connect(path))?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(TIME_LIMIT))?;
     stream.write_all(request)?;
     stream.shutdown(std::net::Shutdown::Write)?;
     Ok(serde_json::from_reader(stream.take(MAX_MESSAGE_BYTES as u64))?)

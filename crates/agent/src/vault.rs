@@ -1,25 +1,26 @@
-//! A server's hold on the home's vault. Its key is a random phrase in `vault/keystore.json`, kept
-//! like an identity's.
+//! Unlocking the home's vault, and locking it again on a freeze. Its key is a random phrase in
+//! `vault/keystore.json`, under the same kinds of custody as an identity's.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
-use sovr_core::{Code, Error, Result};
+use sovr_core::{Address, Code, Error, HOME_NAME, Result};
 use sovr_gate::audit::Event;
 use sovr_gate::{Freeze, Gate};
-use sovr_home::{COMMONS, Home, IdentityDir, Profile, blocking, clock, files};
+use sovr_home::{Home, Profile, ScopeDir, blocking, clock, files};
 use sovr_keys::{Custody, Keys, PASSPHRASE_VAR, Passphrase, Phrase};
-use sovr_secrets::{Tables, Vault};
+use sovr_secrets::{Tables, Vault, VaultAdmin};
 use tokio::task::JoinSet;
 
 use crate::agent::{FREEZE_POLL, from_custody};
-use crate::unlock_socket::{self, Listener};
+use crate::unlock_socket::{VAULT_SUFFIX, listen};
 
-/// Opens the vault when it is first needed. A server makes one, and clones it.
+/// Opens the vault when it is first needed. A process makes one, and clones it. It goes to the
+/// operator's routes, and only inside a [`crate::broker::Broker`] to the server.
 #[derive(Clone)]
-pub struct Keeper(Arc<Shared>);
+pub struct VaultHandle(Arc<Shared>);
 
-pub(crate) struct Shared {
-    commons: IdentityDir,
+struct Shared {
+    home_dir: ScopeDir,
     /// Held while unlocking, so that calls which come together share the work.
     opening: tokio::sync::Mutex<()>,
     unlocked: Mutex<Option<Unlocked>>,
@@ -28,21 +29,22 @@ pub(crate) struct Shared {
 
 /// Dropping this wipes the keys, also for uses that are under way.
 struct Unlocked {
-    vault: Arc<Vault>,
+    vault: VaultAdmin,
     keys: Keys,
 }
 
-impl Keeper {
+impl VaultHandle {
     /// Opens nothing yet. Inside a runtime it watches for a freeze and listens for `sovr unlock`.
     pub fn new(home: Home) -> Self {
         Self(Arc::new_cyclic(|shared| {
             let mut background = JoinSet::new();
             if tokio::runtime::Handle::try_current().is_ok() {
                 background.spawn(watch_freeze(shared.clone()));
-                background.spawn(unlock_socket::listen(&home, Listener::Vault(shared.clone())));
+                let unlock = Shared::unlock_for_owner;
+                background.spawn(listen(&home, VAULT_SUFFIX, shared.clone(), unlock));
             }
             Shared {
-                commons: home.commons(),
+                home_dir: home.dir(),
                 opening: tokio::sync::Mutex::default(),
                 unlocked: Mutex::default(),
                 _background: background,
@@ -51,21 +53,26 @@ impl Keeper {
     }
 
     pub fn home(&self) -> &Home {
-        self.0.commons.home()
+        self.0.home_dir.home()
     }
 
     /// Whether the owner has made a vault.
     pub async fn exists(&self) -> Result<bool> {
-        let commons = self.0.commons.clone();
-        match commons.database() {
-            None => commons.has_keystore(),
-            Some(_) if self.0.unlocked().is_some() => Ok(true),
-            Some(_) => blocking(move || commons.has_keystore()).await,
-        }
+        let is_open = self.home().database().is_some() && self.0.unlocked().is_some();
+        Ok(is_open || self.0.ask(ScopeDir::has_keystore).await?)
+    }
+
+    /// Runs `work` on the open vault, off the async threads.
+    pub(crate) async fn with<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Vault) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let vault = self.open().await?.vault();
+        blocking(move || work(&vault)).await
     }
 
     /// The open vault, or `FROZEN` or `LOCKED`. `NOT_CONFIGURED` means only that there is none.
-    pub async fn vault(&self) -> Result<Arc<Vault>> {
+    pub async fn open(&self) -> Result<VaultAdmin> {
         if let Some(vault) = self.0.current().await? {
             return Ok(vault);
         }
@@ -75,35 +82,34 @@ impl Keeper {
         }
         let home = self.home().clone();
         let custody = blocking(move || Self::custody(&home)).await?;
-        let passphrase = from_custody(&self.0.commons, custody).await;
+        let passphrase = from_custody(&self.0.home_dir, custody).await;
         self.0.unlock(passphrase.map_err(|cause| locked(custody, cause))?, "self").await
     }
 
     /// Who holds the vault's passphrase.
     pub fn custody(home: &Home) -> Result<Custody> {
-        let commons = home.commons();
-        if commons.has_keystore()? {
-            return Ok(commons.profile()?.custody);
+        let home_dir = home.dir();
+        if home_dir.has_keystore()? {
+            return Ok(home_dir.profile()?.custody);
         }
         ensure_key_is_not_lost(home)?;
-        Err(Error::new(
-            Code::NotConfigured,
+        Err(Error::not_configured(
             "This home has no vault yet.",
             "The owner makes one with `sovr secret add` or `sovr secret import`.",
         ))
     }
 
     /// Makes the vault's key, unless another process just has, and opens it. This blocks.
-    pub fn create(home: &Home, custody: Custody, passphrase: &Passphrase) -> Result<Vault> {
-        let commons = home.commons();
+    pub fn create(home: &Home, custody: Custody, passphrase: &Passphrase) -> Result<VaultAdmin> {
+        let home_dir = home.dir();
         files::create_dir(home.root())?;
-        Gate::new(commons.clone()).commit(|commit| {
-            if commons.has_keystore()? {
+        Gate::new(home_dir.clone()).commit(|commit| {
+            if home_dir.has_keystore()? {
                 return Ok(());
             }
             ensure_key_is_not_lost(home)?;
-            commons.write_profile(&Profile {
-                name: COMMONS.to_owned(),
+            home_dir.write_profile(&Profile {
+                name: HOME_NAME.to_owned(),
                 custody,
                 auto_unlock: custody != Custody::Human,
                 created_at: clock::now().wall,
@@ -112,52 +118,43 @@ impl Keeper {
                 passphrase_seen_by_model: false,
             })?;
             commit.audit(Event::new("vault.create").with("custody", custody.to_string()))?;
-            commons.write_keystore(&Phrase::generate()?, passphrase)
+            home_dir.write_keystore(&Phrase::generate()?, passphrase)
         })?;
-        Self::open(home, passphrase)
-    }
-
-    /// For the owner's commands, which a freeze does not stop. This blocks.
-    pub fn open(home: &Home, passphrase: &Passphrase) -> Result<Vault> {
-        Ok(Vault::new(home, Keys::derive(&home.commons().open_keystore(passphrase)?)?))
+        Ok(VaultAdmin::new(home, Keys::derive(&home_dir.open_keystore(passphrase)?)?))
     }
 }
 
 impl Shared {
     /// The owner's `sovr unlock`.
-    pub(crate) async fn unlock_for_owner(&self, passphrase: Passphrase) -> Result<()> {
+    async fn unlock_for_owner(self: Arc<Self>, _: Address, passphrase: Passphrase) -> Result<bool> {
         let _opening = self.opening.lock().await;
         if self.current().await?.is_none() {
             self.unlock(passphrase, "owner").await?;
         }
-        Ok(())
+        Ok(true)
     }
 
     /// Logs the attempt either way. `by` says who asked.
-    async fn unlock(&self, passphrase: Passphrase, by: &'static str) -> Result<Arc<Vault>> {
-        let commons = self.commons.clone();
+    async fn unlock(&self, passphrase: Passphrase, by: &'static str) -> Result<VaultAdmin> {
+        let home_dir = self.home_dir.clone();
         let unlocked = blocking(move || {
-            let keys = commons.open_keystore(&passphrase).and_then(|phrase| Keys::derive(&phrase));
+            let keys = home_dir.open_keystore(&passphrase).and_then(|phrase| Keys::derive(&phrase));
             let event = match &keys {
                 Ok(_) => Event::new("vault.unlocked"),
                 Err(error) => Event::new("vault.unlock_failed").because(error),
             };
-            Gate::new(commons.clone()).commit(|commit| commit.audit(event.with("by", by)))?;
+            Gate::new(home_dir.clone()).commit(|commit| commit.audit(event.with("by", by)))?;
             let keys = keys?;
-            let vault = Vault::new(commons.home(), keys.clone()).obeying_freeze();
-            Ok(Unlocked { vault: Arc::new(vault), keys })
+            let vault = VaultAdmin::obeying_freeze(home_dir.home(), keys.clone());
+            Ok(Unlocked { vault, keys })
         });
         let unlocked = unlocked.await?;
         Ok(self.unlocked().insert(unlocked).vault.clone())
     }
 
     /// Wipes the keys if the home is frozen. A database that is down refuses the use, but leaves them.
-    async fn current(&self) -> Result<Option<Arc<Vault>>> {
-        let commons = self.commons.clone();
-        let frozen = match commons.database() {
-            None => Freeze::ensure_none(&commons),
-            Some(_) => blocking(move || Freeze::ensure_none(&commons)).await,
-        };
+    async fn current(&self) -> Result<Option<VaultAdmin>> {
+        let frozen = self.ask(Freeze::ensure_none).await;
         let mut unlocked = self.unlocked();
         if frozen.as_ref().is_err_and(|error| error.code == Code::Frozen)
             && unlocked.take().is_some()
@@ -167,8 +164,18 @@ impl Shared {
         frozen.map(|()| unlocked.as_ref().map(|unlocked| unlocked.vault.clone()))
     }
 
+    /// A look at a file is quick, but one at a database must leave the async threads.
+    async fn ask<T: Send + 'static>(&self, question: fn(&ScopeDir) -> Result<T>) -> Result<T> {
+        let dir = self.home_dir.clone();
+        if dir.database().is_some() {
+            blocking(move || question(&dir)).await
+        } else {
+            question(&dir)
+        }
+    }
+
     fn unlocked(&self) -> MutexGuard<'_, Option<Unlocked>> {
-        self.unlocked.lock().unwrap_or_else(PoisonError::into_inner)
+        sovr_core::lock(&self.unlocked)
     }
 }
 
@@ -192,21 +199,18 @@ async fn watch_freeze(shared: Weak<Shared>) {
 
 /// A fresh key would look like a vault that works, and open none of its records.
 fn ensure_key_is_not_lost(home: &Home) -> Result<()> {
-    let commons = home.commons();
-    if !Tables::exist(home)? || commons.has_keystore()? {
+    let home_dir = home.dir();
+    if !Tables::exist(home)? || home_dir.has_keystore()? {
         return Ok(());
     }
-    Err(Error::corrupt(
-        format!("{} has a database but no keystore.json.", commons.place("vault")),
-        match home.database() {
-            Some(_) => {
-                "The owner can restore the database from a copy, or start with an empty one."
-            }
-            None => {
-                "The owner can put that file back from a copy, or move the folder away to start afresh."
-            }
-        },
-    ))
+    let message = format!("{} has a database but no keystore.json.", home_dir.place("vault"));
+    let hint = match home.database() {
+        Some(_) => "The owner can restore the database from a copy, or start with an empty one.",
+        None => {
+            "The owner can put that file back from a copy, or move the folder away to start afresh."
+        }
+    };
+    Err(Error::corrupt(message, hint))
 }
 
 fn locked(custody: Custody, cause: Error) -> Error {
@@ -219,7 +223,7 @@ fn locked(custody: Custody, cause: Error) -> Error {
         Code::Locked,
         format!("The vault is locked. {why}"),
         format!(
-            "Ask the owner to run `sovr unlock {COMMONS}` in a terminal. Do not ask for the \
+            "Ask the owner to run `sovr unlock {HOME_NAME}` in a terminal. Do not ask for the \
              passphrase."
         ),
     )

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde::Serialize;
-use sovr_core::{Amount, Chain, Error, Network, Result};
+use sovr_core::{Amount, Asset, Error, Network, Result};
 use sovr_gate::Policy;
 use sovr_gate::audit::Event;
 use sovr_home::IdentityDir;
-use sovr_wallet::{History, Wallet, WalletSettings};
+use sovr_wallet::{History, USDC, Wallet, WalletKey, WalletSettings};
 
 use crate::Session;
 use crate::buying::PurchaseRecord;
@@ -32,7 +32,7 @@ pub struct ReceiveAddress {
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ChainBalance {
-    pub chain: Chain,
+    pub chain: Asset,
     pub network: String,
     pub confirmed: String,
     pub unconfirmed: String,
@@ -42,14 +42,24 @@ pub struct ChainBalance {
     pub locked: Option<LockedFunds>,
     #[serde(flatten)]
     pub gas: Option<GasFunds>,
+    /// The asset's further networks, unless the call named one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    other_networks: Vec<OtherBalance>,
 }
 
-/// The ETH that pays for transfers.
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
+enum OtherBalance {
+    Read(Box<ChainBalance>),
+    Failed { network: String, error: Error },
+}
+
+/// What is held for fees, where that is another coin.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct GasFunds {
     pub gas: String,
-    pub gas_base: String,
+    pub gas_base: Amount,
 }
 
 /// The part of a balance that cannot be spent yet.
@@ -79,37 +89,50 @@ enum OnChain {
 }
 
 impl Session {
-    pub async fn addresses(&self) -> Result<BTreeMap<Chain, ReceiveAddress>> {
+    pub async fn addresses(&self) -> Result<BTreeMap<WalletKey, ReceiveAddress>> {
         self.gate.audit(Event::routine("wallet.addresses")).await?;
-        let backed_up = self.dir().profile()?.backed_up;
+        let (backed_up, networks) = (self.dir().profile()?.backed_up, self.wallets.networks());
         let entry = |wallet: &Arc<dyn Wallet>| {
             let network = wallet.network();
             let warning = (network.mainnet && !backed_up).then(|| NO_BACKUP.to_owned());
-            let address = wallet.address()?;
-            Ok((network.chain, ReceiveAddress { address, network: network.name.clone(), warning }))
+            let (key, address) = (WalletKey::of(network, &networks), wallet.address()?);
+            Ok((key, ReceiveAddress { address, network: network.name.clone(), warning }))
         };
         self.wallets.all().iter().map(entry).collect()
     }
 
-    pub async fn balance(&self, chain: &str) -> Result<ChainBalance> {
-        let chain: Chain = chain.parse()?;
-        let wallet = self.wallets.get(chain)?;
-        self.gate.audit(Event::routine("wallet.balance").with("chain", chain.name())).await?;
+    /// Without a network it is that of the first, with those of any others beside it.
+    pub async fn balance(&self, chain: &str, network: Option<&str>) -> Result<ChainBalance> {
+        let asset: Asset = chain.parse()?;
+        let wallets = self.wallets.matching(asset, network)?;
+        self.gate.audit(Event::routine("wallet.balance").with("chain", asset.name)).await?;
+        let others = wallets[1..].iter().map(|wallet| async move {
+            match self.balance_of(&**wallet).await {
+                Ok(balance) => OtherBalance::Read(balance.into()),
+                Err(error) => {
+                    OtherBalance::Failed { network: wallet.network().name.clone(), error }
+                }
+            }
+        });
+        let (first, other_networks) = tokio::join!(self.balance_of(&*wallets[0]), join_all(others));
+        Ok(ChainBalance { other_networks, ..first? })
+    }
+
+    async fn balance_of(&self, wallet: &dyn Wallet) -> Result<ChainBalance> {
+        let chain = wallet.network().asset;
         let in_flight = self.gate.in_flight(wallet.network(), &self.keys).await?;
         let balance = in_time(wallet.balance(&in_flight)).await?;
         Ok(ChainBalance {
             chain,
             network: wallet.network().name.clone(),
-            confirmed: chain.unit().format(balance.confirmed),
-            unconfirmed: chain.unit().format(balance.unconfirmed),
+            confirmed: chain.unit.format(balance.confirmed),
+            unconfirmed: chain.unit.format(balance.unconfirmed),
             confirmed_base: balance.confirmed,
             unconfirmed_base: balance.unconfirmed,
-            gas: (wallet.gas().await?).map(|wei| GasFunds {
-                gas: chain.fee_unit().format_wide(wei),
-                gas_base: wei.to_string(),
-            }),
-            locked: wallet.locked().await?.map(|locked| LockedFunds {
-                locked: chain.unit().format(locked.amount),
+            other_networks: Vec::new(),
+            gas: balance.gas.map(|it| GasFunds { gas: chain.fee_unit.format(it), gas_base: it }),
+            locked: balance.locked.map(|locked| LockedFunds {
+                locked: chain.unit.format(locked.amount),
                 locked_base: locked.amount,
                 blocks_to_unlock: locked.blocks,
             }),
@@ -120,9 +143,10 @@ impl Session {
     pub async fn history(
         &self,
         chain: Option<&str>,
+        network: Option<&str>,
         limit: Option<usize>,
         offset: usize,
-    ) -> Result<BTreeMap<Chain, ChainHistory>> {
+    ) -> Result<BTreeMap<WalletKey, ChainHistory>> {
         let limit = limit.unwrap_or(DEFAULT_HISTORY);
         if !(1..=MAX_HISTORY).contains(&limit) {
             let message = format!("The limit is {limit}.");
@@ -133,30 +157,38 @@ impl Session {
             return Err(Error::invalid(message, "Ask the owner to run `sovr statement`."));
         }
         let limit = (offset + limit).min(MAX_HISTORY);
-        let wallets = match chain {
-            Some(chain) => vec![self.wallets.get(chain.parse()?)?],
-            None => self.wallets.all(),
+        let wallets = match (chain, network) {
+            (Some(chain), _) => self.wallets.matching(chain.parse()?, network)?,
+            (None, None) => self.wallets.all(),
+            (None, Some(_)) => {
+                return Err(Error::invalid("A network needs its chain.", "Give chain too."));
+            }
         };
-        let is_asked_for = chain.is_some();
+        let (is_asked_for, networks) = (chain.is_some(), &self.wallets.networks());
         self.gate.audit(Event::routine("wallet.history")).await?;
         let histories = wallets.into_iter().map(|wallet| async move {
-            let (chain, is_used) = (wallet.network().chain, self.has_used(wallet.network()).await?);
-            if !(is_asked_for || is_used || is_in_use(self.dir(), chain)) {
+            let network = wallet.network();
+            let (key, is_used) = (WalletKey::of(network, networks), self.has_used(network).await?);
+            if !(is_asked_for || is_used || is_in_use(self.dir(), key.asset)) {
                 let on_chain = OnChain::Skipped { skipped: NOT_IN_USE };
-                return Ok((chain, ChainHistory { on_chain, purchases: Vec::new() }));
+                return Ok((key, ChainHistory { on_chain, purchases: Vec::new() }));
             }
             let purchases = async {
-                if chain == Chain::Usdc { self.purchases(limit).await } else { Ok(Vec::new()) }
+                if key.asset == USDC {
+                    self.purchases(wallet.clone(), limit).await
+                } else {
+                    Ok(Vec::new())
+                }
             };
             let (read, purchases) =
-                tokio::join!(in_time(wallet.history_so_far(limit, is_used)), purchases);
+                tokio::join!(in_time(wallet.history(limit, is_used)), purchases);
             let read = read.map(|History { records, partial }| History {
                 records: records.into_iter().skip(offset).collect(),
                 partial,
             });
             let on_chain = read.map_or_else(|error| OnChain::Failed { error }, OnChain::Read);
             let purchases = purchases?.into_iter().skip(offset).collect();
-            Ok((chain, ChainHistory { on_chain, purchases }))
+            Ok((key, ChainHistory { on_chain, purchases }))
         });
         join_all(histories).await.into_iter().collect()
     }
@@ -165,7 +197,7 @@ impl Session {
     pub(crate) async fn follow_chains(&self) {
         for wallet in self.wallets.all() {
             let network = wallet.network();
-            if wallet.is_due() && is_in_use(self.dir(), network.chain) {
+            if wallet.is_due() && is_in_use(self.dir(), network.asset) {
                 let is_used = self.has_used(network).await.unwrap_or(true);
                 if let Err(error) = wallet.keep_up(is_used).await {
                     tracing::debug!("Cannot read what is new on {network}. {error}");
@@ -194,7 +226,7 @@ pub(crate) async fn in_time<T>(reading: impl Future<Output = Result<T>>) -> Resu
 }
 
 /// Whether the policy or the settings name a chain. A file that cannot be read names none.
-pub fn is_in_use(dir: &IdentityDir, chain: Chain) -> bool {
+pub fn is_in_use(dir: &IdentityDir, chain: Asset) -> bool {
     Policy::load(dir).is_ok_and(|policy| policy.spending.contains_key(&chain))
         || WalletSettings::names(dir, chain).unwrap_or(false)
 }

@@ -6,19 +6,32 @@ use crate::text::quoted;
 use crate::{Error, Result};
 
 /// A count of base units, such as satoshis. In JSON it is a decimal string, which no reader rounds.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[serde(try_from = "String", into = "String")]
-pub struct Amount(pub u64);
+pub struct Amount(pub u128);
 
 /// How a currency's whole units relate to its base units.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Unit {
     pub ticker: &'static str,
     pub decimals: usize,
+    /// The largest amount that can be paid, asked for or set as a cap.
+    pub max: Amount,
 }
 
 impl Amount {
     pub const ZERO: Self = Self(0);
+    pub const MAX: Self = Self(u128::MAX);
+
+    /// For a chain that counts in 64 bits.
+    pub fn to_u64(self) -> Result<u64> {
+        self.0.try_into().map_err(|_| {
+            let message = format!("{} base units are more than this chain can count.", self.0);
+            Error::invalid(message, "Give the amount in whole units, not in base units.")
+        })
+    }
 
     /// Saturates, so that an overflowing total exceeds a cap and never wraps under it.
     #[must_use]
@@ -33,9 +46,18 @@ impl Amount {
 }
 
 impl Unit {
+    pub const fn new(ticker: &'static str, decimals: usize) -> Self {
+        Self { ticker, decimals, max: Amount::MAX }
+    }
+
+    /// One of which no more than 64 bits' worth can exist.
+    pub const fn within_u64(ticker: &'static str, decimals: usize) -> Self {
+        Self { ticker, decimals, max: Amount(u64::MAX as u128) }
+    }
+
     /// Reads whole units exactly. Zero passes, since it is a meaningful cap.
     pub fn parse(self, text: &str) -> Result<Amount> {
-        let Self { ticker, decimals } = self;
+        let Self { ticker, decimals, max } = self;
         let refuse = |why: &str| {
             Error::invalid(
                 format!("The amount {} {why}.", quoted(text)),
@@ -56,7 +78,8 @@ impl Unit {
             return Err(refuse(&format!("has more than {decimals} decimals")));
         }
         let base_units = format!("{whole}{fraction:0<decimals$}");
-        base_units.parse().map(Amount).map_err(|_| refuse("is too large"))
+        let amount = base_units.parse().ok().map(Amount).filter(|amount| *amount <= max);
+        amount.ok_or_else(|| refuse("is too large"))
     }
 
     /// Reads an amount to pay or to ask for, which must be above zero.
@@ -72,12 +95,7 @@ impl Unit {
 
     /// Whole units without trailing zeros: `0.0006`.
     pub fn format(self, amount: Amount) -> String {
-        self.format_wide(amount.0.into())
-    }
-
-    /// For a balance of ETH, which can pass an [`Amount`].
-    pub fn format_wide(self, base_units: u128) -> String {
-        let digits = format!("{base_units:0>width$}", width = self.decimals + 1);
+        let digits = format!("{:0>width$}", amount.0, width = self.decimals + 1);
         let (whole, fraction) = digits.split_at(digits.len() - self.decimals);
         match fraction.trim_end_matches('0') {
             "" => whole.to_owned(),
@@ -94,6 +112,12 @@ impl Unit {
 impl Sum for Amount {
     fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
         amounts.fold(Self::ZERO, Self::plus)
+    }
+}
+
+impl From<u64> for Amount {
+    fn from(base_units: u64) -> Self {
+        Self(base_units.into())
     }
 }
 
@@ -117,17 +141,24 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::Chain;
 
-    const BTC: Unit = Chain::Btc.unit();
+    const BTC: Unit = Unit::within_u64("BTC", 8);
 
     #[test]
     fn reads_whole_units_exactly() {
         for (text, sats) in [("1", 100_000_000), (".5", 50_000_000), (" 0.000000010 ", 1)] {
             assert_eq!(BTC.parse(text), Ok(Amount(sats)), "{text}");
         }
-        assert_eq!(Chain::Xmr.unit().parse("0.05"), Ok(Amount(50_000_000_000)));
-        assert_eq!(BTC.parse("184467440737.09551615"), Ok(Amount(u64::MAX)));
+        assert_eq!(Unit::new("XMR", 12).parse("0.05"), Ok(Amount(50_000_000_000)));
+        assert_eq!(BTC.parse("184467440737.09551615"), Ok(u64::MAX.into()));
+    }
+
+    #[test]
+    fn an_amount_past_64_bits_is_exact_and_is_never_cut_to_fit() {
+        let wei = Unit::new("ETH", 18).parse("18.446744073709551616").unwrap();
+        assert_eq!(serde_json::to_string(&wei).unwrap(), r#""18446744073709551616""#);
+        assert!(wei.to_u64().unwrap_err().message.contains("18446744073709551616"));
+        assert_eq!(wei.minus(Amount(1)).to_u64(), Ok(u64::MAX));
     }
 
     #[test]
@@ -143,8 +174,8 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
-        fn formatting_round_trips(base_units: u64, decimals in 1usize..=18) {
-            let unit = Unit { ticker: "T", decimals };
+        fn formatting_round_trips(base_units: u128, decimals in 1usize..=18) {
+            let unit = Unit::new("T", decimals);
             prop_assert_eq!(unit.parse(&unit.format(Amount(base_units))), Ok(Amount(base_units)));
         }
 

@@ -1,6 +1,19 @@
-//! IP addresses: which a stranger may make us connect to, and which count as one caller.
+//! Network addresses: which are safe to dial on untrusted input, and which count as one caller.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use url::Url;
+
+/// The error says what is wrong without repeating the text, which may hold a credential.
+pub fn parse_http_url(text: &str) -> Result<Url, String> {
+    match Url::parse(text) {
+        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
+        Ok(_) | Err(url::ParseError::RelativeUrlWithoutBase) => {
+            Err("it does not start with https:// or http://".to_owned())
+        }
+        Err(cause) => Err(cause.to_string()),
+    }
+}
 
 /// Whether an address is an ordinary host on the internet. Loopback, private, link-local and
 /// reserved ranges are not, nor is an IPv6 address that stands for one of them.

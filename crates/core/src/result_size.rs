@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-/// Codex passes on the least: 12,000 bytes, which include a heading of its own.
+/// Of the real clients, Codex gives its model the least: 12,000 bytes, with a heading of its own.
 pub const RESULT_BYTES: usize = 11_900;
 
 /// The length of a value's JSON text.
@@ -11,7 +11,7 @@ pub fn json_bytes(value: &impl Serialize) -> usize {
 }
 
 /// How many of the first items fit in `room` bytes as a JSON list. The first always counts, so
-/// that paging moves on.
+/// that paging always advances.
 pub fn fitting<T: Serialize>(items: impl IntoIterator<Item = T>, room: usize) -> usize {
     let mut used = 1;
     let fits = |(place, item): &(usize, T)| {

@@ -1,4 +1,6 @@
-//! Keeps text from models, peers and nodes from posing as anything but text.
+//! Escapes untrusted text, so that it cannot forge a line of output or a shell command.
+
+use std::borrow::Cow;
 
 const QUOTED_CHARS: usize = 120;
 
@@ -31,6 +33,21 @@ pub fn quoted_up_to(text: &str, max_chars: usize) -> String {
     format!("{start:?}{ellipsis}")
 }
 
+/// The start of what a remote server said, marked as untrusted. Error pages echo the request, so
+/// each of its `credentials` is left out, unless it is too short to be one.
+pub fn quoted_without<'a>(said: &str, credentials: impl Iterator<Item = Cow<'a, str>>) -> String {
+    let credentials = credentials.filter(|word| word.len() > 3);
+    let said = credentials.fold(said.to_owned(), |said, word| said.replace(&*word, "…"));
+    format!("(untrusted) {}", quoted_up_to(&said, 200))
+}
+
+/// `a, b or c`.
+pub fn one_of(choices: impl IntoIterator<Item = impl ToString>) -> String {
+    let mut choices = Vec::from_iter(choices.into_iter().map(|choice| choice.to_string()));
+    let last = choices.pop().unwrap_or_default();
+    if choices.is_empty() { last } else { format!("{} or {last}", choices.join(", ")) }
+}
+
 /// One word for a POSIX shell, so that a command we suggest can be pasted as it is.
 pub fn shell_word(text: &str) -> String {
     let plain = |c: char| c.is_ascii_alphanumeric() || "/._-+=:@".contains(c);
@@ -38,6 +55,13 @@ pub fn shell_word(text: &str) -> String {
         return text.to_owned();
     }
     format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+/// Refuses an argument of more than `limit` bytes.
+pub fn within(name: &str, text: Option<&str>, limit: usize) -> crate::Result<()> {
+    let Some(len) = text.map(str::len).filter(|len| *len > limit) else { return Ok(()) };
+    let message = format!("The {name} has {len} bytes; the limit is {limit}.");
+    Err(crate::Error::invalid(message, "Shorten it."))
 }
 
 #[cfg(test)]

@@ -18,13 +18,13 @@ pub struct Moment {
 }
 
 impl Moment {
-    /// Whether every clock agrees that `span_ms` has passed. Budgets come back by this rule.
+    /// Whether every clock agrees that `span_ms` has passed. Spending leaves a budget by this rule.
     pub fn surely_passed(self, span_ms: i64, now: Self) -> bool {
         now.wall.saturating_sub(self.wall) >= span_ms
             && self.mono_elapsed(now).is_none_or(|elapsed| elapsed >= span_ms)
     }
 
-    /// Whether any clock says that `span_ms` has passed. Permissions lapse by this rule.
+    /// Whether any clock says that `span_ms` has passed. Permissions expire by this rule.
     pub fn possibly_passed(self, span_ms: i64, now: Self) -> bool {
         let wall = now.wall.saturating_sub(self.wall);
         match self.mono_elapsed(now) {

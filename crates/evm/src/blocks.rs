@@ -8,7 +8,7 @@ use crate::{Failure, Rpc, Tag, if_kept};
 
 /// For a node that does not know `finalized`.
 const FINAL_DEPTH: u64 = 256;
-/// Base's. It only guides the first guess of a search.
+/// The block time of Base. It only guides the first guess of a search.
 const BLOCK_SECONDS: u64 = 2;
 const CLOSE_BLOCKS: u64 = 100;
 const CLOSE_SECONDS: u64 = 60;
@@ -54,7 +54,7 @@ impl Block {
 }
 
 impl Listed {
-    pub fn has_place(&self, sender: Address, nonce: u64) -> bool {
+    pub fn has_nonce(&self, sender: Address, nonce: u64) -> bool {
         (self.from, self.nonce) == (sender, Some(U64::from(nonce)))
     }
 
@@ -111,18 +111,16 @@ impl Rpc {
         Ok(if_kept(body)?.flatten().map_or(Vec::new(), |body| body.transactions))
     }
 
-    /// Nodes forget which block has a hash sooner than they forget the block.
+    /// A mined transaction. Nodes prune their index by hash first, so this falls back on the block.
     pub async fn mined(&self, hash: B256, block: u64) -> Result<Option<Listed>, Failure> {
         let found = self.call::<Option<Listed>>("eth_getTransactionByHash", json!([hash])).await;
-        match if_kept(found)?.flatten().filter(|it| it.hash == hash) {
-            Some(listed) => Ok(Some(listed)),
-            None => {
-                Ok(self.transactions_in(block.into()).await?.into_iter().find(|it| it.hash == hash))
-            }
+        if let Some(listed) = if_kept(found)?.flatten().filter(|it| it.hash == hash) {
+            return Ok(Some(listed));
         }
+        Ok(self.transactions_in(block.into()).await?.into_iter().find(|it| it.hash == hash))
     }
 
-    /// The block that used a nonce which is used at `tip`. `None` if the node lacks that state.
+    /// The block that used a nonce, which must be used by `tip`. `None` if that state is pruned.
     pub async fn block_using(
         &self,
         sender: Address,

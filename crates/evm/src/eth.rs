@@ -4,15 +4,9 @@ use alloy_primitives::{Address, B256, Bytes, U64, U128};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use sovr_gate::BroadcastPermit;
 
-use crate::{Failure, Rpc};
-
-/// Wei per unit of gas.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Fees {
-    pub tip: u128,
-    pub max: u128,
-}
+use crate::{Failure, Fees, Reason, Rpc};
 
 #[derive(Debug, Clone, Copy, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -64,11 +58,7 @@ impl Rpc {
     }
 
     /// Runs a call without a transaction.
-    pub async fn view(&self, to: Address, data: &Bytes) -> Result<Bytes, Failure> {
-        self.view_at(to, data, Tag::Latest).await
-    }
-
-    pub async fn view_at(&self, to: Address, data: &Bytes, at: Tag) -> Result<Bytes, Failure> {
+    pub async fn view(&self, to: Address, data: &Bytes, at: Tag) -> Result<Bytes, Failure> {
         self.call("eth_call", json!([{ "to": to, "data": data }, at])).await
     }
 
@@ -100,19 +90,23 @@ impl Rpc {
         let mut tips: Vec<u128> = history.reward.iter().flatten().map(U128::to).collect();
         tips.sort_unstable();
         let both = tips.get(tips.len() / 2).zip(history.base_fee_per_gas.last());
-        Ok(both.map(|(&tip, base)| Fees {
-            tip,
-            max: base.to::<u128>().saturating_mul(2).saturating_add(tip),
-        }))
+        let Some((&tip, base)) = both else { return Ok(None) };
+        Ok(Some(Fees { tip, max: base.to::<u128>().saturating_mul(2).saturating_add(tip) }))
     }
 
     pub async fn gas_price(&self) -> Result<u128, Failure> {
         Ok(self.call::<U128>("eth_gasPrice", json!([])).await?.to())
     }
 
-    /// The hash that the node gives back is not needed, and so not trusted.
-    pub async fn send(&self, raw: &Bytes) -> Result<(), Failure> {
-        self.call::<B256>("eth_sendRawTransaction", json!([raw])).await.map(drop)
+    /// Succeeds if the node has it now. The hash that it gives back is not needed, and not trusted.
+    pub async fn send<For>(&self, permit: BroadcastPermit<For>) -> Result<(), Failure> {
+        let params = json!([Bytes::copy_from_slice(&permit.signed().bytes)]);
+        match self.call_any::<B256>("eth_sendRawTransaction", params).await {
+            Err(Failure::Refused(refusal)) if refusal.reason == Some(Reason::AlreadyKnown) => {
+                Ok(())
+            }
+            sent => sent.map(drop),
+        }
     }
 
     pub async fn receipt(&self, hash: B256) -> Result<Option<Receipt>, Failure> {

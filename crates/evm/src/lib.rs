@@ -6,9 +6,10 @@ mod rpc;
 mod signature;
 mod transaction;
 
+pub use alloy_consensus::{SignableTransaction, TxEip1559};
 pub use blocks::{Block, Listed};
-pub use eth::{Fees, Log, Receipt, Tag};
-pub use rpc::{Failure, Refusal, Rpc, if_kept};
-pub use signature::{Signature, address_of};
-pub use sovr_node::NodeUrl;
-pub use transaction::{Signed, Transaction};
+pub use eth::{Log, Receipt, Tag};
+pub use rpc::{Failure, Reason, Refusal, Rpc, if_kept};
+pub use signature::{address_of, signer_of};
+pub use sovr_net::NodeUrl;
+pub use transaction::{Fees, Signed, fee_limit};

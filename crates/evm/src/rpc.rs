@@ -8,10 +8,10 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use sovr_core::{Code, Error};
-use sovr_node::{Endpoint, NodeUrl, StatusCode};
+use sovr_net::{Endpoint, NodeUrl, StatusCode};
 
-/// It stays with a node for as long as that answers, and then goes on to the next. A node
-/// hears nothing else until it has named the right chain.
+/// Uses one node for as long as it answers, and then the next. A node gets no other request until
+/// it has reported the right chain id.
 pub struct Rpc {
     nodes: Vec<Node>,
     chain_id: u64,
@@ -38,12 +38,23 @@ pub enum Failure {
 #[derive(Debug)]
 pub struct Refusal {
     pub code: i64,
-    /// For matching alone: it is untrusted, and may hold a credential. Show `error`.
-    pub said: Box<str>,
+    pub reason: Option<Reason>,
     /// What a call reverted with.
     pub data: Option<Bytes>,
     pub error: Error,
 }
+
+/// What a node tells only in its message, since the codes for it differ from node to node.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Reason {
+    /// It has the transaction already.
+    AlreadyKnown,
+    /// How Arkiv's nodes say that they no longer have a block's logs.
+    NotImplemented,
+}
+
+const REASONS: [(&str, Reason); 2] =
+    [("already known", Reason::AlreadyKnown), ("NotImplemented", Reason::NotImplemented)];
 
 #[derive(Deserialize)]
 #[serde(bound = "T: Deserialize<'de>")]
@@ -51,11 +62,11 @@ struct Envelope<T> {
     /// A `null` is a result too.
     #[serde(default = "Option::default", deserialize_with = "present")]
     result: Option<T>,
-    error: Option<Complaint>,
+    error: Option<RpcError>,
 }
 
 #[derive(Deserialize)]
-struct Complaint {
+struct RpcError {
     code: i64,
     #[serde(default)]
     message: String,
@@ -78,7 +89,7 @@ impl Rpc {
             current: AtomicUsize::new(0),
             time_limit,
             hint,
-            no_node: Error::new(Code::NotConfigured, "No node is named.", hint),
+            no_node: Error::not_configured("No node is named.", hint),
         }
     }
 
@@ -88,15 +99,26 @@ impl Rpc {
         Self { no_node, ..self }
     }
 
-    /// `params` is an array.
+    /// Any method but those that submit, which only [`Rpc::send`] calls. `params` is an array.
     pub async fn call<T: DeserializeOwned>(
+        &self,
+        method: &str,
+        params: Value,
+    ) -> Result<T, Failure> {
+        if method.to_ascii_lowercase().contains("send") {
+            return Err(Failure::Silent(Error::internal(format!("{method} needs a permit"))));
+        }
+        self.call_any(method, params).await
+    }
+
+    pub(crate) async fn call_any<T: DeserializeOwned>(
         &self,
         method: &str,
         params: Value,
     ) -> Result<T, Failure> {
         let body = request(method, params);
         let (first, count) = (self.current.load(Ordering::Relaxed), self.nodes.len());
-        let mut silence = self.no_node.clone();
+        let mut last_error = self.no_node.clone();
         for at in (first..first + count).map(|at| at % count) {
             let node = &self.nodes[at];
             let answer = async {
@@ -110,14 +132,14 @@ impl Rpc {
                     self.current.store(at, Ordering::Relaxed);
                     return answer.map_err(Failure::Refused);
                 }
-                Err(error) => silence = self.hinted(error),
+                Err(error) => last_error = self.hinted(error),
             }
         }
-        Err(Failure::Silent(silence))
+        Err(Failure::Silent(last_error))
     }
 
-    /// Has each node name its chain again before its next answer counts.
-    pub fn doubt(&self) {
+    /// Checks each node's chain id again before its next use.
+    pub fn recheck_chain(&self) {
         self.nodes.iter().for_each(|node| node.checked.store(false, Ordering::Relaxed));
     }
 
@@ -151,15 +173,12 @@ impl Rpc {
             reply.status = StatusCode::OK;
         }
         match reply.json(&format!("an answer to {method}"))? {
-            Envelope { error: Some(Complaint { code, message, data }), .. } => {
+            Envelope { error: Some(RpcError { code, message, data }), .. } => {
                 let fault = format!("refused {method} with {code}, saying {}", url.quote(&message));
                 let data = serde_json::from_value(data).ok();
-                Ok(Err(Refusal {
-                    code,
-                    said: message.into(),
-                    data,
-                    error: self.hinted(url.blame(fault)),
-                }))
+                let reason =
+                    REASONS.iter().find(|(words, _)| message.contains(words)).map(|it| it.1);
+                Ok(Err(Refusal { code, reason, data, error: self.hinted(url.blame(fault)) }))
             }
             Envelope { result: Some(result), .. } => Ok(Ok(result)),
             _ => Err(url.blame(format!("answered {method} without a result"))),
@@ -172,7 +191,7 @@ impl Rpc {
 }
 
 impl Refusal {
-    /// Whether it is about the node's own state, and not about what was asked.
+    /// Whether it is temporary: about the node's own state, and not about what was asked.
     pub fn may_pass(&self) -> bool {
         // An internal failure, a limit on calls, and a block that is not there yet.
         self.data.is_none() && matches!(self.code, -32603 | -32005 | 429 | -32006)
@@ -203,4 +222,19 @@ fn present<'de, T: Deserialize<'de>, D: serde::Deserializer<'de>>(
     value: D,
 ) -> Result<Option<T>, D::Error> {
     T::deserialize(value).map(Some)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn no_transaction_is_submitted_without_a_permit() {
+        let rpc = Rpc::new(Vec::new(), 1, Duration::ZERO, "");
+        let refusal = async |method| {
+            Error::from(rpc.call::<Value>(method, json!([])).await.unwrap_err()).message
+        };
+        assert!(refusal("eth_sendRawTransaction").await.contains("needs a permit"));
+        assert_eq!(refusal("eth_getLogs").await, "No node is named.");
+    }
 }

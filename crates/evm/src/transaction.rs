@@ -1,87 +1,57 @@
 //! EIP-1559 transactions that call an address and have no access list.
 
-use alloy_primitives::{Address, B256, Bytes, U256, keccak256};
-use alloy_rlp::{Decodable, EMPTY_LIST_CODE, Encodable, Header};
-use sovr_keys::SigningKey;
+use alloy_consensus::{SignableTransaction, TxEip1559};
+use alloy_primitives::{Address, B256, Bytes, Signature, keccak256};
+use sovr_core::Error;
 
-use crate::{Fees, Signature, address_of};
+use crate::signer_of;
 
-const TYPE: u8 = 2;
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Transaction {
-    pub chain_id: u64,
-    pub nonce: u64,
-    pub fees: Fees,
-    pub gas: u64,
-    pub to: Address,
-    pub value: U256,
-    pub data: Bytes,
+/// Wei per unit of gas.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Fees {
+    pub tip: u128,
+    pub max: u128,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Signed {
-    pub transaction: Transaction,
+    pub transaction: TxEip1559,
     pub from: Address,
     pub raw: Bytes,
 }
 
-impl Transaction {
-    /// The most that its gas can cost, in wei.
-    pub fn fee_limit(&self) -> u128 {
-        self.fees.max.saturating_mul(self.gas.into())
+impl Fees {
+    pub fn of(transaction: &TxEip1559) -> Self {
+        Self { tip: transaction.max_priority_fee_per_gas, max: transaction.max_fee_per_gas }
     }
 
-    pub fn signing_hash(&self) -> B256 {
-        keccak256(self.encode(None))
-    }
-
-    pub fn sign(self, key: &SigningKey) -> Signed {
-        let raw = self.encode(Some(&Signature::of(self.signing_hash(), key))).into();
-        Signed { transaction: self, from: address_of(key), raw }
-    }
-
-    fn encode(&self, signature: Option<&Signature>) -> Vec<u8> {
-        let Self { chain_id, nonce, fees, gas, to, value, data } = self;
-        let access_list: Vec<Address> = Vec::new();
-        let mut fields: Vec<&dyn Encodable> =
-            vec![chain_id, nonce, &fees.tip, &fees.max, gas, to, value, data, &access_list];
-        if let Some(Signature { odd_y, r, s }) = signature {
-            fields.extend([odd_y as &dyn Encodable, r, s]);
-        }
-        let mut bytes = vec![TYPE];
-        alloy_rlp::encode_list::<_, dyn Encodable>(&fields, &mut bytes);
-        bytes
-    }
-
-    fn decode(mut list: &[u8]) -> alloy_rlp::Result<(Self, Signature)> {
-        let rest = &mut Header::decode_bytes(&mut list, true)?;
-        let transaction = Self {
-            chain_id: u64::decode(rest)?,
-            nonce: u64::decode(rest)?,
-            fees: Fees { tip: u128::decode(rest)?, max: u128::decode(rest)? },
-            gas: u64::decode(rest)?,
-            to: Address::decode(rest)?,
-            value: U256::decode(rest)?,
-            data: Bytes::decode(rest)?,
-        };
-        let no_access_list = rest.strip_prefix(&[EMPTY_LIST_CODE]);
-        *rest = no_access_list.ok_or(alloy_rlp::Error::UnexpectedLength)?;
-        let (odd_y, r, s) = (bool::decode(rest)?, U256::decode(rest)?, U256::decode(rest)?);
-        Ok((transaction, Signature { odd_y, r, s }))
+    /// The same transaction, offering these fees.
+    pub fn on(self, transaction: TxEip1559) -> TxEip1559 {
+        TxEip1559 { max_priority_fee_per_gas: self.tip, max_fee_per_gas: self.max, ..transaction }
     }
 }
 
+/// The most that a transaction's gas can cost, in wei.
+pub fn fee_limit(transaction: &TxEip1559) -> u128 {
+    transaction.max_fee_per_gas.saturating_mul(transaction.gas_limit.into())
+}
+
 impl Signed {
+    /// `signature` is of the transaction's `signature_hash`.
+    pub fn new(transaction: TxEip1559, signature: &[u8; 65]) -> Result<Self, Error> {
+        let signature = Signature::from_raw_array(signature).map_err(Error::internal)?;
+        Self::decode(encode(&transaction.into_signed(signature))).map_err(Error::internal)
+    }
+
     /// Takes only the one canonical form. The error ends a sentence about the bytes.
     pub fn decode(raw: Bytes) -> Result<Self, &'static str> {
-        let (transaction, signature) = (raw.strip_prefix(&[TYPE]))
-            .and_then(|list| Transaction::decode(list).ok())
-            .filter(|(transaction, signature)| transaction.encode(Some(signature)) == raw[..])
+        let signed = (alloy_consensus::Signed::<TxEip1559>::eip2718_decode(&mut &raw[..]).ok())
+            .filter(|it| it.tx().to.is_call() && it.tx().access_list.is_empty())
+            .filter(|it| encode(it) == raw)
             .ok_or("is not a canonical EIP-1559 call without an access list")?;
-        let from = (signature.signer(transaction.signing_hash()))
+        let from = signer_of(signed.signature_hash(), &signed.signature().as_bytes())
             .ok_or("has no valid signature with a low s")?;
-        Ok(Self { transaction, from, raw })
+        Ok(Self { transaction: signed.strip_signature(), from, raw })
     }
 
     pub fn hash(&self) -> B256 {
@@ -89,28 +59,46 @@ impl Signed {
     }
 }
 
+impl From<&Signed> for sovr_gate::Signed {
+    fn from(signed: &Signed) -> Self {
+        Self { txid: signed.hash().to_string(), bytes: signed.raw.to_vec() }
+    }
+}
+
+fn encode(signed: &alloy_consensus::Signed<TxEip1559>) -> Bytes {
+    let mut bytes = Vec::new();
+    signed.eip2718_encode(&mut bytes);
+    bytes.into()
+}
+
 #[cfg(test)]
 mod tests {
-    use bitcoin::secp256k1::constants::CURVE_ORDER;
+    use alloy_primitives::{TxKind, U256};
+    use sovr_keys::SigningKey;
 
     use super::*;
 
-    fn signed() -> Signed {
-        let transaction = Transaction {
+    const CURVE_ORDER: &str = "0xfffffffffffffffffffffffffffffffebaaedce6af48a03bbfd25e8cd0364141";
+
+    fn call() -> TxEip1559 {
+        Fees { tip: 1, max: 300 }.on(TxEip1559 {
             chain_id: 1,
-            nonce: 0,
-            fees: Fees { tip: 1, max: 300 },
-            gas: 21_000,
-            to: Address::repeat_byte(7),
+            gas_limit: 21_000,
+            to: Address::repeat_byte(7).into(),
             value: U256::from(5),
-            data: Bytes::from_static(b"call"),
-        };
-        transaction.sign(&SigningKey::from_hex(&"11".repeat(32)).unwrap())
+            input: Bytes::from_static(b"call"),
+            ..TxEip1559::default()
+        })
+    }
+
+    fn signature(transaction: &TxEip1559) -> [u8; 65] {
+        let key = SigningKey::from_hex(&"11".repeat(32)).unwrap();
+        key.sign_recoverable(transaction.signature_hash().0)
     }
 
     #[test]
     fn no_changed_byte_passes_for_the_same_sender() {
-        let signed = signed();
+        let signed = Signed::new(call(), &signature(&call())).unwrap();
         assert_eq!(Signed::decode(signed.raw.clone()).as_ref(), Ok(&signed));
         for at in 0..signed.raw.len() {
             assert!(Signed::decode(signed.raw.slice(..at)).is_err());
@@ -125,10 +113,19 @@ mod tests {
 
     #[test]
     fn the_mirror_image_of_a_signature_is_refused() {
-        let (transaction, Signature { odd_y, r, s }) =
-            Transaction::decode(&signed().raw[1..]).unwrap();
-        let mirrored = Signature { odd_y: !odd_y, r, s: U256::from_be_bytes(CURVE_ORDER) - s };
-        let refusal = Signed::decode(transaction.encode(Some(&mirrored)).into()).unwrap_err();
-        assert!(refusal.contains("low s"));
+        let valid = Signature::from_raw_array(&signature(&call())).unwrap();
+        let high_s = CURVE_ORDER.parse::<U256>().unwrap() - valid.s();
+        let mirrored = call().into_signed(Signature::new(valid.r(), high_s, !valid.v()));
+        assert!(Signed::decode(encode(&mirrored)).unwrap_err().contains("low s"));
+    }
+
+    #[test]
+    fn a_contract_creation_and_an_access_list_are_refused() {
+        let mut listing = call();
+        listing.access_list.0.push(Default::default());
+        for other in [TxEip1559 { to: TxKind::Create, ..call() }, listing] {
+            let refusal = Signed::new(other.clone(), &signature(&other)).unwrap_err();
+            assert!(refusal.message.contains("not a canonical"), "{refusal}");
+        }
     }
 }

@@ -1,25 +1,18 @@
-//! The freeze sentinel. The gate can only set it; lifting it belongs to the owner's crate.
+//! Whether a scope is frozen. The gate can only freeze; unfreezing is in the owner's crate.
 //!
-//! Under an owner key a folder also needs a signed leave to run. Freezing destroys that, so deleting
-//! the sentinel ends nothing.
+//! Under an owner key a scope also needs a run token that the owner has signed. A freeze deletes
+//! that, so deleting `FREEZE.json` does not unfreeze.
 
 use serde::{Deserialize, Serialize};
 use sovr_core::text::printable;
 use sovr_core::{Code, Error, Result};
-use sovr_home::{FileLock, IdentityDir, clock, files};
+use sovr_home::{FileLock, ScopeDir, clock, files};
 use sovr_keys::{OwnerKey, OwnerSignature};
 
-use crate::approval::Subject;
-use crate::audit::Event;
-use crate::gate::COMMIT_LOCK;
-use crate::ledger::Receipt;
-use crate::{Commit, Gate};
-
+pub(crate) const COMMIT_LOCK: &str = "commit.lock";
 pub const FREEZE_FILE: &str = "FREEZE.json";
-pub const LEAVE_FILE: &str = "leave-to-run.json";
-const LEAVE: &str = "leave to run";
-/// When the home's last freeze ended, for machines whose approvals it could not reach.
-const THAW_FILE: &str = "unfrozen.json";
+pub const RUN_TOKEN_FILE: &str = "leave-to-run.json";
+const RUN_TOKEN_FORM: &str = "leave to run";
 const MAX_REASON_CHARS: usize = 300;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -39,40 +32,38 @@ pub enum FrozenBy {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Thaw {
-    at: i64,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Leave {
+struct RunToken {
     signature: OwnerSignature,
 }
 
 impl Freeze {
     /// Anything but a clear "no such file" is a freeze.
-    pub fn read(dir: &IdentityDir) -> Option<Self> {
+    pub fn read(dir: &ScopeDir) -> Option<Self> {
         Self::find(dir)
             .unwrap_or_else(|error| Some(Self { reason: error.message, ..Self::default() }))
     }
 
     /// As [`Self::read`], but a database that cannot be asked is an error.
-    pub fn find(dir: &IdentityDir) -> Result<Option<Self>> {
+    pub fn find(dir: &ScopeDir) -> Result<Option<Self>> {
         let sentinel = Self::sentinel(dir)?;
-        if sentinel.is_some() || has_leave(dir)? {
+        if sentinel.is_some() || has_run_token(dir)? {
             return Ok(sentinel);
         }
         let reason = "the owner has not signed the end of its last freeze".to_owned();
         Ok(Some(Self { reason, ..Self::default() }))
     }
 
-    pub fn give_leave(dir: &IdentityDir, key: &OwnerKey) -> Result<()> {
-        dir.write_json(LEAVE_FILE, &Leave { signature: key.sign(LEAVE, &dir.selector())? })
+    pub fn issue_run_token(dir: &ScopeDir, key: &OwnerKey) -> Result<()> {
+        dir.write_json(
+            RUN_TOKEN_FILE,
+            &RunToken { signature: key.sign(RUN_TOKEN_FORM, &dir.selector())? },
+        )
     }
 
-    fn sentinel(dir: &IdentityDir) -> Result<Option<Self>> {
+    pub(crate) fn sentinel(dir: &ScopeDir) -> Result<Option<Self>> {
         // A file still stops this machine, so that the owner needs no database to do that.
         if dir.database().is_some()
-            && let Some(freeze) = Self::sentinel(&dir.home().without_database().commons())?
+            && let Some(freeze) = Self::sentinel(&dir.home().without_database().dir())?
         {
             return Ok(Some(freeze));
         }
@@ -89,7 +80,7 @@ impl Freeze {
         })
     }
 
-    pub fn ensure_none(dir: &IdentityDir) -> Result<()> {
+    pub fn ensure_none(dir: &ScopeDir) -> Result<()> {
         let Some(Self { reason, .. }) = Self::find(dir)? else { return Ok(()) };
         let address = dir.selector();
         let reason = if reason.is_empty() { reason } else { format!(": {reason}") };
@@ -101,11 +92,11 @@ impl Freeze {
     }
 
     /// A freeze of `dir` does not return while this is held. A database has a lock of its own.
-    pub fn delay(dir: &IdentityDir) -> Result<Option<FileLock>> {
+    pub fn delay(dir: &ScopeDir) -> Result<Option<FileLock>> {
         dir.database().is_none().then(|| FileLock::acquire(&dir.file(COMMIT_LOCK))).transpose()
     }
 
-    fn write(dir: &IdentityDir, by: FrozenBy, reason: &str) -> Result<()> {
+    pub(crate) fn write(dir: &ScopeDir, by: FrozenBy, reason: &str) -> Result<()> {
         let freeze = Self { by, reason: reason.to_owned(), at: clock::now().wall };
         match dir.write_json(FREEZE_FILE, &freeze) {
             // An empty file freezes too, and can usually still be made on a full disk.
@@ -114,7 +105,7 @@ impl Freeze {
             }
             Err(error) => {
                 files::create_dir(dir.path())?;
-                Self::write(&dir.home().without_database().commons(), by, reason)?;
+                Self::write(&dir.home().without_database().dir(), by, reason)?;
                 let message = format!("Only this machine is stopped. {}", error.message);
                 Err(Error { message, ..error })
             }
@@ -123,73 +114,12 @@ impl Freeze {
     }
 }
 
-impl Gate {
-    /// Stops the identity. Once this returns, nothing more is signed. It gives the payments that
-    /// were signed already and are beyond recall.
-    ///
-    /// The sentinel is written first, so that an error from the later steps leaves it in force.
-    pub fn freeze(&self, reason: &str) -> Result<Vec<Receipt>> {
-        Freeze::write(self.dir(), FrozenBy::Owner, reason)?;
-        // Also before the lock, which whoever wants to keep the leave could hold for ever.
-        self.dir().remove(LEAVE_FILE).err().inspect(|error| tracing::warn!("{error}"));
-        self.commit(|commit| {
-            commit.finish_freeze(FrozenBy::Owner, reason)?;
-            if commit.dir().is_commons() {
-                return Ok(Vec::new());
-            }
-            Ok(commit.ledger()?.unresolved().filter_map(|payment| payment.receipt()).collect())
-        })
-    }
-}
-
-impl Commit<'_> {
-    /// Makes a sentinel that was written by hand as hard to lift as any other.
-    pub fn uphold_freeze(&mut self) -> Result<()> {
-        if Freeze::sentinel(self.dir())?.is_some() {
-            self.dir().remove(LEAVE_FILE)?;
-        }
-        Ok(())
-    }
-
-    /// Voids what was approved before a freeze that is ending, on every machine.
-    pub fn void_approvals_everywhere(&mut self) -> Result<()> {
-        if self.dir().database().is_some() {
-            self.dir().write_json(THAW_FILE, &Thaw { at: self.now.wall })?;
-        }
-        self.void_approvals()
-    }
-
-    pub(crate) fn void_approvals_frozen_elsewhere(&mut self) -> Result<()> {
-        let commons = self.dir().home().commons();
-        if commons.database().is_none() {
-            return Ok(());
-        }
-        let Some(Thaw { at }) = commons.read_json(THAW_FILE, "Freeze and unfreeze @home.")? else {
-            return Ok(());
-        };
-        self.void_approvals_of(|approval| {
-            approval.created.wall <= at && matches!(approval.subject, Subject::Secret { .. })
-        })
-    }
-
-    pub(crate) fn auto_freeze(&mut self, reason: &str) -> Result<()> {
-        Freeze::write(self.dir(), FrozenBy::Auto, reason)?;
-        self.notify("Frozen", &format!("was frozen after {reason}"));
-        self.finish_freeze(FrozenBy::Auto, reason)
-    }
-
-    fn finish_freeze(&mut self, by: FrozenBy, reason: &str) -> Result<()> {
-        let voided = self.dir().remove(LEAVE_FILE).and(self.void_approvals());
-        let event = Event::new(if by == FrozenBy::Auto { "freeze.auto" } else { "freeze" });
-        self.audit(event.with("reason", reason)).and(voided)
-    }
-}
-
-fn has_leave(dir: &IdentityDir) -> Result<bool> {
+fn has_run_token(dir: &ScopeDir) -> Result<bool> {
     let Some(owner) = dir.home().owner()? else { return Ok(true) };
-    let leave = match dir.read_json::<Leave>(LEAVE_FILE, "") {
+    let token = match dir.read_json::<RunToken>(RUN_TOKEN_FILE, "") {
         Err(error) if error.is_damage() => None,
         read => read?,
     };
-    Ok(leave.is_some_and(|leave| owner.has_signed(LEAVE, &dir.selector(), &leave.signature)))
+    Ok(token
+        .is_some_and(|token| owner.has_signed(RUN_TOKEN_FORM, &dir.selector(), &token.signature)))
 }

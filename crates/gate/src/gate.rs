@@ -2,32 +2,31 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use sovr_core::{Moment, Network, Result};
-use sovr_home::{IdentityDir, blocking, clock};
+use sovr_home::{ScopeDir, blocking, clock};
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 
-use crate::Freeze;
 use crate::audit::{AuditSink, Event, JsonlAuditSink, PostgresAuditSink};
+use crate::freeze::COMMIT_LOCK;
 use crate::ledger::Ledger;
-use crate::messaging::SendTimes;
 use crate::policy::{Policy, PolicyCache};
+use crate::send_times::SendTimes;
+use crate::{Freeze, Principal};
 
-pub(crate) const COMMIT_LOCK: &str = "commit.lock";
-
-/// One identity's gate. It needs no keys to read or to stop things, so the owner's commands use
+/// One scope's gate. It needs no keys to read or to stop things, so the owner's commands use
 /// it too. Clones share their caches.
 #[derive(Clone)]
 pub struct Gate(Arc<Shared>);
 
-/// The identity's state under its cross-process lock. Whatever is read here stays true until the
+/// The scope's state under its cross-process lock. Whatever is read here stays true until the
 /// commit ends, and whatever is written is durable when the call returns.
 pub struct Commit<'a> {
-    pub now: Moment,
+    pub(crate) now: Moment,
     gate: &'a Gate,
     ledger: &'a mut Ledger,
 }
 
 struct Shared {
-    dir: IdentityDir,
+    dir: ScopeDir,
     audit: Box<dyn AuditSink>,
     ledger: Mutex<Ledger>,
     policy: PolicyCache,
@@ -40,15 +39,12 @@ struct Shared {
 
 impl Gate {
     /// Reads nothing yet.
-    pub fn new(dir: IdentityDir) -> Self {
+    pub fn new(dir: impl Into<ScopeDir>) -> Self {
+        let dir = dir.into();
         let audit: Box<dyn AuditSink> = match dir.database() {
             Some(database) => Box::new(PostgresAuditSink(database.clone())),
             None => Box::new(JsonlAuditSink::new(&dir)),
         };
-        Self::with_audit(dir, audit)
-    }
-
-    pub fn with_audit(dir: IdentityDir, audit: Box<dyn AuditSink>) -> Self {
         let ledger = Mutex::new(Ledger::new(&dir));
         Self(Arc::new(Shared {
             send_times: SendTimes::new(&dir),
@@ -61,13 +57,17 @@ impl Gate {
         }))
     }
 
-    pub fn dir(&self) -> &IdentityDir {
+    pub fn dir(&self) -> &ScopeDir {
         &self.0.dir
     }
 
     /// The policy as it is on disk now.
     pub fn policy(&self) -> Result<Arc<Policy>> {
         self.0.policy.load(self.dir())
+    }
+
+    pub fn principal(&self) -> Principal {
+        Principal::of(self.dir())
     }
 
     pub fn ensure_not_frozen(&self) -> Result<()> {
@@ -116,7 +116,11 @@ impl Gate {
 }
 
 impl Commit<'_> {
-    pub fn dir(&self) -> &IdentityDir {
+    pub fn now(&self) -> Moment {
+        self.now
+    }
+
+    pub fn dir(&self) -> &ScopeDir {
         self.gate.dir()
     }
 
@@ -132,6 +136,11 @@ impl Commit<'_> {
     pub fn ledger(&mut self) -> Result<&mut Ledger> {
         self.ledger.refresh(self.now)?;
         Ok(self.ledger)
+    }
+
+    /// Without the recovery, which would free a reservation that this commit has just made.
+    pub(crate) fn ledger_as_read(&mut self) -> &mut Ledger {
+        self.ledger
     }
 
     pub(crate) fn send_times(&self) -> &SendTimes {

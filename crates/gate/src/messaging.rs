@@ -1,18 +1,9 @@
-//! The gate for messages: who may be written to, and how often.
+//! The rules for messages: who may be written to, and how often.
 
-use sovr_core::{Address, Code, DAY_MS, Error, Moment, Result};
-use sovr_home::store::rusqlite::{OptionalExtension, Row, Transaction};
-use sovr_home::store::{LazyDatabase, StoreResult};
-use sovr_home::{Cancellation, IdentityDir};
+use sovr_core::{Address, Code, Error, Result};
 
 use crate::Commit;
-use crate::audit::Event;
-use crate::denials::Door;
-use crate::policy::{Messaging, RateLimit, ReplyRule};
-
-const MIGRATIONS: &[&str] = &["CREATE TABLE sends (
-    seq INTEGER PRIMARY KEY, wall INTEGER NOT NULL, mono INTEGER NOT NULL, boot INTEGER NOT NULL
-) STRICT"];
+use crate::policy::{Messaging, RateLimit, ReplyRule, Verdict};
 
 /// What a peer is to this identity.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,43 +16,21 @@ pub enum Standing {
     },
 }
 
-/// Leave to encrypt one message for one peer. Only the gate makes one, and it cannot be copied.
-#[must_use]
-pub struct MessagePermit {
-    to: Address,
-}
-
-/// When the messages of the last day were sent, which is the longest window of a rate limit.
-pub(crate) struct SendTimes(LazyDatabase);
-
 impl Commit<'_> {
-    /// A denial is logged and counted. `digest` stands for the text in the log.
-    pub fn permit_message(
-        &mut self,
-        to: &Address,
-        standing: Standing,
-        kind: &str,
-        digest: &str,
-    ) -> Result<MessagePermit> {
-        self.ensure_not_frozen()?;
-        Cancellation::ensure_wanted()?;
-        let (rules, now) = (self.policy()?.messaging.clone(), self.now);
-        let event = |event: Event| event.with("to", to.as_str()).with("type", kind);
-        let denial = match rules.denial(to, standing) {
-            None if self.send_times().is_full(rules.rate_limit, now)? => {
-                Some(too_fast(rules.rate_limit))
+    pub fn judge_message(&self, to: &Address, standing: Standing) -> Result<Verdict> {
+        let rules = &self.policy()?.messaging;
+        Ok(match rules.denial(to, standing) {
+            Some(denial) => Verdict::deny(denial),
+            None if self.send_times().is_full(rules.rate_limit, self.now)? => {
+                Verdict::deny(too_fast(rules.rate_limit))
             }
-            denial => denial,
-        };
-        if let Some(denial) = denial {
-            self.audit(event(Event::new("message.denied")).because(&denial))?;
-            self.count_denial(Door::Messaging)?;
-            return Err(denial);
-        }
-        self.clear_denials(Door::Messaging)?;
-        self.send_times().add(now)?;
-        self.audit(event(Event::routine("message.sent")).with("textDigest", digest))?;
-        Ok(MessagePermit { to: to.clone() })
+            None => Verdict::Allow,
+        })
+    }
+
+    /// Counts one message against the rate limit.
+    pub fn count_message(&mut self) -> Result<()> {
+        self.send_times().add(self.now)
     }
 
     /// How much of the rate limit is used.
@@ -98,63 +67,6 @@ impl Messaging {
     }
 }
 
-impl MessagePermit {
-    pub fn to(&self) -> &Address {
-        &self.to
-    }
-}
-
-impl SendTimes {
-    pub(crate) fn new(dir: &IdentityDir) -> Self {
-        Self(LazyDatabase::new(dir.file("store/rate-limit.db"), MIGRATIONS))
-    }
-
-    /// Looks only at the send that would have to leave the window first.
-    fn is_full(&self, limit: RateLimit, now: Moment) -> Result<bool> {
-        let select = "SELECT * FROM sends WHERE seq = (SELECT max(seq) FROM sends) + 1 - ?";
-        let oldest = self.read(|tx| {
-            Ok(tx.prepare_cached(select)?.query_row([limit.count], moment).optional()?)
-        })?;
-        Ok(limit.count == 0 || oldest.is_some_and(|at| !at.surely_passed(limit.window_ms, now)))
-    }
-
-    fn used(&self, limit: RateLimit, now: Moment) -> Result<u32> {
-        self.read(|tx| {
-            let mut select = tx.prepare_cached("SELECT * FROM sends ORDER BY seq DESC LIMIT ?")?;
-            let mut used = 0;
-            for at in select.query_map([limit.count], moment)? {
-                if at?.surely_passed(limit.window_ms, now) {
-                    break;
-                }
-                used += 1;
-            }
-            Ok(used)
-        })
-    }
-
-    /// Unsynced: a kill loses nothing, and a power cut forgets only the last few sends.
-    fn add(&self, now: Moment) -> Result<()> {
-        let add = |tx: &Transaction| {
-            tx.prepare_cached("INSERT INTO sends VALUES (NULL, ?, ?, ?)")?
-                .execute((now.wall, now.mono, now.boot))?;
-            // Two for each one added, so that the table shrinks again after a burst.
-            let prune = "DELETE FROM sends WHERE seq < (SELECT min(seq) + 2 FROM sends)
-                AND wall <= ?1 - ?4 AND (boot != ?3 OR mono <= ?2 - ?4)";
-            tx.prepare_cached(prune)?.execute((now.wall, now.mono, now.boot, DAY_MS))?;
-            Ok(())
-        };
-        self.0.with(|database| database.write_unsynced(add))
-    }
-
-    fn read<T>(&self, work: impl FnOnce(&Transaction) -> StoreResult<T>) -> Result<T> {
-        self.0.with(|database| database.read(work))
-    }
-}
-
-fn moment(row: &Row) -> sovr_home::store::rusqlite::Result<Moment> {
-    Ok(Moment { wall: row.get("wall")?, mono: row.get("mono")?, boot: row.get("boot")? })
-}
-
 fn too_fast(limit: RateLimit) -> Error {
     Error::new(
         Code::RateLimited,
@@ -162,4 +74,5 @@ fn too_fast(limit: RateLimit) -> Error {
         "Nothing was sent. Wait before sending again; sovr_policy_status shows what is used.",
     )
     .with("rateLimit", limit.to_string())
+    .with_kind(limit)
 }

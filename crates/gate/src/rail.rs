@@ -1,55 +1,27 @@
 //! What a chain supplies to the send path.
 
 use async_trait::async_trait;
-use serde::{Deserialize, Serialize};
 use sovr_core::{Amount, Error, Network, Result};
-use sovr_keys::Keys;
+use sovr_keys::Signer;
 
-use crate::{Sealed, without_query};
+use crate::{BroadcastPermit, Signed, SpendPermit, SpendingKeys, Transfer};
 
-/// One exact payment. Two payments are alike when these are equal.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Transfer {
-    pub network: Network,
-    /// In the one spelling that [`Rail::recipient`] gives.
-    pub to: String,
-    pub amount: Amount,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub memo: Option<String>,
-    /// What the payment is for, such as an invoice. A reference is paid at most once, ever.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub reference: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub purchase: Option<Purchase>,
+/// A transaction whose fee is known, before the gate has decided on it.
+pub enum Draft {
+    /// Nothing is signed yet. The permit yields the key.
+    Unsigned(Box<dyn Unsigned>),
+    /// Another program holds the key, and has signed already.
+    Prepared(Box<Prepared>),
 }
 
-/// A request that is paid for by an authorization, which its seller takes to the chain.
-#[derive(Debug, Clone, Eq, Serialize, Deserialize)]
-pub struct Purchase {
-    pub method: String,
-    /// Without its query, except in the records of earlier releases.
-    pub url: String,
-    /// A keyed digest of the whole request.
-    pub request: String,
-    /// The whole URL, if it has a query.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) sealed: Option<Box<Sealed>>,
-}
-
-/// Permission to sign one transfer at one fee. Only the gate makes one, after the reservation is on
-/// disk, and it cannot be copied.
-#[must_use]
-pub struct SpendPermit {
-    transfer: Transfer,
-    fee: Amount,
-    cancels: bool,
-}
-
-/// A transaction that moves money once anyone sees it. The txid is computed locally.
-#[derive(Clone)]
-pub struct Signed {
-    pub txid: String,
-    pub bytes: Vec<u8>,
+/// A transaction that an outside wallet has signed to learn its fee, and has not sent. The gate
+/// holds its bytes back until there is a permit for just this transfer and fee, and otherwise drops
+/// them.
+pub struct Prepared {
+    pub transfer: Transfer,
+    pub fee: Amount,
+    pub cancels: bool,
+    pub signed: Signed,
 }
 
 /// What the chain says of a payment. `is_final` means that no reorganisation can change it.
@@ -109,38 +81,40 @@ pub struct Found {
 pub trait Rail: Send + Sync {
     fn network(&self) -> &Network;
 
+    /// The derivation path of this network's key, or of the account that holds its keys. A permit
+    /// yields no other.
+    fn key_path(&self) -> &'static str;
+
     /// Checks an address against this network, without I/O, and gives its one canonical spelling.
     fn recipient(&self, text: &str) -> Result<String>;
 
     /// Refuses, without I/O, what this chain cannot carry, such as dust.
-    fn check(&self, transfer: &Transfer) -> Result<()>;
+    fn check(&self, transfer: &Transfer) -> Result<()> {
+        self.recipient(&transfer.to).map(drop)
+    }
 
-    /// Builds an unsigned transaction while the wallet is locked against other sends. It must not
+    /// Builds a transaction while the wallet is locked against other sends. It must not
     /// conflict with `in_flight`: our payments that are not final, oldest first, each in its mined
     /// or else its latest version, which the node may not have. If one of those would keep the new
     /// transaction out of blocks, this is an error.
-    async fn draft(&self, transfer: &Transfer, in_flight: &[Signed]) -> Result<Box<dyn Draft>>;
+    async fn draft(&self, transfer: &Transfer, in_flight: &[Signed]) -> Result<Draft>;
 
-    /// Hands the bytes to the network, and may be repeated. An error never proves non-payment.
-    async fn broadcast(&self, signed: &Signed) -> Result<()>;
+    /// Hands the permit's bytes to the network, and may be repeated. An error never proves non-payment.
+    async fn broadcast(&self, permit: BroadcastPermit) -> Result<()>;
 
     /// `versions` are those of one payment, oldest first, of which at most one can be mined.
     async fn outcome(&self, versions: &[Signed]) -> Result<Outcome>;
 
     /// As [`Rail::draft`], for all that can be spent. It also gives what `to` would get, and is
     /// signed under the permit for a plain transfer of that.
-    async fn draft_all(
-        &self,
-        _to: &str,
-        _in_flight: &[Signed],
-    ) -> Result<(Amount, Box<dyn Draft>)> {
+    async fn draft_all(&self, _to: &str, _in_flight: &[Signed]) -> Result<(Amount, Draft)> {
         Err(Error::internal("this wallet cannot be emptied"))
     }
 
     /// Builds, under the wallet's lock, a version that conflicts with every earlier one. `None` if
     /// a higher fee would not help, as when the present one is what others pay. A refusal alone is
     /// no reason, or a node could drive the fee up to its cap.
-    async fn redraft(&self, _wanted: Replacement<'_>) -> Result<Option<Box<dyn Draft>>> {
+    async fn redraft(&self, _wanted: Replacement<'_>) -> Result<Option<Draft>> {
         Ok(None)
     }
 
@@ -159,92 +133,94 @@ pub trait Rail: Send + Sync {
     /// The gate asks after a restore. `since` is when the invoice was made, by its issuer's clock,
     /// or else the earliest that it can have been. If the node cannot tell, this is an error.
     async fn paid_before(&self, _transfer: &Transfer, _since: i64) -> Result<Vec<Found>> {
-        Ok(Vec::new())
+        Err(Error::internal("this wallet cannot tell what it paid before a restore"))
     }
 }
 
-/// An unsigned transaction whose fee is known.
-pub trait Draft: Send {
+/// A transaction that sovr signs itself.
+pub trait Unsigned: Send {
     fn fee(&self) -> Amount;
 
     /// Signs without I/O, after checking that the transaction does just what the permit names.
     fn sign(self: Box<Self>, permit: SpendPermit) -> Result<Signed>;
 }
 
-impl Transfer {
-    pub fn plain(network: Network, to: String, amount: Amount) -> Self {
-        Self { network, to, amount, memo: None, reference: None, purchase: None }
-    }
-
-    /// `0.01 BTC to ADDRESS on btc signet`.
-    pub fn summary(&self) -> String {
-        let Self { network, to, amount, .. } = self;
-        format!("{} to {to} on {network}", network.chain.unit().label(*amount))
-    }
-
-    /// The id of the invoice that this pays, by its reference or else by its memo.
-    pub fn invoice_id(&self) -> Option<[u8; 16]> {
-        let id = self.invoice().map(|(_, id)| id).or(self.memo.as_deref())?;
-        hex::FromHex::from_hex(id.trim()).ok()
-    }
-
-    /// The issuer and id of the invoice that this pays, whose signature has been checked.
-    pub(crate) fn invoice(&self) -> Option<(&str, &str)> {
-        self.reference.as_deref()?.strip_prefix("invoice:")?.split_once(':')
-    }
-}
-
-impl Purchase {
-    pub fn new(keys: &Keys, method: String, whole_url: &str, request: String) -> Result<Self> {
-        let url = without_query(whole_url);
-        let sealed =
-            (url != whole_url).then(|| Sealed::new(keys, whole_url).map(Box::new)).transpose()?;
-        Ok(Self { method, url, request, sealed })
-    }
-
-    /// With its query, if these keys open that.
-    pub fn whole_url(&self, keys: &Keys) -> String {
-        let opened = self.sealed.as_ref().and_then(|sealed| sealed.open(keys).ok());
-        opened.unwrap_or_else(|| self.known_url().to_owned())
-    }
-
-    /// With its query, unless that was read sealed from a record.
-    pub(crate) fn known_url(&self) -> &str {
-        self.sealed.as_deref().and_then(Sealed::text).unwrap_or(&self.url)
-    }
-}
-
-/// A record that has the query in the clear is the same purchase as a call that seals it.
-impl PartialEq for Purchase {
-    fn eq(&self, other: &Self) -> bool {
-        let is_same_url = match (&self.sealed, &other.sealed) {
-            (Some(ours), None) => ours.text() == Some(&other.url),
-            (None, Some(theirs)) => theirs.text() == Some(&self.url),
-            (ours, theirs) => ours == theirs && self.url == other.url,
-        };
-        is_same_url && (&self.method, &self.request) == (&other.method, &other.request)
-    }
-}
-
-impl SpendPermit {
-    pub(crate) fn new(transfer: Transfer, fee: Amount) -> Self {
-        Self { transfer, fee, cancels: false }
-    }
-
-    pub(crate) fn to_replace(transfer: Transfer, fee: Amount, cancels: bool) -> Self {
-        Self { transfer, fee, cancels }
-    }
-
-    pub fn transfer(&self) -> &Transfer {
-        &self.transfer
-    }
-
+impl Draft {
     pub fn fee(&self) -> Amount {
-        self.fee
+        match self {
+            Self::Unsigned(unsigned) => unsigned.fee(),
+            Self::Prepared(prepared) => prepared.fee,
+        }
     }
 
-    /// Whether it is for a transaction that takes the transfer's place and pays nobody.
-    pub fn cancels(&self) -> bool {
-        self.cancels
+    /// Has an unsigned transaction signed, or releases a prepared one.
+    pub(crate) fn complete(self, permit: SpendPermit) -> Result<Signed> {
+        match self {
+            Self::Unsigned(unsigned) => unsigned.sign(permit),
+            Self::Prepared(it) => {
+                permit.ensure_covers(&it.transfer, it.fee, it.cancels).map(|()| it.signed)
+            }
+        }
+    }
+}
+
+impl<T: Unsigned + 'static> From<T> for Draft {
+    fn from(unsigned: T) -> Self {
+        Self::Unsigned(Box::new(unsigned))
+    }
+}
+
+impl Signed {
+    /// The error for stored bytes that the wallet of this chain cannot decode.
+    pub fn undecodable(&self, chain: &str) -> Error {
+        let message = format!("The stored bytes of {} are not a {chain} transaction.", self.txid);
+        Error::corrupt(message, "Restore this identity's folder from a copy.")
+    }
+}
+
+impl SpendingKeys {
+    pub(crate) fn signer(&self, rail: &dyn Rail) -> Signer {
+        self.0.signer(rail.key_path())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sovr_keys::{MONERO_PATH, MasterKey, Phrase};
+
+    use super::*;
+    use crate::{Gate, Principal, Spend, Unconditional};
+
+    #[test]
+    fn a_prepared_transaction_is_released_only_by_its_own_permit() {
+        let master = MasterKey::derive(&Phrase::generate().unwrap()).unwrap();
+        let network = Network {
+            asset: crate::fixtures::asset("xmr"),
+            name: "stagenet".into(),
+            mainnet: false,
+        };
+        let transfer = |to: &str| Transfer::plain(network.clone(), to.to_owned(), Amount(9));
+        let folder = tempfile::tempdir().unwrap();
+        let gate = Gate::new(sovr_home::Home::at(folder.path()).dir());
+        let is_released = |to, fee, cancels| {
+            let signed = Signed { txid: "01".to_owned(), bytes: vec![1] };
+            let held = Prepared { transfer: transfer("a"), fee: Amount(2), cancels: false, signed };
+            let signer = master.signer(MONERO_PATH);
+            let permitted = Spend {
+                payment: sovr_keys::random_id().unwrap(),
+                transfer: transfer(to),
+                fee: Amount(fee),
+                cancels,
+                signer,
+            };
+            let action = Unconditional { permitted, event: None, is_cancellable: false };
+            let permit =
+                gate.commit(|commit| commit.admit(&Principal::OWNER, action)?.permit()).unwrap();
+            Draft::Prepared(held.into()).complete(permit).is_ok()
+        };
+        assert!(is_released("a", 2, false));
+        assert!(!is_released("b", 2, false));
+        assert!(!is_released("a", 1, false));
+        assert!(!is_released("a", 2, true));
     }
 }

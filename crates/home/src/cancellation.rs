@@ -1,5 +1,5 @@
 //! Whether the client still wants the call that this task works for. Every commit that permits
-//! something asks, so a call that is cancelled before its commit has no effect.
+//! something checks this, so a call that is cancelled before its commit has no effect.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -20,11 +20,8 @@ pub fn now() -> Moment {
         let time = clock_gettime(clock);
         time.tv_sec * 1000 + time.tv_nsec / 1_000_000
     };
-    crate::hooks::shifted(Moment {
-        wall: read(ClockId::Realtime),
-        mono: read(SINCE_BOOT),
-        boot: *BOOT,
-    })
+    let now = Moment { wall: read(ClockId::Realtime), mono: read(SINCE_BOOT), boot: *BOOT };
+    crate::hooks::shifted(now)
 }
 
 #[cfg(target_os = "macos")]

@@ -8,12 +8,12 @@ use serde::de::DeserializeOwned;
 use sovr_core::Result;
 
 use crate::postgres::{HOME_SCHEMA, Postgres};
-use crate::{FileLock, IdentityDir, files};
+use crate::{FileLock, ScopeDir, files};
 
-impl IdentityDir {
-    /// The database that stands in for this folder. An identity's never has one.
+impl ScopeDir {
+    /// The database that holds this folder's documents. An identity's never has one.
     pub fn database(&self) -> Option<&Postgres> {
-        self.home().database().filter(|_| self.is_commons())
+        self.home().database().filter(|_| self.is_home())
     }
 
     /// Where a document is, for a message.
@@ -33,7 +33,7 @@ impl IdentityDir {
         work()
     }
 
-    /// Only a clear "no such file" is an absence.
+    /// True after any error but "no such file", so that an unreadable freeze still counts.
     pub fn has(&self, name: &str) -> Result<bool> {
         if self.database().is_some() {
             return Ok(self.read_text(name)?.is_some());

@@ -1,17 +1,20 @@
+//! The home folder: where it is, its database, and the identities in it.
+
+mod scope_dir;
+
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 use sovr_core::text::{quoted, shell_word};
-use sovr_core::{Address, Code, Error, Result};
+use sovr_core::{Address, Error, Result, Scope};
 use sovr_keys::OwnerPublicKey;
 
+pub use self::scope_dir::{IdentityDir, Profile, ScopeDir};
 use crate::postgres::Postgres;
-use crate::{FileLock, IdentityDir, files};
+use crate::{FileLock, files};
 
 pub const HOME_VAR: &str = "SOVR_MCP_HOME";
-/// Names the home itself where a command takes an identity.
-pub const COMMONS: &str = "@home";
 const DATABASE_FILE: &str = "database.json";
 const DEFAULT_HOME: &str = "~/.sovr-mcp";
 
@@ -21,33 +24,50 @@ pub struct Home {
     root: PathBuf,
     database: Option<Postgres>,
     pub(crate) owner: Arc<OnceLock<OwnerPublicKey>>,
+    pub send_notice: NoticeSender,
 }
 
+/// Something that an owner who is elsewhere should hear of. It holds no authority.
+#[derive(Clone)]
+pub struct Notice {
+    pub title: &'static str,
+    pub text: String,
+}
+
+/// Starts the delivery of a notice about a scope. It is called under a lock, and must not wait.
+pub type NoticeSender = fn(&ScopeDir, Notice);
+
 #[derive(Serialize, Deserialize)]
-struct Remembered {
+struct DatabaseFile {
     url: String,
 }
 
 impl Home {
+    /// A program gets a home in no other way, so it cannot forget to say how notices are sent.
+    pub fn new(root: PathBuf, send_notice: NoticeSender) -> Self {
+        Self { root, database: None, owner: Arc::default(), send_notice }
+    }
+
+    /// For tests: it drops notices. A release build lacks it.
+    #[cfg(debug_assertions)]
+    pub fn at(root: impl Into<PathBuf>) -> Self {
+        Self::new(root.into(), |_, _| {})
+    }
+
     /// The flag, else `SOVR_MCP_HOME`, else `~/.sovr-mcp`. Desktop clients pass `~` unexpanded.
-    pub fn locate(flag: Option<&Path>) -> Result<Self> {
+    pub fn locate(flag: Option<&Path>) -> Result<PathBuf> {
         let variable = std::env::var_os(HOME_VAR).filter(|value| !value.is_empty());
         let given = flag.or(variable.as_deref().map(Path::new)).unwrap_or(Path::new(DEFAULT_HOME));
         let expanded = match given.strip_prefix("~") {
             Err(_) => given.to_owned(),
             Ok(rest) => std::env::home_dir().map(|user| user.join(rest)).ok_or_else(|| {
-                Error::new(
-                    Code::NotConfigured,
+                Error::not_configured(
                     "This user has no home folder for `~` to stand for.",
                     format!("Pass --home or set {HOME_VAR} to an absolute path."),
                 )
             })?,
         };
-        std::path::absolute(&expanded).map(Self::at).map_err(files::failed("find", &expanded))
-    }
-
-    pub fn at(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into(), database: None, owner: Arc::default() }
+        std::path::absolute(&expanded).map_err(files::failed("find", &expanded))
     }
 
     /// Keeps what belongs to no identity in PostgreSQL. It contacts nothing yet.
@@ -59,22 +79,23 @@ impl Home {
     pub fn with_remembered_database(self) -> Result<Self> {
         let repair = "Pass --database-url, or delete the file to use the folder's old data.";
         let path = self.root.join(DATABASE_FILE);
-        // A home that cannot be read has better errors further on.
+        // If the home cannot be read at all, a later step gives a clearer error.
         if !path.exists() {
             return Ok(self);
         }
         match files::read_json(&path, repair)? {
-            Some(Remembered { url }) => self.with_database(&url),
+            Some(DatabaseFile { url }) => self.with_database(&url),
             None => Ok(self),
         }
     }
 
-    /// So that no program goes on with the folder's old grants and keys for want of a URL.
+    /// Records the URL in the folder, so that a command which is not given it still uses the
+    /// database, and not the folder's old grants and keys.
     pub fn remember_database(&self) -> Result<()> {
         let url = self.database().and_then(Postgres::url_without_password).ok_or_else(|| {
             Error::invalid("The password cannot be left out of this URL.", "Put it in PGPASSWORD.")
         })?;
-        files::write_json(&self.root.join(DATABASE_FILE), &Remembered { url: url.to_owned() })
+        files::write_json(&self.root.join(DATABASE_FILE), &DatabaseFile { url: url.to_owned() })
     }
 
     /// The same folder, with everything in its own files.
@@ -100,10 +121,9 @@ impl Home {
         IdentityDir::new(self.clone(), address.clone(), self.folder().join(address.as_str()))
     }
 
-    /// The root, as the folder of what belongs to no identity. It has an audit log, approvals and a
-    /// freeze of the same form, and its keystore is the vault's.
-    pub fn commons(&self) -> IdentityDir {
-        IdentityDir::new(self.clone(), Address::from_key_hash([0; 20]), self.root.clone())
+    /// The folder of [`Scope::Home`].
+    pub fn dir(&self) -> ScopeDir {
+        ScopeDir { home: self.clone(), scope: Scope::Home, path: self.root.clone() }
     }
 
     /// Every identity, in order of address.
@@ -119,7 +139,7 @@ impl Home {
         let mut matching = all.iter().filter(|dir| selector.is_none_or(|s| dir.answers_to(s)));
         let root = self.root.display();
         let choices = || {
-            let labels: Vec<_> = all.iter().map(IdentityDir::label).collect();
+            let labels: Vec<_> = all.iter().map(|dir| dir.label()).collect();
             format!("Name one of: {}.", labels.join(", "))
         };
         match (matching.next(), matching.next()) {
@@ -127,13 +147,11 @@ impl Home {
             (Some(_), Some(_)) => {
                 Err(Error::invalid(format!("{root} has several identities."), choices()))
             }
-            (None, _) if all.is_empty() => Err(Error::new(
-                Code::NotFound,
+            (None, _) if all.is_empty() => Err(Error::not_found(
                 format!("{root} has no identity."),
                 "Run `sovr init` to make one.",
             )),
-            (None, _) => Err(Error::new(
-                Code::NotFound,
+            (None, _) => Err(Error::not_found(
                 format!("{root} has no identity {}.", quoted(selector.unwrap_or_default())),
                 choices(),
             )),
@@ -163,7 +181,7 @@ impl Home {
         Ok(finished)
     }
 
-    /// While this is held, no identity is made.
+    /// Keeps any process from making an identity while the lock is held.
     pub fn exclude_creators(&self) -> Result<FileLock> {
         FileLock::acquire(&self.root.join("create.lock"))
     }

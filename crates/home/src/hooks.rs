@@ -29,27 +29,27 @@ pub fn point(name: &str) -> Result<()> {
     }
 }
 
-/// Surrounds a write to disk. `SOVR_TEST_DISK=FATE:N` strikes a process's write number N:
+/// Surrounds a write to disk. `SOVR_TEST_DISK=FAULT:N` makes a fault of a process's write number N:
 ///
-/// | Fate | Written | Then |
+/// | Fault | Written | Then |
 /// |---|---|---|
 /// | `kill-before`, `tear`, `kill-after` | nothing, `half`, all | the process dies |
 /// | `fail`, `doubt` | `half`, all | an error |
 /// | `full` | `half` | an error, and so for every later write |
 pub(crate) fn write<T>(half: impl FnOnce(), whole: impl FnOnce() -> T) -> io::Result<T> {
     static WRITES: AtomicU32 = AtomicU32::new(0);
-    let Some(fault) = setting("SOVR_TEST_DISK") else { return Ok(whole()) };
-    let (fate, struck) = fault.split_once(':').unwrap_or_default();
-    let (number, struck) = (WRITES.fetch_add(1, Ordering::SeqCst), struck.parse().unwrap_or(0));
-    if number < struck || (number > struck && fate != "full") {
+    let Some(given) = setting("SOVR_TEST_DISK") else { return Ok(whole()) };
+    let (fault, target) = given.split_once(':').unwrap_or_default();
+    let (number, target) = (WRITES.fetch_add(1, Ordering::SeqCst), target.parse().unwrap_or(0));
+    if number < target || (number > target && fault != "full") {
         return Ok(whole());
     }
-    match fate {
+    match fault {
         "kill-before" => {}
         "kill-after" | "doubt" => drop(whole()),
         _ => half(),
     }
-    match fate {
+    match fault {
         "fail" | "doubt" | "full" => Err(ErrorKind::StorageFull.into()),
         _ => std::process::abort(),
     }

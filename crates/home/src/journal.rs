@@ -44,10 +44,13 @@ pub struct Link {
 }
 
 /// Why a line does not belong in its chain.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, derive_more::Display)]
 pub enum Flaw {
+    #[display("does not match its hash")]
     Altered,
+    #[display("does not follow the line before it")]
     OutOfPlace,
+    #[display("has format version {_0}, which needs a newer sovr")]
     Newer(u64),
 }
 
@@ -84,17 +87,13 @@ impl Journal {
         let mut offset = from;
         while offset < to {
             let wanted = block.len().min((to - offset) as usize);
-            match self
-                .file
-                .read_at(&mut block[..wanted], offset)
-                .map_err(failed("read", &self.path))?
-            {
-                0 => break,
-                read => {
-                    hasher.update(&block[..read]);
-                    offset += read as u64;
-                }
+            let read = self.file.read_at(&mut block[..wanted], offset);
+            let read = read.map_err(failed("read", &self.path))?;
+            if read == 0 {
+                break;
             }
+            hasher.update(&block[..read]);
+            offset += read as u64;
         }
         Ok(hasher.finalize().into())
     }
@@ -270,16 +269,6 @@ impl Link {
         let hashed = line.strip_suffix(ending.as_slice()).ok_or(Flaw::Altered)?;
         let actual = hex::encode(Sha256::new().chain_update(hashed).chain_update("}").finalize());
         if actual == link.hash { Ok(link) } else { Err(Flaw::Altered) }
-    }
-}
-
-impl std::fmt::Display for Flaw {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Altered => f.write_str("does not match its hash"),
-            Self::OutOfPlace => f.write_str("does not follow the line before it"),
-            Self::Newer(v) => write!(f, "has format version {v}, which needs a newer sovr"),
-        }
     }
 }
 

@@ -2,11 +2,11 @@
 
 mod cancellation;
 pub mod clock;
+pub mod config;
 mod documents;
 pub mod files;
 mod home;
 pub mod hooks;
-mod identity;
 pub mod journal;
 mod lock;
 mod owner;
@@ -15,9 +15,9 @@ pub mod settings;
 pub mod store;
 
 pub use cancellation::Cancellation;
-pub use home::{COMMONS, HOME_VAR, Home};
-pub use identity::{IdentityDir, Profile};
+pub use home::{HOME_VAR, Home, IdentityDir, Notice, NoticeSender, Profile, ScopeDir};
 pub use lock::FileLock;
+pub use owner::Authority;
 
 use sovr_core::{Error, Result};
 
@@ -27,4 +27,14 @@ pub async fn blocking<T: Send + 'static>(
 ) -> Result<T> {
     let cancellation = Cancellation::current();
     tokio::task::spawn_blocking(|| cancellation.around(work)).await.map_err(Error::internal)?
+}
+
+/// Runs async work on this thread, which must have no runtime yet.
+pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(Error::internal)?;
+    let outcome = runtime.block_on(work);
+    // Dropping the runtime would wait for threads that are blocked on stdin, DNS or the keychain.
+    runtime.shutdown_background();
+    outcome
 }

@@ -1,10 +1,10 @@
 //! Whether a home has an owner key, and which.
 //!
 //! The file can be swapped by anyone who can write to the home. So each keystore holds the public
-//! half too, and a process never lets go of the first one that it has seen.
+//! half too, and a process keeps trusting only the first one that it has seen.
 
 use serde::{Deserialize, Serialize};
-use sovr_core::{Error, Result};
+use sovr_core::{Code, Error, Result};
 use sovr_keys::{Keystore, OwnerKey, OwnerPublicKey, Passphrase};
 
 use crate::{Home, files};
@@ -12,10 +12,30 @@ use crate::{Home, files};
 const FILE: &str = "owner-key.json";
 const REPAIR: &str = "Nothing can be loosened until the owner puts that file back from a copy.";
 
+/// Proof that it is the owner who acts: it holds the opened owner key. In a home without one,
+/// whoever has the [`Home`] can make it.
+pub struct Authority(Option<OwnerKey>);
+
 #[derive(Serialize, Deserialize)]
 struct Stored {
     public: OwnerPublicKey,
     keystore: Keystore,
+}
+
+impl Authority {
+    /// `passphrase` is asked for only if the home has an owner key.
+    pub fn new(home: &Home, passphrase: impl FnOnce() -> Result<Passphrase>) -> Result<Self> {
+        home.owner()?.map(|_| home.open_owner_key(passphrase)).transpose().map(Self)
+    }
+
+    /// Fails if the home has been given an owner key since this was made.
+    pub fn key(&self, home: &Home) -> Result<Option<&OwnerKey>> {
+        if self.0.is_none() && home.owner()?.is_some() {
+            let message = "This home has an owner key, and its passphrase was not given.";
+            return Err(Error::new(Code::Locked, message, "Begin again, and give it."));
+        }
+        Ok(self.0.as_ref())
+    }
 }
 
 impl Home {
@@ -44,7 +64,7 @@ impl Home {
         }
     }
 
-    /// It changes with the passphrase.
+    /// The stored file, by which the console notices a new key or passphrase.
     pub fn owner_file_text(&self) -> Result<Option<String>> {
         files::read_text(&self.root().join(FILE))
     }

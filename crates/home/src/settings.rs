@@ -6,27 +6,20 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use sovr_core::text::printable;
-use sovr_core::{Code, Error, Result};
+use sovr_core::{Asset, Error, Result};
 use sovr_keys::{OwnerKey, OwnerSignature};
 
-use crate::{IdentityDir, files};
+use crate::{ScopeDir, files};
 
 pub const SIGNED_SETTINGS_FILE: &str = "signed-settings.json";
 pub const POLICY_FILE: &str = "sovr-policy.yaml";
 pub const WALLET_FILE: &str = "sovr-wallet.json";
 pub const EMBEDDING_FILE: &str = "sovr-embedding.json";
 pub const ARKIV_FILE: &str = "sovr-arkiv.toml";
-const FORM: &str = "settings";
-const IDENTITY_VARIABLES: &[&str] =
-    &["SOVR_BTC_", "SOVR_SCRT_", "SOVR_XMR_", "SOVR_USDC_", "SOVR_RELAY_URL"];
+const SIGNED_AS: &str = "settings";
+const RELAY_VARIABLE: &str = "SOVR_RELAY_URL";
 const HOME_VARIABLES: &[&str] = &["SOVR_EMBED_", "ARKIVECTOR_ARKIV_", "ARKIVECTOR_WRITE_"];
-/// They loosen nothing, and are better not copied into a file.
-pub const CREDENTIAL_VARIABLES: [&str; 4] = [
-    "SOVR_XMR_WALLET_RPC_USER",
-    "SOVR_XMR_WALLET_RPC_PASSWORD",
-    "SOVR_EMBED_KEY",
-    "ARKIVECTOR_ARKIV_ACCESS_KEY",
-];
+const HOME_CREDENTIALS: [&str; 2] = ["SOVR_EMBED_KEY", "ARKIVECTOR_ARKIV_ACCESS_KEY"];
 
 /// One folder's settings, by name.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -35,9 +28,9 @@ pub struct Settings {
     pub variables: BTreeMap<String, String>,
 }
 
-/// What settings are checked against. Without an owner key, everything passes.
-pub struct Honoured<'a> {
-    dir: &'a IdentityDir,
+/// Reads settings, and refuses those that differ from what the owner key signed, if there is one.
+pub struct VerifiedSettings<'a> {
+    dir: &'a ScopeDir,
     signed: Option<Settings>,
 }
 
@@ -47,7 +40,7 @@ struct Signed {
     signature: OwnerSignature,
 }
 
-impl IdentityDir {
+impl ScopeDir {
     /// The path and text of a settings file. An identity without a policy has the home's.
     pub fn settings_file(&self, name: &str) -> Result<Option<(PathBuf, String)>> {
         let shared = (name == POLICY_FILE).then(|| self.home().root().join(name));
@@ -59,7 +52,8 @@ impl IdentityDir {
         Ok(None)
     }
 
-    /// The files as they are, and the signed variables under this process's. A blank one unsets.
+    /// The files as they are now, and the signed variables, overridden by this process's own. An
+    /// empty variable removes a signed one.
     pub fn settings_as_found(&self) -> Result<Settings> {
         let mut variables = self.signed_settings()?.unwrap_or_default().variables;
         variables.extend(self.given_variables());
@@ -78,20 +72,21 @@ impl IdentityDir {
             Err(error) if error.is_damage() => None,
             read => read?,
         };
-        let is_sound =
-            |it: &Signed| owner.has_signed(FORM, &(self.selector(), &it.settings), &it.signature);
+        let is_sound = |it: &Signed| {
+            owner.has_signed(SIGNED_AS, &(self.selector(), &it.settings), &it.signature)
+        };
         Ok(signed.filter(is_sound).map(|signed| signed.settings))
     }
 
     pub fn sign_settings(&self, key: &OwnerKey, settings: Settings) -> Result<()> {
-        let signature = key.sign(FORM, &(self.selector(), &settings))?;
+        let signature = key.sign(SIGNED_AS, &(self.selector(), &settings))?;
         self.write_json(SIGNED_SETTINGS_FILE, &Signed { settings, signature })
     }
 
     /// Fails if this process has a variable that differs from what the owner signed.
-    pub fn honoured(&self) -> Result<Honoured<'_>> {
+    pub fn verified_settings(&self) -> Result<VerifiedSettings<'_>> {
         if self.home().owner()?.is_none() {
-            return Ok(Honoured { dir: self, signed: None });
+            return Ok(VerifiedSettings { dir: self, signed: None });
         }
         let signed = self.signed_settings()?.ok_or_else(|| self.unsigned("the settings"))?;
         let differs = |(name, value): &(String, String)| {
@@ -99,18 +94,18 @@ impl IdentityDir {
         };
         match self.given_variables().find(differs) {
             Some((name, _)) => Err(self.unsigned(&format!("this {}", printable(&name, 80)))),
-            None => Ok(Honoured { dir: self, signed: Some(signed) }),
+            None => Ok(VerifiedSettings { dir: self, signed: Some(signed) }),
         }
     }
 
     /// Fails if there is an owner key, and any setting is not as it signed it.
     pub fn ensure_signed(&self) -> Result<()> {
-        let honoured = self.honoured()?;
-        self.settings_files().try_for_each(|name| honoured.file(name).map(drop))
+        let verified = self.verified_settings()?;
+        self.settings_files().try_for_each(|name| verified.file(name).map(drop))
     }
 
     fn settings_files(&self) -> impl Iterator<Item = &'static str> {
-        let own: &[_] = if self.is_commons() {
+        let own: &[_] = if self.is_home() {
             &[WALLET_FILE, EMBEDDING_FILE, ARKIV_FILE]
         } else {
             &[WALLET_FILE]
@@ -120,31 +115,35 @@ impl IdentityDir {
 
     /// This process's variables that are settings of this folder, blank ones too.
     pub fn given_variables(&self) -> impl Iterator<Item = (String, String)> {
-        let prefixes = if self.is_commons() { HOME_VARIABLES } else { IDENTITY_VARIABLES };
+        let prefixes: Vec<String> = if self.is_home() {
+            HOME_VARIABLES.iter().map(ToString::to_string).collect()
+        } else {
+            let of_wallets = Asset::all().iter().map(|asset| asset.variable_prefix());
+            of_wallets.chain([RELAY_VARIABLE.to_owned()]).collect()
+        };
         std::env::vars_os().filter_map(move |(name, value)| {
             let name = name.into_string().ok()?;
             let is_setting = prefixes.iter().any(|prefix| name.starts_with(prefix))
-                && !CREDENTIAL_VARIABLES.contains(&name.as_str());
+                && !credential_variables().any(|credential| credential == name);
             is_setting.then(|| (name, value.to_string_lossy().trim().to_owned()))
         })
     }
 
     fn unsigned(&self, what: &str) -> Error {
         let selector = self.selector();
-        Error::new(
-            Code::NotConfigured,
+        Error::not_configured(
             format!("The owner has not signed {what} for {selector}."),
             format!("Undo the change, or ask the owner to run `sovr policy sign {selector}`."),
         )
     }
 }
 
-impl Honoured<'_> {
+impl VerifiedSettings<'_> {
     pub fn is_signed(&self) -> bool {
         self.signed.is_some()
     }
 
-    /// As [`IdentityDir::settings_file`], unless the owner signed another text.
+    /// As [`ScopeDir::settings_file`], unless the owner signed another text.
     pub fn file(&self, name: &str) -> Result<Option<(PathBuf, String)>> {
         let found = self.dir.settings_file(name)?;
         self.check(name, found.as_ref().map(|(_, text)| text)).map(|()| found)
@@ -159,7 +158,8 @@ impl Honoured<'_> {
         }
     }
 
-    /// A signed one holds where a client does not pass it on. A blank one counts as unset.
+    /// The signed value, even if the client did not pass the variable on, or else this process's.
+    /// An empty one counts as unset.
     pub fn variable(&self, name: &str) -> Option<String> {
         let given = || Some(std::env::var_os(name)?.to_string_lossy().trim().to_owned());
         let signed = self.signed.as_ref().and_then(|signed| signed.variables.get(name).cloned());
@@ -171,4 +171,9 @@ impl Honoured<'_> {
         let mut all = signed.chain(self.dir.given_variables());
         all.any(|(name, value)| name.starts_with(prefix) && !value.is_empty())
     }
+}
+
+/// They need no signature: they loosen nothing, and are better not copied into a file.
+pub fn credential_variables() -> impl Iterator<Item = &'static str> {
+    Asset::all().iter().flat_map(|asset| asset.0.credentials).copied().chain(HOME_CREDENTIALS)
 }

@@ -1,7 +1,7 @@
 //! SQLite databases, one for each capability, whose private columns are sealed.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use rusqlite;
@@ -9,7 +9,7 @@ use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 use rusqlite_migration::{M, Migrations};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use sovr_core::{Error, Result};
+use sovr_core::{Error, Result, lock};
 use sovr_keys::{Keys, Zeroizing};
 
 use crate::{FileLock, files, hooks};
@@ -31,9 +31,12 @@ pub struct LazyDatabase {
 }
 
 /// Lets `?` carry both a database's errors and ours out of a transaction.
+#[derive(derive_more::From)]
 pub enum StoreError {
     Sqlite(rusqlite::Error),
-    Postgres(tokio_postgres::Error),
+    /// The cause, in words that quote neither a row nor a password.
+    #[from(skip)]
+    Postgres(String),
     Other(Error),
 }
 
@@ -77,7 +80,7 @@ impl Database {
         };
         open()
             .map(|connection| Self { connection, synced: true })
-            .map_err(|e| e.naming(&path.to_string_lossy()))
+            .map_err(|e| e.in_database(&path.to_string_lossy()))
     }
 
     /// Reads from one consistent snapshot.
@@ -133,7 +136,8 @@ impl Database {
             }
             Ok(value)
         };
-        run(&mut self.connection).map_err(|e| e.naming(self.connection.path().unwrap_or_default()))
+        run(&mut self.connection)
+            .map_err(|e| e.in_database(self.connection.path().unwrap_or_default()))
     }
 }
 
@@ -144,7 +148,7 @@ impl LazyDatabase {
 
     /// Blocks the thread.
     pub fn with<T>(&self, work: impl FnOnce(&mut Database) -> Result<T>) -> Result<T> {
-        match &mut *self.opened.lock().unwrap_or_else(PoisonError::into_inner) {
+        match &mut *lock(&self.opened) {
             Some(database) => work(database),
             unopened => work(unopened.insert(Database::open(&self.path, self.migrations)?)),
         }
@@ -158,6 +162,14 @@ impl LazyDatabase {
         let database = self.clone();
         crate::blocking(move || database.with(work)).await
     }
+
+    /// [`Database::read`] from async code.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Transaction) -> StoreResult<T> + Send + 'static,
+    ) -> Result<T> {
+        self.run(|database| database.read(work)).await
+    }
 }
 
 /// Copies one consistent state of a database that may be in use.
@@ -168,10 +180,10 @@ pub fn snapshot(from: &Path, to: &Path) -> Result<()> {
         connection.pragma_update(None, "locking_mode", locking)?;
         Ok(connection.execute("VACUUM INTO ?", [to.to_string_lossy()]).map(drop)?)
     };
-    // The first to open a shared database writes an index beside it, for which a full disk has no
-    // room. One that is held alone needs none.
+    // In normal mode SQLite writes a `-shm` file beside the database, which fails on a full disk.
+    // Exclusive mode needs no such file.
     let alone = |_| files::remove(to).map_err(StoreError::from).and_then(|_| copy("EXCLUSIVE"));
-    copy("NORMAL").or_else(alone).map_err(|error| error.naming(&from.to_string_lossy()))
+    copy("NORMAL").or_else(alone).map_err(|error| error.in_database(&from.to_string_lossy()))
 }
 
 /// A value as JSON, sealed for the column of one row. `place` is `table/row`.
@@ -185,11 +197,28 @@ pub fn unseal<T: DeserializeOwned>(keys: &Keys, place: &str, sealed: &[u8]) -> R
     })
 }
 
+/// The values that a query selects as pairs of a place and what is sealed for it.
+pub fn unseal_rows<T: DeserializeOwned>(
+    db: &Connection,
+    keys: &Keys,
+    select: &str,
+    values: impl rusqlite::Params,
+) -> StoreResult<Vec<T>> {
+    let mut select = db.prepare_cached(select)?;
+    let rows = select.query_map(values, |row| <(String, Vec<u8>)>::try_from(row))?;
+    rows.map(|row| Ok(row.map(|(place, sealed)| unseal(keys, &place, &sealed))??)).collect()
+}
+
 impl StoreError {
-    pub(crate) fn naming(self, path: &str) -> Error {
+    pub(crate) fn in_database(self, path: &str) -> Error {
         let cause = match self {
             Self::Other(error) => return error,
-            Self::Postgres(cause) => return crate::postgres::describe(path, &cause),
+            Self::Postgres(cause) => {
+                let hint = "Try again shortly. If it lasts, check that PostgreSQL is up, and the URL \
+                            and password.";
+                let message = format!("Cannot use the database {path}: {cause}.");
+                return Error::unavailable(message, hint);
+            }
             Self::Sqlite(cause) => cause,
         };
         match cause.sqlite_error_code() {
@@ -201,24 +230,6 @@ impl StoreError {
                 "Check the free disk space and the file's permissions, then try again.",
             ),
         }
-    }
-}
-
-impl From<rusqlite::Error> for StoreError {
-    fn from(error: rusqlite::Error) -> Self {
-        Self::Sqlite(error)
-    }
-}
-
-impl From<tokio_postgres::Error> for StoreError {
-    fn from(error: tokio_postgres::Error) -> Self {
-        Self::Postgres(error)
-    }
-}
-
-impl From<Error> for StoreError {
-    fn from(error: Error) -> Self {
-        Self::Other(error)
     }
 }
 

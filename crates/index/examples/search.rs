@@ -12,7 +12,7 @@ use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Write};
 use std::time::Instant;
 
-use sovr_index::{Index, Layout, Metric, Selection, Vector, Wanted};
+use sovr_index::{Index, Layout, Metric, SearchOptions, Selection, Vector};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let [rows, queries, dimensions] = &std::env::args().skip(1).collect::<Vec<_>>()[..] else {
@@ -31,7 +31,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         match (command, &numbers[..]) {
             (Some("among"), _) => among = (!numbers.is_empty()).then(|| Selection::new(numbers)),
             (Some("search"), &[effort, first, end]) => {
-                let wanted = Wanted {
+                let wanted = SearchOptions {
                     metric: Metric::Cosine,
                     count: 10,
                     among: among.as_ref(),
@@ -47,7 +47,7 @@ fn main() -> Result<(), Box<dyn Error>> {
                 for (row, vector) in (0..).zip(read(rows, dimensions)?).step_by(2) {
                     index.remove(row);
                     index.push(vector);
-                    index.settle(|| None);
+                    index.update(|| None);
                     first_numbers.push(row);
                 }
                 write!(out, "{} {}", start.elapsed().as_secs_f64(), resident_kib()?)?;
@@ -59,7 +59,7 @@ fn main() -> Result<(), Box<dyn Error>> {
                     index = index.with_only_avx2().ok_or("this processor lacks AVX2")?;
                 }
                 first_numbers = read(rows, dimensions)?.map(|vector| index.push(vector)).collect();
-                index.settle(|| Layout::read(&saved?));
+                index.update(|| Layout::read(&saved?));
                 write!(out, "{} {}", start.elapsed().as_secs_f64(), resident_kib()?)?;
             }
         }

@@ -1,19 +1,16 @@
 //! The nearest rows seen so far.
 
-use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 
 use crate::Neighbour;
 
 pub(crate) struct Best {
     count: usize,
-    /// The farthest is on top.
-    heap: BinaryHeap<Ranked>,
+    /// Each has a distance in its high half and a row in its low half. The farthest is on top.
+    heap: BinaryHeap<u64>,
     /// A row must be no farther than this to get in.
     bound: f32,
 }
-
-struct Ranked(Neighbour);
 
 impl Best {
     pub fn new(count: usize) -> Self {
@@ -25,41 +22,37 @@ impl Best {
         // Adding zero turns -0 into 0, so that the two tie.
         let distance = (distance as f32).clamp(f32::MIN, f32::MAX) + 0.0;
         if distance <= self.bound {
-            self.admit(Ranked(Neighbour { row, distance }));
+            self.admit(u64::from(ordered(distance)) << 32 | u64::from(row));
         }
     }
 
     pub fn into_sorted(self) -> Vec<Neighbour> {
-        self.heap.into_sorted_vec().into_iter().map(|ranked| ranked.0).collect()
+        self.heap.into_sorted_vec().into_iter().map(unpack).collect()
     }
 
-    fn admit(&mut self, new: Ranked) {
+    fn admit(&mut self, new: u64) {
         if self.heap.len() < self.count {
             return self.heap.push(new);
         }
         if let Some(mut farthest) = self.heap.peek_mut().filter(|farthest| new < **farthest) {
             *farthest = new;
         }
-        self.bound = self.heap.peek().map_or(f32::MIN, |farthest| farthest.0.distance);
+        self.bound = self.heap.peek().map_or(f32::MIN, |farthest| unpack(*farthest).distance);
     }
 }
 
-impl Ord for Ranked {
-    fn cmp(&self, other: &Self) -> Ordering {
-        self.0.distance.total_cmp(&other.0.distance).then(self.0.row.cmp(&other.0.row))
-    }
+fn unpack(entry: u64) -> Neighbour {
+    Neighbour { row: entry as u32, distance: unordered((entry >> 32) as u32) }
 }
 
-impl PartialOrd for Ranked {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
+/// A whole number that sorts as the score does.
+#[inline(always)]
+pub(crate) fn ordered(score: f32) -> u32 {
+    let bits = score.to_bits();
+    bits ^ ((bits.cast_signed() >> 31).cast_unsigned() | 1 << 31)
 }
 
-impl PartialEq for Ranked {
-    fn eq(&self, other: &Self) -> bool {
-        self.cmp(other).is_eq()
-    }
+#[inline(always)]
+pub(crate) fn unordered(key: u32) -> f32 {
+    f32::from_bits(key ^ ((!key.cast_signed() >> 31).cast_unsigned() | 1 << 31))
 }
-
-impl Eq for Ranked {}

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use half::f16;
 
-use crate::{Index, Layout, Metric, Selection, Strategy, Vector, Wanted};
+use crate::{Index, Layout, Metric, SearchOptions, Selection, Strategy, Vector};
 
 const METRICS: [Metric; 3] = [Metric::Cosine, Metric::L2, Metric::InnerProduct];
 
@@ -22,9 +22,9 @@ fn point(random: &mut Rng, dimensions: usize, topic: u64) -> Vec<f32> {
 fn recall(index: &Index, metric: Metric, queries: &[Vector], among: Option<&Selection>) -> f64 {
     let (mut hits, mut all) = (0, 0);
     for query in queries {
-        let wanted = Wanted { metric, count: 10, among, effort: Some(40) };
+        let wanted = SearchOptions { metric, count: 10, among, effort: Some(40) };
         let [found, exact] =
-            [wanted, Wanted { effort: None, ..wanted }].map(|it| index.search(query, it).0);
+            [wanted, SearchOptions { effort: None, ..wanted }].map(|it| index.search(query, it).0);
         assert_eq!(found.len(), exact.len());
         for near in &found {
             assert!(
@@ -63,7 +63,7 @@ fn under_churn_every_live_row_is_found_by_its_own_vector_and_no_other_row_ever()
                 }
                 stays
             });
-            index.settle(|| None);
+            index.update(|| None);
             let queries = Vec::from_iter(live.values().step_by(live.len() / 20).cloned());
             for (every, mean) in &mut recalls {
                 let among = Selection::new(live.keys().copied().step_by(*every).collect());
@@ -72,8 +72,8 @@ fn under_churn_every_live_row_is_found_by_its_own_vector_and_no_other_row_ever()
         }
         assert!(recalls.values().all(|mean| *mean >= 0.95), "{metric:?} {recalls:?}");
         for (row, vector) in &live {
-            let (found, strategy) =
-                index.search(vector, Wanted { metric, count: 1, among: None, effort: Some(40) });
+            let (found, strategy) = index
+                .search(vector, SearchOptions { metric, count: 1, among: None, effort: Some(40) });
             assert_eq!((found[0].row, strategy), (*row, Strategy::Lists), "{metric:?}");
         }
     }
@@ -104,7 +104,7 @@ fn awkward_rows_give_the_right_answers() {
                 )
             };
             (0..rows).for_each(|row| assert_eq!(index.push(make(row)) as usize, row));
-            index.settle(|| None);
+            index.update(|| None);
             let recall = recall(&index, metric, &Vec::from_iter((0..20).map(make)), None);
             assert!(recall >= 0.95, "{name}, {metric:?}: {recall}");
         }
@@ -118,7 +118,7 @@ fn a_saved_layout_is_taken_up_and_no_damage_to_it_spoils_an_answer() {
     let build = |saved: Option<&[u8]>| {
         let mut index = Index::approximate_by(Metric::L2);
         rows.iter().for_each(|row| _ = index.push(row.clone()));
-        assert!(index.settle(|| Layout::read(saved?)).is_some());
+        assert!(index.update(|| Layout::read(saved?)).is_some());
         index
     };
     let saved = build(None).layout().unwrap();
@@ -138,8 +138,8 @@ fn rows_that_bytes_cannot_tell_apart_are_still_found_by_their_own_vectors() {
         Vector::F32(point(&mut random, 32, row % 40).iter().map(|it| it + offset).collect())
     }));
     rows.iter().for_each(|row| _ = index.push(row.clone()));
-    index.settle(|| None);
-    let wanted = Wanted { metric: Metric::L2, count: 1, among: None, effort: Some(40) };
+    index.update(|| None);
+    let wanted = SearchOptions { metric: Metric::L2, count: 1, among: None, effort: Some(40) };
     for (row, vector) in (0..).zip(&rows).step_by(101) {
         assert_eq!(index.search(vector, wanted).0[0].row, row);
     }

@@ -42,40 +42,43 @@ pub struct Index {
     sparse: Sparse,
     kernels: Kernels,
     live: RoaringBitmap,
-    /// The one distance by which it may search approximately.
+    /// The metric of the approximate index. A search by any other is exact.
     approximate_by: Option<Metric>,
     approximate: Option<Approximate>,
 }
 
 /// What a search asks for.
 #[derive(Clone, Copy)]
-pub struct Wanted<'a> {
+pub struct SearchOptions<'a> {
     pub metric: Metric,
     pub count: usize,
     /// `None` for every live row.
     pub among: Option<&'a Selection>,
-    /// `None` for an exact search.
+    /// How much of the approximate index to read, like HNSW's `ef`. `None` for an exact search.
     pub effort: Option<usize>,
 }
 
-/// How the rows were chosen whose exact distances were then taken.
+/// How the candidates were chosen. Their distances are always computed exactly.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Strategy {
+    /// Every row was a candidate.
     Exact,
+    /// By a scan of all rows at one byte a dimension.
     Bytes,
+    /// By sign bits, in the inverted lists nearest to the query.
     Lists,
 }
 
-/// Where new lists came from.
+/// Whether new inverted lists came from k-means or from a saved [`Layout`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Lists {
     Trained,
     Restored,
 }
 
-/// So few are compared exactly at once.
+/// Up to this many matching rows are compared exactly, without the approximate index.
 const FEW_ROWS: u64 = 128;
-/// Of a shortlist, whose rows lie far apart.
+/// How many candidates are prefetched, since they lie far apart in memory.
 const PREFETCHED_ROWS: usize = 32;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -119,16 +122,16 @@ impl Index {
         &self.live
     }
 
-    /// Takes new rows into the approximate index; until then, searches are exact. `saved` is asked
-    /// for if lists are to be made. Says if they were.
-    pub fn settle(&mut self, saved: impl FnOnce() -> Option<Layout>) -> Option<Lists> {
+    /// Adds new rows to the approximate index; until then, searches are exact. If it has to make
+    /// new lists, it calls `saved` for a layout to start from, and says where they came from.
+    pub fn update(&mut self, saved: impl FnOnce() -> Option<Layout>) -> Option<Lists> {
         let Self { arch, kernels, live, approximate, singles, halves, .. } = self;
         match self.approximate_by {
             Some(by) if singles.len() > 0 => {
-                settle(approximate, (*arch, *kernels, by), singles, live, saved)
+                update(approximate, (*arch, *kernels, by), singles, live, saved)
             }
             Some(by) if halves.len() > 0 => {
-                settle(approximate, (*arch, *kernels, by), halves, live, saved)
+                update(approximate, (*arch, *kernels, by), halves, live, saved)
             }
             _ => None,
         }
@@ -140,23 +143,16 @@ impl Index {
     }
 
     /// As many rows as are wanted and match, with exact distances.
-    pub fn search(&self, query: &Vector, wanted: Wanted) -> (Vec<Neighbour>, Strategy) {
+    pub fn search(&self, query: &Vector, options: SearchOptions) -> (Vec<Neighbour>, Strategy) {
         let found = match query {
-            Vector::F32(values) => self.search_in(&self.singles, values, wanted),
-            Vector::F16(values) => self.search_in(&self.halves, values, wanted),
+            Vector::F32(values) => self.search_in(&self.singles, values, options),
+            Vector::F16(values) => self.search_in(&self.halves, values, options),
             Vector::Bits { .. } | Vector::Sparse { .. } => None,
         };
         found.unwrap_or_else(|| {
-            let among = wanted.among.map(Selection::bitmap);
-            (
-                self.nearest(
-                    query,
-                    wanted.metric,
-                    wanted.count,
-                    among.as_ref().unwrap_or(&self.live),
-                ),
-                Strategy::Exact,
-            )
+            let among = options.among.map(Selection::bitmap);
+            let rows = among.as_ref().unwrap_or(&self.live);
+            (self.nearest(query, options.metric, options.count, rows), Strategy::Exact)
         })
     }
 
@@ -164,16 +160,15 @@ impl Index {
         &self,
         rows: &Dense<T>,
         query: &[T],
-        wanted: Wanted,
+        options: SearchOptions,
     ) -> Option<(Vec<Neighbour>, Strategy)> {
-        let (Wanted { metric, count, among, effort }, mut best) = (wanted, Best::new(wanted.count));
+        let (SearchOptions { metric, count, among, effort }, mut best) =
+            (options, Best::new(options.count));
         let narrowed = || {
             let matches = among.map_or(self.live.len(), |among| among.rows.len() as u64);
             let is_worth_it = self.approximate_by == Some(metric) && matches > FEW_ROWS;
-            let index = self
-                .approximate
-                .as_ref()
-                .filter(|index| is_worth_it && index.len() == rows.len())?;
+            let index = self.approximate.as_ref();
+            let index = index.filter(|index| is_worth_it && index.len() == rows.len())?;
             let mut scratch = Vec::new();
             let query = T::widen(query, &mut scratch);
             index.candidates(query, squared_norm(self.arch, query), count, among, effort?)
@@ -213,20 +208,21 @@ impl Index {
     }
 }
 
-/// It starts afresh when the rows have doubled at a stroke, or while they are few and cheap to redo.
-fn settle<T: Element>(
+/// Rebuilds the index if the rows have doubled since the last update, or while they are few enough
+/// for that to be cheap. Otherwise it only adds the new rows.
+fn update<T: Element>(
     index: &mut Option<Approximate>,
     (arch, kernels, metric): (Arch, Kernels, Metric),
     rows: &Dense<T>,
     live: &RoaringBitmap,
     saved: impl FnOnce() -> Option<Layout>,
 ) -> Option<Lists> {
-    let deserves_lists = Approximate::deserves_lists(rows, live);
+    let needs_lists = Approximate::needs_lists(rows, live);
     let is_outgrown = |index: &Approximate| match index.has_lists() {
         true => rows.len() / 2 > index.len(),
         false => {
             rows.len().ilog2() > index.len().ilog2()
-                || (deserves_lists && rows.len() / 1024 > index.len() / 1024)
+                || (needs_lists && rows.len() / 1024 > index.len() / 1024)
         }
     };
     if let Some(index) = index.as_mut().filter(|index| !is_outgrown(index)) {
@@ -234,10 +230,8 @@ fn settle<T: Element>(
         return None;
     }
     *index = None;
-    let saved = deserves_lists
-        .then(saved)
-        .flatten()
-        .filter(|saved| saved.suits(rows.dimensions(), live.len()));
+    let saved = needs_lists.then(saved).flatten();
+    let saved = saved.filter(|saved| saved.suits(rows.dimensions(), live.len()));
     let (built, lists) = Approximate::build(arch, kernels, metric, rows, live, saved);
     *index = Some(built);
     lists

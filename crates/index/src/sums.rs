@@ -1,4 +1,4 @@
-//! Each distance between numbers is one sum over their pairs, and a last step.
+//! Every distance between numeric vectors is a sum of one term per dimension, and a final step.
 
 use crate::Metric;
 

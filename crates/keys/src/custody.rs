@@ -3,9 +3,9 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use sovr_core::text::quoted;
-use sovr_core::{Address, Code, Error, Result};
+use sovr_core::{Address, Code, Error, Result, Scope};
 
-use crate::Passphrase;
+use crate::{Passphrase, keychain};
 
 /// The variable that serves every identity without one of its own.
 pub const PASSPHRASE_VAR: &str = "SOVR_PASSPHRASE";
@@ -19,93 +19,43 @@ pub enum Custody {
     Env,
 }
 
-impl Custody {
-    /// Fetches the passphrase without asking anyone. This may block.
-    pub fn passphrase(self, address: &Address) -> Result<Passphrase> {
-        match self {
-            Self::Keychain => keychain::look_up(address),
-            Self::Env => Passphrase::from_env(address).ok_or_else(|| {
-                Error::new(
-                    Code::NotConfigured,
-                    format!(
-                        "Custody is env, but neither {} nor {PASSPHRASE_VAR} is set.",
-                        passphrase_var(address)
-                    ),
-                    format!("The owner sets {PASSPHRASE_VAR} in this program's environment."),
-                )
-            }),
-            Self::Human => Err(Error::new(
-                Code::Locked,
-                format!("The owner holds the passphrase of {address}."),
+/// Fetches the passphrase without asking anyone. This may block. It is no method of [`Custody`],
+/// because the server can name that type and must not be able to call this.
+pub fn passphrase_from(custody: Custody, scope: &Scope) -> Result<Passphrase> {
+    match custody {
+        Custody::Keychain => keychain::look_up(scope),
+        Custody::Env => passphrase_from_env(scope).ok_or_else(|| {
+            Error::not_configured(
                 format!(
-                    "Ask the owner to run `sovr unlock {address}` in a terminal. Do not ask for \
-                     the passphrase."
+                    "Custody is env, but neither {} nor {PASSPHRASE_VAR} is set.",
+                    passphrase_var(scope)
                 ),
-            )),
-        }
+                format!("The owner sets {PASSPHRASE_VAR} in this program's environment."),
+            )
+        }),
+        Custody::Human => Err(Error::new(
+            Code::Locked,
+            format!("The owner holds the passphrase of {scope}."),
+            format!(
+                "Ask the owner to run `sovr unlock {scope}` in a terminal. Do not ask for \
+                     the passphrase."
+            ),
+        )),
     }
 }
 
-impl Passphrase {
-    /// From the identity's own variable, or else the shared one.
-    pub fn from_env(address: &Address) -> Option<Self> {
-        [passphrase_var(address).as_str(), PASSPHRASE_VAR]
-            .into_iter()
-            .find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
-            .map(Self::from)
-    }
+/// From the identity's own variable, or else the shared one.
+pub fn passphrase_from_env(scope: &Scope) -> Option<Passphrase> {
+    [passphrase_var(scope).as_str(), PASSPHRASE_VAR]
+        .into_iter()
+        .find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
+        .map(Passphrase::from)
 }
 
 /// The variable that holds this identity's passphrase alone.
-pub fn passphrase_var(address: &Address) -> String {
-    let text = address.as_str();
+pub fn passphrase_var(scope: &Scope) -> String {
+    let text = Address::from(scope.clone()).to_string();
     format!("{PASSPHRASE_VAR}_{}", text[text.len() - 8..].to_uppercase())
-}
-
-/// The operating system's keychain. Every call blocks.
-pub mod keychain {
-    use keyring::Entry;
-
-    use super::{Address, Error, Passphrase, Result};
-
-    const SERVICE: &str = "sovr-mcp";
-
-    /// Any failure is an error: "missing" cannot be told from "locked" on every system.
-    pub fn look_up(address: &Address) -> Result<Passphrase> {
-        with_entry(address, "read", Entry::get_password).map(Passphrase::from)
-    }
-
-    /// The passphrase under which to seal a new keystore, read back from the keychain. One that is
-    /// already there is kept, because another home may depend on it.
-    pub fn provision(address: &Address) -> Result<Passphrase> {
-        let fresh = Passphrase::generate()?;
-        with_entry(address, "store", |entry| match entry.get_password() {
-            Err(keyring::Error::NoEntry) => entry.set_password(fresh.expose()),
-            found => found.map(|existing| drop(Passphrase::from(existing))),
-        })?;
-        look_up(address)
-    }
-
-    fn with_entry<T>(
-        address: &Address,
-        verb: &str,
-        act: impl FnOnce(&Entry) -> keyring::Result<T>,
-    ) -> Result<T> {
-        Entry::new(SERVICE, address.as_str()).and_then(|entry| act(&entry)).map_err(|cause| {
-            let cause = Entry::store_status().as_ref().err().unwrap_or(&cause);
-            let hint = if matches!(cause, keyring::Error::NoEntry) {
-                "Unlock the keychain and start sovr again. If the item is gone, the owner can run \
-                 `sovr restore` with the recovery words."
-            } else {
-                "Unlock the keychain (Linux needs a Secret Service on D-Bus) and start sovr \
-                 again, or use human or env custody."
-            };
-            Error::unavailable(
-                format!("The OS keychain could not {verb} the passphrase of {address}: {cause}."),
-                hint,
-            )
-        })
-    }
 }
 
 impl FromStr for Custody {

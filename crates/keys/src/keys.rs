@@ -1,32 +1,28 @@
 use std::sync::{Arc, PoisonError, RwLock};
 
-use bitcoin::NetworkKind;
-use bitcoin::bip32::{DerivationPath, Fingerprint, Xpriv, Xpub};
+use bitcoin::bip32::Xpub;
 use bitcoin::hashes::{Hash, hash160};
-use bitcoin::secp256k1::{All, PublicKey, Secp256k1, SecretKey};
-use hkdf::Hkdf;
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 use sovr_core::{Address, Code, Error, Result};
 use zeroize::Zeroizing;
 
-use crate::{Phrase, Sealer};
+use crate::seed::Seed;
+use crate::{Phrase, PublicKey, Sealer, SigningKey};
 
-const IDENTITY_PATH: &str = "m/44'/529'/0'/0/0";
+/// The Secret Network account, whose address is the identity's.
+pub const IDENTITY_PATH: &str = "m/44'/529'/0'/0/0";
+const SEALING: &str = "sovr/seal/1";
 const MESSAGING_PATH: &str = "m/44'/1237'/0'/0/0";
 
-/// An identity's keys. Clones share one seed, so [`Keys::wipe`] reaches work that is still under
-/// way: from then on, every use fails with `LOCKED`.
+/// An identity's keys for all but spending. Clones share one seed, so [`Keys::wipe`] reaches work
+/// that is still under way: from then on, every use fails with `LOCKED`.
 #[derive(Clone)]
 pub struct Keys(Arc<Shared>);
-
-/// A secp256k1 key that is erased when dropped. Derive it for one use; do not keep it.
-pub struct SigningKey(SecretKey);
 
 struct Shared {
     address: Address,
     messaging_pubkey: String,
-    secp: Secp256k1<All>,
     secrets: RwLock<Option<Box<Secrets>>>,
 }
 
@@ -36,23 +32,13 @@ struct Secrets {
     messaging: SigningKey,
 }
 
-type Seed = Zeroizing<[u8; 64]>;
-
 impl Keys {
     pub fn derive(phrase: &Phrase) -> Result<Self> {
         let seed = phrase.seed();
-        let mut secp = Secp256k1::new();
-        secp.seeded_randomize(&crate::random()?);
-        let public_key = |path| -> Result<PublicKey> {
-            Ok(derive(&secp, &seed, path, |key| Xpub::from_priv(&secp, key))?.public_key)
-        };
-        let key_hash = hash160::Hash::hash(&public_key(IDENTITY_PATH)?.serialize());
-        let messaging_pubkey = public_key(MESSAGING_PATH)?.x_only_public_key().0.to_string();
-        let messaging = derive(&secp, &seed, MESSAGING_PATH, |key| SigningKey(key.private_key))?;
+        let messaging = seed.signing_key(MESSAGING_PATH)?;
         Ok(Self(Arc::new(Shared {
-            address: Address::from_key_hash(key_hash.to_byte_array()),
-            messaging_pubkey,
-            secp,
+            address: address_of(&seed.xpub(IDENTITY_PATH)?.public_key),
+            messaging_pubkey: messaging.public_key().x_only_public_key().0.to_string(),
             secrets: RwLock::new(Some(Box::new(Secrets { seed, messaging }))),
         })))
     }
@@ -66,10 +52,6 @@ impl Keys {
         &self.0.messaging_pubkey
     }
 
-    pub fn secp(&self) -> &Secp256k1<All> {
-        &self.0.secp
-    }
-
     /// Overwrites the seed, for every clone.
     pub fn wipe(&self) {
         self.0.secrets.write().unwrap_or_else(PoisonError::into_inner).take();
@@ -79,24 +61,19 @@ impl Keys {
         self.with_secrets(|_| Ok(())).is_err()
     }
 
-    /// The extended public key at a BIP32 path, with the master key's fingerprint.
-    pub fn xpub(&self, path: &str, network: NetworkKind) -> Result<(Fingerprint, Xpub)> {
-        let secp = self.secp();
-        self.with_seed(|seed| {
-            let master = derive(secp, seed, "m", |key| key.fingerprint(secp))?;
-            let xpub = derive(secp, seed, path, |key| Xpub::from_priv(secp, key))?;
-            Ok((master, Xpub { network, ..xpub }))
-        })
+    /// The extended public key at a BIP32 path.
+    pub fn xpub(&self, path: &str) -> Result<Xpub> {
+        self.with_seed(|seed| seed.xpub(path))
     }
 
-    /// The private key at a BIP32 path.
-    pub fn signing_key(&self, path: &str) -> Result<SigningKey> {
-        self.with_seed(|seed| derive(self.secp(), seed, path, |key| SigningKey(key.private_key)))
+    /// The secp256k1 public key at a BIP32 path.
+    pub fn public_key(&self, path: &str) -> Result<PublicKey> {
+        Ok(self.signing_key(path)?.public_key())
     }
 
-    /// The key behind the identity's address.
-    pub fn identity_key(&self) -> Result<SigningKey> {
-        self.signing_key(IDENTITY_PATH)
+    /// The Ed25519 public key at a SLIP-10 path.
+    pub fn ed25519_public_key(&self, path: &str) -> Result<[u8; 32]> {
+        Ok(self.with_seed(|seed| seed.ed25519_key(path))?.verifying_key().to_bytes())
     }
 
     pub fn messaging_key(&self) -> Result<SigningKey> {
@@ -106,17 +83,17 @@ impl Keys {
     /// Encrypts a record for this identity. `place` names its table and row, and must be given
     /// again to open it, so that records cannot be swapped.
     pub fn seal(&self, place: &str, plaintext: &[u8]) -> Result<Vec<u8>> {
-        self.common_sealer(place)?.seal(plaintext)
+        Sealer::new(&*self.subkey(SEALING)?, place)?.seal(plaintext)
     }
 
     pub fn open(&self, place: &str, sealed: &[u8]) -> Result<Zeroizing<Vec<u8>>> {
-        self.common_sealer(place)?.open(sealed)
+        Sealer::new(&*self.subkey(SEALING)?, place)?.open(sealed)
     }
 
     /// For a record that must be written even if the identity is locked meanwhile. Its key outlives
     /// [`Keys::wipe`], and opens no other place.
     pub fn sealer(&self, place: &str) -> Result<Sealer> {
-        Sealer::new(&*self.subkey(&format!("sovr/seal/1/{place}"))?, place)
+        Sealer::new(&*self.subkey(&format!("{SEALING}/{place}"))?, place)
     }
 
     /// A keyed digest, so that a log can correlate content without confirming guesses at it.
@@ -126,21 +103,15 @@ impl Keys {
         Ok(hex::encode(mac.chain_update(content).finalize().into_bytes()))
     }
 
-    fn common_sealer(&self, place: &str) -> Result<Sealer> {
-        Sealer::new(&*self.subkey("sovr/seal/1")?, place)
-    }
-
     pub(crate) fn subkey(&self, purpose: &str) -> Result<Zeroizing<[u8; 32]>> {
-        self.with_seed(|seed| {
-            let mut key = Zeroizing::new([0; 32]);
-            Hkdf::<Sha256>::new(None, seed.as_slice())
-                .expand(purpose.as_bytes(), key.as_mut_slice())
-                .map_err(Error::internal)?;
-            Ok(key)
-        })
+        self.with_seed(|seed| seed.subkey(purpose))
     }
 
-    fn with_seed<T>(&self, use_seed: impl FnOnce(&Seed) -> Result<T>) -> Result<T> {
+    pub(crate) fn signing_key(&self, path: &str) -> Result<SigningKey> {
+        self.with_seed(|seed| seed.signing_key(path))
+    }
+
+    pub(crate) fn with_seed<T>(&self, use_seed: impl FnOnce(&Seed) -> Result<T>) -> Result<T> {
         self.with_secrets(|secrets| use_seed(&secrets.seed))
     }
 
@@ -156,42 +127,8 @@ impl Keys {
     }
 }
 
-impl SigningKey {
-    /// Reads 64 hex digits, with or without `0x`.
-    pub fn from_hex(text: &str) -> Option<Self> {
-        let (text, mut bytes) = (text.trim(), Zeroizing::new([0; 32]));
-        let digits = text.strip_prefix("0x").or(text.strip_prefix("0X")).unwrap_or(text);
-        hex::decode_to_slice(digits, bytes.as_mut_slice()).ok()?;
-        SecretKey::from_slice(bytes.as_slice()).ok().map(Self)
-    }
-
-    pub fn expose(&self) -> &SecretKey {
-        &self.0
-    }
-}
-
-impl Drop for SigningKey {
-    fn drop(&mut self) {
-        self.0.non_secure_erase();
-    }
-}
-
-/// The one place where an `Xpriv` exists: the type is `Copy` and does not wipe itself.
-fn derive<T>(
-    secp: &Secp256k1<All>,
-    seed: &Seed,
-    path: &str,
-    extract: impl FnOnce(&Xpriv) -> T,
-) -> Result<T> {
-    let path: DerivationPath = path.parse().map_err(Error::internal)?;
-    let mut master =
-        Xpriv::new_master(NetworkKind::Main, seed.as_slice()).map_err(Error::internal)?;
-    let child = master.derive_priv(secp, &path);
-    master.private_key.non_secure_erase();
-    let mut child = child.map_err(Error::internal)?;
-    let extracted = extract(&child);
-    child.private_key.non_secure_erase();
-    Ok(extracted)
+pub(crate) fn address_of(key: &PublicKey) -> Address {
+    Address::from_key_hash(hash160::Hash::hash(&key.serialize()).to_byte_array())
 }
 
 #[cfg(test)]
@@ -212,10 +149,6 @@ mod tests {
     fn derives_what_other_wallets_derive() {
         let twelve = keys(&format!("{}about", "abandon ".repeat(11)));
         assert_eq!(twelve.address().as_str(), "secret1gkle2qetd47g4qlruxu8kx4m97875t66qsgr0p");
-        assert_eq!(
-            hex::encode(twelve.signing_key("m/84'/0'/0'/0/0").unwrap().expose().secret_bytes()),
-            "4604b4b710fe91f584fff084e1a9159fe4f8408fff380596a604948474ce4fa3"
-        );
         let twenty_four = keys(&format!("{}art", "abandon ".repeat(23)));
         assert_eq!(twenty_four.address().as_str(), "secret1ylgyslls3jur2d0d5vn9ul6cz2lu6z08pl9vqk");
     }
@@ -247,14 +180,5 @@ mod tests {
         assert_eq!(digest, one.digest(b"yes").unwrap());
         assert_ne!(digest, other.digest(b"yes").unwrap());
         assert_ne!(digest, hex::encode(Sha256::digest(b"yes")));
-    }
-
-    #[test]
-    fn wiping_reaches_every_clone() {
-        let keys = fresh();
-        let in_flight = keys.clone();
-        keys.wipe();
-        assert_eq!(in_flight.signing_key(IDENTITY_PATH).err().unwrap().code, Code::Locked);
-        assert_eq!(in_flight.seal("x", b"").unwrap_err().code, Code::Locked);
     }
 }

@@ -16,7 +16,7 @@ const MAX_PARALLELISM: u32 = 4;
 const MIN_PASSPHRASE_CHARS: usize = 8;
 
 /// Held while scrypt runs, so that many unlocks at once take the memory of one.
-static TURN: Mutex<()> = Mutex::new(());
+static SCRYPT_LOCK: Mutex<()> = Mutex::new(());
 
 /// A secret under a passphrase: the contents of `keystore.json`.
 #[derive(Serialize, Deserialize)]
@@ -114,7 +114,7 @@ impl Scrypt {
             )
         })?;
         let mut key = Zeroizing::new([0; 32]);
-        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let _held = SCRYPT_LOCK.lock().unwrap_or_else(PoisonError::into_inner);
         scrypt::scrypt(passphrase.expose().as_bytes(), &self.salt, &params, key.as_mut_slice())
             .map_err(Error::internal)?;
         Aes256Gcm::new_from_slice(key.as_slice()).map_err(Error::internal)

@@ -1,21 +1,29 @@
 //! The mnemonic, derivation, keystore, custody and sealing.
 
 mod custody;
+#[cfg_attr(not(feature = "keychain"), path = "keychain/absent.rs")]
+pub mod keychain;
 mod keys;
 mod keystore;
+mod master;
 mod monero;
 mod owner;
 mod phrase;
 mod sealer;
+mod secp256k1;
+mod seed;
 pub mod statement;
 
-pub use custody::{Custody, PASSPHRASE_VAR, keychain, passphrase_var};
-pub use keys::{Keys, SigningKey};
+pub use bitcoin::secp256k1::PublicKey;
+pub use custody::{Custody, PASSPHRASE_VAR, passphrase_from, passphrase_from_env, passphrase_var};
+pub use keys::{IDENTITY_PATH, Keys};
 pub use keystore::{Keystore, Passphrase};
-pub use monero::{MoneroKeys, MoneroPublicKeys};
+pub use master::{MasterKey, Signer};
+pub use monero::{MONERO_PATH, MoneroKeys};
 pub use owner::{OwnerKey, OwnerPublicKey, OwnerSignature};
 pub use phrase::Phrase;
 pub use sealer::Sealer;
+pub use secp256k1::{SigningKey, recover, secp};
 pub use zeroize::Zeroizing;
 
 use sovr_core::{Error, Id, Result};

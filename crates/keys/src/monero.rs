@@ -5,27 +5,36 @@ use monero_primitives::keccak256;
 use sovr_core::Result;
 use zeroize::Zeroizing;
 
-use crate::Keys;
+use crate::{Keys, MasterKey};
 
-const PATH: &str = "m/44'/128'/0'/0/0";
+pub const MONERO_PATH: &str = "m/44'/128'/0'/0/0";
 
-/// The private spend and view keys, erased when dropped. Derive them for one use.
-pub struct MoneroKeys {
-    spend: Zeroizing<Scalar>,
-    view: Zeroizing<Scalar>,
+/// An account's two keys, in one of their forms.
+pub struct MoneroKeys<Key> {
+    pub spend: Key,
+    pub view: Key,
 }
 
-/// The two compressed points that an address holds.
-pub struct MoneroPublicKeys {
-    pub spend: [u8; 32],
-    pub view: [u8; 32],
+impl MasterKey {
+    /// The private keys in hex, for the owner to hand to monero-wallet-rpc, which does the signing.
+    pub fn monero(&self) -> Result<MoneroKeys<Zeroizing<String>>> {
+        Ok(private_keys(self.keys())?.map(|key| Zeroizing::new(hex::encode(key.as_bytes()))))
+    }
 }
 
 impl Keys {
-    pub fn monero(&self) -> Result<MoneroKeys> {
-        let bytes = Zeroizing::new(self.signing_key(PATH)?.expose().secret_bytes());
-        let spend = Zeroizing::new(Scalar::from_bytes_mod_order(*bytes));
-        Ok(MoneroKeys { view: hash_to_scalar(spend.as_bytes()), spend })
+    /// The compressed points of the main address at index 0, or else of a subaddress of account 0.
+    pub fn monero_public_keys(&self, index: u32) -> Result<MoneroKeys<[u8; 32]>> {
+        let private = private_keys(self)?;
+        let mut public = private.map(|key| EdwardsPoint::mul_base(key));
+        if index > 0 {
+            let parts: [&[u8]; 4] =
+                [b"SubAddr\0", private.view.as_bytes(), &0u32.to_le_bytes(), &index.to_le_bytes()];
+            public.spend +=
+                EdwardsPoint::mul_base(&hash_to_scalar(&Zeroizing::new(parts.concat())));
+            public.view = public.spend * *private.view;
+        }
+        Ok(public.map(|point| point.compress().to_bytes()))
     }
 
     /// Encrypts the wallet file that monero-wallet-rpc keeps. It tells nothing of any other key.
@@ -34,29 +43,16 @@ impl Keys {
     }
 }
 
-impl MoneroKeys {
-    /// The main address's keys at index 0, and otherwise those of a subaddress of account 0.
-    pub fn public(&self, index: u32) -> MoneroPublicKeys {
-        let (spend, view) = if index == 0 {
-            (EdwardsPoint::mul_base(&self.spend), EdwardsPoint::mul_base(&self.view))
-        } else {
-            let account = 0u32.to_le_bytes();
-            let parts: [&[u8]; 4] =
-                [b"SubAddr\0", self.view.as_bytes(), &account, &index.to_le_bytes()];
-            let offset = hash_to_scalar(&Zeroizing::new(parts.concat()));
-            let spend = EdwardsPoint::mul_base(&self.spend) + EdwardsPoint::mul_base(&offset);
-            (spend, spend * *self.view)
-        };
-        MoneroPublicKeys { spend: spend.compress().to_bytes(), view: view.compress().to_bytes() }
+impl<Key> MoneroKeys<Key> {
+    fn map<Other>(&self, convert: impl Fn(&Key) -> Other) -> MoneroKeys<Other> {
+        MoneroKeys { spend: convert(&self.spend), view: convert(&self.view) }
     }
+}
 
-    pub fn expose_spend_key(&self) -> Zeroizing<String> {
-        Zeroizing::new(hex::encode(self.spend.as_bytes()))
-    }
-
-    pub fn expose_view_key(&self) -> Zeroizing<String> {
-        Zeroizing::new(hex::encode(self.view.as_bytes()))
-    }
+fn private_keys(keys: &Keys) -> Result<MoneroKeys<Zeroizing<Scalar>>> {
+    let bytes = Zeroizing::new(keys.signing_key(MONERO_PATH)?.expose().secret_bytes());
+    let spend = Zeroizing::new(Scalar::from_bytes_mod_order(*bytes));
+    Ok(MoneroKeys { view: hash_to_scalar(spend.as_bytes()), spend })
 }
 
 fn hash_to_scalar(bytes: &[u8]) -> Zeroizing<Scalar> {

@@ -1,7 +1,5 @@
 //! The owner's key, which signs whatever loosens the rules. No server ever holds it.
 
-use std::fmt;
-
 use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
 use hpke::aead::ChaCha20Poly1305;
 use hpke::kdf::HkdfSha256;
@@ -20,7 +18,8 @@ const ENCAPSULATED_BYTES: usize = 32;
 /// Ed25519. It is erased when dropped.
 pub struct OwnerKey(SigningKey);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
+#[display("{}", hex::encode(_0))]
 pub struct OwnerPublicKey(#[serde(with = "hex")] [u8; 32]);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -93,12 +92,6 @@ impl OwnerPublicKey {
             return false;
         };
         key.verify_strict(&message, &with.0.into()).is_ok()
-    }
-}
-
-impl fmt::Display for OwnerPublicKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&hex::encode(self.0))
     }
 }
 

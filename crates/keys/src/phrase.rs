@@ -2,6 +2,8 @@ use bip39::{Language, Mnemonic};
 use sovr_core::{Error, Result};
 use zeroize::Zeroizing;
 
+use crate::seed::Seed;
+
 /// The BIP39 words from which every key of an identity comes. It has no `Debug` or `Display`.
 pub struct Phrase(Mnemonic);
 
@@ -45,8 +47,8 @@ impl Phrase {
         text
     }
 
-    pub(crate) fn seed(&self) -> Zeroizing<[u8; 64]> {
-        Zeroizing::new(self.0.to_seed_normalized(""))
+    pub(crate) fn seed(&self) -> Seed {
+        Seed(Zeroizing::new(self.0.to_seed_normalized("")))
     }
 }
 

@@ -1,17 +1,19 @@
-//! Claims under the signature of the key behind a `secret1` address, as one string that survives
-//! being copied: `sovr-FORM.PAYLOAD.SIGNATURE`.
+//! Signed claims, each one string that survives being copied. Spending keys sign them, but only
+//! over text that starts with `sovr-`, as no chain's transaction does.
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
-use bitcoin::hashes::{Hash, hash160, sha256};
-use bitcoin::secp256k1::ecdsa::{RecoverableSignature, RecoveryId};
-use bitcoin::secp256k1::{Message, Secp256k1};
+use monero_primitives::keccak256;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use sovr_core::{Address, Error, Result};
 
-use crate::Keys;
+use crate::keys::address_of;
+use crate::secp256k1::RECOVERY_OFFSET;
+use crate::{IDENTITY_PATH, Keys, recover};
 
+pub const RECEIPT_PREFIX: &str = "sovr-receipt.1.";
 const VERSION: u64 = 1;
 const MAX_BYTES: usize = 4096;
 
@@ -29,15 +31,23 @@ struct Payload<T> {
     is: T,
 }
 
-/// `form` names the kind of statement, so that none passes for another.
+/// Gives `sovr-FORM.PAYLOAD.SIGNATURE`, by the key behind the identity's address. `form` names the
+/// kind of statement, so that none passes for another.
 pub fn sign(keys: &Keys, form: &str, claims: &impl Serialize) -> Result<String> {
     let payload = Payload { v: VERSION, by: keys.address().clone(), is: claims };
     let payload = serde_json::to_vec(&payload).map_err(Error::internal)?;
     let body = format!("sovr-{form}.{}", BASE64.encode(payload));
-    let signature =
-        keys.secp().sign_ecdsa_recoverable(&digest(&body), keys.identity_key()?.expose());
-    let (recovery, compact) = signature.serialize_compact();
-    Ok(format!("{body}.{}", BASE64.encode([&[recovery.to_i32() as u8], &compact[..]].concat())))
+    let [pair @ .., v] =
+        keys.signing_key(IDENTITY_PATH)?.sign_recoverable(Sha256::digest(&body).into());
+    Ok(format!("{body}.{}", BASE64.encode([&[v - RECOVERY_OFFSET], &pair[..]].concat())))
+}
+
+/// Gives `sovr-receipt.1.CLAIM.SIGNATURE`, by the EVM key at `path`. All before the last dot is
+/// signed as a personal message (EIP-191), which any wallet can do.
+pub fn sign_receipt(keys: &Keys, path: &str, claim: &str) -> Result<String> {
+    let body = format!("{RECEIPT_PREFIX}{claim}");
+    let digest = keccak256(format!("\x19Ethereum Signed Message:\n{}{body}", body.len()));
+    Ok(format!("{body}.0x{}", hex::encode(keys.signing_key(path)?.sign_recoverable(digest))))
 }
 
 /// Line breaks, and quotes around the whole, make no difference.
@@ -75,16 +85,9 @@ pub fn check<T: DeserializeOwned>(form: &str, text: &str) -> Result<Checked<T>> 
 
 fn signer(body: &str, signature: &str) -> Option<Address> {
     let bytes = BASE64.decode(signature).ok()?;
-    let (recovery, compact) = bytes.split_first()?;
-    let recovery = RecoveryId::from_i32((*recovery).into()).ok()?;
-    let signature = RecoverableSignature::from_compact(compact, recovery).ok()?;
-    let key = Secp256k1::verification_only().recover_ecdsa(&digest(body), &signature).ok()?;
-    Some(Address::from_key_hash(hash160::Hash::hash(&key.serialize()).to_byte_array()))
-}
-
-/// The same key signs Secret Network transactions. None of those starts with `sovr-`.
-fn digest(body: &str) -> Message {
-    Message::from_digest(sha256::Hash::hash(body.as_bytes()).to_byte_array())
+    let (id, pair) = bytes.split_first()?;
+    let signature = [pair, &[id.checked_add(RECOVERY_OFFSET)?]].concat().try_into().ok()?;
+    recover(Sha256::digest(body).into(), &signature).as_ref().map(address_of)
 }
 
 #[cfg(test)]

@@ -3,17 +3,14 @@
 use std::collections::BTreeMap;
 
 use alloy_primitives::Address;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
-use sovr_core::Result;
-use sovr_core::text::printable;
 use utoipa::ToSchema;
 
-use crate::problem::step;
-use crate::{Definition, Fault, Scalar, Ttl};
+use crate::{Definition, Scalar, Ttl};
 
-const MAX_DEPTH: usize = 64;
+/// The state of a collection that is up to date, as a local one always is.
+pub const LIVE: &str = "live";
 
 /// JSON that is read only once its collection is known, and never as a tree.
 pub type Raw = Box<RawValue>;
@@ -233,7 +230,7 @@ pub struct Hit {
     pub score: f32,
 }
 
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Default, Serialize, ToSchema)]
 pub struct Hits {
     pub results: Vec<Hit>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -266,6 +263,8 @@ pub struct Searched {
 pub struct SearchedBatch {
     pub as_of_block: u64,
     pub sync_state: &'static str,
+    #[serde(skip)]
+    pub(crate) open_collection: bool,
     pub responses: Vec<Hits>,
 }
 
@@ -282,50 +281,96 @@ pub struct Counted {
     pub count: u64,
 }
 
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Prepare {
+    pub entities: Vec<EntityInput>,
+    /// The address that will sign.
+    pub from: String,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Prepared {
+    pub chain_id: u64,
+    pub from: String,
+    pub fees: PreparedFees,
+    pub transactions: Vec<PreparedTransaction>,
+    /// A new entity's key holds if no other create from that address comes first.
+    pub results: Vec<Written>,
+}
+
+/// Wei per unit of gas, in hex.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct PreparedFees {
+    pub max_fee_per_gas: String,
+    pub max_priority_fee_per_gas: String,
+    /// `fee_history`, `gas_price` or `static`.
+    pub source: &'static str,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct PreparedTransaction {
+    #[serde(rename = "type")]
+    pub kind: u8,
+    pub chain_id: u64,
+    pub from: String,
+    pub to: String,
+    pub data: String,
+    pub value: &'static str,
+    pub nonce: u64,
+    pub gas: u64,
+    pub gas_estimate: u64,
+    pub max_fee_per_gas: String,
+    pub max_priority_fee_per_gas: String,
+}
+
+/// Exactly one of `signed_transactions` and `tx_hashes`.
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Submit {
+    pub signed_transactions: Option<Vec<String>>,
+    /// Of transactions that the client has sent itself.
+    pub tx_hashes: Option<Vec<String>>,
+    pub wait: Option<String>,
+    pub timeout_ms: Option<i64>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Submitted {
+    pub tx_hashes: Vec<String>,
+    pub block_number: Option<u64>,
+    pub created_keys: Vec<String>,
+}
+
+/// The chain that a server is set up for.
+pub struct ChainInfo {
+    pub chain_id: u64,
+    pub signer: Option<Address>,
+}
+
+impl Collection {
+    /// One that follows no chain.
+    pub(crate) fn live(definition: Definition, block: u64, stats: Stats) -> Self {
+        Self {
+            manifest_key: None,
+            open: definition.is_open(),
+            private: false,
+            public: false,
+            stats,
+            sync: SyncStatus {
+                name: definition.name.clone(),
+                state: LIVE.to_owned(),
+                as_of_block: block,
+                head_block: block,
+                lag_blocks: 0,
+                last_error: None,
+            },
+            definition,
+        }
+    }
+}
+
 /// EIP-55. The zero address, which every local entity has, needs no hash.
 fn checksummed<S: Serializer>(address: &Address, serializer: S) -> Result<S::Ok, S::Error> {
     if address.is_zero() { address.serialize(serializer) } else { serializer.collect_str(address) }
-}
-
-/// Reads a request. Unknown fields and nulls are refused, with where they are.
-pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
-    check_shape(body)?;
-    let malformed = |cause: &serde_json::Error| {
-        let detail = format!("The body is malformed: {}.", printable(&cause.to_string(), 300));
-        Fault::BadRequest.error(detail, "Correct it, and send it again.")
-    };
-    let mut reader = serde_json::Deserializer::from_slice(body);
-    let request = serde_path_to_error::deserialize(&mut reader).map_err(|cause| {
-        let steps = cause.path().iter().map(|segment| match segment {
-            serde_path_to_error::Segment::Seq { index } => format!("/{index}"),
-            named => step(&named.to_string()),
-        });
-        malformed(cause.inner()).with("field", steps.collect::<String>())
-    })?;
-    reader.end().map(|()| request).map_err(|cause| malformed(&cause))
-}
-
-/// Raw parts escape serde's own limit on depth, and it takes a null for an absent field.
-fn check_shape(body: &[u8]) -> Result<()> {
-    let (mut depth, mut in_string, mut escaped) = (0, false, false);
-    for (at, byte) in body.iter().enumerate() {
-        match byte {
-            _ if escaped => escaped = false,
-            b'\\' if in_string => escaped = true,
-            b'"' => in_string = !in_string,
-            _ if in_string => {}
-            b'[' | b'{' if depth == MAX_DEPTH => {
-                let detail = format!("The body is more than {MAX_DEPTH} levels deep at byte {at}.");
-                return Err(Fault::BadRequest.error(detail, "Flatten it."));
-            }
-            b'[' | b'{' => depth += 1,
-            b']' | b'}' => depth = depth.saturating_sub(1),
-            b'n' if body[at..].starts_with(b"null") => {
-                let hint = "Leave a field out rather than give null. A vector's values are finite numbers.";
-                return Err(Fault::BadRequest.error(format!("There is a null at byte {at}."), hint));
-            }
-            _ => {}
-        }
-    }
-    Ok(())
 }

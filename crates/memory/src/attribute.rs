@@ -214,6 +214,13 @@ impl TryFrom<Value> for Scalar {
     }
 }
 
+pub(crate) fn as_key(text: &str) -> Option<B256> {
+    match AttributeType::Key.parse(text) {
+        Ok(Scalar::Key(key)) => Some(key),
+        _ => None,
+    }
+}
+
 pub(crate) fn is_keyword(word: &str) -> bool {
     KEYWORDS.iter().any(|keyword| keyword.eq_ignore_ascii_case(word))
 }

@@ -3,31 +3,22 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use sovr_core::Result;
 use sovr_core::text::quoted;
-use sovr_core::{Error, Result};
 use sovr_index::Metric;
 use utoipa::ToSchema;
 
 use crate::attribute::check_name;
 use crate::embed::Model;
-use crate::problem::{inside, ranged, step};
+use crate::error::{bad_attribute, inside, invalid, ranged};
 use crate::{AttributeType, Fault, Ttl};
 
-pub(crate) const BLOCK_MS: i64 = 2000;
 /// The expiry of an entity without a ttl: the largest integer that every JSON reader keeps exact.
 pub(crate) const NEVER: u64 = (1 << 53) - 1;
 const MAX_WRITERS: usize = 6500;
 const MAX_LABEL_BYTES: usize = 128;
-const METRICS: [(Metric, &str, &str); 6] = [
-    (Metric::L2, "l2", "<->"),
-    (Metric::InnerProduct, "ip", "<#>"),
-    (Metric::Cosine, "cosine", "<=>"),
-    (Metric::L1, "l1", "<+>"),
-    (Metric::Hamming, "hamming", "<~>"),
-    (Metric::Jaccard, "jaccard", "<%>"),
-];
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Definition {
     pub name: String,
@@ -37,7 +28,7 @@ pub struct Definition {
     pub membership: Option<String>,
     #[serde(default)]
     pub writers: Vec<String>,
-    /// The types that bare values take.
+    /// Declared types, which apply to values that are given without one.
     #[serde(default)]
     pub attributes: BTreeMap<String, AttributeType>,
     pub default_ttl: Option<Ttl>,
@@ -48,24 +39,29 @@ pub struct Definition {
     pub mode: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema, derive_more::Display,
+)]
 #[serde(deny_unknown_fields)]
+// As pgvector writes the type, such as `halfvec(384)`.
+#[display("{}({dimensions})", kind.name())]
 pub struct Column {
     #[serde(rename = "type")]
     pub kind: VectorType,
     pub dimensions: i64,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum VectorType {
+    #[default]
     Vector,
     Halfvec,
     Bit,
     Sparsevec,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct IndexSpec {
     pub method: String,
@@ -85,19 +81,8 @@ impl Definition {
     /// With defaults for all else. `distance` is `l2`, `ip`, `cosine`, `l1`, `hamming` or `jaccard`.
     pub fn new(name: &str, column: Column, distance: &str) -> Self {
         let opclass = format!("{}_{distance}_ops", column.kind.name());
-        Self {
-            name: name.to_owned(),
-            column,
-            index: IndexSpec { method: "hnsw".to_owned(), opclass, with: None },
-            schema_tag: None,
-            membership: None,
-            writers: Vec::new(),
-            attributes: BTreeMap::new(),
-            default_ttl: None,
-            model: None,
-            publish_manifest: false,
-            mode: None,
-        }
+        let index = IndexSpec { method: "hnsw".to_owned(), opclass, with: None };
+        Self { name: name.to_owned(), column, index, ..Self::default() }
     }
 
     pub fn for_text(name: &str, model: Model) -> Self {
@@ -114,35 +99,22 @@ impl Definition {
             || !name.chars().all(plain)
         {
             let hint = "Use a small letter, then up to 62 small letters, digits, dots, dashes or underscores.";
-            return Err(invalid(
-                "/name",
-                format!("{} is not a collection name.", quoted(name)),
-                hint,
-            ));
+            let detail = format!("{} is not a collection name.", quoted(name));
+            return Err(invalid("/name", detail, hint));
         }
-        ranged(
-            "/column/dimensions",
-            Some(self.column.dimensions),
-            1..=self.column.kind.max_dimensions(),
-            0,
-        )?;
+        let Column { kind, dimensions } = self.column;
+        ranged("/column/dimensions", Some(dimensions), 1..=kind.max_dimensions(), 0)?;
         self.metric()?;
         self.index.resolve()?;
         let tag = self.schema_tag.get_or_insert_with(|| format!("arkivector.v1.{name}"));
         for (field, label) in [("/schema_tag", Some(&*tag)), ("/model", self.model.as_ref())] {
             if label.is_some_and(|label| label.len() > MAX_LABEL_BYTES) {
-                return Err(invalid(
-                    field,
-                    format!("It has more than {MAX_LABEL_BYTES} bytes."),
-                    "Shorten it.",
-                ));
+                let detail = format!("It has more than {MAX_LABEL_BYTES} bytes.");
+                return Err(invalid(field, detail, "Shorten it."));
             }
         }
-        one_of(
-            "/membership",
-            self.membership.get_or_insert_with(|| "creator".to_owned()),
-            &["creator", "owner", "open"],
-        )?;
+        let membership = self.membership.get_or_insert_with(|| "creator".to_owned());
+        one_of("/membership", membership, &["creator", "owner", "open"])?;
         one_of("/mode", self.mode.get_or_insert_with(|| "full".to_owned()), &["full", "lite"])?;
         if self.publish_manifest || self.mode.as_deref() == Some("lite") {
             let detail = "This server neither publishes manifests nor has lite mode.";
@@ -150,42 +122,30 @@ impl Definition {
         }
         self.resolve_writers()?;
         for name in self.attributes.keys() {
-            check_name(name).map_err(|why| {
-                invalid(
-                    &format!("/attributes{}", step(name)),
-                    format!("In attributes, {why}."),
-                    "Rename it.",
-                )
-            })?;
+            let refuse = |why| bad_attribute(name, format!("In attributes, {why}."), "Rename it.");
+            check_name(name).map_err(refuse)?;
         }
-        self.default_ttl
-            .map(|ttl| ttl.expiry(block))
-            .transpose()
-            .map_err(inside("/default_ttl"))?;
+        let expiry = self.default_ttl.map(|ttl| ttl.expiry(block));
+        expiry.transpose().map_err(inside("/default_ttl"))?;
         Ok(self)
     }
 
-    /// Gives the model back if it may embed text here. `unlabelled` says that there are vectors
+    /// Returns the model if it may embed text here. `unlabelled` says that there are vectors
     /// of no recorded model.
-    pub(crate) fn admit(&self, model: Model, unlabelled: bool) -> Result<Model> {
+    pub(crate) fn check_model(&self, model: Model, unlabelled: bool) -> Result<Model> {
         let Self { name, column, model: recorded, .. } = self;
+        let Model { name: ours, dimensions } = &model;
+        let is_dense = matches!(column.kind, VectorType::Vector | VectorType::Halfvec);
         let detail = match recorded {
-            Some(recorded) if *recorded != model.name => {
+            Some(theirs) if theirs != ours => {
+                let theirs = quoted(theirs);
                 format!(
-                    "The collection {name} holds vectors of {}, and text is embedded by {}.",
-                    quoted(recorded),
-                    model.name
+                    "The collection {name} holds vectors of {theirs}, and text is embedded by {ours}."
                 )
             }
-            _ if column.dimensions != i64::from(model.dimensions)
-                || !matches!(column.kind, VectorType::Vector | VectorType::Halfvec) =>
-            {
+            _ if !is_dense || column.dimensions != i64::from(*dimensions) => {
                 format!(
-                    "The collection {name} is {}({}), and {} gives dense vectors of {}.",
-                    column.kind.name(),
-                    column.dimensions,
-                    model.name,
-                    model.dimensions
+                    "The collection {name} is {column}, and {ours} gives dense vectors of {dimensions}."
                 )
             }
             None if unlabelled => {
@@ -203,26 +163,21 @@ impl Definition {
 
     pub(crate) fn metric(&self) -> Result<Metric> {
         let kind = self.column.kind;
-        let choices = kind
-            .metrics()
-            .map(|(metric, name, _)| (*metric, format!("{}_{name}_ops", kind.name())));
-        choose("/index/opclass", &self.index.opclass, choices.collect())
+        let opclass = |metric| format!("{}_{}_ops", kind.name(), spellings(metric).0);
+        choose("/index/opclass", &self.index.opclass, kind.metrics(), opclass)
     }
 
-    pub(crate) fn metric_for(&self, operator: &str) -> Result<Metric> {
-        let choices =
-            self.column.kind.metrics().map(|(metric, _, symbol)| (*metric, (*symbol).to_owned()));
-        choose("/operator", operator, choices.collect())
+    /// Without an operator, the index's own.
+    pub(crate) fn metric_for(&self, operator: Option<&str>) -> Result<Metric> {
+        let Some(operator) = operator else { return self.metric() };
+        choose("/operator", operator, self.column.kind.metrics(), |it| spellings(it).1.to_owned())
     }
 
     fn resolve_writers(&mut self) -> Result<()> {
         if self.writers.len() > if self.is_open() { 0 } else { MAX_WRITERS } {
             let hint = format!("List at most {MAX_WRITERS}, and none when membership is open.");
-            return Err(invalid(
-                "/writers",
-                format!("There are {} writers.", self.writers.len()),
-                &hint,
-            ));
+            let detail = format!("There are {} writers.", self.writers.len());
+            return Err(invalid("/writers", detail, hint));
         }
         for (at, writer) in self.writers.iter_mut().enumerate() {
             let address = AttributeType::Addr.parse(writer).map_err(|why| {
@@ -252,8 +207,9 @@ impl VectorType {
         }
     }
 
-    fn metrics(self) -> std::slice::Iter<'static, (Metric, &'static str, &'static str)> {
-        if self == Self::Bit { METRICS[4..].iter() } else { METRICS[..4].iter() }
+    fn metrics(self) -> &'static [Metric] {
+        use Metric::{Cosine, Hamming, InnerProduct, Jaccard, L1, L2};
+        if self == Self::Bit { &[Hamming, Jaccard] } else { &[L2, InnerProduct, Cosine, L1] }
     }
 }
 
@@ -272,17 +228,25 @@ impl IndexSpec {
 }
 
 pub(crate) fn one_of(field: &str, given: &str, choices: &[&str]) -> Result<()> {
-    choose(field, given, choices.iter().map(|choice| ((), (*choice).to_owned())).collect())
+    choose(field, given, choices, str::to_owned).map(drop)
 }
 
-fn choose<T: Copy>(field: &str, given: &str, choices: Vec<(T, String)>) -> Result<T> {
-    choices.iter().find(|(_, name)| name == given).map(|(value, _)| *value).ok_or_else(|| {
-        let names: Vec<_> = choices.iter().map(|(_, name)| name.as_str()).collect();
+fn choose<T: Copy>(field: &str, given: &str, all: &[T], name: impl Fn(T) -> String) -> Result<T> {
+    all.iter().copied().find(|choice| name(*choice) == given).ok_or_else(|| {
+        let names: Vec<_> = all.iter().copied().map(&name).collect();
         let detail = format!("{} cannot be {} here.", field.trim_start_matches('/'), quoted(given));
-        invalid(field, detail, &format!("Use one of: {}.", names.join(", ")))
+        invalid(field, detail, format!("Use one of: {}.", names.join(", ")))
     })
 }
 
-fn invalid(field: &str, detail: String, hint: &str) -> Error {
-    Fault::InvalidArgument.at(field, detail, hint)
+/// A metric's name in an opclass, and its operator.
+pub(crate) fn spellings(metric: Metric) -> (&'static str, &'static str) {
+    match metric {
+        Metric::L2 => ("l2", "<->"),
+        Metric::InnerProduct => ("ip", "<#>"),
+        Metric::Cosine => ("cosine", "<=>"),
+        Metric::L1 => ("l1", "<+>"),
+        Metric::Hamming => ("hamming", "<~>"),
+        Metric::Jaccard => ("jaccard", "<%>"),
+    }
 }

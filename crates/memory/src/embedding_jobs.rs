@@ -1,20 +1,20 @@
-//! Embedding a write's documents. The work stops with its call, unless that call ran out of time:
-//! then it goes on, and the same call picks it up. Only a call that still waits ever writes.
+//! Embedding a write's documents. Cancelling the call stops the job. If the call only times out,
+//! the job goes on, and a repeat of the call takes it over. A job itself never writes.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};
-use sovr_core::{Error, Result};
+use sovr_core::{Error, Result, lock};
 use sovr_home::Cancellation;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::Fault;
 use crate::embed::Embedder;
 use crate::write_guard::WriteGuard;
-use crate::{Fault, Memory};
 
 const KEPT_FOR: Duration = Duration::from_secs(600);
 const MAX_KEPT: usize = 4;
@@ -25,57 +25,53 @@ const GROUP_BYTES: usize = 32 << 10;
 type Embeddings = Vec<Vec<Vec<f32>>>;
 type JobName = [u8; 32];
 
-/// Those that no call is waiting for, oldest first.
+/// The jobs that no call is waiting for, oldest first.
 #[derive(Default)]
-pub(crate) struct KeptJobs(Mutex<VecDeque<(JobName, Instant, Job)>>);
+pub(crate) struct EmbeddingJobs(Mutex<VecDeque<(JobName, Instant, Job)>>);
 
 /// Dropping it stops the work.
 struct Job {
     task: JoinHandle<Result<Embeddings>>,
     done: Arc<AtomicUsize>,
-    failed: Arc<AtomicBool>,
 }
 
-impl Memory {
-    pub(crate) async fn embed_documents(&self, documents: Vec<String>) -> Result<Embeddings> {
-        let (name, total, jobs) = (self.job_name(&documents), documents.len(), &self.0.jobs);
-        let mut job = jobs
-            .take(name)
-            .unwrap_or_else(|| Job::start(self.0.embedder.clone(), self.guard(), documents));
+impl EmbeddingJobs {
+    /// `caller` is the identity whose freeze ends the job. Only the same one can pick it up.
+    pub async fn run(
+        self: &Arc<Self>,
+        embedder: &Arc<dyn Embedder>,
+        guard: WriteGuard,
+        caller: &str,
+        documents: Vec<String>,
+        deadline: Option<Instant>,
+    ) -> Result<Embeddings> {
+        let (name, total) = (job_name(caller, &documents), documents.len());
+        let mut job = self
+            .take(name, total)
+            .unwrap_or_else(|| Job::start(embedder.clone(), guard, documents));
         let finishing = async { (&mut job.task).await.map_err(Error::internal)? };
         let finishing = Cancellation::unless_cancelled(finishing);
-        let patience = self.2.map_or(Duration::MAX, |deadline| deadline - Instant::now());
-        if let Ok(outcome) = timeout(patience, finishing).await {
+        let limit = deadline.map_or(Duration::MAX, |deadline| deadline - Instant::now());
+        if let Ok(outcome) = timeout(limit, finishing).await {
             return outcome;
         }
         let done = job.done.load(Ordering::SeqCst);
-        jobs.keep(name, job);
+        self.keep(name, job);
         let detail = format!("Nothing is written yet: {done} of {total} documents are embedded.");
         let hint = "Repeat the same call within 10 minutes. The embedding goes on meanwhile.";
         Err(Fault::NotReady.error(detail, hint).with("embedded", done).with("documents", total))
     }
 
-    /// With the caller's identity, whose freeze ends the job.
-    fn job_name(&self, documents: &[String]) -> JobName {
-        let caller = self.1.identity.as_ref().map_or("", |address| address.as_str());
-        let texts = [caller].into_iter().chain(documents.iter().map(String::as_str));
-        let add = |hash: Sha256, text: &str| {
-            hash.chain_update(text.len().to_le_bytes()).chain_update(text)
-        };
-        texts.fold(Sha256::new(), add).finalize().into()
-    }
-}
-
-impl KeptJobs {
-    /// Not one that has failed, since the cause may be gone.
-    fn take(&self, name: JobName) -> Option<Job> {
-        let mut all = self.all();
+    /// A job that has failed is dropped, so that the repeat tries again.
+    fn take(&self, name: JobName, total: usize) -> Option<Job> {
+        let mut all = lock(&self.0);
         let at = all.iter().position(|(kept, ..)| *kept == name)?;
-        all.remove(at).map(|(.., job)| job).filter(|job| !job.failed.load(Ordering::SeqCst))
+        let (.., job) = all.remove(at)?;
+        (!job.task.is_finished() || job.done.load(Ordering::SeqCst) == total).then_some(job)
     }
 
     fn keep(self: &Arc<Self>, name: JobName, job: Job) {
-        let mut all = self.all();
+        let mut all = lock(&self.0);
         if all.len() == MAX_KEPT {
             all.pop_front();
         }
@@ -85,20 +81,16 @@ impl KeptJobs {
         tokio::spawn(async move {
             sleep(KEPT_FOR).await;
             if let Some(jobs) = jobs.upgrade() {
-                jobs.all().retain(|(_, since, _)| since.elapsed() < KEPT_FOR);
+                lock(&jobs.0).retain(|(_, since, _)| since.elapsed() < KEPT_FOR);
             }
         });
-    }
-
-    fn all(&self) -> MutexGuard<'_, VecDeque<(JobName, Instant, Job)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Job {
     fn start(embedder: Arc<dyn Embedder>, guard: WriteGuard, documents: Vec<String>) -> Self {
-        let (done, failed) = (Arc::<AtomicUsize>::default(), Arc::<AtomicBool>::default());
-        let (progress, failure) = (done.clone(), failed.clone());
+        let done = Arc::<AtomicUsize>::default();
+        let progress = done.clone();
         let embedding = async move {
             let mut embeddings = Vec::new();
             for group in in_groups(documents) {
@@ -108,12 +100,8 @@ impl Job {
             }
             Ok(embeddings)
         };
-        let work = async move {
-            let outcome: Result<Embeddings> = embedding.await;
-            outcome.inspect_err(|_| failure.store(true, Ordering::SeqCst))
-        };
         // Aborting the task cancels what it runs on other threads.
-        Self { task: tokio::spawn(Cancellation::watch(|| false, work)), done, failed }
+        Self { task: tokio::spawn(Cancellation::watch(|| false, embedding)), done }
     }
 }
 
@@ -121,6 +109,13 @@ impl Drop for Job {
     fn drop(&mut self) {
         self.task.abort();
     }
+}
+
+fn job_name(caller: &str, documents: &[String]) -> JobName {
+    let texts = [caller].into_iter().chain(documents.iter().map(String::as_str));
+    let add =
+        |hash: Sha256, text: &str| hash.chain_update(text.len().to_le_bytes()).chain_update(text);
+    texts.fold(Sha256::new(), add).finalize().into()
 }
 
 fn in_groups(documents: Vec<String>) -> Vec<Vec<String>> {

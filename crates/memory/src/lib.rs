@@ -1,15 +1,18 @@
 //! Collections of vectors, with attributes, filters and local embedding.
 //!
-//! A [`Memory`] has one method for each route of the REST API, and takes and gives that route's
-//! bodies. The tools and the commands call the same methods.
+//! [`Memory`] has the operations, and `backing.rs` the traits behind which SQLite, PostgreSQL and
+//! the Arkiv chain carry them out.
 
 pub mod api;
+#[cfg_attr(not(feature = "arkiv"), path = "arkiv/absent.rs")]
 mod arkiv;
 mod attribute;
+mod backing;
+mod call;
 mod collection;
-mod collections;
 pub mod embed;
 mod embedding_jobs;
+mod error;
 pub mod files;
 mod filter;
 #[cfg(fuzzing)]
@@ -17,12 +20,11 @@ pub mod fuzzing;
 mod include;
 mod memory;
 mod patch;
+#[cfg(feature = "postgres")]
 mod postgres;
-mod problem;
 mod query;
-mod reads;
-mod search;
 mod selection;
+mod sqlite;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -31,14 +33,17 @@ mod vector;
 mod vector_bytes;
 mod view;
 mod write_guard;
-mod writes;
 
-pub use arkiv::{ChainInfo, Prepare, Prepared, ServerSettings, Settings, Submit, Submitted};
+pub use arkiv::{Arkiv, ArkivSettings};
 pub use attribute::{AttributeType, Scalar};
 pub use collection::{Column, Definition, IndexSpec, VectorType};
-pub use memory::{Memory, PRIVATE_COLLECTION, STORE_FILE};
-pub use postgres::Copied;
-pub use problem::{Fault, Problem};
+pub use error::{Fault, pointer_step};
+pub use memory::{Memory, resync};
+#[cfg(feature = "postgres")]
+pub use postgres::{Copied, copy_to_postgres};
 pub use sovr_index::kernel;
 pub use store::Idempotency;
 pub use ttl::Ttl;
+
+/// The name of every identity's own collection, which the home therefore cannot use.
+pub const PRIVATE_COLLECTION: &str = "memory";

@@ -1,169 +1,256 @@
+//! The operations on collections, which the tools, the REST routes and the commands share.
+
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use sovr_core::Result;
 use sovr_gate::GasCaller;
-use sovr_home::store::StoreResult;
-use sovr_home::{Home, IdentityDir, blocking, clock, hooks};
+use sovr_home::{Home, ScopeDir, hooks};
 use sovr_keys::Keys;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use crate::api::Consistency;
-use crate::arkiv::Link;
-use crate::embed::{Embedder, Model};
-use crate::embedding_jobs::KeptJobs;
-use crate::problem::{block_late, ranged};
-use crate::store::{Desk, Shelf, Store, block_at};
-use crate::view::Views;
-use crate::{Definition, postgres};
+use crate::api::{self, Collection, Consistency, Searched, SearchedBatch};
+use crate::arkiv::{Arkiv, ArkivSettings, LazyChain};
+use crate::attribute::as_key;
+use crate::backing::{Backing, Storage, await_block};
+use crate::call::Call;
+use crate::embed::Embedder;
+use crate::error::{counted, invalid, ranged};
+use crate::filter::FilterInput;
+use crate::include::{Include, Page};
+use crate::patch::{MAX_ENTITIES, check_waiting};
+use crate::query::{SearchRequest, in_batch};
+use crate::sqlite::Sqlite;
+use crate::ttl::block_now;
+use crate::{Definition, Fault, Idempotency};
 
-/// The name of every identity's own collection, which the home therefore cannot use.
-pub const PRIVATE_COLLECTION: &str = "memory";
-/// In the home, and in each identity's folder.
-pub const STORE_FILE: &str = "store/memory.db";
-/// Longer than the wait for the model, whose refusal says more, and with time left for a commit.
-const TOOL_PATIENCE: Duration = Duration::from_secs(44);
-const BLOCK_POLL: Duration = Duration::from_millis(100);
+/// Longer than the wait for the model, whose error says more, and with time left for a commit.
+const TOOL_TIME_LIMIT: Duration = Duration::from_secs(44);
+const MAX_SEARCHES: usize = 64;
 
 /// The home's collections, or one identity's. Nothing is opened before its first use, and clones
-/// share what is.
+/// share whatever is open.
 #[derive(Clone)]
-pub struct Memory(
-    pub(crate) Arc<Shared>,
-    pub(crate) GasCaller,
-    /// When the caller stops waiting for an embedder or a chain.
-    pub(crate) Option<Instant>,
-);
-
-pub(crate) struct Shared {
-    /// Whose collections these are: the home's, or an identity's.
-    pub dir: IdentityDir,
-    pub store: Arc<Store>,
-    /// Stands in for the store, where the home has a database.
-    pub postgres: Option<postgres::Collections>,
-    pub arkiv: Link,
-    pub embedder: Arc<dyn Embedder>,
-    pub views: Views,
-    pub jobs: Arc<KeptJobs>,
+pub struct Memory {
+    pub(crate) storage: Arc<dyn Storage>,
+    chain: Arc<LazyChain>,
+    call: Call,
 }
 
 impl Memory {
-    pub fn of_home(home: &Home, embedder: Arc<dyn Embedder>) -> Self {
-        let postgres = postgres::Collections::of(home, &embedder);
-        Self::new(
-            home.commons(),
-            Store::new(home.root().join(STORE_FILE), None),
-            postgres,
-            Link::of(home),
-            embedder,
-        )
-    }
-
-    /// Sealed, with the one collection [`PRIVATE_COLLECTION`]. The caller minds the gate.
-    pub fn of_identity(dir: &IdentityDir, keys: &Keys, embedder: Arc<dyn Embedder>) -> Self {
-        Self::new(
-            dir.clone(),
-            Store::new(dir.file(STORE_FILE), Some(keys.clone())),
-            None,
-            Link::default(),
-            embedder,
-        )
-    }
-
-    fn new(
-        dir: IdentityDir,
-        store: Store,
-        postgres: Option<postgres::Collections>,
-        arkiv: Link,
+    /// Without `settings`, the home's own are read when the chain is first needed.
+    pub fn of_home(
+        home: &Home,
         embedder: Arc<dyn Embedder>,
+        settings: Option<ArkivSettings>,
     ) -> Self {
-        let (store, views, jobs) = (Arc::new(store), Views::default(), Arc::default());
-        let shared = Shared { dir, store, postgres, arkiv, embedder, views, jobs };
-        Self(Arc::new(shared), GasCaller::default(), None)
+        let sqlite = Sqlite::new(&home.dir(), None, embedder.clone());
+        let chain = Arc::new(LazyChain::new(home, &sqlite, settings));
+        let storage: Arc<dyn Storage> = Arc::new(sqlite);
+        // Without the feature, a home cannot be opened with a database.
+        #[cfg(feature = "postgres")]
+        let storage = home.database().map_or(storage, |database| {
+            Arc::new(crate::postgres::PgVector::new(database, embedder.clone()))
+        });
+        Self { storage, chain, call: Call::new(home.dir(), embedder) }
+    }
+
+    /// An identity's memory, which is sealed, has only [`crate::PRIVATE_COLLECTION`], and shares
+    /// this one's embedder. The caller checks the freeze and writes the audit entry.
+    #[must_use]
+    pub fn private(&self, dir: &ScopeDir, keys: &Keys) -> Self {
+        let embedder = self.call.embedder.clone();
+        let storage = Arc::new(Sqlite::new(dir, Some(keys.clone()), embedder.clone()));
+        Self { storage, chain: Arc::default(), call: Call::new(dir.clone(), embedder) }
     }
 
     /// The same collections, for a caller whose freeze stops its writes.
     #[must_use]
-    pub fn for_caller(&self, caller: GasCaller) -> Self {
-        Self(self.0.clone(), caller, self.2)
+    pub fn for_caller(mut self, caller: GasCaller) -> Self {
+        self.call.caller = caller;
+        self
+    }
+
+    /// The same collections, for one write that a repeat with this key will not do again.
+    #[must_use]
+    pub fn idempotent(mut self, idempotency: Option<Idempotency>) -> Self {
+        self.call.idempotency = idempotency;
+        self
     }
 
     /// The same collections, for one write that must be answered within 50 seconds.
     #[must_use]
-    pub fn for_tool_call(&self) -> Self {
+    pub fn for_tool_call(mut self) -> Self {
         let shorter = hooks::setting("SOVR_TEST_PATIENCE_MS").and_then(|ms| ms.parse().ok());
-        let patience = shorter.map_or(TOOL_PATIENCE, Duration::from_millis);
-        Self(self.0.clone(), self.1.clone(), Some(Instant::now() + patience))
+        let limit = shorter.map_or(TOOL_TIME_LIMIT, Duration::from_millis);
+        self.call.deadline = Some(Instant::now() + limit);
+        self
     }
 
-    pub(crate) async fn run<T: Send + 'static>(
+    pub async fn collections(&self) -> Result<Vec<Collection>> {
+        self.storage.list().await
+    }
+
+    pub async fn collection(&self, name: String) -> Result<Collection> {
+        self.storage.describe(name).await
+    }
+
+    /// Each collection's state, by name. It counts no entities, so a probe is cheap.
+    pub async fn states(&self) -> Result<BTreeMap<String, &'static str>> {
+        let positions = self.storage.positions().await?.into_iter();
+        Ok(positions.map(|position| (position.name, position.state.name())).collect())
+    }
+
+    pub async fn create_collection(&self, definition: Definition) -> Result<Collection> {
+        self.storage.create(&self.call, definition).await
+    }
+
+    pub async fn delete_collection(&self, name: String) -> Result<()> {
+        self.storage.remove(&self.call, name).await
+    }
+
+    /// `reference` is an id or a key.
+    pub async fn get(
         &self,
-        work: impl FnOnce(&Shared) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let shared = self.0.clone();
-        blocking(move || shared.ensure_private_collection().and_then(|()| work(&shared))).await
+        name: String,
+        reference: String,
+        include: Option<Vec<String>>,
+        consistency: Option<Consistency>,
+    ) -> Result<api::Found> {
+        let include = Include::read(include)?;
+        self.await_consistency(&name, consistency).await?;
+        self.storage.get(name, reference, include).await
+    }
+
+    pub async fn scroll(&self, name: String, request: api::Scroll) -> Result<api::Scrolled> {
+        let api::Scroll { filter, clause, limit, cursor, include, consistency } = request;
+        let (limit, include) = (ranged("/limit", limit, 1..=1000, 100)?, Include::read(include)?);
+        let bad_cursor =
+            || invalid("/cursor", "That is not a cursor.", "Pass the last page's next_cursor.");
+        let after = cursor.map(|cursor| as_key(&cursor).ok_or_else(bad_cursor)).transpose()?;
+        self.await_consistency(&name, consistency).await?;
+        let filter = FilterInput { filter, clause };
+        self.storage.scroll(name, Page { filter, after, limit, include }).await
+    }
+
+    pub async fn count(&self, name: String, request: api::Count) -> Result<api::Counted> {
+        let api::Count { filter, clause, consistency } = request;
+        self.await_consistency(&name, consistency).await?;
+        self.storage.count(name, FilterInput { filter, clause }).await
+    }
+
+    pub async fn search(&self, name: String, request: api::Search) -> Result<Searched> {
+        self.await_consistency(&name, request.consistency).await?;
+        let search = self.embed(&name, request, None).await?;
+        let SearchedBatch { as_of_block, sync_state, open_collection, mut responses } =
+            self.storage.search(name, vec![search]).await?;
+        let hits = responses.pop().unwrap_or_default();
+        Ok(Searched { as_of_block, sync_state, open_collection, hits })
+    }
+
+    /// Answers all from one snapshot, or none.
+    pub async fn search_batch(
+        &self,
+        name: String,
+        batch: api::SearchBatch,
+    ) -> Result<SearchedBatch> {
+        counted("/searches", batch.searches.len(), MAX_SEARCHES)?;
+        self.await_consistency(&name, batch.consistency).await?;
+        let mut searches = Vec::new();
+        for (at, search) in batch.searches.into_iter().enumerate() {
+            searches.push(self.embed(&name, search, Some(at)).await.map_err(in_batch(Some(at)))?);
+        }
+        self.storage.search(name, searches).await
+    }
+
+    pub async fn upsert(&self, name: String, request: api::Upsert) -> Result<api::Upserted> {
+        check_waiting(request.wait.as_deref(), request.timeout_ms)?;
+        counted("/entities", request.entities.len(), MAX_ENTITIES)?;
+        self.backing(&name).await?.upsert(&self.call, name, request).await
+    }
+
+    pub async fn delete(&self, name: String, selection: api::Selection) -> Result<api::Affected> {
+        if selection.ttl.is_some() {
+            return Err(Fault::BadRequest.at("/ttl", "A deletion has no ttl.", "Leave it out."));
+        }
+        check_waiting(selection.wait.as_deref(), selection.timeout_ms)?;
+        self.backing(&name).await?.change(&self.call, name, selection).await
+    }
+
+    /// Never brings an expiry forward, and counts only the entities that it changed.
+    pub async fn extend(&self, name: String, selection: api::Selection) -> Result<api::Affected> {
+        if selection.ttl.is_none() {
+            return Err(invalid("/ttl", "There is no ttl.", "Say how long they are to live."));
+        }
+        check_waiting(selection.wait.as_deref(), selection.timeout_ms)?;
+        self.backing(&name).await?.change(&self.call, name, selection).await
+    }
+
+    /// The operations that only collections on the chain have. Fails if no chain is set up.
+    pub fn arkiv(&self) -> Result<Arkiv> {
+        self.chain.open(&self.call)
+    }
+
+    /// `None` if no collection can be on a chain here.
+    pub fn chain_info(&self) -> Result<Option<api::ChainInfo>> {
+        self.chain.info()
+    }
+
+    /// Keeps every mirror up to date from now on. Without a chain, it does nothing.
+    pub fn start_following(&self) -> Result<()> {
+        self.chain.follow_now()
+    }
+
+    /// Whether the collection is on Arkiv.
+    pub async fn is_followed(&self, name: &str) -> Result<bool> {
+        self.storage.is_followed(name).await
+    }
+
+    /// False where there is a chain, but neither a signer nor a local collection.
+    pub async fn is_writable(&self) -> Result<bool> {
+        Ok(self.chain_info()?.is_none_or(|chain| chain.signer.is_some())
+            || self.storage.positions().await?.iter().any(|position| !position.is_followed))
+    }
+
+    /// Where writes to a collection go. A missing one is left to the storage, which may have kept
+    /// the reply to this request from before the collection was deleted.
+    async fn backing(&self, name: &str) -> Result<Arc<dyn Backing>> {
+        match self.is_followed(name).await {
+            Ok(true) => self.arkiv().map(Arkiv::into_backing),
+            Err(error) if !error.is(Fault::CollectionNotFound) => Err(error),
+            _ => Ok(self.storage.clone()),
+        }
     }
 
     /// Holds a read until its collection has come to the block that it asks for.
-    pub(crate) async fn reach(&self, name: &str, consistency: Option<Consistency>) -> Result<()> {
+    async fn await_consistency(&self, name: &str, consistency: Option<Consistency>) -> Result<()> {
         let Consistency { min_block, timeout_ms } = consistency.unwrap_or_default();
-        let patience = ranged("/consistency/timeout_ms", timeout_ms, 0..=60_000, 5000)?;
+        let limit_ms = ranged("/consistency/timeout_ms", timeout_ms, 0..=60_000, 5000)?;
         let Some(wanted) = min_block else { return Ok(()) };
-        let deadline = Instant::now() + Duration::from_millis(patience as u64);
-        if self.is_followed(name).await? {
-            return self.await_block(name, wanted, deadline).await;
-        }
-        // Local blocks pass with the clock.
-        if wanted <= block_at(clock::now().wall) {
+        let deadline = Instant::now() + Duration::from_millis(limit_ms as u64);
+        if !self.is_followed(name).await? && wanted <= block_now() {
             return Ok(());
         }
-        loop {
-            let name = name.to_owned();
-            let block = match &self.0.postgres {
-                Some(postgres) => postgres.block(&name).await?,
-                None => {
-                    self.run(move |shared| shared.store.read(|desk| Ok(desk.shelf(&name)?.block)))
-                        .await?
-                }
-            };
-            if block >= wanted {
-                return Ok(());
-            }
-            if Instant::now() >= deadline {
-                return Err(block_late(wanted, block));
-            }
-            sleep(BLOCK_POLL).await;
+        await_block(&*self.storage, name, wanted, deadline, || self.start_following()).await
+    }
+
+    async fn embed(
+        &self,
+        name: &str,
+        request: api::Search,
+        batch_index: Option<usize>,
+    ) -> Result<SearchRequest> {
+        let mut embedded = None;
+        if let Some(text) = request.checked_text()? {
+            self.storage.check_model(name).await?;
+            embedded = Some(self.call.embedder.embed_query(text).await?);
         }
+        Ok(SearchRequest { request, embedded, batch_index })
     }
 }
 
-impl Shared {
-    /// The model with which text may be embedded for this collection. An empty one without a model
-    /// takes ours.
-    pub fn model_for(&self, desk: &Desk, shelf: &Shelf) -> StoreResult<Model> {
-        let unlabelled = shelf.definition.model.is_none() && desk.totals(shelf)?.0 > 0;
-        Ok(shelf.definition.admit(self.embedder.model()?, unlabelled)?)
-    }
-
-    /// While it has never been written to, it follows the owner's choice of model.
-    fn ensure_private_collection(&self) -> Result<()> {
-        let unused = |desk: &Desk| {
-            Ok(desk
-                .find_shelf(PRIVATE_COLLECTION)?
-                .map_or(Some(None), |shelf| (shelf.changes == 0).then_some(Some(shelf))))
-        };
-        if !self.store.is_sealed() {
-            return Ok(());
-        }
-        let Some(empty) = self.store.read(unused)? else { return Ok(()) };
-        let wanted = Definition::for_text(PRIVATE_COLLECTION, self.embedder.model()?).resolve(0)?;
-        if empty.is_some_and(|shelf| shelf.definition == wanted) {
-            return Ok(());
-        }
-        self.store.write(|desk| match unused(desk)? {
-            Some(Some(shelf)) => desk.save_shelf(&Shelf { definition: wanted, ..shelf }),
-            Some(None) => desk.add_shelf(&wanted).map(drop),
-            None => Ok(()),
-        })
-    }
+/// Has every mirror filled afresh. It is no method, so that whoever is lent a [`Memory`] lacks it.
+pub async fn resync(memory: &Memory) -> Result<()> {
+    memory.arkiv()?.resync().await
 }

@@ -7,21 +7,20 @@ use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
 use sovr_index::Vector;
 
-use crate::api::{EntityInput, Op, Written};
-use crate::attribute::{Attributes, check_name};
+use crate::api::{EntityInput, Op, Raw, Written};
+use crate::attribute::{Attributes, as_key, check_name};
 use crate::collection::{NEVER, one_of};
-use crate::problem::{inside, ranged, step};
-use crate::reads::as_key;
+use crate::error::{bad_attribute, inside, invalid, ranged};
 use crate::store::{Record, Stored};
-use crate::{Column, Definition, Fault, Memory, Scalar, Ttl, vector_bytes};
+use crate::{Definition, Fault, Scalar, Ttl, vector_bytes};
 
 pub(crate) const MAX_ENTITIES: usize = 1000;
 const MAX_ID_BYTES: usize = 128;
 const MAX_ATTRIBUTES: usize = 29;
-/// What a vector, a document and `bytes` values share.
+/// The limit on an entity's vector, document and `bytes` values together.
 pub(crate) const MAX_PAYLOAD_BYTES: usize = 131_072;
 
-/// An entity of a request, checked. What it leaves out survives a patch.
+/// An entity of a request, checked. Fields that it leaves out keep their stored values.
 pub(crate) struct Patch {
     pub id: String,
     pub vectors: Vec<Vector>,
@@ -38,35 +37,29 @@ impl Patch {
         if !(1..=MAX_ID_BYTES).contains(&id.len()) || as_key(&id).is_some() {
             let hint =
                 format!("An id has 1 to {MAX_ID_BYTES} bytes, and does not look like a key.");
-            return Err(invalid("/id", &format!("{} cannot be an id.", quoted(&id)), &hint));
+            return Err(invalid("/id", format!("{} cannot be an id.", quoted(&id)), hint));
         }
         let vectors =
             Vec::from_iter(definition.column.given(vector.as_deref(), vector_bytes.as_deref())?);
         let embedded = vectors.is_empty() && document.is_some();
         if embedded && document.as_ref().is_some_and(|text| text.trim().is_empty()) {
-            return Err(invalid(
-                "/document",
-                "A blank document cannot be embedded.",
-                "Give some text, or a vector.",
-            ));
+            let detail = "A blank document cannot be embedded.";
+            return Err(invalid("/document", detail, "Give some text, or a vector."));
         }
         check_count(attributes.len(), document.is_some())?;
-        let attribute = |(name, json): (String, crate::api::Raw)| {
-            let refuse = |why| {
-                invalid(
-                    &format!("/attributes{}", step(&name)),
-                    &format!("In an attribute, {why}."),
-                    "Correct it.",
-                )
-            };
+        let attribute = |(name, json): (String, Raw)| {
             if json.get().len() > 2 * MAX_PAYLOAD_BYTES {
                 return Err(too_large(json.get().len()));
             }
-            let value = check_name(&name)
-                .and_then(|()| serde_json::from_str(json.get()).map_err(|cause| cause.to_string()));
-            let scalar = value
-                .and_then(|value| Scalar::read(&value, definition.attributes.get(&name).copied()))
-                .map_err(refuse)?;
+            let declared = definition.attributes.get(&name).copied();
+            let read = || {
+                check_name(&name)?;
+                let value = serde_json::from_str(json.get()).map_err(|it| it.to_string())?;
+                Scalar::read(&value, declared)
+            };
+            let scalar = read().map_err(|why| {
+                bad_attribute(&name, format!("In an attribute, {why}."), "Correct it.")
+            })?;
             Ok((name, scalar))
         };
         let attributes = attributes.into_iter().map(attribute).collect::<Result<_>>()?;
@@ -87,25 +80,15 @@ impl Patch {
         let ttl = ttl.or(definition.default_ttl.filter(|_| old.is_none()));
         let expiry = ttl.map(|ttl| ttl.expiry(block)).transpose().map_err(inside("/ttl"))?;
         let mut new = old.clone().unwrap_or_else(|| {
-            let (id, expires_at, attributes) =
-                (id.clone(), expiry.unwrap_or(NEVER), Attributes::new());
-            let record = Record {
-                key,
-                id,
-                created_at: block,
-                updated_at: block,
-                expires_at,
-                attributes,
-                embedded,
-                parties: None,
-            };
-            Stored { record, vectors: Vec::new(), document: None }
+            let (id, expires_at) = (id.clone(), expiry.unwrap_or(NEVER));
+            let record = Record { key, id, created_at: block, expires_at, ..Record::default() };
+            Stored { record, ..Stored::default() }
         });
         if !vectors.is_empty() {
             (new.vectors, new.record.embedded) = (vectors, embedded);
         }
         if new.vectors.is_empty() {
-            return Err(nothing_to_be_found_by());
+            return Err(missing_vector());
         }
         new.document = document.or(new.document);
         new.record.attributes.extend(attributes);
@@ -119,32 +102,10 @@ impl Patch {
     }
 }
 
-/// Holds an entity to the rules for a new one, without writing or embedding it.
+/// Checks an entity by the rules for a new one, without writing or embedding it.
 pub(crate) fn check_new(input: &EntityInput, definition: &Definition, block: u64) -> Result<()> {
     let patch = Patch::read(input.clone(), definition, block)?;
-    if patch.vectors.is_empty() && !patch.embedded { Err(nothing_to_be_found_by()) } else { Ok(()) }
-}
-
-/// Gives vectors to the patches that have only a document, and says whether there were any.
-pub(crate) async fn embed_patches(
-    memory: &Memory,
-    column: Column,
-    patches: &mut [Patch],
-) -> Result<bool> {
-    let documents: Vec<_> = patches
-        .iter()
-        .filter(|patch| patch.embedded)
-        .filter_map(|patch| patch.document.clone())
-        .collect();
-    if documents.is_empty() {
-        return Ok(false);
-    }
-    let embeddings = memory.embed_documents(documents).await?;
-    for (patch, passages) in patches.iter_mut().filter(|patch| patch.embedded).zip(embeddings) {
-        patch.vectors =
-            passages.into_iter().map(|values| column.cast(values)).collect::<Result<_>>()?;
-    }
-    Ok(true)
+    if patch.vectors.is_empty() && !patch.embedded { Err(missing_vector()) } else { Ok(()) }
 }
 
 pub(crate) fn read_patches(
@@ -153,19 +114,15 @@ pub(crate) fn read_patches(
     block: u64,
 ) -> Result<Vec<Patch>> {
     let mut ids = HashSet::new();
-    let mut read = |input: EntityInput| match ids.insert(input.id.clone()) {
-        true => Patch::read(input, definition, block),
-        false => Err(invalid(
-            "/id",
-            &format!("The id {} is there twice.", quoted(&input.id)),
-            "Merge the two.",
-        )),
+    let read = |(at, input): (usize, EntityInput)| {
+        let twice = |id| invalid("/id", format!("The id {id} is there twice."), "Merge the two.");
+        let patch = match ids.insert(input.id.clone()) {
+            true => Patch::read(input, definition, block),
+            false => Err(twice(quoted(&input.id))),
+        };
+        patch.map_err(inside(format!("/entities/{at}")))
     };
-    entities
-        .into_iter()
-        .enumerate()
-        .map(|(at, input)| read(input).map_err(inside(format!("/entities/{at}"))))
-        .collect()
+    entities.into_iter().enumerate().map(read).collect()
 }
 
 pub(crate) fn check_waiting(wait: Option<&str>, timeout_ms: Option<i64>) -> Result<()> {
@@ -179,7 +136,7 @@ pub(crate) fn check_count(attributes: usize, has_document: bool) -> Result<()> {
         return Ok(());
     }
     let hint = format!("Keep to {MAX_ATTRIBUTES}, or one fewer beside a document.");
-    Err(invalid("/attributes", &format!("The entity would have {attributes} attributes."), &hint))
+    Err(invalid("/attributes", format!("The entity would have {attributes} attributes."), hint))
 }
 
 pub(crate) fn check_payload(
@@ -194,7 +151,7 @@ pub(crate) fn check_payload(
     if size <= MAX_PAYLOAD_BYTES { Ok(()) } else { Err(too_large(size)) }
 }
 
-pub(crate) fn nothing_to_be_found_by() -> Error {
+pub(crate) fn missing_vector() -> Error {
     invalid("/vector", "A new entity has nothing to be found by.", "Give a vector or a document.")
 }
 
@@ -203,8 +160,4 @@ fn too_large(size: usize) -> Error {
         "The entity has {size} bytes; vector, document and bytes values share {MAX_PAYLOAD_BYTES}."
     );
     Fault::PayloadTooLarge.error(detail, "Split the document into several entities.")
-}
-
-fn invalid(field: &str, detail: &str, hint: &str) -> Error {
-    Fault::InvalidArgument.at(field, detail, hint)
 }

@@ -3,24 +3,26 @@
 use sovr_core::{Error, Result};
 use sovr_index::{Metric, Vector};
 
+use crate::Definition;
 use crate::api::Search;
 use crate::collection::one_of;
+use crate::error::{inside, invalid, ranged};
 use crate::filter::Filter;
 use crate::include::Include;
-use crate::problem::{inside, ranged};
-use crate::{Definition, Fault};
 
 const MAX_RESULTS: i64 = 1000;
 const MAX_TEXT_BYTES: usize = 16 << 10;
 
 /// A request, with its text embedded.
-pub(crate) struct Asked {
+pub(crate) struct SearchRequest {
     pub request: Search,
     pub embedded: Option<Vec<f32>>,
+    pub batch_index: Option<usize>,
 }
 
 /// One that has been checked against its collection.
-pub(crate) struct Query {
+pub(crate) struct Query<'a> {
+    pub request: &'a Search,
     pub vector: Vector,
     pub metric: Metric,
     pub filter: Option<Filter>,
@@ -40,34 +42,35 @@ impl Search {
         }
         if text.trim().is_empty() || text.len() > MAX_TEXT_BYTES {
             let hint = format!("Give up to {MAX_TEXT_BYTES} bytes that are not all blank.");
-            return Err(Fault::InvalidArgument.at(
-                "/text",
-                format!("The text has {} bytes.", text.len()),
-                hint,
-            ));
+            return Err(invalid("/text", format!("The text has {} bytes.", text.len()), hint));
         }
         Ok(Some(text.clone()))
     }
-
-    /// The score of a distance, unless that is beyond the cut-offs.
-    pub(crate) fn score(&self, metric: Metric, distance: f32) -> Option<f32> {
-        let score = if metric == Metric::Cosine { 1.0 } else { 0.0 } - distance;
-        // In `f32`, so that a distance which was returned admits itself as a cut-off.
-        let admitted = self.max_distance.is_none_or(|most| distance <= most as f32)
-            && self.min_score.is_none_or(|least| score >= least as f32);
-        admitted.then_some(score)
-    }
 }
 
-impl Asked {
-    pub fn check(&self, definition: &Definition) -> Result<Query> {
-        let Self { request, embedded } = self;
+impl<'a> Query<'a> {
+    pub fn check_all(searches: &'a [SearchRequest], definition: &Definition) -> Result<Vec<Self>> {
+        let check = |search| Self::check(search, definition).map_err(in_batch(search.batch_index));
+        searches.iter().map(check).collect()
+    }
+
+    /// The score of a distance, unless that is beyond the cut-offs.
+    pub fn score(&self, distance: f32) -> Option<f32> {
+        let score = if self.metric == Metric::Cosine { 1.0 } else { 0.0 } - distance;
+        // In `f32`, so that a distance which was returned admits itself as a cut-off.
+        let admitted = self.request.max_distance.is_none_or(|most| distance <= most as f32)
+            && self.request.min_score.is_none_or(|least| score >= least as f32);
+        admitted.then_some(score)
+    }
+
+    fn check(search: &'a SearchRequest, definition: &Definition) -> Result<Self> {
+        let SearchRequest { request, embedded, .. } = search;
+        let (column, json) = (definition.column, request.vector.as_deref());
         let vector = match embedded {
-            Some(values) => definition.column.cast(values.clone())?,
-            None => definition
-                .column
-                .given(request.vector.as_deref(), request.vector_bytes.as_deref())?
-                .ok_or_else(not_one_query)?,
+            Some(values) => column.cast(values.clone())?,
+            None => {
+                column.given(json, request.vector_bytes.as_deref())?.ok_or_else(not_one_query)?
+            }
         };
         let k = ranged("/k", request.k, 1..=MAX_RESULTS, 10)?;
         let effort = ranged("/ef_search", request.ef_search, 1..=1000, 40)?;
@@ -76,12 +79,10 @@ impl Asked {
         request.iterative_scan.iter().try_for_each(|mode| {
             one_of("/iterative_scan", mode, &["off", "relaxed_order", "strict_order"])
         })?;
-        Ok(Query {
+        Ok(Self {
+            request,
             vector,
-            metric: request
-                .operator
-                .as_ref()
-                .map_or_else(|| definition.metric(), |operator| definition.metric_for(operator))?,
+            metric: definition.metric_for(request.operator.as_deref())?,
             filter: Filter::read(request.filter.as_deref(), request.clause.as_deref(), definition)?,
             offset: ranged("/offset", request.offset, 0..=MAX_RESULTS - k as i64, 0)?,
             k,
@@ -91,18 +92,15 @@ impl Asked {
     }
 }
 
-/// A batch's requests, with an error placed at the one that caused it.
-pub(crate) fn check_all(all: &[Asked], definition: &Definition) -> Result<Vec<Query>> {
-    let check = |(at, asked): (usize, &Asked)| {
-        asked.check(definition).map_err(inside(format!("/searches/{at}")))
-    };
-    all.iter().enumerate().map(check).collect()
+/// Places an error at the search of a batch that caused it.
+pub(crate) fn in_batch(index: Option<usize>) -> impl FnOnce(Error) -> Error {
+    move |error| match index {
+        Some(at) => inside(format!("/searches/{at}"))(error),
+        None => error,
+    }
 }
 
 fn not_one_query() -> Error {
-    Fault::InvalidArgument.at(
-        "/vector",
-        "A search needs exactly one query.",
-        "Give one of vector, vector_bytes and text.",
-    )
+    let hint = "Give one of vector, vector_bytes and text.";
+    invalid("/vector", "A search needs exactly one query.", hint)
 }

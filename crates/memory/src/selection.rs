@@ -2,11 +2,11 @@
 
 use sovr_core::Result;
 
+use crate::Definition;
 use crate::api::Selection;
+use crate::error::{counted, inside, invalid};
 use crate::filter::Filter;
 use crate::patch::MAX_ENTITIES;
-use crate::problem::{counted, inside};
-use crate::{Definition, Fault};
 
 pub(crate) const MAX_MATCHES: usize = 10_000;
 
@@ -25,7 +25,7 @@ impl Selection {
                 counted("/refs", refs.len(), MAX_ENTITIES).map(|()| Selected::Refs(refs))
             }
             (None, Some(filter)) => Ok(Selected::Matching(filter)),
-            _ => Err(Fault::InvalidArgument.at(
+            _ => Err(invalid(
                 "/refs",
                 "It is unclear which entities are meant.",
                 "Give one of refs, filter and where.",
@@ -39,5 +39,5 @@ pub(crate) fn check_matches(count: usize) -> Result<()> {
         return Ok(());
     }
     let detail = format!("More than {MAX_MATCHES} entities match.");
-    Err(Fault::InvalidArgument.at("/filter", detail, "Narrow the filter."))
+    Err(invalid("/filter", detail, "Narrow the filter."))
 }

@@ -9,7 +9,7 @@ use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
 use sovr_index::Vector;
 
-use crate::problem::inside;
+use crate::error::{inside, invalid};
 use crate::vector_bytes::{self, check_values, type_of};
 use crate::{Column, Fault, VectorType};
 
@@ -34,11 +34,9 @@ impl Column {
             (None, None) => Ok(None),
             (Some(json), None) => self.read_json(json.get()).map(Some).map_err(inside("/vector")),
             (None, Some(text)) => self.read_base64(text).map(Some).map_err(inside("/vector_bytes")),
-            (Some(_), Some(_)) => Err(Fault::InvalidArgument.at(
-                "/vector",
-                "There are both vector and vector_bytes.",
-                "Give one.",
-            )),
+            (Some(_), Some(_)) => {
+                Err(invalid("/vector", "There are both vector and vector_bytes.", "Give one."))
+            }
         }
     }
 
@@ -50,9 +48,7 @@ impl Column {
             VectorType::Vector => Vector::F32(values),
             VectorType::Halfvec => Vector::F16(values.into_iter().map(f16::from_f32).collect()),
             VectorType::Bit if values.iter().any(|value| *value != 0.0 && *value != 1.0) => {
-                return Err(
-                    Fault::InvalidVector.error("A bit is neither 0 nor 1.", "Give only those.")
-                );
+                return Err(bad("A bit is neither 0 nor 1.", "Give only those."));
             }
             VectorType::Bit => {
                 let pack = |bits: &[f32]| {
@@ -113,10 +109,9 @@ impl Column {
         match sparse {
             Vector::Sparse { indices, values, .. } if self.kind != VectorType::Sparsevec => {
                 let mut dense = vec![0.0; dim as usize];
-                indices
-                    .into_iter()
-                    .zip(values)
-                    .for_each(|(index, value)| dense[index as usize] = value);
+                for (index, value) in indices.into_iter().zip(values) {
+                    dense[index as usize] = value;
+                }
                 self.cast(dense)
             }
             sparse => Ok(sparse),
@@ -125,8 +120,7 @@ impl Column {
 
     fn read_base64(self, text: &str) -> Result<Vector> {
         let bytes = BASE64_STANDARD.decode(text).map_err(|_| {
-            Fault::InvalidVector
-                .error("vector_bytes is not base64.", "Use the standard alphabet, with padding.")
+            bad("vector_bytes is not base64.", "Use the standard alphabet, with padding.")
         })?;
         self.accept(vector_bytes::decode(&bytes).map_err(refused)?)
     }
@@ -135,21 +129,19 @@ impl Column {
         let (given, wanted) = (type_of(&vector).name(), self.kind.name());
         if given != wanted {
             let detail = format!("The bytes hold a {given}, and the column is {wanted}.");
-            return Err(Fault::InvalidVector.error(detail, "Give numbers, which are cast."));
+            return Err(bad(detail, "Give numbers, which are cast."));
         }
         self.ensure_dimensions(vector.dimensions() as usize)?;
         check_values(&vector).map(|()| vector).map_err(refused)
     }
 
     fn ensure_dimensions(self, given: usize) -> Result<()> {
-        if given as i64 == self.dimensions {
+        let wanted = self.dimensions;
+        if given as i64 == wanted {
             return Ok(());
         }
         Err(Fault::DimensionMismatch.error(
-            format!(
-                "The vector has {given} dimensions, and the collection has {}.",
-                self.dimensions
-            ),
+            format!("The vector has {given} dimensions, and the collection has {wanted}."),
             "Use the model that the collection's other vectors came from.",
         ))
     }
@@ -163,14 +155,16 @@ fn number<T: std::str::FromStr>(text: &str) -> Result<T> {
     text.trim().parse().map_err(|_| unreadable(text))
 }
 
+fn bad(detail: impl Into<String>, hint: &str) -> Error {
+    Fault::InvalidVector.error(detail, hint)
+}
+
 fn unreadable(text: &str) -> Error {
-    Fault::InvalidVector
-        .error(format!("{} cannot be read in a vector.", quoted(text.trim())), FORMS)
+    bad(format!("{} cannot be read in a vector.", quoted(text.trim())), FORMS)
 }
 
 fn malformed(cause: serde_json::Error) -> Error {
-    Fault::InvalidVector
-        .error(format!("The vector is malformed: {}.", quoted(&cause.to_string())), FORMS)
+    bad(format!("The vector is malformed: {}.", quoted(&cause.to_string())), FORMS)
 }
 
 fn refused(code: &'static str) -> Error {
@@ -180,7 +174,5 @@ fn refused(code: &'static str) -> Error {
         }
         _ => (code.trim_start_matches("VB_").replace('_', " ").to_lowercase(), FORMS),
     };
-    Fault::InvalidVector
-        .error(format!("The vector is invalid: {why}."), hint)
-        .with("vb_error", code)
+    bad(format!("The vector is invalid: {why}."), hint).with("vb_error", code)
 }

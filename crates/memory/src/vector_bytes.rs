@@ -83,19 +83,15 @@ pub(crate) fn check_values(vector: &Vector) -> Checked<()> {
         }
         Vector::Bits { count, bytes } => {
             let padding = count.next_multiple_of(8) - count;
-            ensure(
-                bytes.last().is_none_or(|last| last.trailing_zeros() >= padding),
-                "VB_BIT_PADDING",
-            )
+            let is_padded = bytes.last().is_none_or(|last| last.trailing_zeros() >= padding);
+            ensure(is_padded, "VB_BIT_PADDING")
         }
         Vector::Sparse { dimensions, indices, values } => {
             ensure(indices.len() <= MAX_NON_ZEROS, "VB_NNZ_OUT_OF_RANGE")?;
             ensure(indices.len() == values.len(), "VB_LENGTH_MISMATCH")?;
             finite(values)?;
-            ensure(
-                indices.is_sorted_by(|a, b| a.cast_signed() < b.cast_signed()),
-                "VB_SPARSE_UNSORTED",
-            )?;
+            let is_sorted = indices.is_sorted_by(|a, b| a.cast_signed() < b.cast_signed());
+            ensure(is_sorted, "VB_SPARSE_UNSORTED")?;
             ensure(indices.iter().all(|index| index < dimensions), "VB_SPARSE_INDEX_OUT_OF_RANGE")?;
             ensure(!values.contains(&0.0), "VB_SPARSE_ZERO_VALUE")
         }

@@ -2,12 +2,12 @@
 
 use nostr::prelude::{Event, EventBuilder, Filter, FinalizeEvent, Kind, PublicKey, Tag};
 use serde::{Deserialize, Serialize};
-use sovr_core::text::{printable, quoted};
+use sovr_core::text::printable;
 use sovr_core::{Address, Error, Result};
 use sovr_keys::{Keys, statement};
 use vodozemac::Curve25519PublicKey;
 
-use crate::envelope::nostr_keys;
+use crate::messaging_key::nostr_keys;
 
 const FORM: &str = "card";
 /// The `d` tag under which relays keep the newest card.
@@ -16,7 +16,7 @@ const INBOX_RELAYS: Kind = Kind::Custom(10050);
 pub(crate) const MAX_NAME_CHARS: usize = 64;
 const MAX_RELAYS: usize = 8;
 
-/// One that has been checked.
+/// A card whose signature has been checked.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Card {
     pub address: Address,
@@ -90,15 +90,6 @@ impl Card {
     pub(crate) fn published_by(pubkey: PublicKey) -> Filter {
         Filter::new().author(pubkey).kind(Kind::ApplicationSpecificData).identifier(PUBLISHED_AS)
     }
-}
-
-pub(crate) fn parse_pubkey(text: &str) -> Result<PublicKey> {
-    PublicKey::parse(text.trim()).ok().filter(|key| key.xonly().is_ok()).ok_or_else(|| {
-        Error::invalid(
-            format!("{} is not a messaging key.", quoted(text)),
-            "Give the 64 hex digits of the peer's pubkey, or its whole card.",
-        )
-    })
 }
 
 mod base64_key {

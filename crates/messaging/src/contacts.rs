@@ -7,7 +7,7 @@ use sovr_gate::audit::Event;
 use sovr_home::store::StoreResult;
 
 use crate::card::MAX_NAME_CHARS;
-use crate::store::{Desk, Entry, Peer};
+use crate::store::{ContactEntry, Peer, StoreTx};
 use crate::{Card, Mailbox};
 
 const MAX_NOTES_BYTES: usize = 1024;
@@ -47,37 +47,40 @@ pub(crate) enum Update {
 
 impl Mailbox {
     pub fn contacts(&self) -> Result<Vec<Contact>> {
-        self.read(|desk| Ok(desk.pinned_peers()?.iter().filter_map(Peer::contact).collect()))
+        self.read(|tx| Ok(tx.pinned_peers()?.iter().filter_map(Peer::contact).collect()))
     }
 
     /// The pinned card of an address or a contact's name.
     pub fn card_of(&self, selector: &str) -> Result<Option<Card>> {
-        self.read(|desk| Ok(desk.find_peer(selector)?.map(|peer| peer.card)))
+        self.read(|tx| Ok(tx.find_peer(selector)?.map(|peer| peer.card)))
     }
 
     /// Adds or updates a contact. This never makes it trusted, and never changes a pinned key.
     pub fn add_contact(&self, new: NewContact) -> Result<Contact> {
         let NewContact { card, name, notes } = new;
-        check_notes(notes.as_deref())?;
+        if let Some(len) = notes.as_ref().map(String::len).filter(|len| *len > MAX_NOTES_BYTES) {
+            let message = format!("The notes have {len} bytes; the limit is {MAX_NOTES_BYTES}.");
+            return Err(Error::invalid(message, "Shorten them."));
+        }
         // The outer result commits, so that a refused card is still there for the owner to see.
-        self.commit(|commit, desk| {
+        self.commit(|commit, tx| {
             commit.ensure_not_frozen()?;
-            let mut peer = desk.peer_for(&card)?;
+            let mut peer = tx.peer_for(&card)?;
             let event = |action| Event::new(action).with("peer", card.address.as_str());
             match peer.take_card(&card) {
                 Update::Current => {}
                 Update::Outdated => return Err(outdated(&card).into()),
                 Update::KeyChanged => {
                     commit.audit(event("contact.key_refused"))?;
-                    return desk.save_peer(&peer).map(|()| Err(key_changed(&card.address)));
+                    return tx.save_peer(&peer).map(|()| Err(key_changed(&card.address)));
                 }
             }
             let name =
                 name.or_else(|| peer.name().map(str::to_owned)).unwrap_or_else(|| card.name());
             if peer.entry.is_none() {
-                desk.catch_up(&peer)?;
+                tx.catch_up(&peer)?;
             }
-            desk.list(&mut peer, Some(name), notes)?;
+            tx.save_contact(&mut peer, Some(name), notes)?;
             commit.audit(Event::routine("contact.added").with("peer", card.address.as_str()))?;
             Ok(peer.contact().ok_or_else(|| not_found(card.address.as_str())))
         })?
@@ -85,24 +88,24 @@ impl Mailbox {
 
     /// The key stays pinned and the messages stay. `by` says who asked.
     pub fn remove_contact(&self, selector: &str, by: &str) -> Result<Contact> {
-        self.commit(|commit, desk| {
-            let mut peer = desk.find_peer(selector)?.ok_or_else(|| not_found(selector))?;
+        self.commit(|commit, tx| {
+            let mut peer = tx.find_peer(selector)?.ok_or_else(|| not_found(selector))?;
             let removed = peer.contact().ok_or_else(|| not_found(selector))?;
             commit.audit(
                 Event::new("contact.removed").with("peer", removed.address.as_str()).with("by", by),
             )?;
             peer.entry = None;
-            desk.save_peer(&peer).map(|()| removed)
+            tx.save_peer(&peer).map(|()| removed)
         })
     }
 
-    /// The owner's word: puts a peer on the allowlist, and adopts a new key that it has offered.
+    /// Puts a peer on the allowlist, and adopts a new key that it has offered.
     /// Only the owner's commands call this.
     pub fn trust(&self, selector: &str, card: Option<&Card>) -> Result<Contact> {
-        self.commit(|commit, desk| {
+        self.commit(|commit, tx| {
             let mut peer = match card {
-                Some(card) => desk.peer_for(card)?,
-                None => desk.find_peer(selector)?.ok_or_else(|| not_found(selector))?,
+                Some(card) => tx.peer_for(card)?,
+                None => tx.find_peer(selector)?.ok_or_else(|| not_found(selector))?,
             };
             if let Some(card) = card {
                 // The owner chose this card, not another that was offered meanwhile.
@@ -114,19 +117,18 @@ impl Mailbox {
             if let Some(offered) = peer.offered.take() {
                 (peer.card, peer.needs_session) = (offered, true);
             }
-            let own_name =
-                Some(peer.card.name()).filter(|name| desk.check_name(&peer, name).is_ok());
+            let own_name = Some(peer.card.name()).filter(|name| tx.check_name(&peer, name).is_ok());
             let name = peer.name().map(str::to_owned).or(own_name);
             if !peer.may_dial(true) {
-                desk.catch_up(&peer)?;
+                tx.catch_up(&peer)?;
             }
-            desk.list(&mut peer, name, None)?;
+            tx.save_contact(&mut peer, name, None)?;
             peer.entry.iter_mut().for_each(|entry| entry.trusted = true);
             let event =
                 Event::new("owner.contact_trusted").with("peer", peer.card.address.as_str());
             commit.audit(event.with("pubkey", peer.card.pubkey()))?;
-            desk.save_peer(&peer)?;
-            desk.release_messages_of(&peer, self.vet)?;
+            tx.save_peer(&peer)?;
+            tx.release_messages_of(&peer, self.validate)?;
             Ok(peer.contact().ok_or_else(|| not_found(selector))?)
         })
     }
@@ -151,23 +153,14 @@ impl Peer {
     }
 
     fn contact(&self) -> Option<Contact> {
-        let Entry { name, notes, trusted, added_at } = self.entry.clone()?;
+        let ContactEntry { name, notes, trusted, added_at } = self.entry.clone()?;
         let (address, pubkey) = (self.card.address.clone(), self.card.pubkey());
-        let offered_pubkey = self.offered.as_ref().map(Card::pubkey);
-        Some(Contact {
-            address,
-            pubkey,
-            name,
-            notes,
-            trusted,
-            offered_pubkey,
-            added_at,
-            position: self.row,
-        })
+        let (offered_pubkey, position) = (self.offered.as_ref().map(Card::pubkey), self.row);
+        Some(Contact { address, pubkey, name, notes, trusted, offered_pubkey, added_at, position })
     }
 }
 
-impl Desk<'_> {
+impl StoreTx<'_> {
     /// `None` for an address that is unknown. An unknown name is an error.
     pub(crate) fn find_peer(&self, selector: &str) -> StoreResult<Option<Peer>> {
         if looks_like_address(selector) {
@@ -176,7 +169,7 @@ impl Desk<'_> {
         Ok(Some(self.peer_named(selector)?.ok_or_else(|| not_found(selector))?))
     }
 
-    fn list(
+    fn save_contact(
         &self,
         peer: &mut Peer,
         name: Option<String>,
@@ -184,9 +177,9 @@ impl Desk<'_> {
     ) -> StoreResult<()> {
         let name = name.map(|name| name.trim().to_owned()).filter(|name| !name.is_empty());
         name.iter().try_for_each(|name| self.check_name(peer, name))?;
-        let new = Entry { name: None, notes: None, trusted: false, added_at: self.now };
+        let new = ContactEntry { name: None, notes: None, trusted: false, added_at: self.now };
         let entry = peer.entry.take().unwrap_or(new);
-        peer.entry = Some(Entry { name, notes: notes.or(entry.notes), ..entry });
+        peer.entry = Some(ContactEntry { name, notes: notes.or(entry.notes), ..entry });
         peer.pinned = true;
         self.keep_messages_of(peer)?;
         self.save_peer(peer)
@@ -217,8 +210,7 @@ pub(crate) fn key_changed(address: &Address) -> Error {
 }
 
 pub(crate) fn not_found(selector: &str) -> Error {
-    Error::new(
-        Code::NotFound,
+    Error::not_found(
         format!("There is no contact {}.", quoted(selector)),
         "Look it up in the contact list, or add its card first.",
     )
@@ -229,16 +221,6 @@ fn outdated(card: &Card) -> Error {
         format!("This card of {} is older than the one that is stored.", card.address),
         "Nothing was changed. Use the address and pubkey, or ask the peer for its current card.",
     )
-}
-
-fn check_notes(notes: Option<&str>) -> Result<()> {
-    match notes.map(str::len).filter(|len| *len > MAX_NOTES_BYTES) {
-        Some(len) => Err(Error::invalid(
-            format!("The notes have {len} bytes; the limit is {MAX_NOTES_BYTES}."),
-            "Shorten them.",
-        )),
-        None => Ok(()),
-    }
 }
 
 fn looks_like_address(text: &str) -> bool {

@@ -10,10 +10,11 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::complaints::Complaints;
-use crate::envelope::{Arrival, Body, Parcel, nostr_keys};
+use crate::envelope::{Body, Incoming, Outgoing};
+use crate::log::ThrottledLog;
+use crate::messaging_key::nostr_keys;
 use crate::receiving::Outcome;
-use crate::relays::{Destination, Rank, Turn, Unsent};
+use crate::relays::{Destination, Rank, SEE_STATUS, Turn, retry_ms};
 use crate::sending::{Dispatch, LEASE_MS};
 use crate::{Messenger, State};
 
@@ -25,17 +26,17 @@ const PUBLISH_LIMIT: Duration = Duration::from_millis(LEASE_MS as u64 * 2 / 3);
 /// Bounds the memory that a flood can take, and the length of one commit.
 const BATCH: usize = 128;
 const MAX_PUBLISHING: usize = 256;
-/// A new receipt goes now or joins those that are owed, so that it never waits alone.
+/// A new receipt never waits for a relay: it goes now, or is stored with those that are owed.
 const NEW_RECEIPT: Turn = Turn { patience_ms: 0, ..Turn::new(Rank::Receipt, i64::MAX) };
 
 impl Messenger {
     /// Never returns. Dropping it closes every connection and ends all sending.
     pub async fn run(self: Arc<Self>) {
-        let mut complaints = Complaints::default();
+        let mut log = ThrottledLog::default();
         let announcements = loop {
             match self.card().await.and_then(|card| card.announcements(&self.mailbox.keys)) {
                 Ok(events) => break events,
-                Err(error) => complaints.add(format_args!("Messaging cannot start. {error}")),
+                Err(error) => log.add(format_args!("Messaging cannot start. {error}")),
             }
             sleep(15 * PAUSE_AFTER_FAILURE).await;
         };
@@ -49,62 +50,53 @@ impl Messenger {
         dispatch: Dispatch,
         limit: Duration,
     ) -> Result<State> {
-        let Dispatch { seq, number, parcel, turn } = dispatch;
-        let published = self.publish(parcel, turn, limit).await;
+        let Dispatch { seq, number, outgoing, turn } = dispatch;
+        let published = self.publish(outgoing, turn, limit).await;
         hooks::point("message.published")?;
-        let retry_ms = published.as_ref().err().and_then(|unsent| unsent.retry_ms);
-        let published = published.map_err(|unsent| unsent.error);
         self.failure.send_modify(|last| match &published {
-            Err(error) if retry_ms.is_none() => {
+            Err(error) if retry_ms(error).is_none() => {
                 *last = Some((seq, Instant::now(), error.message.clone()));
             }
             _ => _ = last.take_if(|(failed, ..)| *failed == seq),
         });
-        let accepted = published.is_ok();
-        let state = self.with(move |mailbox| match retry_ms {
-            Some(retry_ms) => mailbox.postpone(seq, number, retry_ms),
-            None => mailbox.note_published(seq, number, accepted),
-        });
-        published.and(state.await)
+        let outcome = published.clone();
+        published.and(self.with(move |mailbox| mailbox.note_published(seq, number, &outcome)).await)
     }
 
     /// Hands a receipt to a relay, or leaves it among those that are owed.
-    async fn acknowledge(self: Arc<Self>, parcel: Parcel, owed: Option<Turn>) -> Result<()> {
-        let Body::Receipt(receipt) = parcel.body.clone() else { return Ok(()) };
-        let to = parcel.to.address.clone();
-        match self.publish(parcel, owed.unwrap_or(NEW_RECEIPT), PUBLISH_LIMIT).await {
+    async fn acknowledge(self: Arc<Self>, outgoing: Outgoing, owed: Option<Turn>) -> Result<()> {
+        let Body::Receipt(receipt) = outgoing.body.clone() else { return Ok(()) };
+        let to = outgoing.to.address.clone();
+        match self.publish(outgoing, owed.unwrap_or(NEW_RECEIPT), PUBLISH_LIMIT).await {
             Ok(()) if owed.is_none() => Ok(()),
             Ok(()) => self.with(move |mailbox| mailbox.settle_receipt(&to, &receipt)).await,
-            Err(Unsent { retry_ms, .. }) => {
-                self.with(move |mailbox| mailbox.keep_receipt(&to, receipt, retry_ms)).await
+            Err(error) => {
+                self.with(move |mailbox| mailbox.keep_receipt(&to, receipt, retry_ms(&error))).await
             }
         }
     }
 
     async fn publish(
         self: &Arc<Self>,
-        parcel: Parcel,
+        outgoing: Outgoing,
         turn: Turn,
         limit: Duration,
-    ) -> Result<(), Unsent> {
-        let (from, relays) = (self.card().await?.clone(), parcel.to.relays().to_vec());
-        let to = Destination { relays: &relays, may_dial: parcel.may_dial };
+    ) -> Result<()> {
+        let (from, relays) = (self.card().await?.clone(), outgoing.to.relays().to_vec());
+        let to = Destination { relays: &relays, may_dial: outgoing.may_dial };
         self.relays.check_turn(to, turn)?;
         let wrap = self.with(move |mailbox| {
             mailbox.gate.ensure_not_frozen()?;
-            parcel.wrap(&nostr_keys(&mailbox.keys)?, &from)
+            outgoing.wrap(&nostr_keys(&mailbox.keys)?, &from)
         });
         let wrap = wrap.await?;
-        timeout(limit, self.relays.publish(&wrap, to, turn)).await.map_err(|_| {
-            Error::unavailable(
-                "No relay has taken the message yet.",
-                "See relay in sovr_identity_status.",
-            )
-        })?
+        timeout(limit, self.relays.publish(&wrap, to, turn))
+            .await
+            .map_err(|_| Error::unavailable("No relay has taken the message yet.", SEE_STATUS))?
     }
 
     async fn receive(self: &Arc<Self>, mut wraps: mpsc::Receiver<Event>) {
-        let (mut complaints, mut acknowledging) = (Complaints::default(), JoinSet::new());
+        let (mut log, mut acknowledging) = (ThrottledLog::default(), JoinSet::new());
         let mut batch = Vec::new();
         while wraps.recv_many(&mut batch, BATCH).await > 0 {
             let events = Arc::new(std::mem::take(&mut batch));
@@ -112,12 +104,12 @@ impl Messenger {
             let Outcome { receipts, dropped } = loop {
                 match self.store(events.clone()).await {
                     Ok(outcome) => break outcome,
-                    Err(error) => complaints.add(format_args!("Cannot store messages. {error}")),
+                    Err(error) => log.add(format_args!("Cannot store messages. {error}")),
                 }
                 sleep(PAUSE_AFTER_FAILURE).await;
             };
             for reason in dropped {
-                complaints.add(format_args!("Dropped an envelope from {reason}."));
+                log.add(format_args!("Dropped an envelope from {reason}."));
             }
             self.relays.delete(events.iter().map(|event| event.id).collect());
             while acknowledging.try_join_next().is_some() {}
@@ -135,7 +127,7 @@ impl Messenger {
             let signer = nostr_keys(&mailbox.keys)?;
             let (mut arrivals, mut dropped) = (Vec::new(), Vec::new());
             for wrap in wraps.iter() {
-                match Arrival::unwrap(wrap, &signer, mailbox.keys.address()) {
+                match Incoming::unwrap(wrap, &signer, mailbox.keys.address()) {
                     Ok(arrival) => arrivals.push(arrival),
                     Err(reason) => dropped.push(format!("a relay: {reason}")),
                 }
@@ -143,14 +135,14 @@ impl Messenger {
             let mut outcome = mailbox.receive(arrivals)?;
             outcome.dropped.append(&mut dropped);
             hooks::point("message.stored")?;
-            messenger.notice_newest()?;
+            messenger.refresh_newest()?;
             Ok(outcome)
         })
         .await
     }
 
     async fn resend(self: &Arc<Self>) {
-        let (mut complaints, mut publishing) = (Complaints::default(), JoinSet::new());
+        let (mut log, mut publishing) = (ThrottledLog::default(), JoinSet::new());
         loop {
             while let Some(ended) = publishing.try_join_next() {
                 if let Ok(Err(error)) = ended {
@@ -159,7 +151,7 @@ impl Messenger {
             }
             let (messenger, room) = (self.clone(), MAX_PUBLISHING - publishing.len());
             let due = self.with(move |mailbox| {
-                messenger.notice_newest()?;
+                messenger.refresh_newest()?;
                 let letters = mailbox.take_due(room)?;
                 Ok((mailbox.take_due_receipts(room - letters.len())?, letters))
             });
@@ -176,7 +168,7 @@ impl Messenger {
                     }
                 }
                 Err(error) => {
-                    complaints.add(format_args!("Cannot work the outbox. {error}"));
+                    log.add(format_args!("Cannot work the outbox. {error}"));
                     sleep(PAUSE_AFTER_FAILURE).await;
                 }
             }
@@ -184,8 +176,8 @@ impl Messenger {
         }
     }
 
-    fn notice_newest(&self) -> Result<()> {
-        let newest = self.mailbox.read(|desk| desk.last_seq())?;
+    fn refresh_newest(&self) -> Result<()> {
+        let newest = self.mailbox.read(|tx| tx.last_seq())?;
         self.newest.send_if_modified(|known| std::mem::replace(known, newest) != newest);
         Ok(())
     }

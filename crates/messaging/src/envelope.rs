@@ -1,12 +1,11 @@
-//! What travels: an envelope, inside a NIP-59 gift wrap that hides its sender from the relay.
+//! The wire format: an envelope, inside a NIP-59 gift wrap that hides its sender from the relay.
 
 use nostr::prelude::{
-    Event, FinalizeEvent, GiftWrapBuilder, Kind, PublicKey, SecretKey, Tag, Timestamp,
-    UnsignedEvent, UnwrappedGift,
+    Event, FinalizeEvent, GiftWrapBuilder, Kind, PublicKey, Tag, Timestamp, UnsignedEvent,
+    UnwrappedGift,
 };
 use serde::{Deserialize, Serialize};
 use sovr_core::{Address, Error, Id, Result};
-use sovr_keys::Keys;
 use vodozemac::olm::OlmMessage;
 
 use crate::Card;
@@ -58,7 +57,7 @@ pub(crate) struct Receipt {
 
 /// An envelope to be wrapped.
 #[derive(Debug, Clone)]
-pub(crate) struct Parcel {
+pub(crate) struct Outgoing {
     pub to: Card,
     /// Whether relays that only its card names may be dialled.
     pub may_dial: bool,
@@ -68,13 +67,13 @@ pub(crate) struct Parcel {
 
 /// An envelope for us, whose card is that of the key which sealed it.
 #[derive(Debug, Clone)]
-pub(crate) struct Arrival {
+pub(crate) struct Incoming {
     pub from: Card,
     pub expires: i64,
     pub body: Body,
 }
 
-impl Parcel {
+impl Outgoing {
     pub fn destination(&self) -> Destination<'_> {
         Destination { relays: self.to.relays(), may_dial: self.may_dial }
     }
@@ -94,7 +93,7 @@ impl Parcel {
     }
 }
 
-impl Arrival {
+impl Incoming {
     /// The error is the reason for the log, and repeats nothing that the sender wrote.
     pub fn unwrap(
         wrap: &Event,
@@ -133,14 +132,8 @@ impl Arrival {
 #[cfg(fuzzing)]
 pub fn fuzz_envelope(card: &Card, fields: &str) {
     let content = format!(r#"{{"card":"{}","to":"{}",{fields}"#, card.signed, card.address);
-    let read = Arrival::read(&content, card.claims.pubkey, &card.address);
-    if let Ok(Arrival { body: Body::Letter(letter), .. }) = read {
+    let read = Incoming::read(&content, card.claims.pubkey, &card.address);
+    if let Ok(Incoming { body: Body::Letter(letter), .. }) = read {
         assert!(1 <= letter.floor && letter.floor <= letter.number);
     }
-}
-
-/// The messaging key, for one batch of work. It erases itself when dropped.
-pub(crate) fn nostr_keys(keys: &Keys) -> Result<nostr::key::Keys> {
-    let secret = SecretKey::from_slice(keys.messaging_key()?.expose().as_ref());
-    Ok(nostr::key::Keys::new(secret.map_err(Error::internal)?))
 }

@@ -4,12 +4,13 @@
 //! from the relays.
 
 mod card;
-mod complaints;
 mod contacts;
 mod delivery;
 mod envelope;
+mod log;
 mod mailbox;
 mod message;
+mod messaging_key;
 mod messenger;
 mod ratchet;
 mod receipts;
@@ -25,8 +26,8 @@ pub use card::Card;
 pub use contacts::{Contact, NewContact};
 #[cfg(fuzzing)]
 pub use envelope::fuzz_envelope;
-pub use mailbox::{Mailbox, Vet};
-pub use message::{Direction, Kind, Message, Page, Query, State};
+pub use mailbox::Mailbox;
+pub use message::{Direction, Draft, Kind, Message, Page, Query, State, Validator};
 pub use messenger::{Introduction, Messenger};
 pub use relays::{Probe, RelaySettings, RelayStatus};
-pub use sending::{Draft, Posted};
+pub use sending::Posted;

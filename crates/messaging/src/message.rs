@@ -5,10 +5,17 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use sovr_core::text::quoted;
 use sovr_core::{Address, DAY_MS, Error, Id, Result};
+use sovr_gate::idempotency;
 
+/// How far a sender may run ahead of its oldest unacknowledged message to one peer.
+pub(crate) const WINDOW: i64 = 2000;
 pub(crate) const MAX_TEXT_BYTES: usize = 16 << 10;
 /// How long delivery is tried.
 pub(crate) const LIFETIME_MS: i64 = DAY_MS;
+
+/// Checks a text that has a form of its own, such as an invoice, given its sender. It may give a
+/// label by which the message can be found later.
+pub type Validator = fn(&Address, Kind, &str) -> Result<Option<String>>;
 
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -64,7 +71,7 @@ pub enum State {
     Expired = 3,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Query {
     /// An address or a contact's name.
     pub peer: Option<String>,
@@ -79,6 +86,13 @@ pub struct Query {
     pub limit: usize,
 }
 
+#[derive(Debug, Clone)]
+pub struct Draft {
+    pub kind: Kind,
+    pub text: String,
+    pub idempotency_key: Option<String>,
+}
+
 /// Oldest first.
 #[derive(Debug, Default)]
 pub struct Page {
@@ -89,6 +103,21 @@ pub struct Page {
     /// Where a page of the newest messages begins, if others may precede it.
     pub older: Option<i64>,
     pub(crate) is_backward: bool,
+}
+
+impl Draft {
+    pub fn check(&self) -> Result<()> {
+        if self.text.len() > MAX_TEXT_BYTES {
+            let message =
+                format!("The text has {} bytes; the limit is {MAX_TEXT_BYTES}.", self.text.len());
+            return Err(Error::invalid(message, "Shorten it, or send it in parts."));
+        }
+        idempotency::check_key(self.idempotency_key.as_deref())?;
+        if self.text.is_empty() {
+            return Err(Error::invalid("The text is empty.", "Give something to send."));
+        }
+        Ok(())
+    }
 }
 
 impl Page {
@@ -154,15 +183,7 @@ impl State {
 
 impl Query {
     pub fn newest(kinds: &[Kind], limit: usize) -> Self {
-        Self {
-            peer: None,
-            both_ways: false,
-            kinds: kinds.to_vec(),
-            after: None,
-            before: None,
-            since: None,
-            limit,
-        }
+        Self { kinds: kinds.to_vec(), limit, ..Self::default() }
     }
 
     /// Whether it means the newest of the messages that match, and not the oldest.

@@ -1,18 +1,18 @@
-//! A mailbox joined to its relays: what an agent's calls do.
+//! A mailbox joined to its relays. This is what an agent's calls use.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use sovr_core::{Address, Code, Error, Result};
+use sovr_core::{Address, Error, Result, lock};
 use sovr_gate::audit::Event;
 use sovr_home::store::StoreResult;
 use sovr_home::{blocking, hooks};
 use tokio::sync::{Notify, OnceCell, watch};
 
-use crate::card::parse_pubkey;
 use crate::contacts::key_changed;
+use crate::messaging_key::parse_pubkey;
 use crate::relays::Relays;
-use crate::store::Desk;
+use crate::store::StoreTx;
 use crate::unread::Unread;
 use crate::{Card, Draft, Kind, Mailbox, Message, Page, Posted, Query, RelaySettings, RelayStatus};
 
@@ -22,7 +22,7 @@ const PUBLISH_WAIT: Duration = Duration::from_secs(5);
 /// A peer that has only just started may still be publishing its card.
 const CARD_WAIT: Duration = Duration::from_millis(750);
 
-/// A letter that fails is tried again within a minute, so an older failure is over.
+/// A letter that fails is tried again within a minute, so an older failure no longer applies.
 const FAILURE_MEMORY: Duration = Duration::from_secs(90);
 
 const NOT_DIALLED: &str = "The recipient is not a contact, so its relay was not dialled, and it \
@@ -132,7 +132,7 @@ impl Messenger {
         let messenger = self.clone();
         Ok(async move {
             let Some(dispatch) = dispatch else { return posted };
-            posted.not_dialled = messenger.relays.is_withheld(dispatch.parcel.destination());
+            posted.not_dialled = messenger.relays.is_withheld(dispatch.outgoing.destination());
             posted.note = posted.not_dialled.then(|| NOT_DIALLED.to_owned());
             let published = async {
                 hooks::point("message.queued")?;
@@ -158,7 +158,7 @@ impl Messenger {
         query: Query,
         shown: impl Fn(&[Message]) -> usize + Send + 'static,
     ) -> Result<Page> {
-        self.hand_out(shown, move |desk, _| desk.page(&query)).await
+        self.hand_out(shown, move |tx, _| tx.page(&query)).await
     }
 
     /// What arrived after the cursor or, without one, what this server has not handed out. It is
@@ -174,9 +174,9 @@ impl Messenger {
         let (mut changes, mut give_up) = (self.changes(), std::pin::pin!(give_up));
         loop {
             let query = Query { after, ..Query::newest(&kinds, limit) };
-            let look = self.hand_out(shown, move |desk, unread| match after {
-                Some(_) => desk.page(&query),
-                None => unread.page(desk, &query.kinds, limit),
+            let look = self.hand_out(shown, move |tx, unread| match after {
+                Some(_) => tx.page(&query),
+                None => unread.page(tx, &query.kinds, limit),
             });
             let page = look.await?;
             if !page.messages.is_empty() {
@@ -193,24 +193,24 @@ impl Messenger {
     async fn hand_out(
         self: &Arc<Self>,
         shown: impl Fn(&[Message]) -> usize + Send + 'static,
-        find: impl FnOnce(&Desk, &Unread) -> StoreResult<Page> + Send + 'static,
+        find: impl FnOnce(&StoreTx, &Unread) -> StoreResult<Page> + Send + 'static,
     ) -> Result<Page> {
         let messenger = self.clone();
         blocking(move || {
             let mailbox = &messenger.mailbox;
-            let mut unread = messenger.unread.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut unread = lock(&messenger.unread);
             let unread = match &mut *unread {
                 Some(unread) => unread,
                 unloaded => unloaded.insert(mailbox.read(Unread::load)?),
             };
-            let page = mailbox.read(|desk| find(desk, unread))?.keep(shown);
+            let page = mailbox.read(|tx| find(tx, unread))?.keep(shown);
             if !page.messages.is_empty() {
                 mailbox.gate.commit(|commit| {
                     commit.ensure_not_frozen()?;
                     commit.audit(Event::routine("message.read").with("count", page.messages.len()))
                 })?;
                 // The messages are returned whatever becomes of the mark.
-                if let Err(error) = mailbox.jot(|desk| unread.hand_out(desk, &page)) {
+                if let Err(error) = mailbox.write_unsynced(|tx| unread.hand_out(tx, &page)) {
                     tracing::warn!("{error}");
                 }
             }
@@ -228,8 +228,7 @@ impl Messenger {
             }
             (Some(card), _) => Ok(card),
             (None, Some(pubkey)) => self.fetch_card(&selector.parse()?, pubkey).await,
-            (None, None) => Err(Error::new(
-                Code::NotFound,
+            (None, None) => Err(Error::not_found(
                 format!("No messaging key is known for {}.", selector.parse::<Address>()?),
                 "Add its card with sovr_contact_add, or pass its pubkey too.",
             )),
@@ -250,8 +249,7 @@ impl Messenger {
         }
         tokio::time::sleep(CARD_WAIT).await;
         fetch().await?.ok_or_else(|| {
-            Error::new(
-                Code::NotFound,
+            Error::not_found(
                 format!("Our relays have no card in which {address} vouches for that pubkey."),
                 "Check both, and that you share a relay in SOVR_RELAY_URL. Or ask the peer for the card from its sovr_contact_card.",
             )

@@ -1,48 +1,39 @@
 //! Receipts that could not go at once. They wait on disk, and all for one peer go as one.
 
-use serde::{Deserialize, Serialize};
 use sovr_core::{Address, DAY_MS, MINUTE_MS, Result};
 use sovr_home::store::StoreResult;
 
 use crate::Mailbox;
-use crate::envelope::{Body, Parcel, Receipt};
+use crate::envelope::{Body, Outgoing, Receipt};
 use crate::message::LIFETIME_MS;
+use crate::message::WINDOW;
 use crate::relays::{Rank, Turn};
-use crate::sending::{LEASE_MS, RESEND_BATCH, WINDOW, back_off};
-use crate::store::{Desk, Peer};
+use crate::sending::{LEASE_MS, RESEND_BATCH, back_off};
+use crate::store::{Owed, Peer, StoreTx};
 
 /// Keeps a receipt well under what relays accept.
 pub(crate) const IDS_PER_RECEIPT: usize = 500;
 
-/// All that one peer is yet to be told.
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Owed {
-    receipt: Receipt,
-    /// When it began to wait.
-    since: i64,
-    failures: u32,
-}
-
 impl Mailbox {
     /// Leases up to `limit` receipts that are due.
-    pub(crate) fn take_due_receipts(&self, limit: usize) -> Result<Vec<(Parcel, Turn)>> {
-        if self.read(|desk| desk.owed_due(1))?.is_empty() {
+    pub(crate) fn take_due_receipts(&self, limit: usize) -> Result<Vec<(Outgoing, Turn)>> {
+        if self.read(|tx| tx.owed_due(1))?.is_empty() {
             return Ok(Vec::new());
         }
         self.gate.ensure_not_frozen()?;
         let allowlist_only = self.gate.policy()?.messaging.allowlist_only;
-        self.jot(|desk| {
+        self.write_unsynced(|tx| {
             let mut due = Vec::new();
-            for row in desk.owed_due(limit)? {
-                let peer = desk.peer(row)?;
-                let Some(Owed { mut receipt, since, .. }) = desk.owed(&peer)? else { continue };
-                desk.set_owed_due(&peer, desk.now + LEASE_MS)?;
+            for row in tx.owed_due(limit)? {
+                let peer = tx.peer(row)?;
+                let Some(Owed { mut receipt, since, .. }) = tx.owed(&peer)? else { continue };
+                tx.set_owed_due(&peer, tx.now + LEASE_MS)?;
                 receipt.stored.truncate(IDS_PER_RECEIPT);
                 receipt.expected = peer.expected;
-                let parcel = desk.receipt_for(&peer, receipt, allowlist_only);
+                let outgoing = tx.receipt_for(&peer, receipt, allowlist_only);
                 // Strangers must not use up what a relay allows before contacts are answered.
-                let order = if parcel.may_dial { since } else { since + DAY_MS };
-                due.push((parcel, Turn::new(Rank::Receipt, order).to(peer.row)));
+                let order = if outgoing.may_dial { since } else { since + DAY_MS };
+                due.push((outgoing, Turn::new(Rank::Receipt, order).to(peer.row)));
             }
             Ok(due)
         })
@@ -56,40 +47,40 @@ impl Mailbox {
         receipt: Receipt,
         retry_ms: Option<i64>,
     ) -> Result<()> {
-        self.jot(|desk| {
-            let Some(peer) = desk.peer_at(to)? else { return Ok(()) };
-            let mut owed = desk.owed_with(&peer, receipt)?;
-            if retry_ms.is_none() && desk.now - owed.since > LIFETIME_MS {
-                return desk.remove_owed(&peer);
+        self.write_unsynced(|tx| {
+            let Some(peer) = tx.peer_at(to)? else { return Ok(()) };
+            let mut owed = tx.owed_with(&peer, receipt)?;
+            if retry_ms.is_none() && tx.now - owed.since > LIFETIME_MS {
+                return tx.remove_owed(&peer);
             }
             owed.failures = owed.failures.saturating_add(retry_ms.is_none().into());
-            desk.save_owed(&peer, &owed)?;
+            tx.save_owed(&peer, &owed)?;
             let pause = retry_ms.unwrap_or_else(|| back_off(500, owed.failures, MINUTE_MS));
-            desk.set_owed_due(&peer, desk.now + pause)
+            tx.set_owed_due(&peer, tx.now + pause)
         })
     }
 
     /// A relay has taken this part of what was owed.
     pub(crate) fn settle_receipt(&self, to: &Address, sent: &Receipt) -> Result<()> {
-        self.jot(|desk| {
-            let Some(peer) = desk.peer_at(to)? else { return Ok(()) };
-            let Some(Owed { mut receipt, .. }) = desk.owed(&peer)? else { return Ok(()) };
+        self.write_unsynced(|tx| {
+            let Some(peer) = tx.peer_at(to)? else { return Ok(()) };
+            let Some(Owed { mut receipt, .. }) = tx.owed(&peer)? else { return Ok(()) };
             receipt.stored.retain(|id| !sent.stored.contains(id));
             receipt.unreadable.retain(|number| !sent.unreadable.contains(number));
-            desk.remove_owed(&peer)?;
-            desk.owe(&peer, receipt)
+            tx.remove_owed(&peer)?;
+            tx.owe(&peer, receipt)
         })
     }
 }
 
-impl Desk<'_> {
+impl StoreTx<'_> {
     pub(crate) fn receipt_for(
         &self,
         peer: &Peer,
         receipt: Receipt,
         allowlist_only: bool,
-    ) -> Parcel {
-        Parcel {
+    ) -> Outgoing {
+        Outgoing {
             to: peer.card.clone(),
             may_dial: peer.may_dial(allowlist_only),
             expires: self.now + LIFETIME_MS,

@@ -3,35 +3,34 @@
 
 use std::collections::BTreeMap;
 
-use sovr_core::{Address, Result};
+use sovr_core::{Address, Error, Result};
 use sovr_gate::Standing;
 use sovr_home::hooks;
 use sovr_home::store::StoreResult;
 
 use crate::card::Prekeys;
 use crate::contacts::Update;
-use crate::envelope::{Arrival, Body, Letter, Parcel, Receipt};
-use crate::message::{LIFETIME_MS, MAX_TEXT_BYTES};
+use crate::envelope::{Body, Incoming, Letter, Outgoing, Receipt};
+use crate::message::{LIFETIME_MS, MAX_TEXT_BYTES, WINDOW};
 use crate::ratchet::Header;
 use crate::receipts::IDS_PER_RECEIPT;
-use crate::sending::WINDOW;
-use crate::store::{Desk, NewMessage, Peer};
-use crate::{Direction, Mailbox, Vet};
+use crate::store::{NewMessage, Peer, StoreTx};
+use crate::{Direction, Mailbox, Validator};
 
 const MAX_EARLY_FROM_STRANGERS: i64 = 500;
 
 /// What follows from a batch of arrivals, once it is committed.
 #[derive(Default)]
 pub(crate) struct Outcome {
-    pub receipts: Vec<Parcel>,
+    pub receipts: Vec<Outgoing>,
     /// Why things were dropped, for the log.
     pub dropped: Vec<String>,
 }
 
 /// One sender's part of a batch.
-struct Intake<'a> {
-    desk: &'a Desk<'a>,
-    vet: Vet,
+struct Batch<'a> {
+    tx: &'a StoreTx<'a>,
+    validate: Validator,
     peer: Peer,
     allowlist_only: bool,
     receipt: Receipt,
@@ -39,19 +38,20 @@ struct Intake<'a> {
 }
 
 impl Mailbox {
-    pub(crate) fn receive(&self, arrivals: Vec<Arrival>) -> Result<Outcome> {
+    pub(crate) fn receive(&self, arrivals: Vec<Incoming>) -> Result<Outcome> {
         self.gate.ensure_not_frozen()?;
         let allowlist_only = self.gate.policy()?.messaging.allowlist_only;
-        let mut by_sender = BTreeMap::<Address, Vec<Arrival>>::new();
+        let validate = self.validate;
+        let mut by_sender = BTreeMap::<Address, Vec<Incoming>>::new();
         for arrival in arrivals {
             by_sender.entry(arrival.from.address.clone()).or_default().push(arrival);
         }
-        self.write(|desk| {
+        self.write(|tx| {
             let mut outcome = Outcome::default();
             let mut from_strangers = false;
             for (sender, mut arrivals) in by_sender {
                 let count = arrivals.len();
-                arrivals.retain(|arrival| arrival.expires > desk.now);
+                arrivals.retain(|arrival| arrival.expires > tx.now);
                 if arrivals.len() < count {
                     outcome.dropped.push(format!("{sender}: it has expired"));
                 }
@@ -61,29 +61,19 @@ impl Mailbox {
                     Body::Receipt(receipt) => (1, receipt.unreadable.len() as i64),
                 });
                 let Some(card) = arrivals.first().map(|first| first.from.clone()) else { continue };
-                let taken = desk.apart(|| {
-                    let peer = desk.peer_for(&card)?;
+                let taken = tx.in_savepoint(|| {
+                    let peer = tx.peer_for(&card)?;
                     from_strangers |= peer.entry.is_none();
-                    let receipt = Receipt::default();
-                    Intake {
-                        desk,
-                        vet: self.vet,
-                        peer,
-                        allowlist_only,
-                        receipt,
-                        outcome: &mut outcome,
-                    }
-                    .run(arrivals)
+                    let (receipt, outcome) = (Receipt::default(), &mut outcome);
+                    Batch { tx, validate, peer, allowlist_only, receipt, outcome }.run(arrivals)
                 });
-                if let Err(error) = taken? {
-                    outcome
-                        .dropped
-                        .push(format!("{sender}: {}", error.message.trim_end_matches('.')));
+                if let Err(Error { message, .. }) = taken? {
+                    outcome.dropped.push(format!("{sender}: {}", message.trim_end_matches('.')));
                 }
             }
             if from_strangers {
-                desk.trim_strangers()?;
-                desk.trim_strangers_messages()?;
+                tx.trim_strangers()?;
+                tx.trim_strangers_messages()?;
             }
             hooks::point("message.decrypted")?;
             Ok(outcome)
@@ -91,43 +81,42 @@ impl Mailbox {
     }
 }
 
-impl Intake<'_> {
-    fn run(mut self, arrivals: Vec<Arrival>) -> StoreResult<()> {
-        for Arrival { from, expires, body } in arrivals {
+impl Batch<'_> {
+    fn run(mut self, arrivals: Vec<Incoming>) -> StoreResult<()> {
+        for Incoming { from, expires, body } in arrivals {
             if self.peer.take_card(&from) == Update::KeyChanged {
                 self.drop_because("its key has changed; the owner can run `sovr contact trust`");
                 continue;
             }
             match body {
-                Body::Receipt(receipt) => self.desk.take_receipt(&mut self.peer, &receipt)?,
+                Body::Receipt(receipt) => self.tx.take_receipt(&mut self.peer, &receipt)?,
                 Body::Letter(letter) => self.take_letter(letter, from.claims.prekeys, expires)?,
             }
         }
-        self.desk.save_peer(&self.peer)?;
+        self.tx.save_peer(&self.peer)?;
         self.acknowledge()
     }
 
     fn take_letter(&mut self, letter: Letter, prekeys: Prekeys, expires: i64) -> StoreResult<()> {
-        let desk = self.desk;
+        let tx = self.tx;
         self.peer.expected = self.peer.expected.max(letter.floor);
         let ahead = letter.number - self.peer.expected;
         if ahead == 0 {
             self.open(&letter, prekeys)?;
         } else if ahead < 0 {
-            match desk.seq_of(&self.peer, Direction::In, letter.id)? {
+            match tx.seq_of(&self.peer, Direction::In, letter.id)? {
                 Some(_) => self.receipt.stored.push(letter.id),
                 // A new message under a used number: its sender's state has gone back in time.
                 None => self.receipt.unreadable.push(letter.number),
             }
         } else if ahead < WINDOW
-            && (self.peer.entry.is_some()
-                || desk.early_from_strangers()? < MAX_EARLY_FROM_STRANGERS)
+            && (self.peer.entry.is_some() || tx.early_from_strangers()? < MAX_EARLY_FROM_STRANGERS)
         {
-            desk.put_early(&self.peer, &letter, prekeys, expires.min(desk.now + LIFETIME_MS))?;
+            tx.put_early(&self.peer, &letter, prekeys, expires.min(tx.now + LIFETIME_MS))?;
         } else {
             self.drop_because("too many wait for an earlier one; it will be sent again");
         }
-        while let Some((letter, prekeys)) = desk.take_early(&self.peer)? {
+        while let Some((letter, prekeys)) = tx.take_early(&self.peer)? {
             self.open(&letter, prekeys)?;
         }
         Ok(())
@@ -135,28 +124,28 @@ impl Intake<'_> {
 
     /// Opens the letter whose turn it is. The ratchet is saved only together with its message.
     fn open(&mut self, letter: &Letter, prekeys: Prekeys) -> StoreResult<()> {
-        let desk = self.desk;
-        if !desk.has_room_for(&self.peer)? {
+        let tx = self.tx;
+        if !tx.has_room_for(&self.peer)? {
             self.drop_because("too much from non-contacts is unread; it will be sent again");
             return Ok(());
         }
-        let mut ratchets = desk.ratchets(&self.peer)?;
+        let mut ratchets = tx.ratchets(&self.peer)?;
         let Some((header, text)) =
-            ratchets.decrypt(&mut desk.account()?.0, prekeys, &letter.ciphertext)
+            ratchets.decrypt(&mut tx.account()?.0, prekeys, &letter.ciphertext)
         else {
             self.receipt.unreadable.push(letter.number);
             self.drop_because("no session opens it; its sender is asked to start a new one");
             return Ok(());
         };
         self.peer.expected += 1;
-        let label = match self.vet(letter, &header, &text) {
+        let label = match self.validate(letter, &header, &text) {
             Ok(label) => label,
             Err(reason) => {
                 self.drop_because(&reason);
                 return Ok(());
             }
         };
-        if desk.seq_of(&self.peer, Direction::In, letter.id)?.is_none() {
+        if tx.seq_of(&self.peer, Direction::In, letter.id)?.is_none() {
             let new = NewMessage {
                 id: letter.id,
                 direction: Direction::In,
@@ -166,10 +155,10 @@ impl Intake<'_> {
                 label: label.as_deref(),
                 held: self.allowlist_only && self.peer.standing() != Standing::Trusted,
             };
-            desk.insert_message(&self.peer, &new)?;
+            tx.insert_message(&self.peer, &new)?;
         }
-        desk.save_ratchets(&self.peer, &ratchets)?;
-        desk.note_heard(&mut self.peer);
+        tx.save_ratchets(&self.peer, &ratchets)?;
+        tx.note_heard(&mut self.peer);
         self.peer.has_written = true;
         // The session that just worked is the peer's present one, so there is no need for another.
         self.peer.needs_session &= prekeys != self.peer.card.claims.prekeys;
@@ -177,21 +166,26 @@ impl Intake<'_> {
         Ok(())
     }
 
-    fn vet(&self, letter: &Letter, header: &Header, text: &str) -> Result<Option<String>, String> {
+    fn validate(
+        &self,
+        letter: &Letter,
+        header: &Header,
+        text: &str,
+    ) -> Result<Option<String>, String> {
         let Header { from, to, id, kind, .. } = header;
-        if (from, to, id) != (&self.peer.card.address, self.desk.keys.address(), &letter.id) {
+        if (from, to, id) != (&self.peer.card.address, self.tx.keys.address(), &letter.id) {
             return Err("it was written for another envelope".to_owned());
         }
         if text.len() > MAX_TEXT_BYTES {
             return Err(format!("it is over the limit of {MAX_TEXT_BYTES} bytes"));
         }
-        (self.vet)(from, *kind, text)
+        (self.validate)(from, *kind, text)
             .map_err(|_| format!("it is not a valid {} of that sender", kind.name()))
     }
 
     fn acknowledge(self) -> StoreResult<()> {
-        if self.desk.owed(&self.peer)?.is_some() {
-            return self.desk.owe(&self.peer, self.receipt);
+        if self.tx.owed(&self.peer)?.is_some() {
+            return self.tx.owe(&self.peer, self.receipt);
         }
         let Receipt { stored, mut unreadable, .. } = self.receipt;
         let mut batches: Vec<_> = stored.chunks(IDS_PER_RECEIPT).map(<[_]>::to_vec).collect();
@@ -199,13 +193,10 @@ impl Intake<'_> {
             batches.push(Vec::new());
         }
         for stored in batches {
-            let receipt = Receipt {
-                stored,
-                unreadable: std::mem::take(&mut unreadable),
-                expected: self.peer.expected,
-            };
-            let parcel = self.desk.receipt_for(&self.peer, receipt, self.allowlist_only);
-            self.outcome.receipts.push(parcel);
+            let unreadable = std::mem::take(&mut unreadable);
+            let receipt = Receipt { stored, unreadable, expected: self.peer.expected };
+            let outgoing = self.tx.receipt_for(&self.peer, receipt, self.allowlist_only);
+            self.outcome.receipts.push(outgoing);
         }
         Ok(())
     }

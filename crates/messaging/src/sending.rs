@@ -1,38 +1,30 @@
 //! The sender's side: a message enters the outbox with its ratchet step, and leaves it with a
 //! receipt or after a day.
 
+mod admission;
+
 use serde::Serialize;
-use sovr_core::{Address, Code, Error, Id, MINUTE_MS, Result};
-use sovr_gate::MessagePermit;
+use sovr_core::{Address, Id, MINUTE_MS, Result};
+use sovr_gate::{Admitted, Permit};
 use sovr_home::hooks;
 use sovr_home::store::StoreResult;
 
-use crate::contacts::{Update, key_changed};
-use crate::envelope::{Body, Letter, Parcel, Receipt};
-use crate::message::{LIFETIME_MS, MAX_TEXT_BYTES};
+use self::admission::{PermittedMessage, Post};
+use crate::envelope::{Body, Letter, Outgoing, Receipt};
+use crate::message::{LIFETIME_MS, WINDOW};
 use crate::ratchet::{Header, Ratchets};
-use crate::relays::{Rank, Turn};
-use crate::store::{Desk, NewMessage, Peer, Pending};
-use crate::{Card, Direction, Kind, Mailbox, Message, State};
+use crate::relays::{Rank, Turn, retry_ms};
+use crate::store::{NewMessage, Peer, Pending, StoreTx};
+use crate::{Card, Direction, Draft, Mailbox, Message, State};
 
-/// How far a sender may run ahead of its oldest unacknowledged letter to one peer.
-pub(crate) const WINDOW: i64 = 2000;
-const MAX_KEY_BYTES: usize = 256;
 /// How long a letter is left to the process that took it, before another may publish it.
 pub(crate) const LEASE_MS: i64 = 30_000;
 const FIRST_RETRY_MS: i64 = 10_000;
 const LONGEST_RETRY_MS: i64 = 30 * MINUTE_MS;
-/// How many letters go again to a peer that is there. A silent one gets only the oldest.
+/// How many letters are resent to a peer that answers. A silent peer gets only the oldest.
 pub(crate) const RESEND_BATCH: i64 = 256;
 /// After this many new sessions in a row, the next waits for the retry timer.
 const PROMPT_RESTARTS: u32 = 3;
-
-#[derive(Debug, Clone)]
-pub struct Draft {
-    pub kind: Kind,
-    pub text: String,
-    pub idempotency_key: Option<String>,
-}
 
 #[derive(Debug, Serialize)]
 pub struct Posted {
@@ -53,34 +45,15 @@ pub struct Posted {
 pub(crate) struct Dispatch {
     pub seq: i64,
     pub number: i64,
-    pub parcel: Parcel,
+    pub outgoing: Outgoing,
     pub turn: Turn,
-}
-
-impl Draft {
-    pub fn check(&self) -> Result<()> {
-        let key = self.idempotency_key.as_deref().unwrap_or_default();
-        for (name, len, limit) in [
-            ("text", self.text.len(), MAX_TEXT_BYTES),
-            ("idempotencyKey", key.len(), MAX_KEY_BYTES),
-        ] {
-            if len > limit {
-                let message = format!("The {name} has {len} bytes; the limit is {limit}.");
-                return Err(Error::invalid(message, "Shorten it, or send it in parts."));
-            }
-        }
-        if self.text.is_empty() {
-            return Err(Error::invalid("The text is empty.", "Give something to send."));
-        }
-        Ok(())
-    }
 }
 
 impl Mailbox {
     /// Passes the gate and commits the message. A repeat has nothing to dispatch.
     pub(crate) fn post(&self, to: &Card, draft: &Draft) -> Result<(Posted, Option<Dispatch>)> {
         draft.check()?;
-        (self.vet)(self.keys.address(), draft.kind, &draft.text)?;
+        (self.validate)(self.keys.address(), draft.kind, &draft.text)?;
         let digest = self.keys.digest(draft.text.as_bytes())?;
         let posted = |id, state, duplicate| Posted {
             id,
@@ -90,79 +63,73 @@ impl Mailbox {
             note: None,
             not_dialled: false,
         };
-        self.commit(|commit, desk| {
-            if let Some(first) = desk.first_posted(to, draft)? {
-                return Ok((posted(first.id, first.state, true), None));
-            }
-            let mut peer = desk.peer_for(to)?;
-            if peer.take_card(to) == Update::KeyChanged {
-                return Err(key_changed(&to.address).into());
-            }
-            if desk.lowest_pending(&peer)?.is_some_and(|lowest| peer.next - lowest >= WINDOW) {
-                return Err(outbox_full(&to.address).into());
-            }
-            let permit =
-                commit.permit_message(&to.address, peer.standing(), draft.kind.name(), &digest)?;
-            let pending = desk.enqueue(permit, &mut peer, draft)?;
+        self.commit(|commit, tx| {
+            let key = draft.idempotency_key.as_deref();
+            let first = key.map_or(Ok(None), |key| tx.labelled(Direction::Out, key))?;
+            let peer = tx.peer_for(to)?;
+            let is_behind = tx.lowest_pending(&peer)?.is_some_and(|it| peer.next - it >= WINDOW);
+            let post = Post { to, draft, digest, first, peer, is_behind };
+            let (peer, pending) = match commit.admit(&self.gate.principal(), post)? {
+                Admitted::Repeat(first) => return Ok((posted(first.id, first.state, true), None)),
+                admitted => tx.enqueue(admitted.permit()?)?,
+            };
             hooks::point("message.encrypted")?;
-            Ok((posted(pending.id, State::Queued, false), Some(desk.dispatch(&peer, pending)?)))
+            Ok((posted(pending.id, State::Queued, false), Some(tx.dispatch(&peer, pending)?)))
         })
     }
 
     /// Runs the timers, and leases up to `limit` letters that are due. Those that the policy now
     /// forbids stay in the outbox.
     pub(crate) fn take_due(&self, limit: usize) -> Result<Vec<Dispatch>> {
-        let horizon = |desk: &Desk| desk.now + 2 * LONGEST_RETRY_MS;
-        if !self.read(|desk| desk.has_work(horizon(desk)))? {
+        let horizon = |tx: &StoreTx| tx.now + 2 * LONGEST_RETRY_MS;
+        if !self.read(|tx| tx.has_work(horizon(tx)))? {
             return Ok(Vec::new());
         }
         self.gate.ensure_not_frozen()?;
         let policy = self.gate.policy()?;
-        self.jot(|desk| {
-            for seq in desk.remove_expired()? {
-                desk.advance_state(seq, State::Expired)?;
+        self.write_unsynced(|tx| {
+            for seq in tx.remove_expired()? {
+                tx.advance_state(seq, State::Expired)?;
             }
-            for mut peer in desk.peers_to_retry(horizon(desk))? {
-                desk.make_due(&peer, if peer.silent_rounds == 0 { RESEND_BATCH } else { 1 })?;
+            for mut peer in tx.peers_to_retry(horizon(tx))? {
+                tx.make_due(&peer, if peer.silent_rounds == 0 { RESEND_BATCH } else { 1 })?;
                 peer.silent_rounds = peer.silent_rounds.saturating_add(1);
                 let pause = back_off(FIRST_RETRY_MS, peer.silent_rounds, LONGEST_RETRY_MS);
-                peer.retry_at = desk.lowest_pending(&peer)?.map(|_| desk.now + pause);
-                desk.save_peer(&peer)?;
+                peer.retry_at = tx.lowest_pending(&peer)?.map(|_| tx.now + pause);
+                tx.save_peer(&peer)?;
             }
             let mut due = Vec::new();
-            for pending in desk.pending_due(horizon(desk), limit)? {
-                desk.set_due(pending.seq, pending.number, Some(desk.now + LEASE_MS))?;
-                let peer = desk.peer(pending.peer)?;
+            for pending in tx.pending_due(horizon(tx), limit)? {
+                tx.set_due(pending.seq, pending.number, Some(tx.now + LEASE_MS))?;
+                let peer = tx.peer(pending.peer)?;
                 if policy.messaging.admits_resend(peer.standing()) {
-                    due.push(desk.dispatch(&peer, pending)?);
+                    due.push(tx.dispatch(&peer, pending)?);
                 }
             }
             Ok(due)
         })
     }
 
-    /// Leaves a letter until its turn at a relay is nearer, and gives the message's state.
-    pub(crate) fn postpone(&self, seq: i64, number: i64, retry_ms: i64) -> Result<State> {
-        self.jot(|desk| {
-            desk.set_due(seq, number, Some(desk.now + retry_ms))?;
-            Ok(desk.message(seq)?.state)
-        })
-    }
-
     /// Records whether a relay took the letter with this number, and gives the message's state.
-    pub(crate) fn note_published(&self, seq: i64, number: i64, accepted: bool) -> Result<State> {
-        self.jot(|desk| {
-            let due = match accepted {
-                true => desk.advance_state(seq, State::Sent).map(|()| None)?,
-                false => Some(desk.now + back_off(500, desk.count_failure(seq)?, MINUTE_MS)),
+    pub(crate) fn note_published(
+        &self,
+        seq: i64,
+        number: i64,
+        outcome: &Result<()>,
+    ) -> Result<State> {
+        self.write_unsynced(|tx| {
+            let due = match outcome.as_ref().map_err(retry_ms) {
+                Ok(()) => tx.advance_state(seq, State::Sent).map(|()| None)?,
+                Err(Some(until_its_turn)) => Some(tx.now + until_its_turn),
+                Err(None) => Some(tx.now + back_off(500, tx.count_failure(seq)?, MINUTE_MS)),
             };
-            desk.set_due(seq, number, due)?;
-            Ok(desk.message(seq)?.state)
+            tx.set_due(seq, number, due)?;
+            Ok(tx.message(seq)?.state)
         })
     }
 }
 
-impl Desk<'_> {
+impl StoreTx<'_> {
     pub(crate) fn take_receipt(&self, peer: &mut Peer, receipt: &Receipt) -> StoreResult<()> {
         let floor = self.lowest_pending(peer)?;
         for id in &receipt.stored {
@@ -188,7 +155,7 @@ impl Desk<'_> {
         Ok(())
     }
 
-    /// A peer that writes is there, so what it lacks should not wait out a long pause.
+    /// A peer that writes is online, so the next resend to it comes soon.
     pub(crate) fn note_heard(&self, peer: &mut Peer) {
         peer.retry_at = peer.retry_at.map(|at| at.min(self.now + FIRST_RETRY_MS));
     }
@@ -206,28 +173,9 @@ impl Desk<'_> {
         self.save_ratchets(peer, &ratchets)
     }
 
-    fn first_posted(&self, to: &Card, draft: &Draft) -> StoreResult<Option<Message>> {
-        let Some(key) = &draft.idempotency_key else { return Ok(None) };
-        match self.labelled(Direction::Out, key)? {
-            Some(first)
-                if (&first.peer, first.kind, &first.text)
-                    != (&to.address, draft.kind, &draft.text) =>
-            {
-                Err(key_conflict(&first).into())
-            }
-            first => Ok(first),
-        }
-    }
-
-    fn enqueue(
-        &self,
-        permit: MessagePermit,
-        peer: &mut Peer,
-        draft: &Draft,
-    ) -> StoreResult<Pending> {
-        if *permit.to() != peer.card.address {
-            return Err(Error::internal("a permit names another peer").into());
-        }
+    fn enqueue(&self, permit: Permit<PermittedMessage>) -> StoreResult<(Peer, Pending)> {
+        let (mut recipient, draft) = permit.into_inner().into_parts();
+        let peer = &mut recipient;
         let new = NewMessage {
             id: sovr_keys::random_id()?,
             direction: Direction::Out,
@@ -246,7 +194,8 @@ impl Desk<'_> {
             (peer.retry_at, peer.silent_rounds) = (Some(self.now + FIRST_RETRY_MS), 1);
         }
         peer.pinned = true;
-        self.save_peer(peer).map(|()| pending)
+        self.save_peer(peer)?;
+        Ok((recipient, pending))
     }
 
     fn sending_ratchets(&self, peer: &mut Peer) -> StoreResult<Ratchets> {
@@ -267,15 +216,9 @@ impl Desk<'_> {
         let header =
             Header { from: self.keys.address().clone(), to: message.peer.clone(), id, kind, ts };
         let ciphertext = ratchets.encrypt(&header, &message.text)?;
+        let number = peer.next;
         peer.next += 1;
-        Ok(Pending {
-            seq,
-            peer: peer.row,
-            id,
-            number: peer.next - 1,
-            expires: ts + LIFETIME_MS,
-            ciphertext,
-        })
+        Ok(Pending { seq, peer: peer.row, id, number, expires: ts + LIFETIME_MS, ciphertext })
     }
 
     fn dispatch(&self, peer: &Peer, pending: Pending) -> StoreResult<Dispatch> {
@@ -283,32 +226,13 @@ impl Desk<'_> {
         let floor = self.lowest_pending(peer)?.unwrap_or(number);
         let body = Body::Letter(Letter { id, number, floor, ciphertext });
         // Under an allowlist, the policy has already stopped letters to all but trusted contacts.
-        let parcel =
-            Parcel { to: peer.card.clone(), may_dial: peer.may_dial(false), expires, body };
+        let outgoing =
+            Outgoing { to: peer.card.clone(), may_dial: peer.may_dial(false), expires, body };
         let rank = if self.is_queued(seq)? { Rank::Message } else { Rank::Repeat };
-        Ok(Dispatch { seq, number, parcel, turn: Turn::new(rank, seq).to(peer.row) })
+        Ok(Dispatch { seq, number, outgoing, turn: Turn::new(rank, seq).to(peer.row) })
     }
 }
 
 pub(crate) fn back_off(first_ms: i64, round: u32, longest_ms: i64) -> i64 {
     (first_ms << round.saturating_sub(1).min(16)).min(longest_ms)
-}
-
-fn outbox_full(to: &Address) -> Error {
-    Error::new(
-        Code::RateLimited,
-        format!("{to} is {WINDOW} messages behind, which is the limit."),
-        "Wait until it comes online, or until the oldest expire.",
-    )
-}
-
-fn key_conflict(first: &Message) -> Error {
-    Error::new(
-        Code::IdempotencyConflict,
-        format!(
-            "This idempotencyKey has sent message {} to {}, and these arguments differ.",
-            first.id, first.peer
-        ),
-        "Repeat the first call exactly, or use a new key for a new message.",
-    )
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use sovr_home::store::StoreResult;
 
-use crate::store::Desk;
+use crate::store::StoreTx;
 use crate::{Direction, Kind, Page, Query};
 
 /// One mark for each type of message.
@@ -20,28 +20,26 @@ struct Mark {
 
 impl Unread {
     /// A new server goes on from where earlier ones stopped.
-    pub fn load(desk: &Desk) -> StoreResult<Self> {
-        let mark =
-            |kind| Ok(Mark { kind, through: desk.handed_out(kind)?, beyond: BTreeSet::new() });
+    pub fn load(tx: &StoreTx) -> StoreResult<Self> {
+        let mark = |kind| Ok(Mark { kind, through: tx.handed_out(kind)?, beyond: BTreeSet::new() });
         Kind::ALL.into_iter().map(mark).collect::<StoreResult<_>>().map(Self)
     }
 
-    pub fn page(&self, desk: &Desk, kinds: &[Kind], limit: usize) -> StoreResult<Page> {
+    pub fn page(&self, tx: &StoreTx, kinds: &[Kind], limit: usize) -> StoreResult<Page> {
         let mut found = Vec::new();
         for mark in self.0.iter().filter(|mark| kinds.contains(&mark.kind)) {
             found.extend(
-                mark.following(desk, limit)?.into_iter().filter(|seq| !mark.beyond.contains(seq)),
+                mark.following(tx, limit)?.into_iter().filter(|seq| !mark.beyond.contains(seq)),
             );
         }
         found.sort_unstable();
         found.truncate(limit);
-        let cursor = found.last().copied().map_or_else(|| desk.last_seq(), Ok)?;
-        let messages =
-            found.into_iter().map(|seq| desk.message(seq)).collect::<StoreResult<_>>()?;
+        let cursor = found.last().copied().map_or_else(|| tx.last_seq(), Ok)?;
+        let messages = found.into_iter().map(|seq| tx.message(seq)).collect::<StoreResult<_>>()?;
         Ok(Page { messages, cursor, ..Page::default() })
     }
 
-    pub fn hand_out(&mut self, desk: &Desk, page: &Page) -> StoreResult<()> {
+    pub fn hand_out(&mut self, tx: &StoreTx, page: &Page) -> StoreResult<()> {
         for mark in &mut self.0 {
             let arrivals = page.messages.iter().filter(|message| {
                 message.direction == Direction::In
@@ -49,13 +47,13 @@ impl Unread {
                     && message.seq > mark.through
             });
             mark.beyond.extend(arrivals.map(|message| message.seq));
-            for seq in mark.following(desk, 0)? {
+            for seq in mark.following(tx, 0)? {
                 if !mark.beyond.remove(&seq) {
                     break;
                 }
                 mark.through = seq;
             }
-            desk.note_handed_out(mark.kind, mark.through)?;
+            tx.note_handed_out(mark.kind, mark.through)?;
         }
         Ok(())
     }
@@ -63,11 +61,8 @@ impl Unread {
 
 impl Mark {
     /// Enough arrivals past the mark to hold `unread` that are unread, if there are so many.
-    fn following(&self, desk: &Desk, unread: usize) -> StoreResult<Vec<i64>> {
+    fn following(&self, tx: &StoreTx, unread: usize) -> StoreResult<Vec<i64>> {
         let limit = self.beyond.len() + unread;
-        desk.select(
-            &Query { after: Some(self.through), ..Query::newest(&[self.kind], limit) },
-            None,
-        )
+        tx.select(&Query { after: Some(self.through), ..Query::newest(&[self.kind], limit) }, None)
     }
 }

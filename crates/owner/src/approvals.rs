@@ -4,9 +4,7 @@ use serde::Serialize;
 use sovr_core::{Code, Error, Id, Result};
 use sovr_gate::approval::{Approval, ApprovalView, Status};
 use sovr_gate::{Commit, Gate};
-use sovr_home::{Home, IdentityDir};
-
-use crate::Authority;
+use sovr_home::{Authority, Home, ScopeDir};
 
 /// How the owner answers, for the audit log.
 #[derive(Clone, Copy)]
@@ -24,14 +22,14 @@ pub struct Request {
 }
 
 /// Every folder that can hold a request. A keypair agent's are the home's.
-pub fn folders(home: &Home) -> Result<Vec<IdentityDir>> {
-    let mut all = home.identities()?;
-    all.extend(crate::secrets::home_is_in_use(home).then(|| home.commons()));
+pub fn folders(home: &Home) -> Result<Vec<ScopeDir>> {
+    let mut all = Vec::from_iter(home.identities()?.into_iter().map(ScopeDir::from));
+    all.extend(crate::secrets::home_is_in_use(home).then(|| home.dir()));
     Ok(all)
 }
 
 /// What waits for the owner, oldest first.
-pub fn pending(dir: &IdentityDir) -> Result<Vec<Request>> {
+pub fn pending(dir: &ScopeDir) -> Result<Vec<Request>> {
     let views = Gate::new(dir.clone()).commit(|commit| commit.pending_approvals())?;
     Ok(views.into_iter().map(Request::from).collect())
 }
@@ -56,11 +54,8 @@ pub fn approve(
         }
         if approval.fingerprint()? != shown {
             let message = format!("Approval {id} has been changed since it was shown.");
-            return Err(Error::new(
-                Code::ApprovalInvalid,
-                message,
-                "Nothing was approved. Deny it.",
-            ));
+            let hint = "Nothing was approved. Deny it.";
+            return Err(Error::new(Code::ApprovalInvalid, message, hint));
         }
         authority.key(home)?.into_iter().try_for_each(|key| approval.sign(key))?;
         commit.grant_approval(approval, route.name())?;
@@ -68,7 +63,7 @@ pub fn approve(
     })
 }
 
-/// Refuses one payment, even if a damaged ledger keeps it from being shown.
+/// Refuses one request, even if a damaged ledger keeps it from being shown.
 pub fn deny(home: &Home, id: Id, route: Route) -> Result<Option<Request>> {
     decide(home, id, |commit, approval| {
         let view = commit.view_approval(&approval).ok();
@@ -106,15 +101,12 @@ fn decide<T>(home: &Home, id: Id, act: impl Fn(&mut Commit, Approval) -> Result<
         }
     }
     Err(unreadable.unwrap_or_else(|| {
-        Error::new(
-            Code::NotFound,
-            format!("{} has no approval {id}.", home.root().display()),
-            "`sovr approvals` lists what waits. A request lapses after 15 minutes.",
-        )
+        let hint = "`sovr approvals` lists what waits. A request lapses after 15 minutes.";
+        Error::not_found(format!("{} has no approval {id}.", home.root().display()), hint)
     }))
 }
 
-/// The gate's hints speak to the agent.
+/// Replaces the gate's hints, which are written for the agent.
 fn for_the_owner(error: Error) -> Error {
     let hint = match error.code {
         Code::ApprovalDeclined => "A denial is final. The agent can make a new request.",

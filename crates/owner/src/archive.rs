@@ -11,12 +11,12 @@ use sovr_core::{Error, Result};
 use sovr_gate::audit::Event;
 use sovr_gate::{FREEZE_FILE, Freeze, Gate};
 use sovr_home::settings::Settings;
-use sovr_home::{IdentityDir, Profile, files, hooks, store};
+use sovr_home::{IdentityDir, Profile, ScopeDir, files, hooks, store};
 use sovr_keys::{Passphrase, Zeroizing};
 
 pub use self::restore::restore;
+use crate::backup;
 use crate::custody::{self, Prompt};
-use crate::{Authority, backup};
 
 const VERSION: u64 = 1;
 const MANIFEST: &str = "manifest.json";
@@ -31,7 +31,7 @@ const RECORDS: [&str; 8] = [
     "denials.json",
     FREEZE_FILE,
 ];
-/// It is rebuilt from the ledger.
+/// Left out of an archive, since it is rebuilt from the ledger.
 const DERIVED: &str = "store/ledger-index.db";
 /// 256 MiB, which is age's own default.
 const WORK_FACTOR: u8 = 18;
@@ -65,19 +65,17 @@ struct Member {
 pub fn back_up(dir: &IdentityDir, out: &Path, with_vault: bool, prompt: &dyn Prompt) -> Result<()> {
     let home = dir.home();
     if out.symlink_metadata().is_ok() {
-        return Err(Error::invalid(
-            format!("{} exists.", out.display()),
-            "Give a new file's name.",
-        ));
+        let message = format!("{} exists.", out.display());
+        return Err(Error::invalid(message, "Give a new file's name."));
     }
     if with_vault && home.database().is_some() {
         let hint = "Leave out --vault, and back up the database.";
         return Err(Error::invalid("This home's vault is in PostgreSQL.", hint));
     }
-    let words_of = |dir: &IdentityDir| custody::open(dir, prompt).map(|it| it.phrase.expose());
-    let vault = with_vault.then(|| words_of(&home.commons())).transpose()?;
+    let words_of = |dir: &ScopeDir| custody::open(dir, prompt).map(|it| it.phrase.expose());
+    let vault = with_vault.then(|| words_of(&home.dir())).transpose()?;
     let words = Words { identity: words_of(dir)?, vault };
-    Authority::require(home, prompt)?;
+    prompt.authority(home)?;
     let had_owner_key = home.owner()?.is_some();
     let passphrase = prompt.archive_passphrase(true, had_owner_key)?;
     if passphrase.expose().chars().count() < MIN_PASSPHRASE_CHARS {
@@ -87,7 +85,7 @@ pub fn back_up(dir: &IdentityDir, out: &Path, with_vault: bool, prompt: &dyn Pro
     let folder = out.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let draft = tempfile::NamedTempFile::new_in(folder).map_err(files::failed("write", out))?;
 
-    // An edit that the owner has not signed must not come back signed.
+    // Restoring signs the settings, so an edit that the owner has not signed must stay out.
     let as_found = || dir.ensure_signed().and_then(|()| dir.settings_as_found());
     let settings = dir.signed_settings()?.map_or_else(as_found, Ok)?;
     let manifest = Manifest { v: VERSION, words, profile: dir.profile()?, settings, had_owner_key };
@@ -97,11 +95,11 @@ pub fn back_up(dir: &IdentityDir, out: &Path, with_vault: bool, prompt: &dyn Pro
     backup::note_made(dir)
 }
 
-/// Each member as it is at one moment.
+/// A consistent snapshot of each file that goes into the archive.
 fn gather(dir: &IdentityDir, out_folder: &Path, with_vault: bool) -> Result<Vec<Member>> {
     let mut members = Vec::new();
     let mut add_database = |name: &str, path: &Path| {
-        // Beside the archive only for want of room: that folder may be shared, or carried away.
+        // The archive's folder is the last resort for the copy, since it may be shared or removable.
         Member::snapshot(name, path, dir.home().root())
             .or_else(|_| Member::snapshot(name, path, &std::env::temp_dir()))
             .or_else(|_| Member::snapshot(name, path, out_folder))
@@ -113,11 +111,11 @@ fn gather(dir: &IdentityDir, out_folder: &Path, with_vault: bool) -> Result<Vec<
             add_database(&name, &path)?;
         }
     }
-    let commons = dir.home().commons();
+    let home_dir = dir.home().dir();
     if with_vault {
-        Gate::new(commons.clone()).commit(|it| backup::audit(it, Event::new("owner.backup")))?;
-        if commons.has(VAULT)? {
-            add_database(VAULT, &commons.file(VAULT))?;
+        Gate::new(home_dir.clone()).commit(|it| backup::audit(it, Event::new("owner.backup")))?;
+        if home_dir.has(VAULT)? {
+            add_database(VAULT, &home_dir.file(VAULT))?;
         }
     }
     // Last, so that the ledger has every payment that the stores know of.
@@ -150,10 +148,10 @@ impl Member {
         Self { name: name.to_owned(), size, contents: Box::new(io::Cursor::new(bytes)) }
     }
 
-    /// The copy has no name once it is open, so nothing is left behind.
+    /// The copy is deleted as soon as it is open, so nothing is left behind.
     fn snapshot(name: &str, database: &Path, folder: &Path) -> Result<Self> {
-        let stage = files::private_temp_dir(folder)?;
-        let copy = stage.path().join("copy");
+        let scratch = files::private_temp_dir(folder)?;
+        let copy = scratch.path().join("copy");
         store::snapshot(database, &copy)?;
         Self::start_of(name, &copy)
     }

@@ -4,60 +4,18 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 use sovr_core::text::quoted;
-use sovr_core::{Amount, Chain, Error, Result, Unit};
+use sovr_core::{Amount, Asset, Error, Result};
 use sovr_gate::audit::Event;
-use sovr_gate::policy::{Caps, Mode, POLICY_FILE};
+use sovr_gate::policy::{Cap, Mode, POLICY_FILE};
 use sovr_gate::{Gate, Policy};
-use sovr_home::{IdentityDir, files};
+use sovr_home::{Authority, IdentityDir, files};
 
-use crate::{Authority, yaml};
-
-/// The keys under `spending` that hold an amount for each chain.
-pub const CAPS: [Cap; 5] = [
-    Cap {
-        key: "per_tx_max",
-        unit: Chain::unit,
-        get: |caps| caps.per_tx_max,
-        set: |caps, amount| caps.per_tx_max = Some(amount),
-    },
-    Cap {
-        key: "daily_max",
-        unit: Chain::unit,
-        get: |caps| caps.daily_max,
-        set: |caps, amount| caps.daily_max = Some(amount),
-    },
-    Cap {
-        key: "require_human_above",
-        unit: Chain::unit,
-        get: |caps| caps.require_human_above,
-        set: |caps, amount| caps.require_human_above = Some(amount),
-    },
-    Cap {
-        key: "fee_max",
-        unit: Chain::fee_unit,
-        get: |caps| Some(caps.fee_max),
-        set: |caps, amount| caps.fee_max = amount,
-    },
-    Cap {
-        key: "daily_fee_max",
-        unit: Chain::fee_unit,
-        get: |caps| Some(caps.daily_fee_max),
-        set: |caps, amount| caps.daily_fee_max = amount,
-    },
-];
-
-#[derive(Clone, Copy)]
-pub struct Cap {
-    pub key: &'static str,
-    pub unit: fn(Chain) -> Unit,
-    pub get: fn(&Caps) -> Option<Amount>,
-    set: fn(&mut Caps, Amount),
-}
+use crate::yaml;
 
 #[derive(Clone, Copy)]
 pub enum Setting {
     Mode(Mode),
-    Cap(Chain, Cap, Amount),
+    Cap(Asset, Cap, Amount),
     AutoFreezeDenials(u32),
 }
 
@@ -86,7 +44,7 @@ pub fn set(dir: &IdentityDir, settings: &[Setting], authority: &Authority) -> Re
     Gate::new(dir.clone()).commit(|commit| {
         // An edit by someone else must not be signed along with the owner's.
         let (source, mut text) =
-            dir.honoured()?.file(POLICY_FILE)?.unwrap_or((file.clone(), String::new()));
+            dir.verified_settings()?.file(POLICY_FILE)?.unwrap_or((file.clone(), String::new()));
         let mut policy = Policy::parse(&text, &source)?;
         let mut changes = Vec::new();
         for setting in settings {
@@ -126,20 +84,18 @@ pub fn mode_name(mode: Mode) -> &'static str {
 impl Setting {
     pub fn cap(chain: &str, key: &str, value: &str) -> Result<Self> {
         let chain = chain.parse()?;
-        let cap = CAPS.into_iter().find(|cap| cap.key.eq_ignore_ascii_case(key));
+        let cap = Cap::ALL.into_iter().find(|cap| cap.key().eq_ignore_ascii_case(key));
         let cap = cap.ok_or_else(|| {
-            Error::invalid(
-                format!("{} is not a cap.", quoted(key)),
-                format!("Use one of: {}.", CAPS.map(|cap| cap.key).join(", ")),
-            )
+            let message = format!("{} is not a cap.", quoted(key));
+            Error::invalid(message, format!("Use one of: {}.", Cap::ALL.map(Cap::key).join(", ")))
         })?;
-        Ok(Self::Cap(chain, cap, (cap.unit)(chain).parse(value)?))
+        Ok(Self::Cap(chain, cap, cap.unit(chain).parse(value)?))
     }
 
     fn path(self) -> Vec<&'static str> {
         match self {
             Self::Mode(_) => vec!["autonomy", "mode"],
-            Self::Cap(chain, cap, _) => vec!["spending", cap.key, chain.name()],
+            Self::Cap(chain, cap, _) => vec!["spending", cap.key(), chain.0.name],
             Self::AutoFreezeDenials(_) => vec!["autonomy", "auto_freeze_denials"],
         }
     }
@@ -148,7 +104,7 @@ impl Setting {
         match self {
             Self::Mode(_) => Some(mode_name(policy.mode).to_owned()),
             Self::Cap(chain, cap, _) => {
-                (cap.get)(&policy.caps(chain)).map(|amount| (cap.unit)(chain).format(amount))
+                policy.caps(chain).get(cap).map(|amount| cap.unit(chain).format(amount))
             }
             Self::AutoFreezeDenials(_) => Some(policy.auto_freeze_denials.to_string()),
         }
@@ -157,10 +113,7 @@ impl Setting {
     fn apply(self, policy: &mut Policy) {
         match self {
             Self::Mode(mode) => policy.mode = mode,
-            Self::Cap(chain, cap, amount) => {
-                let caps = policy.spending.entry(chain).or_insert_with(|| Caps::unset(chain));
-                (cap.set)(caps, amount);
-            }
+            Self::Cap(chain, cap, amount) => policy.caps_mut(chain).set(cap, amount),
             Self::AutoFreezeDenials(count) => policy.auto_freeze_denials = count,
         }
     }

@@ -6,10 +6,10 @@ mod variables;
 
 use std::path::{Path, PathBuf};
 
-use sovr_core::{Code, Error, Result};
+use sovr_core::{Error, Result};
 use sovr_home::files;
 
-use self::document::{Document, Syntax};
+use self::document::{Document, Json, Toml};
 pub use self::entry::{Entry, Remote};
 
 /// The names of the files that VS Code shares with Copilot's other programs.
@@ -29,10 +29,21 @@ pub enum Client {
 }
 
 impl Client {
-    /// The user's own file for the server `name`, which holds in every project.
+    /// By the names that `sovr setup` takes.
+    pub const NAMED: &[(&str, Self)] = &[
+        ("claude-code", Self::ClaudeCode),
+        ("claude-desktop", Self::ClaudeDesktop),
+        ("cursor", Self::Cursor),
+        ("vscode", Self::Vscode),
+        ("codex", Self::Codex),
+        ("gemini", Self::Gemini),
+        ("opencode", Self::Opencode),
+    ];
+
+    /// The user-wide file in which the server `name` belongs.
     pub fn file(self, name: &str) -> Result<PathBuf> {
         let user = std::env::home_dir().ok_or_else(|| {
-            Error::new(Code::NotConfigured, "This user has no home folder.", "Pass --file.")
+            Error::not_configured("This user has no home folder.", "Pass --file.")
         })?;
         let folder = |variable, usual: &str| {
             let given = std::env::var_os(variable).filter(|it| !it.is_empty());
@@ -55,7 +66,7 @@ impl Client {
             }
             Self::Codex => folder("CODEX_HOME", ".codex").join("config.toml"),
             Self::Gemini => folder("GEMINI_CLI_HOME", "").join(".gemini/settings.json"),
-            // It reads both, and this one last.
+            // opencode reads both files, and the `.jsonc` one wins.
             Self::Opencode => Some(config.join("opencode/opencode.jsonc"))
                 .filter(|file| file.exists())
                 .unwrap_or_else(|| config.join("opencode/opencode.json")),
@@ -74,21 +85,18 @@ impl Client {
     }
 
     fn open(self, text: &str, name: &str) -> Result<Box<dyn Document>, String> {
-        let json = |comments, trailing_commas| Syntax::Json { comments, trailing_commas };
-        let (syntax, list) = match self {
-            Self::ClaudeCode | Self::ClaudeDesktop | Self::Cursor => {
-                (json(false, false), "mcpServers")
-            }
-            Self::Vscode => (json(true, true), "servers"),
-            Self::VscodePortable => (json(true, true), "mcpServers"),
-            Self::Codex => (Syntax::Toml, "mcp_servers"),
-            Self::Gemini => (json(true, false), "mcpServers"),
-            Self::Opencode => (json(true, true), "mcp"),
+        let (list, comments, trailing_commas) = match self {
+            Self::Codex => return Ok(Box::new(Toml::open(text, ["mcp_servers", name])?)),
+            Self::ClaudeCode | Self::ClaudeDesktop | Self::Cursor => ("mcpServers", false, false),
+            Self::Vscode => ("servers", true, true),
+            Self::VscodePortable => ("mcpServers", true, true),
+            Self::Gemini => ("mcpServers", true, false),
+            Self::Opencode => ("mcp", true, true),
         };
-        syntax.open(text, [list, name])
+        Ok(Box::new(Json::open(text, [list, name], comments, trailing_commas)?))
     }
 
-    /// What stands for a variable's value in its file. Codex has fields of its own for that.
+    /// How this client's file refers to an environment variable. Codex has separate fields for that.
     fn reference(self, name: &str) -> String {
         match self {
             Self::Cursor | Self::Vscode => format!("${{env:{name}}}"),

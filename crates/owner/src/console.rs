@@ -2,7 +2,6 @@
 
 mod actions;
 mod agent_page;
-mod desk;
 mod guard;
 mod layout;
 mod logins;
@@ -10,7 +9,9 @@ mod logins_page;
 mod outcome;
 mod overview;
 mod pending;
+mod reader;
 mod unfreeze_page;
+mod visit;
 mod widgets;
 
 use std::net::SocketAddr;
@@ -26,8 +27,9 @@ use sovr_home::Home;
 use tokio::net::TcpListener;
 use url::Url;
 
-use self::desk::Desk;
 use self::logins::Logins;
+use self::reader::HomeReader;
+use self::visit::{page, part};
 
 const MAX_FORM_BYTES: usize = 16 << 10;
 /// How long an ended login's key may stay in memory.
@@ -42,7 +44,7 @@ pub struct Console {
 pub struct Links(Arc<Shared>);
 
 struct Shared {
-    desk: Desk,
+    reader: HomeReader,
     logins: Logins,
     address: SocketAddr,
     /// The origin of the owner's proxy.
@@ -52,12 +54,10 @@ struct Shared {
 impl Console {
     /// `public` is the https URL of a proxy that leads here.
     pub async fn bind(home: Home, listen: SocketAddr, public: Option<&str>) -> Result<Self> {
-        if !listen.ip().is_loopback() {
+        let ip = listen.ip();
+        if !ip.is_loopback() {
             return Err(Error::invalid(
-                format!(
-                    "{} is not a loopback address, and the console speaks plain HTTP.",
-                    listen.ip()
-                ),
+                format!("{ip} is not a loopback address, and the console speaks plain HTTP."),
                 "Listen on 127.0.0.1, put a proxy with TLS in front, and name that with --url.",
             ));
         }
@@ -65,26 +65,20 @@ impl Console {
             let url =
                 Url::parse(text).ok().filter(|url| url.scheme() == "https" && url.path() == "/");
             url.map(|url| url.origin().ascii_serialization()).ok_or_else(|| {
-                Error::invalid(
-                    "--url is not an https origin.",
-                    "Give it as https://HOST, with no path.",
-                )
+                let message = "--url is not an https origin.";
+                Error::invalid(message, "Give it as https://HOST, with no path.")
             })
         };
         let public = public.map(origin).transpose()?;
         let failed = |cause| {
-            Error::unavailable(
-                format!("Cannot listen on {listen}: {cause}."),
-                "Give --listen a free port.",
-            )
+            let message = format!("Cannot listen on {listen}: {cause}.");
+            Error::unavailable(message, "Give --listen a free port.")
         };
         let listener = TcpListener::bind(listen).await.map_err(failed)?;
         crate::logins::remove_abandoned(&home)?;
         let (address, logins) = (listener.local_addr().map_err(failed)?, Logins::new(home.clone()));
-        Ok(Self {
-            listener,
-            shared: Arc::new(Shared { desk: Desk::new(home), logins, address, public }),
-        })
+        let shared = Arc::new(Shared { reader: HomeReader::new(home), logins, address, public });
+        Ok(Self { listener, shared })
     }
 
     pub fn links(&self) -> Links {
@@ -103,15 +97,15 @@ impl Console {
             get(async move || ([(CONTENT_TYPE, kind)], text))
         };
         let private = Router::new()
-            .route("/", get(overview::page))
-            .route("/parts/balances", get(overview::balances))
-            .route("/parts/pending", get(pending::part))
-            .route("/agents/{agent}", get(agent_page::page))
-            .route("/agents/{agent}/wallets", get(agent_page::wallets))
-            .route("/agents/{agent}/grants", get(agent_page::grants))
-            .route("/agents/{agent}/verification", get(agent_page::verification))
-            .route("/agents/{agent}/unfreeze", get(unfreeze_page::page))
-            .route("/logins", get(logins_page::page))
+            .route("/", page(overview::page))
+            .route("/parts/balances", part(overview::balances))
+            .route("/parts/pending", part(pending::part))
+            .route("/agents/{agent}", page(agent_page::page))
+            .route("/agents/{agent}/wallets", part(agent_page::wallets))
+            .route("/agents/{agent}/grants", part(agent_page::grants))
+            .route("/agents/{agent}/verification", part(agent_page::verification))
+            .route("/agents/{agent}/unfreeze", page(unfreeze_page::page))
+            .route("/logins", page(logins_page::page))
             .route("/do/{action}", post(actions::act))
             .route_layer(middleware::from_fn_with_state(self.shared.clone(), guard::logged_in));
         let routes = private
@@ -130,16 +124,16 @@ impl Console {
 }
 
 impl Shared {
-    /// With a login go its owner key and the passphrases that were typed here.
+    /// When any login ends, its owner key and all passphrases that were typed here are forgotten.
     fn forget_ended_logins(&self) {
         if self.logins.drop_ended() {
-            self.desk.lock();
+            self.reader.lock();
         }
     }
 }
 
 impl Links {
-    /// It ends the one before it.
+    /// A new link, which makes the previous one invalid.
     pub fn fresh(&self) -> Result<String> {
         let origin = self.0.public.clone().unwrap_or_else(|| format!("http://{}", self.0.address));
         Ok(format!("{origin}/login?link={}", self.0.logins.new_link()?))

@@ -7,7 +7,6 @@ use sovr_keys::Keys;
 pub use sovr_messaging::Contact;
 use sovr_messaging::{Card, Mailbox};
 
-use crate::Authority;
 use crate::custody::{self, Prompt};
 
 pub fn list(dir: &IdentityDir, prompt: &dyn Prompt) -> Result<Vec<Contact>> {
@@ -18,7 +17,7 @@ pub fn list(dir: &IdentityDir, prompt: &dyn Prompt) -> Result<Vec<Contact>> {
 pub fn trust(dir: &IdentityDir, who: &str, prompt: &dyn Prompt) -> Result<Contact> {
     let card = who.contains("sovr-card.").then(|| Card::parse(who)).transpose()?;
     let mailbox = mailbox(dir, prompt)?;
-    Authority::require(dir.home(), prompt)?;
+    prompt.authority(dir.home())?;
     mailbox.trust(who, card.as_ref())
 }
 
@@ -28,5 +27,5 @@ pub fn remove(dir: &IdentityDir, who: &str, prompt: &dyn Prompt) -> Result<Conta
 
 fn mailbox(dir: &IdentityDir, prompt: &dyn Prompt) -> Result<Mailbox> {
     let keys = Keys::derive(&custody::open(dir, prompt)?.phrase)?;
-    Ok(Mailbox::new(Gate::new(dir.clone()), keys, sovr_agent::vet))
+    Ok(Mailbox::new(Gate::new(dir.clone()), keys, sovr_agent::check_message))
 }

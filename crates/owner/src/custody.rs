@@ -1,28 +1,33 @@
-//! Getting at a keystore's passphrase, and changing it.
+//! Obtaining a keystore's passphrase, and changing it.
 
 use serde::Serialize;
-use sovr_agent::Keeper;
+use sovr_agent::VaultHandle;
 use sovr_core::{Code, Error, Result};
 use sovr_gate::Gate;
 use sovr_gate::audit::Event;
-use sovr_home::{IdentityDir, Profile, hooks};
-use sovr_keys::{Custody, PASSPHRASE_VAR, Passphrase, Phrase, keychain};
-
-use crate::Authority;
+use sovr_home::{Authority, Home, Profile, ScopeDir, hooks};
+use sovr_keys::{
+    Custody, PASSPHRASE_VAR, Passphrase, Phrase, keychain, passphrase_from, passphrase_from_env,
+};
 
 /// How the owner is asked for a passphrase. No lock is held meanwhile.
 pub trait Prompt {
-    fn current_passphrase(&self, dir: &IdentityDir) -> Result<Passphrase>;
+    fn current_passphrase(&self, dir: &ScopeDir) -> Result<Passphrase>;
     fn new_passphrase(&self) -> Result<Passphrase>;
-    /// For a vault that is made in passing, so that the owner may be told why they are asked.
+    /// For a vault that a command creates as a side effect, so that the owner can be told why.
     fn new_vault_passphrase(&self) -> Result<Passphrase> {
         self.new_passphrase()
     }
     fn owner_passphrase(&self) -> Result<Passphrase>;
+    /// Call it after opening any keystore that the command needs: a keystore names the owner key,
+    /// even if that key's file has been hidden.
+    fn authority(&self, home: &Home) -> Result<Authority> {
+        Authority::new(home, || self.owner_passphrase())
+    }
     fn new_owner_passphrase(&self) -> Result<Passphrase> {
         self.new_passphrase()
     }
-    /// With `owners_alone`, it may not be one that servers are given.
+    /// With `owners_alone`, it must not be taken from a variable that servers are also given.
     fn archive_passphrase(&self, _is_new: bool, _owners_alone: bool) -> Result<Passphrase> {
         self.new_passphrase()
     }
@@ -45,18 +50,18 @@ pub struct PassphraseChange {
 }
 
 /// Opens the keystore with a passphrase from the environment or the identity's custody.
-pub fn open_unattended(dir: &IdentityDir) -> Result<Opened> {
-    let address = dir.address();
-    let held = dir.profile()?.custody.passphrase(address).and_then(|held| try_open(dir, held));
-    held.or_else(|refusal| match Passphrase::from_env(address) {
+pub fn open_unattended(dir: &ScopeDir) -> Result<Opened> {
+    let scope = dir.scope();
+    let held = passphrase_from(dir.profile()?.custody, scope).and_then(|held| try_open(dir, held));
+    held.or_else(|refusal| match passphrase_from_env(scope) {
         Some(passphrase) => try_open(dir, passphrase),
         None => Err(refusal),
     })
 }
 
-/// Opens the keystore, and asks if nothing else does. An interrupted [`change_passphrase`] leaves
-/// custody and keystore at odds, and this is the way back in.
-pub fn open(dir: &IdentityDir, prompt: &dyn Prompt) -> Result<Opened> {
+/// Opens the keystore, and asks if nothing else does. An interrupted [`change_passphrase`] can leave
+/// a keystore that its custody cannot open, and asking recovers from that.
+pub fn open(dir: &ScopeDir, prompt: &dyn Prompt) -> Result<Opened> {
     require_keystore(dir)?;
     match open_unattended(dir) {
         Err(error) if error.code == Code::Corrupt => Err(error),
@@ -76,22 +81,22 @@ pub fn open(dir: &IdentityDir, prompt: &dyn Prompt) -> Result<Opened> {
 
 /// Seals the words under a new passphrase, in the same custody or another.
 pub fn change_passphrase(
-    dir: &IdentityDir,
+    dir: &ScopeDir,
     custody: Option<Custody>,
     prompt: &dyn Prompt,
 ) -> Result<PassphraseChange> {
     let Opened { phrase, passphrase: old } = open(dir, prompt)?;
-    Authority::require(dir.home(), prompt)?;
+    prompt.authority(dir.home())?;
     let custody = custody.unwrap_or(dir.profile()?.custody);
     // An entry that the keychain already has is never removed: another home may depend on it.
     let new = match custody {
-        Custody::Keychain => keychain::provision(dir.address())?,
+        Custody::Keychain => keychain::provision(dir.scope())?,
         Custody::Human | Custody::Env => prompt.new_passphrase()?,
     };
     let passphrase_changed = new.expose() != old.expose();
 
     Gate::new(dir.clone()).commit(|commit| {
-        // A wipe during the prompts must stay a wipe.
+        // The keystore may have been wiped during the prompts, and must not be written back.
         require_keystore(dir)?;
         let before = dir.profile()?;
         let mut profile = in_custody(before.clone(), custody);
@@ -125,7 +130,7 @@ pub(crate) fn in_custody(profile: Profile, custody: Custody) -> Profile {
     Profile { custody, auto_unlock: custody != Custody::Human, ..profile }
 }
 
-fn try_open(dir: &IdentityDir, passphrase: Passphrase) -> Result<Opened> {
+fn try_open(dir: &ScopeDir, passphrase: Passphrase) -> Result<Opened> {
     let (phrase, is_bound) = dir.open_keystore_and_binding(&passphrase)?;
     // It was made while the owner key's file was away, or `sovr owner init` was cut short.
     if !is_bound && dir.home().owner()?.is_some() {
@@ -135,20 +140,19 @@ fn try_open(dir: &IdentityDir, passphrase: Passphrase) -> Result<Opened> {
 }
 
 /// Seals the owner key's public half into a keystore.
-pub(crate) fn bind(dir: &IdentityDir, passphrase: &Passphrase) -> Result<()> {
+pub(crate) fn bind(dir: &ScopeDir, passphrase: &Passphrase) -> Result<()> {
     Gate::new(dir.clone())
         .commit(|_| dir.write_keystore(&dir.open_keystore(passphrase)?, passphrase))
 }
 
-pub(crate) fn require_keystore(dir: &IdentityDir) -> Result<()> {
+pub(crate) fn require_keystore(dir: &ScopeDir) -> Result<()> {
     if dir.has_keystore()? {
         return Ok(());
     }
-    if dir.is_commons() {
-        return Keeper::custody(dir.home()).map(drop);
+    if dir.is_home() {
+        return VaultHandle::custody(dir.home()).map(drop);
     }
-    Err(Error::new(
-        Code::NotFound,
+    Err(Error::not_found(
         format!("The keystore of {} is missing or wiped.", dir.label()),
         "Run `sovr restore` with the recovery words.",
     ))

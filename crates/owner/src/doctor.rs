@@ -1,4 +1,4 @@
-//! What is wrong, and how to mend it. One check failing never keeps another from running, and
+//! Finds what is wrong, and says how to fix it. One check failing never keeps another from running, and
 //! nothing here prompts.
 
 mod endpoints;
@@ -45,8 +45,8 @@ pub async fn examine_home(home: &Home) -> Vec<Finding> {
     let mut findings = vec![modes::examine(home)];
     findings.extend(relays::examine(home).await);
     findings.extend(WalletSettings::shared(home).err().map(|it| Finding::problem("settings", it)));
-    let commons = home.commons();
-    let has_vault = match (home.database(), commons.has_keystore()) {
+    let home_dir = home.dir();
+    let has_vault = match (home.database(), home_dir.has_keystore()) {
         (_, Err(error)) => {
             findings.push(Finding::problem("database", error));
             return findings;
@@ -55,28 +55,28 @@ pub async fn examine_home(home: &Home) -> Vec<Finding> {
             findings.push(Finding::ok("database", format!("{database} answers.")));
             has_vault
         }
-        (None, Ok(_)) => commons.file("vault").exists(),
+        (None, Ok(_)) => home_dir.file("vault").exists(),
     };
     if crate::secrets::home_is_in_use(home) {
-        findings.push(records::freeze(&commons));
+        findings.push(records::freeze(&home_dir));
         // A new database has logged nothing yet.
         if has_vault || home.database().is_none() {
-            findings.push(records::audit_log(&commons));
+            findings.push(records::audit_log(&home_dir));
         }
     }
     if has_vault {
-        let (custody, keys) = records::custody(&commons);
+        let (custody, keys) = records::custody(&home_dir);
         findings.push(custody);
         findings.extend(keys.map(|keys| records::vault(home, keys)));
     }
     findings
 }
 
-/// Ask after the identities, whose keystores show an owner key even if its file is gone.
+/// Call it after examining the identities: their keystores name the owner key even if its file is gone.
 pub fn examine_protection(home: &Home, protection: Protection) -> Finding {
     const CHECK: &str = "protection";
     let finding = Finding::ok(CHECK, format!("{}. {}", protection.name(), protection.note()));
-    match (home.check_owner_file().and_then(|()| home.commons().ensure_signed()), protection) {
+    match (home.check_owner_file().and_then(|()| home.dir().ensure_signed()), protection) {
         (Err(error), _) => Finding::problem(CHECK, error),
         (_, Protection::Model) => {
             finding.advise("If your agent has a shell, run `sovr owner init`.")

@@ -1,19 +1,18 @@
-//! Stopping an identity, and letting it go on.
+//! Freezing and unfreezing an identity or the home.
 
 use serde::Serialize;
-use sovr_core::{Error, Result};
+use sovr_agent::api_key_store::KEYS_FILE;
+use sovr_core::{Error, Result, Scope};
 use sovr_gate::approval::{Approval, Subject};
 use sovr_gate::audit::Event;
 use sovr_gate::ledger::Receipt;
 use sovr_gate::{FREEZE_FILE, Freeze, Gate};
-use sovr_home::{IdentityDir, files};
-
-use crate::Authority;
+use sovr_home::{Authority, Home, ScopeDir, files};
 
 /// How far a freeze got. Its steps can fail one by one, and the owner must learn which held.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Stopped {
+pub struct FreezeReport {
     /// Or `@home`.
     pub address: String,
     pub frozen: bool,
@@ -26,13 +25,18 @@ pub struct Stopped {
     pub error: Option<Error>,
 }
 
-pub fn freeze(dir: &IdentityDir, reason: &str) -> Stopped {
+/// Whether a server may be writing collections here, even if the home has no identity or vault.
+pub fn is_served(home: &Home) -> bool {
+    ["store", KEYS_FILE].iter().any(|name| home.root().join(name).exists())
+}
+
+pub fn freeze(dir: &ScopeDir, reason: &str) -> FreezeReport {
     let (beyond_recall, error) = match Gate::new(dir.clone()).freeze(reason) {
         Ok(payments) => (payments, None),
         Err(error) => (Vec::new(), Some(error)),
     };
     let error = error.or(void_secret_approvals_elsewhere(dir).err());
-    Stopped {
+    FreezeReport {
         address: dir.selector().to_owned(),
         frozen: matches!(Freeze::find(dir), Ok(Some(_))),
         wiped: false,
@@ -43,25 +47,28 @@ pub fn freeze(dir: &IdentityDir, reason: &str) -> Stopped {
 }
 
 /// An identity's approvals for secrets are at its own gate, and a keypair agent's at the home's, so
-/// a freeze must reach beyond its own. One gate that fails does not spare the rest.
-fn void_secret_approvals_elsewhere(frozen: &IdentityDir) -> Result<()> {
+/// a freeze must void some at other gates too. If one gate fails, the others are still done.
+fn void_secret_approvals_elsewhere(frozen: &ScopeDir) -> Result<()> {
     let home = frozen.home();
-    let others = if frozen.is_commons() { home.identities()? } else { vec![home.commons()] };
+    let others = match frozen.scope() {
+        Scope::Home => home.identities()?.into_iter().map(ScopeDir::from).collect(),
+        Scope::Identity(_) => vec![home.dir()],
+    };
     let is_stopped = |approval: &Approval| {
         matches!(&approval.subject, Subject::Secret { secret }
-            if frozen.is_commons() || secret.acts_as.as_ref() == Some(frozen.address()))
+            if frozen.is_home() || secret.acts_as.as_ref() == frozen.scope().address())
     };
     let mut outcome =
-        if frozen.is_commons() { sovr_secrets::remove_shared_answers(home) } else { Ok(()) };
+        if frozen.is_home() { sovr_secrets::remove_shared_answers(home) } else { Ok(()) };
     for dir in others {
         outcome = outcome.and(Gate::new(dir).commit(|commit| commit.void_approvals_of(is_stopped)));
     }
     outcome
 }
 
-impl Stopped {
+impl FreezeReport {
     /// Deletes the keystore, once that is on record.
-    pub fn wipe(&mut self, dir: &IdentityDir) {
+    pub fn wipe(&mut self, dir: &ScopeDir) {
         let outcome = Gate::new(dir.clone()).commit(|commit| {
             commit.audit(Event::new("owner.wipe").with("backedUp", self.backed_up))?;
             dir.wipe_keystore()
@@ -72,7 +79,7 @@ impl Stopped {
 }
 
 /// Ends a freeze, and says whether there was one. Either way, denials are counted afresh.
-pub fn unfreeze(dir: &IdentityDir, authority: &Authority) -> Result<bool> {
+pub fn unfreeze(dir: &ScopeDir, authority: &Authority) -> Result<bool> {
     let key = authority.key(dir.home())?;
     if Freeze::find(dir)?.is_some() {
         void_secret_approvals_elsewhere(dir)?;
@@ -84,7 +91,7 @@ pub fn unfreeze(dir: &IdentityDir, authority: &Authority) -> Result<bool> {
         if was_frozen {
             // A sentinel that was made by hand, or just before a crash, has voided nothing.
             commit.void_approvals_everywhere()?;
-            key.into_iter().try_for_each(|key| Freeze::give_leave(dir, key))?;
+            key.into_iter().try_for_each(|key| Freeze::issue_run_token(dir, key))?;
             dir.remove(FREEZE_FILE)?;
             // With a database, this machine may have a sentinel of its own too.
             files::remove(&dir.file(FREEZE_FILE))?;

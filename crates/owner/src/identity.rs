@@ -5,17 +5,17 @@ use std::path::PathBuf;
 use serde::Serialize;
 use sovr_agent::Status;
 use sovr_agent::identity::{NewIdentity, Origin, create, sealing_passphrase};
-use sovr_core::{Address, Chain, Error, Result};
+use sovr_core::{Address, Error, Result};
 use sovr_gate::audit::Event;
 use sovr_gate::policy::POLICY_FILE;
 use sovr_gate::{Freeze, Gate, Policy};
 use sovr_home::settings::{Settings, WALLET_FILE};
 use sovr_home::{Home, IdentityDir, Profile, files};
-use sovr_keys::{Custody, Keys, PASSPHRASE_VAR, Passphrase, Phrase};
-use sovr_wallet::{WalletSettings, Wallets, policy_warnings};
+use sovr_keys::{Custody, Keys, PASSPHRASE_VAR, Passphrase, Phrase, keychain};
+use sovr_wallet::{BTC, WalletSettings, Wallets, policy_warnings};
 
 use crate::custody::{self, Prompt};
-use crate::{Authority, owner_key};
+use crate::owner_key;
 
 pub const SANDBOX: &str = "sandbox";
 const STARTER_POLICY: &str = include_str!("starter-policy.yaml");
@@ -36,7 +36,7 @@ pub struct Identity {
     pub custody: Custody,
     pub btc_address: String,
     pub btc_network: String,
-    /// The file in force.
+    /// The policy file that applies.
     pub policy: Option<PathBuf>,
     pub frozen: bool,
     pub warnings: Vec<String>,
@@ -63,18 +63,18 @@ pub fn restore(home: &Home, phrase: Phrase, setup: Setup, prompt: &dyn Prompt) -
         ));
         return Ok(identity);
     }
-    Authority::require(home, prompt)?;
+    prompt.authority(home)?;
     let custody = setup.custody.or(readable_profile(&dir)?.map(|profile| profile.custody));
     let custody = custody.unwrap_or_else(default_custody);
-    let passphrase = sealing_passphrase(custody, dir.address(), typed(custody, prompt)?)
-        .map_err(|error| with_alternatives(custody, error))?;
+    let passphrase = sealing_passphrase(custody, dir.scope(), typed(custody, prompt)?)
+        .map_err(with_alternatives)?;
 
     Gate::new(dir.clone()).commit(|commit| {
         let before = readable_profile(&dir)?.unwrap_or_else(|| Profile {
             name: dir.address().to_string(),
             custody,
             auto_unlock: custody != Custody::Human,
-            created_at: commit.now.wall,
+            created_at: commit.now().wall,
             backed_up: true,
             restored: true,
             passphrase_seen_by_model: false,
@@ -86,7 +86,7 @@ pub fn restore(home: &Home, phrase: Phrase, setup: Setup, prompt: &dyn Prompt) -
         }
         let event = Event::new("identity.restored").with("custody", custody.to_string());
         commit.audit(event.with("by", "owner"))?;
-        sovr_wallet::note_restore(&dir, commit.now.wall)?;
+        sovr_wallet::note_restore(&dir, commit.now().wall)?;
         dir.write_keystore(&phrase, &passphrase)?;
         dir.write_profile(&profile)
     })?;
@@ -106,20 +106,20 @@ pub fn restore(home: &Home, phrase: Phrase, setup: Setup, prompt: &dyn Prompt) -
 /// Where an identity receives play coins.
 pub fn sandbox_address(dir: &IdentityDir, prompt: &dyn Prompt) -> Result<String> {
     let settings = WalletSettings::load(dir)?;
-    if !settings.networks().iter().any(|it| it.chain == Chain::Btc && it.name == SANDBOX) {
+    if !settings.is_sandbox() {
         return Err(Error::invalid(
             format!("{} is not on the sandbox chain, the only one with a faucet.", dir.label()),
             "Make a play identity with `sovr init --sandbox`, or set SOVR_BTC_NETWORK=sandbox.",
         ));
     }
     let keys = Keys::derive(&custody::open(dir, prompt)?.phrase)?;
-    Wallets::open(dir, &keys, &settings)?.get(Chain::Btc)?.address()
+    Wallets::open(dir, &keys, &settings)?.get(BTC, None)?.address()
 }
 
 impl Identity {
     fn read(dir: &IdentityDir, keys: &Keys) -> Result<Self> {
         let (profile, settings) = (dir.profile()?, WalletSettings::load(dir)?);
-        let btc = Wallets::open(dir, keys, &settings)?.get(Chain::Btc)?;
+        let btc = Wallets::open(dir, keys, &settings)?.get(BTC, None)?;
         let networks = settings.networks();
         let policy_warnings = Policy::load(dir).map_or_else(
             |error| vec![error.to_string()],
@@ -148,19 +148,14 @@ pub(crate) fn make(
     prompt: &dyn Prompt,
     fill: impl FnOnce(&IdentityDir) -> Result<()>,
 ) -> Result<(Identity, Option<Passphrase>)> {
-    let authority = Authority::require(home, prompt)?;
+    let authority = prompt.authority(home)?;
     // An archive brings its own settings, and with them its network.
     let is_blank = settings.files.is_empty();
     let custody = setup.custody.unwrap_or_else(default_custody);
     let (auto_unlock, passphrase) = (custody != Custody::Human, typed(custody, prompt)?);
-    let new = NewIdentity {
-        name: setup.name,
-        custody,
-        auto_unlock,
-        passphrase: passphrase.clone(),
-        origin,
-    };
-    let made = create(home, new, |draft| {
+    let new =
+        NewIdentity { name: setup.name, custody, auto_unlock, passphrase: passphrase.clone() };
+    let made = create(home, new, origin, |draft| {
         fill(draft)?;
         if Policy::source(draft)?.is_none() {
             settings.files.entry(POLICY_FILE.into()).or_insert(STARTER_POLICY.into());
@@ -175,11 +170,11 @@ pub(crate) fn make(
             text.map_or(Ok(()), |text| files::replace(&draft.file(name), text.as_bytes()))?;
         }
         owner_key::sign_new(draft, &authority, settings)?;
-        // A mistyped variable must fail now, not once there is an identity that was never shown.
+        // A mistyped variable must fail here, before the identity exists.
         WalletSettings::load(draft).map(drop)
     });
-    let (dir, keys) = made.map_err(|error| with_alternatives(custody, error))?;
-    let mut identity = Identity::read(&dir, &keys)?;
+    let (dir, keys) = made.map_err(with_alternatives)?;
+    let mut identity = Identity::read(&dir, keys.keys())?;
     if setup.sandbox && identity.btc_network != SANDBOX {
         let network = &identity.btc_network;
         identity.warnings.push(format!("SOVR_BTC_NETWORK overrides --sandbox with {network}."));
@@ -196,9 +191,9 @@ fn typed(custody: Custody, prompt: &dyn Prompt) -> Result<Option<Passphrase>> {
     (custody == Custody::Human).then(|| prompt.new_passphrase()).transpose()
 }
 
-/// Servers and containers often have no keychain.
-fn with_alternatives(custody: Custody, error: Error) -> Error {
-    if custody != Custody::Keychain || !error.message.contains("OS keychain") {
+/// Suggests other kinds of custody, since servers and containers often have no keychain.
+fn with_alternatives(error: Error) -> Error {
+    if !error.is(keychain::Failed) {
         return error;
     }
     let hint = format!(

@@ -1,11 +1,10 @@
-//! The owner's door: approving, caps, freezing and backups. Nothing that a model can call depends
+//! What only the owner may do: approving, caps, freezing and backups. Nothing that a model can call depends
 //! on this crate.
 
 pub mod agents;
 pub mod api_keys;
 pub mod approvals;
 pub mod archive;
-mod authority;
 pub mod autonomy;
 pub mod backup;
 pub mod broker;
@@ -18,8 +17,10 @@ pub mod freeze;
 pub mod identity;
 pub mod ledger;
 pub mod logins;
+#[cfg(feature = "memory")]
 pub mod memory;
 pub mod migrate;
+pub mod notices;
 pub mod owner_key;
 pub mod payments;
 pub mod secrets;
@@ -29,5 +30,3 @@ pub mod unlock;
 pub mod unseal;
 pub mod xmr;
 mod yaml;
-
-pub use authority::Authority;

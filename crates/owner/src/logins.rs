@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sovr_core::text::printable;
-use sovr_core::{Code, Error, Id, Moment, Result};
+use sovr_core::{Error, Id, Moment, Result};
 use sovr_home::{FileLock, Home, clock, files};
 
 const FOLDER: &str = "run/logins";
@@ -20,7 +20,7 @@ const UNKNOWN_BROWSER: &str = "A browser";
 #[derive(Serialize)]
 pub struct Listed {
     pub id: Id,
-    /// By its own account, such as `Safari on iPhone`.
+    /// From its `User-Agent`, such as `Safari on iPhone`.
     pub browser: String,
     pub since: Option<i64>,
 }
@@ -61,7 +61,7 @@ pub fn end(home: &Home, id: Id) -> Result<()> {
         return Ok(());
     }
     let message = format!("{} has no login {id}.", home.root().display());
-    Err(Error::new(Code::NotFound, message, "`sovr console logins` lists them."))
+    Err(Error::not_found(message, "`sovr console logins` lists them."))
 }
 
 /// Ends every link and login, and names the logins.
@@ -111,15 +111,8 @@ impl Record {
         files::create_dir(&home.root().join(FOLDER))?;
         let path = path_of(home, id, suffix);
         let _lock = FileLock::acquire(&path)?;
-        Ok(Self {
-            id,
-            home: home.clone(),
-            path,
-            made: clock::now(),
-            lifetime_ms,
-            owner_file,
-            _lock,
-        })
+        let made = clock::now();
+        Ok(Self { id, home: home.clone(), path, made, lifetime_ms, owner_file, _lock })
     }
 }
 
@@ -152,7 +145,7 @@ fn is_locked(path: &Path) -> bool {
         .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
-/// Each browser and system also names those that it descends from, so the order matters.
+/// A `User-Agent` also names the browsers and systems that it imitates, so the order matters.
 fn browser_of(user_agent: &str) -> String {
     let first = |names: &[(&str, &'static str)]| {
         names.iter().find(|(mark, _)| user_agent.contains(mark)).map(|(_, name)| *name)

@@ -1,15 +1,13 @@
-//! The owner's way to a collection: the home's freely, and an identity's with its passphrase.
+//! Opening collections for the owner's commands. An identity's private one needs its passphrase.
 
-use sovr_agent::access::KEYS_FILE;
 use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
 use sovr_gate::Gate;
 use sovr_gate::audit::Event;
 use sovr_home::Home;
 use sovr_keys::Keys;
-use sovr_memory::{Memory, PRIVATE_COLLECTION, STORE_FILE, embed};
+use sovr_memory::{Memory, PRIVATE_COLLECTION, embed};
 
-use crate::Authority;
 use crate::custody::{self, Prompt};
 
 /// What the audit log says was done with a private collection.
@@ -21,16 +19,11 @@ pub enum Purpose {
 }
 
 pub fn of_home(home: &Home) -> Memory {
-    Memory::of_home(home, embed::configured(home))
+    Memory::of_home(home, embed::configured(home), None)
 }
 
-/// Whether a server may be writing collections here, even if the home has no identity or vault.
-pub fn is_served(home: &Home) -> bool {
-    [STORE_FILE, KEYS_FILE].iter().any(|name| home.root().join(name).exists())
-}
-
-/// Whatever holds the collection `name`. A private one stays shut while its identity is frozen.
-pub fn holding(
+/// The memory that has the collection `name`. A frozen identity's private one is refused.
+pub fn open(
     home: &Home,
     name: &str,
     identity: Option<&str>,
@@ -49,7 +42,7 @@ pub fn holding(
     let dir = home.find(identity)?;
     let keys = Keys::derive(&custody::open(&dir, prompt)?.phrase)?;
     if matches!(purpose, Purpose::Export) {
-        Authority::require(home, prompt)?;
+        prompt.authority(home)?;
     }
     let event = Event::new(match purpose {
         Purpose::Import => "owner.memory_import",
@@ -60,5 +53,5 @@ pub fn holding(
         commit.ensure_not_frozen()?;
         commit.audit(event)
     })?;
-    Ok(Memory::of_identity(&dir, &keys, embed::configured(home)))
+    Ok(of_home(home).private(&dir, &keys))
 }

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use sovr_agent::access::KEYS_FILE;
-use sovr_core::{Code, Error, Result};
+use sovr_agent::api_key_store::KEYS_FILE;
+use sovr_core::{Error, Result};
 use sovr_gate::approval::APPROVALS_FOLDER;
 use sovr_gate::audit::{self, AUDIT_FILE, Verification};
-use sovr_gate::{FREEZE_FILE, Gate, LEAVE_FILE};
+use sovr_gate::{FREEZE_FILE, Gate, RUN_TOKEN_FILE};
 use sovr_home::postgres::{DATABASE_URL_VAR, Postgres};
 use sovr_home::settings::SIGNED_SETTINGS_FILE;
-use sovr_home::{Home, IdentityDir, hooks};
+use sovr_home::{Home, ScopeDir, hooks};
 use sovr_secrets::Tables;
 
 /// What the database was found to hold, the same as the folder.
@@ -24,12 +24,12 @@ pub struct Copied {
     pub audit_entries: u64,
 }
 
-/// All but memory, which copies itself.
+/// Everything that is copied, except for memory, which has its own copier.
 #[derive(PartialEq)]
 struct State {
     documents: BTreeMap<String, String>,
     vault: Tables,
-    /// The length and the last hash of a sound chain, which stand for all of it.
+    /// The length and last hash of the verified audit chain. If these are equal, so are the chains.
     audit: (u64, String),
 }
 
@@ -42,17 +42,16 @@ pub fn check(home: &Home) -> Result<&Postgres> {
 
 /// Copies everything in one transaction, which commits only if it all reads back the same.
 pub fn copy(home: &Home) -> Result<Copied> {
-    let (database, commons) = (database_of(home)?, home.commons());
+    let (database, home_dir) = (database_of(home)?, home.dir());
     under_locks(home, |source| {
         if !is_copied(source, home)? {
             source.vault.write(home, || {
-                source
-                    .documents
-                    .iter()
-                    .try_for_each(|(name, text)| commons.write_text(name, text))?;
-                audit::copy(&home.without_database().commons(), database)?;
+                for (name, text) in &source.documents {
+                    home_dir.write_text(name, text)?;
+                }
+                audit::copy(&home.without_database().dir(), database)?;
                 hooks::point("migrate.copied")?;
-                if documents(&commons)? != source.documents || chain(&commons)? != source.audit {
+                if documents(&home_dir)? != source.documents || chain(&home_dir)? != source.audit {
                     return Err(Error::internal("the copy differs from the home"));
                 }
                 Ok(())
@@ -69,7 +68,7 @@ pub fn copy(home: &Home) -> Result<Copied> {
 fn database_of(home: &Home) -> Result<&Postgres> {
     home.database().ok_or_else(|| {
         let hint = format!("Pass --database-url, or set {DATABASE_URL_VAR}.");
-        Error::new(Code::NotConfigured, "There is no database to copy the home to.", hint)
+        Error::not_configured("There is no database to copy the home to.", hint)
     })
 }
 
@@ -78,11 +77,11 @@ fn under_locks<T>(home: &Home, work: impl FnOnce(&State) -> Result<T>) -> Result
     let folder = home.without_database();
     if !folder.root().is_dir() {
         let message = format!("There is no home at {}.", folder.root().display());
-        return Err(Error::new(Code::NotFound, message, "Name the one to copy with --home."));
+        return Err(Error::not_found(message, "Name the one to copy with --home."));
     }
-    Gate::new(folder.commons()).commit(|_| {
+    Gate::new(folder.dir()).commit(|_| {
         let source = State::read(&folder)?;
-        Gate::new(home.commons()).commit(|_| work(&source))
+        Gate::new(home.dir()).commit(|_| work(&source))
     })
 }
 
@@ -104,12 +103,8 @@ fn is_copied(source: &State, home: &Home) -> Result<bool> {
 
 impl State {
     fn read(home: &Home) -> Result<Self> {
-        let commons = home.commons();
-        Ok(Self {
-            documents: documents(&commons)?,
-            vault: Tables::read(home)?,
-            audit: chain(&commons)?,
-        })
+        let dir = home.dir();
+        Ok(Self { documents: documents(&dir)?, vault: Tables::read(home)?, audit: chain(&dir)? })
     }
 
     fn is_empty(&self) -> bool {
@@ -117,21 +112,21 @@ impl State {
     }
 }
 
-fn documents(commons: &IdentityDir) -> Result<BTreeMap<String, String>> {
-    let mut names = commons.list(APPROVALS_FOLDER)?;
-    names.extend(commons.key_files());
-    names.extend([KEYS_FILE, FREEZE_FILE, LEAVE_FILE, SIGNED_SETTINGS_FILE].map(str::to_owned));
+fn documents(home_dir: &ScopeDir) -> Result<BTreeMap<String, String>> {
+    let mut names = home_dir.list(APPROVALS_FOLDER)?;
+    names.extend(home_dir.key_files());
+    names.extend([KEYS_FILE, FREEZE_FILE, RUN_TOKEN_FILE, SIGNED_SETTINGS_FILE].map(str::to_owned));
     let mut documents = BTreeMap::new();
     for name in names {
-        documents.extend(commons.read_text(&name)?.map(|text| (name, text)));
+        documents.extend(home_dir.read_text(&name)?.map(|text| (name, text)));
     }
     Ok(documents)
 }
 
-fn chain(commons: &IdentityDir) -> Result<(u64, String)> {
-    let Verification { entries, head, problem, .. } = audit::verify(commons, None)?;
+fn chain(home_dir: &ScopeDir) -> Result<(u64, String)> {
+    let Verification { entries, head, problem, .. } = audit::verify(home_dir, None)?;
     match problem {
-        Some(problem) if !audit::recent(commons, 1)?.is_empty() => Err(Error::corrupt(
+        Some(problem) if !audit::recent(home_dir, 1)?.is_empty() => Err(Error::corrupt(
             problem,
             format!(
                 "Restore it from a copy, or move {AUDIT_FILE} and audit.mark away to start a new chain."

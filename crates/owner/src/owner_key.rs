@@ -5,16 +5,16 @@ use std::path::Path;
 use serde::Serialize;
 use similar::TextDiff;
 use sovr_core::text::printable;
-use sovr_core::{Code, Error, Result};
+use sovr_core::{Error, Result};
 use sovr_gate::audit::Event;
 use sovr_gate::{Freeze, Gate, Policy};
 use sovr_home::settings::{POLICY_FILE, Settings};
-use sovr_home::{Home, IdentityDir, files};
+use sovr_home::{Authority, Home, ScopeDir, files};
 use sovr_keys::{OwnerKey, OwnerPublicKey, Passphrase};
 use sovr_wallet::WalletSettings;
 
 use crate::custody::{self, Prompt};
-use crate::{Authority, api_keys, logins};
+use crate::{api_keys, logins};
 
 /// A folder's settings as they are now. Exactly these are shown, and then signed.
 #[derive(Serialize)]
@@ -24,27 +24,27 @@ pub struct Proposal {
     /// From what was signed before, as a unified diff. Empty if nothing differs.
     pub difference: String,
     #[serde(skip)]
-    pub dir: IdentityDir,
+    pub dir: ScopeDir,
     #[serde(skip)]
     settings: Settings,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Made {
+pub struct NewOwnerKey {
     pub owner_key: OwnerPublicKey,
     pub signed: Vec<Proposal>,
     /// The API keys that stay good.
     pub api_keys: Vec<String>,
 }
 
-/// Signs all that is in effect, and binds every keystore to the key. `show` comes before the
-/// question for its passphrase.
+/// Signs all that is in effect, and binds every keystore to the key. `show` is called before
+/// the owner is asked for its passphrase.
 pub fn init(
     home: &Home,
     prompt: &dyn Prompt,
     show: impl FnOnce(&[Proposal]) -> Result<()>,
-) -> Result<Made> {
+) -> Result<NewOwnerKey> {
     ensure_no_owner(home)?;
     let (dirs, mut keystores) = (folders(home)?, Vec::new());
     for dir in &dirs {
@@ -70,7 +70,7 @@ pub fn init(
             commit.audit(Event::new("owner.init").with("ownerKey", key.public().to_string()))?;
             proposal.dir.sign_settings(&key, proposal.settings.clone())?;
             match Freeze::find(&proposal.dir)? {
-                None => Freeze::give_leave(&proposal.dir, &key),
+                None => Freeze::issue_run_token(&proposal.dir, &key),
                 Some(_) => Ok(()),
             }
         })?;
@@ -79,12 +79,12 @@ pub fn init(
     home.write_owner_key(&key, &passphrase)?;
     keystores.iter().try_for_each(|(dir, held)| custody::bind(dir, held))?;
     logins::end_all(home)?;
-    Ok(Made { owner_key: key.public(), signed, api_keys })
+    Ok(NewOwnerKey { owner_key: key.public(), signed, api_keys })
 }
 
 /// The key stays the same, and so do its signatures. Logins to the console end.
 pub fn change_passphrase(home: &Home, prompt: &dyn Prompt) -> Result<()> {
-    let authority = Authority::require(home, prompt)?;
+    let authority = prompt.authority(home)?;
     let (key, passphrase) = (authority.key(home)?.ok_or_else(no_owner)?, prompt.new_passphrase()?);
     ensure_unshared(home, &passphrase, [].iter())?;
     home.write_owner_key(key, &passphrase)?;
@@ -92,8 +92,8 @@ pub fn change_passphrase(home: &Home, prompt: &dyn Prompt) -> Result<()> {
 }
 
 /// Every identity, and then `@home`.
-pub fn folders(home: &Home) -> Result<Vec<IdentityDir>> {
-    Ok(home.identities()?.into_iter().chain([home.commons()]).collect())
+pub fn folders(home: &Home) -> Result<Vec<ScopeDir>> {
+    Ok(home.identities()?.into_iter().map(ScopeDir::from).chain([home.dir()]).collect())
 }
 
 pub fn ensure_owner(home: &Home) -> Result<()> {
@@ -102,7 +102,7 @@ pub fn ensure_owner(home: &Home) -> Result<()> {
 
 impl Proposal {
     /// Settings that would not load are refused.
-    pub fn of(dir: &IdentityDir) -> Result<Self> {
+    pub fn of(dir: &ScopeDir) -> Result<Self> {
         let (settings, signed) = (dir.settings_as_found()?, dir.signed_settings()?);
         if let Some(text) = settings.files.get(POLICY_FILE) {
             let path = Policy::source(dir)?.map(|(path, _)| path);
@@ -125,16 +125,16 @@ impl Proposal {
     }
 }
 
-/// For an identity that the owner is making. Nothing is read back from its folder, where anyone
-/// may write meanwhile. The variables of `settings` lie under this process's.
+/// Signs the settings of an identity that the owner is making. Nothing is read back from its folder,
+/// where anyone may write meanwhile. This process's variables override those of `settings`.
 pub(crate) fn sign_new(
-    draft: &IdentityDir,
+    draft: &ScopeDir,
     authority: &Authority,
     mut settings: Settings,
 ) -> Result<()> {
     let Some(key) = authority.key(draft.home())? else { return Ok(()) };
     if !settings.files.contains_key(POLICY_FILE) {
-        let shared = draft.home().commons().honoured()?.file(POLICY_FILE)?;
+        let shared = draft.home().dir().verified_settings()?.file(POLICY_FILE)?;
         settings.files.extend(shared.map(|(_, text)| (POLICY_FILE.to_owned(), text)));
     }
     settings.variables.extend(draft.given_variables());
@@ -142,11 +142,11 @@ pub(crate) fn sign_new(
     draft.sign_settings(key, settings)?;
     match draft.has(sovr_gate::FREEZE_FILE)? {
         true => Ok(()),
-        false => Freeze::give_leave(draft, key),
+        false => Freeze::issue_run_token(draft, key),
     }
 }
 
-/// Each line is escaped, since whoever edited the file may wish to hide one.
+/// Each line is escaped, so that control characters in a file cannot hide a change.
 fn difference(old: &Settings, new: &Settings) -> String {
     let texts = |settings: &Settings| {
         let variables =
@@ -175,7 +175,7 @@ fn ensure_unshared<'a>(
     mut held: impl Iterator<Item = &'a Passphrase>,
 ) -> Result<()> {
     let is_same = |other: &Passphrase| other.expose() == new.expose();
-    if Passphrase::from_env(home.commons().address()).is_some_and(|it| is_same(&it))
+    if sovr_keys::passphrase_from_env(home.dir().scope()).is_some_and(|it| is_same(&it))
         || held.any(is_same)
     {
         let message = "That passphrase also opens a keystore, so servers get to see it.";
@@ -193,5 +193,5 @@ fn ensure_no_owner(home: &Home) -> Result<()> {
 }
 
 fn no_owner() -> Error {
-    Error::new(Code::NotConfigured, "This home has no owner key.", "Run `sovr owner init`.")
+    Error::not_configured("This home has no owner key.", "Run `sovr owner init`.")
 }

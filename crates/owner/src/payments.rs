@@ -1,4 +1,4 @@
-//! Taking money out, and seeing to payments that do not end by themselves.
+//! The owner's own payments, and speeding up, cancelling or closing those that are stuck.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,25 +6,23 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde::Serialize;
 use sovr_core::text::quoted;
-use sovr_core::{Amount, Chain, Code, Error, Id, Result};
+use sovr_core::{Amount, Asset, Code, Error, Id, Network, Result};
 use sovr_gate::ledger::{Payment, Receipt};
-use sovr_gate::{Amendment, Assent, Gate, Quoted, Rail, Withdrawal};
+use sovr_gate::{Amendment, Assent, Gate, Quoted, Rail, SpendingKeys, Withdrawal};
 use sovr_home::{Home, IdentityDir};
 use sovr_keys::Keys;
 use sovr_wallet::{Wallet, WalletSettings, Wallets};
 
-use crate::Authority;
 use crate::custody::{self, Prompt};
 
 /// Someone is waiting at a terminal, so a silent node gets less time than a payment gives it.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
+pub(crate) const NODE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// One of an identity's wallets, opened by its owner.
-pub struct OwnersWallet {
+/// An identity's wallets, opened by their owner.
+pub struct OwnerWallets {
     gate: Gate,
-    keys: Keys,
+    keys: SpendingKeys,
     wallets: Wallets,
-    chain: Chain,
 }
 
 #[derive(Serialize)]
@@ -34,7 +32,7 @@ pub struct Listed {
     pub receipt: Receipt,
     /// `agent` or `owner`.
     pub by: &'static str,
-    /// A purchase's.
+    /// What was bought, if it is a purchase.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
 }
@@ -42,23 +40,31 @@ pub struct Listed {
 /// An identity's payments that are not final.
 pub struct OpenPayments {
     pub payments: Vec<Payment>,
-    /// Why some are only as the ledger has them.
+    /// Why some could not be checked against their chain.
     pub warnings: Vec<String>,
 }
 
-impl OwnersWallet {
-    /// It reads no policy, so that a broken one locks no money in.
-    pub fn open(dir: &IdentityDir, chain: Chain, prompt: &dyn Prompt) -> Result<Self> {
-        let keys = Keys::derive(&custody::open(dir, prompt)?.phrase)?;
-        Authority::require(dir.home(), prompt)?;
-        let wallets = Wallets::open(dir, &keys, &WalletSettings::load(dir)?)?;
-        Ok(Self { gate: Gate::new(dir.clone()), keys, wallets, chain })
+impl OwnerWallets {
+    /// Reads no policy, so that a broken one cannot keep the owner from withdrawing.
+    pub fn open(dir: &IdentityDir, prompt: &dyn Prompt) -> Result<Self> {
+        let keys = SpendingKeys::derive(&custody::open(dir, prompt)?.phrase)?;
+        prompt.authority(dir.home())?;
+        let wallets = Wallets::open(dir, keys.keys(), &WalletSettings::load(dir)?)?;
+        Ok(Self { gate: Gate::new(dir.clone()), keys, wallets })
     }
 
     /// `amount` is `None` for all.
-    pub async fn send(&self, to: &str, amount: Option<Amount>, assent: Assent) -> Result<Quoted> {
-        let rail = self.rail()?;
-        if self.is_unguarded()? {
+    pub async fn send(
+        &self,
+        asset: Asset,
+        network: Option<&str>,
+        to: &str,
+        amount: Option<Amount>,
+        assent: Assent,
+    ) -> Result<Quoted> {
+        let (wallet, to, asked) = self.wallets.recipient(asset, network, to, amount)?;
+        let rail: Arc<dyn Rail> = wallet;
+        if self.is_unguarded(rail.network())? {
             return Err(Error::new(
                 Code::PolicyDenied,
                 format!(
@@ -69,21 +75,27 @@ impl OwnersWallet {
                 "Nothing was sent. Run `sovr owner init`, and then this again.",
             ));
         }
-        let (to, asked) = self.wallets.recipient_in(self.chain, to.trim(), amount)?;
+
         if let (None, Some(asked)) = (amount, asked) {
-            let unit = self.chain.unit();
+            let unit = asset.unit;
             let message = format!("The URI asks for {}, and --amount says all.", unit.label(asked));
             return Err(Error::invalid(message, "Give that amount, or the bare address."));
         }
         self.gate.withdraw(&rail, &self.keys, Withdrawal { to, amount }, assent).await
     }
 
-    pub async fn amend(&self, id: Id, amendment: Amendment, assent: Assent) -> Result<Quoted> {
-        let (gate, rail) = (&self.gate, self.rail()?);
-        if !self.is_unguarded()? {
+    pub async fn amend(
+        &self,
+        payment: &Payment,
+        amendment: Amendment,
+        assent: Assent,
+    ) -> Result<Quoted> {
+        let (gate, id, network) = (&self.gate, payment.id, &payment.transfer.network);
+        let rail: Arc<dyn Rail> = self.wallets.closest_to(network)?;
+        if !self.is_unguarded(rail.network())? {
             return gate.amend(&rail, &self.keys, id, amendment, assent).await;
         }
-        let cap = gate.policy()?.caps(self.chain).fee_max;
+        let cap = gate.policy()?.caps(network.asset).fee_max;
         let assent = match assent {
             Assent::NotYet => Assent::NotYet,
             Assent::FeeUpTo(most) => Assent::FeeUpTo(most.min(cap)),
@@ -91,7 +103,7 @@ impl OwnersWallet {
         };
         match gate.amend(&rail, &self.keys, id, amendment, assent).await? {
             Quoted::Quote(quote) if quote.fee > cap => {
-                let [fee, cap] = [quote.fee, cap].map(|it| self.chain.fee_unit().label(it));
+                let [fee, cap] = [quote.fee, cap].map(|it| network.asset.fee_unit.label(it));
                 Err(Error::new(
                     Code::PolicyDenied,
                     format!("This takes a fee of {fee} in real money, over fee_max of {cap}."),
@@ -103,12 +115,8 @@ impl OwnersWallet {
     }
 
     /// Whether it is real money, and no owner key tells the owner from an agent's shell.
-    fn is_unguarded(&self) -> Result<bool> {
-        Ok(self.rail()?.network().mainnet && self.gate.dir().home().owner()?.is_none())
-    }
-
-    fn rail(&self) -> Result<Arc<dyn Rail>> {
-        Ok(self.wallets.get(self.chain)?)
+    fn is_unguarded(&self, network: &Network) -> Result<bool> {
+        Ok(network.mainnet && self.gate.dir().home().owner()?.is_none())
     }
 }
 
@@ -129,8 +137,8 @@ impl OpenPayments {
         let gate = &gate;
         let inspect = |wallet: Arc<dyn Wallet>| async move {
             let rail: Arc<dyn Rail> = wallet;
-            let seen = tokio::time::timeout(PATIENCE, gate.inspect(&rail, keys)).await;
-            seen.map_err(|_| format!("The {} node took too long.", rail.network().chain))?
+            let seen = tokio::time::timeout(NODE_TIMEOUT, gate.inspect(&rail, keys)).await;
+            seen.map_err(|_| format!("The {} node took too long.", rail.network().asset))?
                 .map_err(|error| error.message)
         };
         let mut seen = Vec::new();
@@ -158,20 +166,16 @@ pub async fn list(dir: &IdentityDir, limit: usize) -> Result<(Vec<Listed>, Vec<S
     if keys.is_err() && !payments.is_empty() {
         warnings.push("No node was asked, since the identity's keys are locked.".to_owned());
     }
-    let latest = Gate::new(dir.clone()).commit_async(move |it| it.ledger()?.latest(limit)).await?;
-    let ended = Vec::from_iter(
-        latest.into_iter().filter(|it| payments.iter().all(|open| open.id != it.id)),
-    );
+    let mut ended =
+        Gate::new(dir.clone()).commit_async(move |it| it.ledger()?.latest(limit)).await?;
+    ended.retain(|it| payments.iter().all(|open| open.id != it.id));
     payments.reverse();
     payments.extend(ended);
     payments.sort_by_key(|payment| std::cmp::Reverse(payment.at.wall));
     let listed = |payment: Payment| {
         let by = if payment.by.is_agent() { "agent" } else { "owner" };
-        Some(Listed {
-            receipt: payment.receipt()?,
-            by,
-            url: payment.transfer.purchase.map(|it| it.url),
-        })
+        let receipt = payment.receipt()?;
+        Some(Listed { receipt, by, url: payment.transfer.purchase.map(|it| it.url) })
     };
     Ok((payments.into_iter().filter_map(listed).collect(), warnings))
 }
@@ -188,18 +192,15 @@ pub fn find(home: &Home, name: &str) -> Result<(IdentityDir, Payment)> {
         }
     }
     Err(failure.unwrap_or_else(|| {
-        Error::new(
-            Code::NotFound,
-            format!("No open or recent payment has the id or txid {}.", quoted(name)),
-            "`sovr payment list` shows them.",
-        )
+        let message = format!("No open or recent payment has the id or txid {}.", quoted(name));
+        Error::not_found(message, "`sovr payment list` shows them.")
     }))
 }
 
-/// Ends a payment whose block the node has forgotten, on the owner's word.
+/// Ends a payment whose block the node has forgotten, as the owner says that it ended.
 pub fn close(dir: &IdentityDir, id: Id, was_paid: bool, prompt: &dyn Prompt) -> Result<Receipt> {
-    // Nothing signs this, so the keystore must show whether there is an owner key.
+    // Opening the keystore reveals an owner key even if its file has been hidden.
     custody::open(dir, prompt)?;
-    Authority::require(dir.home(), prompt)?;
+    prompt.authority(dir.home())?;
     Gate::new(dir.clone()).commit(|commit| commit.close_forgotten(id, was_paid))
 }

@@ -1,4 +1,4 @@
-//! An identity's payments, for its books.
+//! An identity's payments as a table, for accounting.
 
 use sovr_core::text::printable;
 use sovr_core::{Error, Result, format_time};
@@ -43,17 +43,17 @@ pub fn csv(rows: &[Row]) -> Result<String> {
 fn row(payment: Payment) -> Row {
     let (standing, txid) = (payment.standing(), payment.chain_txid().map(str::to_owned));
     let Payment { id, transfer, fee, at, .. } = payment;
-    let chain = transfer.network.chain;
+    let chain = transfer.network.asset;
     [
         format_time(at.wall),
         chain.to_string(),
         transfer.network.name,
         standing.to_owned(),
         transfer.to,
-        chain.unit().format(transfer.amount),
-        chain.unit().ticker.to_owned(),
-        chain.fee_unit().format(fee),
-        chain.fee_unit().ticker.to_owned(),
+        chain.unit.format(transfer.amount),
+        chain.unit.ticker.to_owned(),
+        chain.fee_unit.format(fee),
+        chain.fee_unit.ticker.to_owned(),
         txid.unwrap_or_default(),
         id.to_string(),
         transfer.reference.or(transfer.purchase.map(|it| it.url)).unwrap_or_default(),

@@ -1,23 +1,25 @@
-//! One identity at a glance. What cannot be read is reported in its place.
+//! An identity, or the home, at a glance. What cannot be read is reported in its place.
 
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
-use sovr_agent::{ChainBalance, PolicyStatus, Session, Status, is_in_use};
-use sovr_core::{Address, Chain, Code, Error, Network, Result};
+use sovr_agent::{ChainBalance, PolicyStatus, Session, Status, VaultHandle, is_in_use};
+use sovr_core::{Address, Asset, Code, Error, HOME_NAME, Network, Result};
 use sovr_gate::ledger::Payment;
-use sovr_gate::{Freeze, Gate};
-use sovr_home::{IdentityDir, blocking};
-use sovr_keys::{Custody, Keys};
+use sovr_gate::{Freeze, Gate, SpendingKeys};
+use sovr_home::{Home, IdentityDir, blocking};
+use sovr_keys::{Custody, Keys, PASSPHRASE_VAR};
+use sovr_secrets::VaultAdmin;
 use sovr_wallet::{WalletSettings, Wallets};
 
+use crate::approvals::{self, Request};
 use crate::custody;
-use crate::payments::{OpenPayments, PATIENCE};
+use crate::payments::{NODE_TIMEOUT, OpenPayments};
 
 /// A balance takes the identity's keys, and opening a keystore is slow on purpose.
 const MAX_WITH_BALANCES: usize = 20;
 const TOO_MANY: &str = "the home has over 20 identities; name one, or add --balances";
-const SIDE_BY_SIDE: usize = 4;
+const CONCURRENT_READS: usize = 4;
 
 #[derive(Serialize)]
 pub struct Overview {
@@ -33,7 +35,7 @@ pub struct Overview {
 
 #[derive(Serialize)]
 pub struct WalletOverview {
-    pub chain: Chain,
+    pub chain: Asset,
     pub network: String,
     pub address: Option<String>,
     #[serde(flatten)]
@@ -49,30 +51,47 @@ pub enum Funds {
     Skipped(&'static str),
 }
 
-impl Overview {
-    /// Never prompts. Opening the keystore takes a fraction of a second.
-    async fn read(dir: &IdentityDir) -> Self {
-        let opened = dir.clone();
-        let keys = blocking(move || Keys::derive(&custody::open_unattended(&opened)?.phrase)).await;
-        Self::read_with(dir, || keys).await
-    }
+/// What belongs to no identity, at a glance. What cannot be read is a warning.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HomeOverview {
+    pub frozen: Option<Freeze>,
+    /// Missing without a vault.
+    pub custody: Option<Custody>,
+    /// Missing when the vault does not open without asking.
+    pub secrets: Option<usize>,
+    pub pending_approvals: Vec<Request>,
+    pub warnings: Vec<String>,
+}
 
-    /// Opens no keystore and asks no node. `why` stands in place of each balance.
-    async fn read_records(dir: &IdentityDir, why: &'static str) -> Self {
-        let mut overview = Self::read_with(dir, || Err(Error::new(Code::Locked, why, ""))).await;
-        overview.wallets.iter_mut().for_each(|wallet| wallet.funds = Funds::Skipped(why));
+impl Overview {
+    /// Never prompts. Without balances, it opens no keystore and asks no node.
+    async fn read(dir: &IdentityDir, with_balances: bool) -> Self {
+        let own = dir.clone();
+        let open = move || SpendingKeys::derive(&custody::open_unattended(&own)?.phrase);
+        let keys = match with_balances {
+            true => blocking(open).await,
+            false => Err(Error::new(Code::Locked, TOO_MANY, "")),
+        };
+        let mut overview = Self::read_with(dir, || keys).await;
+        if !with_balances {
+            overview.wallets.iter_mut().for_each(|wallet| wallet.funds = Funds::Skipped(TOO_MANY));
+        }
         overview
     }
 
-    pub(crate) async fn read_with(dir: &IdentityDir, keys: impl FnOnce() -> Result<Keys>) -> Self {
-        // First, since the keystore may show an owner key that the settings must then answer to.
+    pub(crate) async fn read_with(
+        dir: &IdentityDir,
+        keys: impl FnOnce() -> Result<SpendingKeys>,
+    ) -> Self {
+        // First, since the keystore may name an owner key, which must then have signed the settings.
         let keys = keys();
         let mut warnings = Vec::new();
         let mut warn = |error: Error| warnings.push(error.to_string());
         let profile = dir.profile().map_err(&mut warn).ok();
         let settings = WalletSettings::load(dir).map_err(&mut warn).ok();
         let mut networks = settings.as_ref().map(WalletSettings::networks).unwrap_or_default();
-        let open = OpenPayments::read(dir, keys.as_ref().ok()).await.ok();
+        let open = OpenPayments::read(dir, keys.as_ref().ok().map(SpendingKeys::keys)).await.ok();
         let policy = Gate::new(dir.clone()).commit(|commit| PolicyStatus::read(commit, &networks));
         let mut policy = policy.map_err(&mut warn).ok();
         if let Some((policy, open)) = policy.as_mut().zip(open) {
@@ -84,11 +103,11 @@ impl Overview {
 
         let mut wallets = Vec::new();
         if let Some(settings) = &settings {
-            let unlocked = keys.and_then(|keys| unlock(dir, settings, keys));
-            // An open wallet has an address even on a chain for which no endpoint is set.
-            networks = unlocked.as_ref().map_or(networks, |(wallets, _)| {
-                wallets.all().iter().map(|wallet| wallet.network().clone()).collect()
+            let unlocked = keys.and_then(|keys| {
+                Ok((Wallets::open(dir, keys.keys(), settings)?, Session::open(dir.clone(), keys)?))
             });
+            // An open wallet has an address even on a chain for which no endpoint is set.
+            networks = unlocked.as_ref().map_or(networks, |(wallets, _)| wallets.networks());
             let read = |network| WalletOverview::read(dir, network, unlocked.as_ref());
             wallets = join_all(networks.iter().cloned().map(read)).await;
         }
@@ -105,6 +124,32 @@ impl Overview {
     }
 }
 
+impl HomeOverview {
+    /// Never prompts. Opening the keystore blocks for a fraction of a second. It fails only for a
+    /// database that cannot be asked, of which nothing is known.
+    pub fn read(home: &Home) -> Result<Self> {
+        let (home_dir, mut warnings) = (home.dir(), Vec::new());
+        let frozen = Freeze::find(&home_dir)?;
+        let mut warn = |error: Error| {
+            if !matches!(error.code, Code::NotConfigured | Code::Locked) {
+                warnings.push(error.to_string());
+            }
+        };
+        let custody = VaultHandle::custody(home).map_err(&mut warn).ok();
+        let count = || {
+            let keys = Keys::derive(&custody::open_unattended(&home_dir)?.phrase)?;
+            Ok(VaultAdmin::new(home, keys).items()?.len())
+        };
+        let secrets = custody.and_then(|_| count().map_err(&mut warn).ok());
+        let pending_approvals =
+            approvals::pending(&home_dir).map_err(&mut warn).unwrap_or_default();
+        if custody == Some(Custody::Env) && secrets.is_none() {
+            warnings.push(format!("{PASSPHRASE_VAR}, as set here, does not open {HOME_NAME}."));
+        }
+        Ok(Self { frozen, custody, secrets, pending_approvals, warnings })
+    }
+}
+
 /// Gives each overview to `show` in order, while the next few wait for their nodes.
 pub async fn read_each(
     dirs: &[IdentityDir],
@@ -112,13 +157,8 @@ pub async fn read_each(
     mut show: impl FnMut(&IdentityDir, Overview) -> Result<()>,
 ) -> Result<()> {
     let has_balances = always_balances || dirs.len() <= MAX_WITH_BALANCES;
-    let read = |dir| async move {
-        match has_balances {
-            true => (dir, Overview::read(dir).await),
-            false => (dir, Overview::read_records(dir, TOO_MANY).await),
-        }
-    };
-    let mut overviews = stream::iter(dirs).map(read).buffered(SIDE_BY_SIDE);
+    let read = |dir| async move { (dir, Overview::read(dir, has_balances).await) };
+    let mut overviews = stream::iter(dirs).map(read).buffered(CONCURRENT_READS);
     while let Some((dir, overview)) = overviews.next().await {
         show(dir, overview)?;
     }
@@ -131,15 +171,16 @@ impl WalletOverview {
         network: Network,
         unlocked: Result<&(Wallets, Session), &Error>,
     ) -> Self {
-        let chain = network.chain;
-        let address =
-            unlocked.ok().and_then(|(wallets, _)| wallets.get(chain).ok()?.address().ok());
+        let chain = network.asset;
+        let address = unlocked
+            .ok()
+            .and_then(|(wallets, _)| wallets.closest_to(&network).ok()?.address().ok());
         let funds = match unlocked {
             _ if !is_in_use(dir, chain) => {
                 Funds::Skipped("neither the policy nor the settings name this chain")
             }
             Ok((_, session)) => {
-                balance(session, chain).await.map_or_else(Funds::Error, Funds::Balance)
+                balance(session, &network).await.map_or_else(Funds::Error, Funds::Balance)
             }
             Err(error) => Funds::Error(error.clone()),
         };
@@ -147,15 +188,11 @@ impl WalletOverview {
     }
 }
 
-fn unlock(dir: &IdentityDir, settings: &WalletSettings, keys: Keys) -> Result<(Wallets, Session)> {
-    Ok((Wallets::open(dir, &keys, settings)?, Session::open(dir.clone(), keys)?))
-}
-
-async fn balance(session: &Session, chain: Chain) -> Result<ChainBalance> {
-    tokio::time::timeout(PATIENCE, session.balance(chain.name())).await.map_err(|_| {
-        Error::unavailable(
-            format!("The {chain} node gave no balance within {} s.", PATIENCE.as_secs()),
-            "Check the connection and the node's URL, or try again.",
-        )
+async fn balance(session: &Session, network: &Network) -> Result<ChainBalance> {
+    let (chain, seconds) = (network.asset, NODE_TIMEOUT.as_secs());
+    let balance = session.balance(chain.name, Some(&network.name));
+    tokio::time::timeout(NODE_TIMEOUT, balance).await.map_err(|_| {
+        let message = format!("The {chain} node gave no balance within {seconds} s.");
+        Error::unavailable(message, "Check the connection and the node's URL, or try again.")
     })?
 }

@@ -5,10 +5,9 @@ use std::collections::HashMap;
 use sovr_core::{Error, Result};
 use sovr_gate::approval::{ApprovalView, Key, Unsealed};
 use sovr_gate::audit::{Entry, SEALED};
-use sovr_home::{Home, IdentityDir};
+use sovr_home::{Authority, Home, ScopeDir};
 use sovr_keys::Keys;
 
-use crate::Authority;
 use crate::custody::{self, Prompt};
 
 /// Asks for a passphrase only where no custody gives one, and for each at most once. No lock may be
@@ -36,11 +35,11 @@ impl<'a> Unsealer<'a> {
         })
     }
 
-    /// Entries of this folder's log. What they seal may be a credential, so it takes the owner key.
-    pub fn entries(mut self, dir: &IdentityDir, entries: &mut [Entry]) -> Result<()> {
+    /// Entries of this folder's log. Their sealed parts may hold credentials, so the owner key is needed.
+    pub fn entries(mut self, dir: &ScopeDir, entries: &mut [Entry]) -> Result<()> {
         for entry in entries.iter_mut().filter(|entry| entry.details.contains_key(SEALED)) {
             let is_vaults = entry.action.starts_with("access.");
-            let keys = self.ask(&if is_vaults { self.home.commons() } else { dir.clone() })?;
+            let keys = self.ask(&if is_vaults { self.home.dir() } else { dir.clone() })?;
             if let Err(error) = entry.unseal(&keys) {
                 tracing::warn!("Entry {} stays sealed. {}", entry.seq, error.message);
             }
@@ -48,9 +47,9 @@ impl<'a> Unsealer<'a> {
         self.into_authority().map(drop)
     }
 
-    /// Does not ask a second time.
+    /// Asks for the owner's passphrase only if it has not been asked for yet.
     pub fn into_authority(self) -> Result<Authority> {
-        self.authority.unwrap_or_else(|| Authority::require(self.home, self.prompt))
+        self.authority.unwrap_or_else(|| self.prompt.authority(self.home))
     }
 
     fn open(&mut self, view: &mut ApprovalView) -> Result<Unsealed> {
@@ -62,7 +61,7 @@ impl<'a> Unsealer<'a> {
             return view.unseal(Key::Keystore(keys));
         }
         if view.opens_with_owner_key() {
-            let authority = self.authority.get_or_insert_with(|| Authority::require(home, prompt));
+            let authority = self.authority.get_or_insert_with(|| prompt.authority(home));
             if let Some(key) = authority.as_ref().map_err(Error::clone)?.key(home)? {
                 return view.unseal(Key::Owner(key));
             }
@@ -70,7 +69,7 @@ impl<'a> Unsealer<'a> {
         view.unseal(Key::Keystore(&self.ask(&dir)?))
     }
 
-    fn ask(&mut self, dir: &IdentityDir) -> Result<Keys> {
+    fn ask(&mut self, dir: &ScopeDir) -> Result<Keys> {
         let open = || Keys::derive(&custody::open(dir, self.prompt)?.phrase);
         self.asked.entry(dir.selector().to_owned()).or_insert_with(open).clone()
     }

@@ -1,7 +1,6 @@
 //! What a relay takes, and how it answers.
 
-use std::fmt;
-
+use derive_more::Display;
 use nostr::event::{Event, Kind};
 use nostr::key::PublicKey;
 
@@ -22,25 +21,34 @@ pub struct Verified {
     owner: PublicKey,
 }
 
+/// Displays as the fourth field of NIP-01's `OK`.
 #[must_use]
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Display, Clone, PartialEq, Eq)]
 pub enum Verdict {
     /// Stored, or for a deletion, applied.
+    #[display("")]
     Accepted,
     /// The store has this event, or one that replaces it.
+    #[display("duplicate: this event or a newer one is stored")]
     Duplicate,
     Refused(Refusal),
 }
 
 /// Displays as NIP-01 and NIP-42 want it: a prefix for programs, then the reason.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Display, Clone, PartialEq, Eq)]
 pub enum Refusal {
+    #[display("auth-required: {_0}")]
     AuthRequired(String),
+    #[display("blocked: {_0}")]
     Blocked(String),
+    #[display("error: {_0}")]
     Error(String),
+    #[display("invalid: {_0}")]
     Invalid(String),
     /// Also for a full mailbox or store, since trying again later can succeed.
+    #[display("rate-limited: {_0}")]
     RateLimited(String),
+    #[display("restricted: {_0}")]
     Restricted(String),
 }
 
@@ -92,30 +100,6 @@ impl Verdict {
     /// The third field of NIP-01's `OK`.
     pub fn is_ok(&self) -> bool {
         !matches!(self, Self::Refused(_))
-    }
-}
-
-/// The fourth field of NIP-01's `OK`.
-impl fmt::Display for Verdict {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Accepted => Ok(()),
-            Self::Duplicate => f.write_str("duplicate: this event or a newer one is stored"),
-            Self::Refused(refusal) => refusal.fmt(f),
-        }
-    }
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::AuthRequired(reason) => write!(f, "auth-required: {reason}"),
-            Self::Blocked(reason) => write!(f, "blocked: {reason}"),
-            Self::Error(reason) => write!(f, "error: {reason}"),
-            Self::Invalid(reason) => write!(f, "invalid: {reason}"),
-            Self::RateLimited(reason) => write!(f, "rate-limited: {reason}"),
-            Self::Restricted(reason) => write!(f, "restricted: {reason}"),
-        }
     }
 }
 

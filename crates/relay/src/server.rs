@@ -12,17 +12,16 @@ mod writer;
 use std::collections::HashSet;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
-use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nostr::key::PublicKey;
 use nostr::types::Timestamp;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use sovr_core::{Error, Result};
+use sovr_core::Result;
 use sovr_home::{blocking, clock};
-use tokio::net::{TcpListener, TcpSocket};
-use tokio::sync::{Mutex, Semaphore, watch};
+use sovr_net::listener::{Connections, Listener};
+use tokio::sync::Mutex;
 use url::Url;
 
 use crate::{EventStore, Quotas};
@@ -31,10 +30,9 @@ use metrics::Metrics;
 use sources::Sources;
 use writer::Writer;
 
-const ACCEPT_BACKLOG: u32 = 4096;
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_HEADER_BYTES: usize = 16 * 1024;
 const SWEEP_EVERY: Duration = Duration::from_secs(30);
-const GRACE: Duration = Duration::from_secs(5);
 /// Descriptors kept for the database and the runtime.
 const SPARE_FILES: u64 = 64;
 
@@ -56,8 +54,7 @@ pub struct Config {
 
 /// A relay that has its port and its store.
 pub struct Relay {
-    listener: TcpListener,
-    address: SocketAddr,
+    listener: Listener,
     shared: Arc<Shared>,
     sweeper: EventStore,
 }
@@ -69,23 +66,20 @@ struct Shared {
     hub: Arc<Hub>,
     sources: Sources,
     metrics: Arc<Metrics>,
-    stopping: watch::Sender<bool>,
+    connections: Arc<Connections>,
 }
 
 impl Relay {
     /// Also raises this process's limit on open files, as far as the connections need.
     pub async fn bind(mut config: Config) -> Result<Self> {
-        let (listener, address) = listen(config.listen).map_err(|cause| {
-            let message = format!("Cannot listen on {}: {cause}.", config.listen);
-            Error::unavailable(message, "Give --listen a free port on an address of this machine.")
-        })?;
+        let listener = Listener::bind(config.listen)?;
         if config.urls.is_empty() {
-            config.urls = auth::urls_of(address);
-            if address.ip().is_unspecified() {
+            config.urls = auth::urls_of(listener.address);
+            if listener.address.ip().is_unspecified() {
                 tracing::warn!("without --url, only clients on this machine can read a mailbox");
             }
         }
-        config.connections = make_room_for(config.connections);
+        let most = make_room_for(config.connections) as usize;
         let open = || EventStore::open(&config.data, config.quotas);
         let (hub, metrics) = (Arc::default(), Arc::default());
         let sweeper = open()?;
@@ -93,45 +87,29 @@ impl Relay {
             writer: Writer::start(open()?, Arc::clone(&hub), Arc::clone(&metrics))?,
             reader: Arc::new(Mutex::new(open()?)),
             sources: Sources::new(config.rate, config.connections_per_source),
-            stopping: watch::Sender::new(false),
+            connections: Connections::new(most, MAX_HEADER_BYTES, HEADER_TIMEOUT),
             hub,
             metrics,
             config,
         };
-        Ok(Self { listener, address, shared: Arc::new(shared), sweeper })
+        Ok(Self { listener, shared: Arc::new(shared), sweeper })
     }
 
     pub fn address(&self) -> SocketAddr {
-        self.address
+        self.listener.address
     }
 
     /// Serves until `stop`, then gives connections a few seconds to get their last answers.
     pub async fn serve(self, stop: impl Future<Output = ()>) {
-        let Self { listener, shared, sweeper, .. } = self;
-        let sweeping = tokio::spawn(sweep(sweeper, Arc::clone(&shared)));
-        let seats = Arc::new(Semaphore::new(shared.config.connections as usize));
+        let Self { listener, shared, sweeper } = self;
         let routes = http::routes(Arc::clone(&shared));
-        let mut stop = pin!(stop);
-        loop {
-            let accepted = tokio::select! {
-                () = &mut stop => break,
-                accepted = listener.accept() => accepted,
-            };
-            match (accepted, Arc::clone(&seats).try_acquire_owned()) {
-                (Ok((stream, peer)), Ok(seat)) => {
-                    tokio::spawn(http::serve(stream, peer.ip(), seat, routes.clone()));
-                }
-                (Ok(_), Err(_)) => shared.metrics.turned_away.add(1),
-                (Err(cause), _) => {
-                    tracing::warn!("cannot accept a connection: {cause}");
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
-                }
-            }
+        let inspect = |stream, _| std::future::ready(Some((stream, Default::default())));
+        tokio::select! {
+            () = stop => {}
+            () = listener.serve(routes, &shared.connections, inspect) => {}
+            () = sweep(sweeper) => {}
         }
-        drop(listener);
-        sweeping.abort();
-        shared.stopping.send_replace(true);
-        tokio::time::timeout(GRACE, shared.stopping.closed()).await.ok();
+        shared.connections.stop().await;
     }
 }
 
@@ -153,14 +131,6 @@ fn now() -> Timestamp {
     Timestamp::from_secs(u64::try_from(clock::now().wall / 1000).unwrap_or(0))
 }
 
-fn listen(address: SocketAddr) -> std::io::Result<(TcpListener, SocketAddr)> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    socket.bind(address)?;
-    let bound = socket.local_addr()?;
-    Ok((socket.listen(ACCEPT_BACKLOG)?, bound))
-}
-
 /// Gives the number of connections that the limit on open files allows, up to `wanted`.
 fn make_room_for(wanted: u32) -> u32 {
     let needed = u64::from(wanted) + SPARE_FILES;
@@ -179,7 +149,7 @@ fn make_room_for(wanted: u32) -> u32 {
     possible.min(wanted)
 }
 
-async fn sweep(store: EventStore, shared: Arc<Shared>) {
+async fn sweep(store: EventStore) {
     let store = Arc::new(Mutex::new(store));
     loop {
         let mut store = Arc::clone(&store).lock_owned().await;
@@ -188,7 +158,6 @@ async fn sweep(store: EventStore, shared: Arc<Shared>) {
             Ok(_) => continue,
             Err(error) => tracing::error!("cannot delete expired events: {error}"),
         }
-        shared.sources.forget_idle(Instant::now());
         tokio::time::sleep(SWEEP_EVERY).await;
     }
 }

@@ -10,14 +10,14 @@ use sovr_home::store::StoreResult;
 
 use crate::item::check_name;
 use crate::tickets::{Kind, Token};
-use crate::vault::{Desk, new_id};
-use crate::{AgentPublicKey, Refusal, Vault};
+use crate::vault::{StoreTx, new_id};
+use crate::{AgentPublicKey, OwnerVault, Refusal, Vault, VaultAdmin};
 
 const MAX_AGENTS: usize = 500;
 const MAX_NOTES_BYTES: usize = 16 << 10;
 
 /// A revoked one stays, so that the log's ids keep their meaning.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct KeypairAgent {
     pub id: String,
     pub name: String,
@@ -38,12 +38,13 @@ pub struct KeypairAgent {
     pub revoked_at: Option<i64>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum AgentKind {
     LocalCli,
     LocalMcp,
     /// It is handed neither values for commands nor zero-knowledge items.
+    #[default]
     Remote,
 }
 
@@ -51,21 +52,9 @@ impl KeypairAgent {
     /// Not yet stored. It has no key and no scope.
     pub fn new(name: &str, kind: AgentKind, created_by: &str) -> Result<Self> {
         check_name("an agent's name", name)?;
-        Ok(Self {
-            id: new_id()?,
-            name: name.trim().to_owned(),
-            kind,
-            description: None,
-            metadata: Map::new(),
-            public_key: None,
-            scopes: Vec::new(),
-            identity: None,
-            created_by: created_by.to_owned(),
-            made_by_operator: false,
-            created_at: clock::now().wall,
-            last_used_at: None,
-            revoked_at: None,
-        })
+        let (name, created_by) = (name.trim().to_owned(), created_by.to_owned());
+        let created_at = clock::now().wall;
+        Ok(Self { id: new_id()?, name, kind, created_by, created_at, ..Self::default() })
     }
 
     pub(crate) fn event(&self, action: &'static str) -> Event {
@@ -77,14 +66,14 @@ impl KeypairAgent {
             return Err(revoked());
         }
         if self.public_key.is_some() {
-            return Err(Refusal::AgentAlreadyEnrolled
-                .error("This agent has a key already.", "A new key needs a new agent."));
+            return Refusal::AgentAlreadyEnrolled
+                .fail("This agent has a key already.", "A new key needs a new agent.");
         }
         Ok(())
     }
 }
 
-impl Vault {
+impl OwnerVault {
     /// One without a key gets a bootstrap token to enrol with.
     pub fn add_agent(&self, agent: &KeypairAgent) -> Result<Option<Token>> {
         let notes = serde_json::json!([agent.description, agent.metadata]).to_string().len();
@@ -92,16 +81,15 @@ impl Vault {
             let message = format!(
                 "Description and metadata have {notes} bytes; the limit is {MAX_NOTES_BYTES}."
             );
-            return Err(Refusal::ValidationError.error(message, "Shorten them."));
+            return Refusal::ValidationError.fail(message, "Shorten them.");
         }
-        self.change(|desk, events| {
-            if desk.agents()?.iter().filter(|other| other.revoked_at.is_none()).count()
-                >= MAX_AGENTS
-            {
+        self.change(|store, events| {
+            let live = store.agents()?.iter().filter(|other| other.revoked_at.is_none()).count();
+            if live >= MAX_AGENTS {
                 let message = format!("A home holds at most {MAX_AGENTS} agents.");
-                return Err(Refusal::Conflict.error(message, "Revoke one.").into());
+                return Refusal::Conflict.fail(message, "Revoke one.");
             }
-            desk.save_agent(agent)?;
+            store.save_agent(agent)?;
             events.push(
                 agent
                     .event("agent.create")
@@ -110,13 +98,19 @@ impl Vault {
                     .with("identity", agent.identity.as_ref().map(Address::as_str))
                     .with("by", agent.created_by.as_str()),
             );
-            agent.public_key.is_none().then(|| desk.bootstrap(agent, events)).transpose()
+            agent.public_key.is_none().then(|| store.bootstrap(agent, events)).transpose()
         })
     }
 
+    pub fn issue_bootstrap(&self, id: &str) -> Result<Token> {
+        self.change(|store, events| store.bootstrap(&store.agent(id)?, events))
+    }
+}
+
+impl VaultAdmin {
     /// Newest first, revoked ones too.
     pub fn agents(&self) -> Result<Vec<KeypairAgent>> {
-        self.read(|desk| desk.agents())
+        self.read(|store| store.agents())
     }
 
     /// One that is not revoked, by id or name.
@@ -129,64 +123,56 @@ impl Vault {
         agents.retain(|agent| agent.name == selector);
         if agents.len() > 1 {
             let message = format!("Several agents are called {}.", quoted(selector));
-            return Err(
-                Refusal::ValidationError.error(message, "Use an id from `sovr agent list`.")
-            );
+            return Refusal::ValidationError.fail(message, "Use an id from `sovr agent list`.");
         }
         Ok(agents.pop())
     }
 
-    /// By id, even if it is revoked.
-    pub fn agent(&self, id: &str) -> Result<KeypairAgent> {
-        self.read(|desk| desk.agent(id))
-    }
-
     /// Ends its sessions and its grants.
     pub fn revoke_agent(&self, id: &str) -> Result<()> {
-        self.change(|desk, events| {
-            let agent = desk.agent(id)?;
+        self.change(|store, events| {
+            let agent = store.agent(id)?;
             if agent.revoked_at.is_some() {
                 return Ok(());
             }
-            for grant in desk.grants_to(id, None)? {
-                desk.revoke(&grant, "permission.revoke_cascade", events)?;
+            for grant in store.grants_to(id, None)? {
+                store.revoke(&grant, "permission.revoke_cascade", events)?;
             }
             events.push(agent.event("agent.revoke"));
-            desk.save_agent(&KeypairAgent { revoked_at: Some(desk.now), ..agent })
-        })
-    }
-
-    pub fn issue_bootstrap(&self, id: &str) -> Result<Token> {
-        self.change(|desk, events| desk.bootstrap(&desk.agent(id)?, events))
-    }
-
-    pub fn enroll(&self, token: &str, key: AgentPublicKey) -> Result<KeypairAgent> {
-        self.change(|desk, events| {
-            let hint = "Ask the owner for a new one.";
-            let ticket = desk.take_ticket::<()>(Kind::Bootstrap, token)?.ok_or_else(|| {
-                Refusal::InvalidBootstrapToken
-                    .error("The bootstrap token is unknown or spent.", hint)
-            })?;
-            if ticket.has_expired() {
-                let expired = Refusal::BootstrapTokenExpired;
-                return Err(expired
-                    .error("The bootstrap token is over 10 minutes old.", hint)
-                    .into());
-            }
-            let mut agent = desk.agent(&ticket.agent_id)?;
-            agent.ensure_may_enroll()?;
-            agent.public_key = Some(key);
-            events.push(agent.event("agent.enroll"));
-            desk.save_agent(&agent).map(|()| agent)
+            store.save_agent(&KeypairAgent { revoked_at: Some(store.now), ..agent })
         })
     }
 }
 
-impl Desk<'_> {
+impl Vault {
+    /// By id, even if it is revoked.
+    pub fn agent(&self, id: &str) -> Result<KeypairAgent> {
+        self.read(|store| store.agent(id))
+    }
+
+    pub fn enroll(&self, token: &str, key: AgentPublicKey) -> Result<KeypairAgent> {
+        self.change(|store, events| {
+            let hint = "Ask the owner for a new one.";
+            let ticket = store.take_ticket::<()>(Kind::Bootstrap, token)?.ok_or_else(|| {
+                Refusal::InvalidBootstrapToken
+                    .error("The bootstrap token is unknown or spent.", hint)
+            })?;
+            if ticket.has_expired() {
+                let message = "The bootstrap token is over 10 minutes old.";
+                return Refusal::BootstrapTokenExpired.fail(message, hint);
+            }
+            let mut agent = store.agent(&ticket.agent_id)?;
+            agent.ensure_may_enroll()?;
+            agent.public_key = Some(key);
+            events.push(agent.event("agent.enroll"));
+            store.save_agent(&agent).map(|()| agent)
+        })
+    }
+}
+
+impl StoreTx<'_> {
     pub(crate) fn agent(&self, id: &str) -> StoreResult<KeypairAgent> {
-        let found =
-            self.records("agents", "SELECT id, sealed FROM agents WHERE id = $1", [id])?.pop();
-        Ok(found.ok_or_else(no_agent)?)
+        Ok(self.get("agents", id)?.ok_or_else(no_agent)?)
     }
 
     pub(crate) fn save_agent(&self, agent: &KeypairAgent) -> StoreResult<()> {
@@ -195,7 +181,7 @@ impl Desk<'_> {
     }
 
     fn agents(&self) -> StoreResult<Vec<KeypairAgent>> {
-        self.records("agents", "SELECT id, sealed FROM agents ORDER BY seq DESC", ())
+        self.select("agents", "ORDER BY seq DESC", ())
     }
 
     fn bootstrap(&self, agent: &KeypairAgent, events: &mut Vec<Event>) -> StoreResult<Token> {

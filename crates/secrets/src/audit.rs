@@ -1,14 +1,14 @@
-//! The home's log, as far as it is about secrets and keypair agents, in the broker's form.
+//! The home's log, as far as it is about secrets and keypair agents.
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use sovr_core::Result;
 use sovr_gate::audit::{self, Entry, SEALED};
-use sovr_keys::Keys;
 
-use crate::wire::{ORGANIZATION_ID, page_size, time};
-use crate::{Caller, Vault};
+use crate::{Vault, invalid};
 
+const DEFAULT_PAGE_SIZE: u32 = 50;
+const MAX_PAGE_SIZE: u32 = 100;
 const FAMILIES: [&str; 5] = ["access.", "agent.", "item.", "permission.", "profile."];
 
 /// Which entries are wanted. Each filter that is given must match.
@@ -27,28 +27,30 @@ pub struct AuditQuery {
     pub cursor: Option<u64>,
 }
 
-impl Vault {
-    /// `{entries, nextCursor}`, newest first: the caller's own, and nobody else's.
-    pub fn audit(
-        &self,
-        caller: &Caller,
-        item: Option<&str>,
-        limit: Option<u32>,
-        cursor: Option<u64>,
-    ) -> Result<Value> {
-        let (agent_id, item_id) = (Some(caller.who.clone()), item.map(str::to_owned));
-        self.search_audit(&AuditQuery { agent_id, item_id, limit, cursor, ..AuditQuery::default() })
-    }
+pub struct AuditPage {
+    /// Newest first.
+    pub entries: Vec<Entry>,
+    pub next_cursor: Option<u64>,
+}
 
-    /// As [`Self::audit`], but everyone's unless the query names an agent.
-    pub fn search_audit(&self, query: &AuditQuery) -> Result<Value> {
+impl Vault {
+    /// The entries of every agent, unless the query names one.
+    pub fn search_audit(&self, query: &AuditQuery) -> Result<AuditPage> {
         let limit = page_size(query.limit)?;
         let mut entries = audit::search(self.gate.dir(), limit + 1, |entry| query.matches(entry))?;
         let has_more = entries.len() > limit;
         entries.truncate(limit);
-        let next = entries.last().filter(|_| has_more).map(|entry| entry.seq.to_string());
-        let entries: Vec<_> = entries.into_iter().map(|entry| to_wire(entry, &self.keys)).collect();
-        Ok(json!({ "entries": entries, "nextCursor": next }))
+        let next_cursor = entries.last().filter(|_| has_more).map(|entry| entry.seq);
+        for entry in &mut entries {
+            // Commands and purposes are opened. A URL's query is not, since credentials go there.
+            if entry.action != "access.fetch"
+                && let Err(error) = entry.unseal(&self.keys)
+            {
+                tracing::warn!("Audit entry {} stays sealed. {}", entry.seq, error.message);
+            }
+            entry.details.shift_remove(SEALED);
+        }
+        Ok(AuditPage { entries, next_cursor })
     }
 }
 
@@ -68,33 +70,13 @@ impl AuditQuery {
     }
 }
 
-/// Commands and purposes are opened. A query is not, since it is where credentials go.
-fn to_wire(mut entry: Entry, keys: &Keys) -> Value {
-    if entry.action != "access.fetch"
-        && let Err(error) = entry.unseal(keys)
-    {
-        tracing::warn!("Audit entry {} stays sealed. {}", entry.seq, error.message);
+/// How many rows a page of a list has.
+pub fn page_size(limit: Option<u32>) -> Result<usize> {
+    match limit.unwrap_or(DEFAULT_PAGE_SIZE) {
+        limit @ 1..=MAX_PAGE_SIZE => Ok(limit as usize),
+        limit => Err(invalid(
+            format!("The limit {limit} is out of range."),
+            format!("Use 1 to {MAX_PAGE_SIZE}."),
+        )),
     }
-    let Entry { seq, ts, action, mut details, .. } = entry;
-    let mut take = |name| details.shift_remove(name);
-    take(SEALED);
-    let mode = action.strip_prefix("access.");
-    let mode = mode.filter(|mode| ["reveal", "mount_env", "mount_file"].contains(mode));
-    json!({
-        "id": seq,
-        "organizationId": ORGANIZATION_ID,
-        "userId": null,
-        "agentId": take("agentId"),
-        "itemId": take("itemId"),
-        "profileId": take("profileId"),
-        "surface": take("surface"),
-        "eventType": action,
-        "result": take("result").unwrap_or_else(|| "allowed".into()),
-        "deliveryMode": mode,
-        "field": take("field").or_else(|| mode.map(|_| "__default__".into())),
-        "purpose": take("purpose"),
-        "ipAddress": null,
-        "occurredAt": time(ts),
-        "meta": details,
-    })
 }

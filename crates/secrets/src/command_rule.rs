@@ -12,10 +12,10 @@ use sovr_core::Result;
 use sovr_core::text::{quoted, shell_word};
 
 use self::slot::Pattern;
-use crate::Refusal;
+use crate::invalid;
 
 pub const DEFAULT_VARIABLE: &str = "ABADGE_SECRET";
-/// A program or its loader obeys these.
+/// Variables that change how a program or its loader behaves, and so may not hold a secret.
 const RESERVED: [&str; 20] = [
     "PATH",
     "HOME",
@@ -53,13 +53,13 @@ pub struct CommandRule {
     /// Regular expressions, by the slot's name. A slot without one takes plain words.
     #[serde(default)]
     pub patterns: BTreeMap<String, String>,
-    /// Whether the owner has said yes to a [`Self::shell_slot`].
+    /// Whether the owner has accepted the risk of a [`Self::shell_slot`].
     #[serde(default)]
     pub shell_accepted: bool,
 }
 
 impl CommandRule {
-    /// Without one, no mounted file can be passed to it.
+    /// A mounted file can be passed to a command only through a slot.
     pub fn has_slot(&self) -> bool {
         !self.slots().is_empty()
     }
@@ -69,17 +69,17 @@ impl CommandRule {
         self.args.iter().flat_map(|arg| Word::parse(arg).slots).collect()
     }
 
-    /// Refuses a word with several slots, since nothing says where one would end, and a bad pattern.
+    /// Refuses a bad pattern, and a word with several slots, where nothing says where one ends.
     pub fn check_slots(&self) -> Result<()> {
         if let Some(word) = self.args.iter().find(|arg| Word::parse(arg).slots.len() > 1) {
-            return Err(Refusal::ValidationError.error(
+            return Err(invalid(
                 format!("{} has more than one slot.", quoted(word)),
                 "Keep one slot in each word. For the text {name} itself, write {{name}}.",
             ));
         }
         for (name, pattern) in &self.patterns {
             if !self.slots().contains(&name.as_str()) {
-                return Err(Refusal::ValidationError.error(
+                return Err(invalid(
                     format!("The command has no slot {}.", quoted(name)),
                     "For {id}, write --slot 'id=[0-9]+'.",
                 ));
@@ -102,7 +102,7 @@ impl CommandRule {
         })
     }
 
-    /// The shell slot to which the owner has not said yes. With one, the grant allows nothing.
+    /// The shell slot that the owner has not accepted. While there is one, the grant allows nothing.
     pub fn unaccepted_shell_slot(&self) -> Option<&str> {
         if self.shell_accepted { None } else { self.shell_slot() }
     }
@@ -112,7 +112,7 @@ impl CommandRule {
         shell::runs_code(&self.program)
     }
 
-    /// Whether they differ in no more than what their slots take.
+    /// Whether two rules differ only in what their slots accept.
     pub(crate) fn is_same_command(&self, other: &Self) -> bool {
         let (patterns, shell_accepted) = (other.patterns.clone(), other.shell_accepted);
         Self { patterns, shell_accepted, ..self.clone() } == *other
@@ -126,14 +126,14 @@ impl CommandRule {
         ))
     }
 
-    /// An agent may name the program by its path or its file name. `program` runs either way.
+    /// An agent may give the path or only the file name. In both cases the granted path is run.
     fn is_named(&self, command: &str) -> bool {
         self.program.as_os_str() == command
             || self.program.file_name().is_some_and(|name| name == command)
     }
 
-    /// Whether the program and the fixed words are these, whatever fills the slots.
-    pub(crate) fn resembles(&self, command: &str, args: &[String]) -> bool {
+    /// Whether the program and the fixed words match, whatever fills the slots.
+    pub(crate) fn loosely_matches(&self, command: &str, args: &[String]) -> bool {
         let fits = |(template, given): (&String, &String)| match &Word::parse(template).texts[..] {
             [whole] => given == whole,
             [before, .., after] => given.starts_with(before) && given.ends_with(after),
@@ -194,8 +194,7 @@ pub fn check_variable(name: &str) -> Result<()> {
         }
         true => return Ok(()),
     };
-    Err(Refusal::ValidationError
-        .error(format!("The variable name {} {why}.", quoted(name)), "Use one such as API_TOKEN."))
+    Err(invalid(format!("The variable name {} {why}.", quoted(name)), "Use one such as API_TOKEN."))
 }
 
 /// One granted argument: fixed texts, with a slot between each two.
@@ -230,7 +229,7 @@ impl<'a> Word<'a> {
     }
 }
 
-/// A name that `close` ends, and what follows that.
+/// Splits off a leading name that ends with `close`, and gives it with the rest of the text.
 fn name_to<'a>(text: &'a str, close: &str) -> Option<(&'a str, &'a str)> {
     let end = text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|end| *end > 0)?;
     Some((&text[..end], text[end..].strip_prefix(close)?))

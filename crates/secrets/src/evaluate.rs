@@ -1,5 +1,5 @@
-//! The one evaluator. Listing, explaining and enforcing all ask [`Grant::judge`], so a use that is
-//! listed works, and one that is not is refused.
+//! Decides whether a grant allows a use. Listing, explaining and enforcing all ask
+//! [`Grant::judge`], so a use that is listed works, and any other is refused.
 
 use std::collections::BTreeMap;
 
@@ -12,10 +12,10 @@ use sovr_home::store::StoreResult;
 use url::Url;
 
 use crate::items::{ambiguous, no_item};
-use crate::vault::Desk;
-use crate::{Grant, Item, Refusal, Target, Use, Vault};
+use crate::vault::StoreTx;
+use crate::{Grant, Item, Refusal, Target, Use, Vault, denied, invalid};
 
-/// Of each grant that a refusal names.
+/// The most characters that a refusal quotes of each grant.
 const MAX_USE_CHARS: usize = 300;
 
 /// What an agent means to do with a secret.
@@ -32,14 +32,14 @@ pub enum Want {
     },
     /// A file for a later command, on the machine that holds the vault.
     Mount,
-    /// The value itself, for a command on the agent's own machine, whose choice nobody can check.
+    /// The value itself, for a command on the agent's own machine, which the vault cannot check.
     Deliver {
         as_file: bool,
     },
     Read,
 }
 
-/// An item, with the live grants by which an agent reaches it.
+/// An item, with the unexpired grants that let an agent use it.
 #[derive(Debug)]
 pub struct Granted {
     pub item: Item,
@@ -53,19 +53,21 @@ pub struct Explanation {
     pub objection: Option<String>,
 }
 
+#[derive(derive_more::Display)]
 enum Objection {
-    /// The end of a sentence about the grant.
+    /// Completes the sentence "The grant to X ...".
     Uncovered(String),
+    #[display("has expired")]
     Expired,
 }
 
 impl Vault {
     pub fn granted_to(&self, who: &str) -> Result<Vec<Granted>> {
         let now = clock::now();
-        self.read(|desk| {
+        self.read(|store| {
             let mut all = Vec::new();
-            for item in desk.items_under(desk.grants_to(who, None)?)? {
-                let mut grants = desk.grants_on(who, &item)?;
+            for item in store.items_granted_by(store.grants_to(who, None)?)? {
+                let mut grants = store.grants_on(who, &item)?;
                 grants.retain(|grant| grant.judge(&item, None, None, now).is_ok());
                 all.extend((!grants.is_empty()).then_some(Granted { item, grants }));
             }
@@ -73,7 +75,7 @@ impl Vault {
         })
     }
 
-    /// Each of an agent's grants on an item, and what it says of a use, or of any use.
+    /// Whether each of an agent's grants on an item allows `want`, or without one, any use.
     pub fn explain(
         &self,
         who: &str,
@@ -82,19 +84,19 @@ impl Vault {
         field: Option<&str>,
     ) -> Result<Vec<Explanation>> {
         let now = clock::now();
-        self.read(|desk| {
-            let item = desk.item(item)?;
+        self.read(|store| {
+            let item = store.item(item)?;
             let explain = |grant: Grant| Explanation {
-                objection: grant.judge(&item, want, field, now).err().map(Objection::into_text),
+                objection: grant.judge(&item, want, field, now).err().map(|why| why.to_string()),
                 grant,
             };
-            Ok(desk.grants_on(who, &item)?.into_iter().map(explain).collect())
+            Ok(store.grants_on(who, &item)?.into_iter().map(explain).collect())
         })
     }
 }
 
-impl Desk<'_> {
-    /// The item that is meant. Without a selector, it is the only one that is granted for the URL.
+impl StoreTx<'_> {
+    /// The item that `selector` names or, without one, the only item that is granted for the URL.
     pub(crate) fn meant(
         &self,
         who: &str,
@@ -104,16 +106,15 @@ impl Desk<'_> {
     ) -> StoreResult<Item> {
         let mut candidates = match (selector, want) {
             (Some(selector), _) => self.items_called(selector)?,
-            (None, Want::Fetch { url, .. }) => self.items_under(self.grants_to(who, Some(url))?)?,
+            (None, Want::Fetch { url, .. }) => {
+                self.items_granted_by(self.grants_to(who, Some(url))?)?
+            }
             (None, _) => Vec::new(),
         };
         let mut allowed = Vec::new();
         for item in &candidates {
-            if self
-                .grants_on(who, item)?
-                .iter()
-                .any(|grant| grant.judge(item, Some(want), None, now).is_ok())
-            {
+            let grants = self.grants_on(who, item)?;
+            if grants.iter().any(|grant| grant.judge(item, Some(want), None, now).is_ok()) {
                 allowed.push(item.clone());
             }
         }
@@ -121,21 +122,18 @@ impl Desk<'_> {
             (Some(only), None, _) => Ok(only),
             (Some(_), Some(_), Some(selector)) => Err(ambiguous(selector).into()),
             (Some(one), Some(other), None) => {
-                let message = format!(
-                    "Both {} and {} are granted for this URL.",
-                    quoted(&other.label),
-                    quoted(&one.label)
-                );
-                Err(Refusal::ValidationError.error(message, "Name one as secret.").into())
+                let (one, other) = (quoted(&one.label), quoted(&other.label));
+                let message = format!("Both {other} and {one} are granted for this URL.");
+                Err(invalid(message, "Name one as secret.").into())
             }
-            // It is refused next, with the reason of its grants.
+            // No grant allows any candidate. `decide` will refuse this one, and say why.
             (None, ..) => Ok(candidates
                 .pop()
                 .ok_or_else(|| selector.map_or_else(|| uncovered_url(who), no_item))?),
         }
     }
 
-    fn items_under(&self, grants: Vec<Grant>) -> StoreResult<Vec<Item>> {
+    fn items_granted_by(&self, grants: Vec<Grant>) -> StoreResult<Vec<Item>> {
         let mut items = BTreeMap::new();
         for grant in grants {
             let found = match &grant.target {
@@ -150,9 +148,9 @@ impl Desk<'_> {
     }
 }
 
-/// The grant under which a use goes ahead. One that asks the owner wins over one that does not, so
-/// that a wide grant cannot silence a narrow one, even for a respelled URL; then the owner's own
-/// command wins over any.
+/// The grant under which a use goes ahead. A grant with `--ask` wins over one without, so that a
+/// wide grant cannot skip the approval of a narrow one, even if the URL is spelled differently.
+/// After that, a grant for one command wins over a grant for any command.
 pub(crate) fn decide(
     grants: &[Grant],
     who: &str,
@@ -168,10 +166,8 @@ pub(crate) fn decide(
         let ask = grant.ask || grants.iter().any(|other| other.asks_about(want, now));
         return Ok(Grant { ask, ..grant.clone() });
     }
-    let (label, expired) = (
-        quoted(&item.label),
-        verdicts.iter().any(|(_, verdict)| matches!(verdict, Err(Objection::Expired))),
-    );
+    let label = quoted(&item.label);
+    let expired = verdicts.iter().any(|(_, verdict)| matches!(verdict, Err(Objection::Expired)));
     // Only five are named, so those for the same program come first.
     verdicts.sort_by_key(|(grant, _)| match (&grant.usage, want) {
         (Use::Run(rule), Want::Run { command, .. }) => !rule.program.ends_with(command),
@@ -179,7 +175,7 @@ pub(crate) fn decide(
     });
     let reasons = verdicts.into_iter().filter_map(|(grant, verdict)| {
         let usage = printable(&grant.usage.to_string(), MAX_USE_CHARS);
-        Some(format!(" The grant to {usage} {}.", verdict.err()?.into_text()))
+        Some(format!(" The grant to {usage} {}.", verdict.err()?))
     });
     let message =
         format!("No grant allows this use of {label}.{}", reasons.take(5).collect::<String>());
@@ -195,17 +191,17 @@ pub(crate) fn decide(
 }
 
 impl Grant {
-    /// Whether the owner wants to be asked about what a server or a program could take this for.
+    /// Whether this grant has `--ask`, and a server or program could read `want` as what it covers.
     fn asks_about(&self, want: &Want, now: Moment) -> bool {
-        let resembles = || match (&self.usage, want) {
-            (Use::Url(rule), Want::Fetch { method, url }) => rule.resembles(method, url),
-            (Use::Run(rule), Want::Run { command, args }) => rule.resembles(command, args),
+        let loosely_matches = || match (&self.usage, want) {
+            (Use::Url(rule), Want::Fetch { method, url }) => rule.loosely_matches(method, url),
+            (Use::Run(rule), Want::Run { command, args }) => rule.loosely_matches(command, args),
             _ => false,
         };
-        self.ask && self.is_live(now) && resembles()
+        self.ask && self.is_live(now) && loosely_matches()
     }
 
-    /// Without a `want`, whether it allows anything.
+    /// Whether this grant allows `want`, or without one, any use at all.
     fn judge(
         &self,
         item: &Item,
@@ -237,26 +233,15 @@ impl Grant {
     }
 }
 
-impl Objection {
-    fn into_text(self) -> String {
-        match self {
-            Self::Uncovered(why) => why,
-            Self::Expired => "has expired".to_owned(),
-        }
-    }
-}
-
 impl Want {
     /// For the owner and the log.
     pub(crate) fn describe(&self) -> String {
         match self {
             Self::Fetch { method, url } => format!("{method} {url}"),
-            Self::Run { command, args } => [command]
-                .into_iter()
-                .chain(args)
-                .map(|word| shell_word(word))
-                .collect::<Vec<_>>()
-                .join(" "),
+            Self::Run { command, args } => {
+                let words = [command].into_iter().chain(args);
+                words.map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")
+            }
             Self::Mount => "a file for a later command".to_owned(),
             Self::Deliver { .. } => "delivery of the value to the agent's machine".to_owned(),
             Self::Read => "reading the value".to_owned(),
@@ -275,8 +260,10 @@ impl Want {
 }
 
 fn uncovered_url(who: &str) -> Error {
-    Refusal::PermissionDenied.error(
+    denied(
         "No grant covers this URL, and sovr fetches nothing else.",
-        format!("See list_items. Only the owner can allow it: `sovr secret grant LABEL --to {who} --url PREFIX`."),
+        format!(
+            "See list_items. Only the owner can allow it: `sovr secret grant LABEL --to {who} --url PREFIX`."
+        ),
     )
 }

@@ -1,9 +1,7 @@
 //! An HTTP request to which the vault adds a secret, and an answer from which it takes it out.
 
-mod body;
 mod download;
 mod exchange;
-mod guard;
 mod outgoing;
 mod plain;
 mod response;
@@ -15,19 +13,17 @@ use std::sync::Arc;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use sovr_core::{Error, Id, Result};
+use sovr_core::{Error, Id, OutcomeUnknown, Result, url_prefix};
 use sovr_gate::approval::Gated;
 use sovr_home::blocking;
 
 pub use self::download::{Download, DownloadEvent, DownloadRequest};
-use self::exchange::Failure;
-pub(crate) use self::exchange::Web;
+use self::exchange::exchange;
 use self::outgoing::Outgoing;
-pub(crate) use self::outgoing::enclosed;
 pub use self::plain::PlainFetcher;
 pub use self::response::FetchResponse;
 pub use self::shared::{AnswerName, MAX_KEPT_ANSWERS_EACH, remove_shared_answers};
-use crate::{Access, Caller, Claim, Once, Refusal, Request, Scrubber, Use, Vault, Want};
+use crate::{Access, Caller, Claim, Once, Request, Scrubber, Use, Vault, Want, invalid};
 
 pub const MAX_BODY_BYTES: usize = 1 << 20;
 
@@ -57,9 +53,8 @@ impl Vault {
     /// Whether a grant names this URL, even one that has expired or is for another method. It blocks.
     pub fn has_secret_for(&self, who: &str, request: &FetchRequest) -> Result<bool> {
         let url = crate::normalise_url(&request.url)?;
-        let grants = self.read(|desk| desk.grants_to(who, Some(&url)))?;
-        let names_it =
-            |rule: &crate::UrlRule| sovr_node::prefix::covers(rule.prefix(), &url).is_ok();
+        let grants = self.read(|store| store.grants_to(who, Some(&url)))?;
+        let names_it = |rule: &crate::UrlRule| url_prefix::covers(rule.prefix(), &url).is_ok();
         Ok(grants.iter().any(|grant| matches!(&grant.usage, Use::Url(rule) if names_it(rule))))
     }
 
@@ -73,7 +68,7 @@ impl Vault {
     ) -> Result<Gated<FetchResponse>> {
         if download.is_some() && request.idempotency_key.is_some() {
             let message = "The answer to a download is not kept, so it takes no idempotencyKey.";
-            return Err(Refusal::ValidationError.error(message, "Leave it out."));
+            return Err(invalid(message, "Leave it out."));
         }
         sovr_home::Cancellation::spawn(self.clone().carry_out(caller.clone(), request, download))
             .await
@@ -113,7 +108,7 @@ impl Vault {
             credential(&access, &outgoing)
         };
         // The URL has the very host that the owner wrote in the grant.
-        let answer = self.web.send(&outgoing, added, scrubber.clone(), download).await;
+        let answer = exchange(&self.web, &outgoing, added, scrubber.clone(), download).await;
         blocking(move || conclude(answer, &scrubber, &access, claim)).await.map(Gated::Done)
     }
 }
@@ -132,7 +127,7 @@ fn credential(access: &Access, outgoing: &Outgoing) -> Result<HeaderMap> {
 
 /// Logs whatever came of the exchange, and settles the key.
 fn conclude(
-    answer: Result<FetchResponse, Failure>,
+    answer: Result<FetchResponse>,
     scrubber: &Scrubber,
     access: &Access,
     claim: Claim,
@@ -144,11 +139,11 @@ fn conclude(
                 .log_outcome(json!({ "status": response.status, "truncated": response.truncated }));
             return Ok(response);
         }
-        Err(Failure::Unsent(error)) => {
+        Err(error) if error.is(OutcomeUnknown) => (error, "perhaps"),
+        Err(error) => {
             claim.release();
             (error, "no")
         }
-        Err(Failure::Unanswered(error)) => (error.with("outcome", "unknown"), "perhaps"),
     };
     let error = Error { message: scrubber.scrub(&error.message), ..error };
     access.log_outcome(json!({ "error": error.message, "sent": sent }));

@@ -1,9 +1,10 @@
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 use sovr_core::Moment;
 
 use crate::{CommandRule, UrlRule};
 
-/// Leave for one agent to use an item, or every item of a profile, in one way.
+/// Permission for one agent to use an item, or every item of a profile, in one way.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Grant {
     pub id: String,
@@ -32,19 +33,24 @@ pub enum Target {
     Profile(String),
 }
 
-/// None implies another.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// No kind of use implies another. It prints in words that an agent can act on, and that hold no
+/// part of a secret.
+#[derive(Debug, Display, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Use {
+    #[display("fetch {_0}")]
     Url(UrlRule),
+    #[display("run {_0}")]
     Run(CommandRule),
     /// A shell as the server's user.
+    #[display("run any command, with its output withheld")]
     AnyCommand,
+    #[display("read through the broker")]
     Read,
 }
 
 impl Grant {
-    pub(crate) fn grantor(&self) -> &str {
+    pub fn grantor(&self) -> &str {
         self.granted_by.as_deref().unwrap_or("owner")
     }
 
@@ -69,17 +75,5 @@ impl Target {
     pub fn id(&self) -> &str {
         let (Self::Item(id) | Self::Profile(id)) = self;
         id
-    }
-}
-
-/// In words that an agent can act on. It holds no part of a secret.
-impl std::fmt::Display for Use {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Url(rule) => write!(f, "fetch {rule}"),
-            Self::Run(rule) => write!(f, "run {rule}"),
-            Self::AnyCommand => f.write_str("run any command, with its output withheld"),
-            Self::Read => f.write_str("read through the broker"),
-        }
     }
 }

@@ -1,4 +1,4 @@
-//! The owner's work on grants. None is cached, so a revocation holds from the next use.
+//! Storing and revoking grants. None is cached, so a revocation holds from the next use.
 
 use sovr_core::text::quoted;
 use sovr_core::{Result, format_time};
@@ -7,8 +7,8 @@ use sovr_home::clock;
 use sovr_home::store::StoreResult;
 use url::Url;
 
-use crate::vault::{Desk, new_id};
-use crate::{Grant, Item, Refusal, Target, Use, Vault};
+use crate::vault::{StoreTx, new_id};
+use crate::{Grant, Item, OwnerVault, Refusal, Target, Use, Vault, VaultAdmin, invalid};
 
 impl Grant {
     /// Not yet stored. It has no expiry, covers every field, and does not ask.
@@ -38,68 +38,61 @@ impl Grant {
     }
 }
 
-impl Vault {
+impl OwnerVault {
     /// Stores all or none. Each replaces an earlier one for the same agent, target, field and use.
     pub fn grant(&self, grants: &[Grant]) -> Result<()> {
-        self.change(|desk, events| {
+        self.change(|store, events| {
             for grant in grants {
-                desk.check(grant)?;
-                let select = "SELECT id, sealed FROM grants WHERE target = $1 AND who = $2";
-                for old in
-                    desk.records::<Grant>("grants", select, [grant.target.id(), &grant.who])?
-                {
+                store.check(grant)?;
+                let (clause, params) =
+                    ("WHERE target = $1 AND who = $2", [grant.target.id(), &grant.who]);
+                for old in store.select::<Grant>("grants", clause, params)? {
                     if grant.usage.replaces(&old.usage) && old.field == grant.field {
-                        desk.revoke(&old, "permission.revoke", events)?;
+                        store.revoke(&old, "permission.revoke", events)?;
                     }
                 }
-                desk.save_grant(grant)?;
+                store.save_grant(grant)?;
+                let event = grant.event("permission.create").with("by", grant.grantor());
                 let expires = grant.expires_at.map(format_time);
-                events.push(
-                    grant
-                        .event("permission.create")
-                        .with("by", grant.grantor())
-                        .with("ask", grant.ask)
-                        .with("expiresAt", expires),
-                );
+                events.push(event.with("ask", grant.ask).with("expiresAt", expires));
             }
             Ok(())
         })
     }
+}
 
+impl VaultAdmin {
     /// Newest first, expired ones too.
     pub fn grants(&self) -> Result<Vec<Grant>> {
-        self.read(|desk| {
-            desk.records("grants", "SELECT id, sealed FROM grants ORDER BY seq DESC", ())
-        })
+        self.read(|store| store.select("grants", "ORDER BY seq DESC", ()))
     }
 
     pub fn revoke(&self, id: &str) -> Result<Grant> {
-        self.change(|desk, events| {
+        self.change(|store, events| {
             let missing = || {
-                Refusal::PermissionNotFound.error(
-                    format!("There is no grant {}.", quoted(id)),
-                    "`sovr secret grants` lists them.",
-                )
+                let message = format!("There is no grant {}.", quoted(id));
+                Refusal::PermissionNotFound.error(message, "`sovr secret grants` lists them.")
             };
-            let grant = desk.grant(id)?.ok_or_else(missing)?;
-            desk.revoke(&grant, "permission.revoke", events).map(|()| grant)
+            let grant = store.grant(id)?.ok_or_else(missing)?;
+            store.revoke(&grant, "permission.revoke", events).map(|()| grant)
         })
-    }
-
-    /// Whether a use that is under way may go on.
-    pub fn still_grants(&self, id: &str) -> Result<bool> {
-        self.read(|desk| Ok(desk.grant(id)?.is_some_and(|grant| grant.is_live(clock::now()))))
     }
 }
 
-impl Desk<'_> {
+impl Vault {
+    /// Whether a use that is under way may go on.
+    pub fn still_grants(&self, id: &str) -> Result<bool> {
+        self.read(|store| Ok(store.grant(id)?.is_some_and(|grant| grant.is_live(clock::now()))))
+    }
+}
+
+impl StoreTx<'_> {
     /// Those on the item first, then those on its profile.
     pub(crate) fn grants_on(&self, who: &str, item: &Item) -> StoreResult<Vec<Grant>> {
         let mut grants = Vec::new();
         for target in [&item.id, &item.profile_id] {
-            let select =
-                "SELECT id, sealed FROM grants WHERE target = $1 AND who = $2 ORDER BY seq";
-            let found = self.records::<Grant>("grants", select, [target, who])?;
+            let clause = "WHERE target = $1 AND who = $2 ORDER BY seq";
+            let found = self.select::<Grant>("grants", clause, [target, who])?;
             // The columns are only an index. What is sealed decides.
             grants.extend(
                 found.into_iter().filter(|grant| grant.who == who && grant.target.id() == target),
@@ -110,49 +103,31 @@ impl Desk<'_> {
 
     /// All of an agent's, or only its URL grants for one origin.
     pub(crate) fn grants_to(&self, who: &str, origin: Option<&Url>) -> StoreResult<Vec<Grant>> {
-        match origin {
-            Some(url) => self.records(
-                "grants",
-                "SELECT id, sealed FROM grants WHERE who = $1 AND origin = $2",
-                [who, &self.origin_digest(url)?],
-            ),
-            None => self.records(
-                "grants",
-                "SELECT id, sealed FROM grants WHERE who = $1 ORDER BY seq",
-                [who],
-            ),
-        }
+        let Some(url) = origin else {
+            return self.select("grants", "WHERE who = $1 ORDER BY seq", [who]);
+        };
+        self.select("grants", "WHERE who = $1 AND origin = $2", [who, &self.origin_digest(url)?])
     }
 
     pub(crate) fn grant(&self, id: &str) -> StoreResult<Option<Grant>> {
-        Ok(self
-            .records("grants", "SELECT id, sealed FROM grants WHERE id = $1", [id.trim()])?
-            .pop())
+        self.get("grants", id.trim())
     }
 
     pub(crate) fn save_grant(&self, grant: &Grant) -> StoreResult<()> {
-        let origin = if let Use::Url(rule) = &grant.usage {
-            Some(self.origin_digest(rule.prefix())?)
-        } else {
-            None
+        let origin = match &grant.usage {
+            Use::Url(rule) => Some(self.origin_digest(rule.prefix())?),
+            _ => None,
         };
-        let row = (
-            &grant.id,
-            &grant.who,
-            grant.target.id(),
-            origin,
-            self.seal("grants", &grant.id, grant)?,
-        );
+        let sealed = self.seal("grants", &grant.id, grant)?;
         self.tx.run(
             "INSERT INTO grants (id, who, target, origin, sealed) VALUES ($1, $2, $3, $4, $5)
              ON CONFLICT (id) DO UPDATE SET sealed = $5",
-            row,
+            (&grant.id, &grant.who, grant.target.id(), origin, sealed),
         )
     }
 
     pub(crate) fn revoke_all_on(&self, target: &str, events: &mut Vec<Event>) -> StoreResult<()> {
-        let grants =
-            self.records("grants", "SELECT id, sealed FROM grants WHERE target = $1", [target])?;
+        let grants = self.select("grants", "WHERE target = $1", [target])?;
         grants.iter().try_for_each(|grant| self.revoke(grant, "permission.revoke_cascade", events))
     }
 
@@ -169,9 +144,8 @@ impl Desk<'_> {
     /// A grant that is listed must work, so one that cannot is refused here.
     fn check(&self, grant: &Grant) -> StoreResult<()> {
         if let Some(end) = grant.expires_at.filter(|end| *end <= self.now) {
-            return Err(Refusal::ValidationError
-                .error(format!("The expiry {} has passed.", format_time(end)), "Give a later one.")
-                .into());
+            return Refusal::ValidationError
+                .fail(format!("The expiry {} has passed.", format_time(end)), "Give a later one.");
         }
         if let Use::Run(rule) = &grant.usage
             && let Some(name) = rule.unaccepted_shell_slot()
@@ -184,18 +158,21 @@ impl Desk<'_> {
                 "Narrow it to numbers or a list of choices, as in --slot '{name}=one|two'. To \
                  grant it as it is, add --yes."
             );
-            return Err(Refusal::ValidationError.error(message, hint).into());
+            return Err(invalid(message, hint).into());
         }
         let content = match &grant.target {
             Target::Profile(id) => return self.profile(id).map(drop),
             Target::Item(id) => self.content(&self.item(id)?)?,
         };
-        match (&grant.usage, grant.field.as_deref()) {
-            (Use::Read, None) => {}
-            (Use::Url(rule), field) => drop(rule.header(content.payload()?.value(field)?)?),
-            (Use::AnyCommand, None) => drop(content.payload()?),
-            (_, field) => drop(content.payload()?.value(field)?),
-        }
+        content.inspect(|content| {
+            match (&grant.usage, grant.field.as_deref()) {
+                (Use::Read, None) => {}
+                (Use::Url(rule), field) => drop(rule.header(content.payload()?.value(field)?)?),
+                (Use::AnyCommand, None) => drop(content.payload()?),
+                (_, field) => drop(content.payload()?.value(field)?),
+            }
+            Ok(true)
+        })?;
         Ok(())
     }
 

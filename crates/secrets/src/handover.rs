@@ -1,15 +1,29 @@
 //! The two ways in which a value reaches a keypair agent: `read`, and `use` followed by `redeem`.
 //! Only a `--read` or an `--any-command` grant allows them.
 
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use sovr_core::{Code, Error, Result};
-use sovr_gate::audit::Event;
+use std::convert::Infallible;
 
+use serde::{Deserialize, Serialize};
+use sovr_core::{Code, Error, Result};
+use sovr_gate::approval::Approval;
+use sovr_gate::audit::Event;
+use sovr_gate::policy::Verdict;
+use sovr_gate::{Action, Commit};
+
+use crate::content::{self, GrantedContent, SealedContent};
 use crate::tickets::{Kind, Token};
-use crate::{Access, AgentKind, Caller, Content, Item, KeypairAgent, Refusal, Vault, Want};
+use crate::{
+    Access, AgentKind, Caller, Content, Item, KeypairAgent, Payload, Refusal, Vault, Want,
+};
 
 const MAX_PROFILE_ITEMS: usize = 256;
+
+/// A value that leaves the vault for a keypair agent.
+pub struct HandedOver {
+    pub item: Item,
+    pub content: Content,
+    pub is_one_field: bool,
+}
 
 /// An [`Access`] that has passed the gate, and waits to be collected.
 #[derive(Serialize, Deserialize)]
@@ -20,9 +34,21 @@ struct Reservation {
     as_file: bool,
 }
 
+/// Collecting a reservation, as an action of the gate.
+struct Redeem<'a> {
+    vault: &'a Vault,
+    caller: &'a Caller,
+    handle: &'a str,
+    /// Filled in for the log, even if the answer is no.
+    item_id: &'a mut Option<String>,
+    redeemed: Option<Redeemed>,
+}
+
+struct Redeemed(Item, SealedContent, Reservation);
+
 impl Access {
     /// The reply to `read`.
-    pub fn hand_over(self) -> Result<Value> {
+    pub fn hand_over(self) -> Result<HandedOver> {
         let Want::Read = self.want else { return Err(Error::internal("this use reveals nothing")) };
         Ok(opened(&self.item, self.content(), self.field()))
     }
@@ -46,22 +72,22 @@ impl Vault {
         );
         let event = self.item(item).map_or_else(|_| Event::new(action), |item| item.event(action));
         let event = event.with("agentId", agent.id.as_str()).with("result", "denied");
-        Err(self.gate.commit(|commit| commit.deny_secret(event, refusal))?)
+        Err(self.gate.commit(|commit| commit.deny(Some(event), None, refusal))?)
     }
 
     /// The ids of a profile's items, for a use of them all.
     pub fn profile_item_ids(&self, profile: &str) -> Result<Vec<String>> {
-        let items = self.read(|desk| desk.items_in(&desk.profile(profile)?.id))?;
+        let items = self.read(|store| store.items_in(&store.profile(profile)?.id))?;
         if items.len() > MAX_PROFILE_ITEMS {
             let message = format!("The profile has more than {MAX_PROFILE_ITEMS} items.");
-            return Err(Refusal::PermissionDenied.error(message, "Use them one by one."));
+            return Refusal::PermissionDenied.fail(message, "Use them one by one.");
         }
         Ok(items.into_iter().map(|item| item.id).collect())
     }
 
     /// One handle for each, or none.
     pub fn reserve(&self, accesses: Vec<Access>) -> Result<Vec<(Item, Token)>> {
-        self.change(|desk, _| {
+        self.change(|store, _| {
             let reserve = |access: Access| {
                 let Want::Deliver { as_file } = access.want else {
                     return Err(Error::internal("this use delivers nothing").into());
@@ -72,7 +98,7 @@ impl Vault {
                     field: access.field().map(str::to_owned),
                     as_file,
                 };
-                let handle = desk.issue_ticket(Kind::Mount, &access.grant.who, reservation)?;
+                let handle = store.issue_ticket(Kind::Mount, &access.grant.who, reservation)?;
                 Ok((access.item.clone(), handle))
             };
             accesses.into_iter().map(reserve).collect()
@@ -80,31 +106,15 @@ impl Vault {
     }
 
     /// Once, and only while the grant stands and nothing is frozen. The reservation was logged, so
-    /// only a refusal is logged here.
-    pub fn redeem(&self, caller: &Caller, handle: &str) -> Result<Value> {
+    /// only a refusal is logged here. It also says whether the value was reserved as a file.
+    pub fn redeem(&self, caller: &Caller, handle: &str) -> Result<(HandedOver, bool)> {
         let mut reserved_item = None;
-        let redeemed = self.change(|desk, _| {
-            caller.gate.ensure_not_frozen().and(self.gate.ensure_not_frozen())?;
-            if let Some(address) = &desk.agent(&caller.who)?.identity {
-                self.ensure_may_act_as(address)?;
-            }
-            let ticket = desk.take_ticket::<Reservation>(Kind::Mount, handle)?;
-            let ticket =
-                ticket.filter(|ticket| ticket.agent_id == caller.who && !ticket.has_expired());
-            let hint = "Reserve it again with the use route.";
-            let missing =
-                || Refusal::MountNotFound.error("The handle is unknown, spent or expired.", hint);
-            let Reservation { item_id, grant_id, field, as_file } =
-                ticket.ok_or_else(missing)?.detail;
-            reserved_item = Some(item_id.clone());
-            if !desk.grant(&grant_id)?.is_some_and(|grant| grant.is_live(sovr_home::clock::now())) {
-                let message = "The grant has been revoked, or has expired.";
-                return Err(Refusal::PermissionDenied.error(message, "Ask the owner.").into());
-            }
-            let item = desk.item(&item_id)?;
-            let mut reply = opened(&item, &desk.content(&item)?, field.as_deref());
-            reply["delivery"] = json!(if as_file { "file" } else { "env" });
-            Ok(reply)
+        let redeemed = self.gate.commit(|commit| {
+            let item_id = &mut reserved_item;
+            let redeem = Redeem { vault: self, caller, handle, item_id, redeemed: None };
+            let permit = commit.admit(&self.principal(caller)?, redeem)?.permit()?;
+            let Redeemed(item, _, Reservation { field, as_file, .. }) = &*permit;
+            Ok((opened(item, &content::open(&permit)?, field.as_deref()), *as_file))
         });
         match redeemed {
             Err(denial)
@@ -115,27 +125,63 @@ impl Vault {
                     .with("itemId", reserved_item)
                     .with("surface", caller.surface)
                     .with("result", "denied");
-                Err(self.gate.commit(|commit| commit.deny_secret(event, denial))?)
+                Err(self.gate.commit(|commit| commit.deny(Some(event), None, denial))?)
             }
             redeemed => redeemed,
         }
     }
 }
 
-/// With a field, neither the others nor the notes go along.
-fn opened(item: &Item, content: &Content, field: Option<&str>) -> Value {
-    let mut reply = item.to_wire();
-    reply["itemId"] = json!(item.id);
-    match (content, field) {
-        (Content::ServerManaged(payload), None) => reply["payload"] = json!(payload),
-        (Content::ServerManaged(payload), Some(field)) => {
-            let fields = json!({ field: payload.fields.get(field) });
-            reply["payload"] = json!({ "v": payload.v, "label": item.label, "kind": payload.kind, "fields": fields });
-        }
-        (Content::ZeroKnowledge { encrypted_item_key, ciphertext }, _) => {
-            reply["encryptedItemKey"] = json!(encrypted_item_key);
-            reply["ciphertext"] = json!(ciphertext);
-        }
+impl Action for Redeem<'_> {
+    type Permitted = Redeemed;
+    type First = Infallible;
+
+    fn judge(&mut self, commit: &mut Commit) -> Result<Verdict> {
+        let now = commit.now();
+        self.redeemed = Some(self.vault.change_within(commit, |store, _| {
+            let ticket = store.take_ticket::<Reservation>(Kind::Mount, self.handle)?;
+            let ticket = ticket.filter(|it| it.agent_id == self.caller.who && !it.has_expired());
+            let hint = "Reserve it again with the use route.";
+            let missing =
+                || Refusal::MountNotFound.error("The handle is unknown, spent or expired.", hint);
+            let reserved = ticket.ok_or_else(missing)?.detail;
+            *self.item_id = Some(reserved.item_id.clone());
+            if !store.grant(&reserved.grant_id)?.is_some_and(|grant| grant.is_live(now)) {
+                let message = "The grant has been revoked, or has expired.";
+                return Refusal::PermissionDenied.fail(message, "Ask the owner.");
+            }
+            let item = store.item(&reserved.item_id)?;
+            store.content(&item).map(|content| Redeemed(item, content, reserved))
+        })?);
+        Ok(Verdict::Allow)
     }
-    reply
+
+    fn events(&self) -> Result<Vec<Event>> {
+        Ok(Vec::new())
+    }
+
+    fn reserve(self, _: &mut Commit, _: Option<Approval>) -> Result<Redeemed> {
+        self.redeemed.ok_or_else(|| Error::internal("nothing was redeemed"))
+    }
+}
+
+impl GrantedContent for Redeemed {
+    fn sealed(&self) -> &SealedContent {
+        &self.1
+    }
+}
+
+/// With a field, neither the others nor the notes go along.
+fn opened(item: &Item, content: &Content, field: Option<&str>) -> HandedOver {
+    let content = match (content, field) {
+        (Content::ServerManaged(whole), Some(field)) => Content::ServerManaged(Payload {
+            v: whole.v,
+            label: Some(item.label.clone()),
+            kind: whole.kind,
+            fields: [(field.to_owned(), whole.fields.get(field).cloned().into())].into(),
+            ..Payload::default()
+        }),
+        _ => content.clone(),
+    };
+    HandedOver { item: item.clone(), content, is_one_field: field.is_some() }
 }

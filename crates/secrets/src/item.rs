@@ -8,7 +8,7 @@ use sovr_core::text::{printable, quoted};
 use sovr_core::{Error, Result};
 use sovr_keys::Zeroizing;
 
-use crate::Refusal;
+use crate::{Refusal, invalid};
 
 const MAX_SECRET_BYTES: usize = 64 << 10;
 /// Room for a full-size secret in base64, with its notes.
@@ -23,7 +23,7 @@ pub struct Item {
     pub label: String,
     pub profile_id: String,
     pub zero_knowledge: bool,
-    /// The owner's word on whether its value is a setting, and no secret. Without it, the label decides.
+    /// Whether the owner has marked its value as a setting or as a secret. If neither, the label decides.
     #[serde(default)]
     pub marked_plain: Option<bool>,
     pub content_version: u32,
@@ -38,7 +38,7 @@ pub struct Profile {
     pub created_at: i64,
 }
 
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Content {
     ServerManaged(Payload),
@@ -49,7 +49,7 @@ pub enum Content {
     },
 }
 
-#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Payload {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub v: Option<u32>,
@@ -79,11 +79,14 @@ pub enum ItemKind {
 }
 
 /// What storing a value under a label did.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, derive_more::Display, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Stored {
+    #[display("stored")]
     Created,
+    #[display("overwritten")]
     Updated,
+    #[display("unchanged")]
     Unchanged,
 }
 
@@ -91,27 +94,20 @@ impl Content {
     pub fn payload(&self) -> Result<&Payload> {
         match self {
             Self::ServerManaged(payload) => Ok(payload),
-            Self::ZeroKnowledge { .. } => Err(Refusal::InvalidCapability.error(
+            Self::ZeroKnowledge { .. } => Refusal::InvalidCapability.fail(
                 "This item is zero-knowledge, so sovr cannot open it.",
                 "It can only be read, sealed, by a program that holds its key.",
-            )),
+            ),
         }
     }
 
     /// Whether it is within the limits.
     pub fn check(&self) -> Result<()> {
-        let too_large = |what: &str, len: usize, limit: usize| {
-            (len > limit).then(|| {
-                Refusal::ValidationError
-                    .error(format!("{what} has {len} bytes; the limit is {limit}."), "Store less.")
-            })
-        };
         let values = self.payload().into_iter().flat_map(Payload::texts);
         let longest = values.map(|(_, value)| value.len()).max().unwrap_or(0);
         let whole = Zeroizing::new(serde_json::to_vec(self).map_err(Error::internal)?).len();
-        too_large("A value", longest, MAX_SECRET_BYTES)
-            .or(too_large("The item", whole, MAX_CONTENT_BYTES))
-            .map_or(Ok(()), Err)
+        check_size("A value", longest, MAX_SECRET_BYTES, "Store less.")?;
+        check_size("The item", whole, MAX_CONTENT_BYTES, "Store less.")
     }
 }
 
@@ -171,7 +167,7 @@ impl std::str::FromStr for ItemKind {
 
     fn from_str(text: &str) -> Result<Self> {
         Self::deserialize(json!(text.to_lowercase().replace('-', "_"))).map_err(|_| {
-            Refusal::ValidationError.error(
+            invalid(
                 format!("{} is not a kind of item.", quoted(text)),
                 "Use opaque, api_key, token, login, certificate, ssh_key or json.",
             )
@@ -179,14 +175,11 @@ impl std::str::FromStr for ItemKind {
     }
 }
 
-impl std::fmt::Display for Stored {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(match self {
-            Self::Created => "stored",
-            Self::Updated => "overwritten",
-            Self::Unchanged => "unchanged",
-        })
+pub(crate) fn check_size(what: &str, len: usize, limit: usize, hint: &str) -> Result<()> {
+    if len > limit {
+        return Err(invalid(format!("{what} has {len} bytes; the limit is {limit}."), hint));
     }
+    Ok(())
 }
 
 /// For labels and names, which owners read and so must be what they seem.
@@ -195,5 +188,5 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
         return Ok(());
     }
     let hint = format!("Use 1 to {MAX_NAME_CHARS} visible characters.");
-    Err(Refusal::ValidationError.error(format!("{} cannot be {what}.", quoted(name)), hint))
+    Err(invalid(format!("{} cannot be {what}.", quoted(name)), hint))
 }

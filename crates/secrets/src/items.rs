@@ -1,4 +1,4 @@
-//! The owner's work on items.
+//! Finding, storing and revealing items.
 
 use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
@@ -7,79 +7,40 @@ use sovr_home::store::StoreResult;
 
 use crate::item::check_name;
 use crate::profiles::DEFAULT_PROFILE;
-use crate::vault::{Desk, new_id};
-use crate::{Content, Item, Refusal, Stored, Vault};
+use crate::vault::{StoreTx, new_id};
+use crate::{Content, Item, OwnerVault, Refusal, Stored, Vault, VaultAdmin, invalid};
 
 impl Vault {
     /// Newest first.
     pub fn items(&self) -> Result<Vec<Item>> {
-        self.read(|desk| desk.items())
+        self.read(|store| store.items())
     }
 
     /// By id, label or `PROFILE/LABEL`.
     pub fn item(&self, selector: &str) -> Result<Item> {
-        self.read(|desk| desk.item(selector))
+        self.read(|store| store.item(selector))
     }
+}
 
-    /// Adds all or none. Each is a label, its content, and an id if its maker has chosen one.
-    pub fn add_items(
+impl VaultAdmin {
+    /// `id` is for a client that has chosen one.
+    pub fn add_item(
         &self,
         profile: Option<&str>,
-        new: Vec<(String, Content, Option<String>)>,
-    ) -> Result<Vec<Item>> {
-        self.change(|desk, events| {
-            let profile_id = desk.profile_or_default(profile, events)?.id;
-            let add = |(label, content, id): (String, Content, Option<String>)| {
-                let id = id.map_or_else(new_id, |id| canonical_uuid(&id))?;
-                let taken = "SELECT (SELECT count(*) FROM items WHERE id = $1)
-                                  + (SELECT count(*) FROM profiles WHERE id = $1)";
-                if desk.tx.count(taken, [&id])? > 0 {
-                    let message = format!("The id {id} is taken.");
-                    return Err(Refusal::ItemAlreadyExists
-                        .error(message, "Choose another.")
-                        .into());
-                }
-                desk.create_item(id, &profile_id, label, &content, events)
-            };
-            new.into_iter().map(add).collect()
-        })
-    }
-
-    /// Stores all or none by label, in a profile that is made if need be. A label that holds
-    /// something else needs `overwrite`, and keeps its grants.
-    pub fn put_items(
-        &self,
-        profile: Option<&str>,
-        new: Vec<(String, Content)>,
-        overwrite: bool,
-    ) -> Result<Vec<(Item, Stored)>> {
-        self.change(|desk, events| {
-            let name = profile.unwrap_or(DEFAULT_PROFILE);
-            let profile =
-                desk.find_profile(name)?.map_or_else(|| desk.add_profile(name, events), Ok)?;
-            let put = |(label, content): (String, Content)| {
-                let select = "SELECT id, sealed FROM items WHERE label = $1 AND profile = $2";
-                let place = [&desk.label_digest(&label)?, &profile.id];
-                match desk.records::<Item>("items", select, place)?.pop() {
-                    None => Ok((
-                        desk.create_item(new_id()?, &profile.id, label, &content, events)?,
-                        Stored::Created,
-                    )),
-                    Some(old) if overwrite => {
-                        Ok((desk.replace_item(old, label, &content, events)?, Stored::Updated))
-                    }
-                    Some(old) if desk.content(&old)? == content => Ok((old, Stored::Unchanged)),
-                    Some(_) => {
-                        let message = format!(
-                            "{} already holds something else, so nothing was stored.",
-                            quoted(&label)
-                        );
-                        let hint = "Add --overwrite, or use another label or --profile.";
-                        Err(Refusal::ItemAlreadyExists.error(message, hint).into())
-                    }
-                }
-            };
-            new.into_iter().map(put).collect()
+        label: String,
+        content: &Content,
+        id: Option<String>,
+    ) -> Result<Item> {
+        self.change(|store, events| {
+            let profile_id = store.profile_or_default(profile, events)?.id;
+            let id = id.map_or_else(new_id, |id| canonical_uuid(&id))?;
+            let taken = "SELECT (SELECT count(*) FROM items WHERE id = $1)
+                              + (SELECT count(*) FROM profiles WHERE id = $1)";
+            if store.tx.count(taken, [&id])? > 0 {
+                let message = format!("The id {id} is taken.");
+                return Refusal::ItemAlreadyExists.fail(message, "Choose another.");
+            }
+            store.create_item(id, &profile_id, label, content, events)
         })
     }
 
@@ -91,46 +52,86 @@ impl Vault {
         content: &Content,
         version: Option<u32>,
     ) -> Result<Item> {
-        self.change(|desk, events| {
-            let old = desk.item(selector)?;
+        self.change(|store, events| {
+            let old = store.item(selector)?;
             if version.is_some_and(|version| version != old.content_version) {
                 let message = format!("The item is at version {} now.", old.content_version);
-                return Err(Refusal::StaleVersion
-                    .error(message, "Read it again, then change it.")
-                    .into());
+                return Refusal::StaleVersion.fail(message, "Read it again, then change it.");
             }
             let label = label.unwrap_or_else(|| old.label.clone());
-            desk.replace_item(old, label, content, events)
+            store.replace_item(old, label, content, events)
         })
     }
 
     /// Its grants go with it.
     pub fn remove_item(&self, selector: &str) -> Result<Item> {
-        self.change(|desk, events| {
-            let item = desk.item(selector)?;
-            desk.revoke_all_on(&item.id, events)?;
-            desk.tx.run("DELETE FROM items WHERE id = $1", [&item.id])?;
+        self.change(|store, events| {
+            let item = store.item(selector)?;
+            store.revoke_all_on(&item.id, events)?;
+            store.tx.run("DELETE FROM items WHERE id = $1", [&item.id])?;
             events.push(item.event("item.delete"));
             Ok(item)
         })
     }
+}
 
-    /// Gives values without a grant, and logs that. Only the owner's commands call it.
+impl OwnerVault {
+    /// Stores all or none by label, in a profile that is made if need be. A label that holds
+    /// something else needs `overwrite`, and keeps its grants.
+    pub fn put_items(
+        &self,
+        profile: Option<&str>,
+        new: Vec<(String, Content)>,
+        overwrite: bool,
+    ) -> Result<Vec<(Item, Stored)>> {
+        self.change(|store, events| {
+            let name = profile.unwrap_or(DEFAULT_PROFILE);
+            let profile =
+                store.find_profile(name)?.map_or_else(|| store.add_profile(name, events), Ok)?;
+            let put = |(label, content): (String, Content)| {
+                let clause = "WHERE label = $1 AND profile = $2";
+                let place = [&store.label_digest(&label)?, &profile.id];
+                match store.select::<Item>("items", clause, place)?.pop() {
+                    None => Ok((
+                        store.create_item(new_id()?, &profile.id, label, &content, events)?,
+                        Stored::Created,
+                    )),
+                    Some(old) if overwrite => {
+                        Ok((store.replace_item(old, label, &content, events)?, Stored::Updated))
+                    }
+                    Some(old) if store.content(&old)?.inspect(|old| Ok(*old == content))? => {
+                        Ok((old, Stored::Unchanged))
+                    }
+                    Some(_) => {
+                        let label = quoted(&label);
+                        let message =
+                            format!("{label} already holds something else, so nothing was stored.");
+                        let hint = "Add --overwrite, or use another label or --profile.";
+                        Refusal::ItemAlreadyExists.fail(message, hint)
+                    }
+                }
+            };
+            new.into_iter().map(put).collect()
+        })
+    }
+
+    /// Gives values without a grant, and logs that.
     pub fn reveal(&self, selectors: &[&str]) -> Result<Vec<(Item, Content)>> {
-        self.change(|desk, events| {
+        self.change(|store, events| {
             let reveal = |selector: &&str| {
-                let item = desk.item(selector)?;
+                let item = store.item(selector)?;
                 events.push(item.event("item.export"));
-                desk.content(&item).map(|content| (item, content))
+                let content = store.content(&item)?.open_as_owner(self)?;
+                Ok((item, content))
             };
             selectors.iter().map(reveal).collect()
         })
     }
 }
 
-impl Desk<'_> {
+impl StoreTx<'_> {
     pub(crate) fn items(&self) -> StoreResult<Vec<Item>> {
-        self.records("items", "SELECT id, sealed FROM items ORDER BY seq DESC", ())
+        self.select("items", "ORDER BY seq DESC", ())
     }
 
     pub(crate) fn item(&self, selector: &str) -> StoreResult<Item> {
@@ -144,15 +145,9 @@ impl Desk<'_> {
 
     /// Several, if profiles share the label.
     pub(crate) fn items_called(&self, selector: &str) -> StoreResult<Vec<Item>> {
-        let labelled = |label| {
-            self.records::<Item>(
-                "items",
-                "SELECT id, sealed FROM items WHERE label = $1",
-                [self.label_digest(label)?],
-            )
-        };
-        let mut found =
-            self.records("items", "SELECT id, sealed FROM items WHERE id = $1", [selector])?;
+        let labelled =
+            |label| self.select::<Item>("items", "WHERE label = $1", [self.label_digest(label)?]);
+        let mut found = self.select("items", "WHERE id = $1", [selector])?;
         if found.is_empty() {
             found = labelled(selector)?;
         }
@@ -166,18 +161,7 @@ impl Desk<'_> {
     }
 
     pub(crate) fn items_in(&self, profile_id: &str) -> StoreResult<Vec<Item>> {
-        self.records(
-            "items",
-            "SELECT id, sealed FROM items WHERE profile = $1 ORDER BY seq",
-            [profile_id],
-        )
-    }
-
-    pub(crate) fn content(&self, item: &Item) -> StoreResult<Content> {
-        let found = self
-            .records("contents", "SELECT id, content FROM items WHERE id = $1", [&item.id])?
-            .pop();
-        Ok(found.ok_or_else(|| no_item(&item.id))?)
+        self.select("items", "WHERE profile = $1 ORDER BY seq", [profile_id])
     }
 
     fn create_item(
@@ -211,37 +195,32 @@ impl Desk<'_> {
     ) -> StoreResult<Item> {
         events.push(old.event("item.update"));
         let content_version = old.content_version + 1;
-        // A new label makes nothing plain, and the owner's word was about the old value.
+        // Renaming must not make a secret plain, and the owner's mark was for the old value.
         let marked_plain = match old.marked_plain {
             _ if label != old.label => Some(false),
-            Some(true) if self.content(&old)? != *content => None,
-            word => word,
+            Some(true) if self.content(&old)?.inspect(|old| Ok(old != content))? => None,
+            mark => mark,
         };
         let item = Item { label, marked_plain, content_version, updated_at: self.now, ..old };
         self.save_item(item, content)
     }
 
-    pub(crate) fn save_item(&self, mut item: Item, content: &Content) -> StoreResult<Item> {
+    fn save_item(&self, mut item: Item, content: &Content) -> StoreResult<Item> {
         check_name("a label", &item.label).and(content.check())?;
         item.zero_knowledge = matches!(content, Content::ZeroKnowledge { .. });
         let label = self.label_digest(&item.label)?;
         let other = "SELECT count(*) FROM items WHERE label = $1 AND profile = $2 AND id != $3";
         if self.tx.count(other, [&label, &item.profile_id, &item.id])? > 0 {
             let message = format!("The profile already has an item {}.", quoted(&item.label));
-            return Err(Refusal::ItemAlreadyExists
-                .error(message, "Overwrite that one, or choose another label.")
-                .into());
+            return Refusal::ItemAlreadyExists
+                .fail(message, "Overwrite that one, or choose another label.");
         }
+        let sealed = self.seal("items", &item.id, &item)?;
+        let content = self.seal("contents", &item.id, content)?;
         self.tx.run(
             "INSERT INTO items (id, profile, label, sealed, content) VALUES ($1, $2, $3, $4, $5)
              ON CONFLICT (id) DO UPDATE SET label = $3, sealed = $4, content = $5",
-            (
-                &item.id,
-                &item.profile_id,
-                label,
-                self.seal("items", &item.id, &item)?,
-                self.seal("contents", &item.id, content)?,
-            ),
+            (&item.id, &item.profile_id, label, sealed, content),
         )?;
         Ok(item)
     }
@@ -261,21 +240,17 @@ impl Item {
 }
 
 pub(crate) fn no_item(selector: &str) -> Error {
-    Refusal::ItemNotFound.error(
-        format!("There is no item {}.", quoted(selector)),
-        "List the items, and use a label or an id.",
-    )
+    let message = format!("There is no item {}.", quoted(selector));
+    Refusal::ItemNotFound.error(message, "List the items, and use a label or an id.")
 }
 
 pub(crate) fn ambiguous(selector: &str) -> Error {
-    Refusal::ValidationError.error(
-        format!("Several profiles have an item {}.", quoted(selector)),
-        "Use its id, or PROFILE/LABEL.",
-    )
+    let message = format!("Several profiles have an item {}.", quoted(selector));
+    invalid(message, "Use its id, or PROFILE/LABEL.")
 }
 
 fn canonical_uuid(id: &str) -> Result<String> {
-    uuid::Uuid::try_parse(id).map(|id| id.to_string()).map_err(|_| {
-        Refusal::ValidationError.error("An item's id must be a UUID.", "Make a random one.")
-    })
+    uuid::Uuid::try_parse(id)
+        .map(|id| id.to_string())
+        .map_err(|_| invalid("An item's id must be a UUID.", "Make a random one."))
 }

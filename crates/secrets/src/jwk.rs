@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use sovr_core::{Error, Result};
 use sovr_keys::Zeroizing;
 
-use crate::Refusal;
+use crate::{Refusal, invalid};
 
 const MAX_JWK_BYTES: usize = 1024;
 
@@ -66,10 +66,10 @@ impl AgentPublicKey {
     pub fn parse(text: &str) -> Result<Self> {
         let jwk = Jwk::parse(text)?;
         if jwk.d.is_some() {
-            return Err(Refusal::ValidationError.error(
+            return Refusal::ValidationError.fail(
                 "This is a private key, which must stay with its agent.",
                 "Give only kty, crv and x. If it has crossed a network, make a new key.",
-            ));
+            );
         }
         jwk.public()
     }
@@ -131,7 +131,7 @@ fn decode<const N: usize>(text: &str) -> Option<Zeroizing<[u8; N]>> {
 }
 
 fn malformed(flaw: &str) -> Error {
-    Refusal::ValidationError.error(
+    invalid(
         format!("The key {flaw}."),
         "Use a JWK with kty OKP and crv Ed25519, such as `sovr agent add` makes.",
     )

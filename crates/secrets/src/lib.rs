@@ -1,12 +1,16 @@
 //! Secrets that an agent can use but not read.
 //!
 //! A [`Vault`] holds items and grants. A value leaves it in one of two ways: in an [`Access`], which
-//! needs a grant and the gate's permit, or through [`Vault::reveal`], which only the owner calls.
+//! needs a grant and the gate's permit, or through [`OwnerVault::reveal`].
 
 mod access;
+mod admin;
 mod agents;
 mod audit;
 mod command_rule;
+#[cfg(doctest)]
+mod compile_fail;
+mod content;
 mod evaluate;
 mod fetch;
 mod grant;
@@ -15,12 +19,11 @@ mod handover;
 mod item;
 mod items;
 mod jwk;
-mod mount;
-mod once;
 mod outline;
 mod plain;
 mod profiles;
 mod refusal;
+mod rejections;
 mod remote;
 mod run;
 mod scrub;
@@ -29,11 +32,11 @@ mod tables;
 mod tickets;
 mod url_rule;
 mod vault;
-pub mod wire;
 
-pub use access::{Access, Caller, Request};
+pub use access::{Access, Caller, Claim, Once, Request};
+pub use admin::{OwnerVault, VaultAdmin};
 pub use agents::{AgentKind, KeypairAgent};
-pub use audit::AuditQuery;
+pub use audit::{AuditPage, AuditQuery, page_size};
 pub use command_rule::{CommandRule, DEFAULT_VARIABLE, check_variable};
 pub use evaluate::{Explanation, Granted, Want};
 pub use fetch::{
@@ -41,12 +44,15 @@ pub use fetch::{
     MAX_BODY_BYTES, MAX_KEPT_ANSWERS_EACH, PlainFetcher, remove_shared_answers,
 };
 pub use grant::{Grant, Target, Use};
+pub use handover::HandedOver;
 pub use item::{Content, Item, ItemKind, Payload, Profile, Stored};
 pub use jwk::{AgentKey, AgentPublicKey};
-pub use once::{Claim, Once};
 pub use refusal::Refusal;
+use refusal::{denied, invalid};
 pub use remote::{Delivered, Remote, RemoteReply, RemoteSettings, Source};
-pub use run::{MountRequest, Mounted, OutputPortion, Ran, Released, RunRequest, Runner};
+pub use run::{
+    MountRequest, Mounted, OutputPage, OutputPortion, Outputs, Ran, Released, RunRequest, Runner,
+};
 pub use scrub::{Cut, Scrubber};
 pub use sessions::{Challenge, Proof, SESSION_PREFIX};
 pub use tables::Tables;

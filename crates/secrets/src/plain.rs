@@ -6,8 +6,9 @@ use sovr_core::Result;
 use sovr_core::text::quoted;
 use sovr_home::store::{StoreError, StoreResult};
 
-use crate::vault::Desk;
-use crate::{Content, Item, Refusal, Vault};
+use crate::content::SealedContent;
+use crate::vault::StoreTx;
+use crate::{Content, Item, OwnerVault, Refusal, VaultAdmin};
 
 const WELL_KNOWN: &str = "APP_DEBUG APP_ENV AWS_DEFAULT_REGION AWS_REGION CI DB_PORT DEBUG \
     ENVIRONMENT FLASK_DEBUG FLASK_ENV FORCE_COLOR LANG LC_ALL LOG_LEVEL MIX_ENV NODE_ENV NO_COLOR \
@@ -16,25 +17,36 @@ const WELL_KNOWN: &str = "APP_DEBUG APP_ENV AWS_DEFAULT_REGION AWS_REGION CI DB_
 /// A longer word under a well-known name may be a key that was put there by mistake.
 const MAX_WORD_BYTES: usize = 15;
 
-impl Vault {
+impl OwnerVault {
+    /// Marks all or none as settings.
+    pub fn mark_plain(&self, selectors: &[String]) -> Result<Vec<Item>> {
+        self.mark(selectors, true)
+    }
+}
+
+impl VaultAdmin {
     /// The ids of the items whose values are left alone.
     pub fn plain_items(&self) -> Result<BTreeSet<String>> {
-        self.read(|desk| desk.plain_items())
+        self.read(|store| store.plain_items())
     }
 
-    /// Records the owner's word on all or none. Only the owner's commands call it.
-    pub fn mark_plain(&self, selectors: &[String], is_plain: bool) -> Result<Vec<Item>> {
-        self.change(|desk, events| {
+    /// Marks all or none as secrets, whatever their labels.
+    pub fn mark_secret(&self, selectors: &[String]) -> Result<Vec<Item>> {
+        self.mark(selectors, false)
+    }
+
+    fn mark(&self, selectors: &[String], is_plain: bool) -> Result<Vec<Item>> {
+        self.change(|store, events| {
             let mark = |selector: &String| {
-                let item = Item { marked_plain: Some(is_plain), ..desk.item(selector)? };
-                let content = desk.content(&item)?;
-                if is_plain && only_text(&content).is_none() {
+                let item = Item { marked_plain: Some(is_plain), ..store.item(selector)? };
+                if is_plain && store.content(&item)?.inspect(|it| Ok(only_text(it).is_none()))? {
                     let message = format!("{} is not one text value.", quoted(&item.label));
                     let hint = "Store the setting as an item of its own, and mark that.";
-                    return Err(Refusal::ValidationError.error(message, hint).into());
+                    return Refusal::ValidationError.fail(message, hint);
                 }
                 events.push(item.event("item.mark").with("plain", is_plain));
-                desk.save_item(item, &content)
+                let row = (store.seal("items", &item.id, &item)?, &item.id);
+                store.tx.run("UPDATE items SET sealed = $1 WHERE id = $2", row).map(|()| item)
             };
             selectors.iter().map(mark).collect()
         })
@@ -53,20 +65,25 @@ impl Item {
         is_well_known(label) && only_text(content).is_some_and(is_setting)
     }
 
-    fn claims_plain(&self, content: &Content) -> bool {
-        self.marked_plain.unwrap_or_else(|| Self::is_plain_by_name(&self.label, content))
+    fn claims_plain(&self, content: &SealedContent) -> Result<bool> {
+        match self.marked_plain {
+            None if is_well_known(&self.label) => {
+                content.inspect(|content| Ok(Self::is_plain_by_name(&self.label, content)))
+            }
+            marked => Ok(marked == Some(true)),
+        }
     }
 }
 
-impl Desk<'_> {
-    /// `known` spares the other items of one call a reading of the whole vault.
+impl StoreTx<'_> {
+    /// `known` caches the answer for the other items of one call, since it reads the whole vault.
     pub(crate) fn is_plain(
         &self,
         item: &Item,
-        content: &Content,
+        content: &SealedContent,
         known: &mut Option<BTreeSet<String>>,
     ) -> StoreResult<bool> {
-        if !item.claims_plain(content) {
+        if !item.claims_plain(content)? {
             return Ok(false);
         }
         if known.is_none() {
@@ -75,7 +92,7 @@ impl Desk<'_> {
         Ok(known.as_ref().is_some_and(|plain| plain.contains(&item.id)))
     }
 
-    /// None while an item cannot be read, since that one may have any value.
+    /// Empty while any item cannot be read, since that one may be a secret with the same value.
     fn plain_items(&self) -> StoreResult<BTreeSet<String>> {
         match self.unshared_claims() {
             Err(StoreError::Other(error)) => {
@@ -95,13 +112,11 @@ impl Desk<'_> {
         let (mut claims, mut secrets) = (BTreeMap::new(), BTreeSet::new());
         for item in items {
             let content = self.content(&item)?;
-            for (_, text) in content.payload().into_iter().flat_map(|payload| payload.texts()) {
-                let digest = self.digest("value", text.trim())?;
-                if item.claims_plain(&content) {
-                    claims.insert(item.id.clone(), digest);
-                } else {
-                    secrets.insert(digest);
-                }
+            let digests = content.digests()?;
+            if item.claims_plain(&content)? {
+                claims.extend(digests.into_iter().map(|digest| (item.id.clone(), digest)));
+            } else {
+                secrets.extend(digests);
             }
         }
         claims.retain(|_, digest| !secrets.contains(digest));

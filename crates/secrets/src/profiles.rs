@@ -1,4 +1,4 @@
-//! The owner's work on profiles, which group items.
+//! Profiles, which group items.
 
 use sovr_core::Result;
 use sovr_core::text::quoted;
@@ -6,61 +6,55 @@ use sovr_gate::audit::Event;
 use sovr_home::store::StoreResult;
 
 use crate::item::check_name;
-use crate::vault::{Desk, new_id};
-use crate::{Profile, Refusal, Vault};
+use crate::vault::{StoreTx, new_id};
+use crate::{Profile, Refusal, VaultAdmin};
 
 pub(crate) const DEFAULT_PROFILE: &str = "default";
 
-impl Vault {
+impl VaultAdmin {
     pub fn profiles(&self) -> Result<Vec<Profile>> {
-        self.change(|desk, events| {
-            desk.profile_or_default(None, events)?;
-            desk.records("profiles", "SELECT id, sealed FROM profiles ORDER BY rowid", ())
+        self.change(|store, events| {
+            store.profile_or_default(None, events)?;
+            store.select("profiles", "ORDER BY rowid", ())
         })
     }
 
     /// By id or name.
     pub fn profile(&self, selector: &str) -> Result<Profile> {
-        self.read(|desk| desk.profile(selector))
+        self.read(|store| store.profile(selector))
     }
 
     pub fn add_profile(&self, name: &str) -> Result<Profile> {
-        self.change(|desk, events| desk.add_profile(name, events))
+        self.change(|store, events| store.add_profile(name, events))
     }
 
     pub fn remove_profile(&self, selector: &str) -> Result<()> {
-        self.change(|desk, events| {
-            let Profile { id, name, .. } = desk.profile(selector)?;
-            if !desk.items_in(&id)?.is_empty() {
-                return Err(Refusal::ProfileNotEmpty
-                    .error(
-                        format!("The profile {} has items.", quoted(&name)),
-                        "Remove them first.",
-                    )
-                    .into());
+        self.change(|store, events| {
+            let Profile { id, name, .. } = store.profile(selector)?;
+            if !store.items_in(&id)?.is_empty() {
+                let message = format!("The profile {} has items.", quoted(&name));
+                return Refusal::ProfileNotEmpty.fail(message, "Remove them first.");
             }
-            desk.revoke_all_on(&id, events)?;
-            desk.tx.run("DELETE FROM profiles WHERE id = $1", [&id])?;
+            store.revoke_all_on(&id, events)?;
+            store.tx.run("DELETE FROM profiles WHERE id = $1", [&id])?;
             events.push(Event::new("profile.delete").with("profileId", id));
             Ok(())
         })
     }
 }
 
-impl Desk<'_> {
+impl StoreTx<'_> {
     pub(crate) fn profile(&self, selector: &str) -> StoreResult<Profile> {
         let missing = || {
-            Refusal::ProfileNotFound.error(
-                format!("There is no profile {}.", quoted(selector)),
-                "Check its name or id.",
-            )
+            let message = format!("There is no profile {}.", quoted(selector));
+            Refusal::ProfileNotFound.error(message, "Check its name or id.")
         };
         Ok(self.find_profile(selector)?.ok_or_else(missing)?)
     }
 
     pub(crate) fn find_profile(&self, selector: &str) -> StoreResult<Option<Profile>> {
-        let select = "SELECT id, sealed FROM profiles WHERE id = $1 OR name = $2";
-        Ok(self.records("profiles", select, [selector, &self.label_digest(selector)?])?.pop())
+        let clause = "WHERE id = $1 OR name = $2";
+        Ok(self.select("profiles", clause, [selector, &self.label_digest(selector)?])?.pop())
     }
 
     pub(crate) fn profile_or_default(
@@ -79,9 +73,8 @@ impl Desk<'_> {
     pub(crate) fn add_profile(&self, name: &str, events: &mut Vec<Event>) -> StoreResult<Profile> {
         check_name("a profile's name", name)?;
         if self.find_profile(name)?.is_some() {
-            return Err(Refusal::ProfileAlreadyExists
-                .error(format!("The profile {} exists.", quoted(name)), "Choose another name.")
-                .into());
+            return Refusal::ProfileAlreadyExists
+                .fail(format!("The profile {} exists.", quoted(name)), "Choose another name.");
         }
         let profile = Profile { id: new_id()?, name: name.to_owned(), created_at: self.now };
         let row =

@@ -1,10 +1,11 @@
-//! The broker's own error codes. Inside the program one is an ordinary [`Error`] that also carries
-//! its [`Refusal`], and perhaps a `meta` object.
+//! Why the vault refuses something, as the kind of an [`Error`]. The names are also the codes that
+//! the broker's clients see.
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sovr_core::{Code, Error};
 
+/// The field of an error in which callers see the name.
 pub(crate) const DETAIL: &str = "refusal";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,48 +43,40 @@ pub enum Refusal {
 
 impl Refusal {
     pub fn error(self, message: impl Into<String>, hint: impl Into<String>) -> Error {
-        let code = match self.status() {
-            401 | 403 => Code::PolicyDenied,
-            404 => Code::NotFound,
-            _ => Code::InvalidInput,
-        };
-        Error::new(code, message, hint).with(DETAIL, json!(self))
+        Error::new(self.code(), message, hint).with(DETAIL, json!(self)).with_kind(self)
     }
 
-    /// The one that an error was made with.
-    pub fn of(error: &Error) -> Option<Self> {
-        Self::deserialize(error.details.get(DETAIL)?).ok()
+    /// [`Self::error`] as the result of a function.
+    pub fn fail<T, E: From<Error>>(self, message: impl Into<String>, hint: &str) -> Result<T, E> {
+        Err(self.error(message, hint).into())
     }
 
-    pub fn status(self) -> u16 {
+    fn code(self) -> Code {
         match self {
             Self::ValidationError
             | Self::FieldNotFound
             | Self::MultiFieldItem
-            | Self::PublicKeyRequired => 400,
-            Self::Unauthorized | Self::SessionRefreshFailed => 401,
-            Self::PermissionDenied
-            | Self::PermissionExpired
-            | Self::InvalidCapability
-            | Self::Forbidden
-            | Self::InvalidBootstrapToken
-            | Self::BootstrapTokenExpired
-            | Self::AgentRevoked
-            | Self::AgentAlreadyEnrolled
-            | Self::EnrollmentRequired
-            | Self::AgentNotEnrolled
-            | Self::AgentChallengeNotFound
-            | Self::AgentChallengeExpired => 403,
+            | Self::PublicKeyRequired
+            | Self::StaleVersion
+            | Self::ItemAlreadyExists
+            | Self::ProfileAlreadyExists
+            | Self::ProfileNotEmpty
+            | Self::Conflict => Code::InvalidInput,
             Self::ItemNotFound
             | Self::ProfileNotFound
             | Self::PermissionNotFound
             | Self::AgentNotFound
-            | Self::MountNotFound => 404,
-            Self::StaleVersion
-            | Self::ItemAlreadyExists
-            | Self::ProfileAlreadyExists
-            | Self::ProfileNotEmpty
-            | Self::Conflict => 409,
+            | Self::MountNotFound => Code::NotFound,
+            // All others deny the caller something.
+            _ => Code::PolicyDenied,
         }
     }
+}
+
+pub(crate) fn invalid(message: impl Into<String>, hint: impl Into<String>) -> Error {
+    Refusal::ValidationError.error(message, hint)
+}
+
+pub(crate) fn denied(message: impl Into<String>, hint: impl Into<String>) -> Error {
+    Refusal::PermissionDenied.error(message, hint)
 }

@@ -1,6 +1,5 @@
 //! The client of a broker that runs elsewhere: `sovr serve`, or anything with abadge's REST routes.
 
-mod events;
 mod link;
 mod reply;
 mod schedule;
@@ -11,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::Method;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sovr_core::{Error, Result};
@@ -99,7 +99,7 @@ impl Remote {
         let reply = self.post(&["v1", "access", "fetch"], request).await?;
         reply.json_if_routed().await?.ok_or_else(|| {
             Error::unavailable(
-                format!("The broker at {} does not fetch.", self.0.link.url()),
+                format!("The broker at {} does not fetch.", self.0.link.url),
                 "Only `sovr serve` does. With this broker, call use_secret.",
             )
         })
@@ -113,14 +113,22 @@ impl Remote {
     }
 
     /// Has the broker run a command under a `--run` grant. `None` if it has no such route.
-    pub async fn run(&self, item: &str, request: &impl Serialize) -> Result<Option<Value>> {
+    pub async fn run<T: DeserializeOwned>(
+        &self,
+        item: &str,
+        request: &impl Serialize,
+    ) -> Result<Option<T>> {
         // Only the broker knows the grant's time limit.
         let call = Call::post(&["v1", "access", item, "run"], request)?;
         self.0.send(&call).await?.json_if_routed().await
     }
 
     /// Has the broker write a file for a `--run` grant's command. `None` if it has no such route.
-    pub async fn mount(&self, item: &str, request: &impl Serialize) -> Result<Option<Value>> {
+    pub async fn mount<T: DeserializeOwned>(
+        &self,
+        item: &str,
+        request: &impl Serialize,
+    ) -> Result<Option<T>> {
         self.post(&["v1", "access", item, "mount"], request).await?.json_if_routed().await
     }
 
@@ -168,7 +176,9 @@ impl Remote {
         headers: Vec<(&'static str, String)>,
         message: &impl Serialize,
     ) -> Result<RemoteReply> {
-        self.0.send(&Call::post(&["mcp"], message)?.with_headers(headers)).await
+        let mut call = Call::post(&["mcp"], message)?;
+        call.headers = headers;
+        self.0.send(&call).await
     }
 
     async fn redeem(&self, mount_id: &str) -> Result<Delivered> {
@@ -190,7 +200,7 @@ impl Remote {
         Ok(Delivered { item_id, label, content: payload.map_or(sealed, Content::ServerManaged) })
     }
 
-    async fn get(&self, path: &[&str], query: &[(&str, Value)]) -> Result<RemoteReply> {
+    async fn get(&self, path: &[&str], query: &[(&'static str, Value)]) -> Result<RemoteReply> {
         self.0.send(&Call::new(Method::GET, path)?.with_query(query).within(CALL_LIMIT)).await
     }
 

@@ -1,16 +1,17 @@
 //! Commands that get a secret, in a variable or as a file.
 
 mod authorise;
-mod deadman;
 mod job;
-mod leave;
+mod lease;
+mod mounts;
 mod outputs;
 mod process;
+mod watchdog;
 mod wire;
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use sovr_core::Result;
 use sovr_core::text::printable;
 use sovr_gate::Gate;
@@ -18,24 +19,21 @@ use sovr_gate::approval::Gated;
 use sovr_home::{Home, blocking};
 
 use self::authorise::{authorise, has_one_text, refer_to_delivery};
-pub(crate) use self::deadman::Deadman;
 use self::job::Job;
-pub(crate) use self::leave::Leave;
-pub use self::outputs::OutputPortion;
-use self::outputs::Outputs;
-pub(crate) use self::process::POLL;
+pub(crate) use self::lease::SecretLease;
+use self::mounts::{Mounts, file_name};
+pub use self::outputs::{OutputPage, OutputPortion, Outputs};
 pub use self::wire::{MountRequest, Mounted, Ran, Released, RunRequest};
-use crate::mount::{Mounts, file_name};
-use crate::{Caller, Delivered, Refusal, Request, Source, Vault, Want, check_variable};
+use crate::{Caller, Delivered, Request, Source, Vault, Want, check_variable, denied, invalid};
 
-/// Whoever the values that a broker delivers belong to: this server has one such caller.
+/// The caller that owns the values which a broker delivers. A server has only one such caller.
 const BROKERED: &str = "";
 
 /// One server's commands and mounted files. Clones share them.
 #[derive(Clone)]
 pub struct Runner {
     mounts: Arc<Mounts>,
-    outputs: Arc<Outputs>,
+    pub outputs: Arc<Outputs>,
     /// The home's, for values that a broker delivers.
     gate: Gate,
 }
@@ -43,11 +41,7 @@ pub struct Runner {
 impl Runner {
     /// Removes the files that dead servers left.
     pub fn start(home: &Home) -> Self {
-        Self {
-            mounts: Mounts::open(home),
-            outputs: Arc::default(),
-            gate: Gate::new(home.commons()),
-        }
+        Self { mounts: Mounts::open(home), outputs: Arc::default(), gate: Gate::new(home.dir()) }
     }
 
     /// A freeze of this home holds even where the vault is another's.
@@ -68,29 +62,6 @@ impl Runner {
             Gated::Done(job) => Gated::Done(job.run().await?),
             Gated::NeedsApproval(pending) => Gated::NeedsApproval(pending),
         })
-    }
-
-    /// The start of a command's result. The rest is kept for [`Self::read_on`], also in `shared`.
-    pub async fn first_page(
-        &self,
-        who: String,
-        shared: Option<Arc<Vault>>,
-        ran: Value,
-        portion: OutputPortion,
-    ) -> Result<Value> {
-        let outputs = self.outputs.clone();
-        blocking(move || outputs.first_page(&who, shared.as_deref(), ran, portion)).await
-    }
-
-    pub async fn read_on(
-        &self,
-        who: String,
-        shared: Option<Arc<Vault>>,
-        cursor: &str,
-        portion: OutputPortion,
-    ) -> Result<Value> {
-        let (outputs, cursor) = (self.outputs.clone(), cursor.to_owned());
-        blocking(move || outputs.read_on(&who, shared.as_deref(), &cursor, portion)).await
     }
 
     pub async fn mount(
@@ -118,7 +89,7 @@ impl Runner {
         });
         Ok(match access.await? {
             Gated::Done(access) => Gated::Done(
-                self.mounts.add(&caller.who, name, Leave::Granted(access.into())).await?,
+                self.mounts.add(&caller.who, name, SecretLease::Granted(access.into())).await?,
             ),
             Gated::NeedsApproval(pending) => Gated::NeedsApproval(pending),
         })
@@ -144,14 +115,15 @@ impl Runner {
         let mut secrets = Vec::new();
         for value in values {
             if !whole_profile || has_one_text(&value.content) {
-                let leave =
-                    Leave::delivered(&self.gate, value, field.clone(), &request.want()).await?;
-                secrets.push(Arc::new(leave));
+                let lease =
+                    SecretLease::delivered(&self.gate, value, field.clone(), &request.want())
+                        .await?;
+                secrets.push(Arc::new(lease));
             }
         }
         // A command runs only by some item's grant.
         if secrets.is_empty() {
-            return Err(Refusal::PermissionDenied.error(
+            return Err(denied(
                 "The broker delivered no item with exactly one text field.",
                 "Name one item as itemId.",
             ));
@@ -165,8 +137,9 @@ impl Runner {
         delivered: Delivered,
     ) -> Result<Mounted> {
         let name = file_name(request.filename.as_deref())?;
-        let leave = Leave::delivered(&self.gate, delivered, request.field, &Want::Mount).await?;
-        self.mounts.add(BROKERED, name, leave).await
+        let lease =
+            SecretLease::delivered(&self.gate, delivered, request.field, &Want::Mount).await?;
+        self.mounts.add(BROKERED, name, lease).await
     }
 
     /// Whether these arguments name files that [`Self::mount_delivered`] made, and no others.
@@ -187,14 +160,11 @@ impl Runner {
 impl RunRequest {
     /// Which secrets it asks for, if it is well formed.
     pub fn source(&self) -> Result<Source<'_>> {
-        let refuse = |message: &str, hint: &str| Err(Refusal::ValidationError.error(message, hint));
         if self.command.is_empty()
             || self.args.iter().chain([&self.command]).any(|word| word.contains('\0'))
         {
-            return refuse(
-                "The command is empty, or holds a zero byte.",
-                "Name a program, and put its arguments in args.",
-            );
+            let hint = "Name a program, and put its arguments in args.";
+            return Err(invalid("The command is empty, or holds a zero byte.", hint));
         }
         OutputPortion::new(self.max_bytes)?;
         match (&self.item_id, &self.profile_id) {
@@ -203,7 +173,7 @@ impl RunRequest {
                 Ok(Source::Item(item))
             }
             (None, Some(profile)) => Ok(Source::Profile(profile)),
-            _ => refuse("Exactly one of itemId and profileId is needed.", "See list_items."),
+            _ => Err(invalid("Exactly one of itemId and profileId is needed.", "See list_items.")),
         }
     }
 

@@ -15,24 +15,24 @@ use memchr::memmem;
 use sovr_keys::Zeroizing;
 use url::Url;
 
-use self::escapes::{READINGS, Unescaped};
+use self::escapes::{ESCAPE_SETS, Unescaped};
 use self::needles::{Needle, Needles};
 use self::parts::Parts;
 pub(crate) use self::stream::Copied;
 pub use self::stream::Cut;
-use self::tokens::Route;
+use self::tokens::RouteKind;
 use crate::{Access, Payload};
 
 const MARK: &[u8] = b"[REDACTED]";
 /// A URL inside JSON, or JSON inside JSON, has two.
 const ESCAPE_LAYERS: usize = 2;
-/// The most that those layers make of a byte: six characters, and six of each.
+/// The most that one byte grows to: each layer can turn a character into six.
 const MAX_GROWTH: usize = 36;
 /// A shorter line of a value, such as a lone brace, is likely to be ordinary text.
 const MIN_LINE_BYTES: usize = 16;
-/// A shorter part would match by chance in a large file that cannot be had again.
-const MIN_PART_OF_GOODS: usize = 8;
-/// So much of a secret's start tells it from other text.
+/// A shorter part of a secret would match by chance in a large purchase, and corrupt it.
+const MIN_PART_IN_PURCHASE: usize = 8;
+/// This many bytes are enough to recognise the start of a secret.
 const START_BYTES: usize = 8;
 
 /// Finds values and their secret parts plain, in base64 or in hex, under any mix of percent, JSON
@@ -43,7 +43,7 @@ pub struct Scrubber {
     /// Spellings with control characters, which folding drops. They are also looked for as they are.
     verbatim: Vec<Zeroizing<Vec<u8>>>,
     /// Set for the reply to a request that carried a secret.
-    route: Option<Route>,
+    route: Option<RouteKind>,
 }
 
 /// A stretch of bytes without the values that were in it.
@@ -71,15 +71,15 @@ impl Scrubber {
     pub(crate) fn for_reply(
         access: &Access,
         (method, url, body): (&str, &Url, Option<&str>),
-        is_goods: bool,
+        is_purchase: bool,
     ) -> Self {
         let secret = Some(access).filter(|access| !access.is_plain());
         let scrubber = Self::build(
             secret.and_then(|access| access.value().ok()),
             secret.and_then(|access| access.content().payload().ok()),
-            if is_goods { MIN_PART_OF_GOODS } else { 1 },
+            if is_purchase { MIN_PART_IN_PURCHASE } else { 1 },
         );
-        Self { route: Route::of(method, url, body, is_goods), ..scrubber }
+        Self { route: RouteKind::of(method, url, body, is_purchase), ..scrubber }
     }
 
     fn build<'a>(
@@ -116,7 +116,7 @@ impl Scrubber {
 
     /// How much can be shown of output that was cut off, perhaps halfway through a secret: whole
     /// lines, up to the first on which one may have begun.
-    pub(crate) fn sure_part(&self, bytes: &[u8]) -> usize {
+    pub(crate) fn safe_length(&self, bytes: &[u8]) -> usize {
         let from = bytes.len().saturating_sub(self.margin());
         let starts = Self { needles: self.needles.starts(START_BYTES), ..Self::default() };
         let begun = starts.find(&bytes[from..], ESCAPE_LAYERS).iter().map(|span| span.start).min();
@@ -177,8 +177,8 @@ impl Scrubber {
             spans.extend(memmem::find_iter(bytes, value.as_slice()).map(|at| at..at + value.len()));
         }
         let mut seen = Vec::new();
-        for reading in READINGS.iter().filter(|_| layers > 0) {
-            let Some(inner) = Unescaped::new(bytes, reading) else { continue };
+        for openers in ESCAPE_SETS.iter().filter(|_| layers > 0) {
+            let Some(inner) = Unescaped::new(bytes, openers) else { continue };
             if !seen.contains(&inner.bytes) {
                 let found = self.find(&inner.bytes, layers - 1);
                 spans.extend(found.into_iter().map(|span| inner.source(span)));

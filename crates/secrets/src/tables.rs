@@ -9,8 +9,7 @@ use rusqlite::types::{ToSqlOutput, ValueRef};
 use rusqlite::{Transaction, params_from_iter};
 use sovr_core::Result;
 use sovr_home::Home;
-use sovr_home::postgres::tokio_postgres::types::ToSql;
-use sovr_home::postgres::{Postgres, Session};
+use sovr_home::postgres::{Postgres, Session, ToSql};
 use sovr_home::store::{LazyDatabase, StoreResult};
 
 const FILE: &str = "vault/vault.db";

@@ -9,12 +9,12 @@ use sovr_home::clock;
 use sovr_home::store::StoreResult;
 use sovr_keys::Zeroizing;
 
-use crate::vault::{Desk, new_id};
+use crate::vault::{StoreTx, new_id};
 
-/// Of one kind, for one agent.
+/// The limit for one kind and one agent.
 const MAX_LIVE_TICKETS: i64 = 1024;
-/// For this long an expired token is told from an unknown one, and a clock that is set back revives
-/// no spent challenge.
+/// How long an expired token is kept. It can then be told from an unknown one, and setting the clock
+/// back does not revive a spent challenge.
 const KEPT_MS: i64 = DAY_MS;
 
 /// It is shown once.
@@ -67,7 +67,7 @@ impl<T> Ticket<T> {
     }
 }
 
-impl Desk<'_> {
+impl StoreTx<'_> {
     pub(crate) fn issue_ticket(
         &self,
         kind: Kind,
@@ -122,8 +122,7 @@ impl Desk<'_> {
         kind: Kind,
         token: &str,
     ) -> StoreResult<Option<Ticket<T>>> {
-        let id = self.digest(kind.prefix(), token)?;
-        Ok(self.records("tickets", "SELECT id, sealed FROM tickets WHERE id = $1", [id])?.pop())
+        self.get("tickets", &self.digest(kind.prefix(), token)?)
     }
 
     /// It is spent only if the transaction commits.

@@ -5,12 +5,11 @@ use std::fmt;
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 use sovr_core::text::quoted;
-use sovr_core::{Error, Result};
+use sovr_core::{Result, url_prefix};
 use sovr_keys::Zeroizing;
-use sovr_node::prefix;
 use url::Url;
 
-use crate::Refusal;
+use crate::invalid;
 
 const WHOLE_URL: &str = "Give a whole URL, such as https://api.example.com/v1/items.";
 const DEFAULT_HEADER: &str = "Authorization: Bearer {}";
@@ -27,7 +26,7 @@ pub struct UrlRule {
 }
 
 pub fn normalise_url(text: &str) -> Result<Url> {
-    prefix::normalise(text).map_err(|why| invalid(format!("The URL {why}."), WHOLE_URL))
+    url_prefix::normalise(text).map_err(|why| invalid(format!("The URL {why}."), WHOLE_URL))
 }
 
 /// A path's segments as the most forgiving server reads them. `None` if it could lead anywhere.
@@ -46,16 +45,16 @@ fn loose_segments(path: &str) -> Option<Vec<String>> {
     (!segments.iter().any(|segment| segment.starts_with(".."))).then_some(segments)
 }
 
-/// Several frameworks take this parameter for the real method.
+/// Several web frameworks let `_method` in the query replace the request's method.
 fn overrides_method(url: &Url) -> bool {
     url.query_pairs().any(|(name, _)| name.eq_ignore_ascii_case("_method"))
 }
 
 impl UrlRule {
-    /// No methods means every usual one.
+    /// An empty `methods` grants all of [`METHODS`].
     pub fn new(prefix: &str, methods: &[String], header: Option<&str>) -> Result<Self> {
-        let prefix =
-            prefix::parse(prefix).map_err(|why| invalid(format!("The URL {why}."), WHOLE_URL))?;
+        let prefix = url_prefix::parse(prefix)
+            .map_err(|why| invalid(format!("The URL {why}."), WHOLE_URL))?;
         let named: Vec<_> = methods
             .iter()
             .flat_map(|list| list.split(','))
@@ -99,7 +98,7 @@ impl UrlRule {
     }
 
     pub fn is_exposed(&self) -> bool {
-        sovr_node::http::is_exposed(&self.prefix)
+        sovr_net::http::is_exposed(&self.prefix)
     }
 
     /// The header that carries this secret.
@@ -114,7 +113,7 @@ impl UrlRule {
     }
 
     pub(crate) fn admits(&self, method: &str, url: &Url) -> Result<(), String> {
-        prefix::covers(&self.prefix, url)?;
+        url_prefix::covers(&self.prefix, url)?;
         if !self.has_method(method) {
             return Err("does not cover that method".to_owned());
         }
@@ -124,9 +123,9 @@ impl UrlRule {
         Ok(())
     }
 
-    /// Whether some server could take the request for one that this rule covers. It errs towards
-    /// yes, so it may call for an approval but must never allow anything.
-    pub(crate) fn resembles(&self, method: &str, url: &Url) -> bool {
+    /// Whether some server could read the request as one that this rule covers. It errs towards
+    /// yes, so use it only to require an approval, never to allow a request.
+    pub(crate) fn loosely_matches(&self, method: &str, url: &Url) -> bool {
         let by_method = self.has_method(method)
             || (method == "HEAD" && self.has_method("GET"))
             || overrides_method(url);
@@ -156,10 +155,6 @@ impl fmt::Display for UrlRule {
             false => write!(f, "{} with {}", self.prefix, self.methods.join(", ")),
         }
     }
-}
-
-fn invalid(message: impl Into<String>, hint: impl Into<String>) -> Error {
-    Refusal::ValidationError.error(message, hint)
 }
 
 #[cfg(test)]
@@ -204,8 +199,11 @@ mod tests {
     #[test]
     fn every_respelling_resembles_its_rule() {
         let rule = UrlRule::new("https://a.example/v1/admin", &["GET".to_owned()], None).unwrap();
-        let resembles = |method, path| {
-            rule.resembles(method, &normalise_url(&format!("https://a.example{path}")).unwrap())
+        let loosely_matches = |method, path| {
+            rule.loosely_matches(
+                method,
+                &normalise_url(&format!("https://a.example{path}")).unwrap(),
+            )
         };
         for path in [
             "//v1//ADMIN/x",
@@ -220,13 +218,18 @@ mod tests {
             "/v1/admin.json",
             "/v1/admin%20",
         ] {
-            assert!(resembles("GET", path), "{path}");
+            assert!(loosely_matches("GET", path), "{path}");
         }
-        assert!(resembles("HEAD", "/v1/admin") && resembles("POST", "/v1/admin?_method=GET"));
+        assert!(
+            loosely_matches("HEAD", "/v1/admin")
+                && loosely_matches("POST", "/v1/admin?_method=GET")
+        );
         for path in ["/v1", "/v1/administer", "/v1/open/admin", "/v1/open/a%2fb"] {
-            assert!(!resembles("GET", path), "{path}");
+            assert!(!loosely_matches("GET", path), "{path}");
         }
-        assert!(!resembles("POST", "/v1/admin"));
-        assert!(!rule.resembles("GET", &normalise_url("https://b.example/v1/admin").unwrap()));
+        assert!(!loosely_matches("POST", "/v1/admin"));
+        assert!(
+            !rule.loosely_matches("GET", &normalise_url("https://b.example/v1/admin").unwrap())
+        );
     }
 }

@@ -18,18 +18,15 @@ use rmcp::model::{
     InputResponses, ServerRequest,
 };
 use rmcp::service::{PeerRequestOptions, RequestContext};
-use serde::Serialize;
 use serde_json::{Value, json};
 use sovr_agent::secrets::Secrets;
-use sovr_agent::{Agent, Answer, Answered, Form, Gated, Pending, Sent, Session, Whereabouts};
+use sovr_agent::{
+    Agent, Answer, Answered, ApprovalForms, ClientUser, Form, Gated, Receipt, Session,
+};
 use sovr_core::{Error, Result};
 
-use crate::args::{Kind, Param};
 use crate::http::Ends;
-use crate::tools::{Reply, reply};
-
-pub(crate) const APPROVAL_ID: Param =
-    Param::optional("approvalId", Kind::Text, "From an earlier refusal of this same request.");
+use crate::reply::{Reply, reply};
 
 /// Under the minute after which desktop clients give up on a call.
 const FORM_WAIT: Duration = Duration::from_secs(45);
@@ -37,7 +34,7 @@ const FORM_WAIT: Duration = Duration::from_secs(45);
 const FORM_KEY: &str = "approval";
 const CHECKBOX: &str = "approve";
 
-/// The other end of one call, as a way to reach the owner.
+/// The MCP client of one call, which may be able to show the owner a form.
 pub(crate) struct Client {
     context: RequestContext<RoleServer>,
     request_state: Option<String>,
@@ -55,7 +52,7 @@ pub(crate) enum Forms {
     Never,
 }
 
-/// Whose records an approval is among. The session is fetched at each step: no keys are held while
+/// Whose approvals a request is recorded with. The session is fetched at each step: no keys are held while
 /// a form is open, and a lock meanwhile must count.
 #[derive(Clone, Copy)]
 pub(crate) enum Asking<'a> {
@@ -71,9 +68,9 @@ enum Route {
 }
 
 impl Client {
-    pub(crate) fn whereabouts(&self) -> Whereabouts {
+    pub(crate) fn client_user(&self) -> ClientUser {
         let ends = self.context.extensions.get::<Parts>().and_then(|head| head.extensions.get());
-        ends.copied().map_or(Whereabouts::Unknown, Ends::whereabouts)
+        ends.copied().map_or(ClientUser::Unknown, Ends::client_user)
     }
 
     /// What it calls itself, if this connection tells.
@@ -97,35 +94,20 @@ impl Client {
     }
 
     /// [`Self::ask_if_needed`] for a payment.
-    pub(crate) async fn with_approval<F: Future<Output = Result<Sent>>>(
+    pub(crate) async fn with_approval<F: Future<Output = Result<Gated<Receipt>>>>(
         &self,
         agent: &Agent,
         named: Option<String>,
         attempt: impl Fn(Arc<Session>, Option<String>) -> F,
     ) -> Reply {
         let attempt = &attempt;
-        let pay = |named| async move {
-            Ok(match attempt(agent.session().await?, named).await? {
-                Sent::Paid(receipt) => Gated::Done(receipt),
-                Sent::NeedsApproval(pending) => Gated::NeedsApproval(pending),
-            })
-        };
-        self.ask_if_needed(Asking::Identity(agent), named, pay).await
+        let pay = |named| async move { attempt(agent.session().await?, named).await };
+        self.ask_if_needed(Asking::Identity(agent), named, pay, reply).await
     }
 
     /// Runs `attempt`, which takes an approval's id. If that needs the owner, it asks by the best
     /// route that this client has and, on a yes, attempts again.
-    pub(crate) async fn ask_if_needed<T: Serialize, F: Future<Output = Result<Gated<T>>>>(
-        &self,
-        asking: Asking<'_>,
-        named: Option<String>,
-        attempt: impl Fn(Option<String>) -> F,
-    ) -> Reply {
-        self.ask_and_reply(asking, named, attempt, reply).await
-    }
-
-    /// [`Self::ask_if_needed`] for a result that is more than JSON.
-    pub(crate) async fn ask_and_reply<T, F: Future<Output = Result<Gated<T>>>>(
+    pub(crate) async fn ask_if_needed<T, F: Future<Output = Result<Gated<T>>>>(
         &self,
         asking: Asking<'_>,
         named: Option<String>,
@@ -145,7 +127,7 @@ impl Client {
                     Gated::NeedsApproval(pending) if may_ask => pending,
                     Gated::NeedsApproval(pending) => return Err(pending.required()),
                 };
-                let form = asking.open_form(pending.clone()).await?;
+                let form = asking.forms().await?.open(pending.clone()).await?;
                 let Form { state, message } = form.ok_or_else(|| pending.required())?;
                 let request = form_request(message)?;
                 if route == Route::Retry {
@@ -156,7 +138,7 @@ impl Client {
             }
         };
 
-        match asking.answer_form(&state, answer).await? {
+        match asking.forms().await?.answer(state, answer).await? {
             Answered::Dismissed(pending) => Err(pending.dismissed()),
             Answered::Approved(id) => match attempt(Some(id.to_string())).await? {
                 Gated::Done(result) => reply(result),
@@ -205,17 +187,10 @@ impl Client {
 }
 
 impl Asking<'_> {
-    async fn open_form(self, pending: Pending) -> Result<Option<Form>> {
+    async fn forms(self) -> Result<ApprovalForms> {
         match self {
-            Self::Identity(agent) => agent.session().await?.open_form(pending).await,
-            Self::Secrets(secrets) => secrets.open_form(pending).await,
-        }
-    }
-
-    async fn answer_form(self, state: &str, answer: Answer) -> Result<Answered> {
-        match self {
-            Self::Identity(agent) => agent.session().await?.answer_form(state, answer).await,
-            Self::Secrets(secrets) => secrets.answer_form(state, answer).await,
+            Self::Identity(agent) => Ok(agent.session().await?.forms()),
+            Self::Secrets(secrets) => secrets.forms().await,
         }
     }
 }
@@ -232,7 +207,7 @@ fn form_request(message: String) -> Result<ElicitRequest> {
     Ok(ElicitRequest::new(form))
 }
 
-/// Some clients decline without showing the form, or accept it empty. Neither is the owner's word.
+/// Some clients decline without showing the form, or accept it empty. Neither is the owner's answer.
 fn read_answer(response: &Value) -> Answer {
     match (response["action"].as_str(), response["content"][CHECKBOX].as_bool()) {
         (Some("accept"), Some(true)) => Answer::Approve,

@@ -1,6 +1,6 @@
 //! `sovr mcp --connect`: carries MCP between standard streams and another server's `POST /mcp`.
 //!
-//! Nothing is decided here. The tools, the gate and every key but the agent's own are over there.
+//! Nothing is decided here. The other server has the tools, the gate and all keys but the agent's.
 
 mod headers;
 
@@ -12,22 +12,22 @@ use futures_util::stream::FuturesUnordered;
 use rmcp::model::ErrorCode;
 use rmcp::transport::Transport;
 use serde_json::{Value, json};
-use sovr_agent::{Remote, RemoteSettings};
+use sovr_agent::secrets::RemoteMcp;
 use sovr_core::{Code, Error, Result};
 use tokio::sync::mpsc::UnboundedSender;
 
+use crate::abadge;
 use crate::stdio::{LAST_WRITES, Lines, with_lines};
 
 const MAX_IN_FLIGHT: usize = 64;
 
 struct Bridge {
-    remote: Remote,
+    remote: RemoteMcp,
     outbox: UnboundedSender<Vec<u8>>,
 }
 
 /// Serves one client until it closes standard input.
-pub async fn bridge_stdio(settings: RemoteSettings) -> Result<()> {
-    let remote = Remote::start(settings);
+pub async fn bridge_stdio(remote: RemoteMcp) -> Result<()> {
     with_lines(async |lines| {
         Bridge { remote, outbox: lines.outbox() }.run(lines).await;
         Ok(())
@@ -56,7 +56,7 @@ impl Bridge {
                 }
             };
             if message["method"] == "notifications/cancelled" {
-                // The far end has no session to look the id up in. It sees the connection close.
+                // The server has no session in which to find the id, so close the connection instead.
                 let id = message["params"]["requestId"].to_string();
                 cancellers.remove(&id).inspect(|canceller| canceller.abort());
             } else if in_flight.len() >= MAX_IN_FLIGHT {
@@ -85,7 +85,7 @@ impl Bridge {
 
     /// Passes on all that the server sends, up to its answer. A notification has none.
     async fn relay(&self, headers: headers::List, message: &Value) -> Result<Value> {
-        let mut reply = self.remote.post_mcp(headers, message).await?;
+        let mut reply = self.remote.post(headers, message).await?;
         let Some(id) = message.get("id") else {
             return reply.next_message().await.map(|_| Value::Null);
         };
@@ -106,12 +106,7 @@ impl Bridge {
         let Some(id) = message.get("id") else {
             return tracing::warn!("a notification was not delivered: {}", error.message);
         };
-        let mut data = json!(error);
-        // The broker's own code, such as SESSION_REFRESH_FAILED, says more than our class of it.
-        if let Some(code) = data.as_object_mut().and_then(|data| data.shift_remove("refusal")) {
-            data["code"] = code;
-        }
-        let code = ErrorCode::INTERNAL_ERROR.0;
+        let (code, data) = (ErrorCode::INTERNAL_ERROR.0, abadge::with_brokers_code(error));
         let error = json!({ "code": code, "message": error.to_string(), "data": data });
         self.write(&json!({ "jsonrpc": "2.0", "id": id, "error": error }));
     }

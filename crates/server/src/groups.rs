@@ -1,24 +1,22 @@
 //! The groups of tools that `--tools` chooses among.
 
-use std::fmt;
 use std::str::FromStr;
 
-use sovr_agent::access::Scope;
 use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
 
+use crate::api_keys::ApiScope;
+
 /// The groups that a server offers. The default is all of them.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, derive_more::Display)]
+#[display("{}", Vec::from_iter(self.0.iter().map(|group| group.name)).join(","))]
 pub struct ToolGroups(Vec<Group>);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Group {
-    Identity,
-    Contacts,
-    Messaging,
-    Wallet,
-    Secrets,
-    Memory,
+pub(crate) struct Group {
+    pub(crate) name: &'static str,
+    /// The least that a key needs for any tool of this group.
+    pub(crate) scope: ApiScope,
 }
 
 impl ToolGroups {
@@ -27,21 +25,15 @@ impl ToolGroups {
     }
 
     /// What a key needs for every tool of these groups.
-    pub fn scopes(&self) -> Vec<Scope> {
-        let widest = |scope| if scope == Scope::Read { Scope::Write } else { scope };
-        self.0.iter().map(|group| widest(group.scope())).collect()
+    pub fn scopes(&self) -> Vec<ApiScope> {
+        let widest = |scope| if scope == ApiScope::Read { ApiScope::Write } else { scope };
+        self.0.iter().map(|group| widest(group.scope)).collect()
     }
 
     /// Whether a key with these scopes lists these groups, and no other.
-    pub fn are_listed_by(&self, scopes: &[Scope]) -> bool {
-        let is_listed = |group: Group| scopes.iter().any(|scope| scope.covers(group.scope()));
+    pub fn are_listed_by(&self, scopes: &[ApiScope]) -> bool {
+        let is_listed = |group: Group| scopes.iter().any(|scope| scope.covers(group.scope));
         Group::ALL.into_iter().all(|group| self.contains(group) == is_listed(group))
-    }
-}
-
-impl fmt::Display for ToolGroups {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&Vec::from_iter(self.0.iter().map(|group| group.name())).join(","))
     }
 }
 
@@ -61,51 +53,38 @@ impl FromStr for ToolGroups {
         if groups.is_empty() {
             return Err(Error::invalid("The list of tool groups is empty.", Group::choices()));
         }
+        if cfg!(not(feature = "memory")) && groups.contains(&Group::MEMORY) {
+            return Err(Error::missing_feature("memory", "that group of tools"));
+        }
         Ok(Self(groups))
     }
 }
 
 impl Group {
+    pub(crate) const IDENTITY: Self = Self { name: "identity", scope: ApiScope::Identity };
+    pub(crate) const CONTACTS: Self = Self { name: "contacts", scope: ApiScope::Contacts };
+    pub(crate) const MESSAGING: Self = Self { name: "messaging", scope: ApiScope::Messaging };
+    pub(crate) const WALLET: Self = Self { name: "wallet", scope: ApiScope::Wallet };
+    pub(crate) const SECRETS: Self = Self { name: "secrets", scope: ApiScope::Secrets };
+    pub(crate) const MEMORY: Self = Self { name: "memory", scope: ApiScope::Read };
     pub(crate) const ALL: [Self; 6] = [
-        Self::Identity,
-        Self::Contacts,
-        Self::Messaging,
-        Self::Wallet,
-        Self::Secrets,
-        Self::Memory,
+        Self::IDENTITY,
+        Self::CONTACTS,
+        Self::MESSAGING,
+        Self::WALLET,
+        Self::SECRETS,
+        Self::MEMORY,
     ];
 
-    pub(crate) const fn name(self) -> &'static str {
-        match self {
-            Self::Identity => "identity",
-            Self::Contacts => "contacts",
-            Self::Messaging => "messaging",
-            Self::Wallet => "wallet",
-            Self::Secrets => "secrets",
-            Self::Memory => "memory",
-        }
-    }
-
-    /// The least that a key needs for any tool of this group.
-    pub(crate) const fn scope(self) -> Scope {
-        match self {
-            Self::Identity => Scope::Identity,
-            Self::Contacts => Scope::Contacts,
-            Self::Messaging => Scope::Messaging,
-            Self::Wallet => Scope::Wallet,
-            Self::Secrets => Scope::Secrets,
-            Self::Memory => Scope::Read,
-        }
-    }
-
     fn named(name: &str) -> Result<Self> {
-        Self::ALL.into_iter().find(|group| group.name().eq_ignore_ascii_case(name)).ok_or_else(
-            || Error::invalid(format!("{} is not a tool group.", quoted(name)), Self::choices()),
-        )
+        Self::ALL.into_iter().find(|group| group.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
+            Error::invalid(format!("{} is not a tool group.", quoted(name)), Self::choices())
+        })
     }
 
     fn choices() -> String {
-        format!("Choose from {}, separated by commas.", Self::ALL.map(Self::name).join(", "))
+        let names = Self::ALL.map(|group| group.name).join(", ");
+        format!("Choose from {names}, separated by commas.")
     }
 }
 
@@ -115,7 +94,7 @@ mod tests {
 
     #[test]
     fn reads_lists_as_people_type_them() {
-        assert_eq!(" Wallet, memory,".parse(), Ok(ToolGroups(vec![Group::Wallet, Group::Memory])));
+        assert_eq!(" Wallet, memory,".parse(), Ok(ToolGroups(vec![Group::WALLET, Group::MEMORY])));
         let all = "identity,contacts,messaging,wallet,secrets,memory";
         assert_eq!(all.parse(), Ok(ToolGroups::default()));
     }

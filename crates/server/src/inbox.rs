@@ -1,6 +1,6 @@
 //! The `sovr://inbox` resource, by which a host can wake its agent without polling.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use rmcp::model::{
     ReadResourceResult, Resource, ResourceContents, ResourceUpdatedNotificationParam,
@@ -9,6 +9,7 @@ use rmcp::service::SubscriptionContext;
 use rmcp::{ErrorData, Peer, RoleServer};
 use serde_json::json;
 use sovr_agent::{Agent, InboxWatch};
+use sovr_core::lock;
 use tokio::task::JoinSet;
 
 pub(crate) const URI: &str = "sovr://inbox";
@@ -64,10 +65,10 @@ impl Subscription {
                 }
             }
         });
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = task;
+        *lock(&self.0) = task;
     }
 
     pub(crate) fn stop(&self) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).abort_all();
+        lock(&self.0).abort_all();
     }
 }

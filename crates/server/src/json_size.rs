@@ -1,4 +1,4 @@
-//! How much room JSON would take once it is read, told from its text alone.
+//! Estimates from its text how much memory JSON would take once it is parsed.
 
 pub(crate) const MAX_DEPTH: usize = 64;
 /// As a tree, a value takes up to a few hundred bytes, however short its text.
@@ -8,11 +8,11 @@ pub(crate) const MAX_VALUES: usize = 500_000;
 pub(crate) struct JsonSize {
     pub depth: usize,
     pub deepest: usize,
-    /// Each but the outermost comes after a comma or an opening bracket.
+    /// Counted by the commas and opening brackets, one of which precedes each nested value.
     pub values: usize,
     /// Objects, lists and strings, with the names of fields.
     pub parts: usize,
-    in_string: bool,
+    pub in_string: bool,
     escaped: bool,
 }
 

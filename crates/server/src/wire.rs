@@ -1,5 +1,5 @@
-//! From bytes to one JSON-RPC message, within limits. Whatever is refused gets a reason, and
-//! reaches the request that it answers wherever the id can still be read.
+//! From bytes to one JSON-RPC message, within limits. A refusal gives its reason, and carries the
+//! request's id if that can still be read.
 
 use std::collections::HashMap;
 
@@ -73,7 +73,7 @@ impl Frame {
             let message = format!("The message has more than the limit of {MAX_VALUES} values.");
             return invalid(message, "Send less at a time, or vectors as vector_bytes.");
         }
-        let text = without_mark(&self.bytes).trim_ascii();
+        let text = without_bom(&self.bytes).trim_ascii();
         if text.is_empty() {
             return Decoded::Blank;
         }
@@ -137,7 +137,7 @@ fn tidy_tool_call(message: &mut Value, source: &[u8]) {
     }
 }
 
-fn without_mark(bytes: &[u8]) -> &[u8] {
+fn without_bom(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes)
 }
 
@@ -152,7 +152,7 @@ impl Outline {
 
     /// A response's id is one of ours, so answering with it would hit an unrelated request.
     fn request_id(&self) -> Option<RequestId> {
-        let outline: Value = serde_json::from_slice(without_mark(&self.text)).ok()?;
+        let outline: Value = serde_json::from_slice(without_bom(&self.text)).ok()?;
         outline.get("method").and_then(|_| RequestId::deserialize(&outline["id"]).ok())
     }
 }

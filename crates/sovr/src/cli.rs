@@ -6,16 +6,14 @@ use clap::error::ErrorKind;
 use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
 use sovr_core::{Id, Result};
 
-use crate::commands::{
-    Who, agent, approvals, audit, backup, console, contact, doctor, faucet, freeze, identity, key,
-    ledger, mcp, memory, migrate, owner, payment, policy, relay, secret, serve, setup, statement,
-    status, xmr,
-};
+use crate::commands::*;
+use crate::features::VERSION;
 use crate::{Context, demo};
 
 /// Identity, encrypted messages and policy-gated wallets for AI agents, over MCP
 #[derive(Parser)]
-#[command(name = "sovr", version, after_help = "New here? Run `sovr demo`, then `sovr init`.")]
+#[command(name = "sovr", version = VERSION.as_str())]
+#[command(after_help = "New here? Run `sovr demo`, then `sovr init`.")]
 pub struct Sovr {
     #[command(flatten)]
     pub(crate) globals: Globals,
@@ -25,7 +23,7 @@ pub struct Sovr {
 
 /// Serve MCP on stdin and stdout; the same as `sovr mcp`
 #[derive(Parser)]
-#[command(name = "sovr-mcp", version)]
+#[command(name = "sovr-mcp", version = VERSION.as_str())]
 pub struct SovrMcp {
     #[command(flatten)]
     globals: Globals,
@@ -35,7 +33,7 @@ pub struct SovrMcp {
 
 /// Approve payments, change caps and freeze; `sovr` does the same, and more
 #[derive(Parser)]
-#[command(name = "sovr-mcp-approve", version, group = ArgGroup::new("decision"))]
+#[command(name = "sovr-mcp-approve", version = VERSION.as_str(), group = ArgGroup::new("decision"))]
 pub struct SovrMcpApprove {
     #[command(flatten)]
     globals: Globals,
@@ -52,7 +50,7 @@ pub struct SovrMcpApprove {
     command: Option<ApproveCommand>,
 }
 
-/// A command line that means one of `sovr`'s.
+/// One of the three programs. Each translates its command line into `sovr`'s.
 pub trait Program: Parser {
     fn into_sovr(self) -> Result<Sovr, clap::Error>;
 }
@@ -124,9 +122,9 @@ pub(crate) enum Command {
     /// Stop an identity, or with @home every use of secrets, at once, in every running server
     Freeze(freeze::Freeze),
     /// End a freeze
-    Unfreeze(freeze::Unfreeze),
+    Unfreeze(Who),
     /// Unlock running servers, so that no model sees the passphrase
-    Unlock(identity::Unlock),
+    Unlock(Who),
     /// Change the passphrase or custody of an identity, or with @home the vault's
     Passwd(identity::Passwd),
     /// Show an identity's recovery words on the terminal, or write an encrypted archive
@@ -141,8 +139,10 @@ pub(crate) enum Command {
     Secret(secret::SecretCommand),
     /// Make, fill, search and export collections of text or vectors
     #[command(subcommand)]
+    #[cfg(feature = "memory")]
     Memory(memory::MemoryCommand),
     /// Copy the home's memory, vault, keys and audit log to --database-url, and check the copy
+    #[cfg(all(feature = "memory", feature = "postgres"))]
     Migrate,
     /// Read the audit log, or verify its hash chain
     Audit(audit::Audit),
@@ -152,6 +152,7 @@ pub(crate) enum Command {
     #[command(subcommand)]
     Ledger(ledger::LedgerCommand),
     /// Run a Nostr relay that holds messages until their recipients fetch them
+    #[cfg(feature = "relay-server")]
     Relay(relay::Relay),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
@@ -168,7 +169,7 @@ enum ApproveCommand {
     /// Stop an identity at once, in every running server
     Freeze(freeze::Freeze),
     /// End a freeze
-    Unfreeze(freeze::Unfreeze),
+    Unfreeze(Who),
 }
 
 impl Command {
@@ -180,8 +181,8 @@ impl Command {
             Self::Console(command) => command.run(context),
             Self::Owner(command) => command.run(context),
             Self::Statement(who) => statement::run(context, &who),
-            Self::Completions { shell } => setup::completions(shell),
-            Self::Manual { folder } => setup::manual(context, &folder),
+            Self::Completions { shell } => manual::completions(Sovr::command(), shell),
+            Self::Manual { folder } => manual::manual(context, Sovr::command(), &folder),
             Self::Mcp(command) => command.run(context),
             Self::Serve(command) => command.run(context),
             Self::Key(command) => command.run(context),
@@ -193,27 +194,30 @@ impl Command {
             Self::Send(command) => command.run(context),
             Self::Payment(command) => command.run(context),
             Self::Approvals => approvals::list(context),
-            Self::Approve(command) => command.approve(context),
-            Self::Deny(command) => command.deny(context),
+            Self::Approve(which) => approvals::approve(context, which.id),
+            Self::Deny(which) => approvals::deny(context, which.id),
             Self::SetAutonomy(command) => command.run(context),
             Self::Policy(command) => command.run(context),
             Self::Freeze(command) => command.run(context),
-            Self::Unfreeze(command) => command.run(context),
-            Self::Unlock(command) => command.run(context),
+            Self::Unfreeze(who) => freeze::unfreeze(context, &who),
+            Self::Unlock(who) => identity::unlock(context, &who),
             Self::Passwd(command) => command.run(context),
             Self::Backup(command) => command.run(context),
             Self::Restore(command) => command.run(context),
             Self::Xmr(command) => command.run(context),
             Self::Secret(command) => command.run(context),
+            #[cfg(feature = "memory")]
             Self::Memory(command) => command.run(context),
+            #[cfg(all(feature = "memory", feature = "postgres"))]
             Self::Migrate => migrate::run(context),
             Self::Audit(command) => command.run(context),
             Self::Ledger(command) => command.run(context),
+            #[cfg(feature = "relay-server")]
             Self::Relay(command) => command.run(context),
         }
     }
 
-    /// Whether stdout carries a protocol, which an error must stay out of.
+    /// Whether stdout carries MCP, so that errors must go to stderr.
     pub fn owns_stdout(&self) -> bool {
         matches!(self, Self::Mcp(_))
     }

@@ -3,6 +3,7 @@
 mod cli;
 mod commands;
 mod demo;
+mod features;
 mod logging;
 mod output;
 mod terminal;
@@ -10,13 +11,15 @@ mod terminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use sovr_core::{Error, Result};
-use sovr_home::Home;
-use sovr_home::postgres::{DATABASE_URL_VAR, PASSWORD_VAR, has_password};
-
-use cli::Globals;
+use cli::{Command, Globals};
 pub use cli::{Program, Sovr, SovrMcp, SovrMcpApprove};
 use output::Output;
+use sovr_core::{Error, Result};
+use sovr_home::postgres::{DATABASE_URL_VAR, PASSWORD_VAR, has_password};
+use sovr_home::{Home, block_on};
+use sovr_owner::notices;
+
+const WRONG_USAGE: u8 = 2;
 
 /// What every command is given.
 struct Context {
@@ -27,32 +30,51 @@ struct Context {
     out: Output,
 }
 
-/// Runs one of the three programs, each of which is a spelling of `sovr`'s command line.
+/// Runs one of the three programs, after translating its arguments into `sovr`'s.
 pub fn run<P: Program>() -> ExitCode {
     let protected = sovr_keys::forbid_core_dumps();
+    sovr_wallet::register(&[]);
     let Sovr { globals, command } = match P::try_parse().and_then(P::into_sovr) {
         Ok(line) => line,
-        Err(usage) => return output::usage(&usage),
+        Err(problem) => return usage(&problem),
     };
     let out = Output::new(globals.json && !command.owns_stdout());
     let outcome = protected.and_then(|()| {
         logging::start();
         let home = locate(&globals)?;
+        // Any build can stop this machine, as it can while the database is down.
+        if home.database().is_some() && !matches!(command, Command::Freeze(_)) {
+            features::require("postgres", "this home's database")?;
+        }
         let Globals { database_url: database_flag, owner_passphrase_file, .. } = globals;
         command.run(&Context { home, database_flag, owner_passphrase_file, out })
     });
-    sovr_gate::finish_notices();
+    notices::finish();
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            out.error(&error);
-            ExitCode::FAILURE
-        }
+        Err(error) => out.fail(&error),
     }
 }
 
+/// Prints help, the version, or what is wrong with the command line.
+fn usage(problem: &clap::Error) -> ExitCode {
+    let out = Output::new(std::env::args_os().any(|arg| arg == "--json"));
+    if let Some(error) = features::missing_command(problem) {
+        return out.fail(&error);
+    }
+    if problem.use_stderr() && out.is_json() {
+        let text = problem.to_string();
+        let cause = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
+        let message = cause.split_whitespace().collect::<Vec<_>>().join(" ");
+        out.fail(&Error::invalid(message, "Add --help to see the usage."));
+    } else {
+        let _ = problem.print();
+    }
+    if problem.use_stderr() { ExitCode::from(WRONG_USAGE) } else { ExitCode::SUCCESS }
+}
+
 fn locate(globals: &Globals) -> Result<Home> {
-    let home = Home::locate(globals.home.as_deref())?;
+    let home = Home::new(Home::locate(globals.home.as_deref())?, notices::send);
     if globals.database_url.as_deref().is_some_and(has_password) {
         return Err(Error::invalid(
             "--database-url holds a password, which every user of this machine could read.",
@@ -64,14 +86,4 @@ fn locate(globals: &Globals) -> Result<Home> {
         Some(url) => home.with_database(&url.to_string_lossy()),
         None => home.with_remembered_database(),
     }
-}
-
-/// Runs async work on this thread: commands wait for nodes and disks, not for processors.
-fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(Error::internal)?;
-    let outcome = runtime.block_on(work);
-    // Dropping the runtime would wait for threads that are blocked on stdin or on the keychain.
-    runtime.shutdown_background();
-    outcome
 }

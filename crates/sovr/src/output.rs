@@ -1,13 +1,12 @@
 //! Everything that a command prints: text for people, or one JSON object for programs.
 
 use std::fmt::{self, Display};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::process::ExitCode;
 
 use serde::Serialize;
+use serde_json::Value;
 use sovr_core::{Error, Result};
-
-const WRONG_USAGE: u8 = 2;
 
 #[derive(Clone, Copy)]
 pub struct Output {
@@ -40,15 +39,28 @@ impl Output {
         print(format_args!("{}\n", serde_json::to_string_pretty(result).map_err(Error::internal)?))
     }
 
+    /// Ends a command that may have failed in part. An error then carries the result's fields.
+    pub fn conclude(self, result: Value, page: &Page, failure: Option<Error>) -> Result<()> {
+        let Some(mut error) = failure else { return self.show(&result, page) };
+        error.details.extend(result.as_object().cloned().unwrap_or_default());
+        self.say(page).and(Err(error))
+    }
+
+    /// Whether a person is there to answer a question.
+    pub fn is_interactive(self) -> bool {
+        !self.json && io::stdin().is_terminal() && io::stdout().is_terminal()
+    }
+
     /// Prints for people only. A failing command uses it for what it did before it failed.
     pub fn say(self, page: &Page) -> Result<()> {
         if self.json { Ok(()) } else { print(page) }
     }
 
-    pub fn error(self, error: &Error) {
+    pub fn fail(self, error: &Error) -> ExitCode {
         if !self.json || self.show(error, &Page::default()).is_err() {
             note(format_args!("error: {}\n{}", error.message, error.hint));
         }
+        ExitCode::FAILURE
     }
 }
 
@@ -72,6 +84,11 @@ impl Page {
     pub fn row(&mut self, label: impl Display, value: impl Display) -> &mut Self {
         self.0.push(Line::Row(label.to_string(), value.to_string()));
         self
+    }
+
+    /// Adds nothing if there is no value.
+    pub fn optional_row(&mut self, label: &str, value: Option<impl Display>) -> &mut Self {
+        value.into_iter().fold(self, |page, value| page.row(label, value))
     }
 
     pub fn indented(&mut self, text: &str) -> &mut Self {
@@ -105,7 +122,7 @@ impl Display for Page {
     }
 }
 
-/// Writes to stdout. A reader that has left, as `head` does, is no failure.
+/// Writes to stdout. A closed pipe, as after `head`, is not an error.
 pub fn print(text: impl Display) -> Result<()> {
     let mut stdout = io::stdout().lock();
     match write!(stdout, "{text}").and_then(|()| stdout.flush()) {
@@ -125,19 +142,6 @@ pub fn note(text: impl Display) {
 /// `1 entry`, `2 entries`.
 pub fn count(n: usize, one: &str, many: &str) -> String {
     format!("{n} {}", if n == 1 { one } else { many })
-}
-
-/// Prints help, the version, or what is wrong with the command line.
-pub fn usage(problem: &clap::Error) -> ExitCode {
-    if problem.use_stderr() && std::env::args_os().any(|arg| arg == "--json") {
-        let text = problem.to_string();
-        let cause = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
-        let message = cause.split_whitespace().collect::<Vec<_>>().join(" ");
-        Output::new(true).error(&Error::invalid(message, "Add --help to see the usage."));
-    } else {
-        let _ = problem.print();
-    }
-    if problem.use_stderr() { ExitCode::from(WRONG_USAGE) } else { ExitCode::SUCCESS }
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use sovr_core::{Code, Error, Result};
-use sovr_home::{IdentityDir, files};
+use sovr_home::{ScopeDir, files};
 use sovr_keys::{PASSPHRASE_VAR, Passphrase, Phrase, Zeroizing};
 use sovr_owner::custody::Prompt;
 
@@ -27,7 +27,7 @@ pub struct Terminal {
 }
 
 impl Prompt for Terminal {
-    fn current_passphrase(&self, dir: &IdentityDir) -> Result<Passphrase> {
+    fn current_passphrase(&self, dir: &ScopeDir) -> Result<Passphrase> {
         hidden(&format!("Passphrase of {}: ", dir.label()), &format!("set {PASSPHRASE_VAR}"))
     }
 
@@ -80,10 +80,8 @@ impl Terminal {
 fn twice(question: &str, otherwise: &str) -> Result<Passphrase> {
     let (first, second) = (hidden(question, otherwise)?, hidden("Type it again: ", otherwise)?);
     if first.expose() != second.expose() {
-        return Err(Error::invalid(
-            "The two passphrases differ, so nothing was changed.",
-            "Run the command again.",
-        ));
+        let message = "The two passphrases differ, so nothing was changed.";
+        return Err(Error::invalid(message, "Run the command again."));
     }
     Ok(first)
 }
@@ -102,10 +100,8 @@ pub fn read_words() -> Result<Phrase> {
     let mut text = Zeroizing::new(String::with_capacity(2 * MAX_WORDS_BYTES));
     io::stdin().take(MAX_WORDS_BYTES as u64 + 1).read_to_string(&mut text).map_err(unreadable)?;
     if text.len() > MAX_WORDS_BYTES {
-        return Err(Error::invalid(
-            format!("The input is longer than the limit of {MAX_WORDS_BYTES} bytes."),
-            "Give only the recovery words.",
-        ));
+        let message = format!("The input is longer than the limit of {MAX_WORDS_BYTES} bytes.");
+        return Err(Error::invalid(message, "Give only the recovery words."));
     }
     Phrase::parse(&text)
 }
@@ -121,7 +117,7 @@ pub fn confirm(question: &str) -> Result<bool> {
     yes_or_no(io::stdin().lock(), || crate::output::print(format_args!("{question} [y/N] ")))
 }
 
-/// Shows and asks where passphrases are typed, wherever the standard streams lead.
+/// Shows a page and asks on the controlling terminal, even if the standard streams are redirected.
 pub fn confirm_at_terminal(page: &Page, question: &str) -> Result<bool> {
     let unusable = |cause: io::Error| {
         Error::invalid(format!("Cannot ask at the terminal: {cause}."), "Run the command in one.")
@@ -133,7 +129,7 @@ pub fn confirm_at_terminal(page: &Page, question: &str) -> Result<bool> {
     })
 }
 
-/// Whether this command has had a person type one.
+/// Whether this command has asked a person for a passphrase.
 pub fn was_passphrase_typed() -> bool {
     WAS_TYPED.load(Ordering::Relaxed)
 }
@@ -165,8 +161,6 @@ fn hidden(question: &str, otherwise: &str) -> Result<Passphrase> {
 }
 
 fn unreadable(cause: io::Error) -> Error {
-    Error::invalid(
-        format!("Cannot read the input: {cause}."),
-        "Run the command again, and give UTF-8 text.",
-    )
+    let message = format!("Cannot read the input: {cause}.");
+    Error::invalid(message, "Run the command again, and give UTF-8 text.")
 }

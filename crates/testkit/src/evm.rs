@@ -4,6 +4,7 @@ mod blocks;
 mod pool;
 mod rpc;
 mod seller;
+mod token;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -14,7 +15,7 @@ use axum::routing::{any, post};
 use tokio::sync::oneshot;
 
 use self::blocks::{Blocks, Entry};
-pub use self::seller::{PRICE, SELLER, Temper};
+pub use self::seller::{PRICE, SELLER, SellerMode};
 use crate::arkiv::Transaction;
 
 pub const CHAIN_ID: u64 = 84532;
@@ -45,6 +46,8 @@ pub enum Fault {
 /// It starts 46 days old, with a block every two seconds. After that, blocks come when asked for.
 #[derive(Default)]
 pub struct Chain {
+    /// In place of [`CHAIN_ID`].
+    pub id: Option<u64>,
     pub fault: Option<Fault>,
     pub requests: usize,
     pub limits: Limits,
@@ -54,7 +57,7 @@ pub struct Chain {
     pub accepted: Vec<Transaction>,
     /// How far its blocks' clock is ahead.
     pub extra_seconds: u64,
-    pub temper: Temper,
+    pub seller_mode: SellerMode,
     /// What the seller changes in its offer, by key.
     pub offer: serde_json::Map<String, serde_json::Value>,
     /// What the seller adds to the body of its demand.
@@ -103,6 +106,12 @@ impl MockEvm {
 
     pub fn chain(&self) -> MutexGuard<'_, Chain> {
         self.state.lock().unwrap()
+    }
+}
+
+impl Chain {
+    fn id(&self) -> u64 {
+        self.id.unwrap_or(CHAIN_ID)
     }
 }
 

@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::Launch;
+use crate::{Launch, Ran};
 
 /// The value of `SOVR_PASSPHRASE` in a new [`TestHome`].
 pub const PASSPHRASE: &str = "planted walrus passphrase 7391";
@@ -26,15 +26,6 @@ pub struct TestHome {
     scratch: TempDir,
     env: BTreeMap<String, OsString>,
     dead_end_visits: Arc<AtomicUsize>,
-}
-
-/// A command that has ended.
-#[derive(Debug)]
-pub struct Ran {
-    /// `None` after a signal.
-    pub code: Option<i32>,
-    pub stdout: String,
-    pub stderr: String,
 }
 
 impl TestHome {
@@ -59,6 +50,11 @@ impl TestHome {
         home.set_env("HF_ENDPOINT", &dead_end);
         home.use_esplora("sandbox", &dead_end);
         home
+    }
+
+    /// Runs this in place of `sovr` from now on.
+    pub fn use_program(&mut self, program: impl Into<PathBuf>) {
+        self.program = program.into();
     }
 
     /// Sets a variable for every program started from now on.
@@ -161,7 +157,12 @@ impl TestHome {
 
     /// One of the programs, such as `sovr-mcp-approve`, ready for its arguments.
     pub fn command(&self, program: &str) -> Command {
-        let mut command = Command::new(self.program.with_file_name(program));
+        let path = if program == "sovr" {
+            self.program.clone()
+        } else {
+            self.program.with_file_name(program)
+        };
+        let mut command = Command::new(path);
         command.env_clear().envs(&self.env).current_dir(self.scratch.path());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
@@ -203,22 +204,6 @@ impl TestHome {
         let draft = self.scratch("draft");
         fs::write(&draft, text).unwrap();
         fs::rename(draft, path).unwrap();
-    }
-}
-
-impl Ran {
-    /// Runs a command from [`TestHome::command`] with a short input.
-    pub fn of(command: &mut Command, input: &str) -> Self {
-        let mut child = command.spawn().unwrap();
-        // A program may rightly end without reading.
-        child.stdin.take().unwrap().write_all(input.as_bytes()).ok();
-        let output = child.wait_with_output().unwrap();
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        Self {
-            code: output.status.code(),
-            stdout: text(output.stdout),
-            stderr: text(output.stderr),
-        }
     }
 }
 

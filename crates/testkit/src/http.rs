@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use crate::process::terminate;
 use crate::{MODERN, Outcome, TestHome};
 
 /// Killed when dropped.
@@ -185,9 +186,4 @@ impl HttpReply {
         assert_eq!(problem["request_id"], self.headers["x-request-id"]);
         problem
     }
-}
-
-pub(crate) fn terminate(child: &Child) {
-    let kill = Command::new("sh").args(["-c", &format!("kill {}", child.id())]).status();
-    assert!(kill.unwrap().success());
 }

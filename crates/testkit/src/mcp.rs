@@ -260,7 +260,7 @@ impl Client {
 
     /// Sends SIGTERM.
     pub fn terminate(&self) {
-        crate::http::terminate(&self.child);
+        crate::process::terminate(&self.child);
     }
 
     /// Closes the server's input and waits for it to end. `stdout` is all that it ever wrote.

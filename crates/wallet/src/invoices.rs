@@ -1,32 +1,32 @@
 //! Invoices, for every chain. `signed` is what a payer gets, `evidence` and `matching` decide
-//! from plain data, and `book` remembers. A chain only implements [`Payee`].
+//! from plain data, and `store` remembers. A chain only implements [`crate::Payee`].
 
-mod book;
 mod evidence;
 mod matching;
-mod payee;
 mod positions;
+mod receipt;
 mod signed;
+mod store;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sovr_core::{Amount, DAY_MS, Network, Result};
+use sovr_core::{Amount, DAY_MS, Marking, Network, Result};
 use sovr_gate::Transfer;
 use sovr_home::{FileLock, IdentityDir, blocking, clock};
 use sovr_keys::Keys;
 use tokio::time::timeout;
 
-use self::book::Book;
 use self::evidence::Evidence;
+use self::matching::{Baseline, Timing};
 pub use self::matching::{Issued, Search, Settlement};
-use self::matching::{Start, Timing};
-pub use self::payee::{Gaps, Inbound, Look, Marking, Payee, Received};
-use self::positions::Room;
-pub use self::signed::{Invoice, InvoiceId, Terms};
+use self::positions::Placement;
+pub use self::receipt::PayerReceipt;
+pub use self::signed::{Invoice, Terms};
+use self::store::InvoiceStore;
 use crate::restored::restored_at;
-use crate::{PayerReceipt, Wallet};
+use crate::{Filter, Gaps, Inbound, InvoiceId, Received, Wallet};
 
 /// The longest that an invoice of ours can be open.
 pub const MAX_LIFETIME_MS: i64 = 30 * DAY_MS;
@@ -38,7 +38,7 @@ const START_WAIT: Duration = Duration::from_secs(3);
 pub struct Invoices {
     dir: IdentityDir,
     keys: Keys,
-    book: Book,
+    store: InvoiceStore,
     pub(crate) receipts: Receipts,
 }
 
@@ -47,12 +47,8 @@ pub type Receipts = Arc<dyn Fn(&str) -> Result<Option<String>> + Send + Sync>;
 
 impl Invoices {
     pub(crate) fn new(dir: &IdentityDir, keys: &Keys) -> Self {
-        Self {
-            dir: dir.clone(),
-            keys: keys.clone(),
-            book: Book::new(dir, keys),
-            receipts: Arc::new(|_| Ok(None)),
-        }
+        let store = InvoiceStore::new(dir, keys);
+        Self { dir: dir.clone(), keys: keys.clone(), store, receipts: Arc::new(|_| Ok(None)) }
     }
 
     /// The invoice is on disk, and its address watched, before anyone can see it.
@@ -69,36 +65,38 @@ impl Invoices {
         let to = wallet.address()?;
         wallet.check(&Transfer::plain(network.clone(), to, amount))?;
 
-        let lock = self.dir.file(&format!("{}-invoices.lock", network.chain));
+        let lock = self.dir.file(&format!("{}-invoices.lock", network.asset));
         let _only_issuer = FileLock::wait(&lock).await?;
         // Where all invoices share one address, none takes up room.
-        let Room { position, replaces, reused } = match wallet.marking() {
-            Marking::Address => self.room(wallet).await?,
-            Marking::Memo | Marking::Amount => Room { position: 1, replaces: None, reused: false },
+        let Placement { position, replaces, reused } = match network.asset.marking {
+            Marking::Address => self.place_invoice(wallet).await?,
+            Marking::Memo | Marking::Amount => {
+                Placement { position: 1, replaces: None, reused: false }
+            }
         };
         let created_at = clock::now().wall;
         let expires_at = created_at.saturating_add(lifetime_ms);
         let address = wallet.invoice_address(position, expires_at).await?;
         wallet.expect(position, amount).await?;
-        let before = timeout(START_WAIT, wallet.received(Look::At(position))).await;
-        let start = before.ok().and_then(Result::ok).as_ref().map(Start::after);
+        let before = timeout(START_WAIT, wallet.received(Filter::At(position))).await;
+        let whole = before.ok().and_then(Result::ok).filter(|it| it.gaps.partial.is_none());
+        let start = whole.as_ref().map(Baseline::after);
 
-        let card = (wallet.marking() == Marking::Amount).then(|| card.to_owned());
+        let card = (network.asset.marking == Marking::Amount).then(|| card.to_owned());
         let nonce = sovr_keys::random_id()?;
         let terms = Terms { network, address, amount, memo, created_at, expires_at, nonce, card };
         let invoice = Invoice::sign(&self.keys, terms)?;
-        self.book
-            .add(&Issued { invoice: invoice.clone(), position, start, reused }, replaces)
-            .await?;
-        Ok(invoice)
+        let issued = Issued { invoice, position, start, reused };
+        self.store.add(&issued, replaces).await?;
+        Ok(issued.invoice)
     }
 
     pub async fn find(&self, id: InvoiceId) -> Result<Option<Issued>> {
-        self.book.find(id).await
+        self.store.find(id).await
     }
 
     pub async fn has_used(&self, network: &Network) -> Result<bool> {
-        self.book.has_any(network).await
+        self.store.has_any(network).await
     }
 
     /// Asks the chain every time, so a payment that was replaced or reorganised stops counting.
@@ -109,31 +107,30 @@ impl Invoices {
         depth: u32,
     ) -> Result<Settlement> {
         issued.invoice.ensure_on(wallet.network())?;
-        let (invoice, marking) = (&issued.invoice, wallet.marking());
-        let (Received { payments, .. }, gaps) =
-            wallet.received_so_far(issued.look(marking)).await?;
+        let (invoice, marking) = (&issued.invoice, wallet.network().asset.marking);
+        let Received { payments, gaps, .. } = wallet.received(issued.filter()).await?;
         let payments = match marking {
             Marking::Address if payments.is_empty() => Vec::new(),
             Marking::Address => {
-                let sharing = self.book.all(wallet.network(), Some(issued.position)).await?;
+                let sharing = self.store.all(wallet.network(), Some(issued.position)).await?;
                 evidence::by_address(issued, &sharing, payments)
             }
             Marking::Memo => evidence::by_name(invoice.id, &payments),
             Marking::Amount => self.by_name_or_amount(issued, payments, &gaps).await?,
         };
         let now = clock::now().wall;
-        let (claims, candidates) = self.book.claim(invoice, payments, now).await?;
-        let settlement = Settlement::of(invoice, &claims, marking, depth, now);
-        Ok(settlement.beside(&candidates).lacking(gaps.partial))
+        let (claims, candidates) = self.store.claim(invoice, payments, now).await?;
+        let settlement = Settlement::of(invoice, &claims, depth, now);
+        Ok(settlement.with_candidates(&candidates).with_partial(gaps.partial))
     }
 
     /// Looks for a payment that no invoice has claimed, and claims nothing itself.
     pub async fn search(&self, wallet: &dyn Wallet, search: &Search) -> Result<Settlement> {
-        let (network, marking) = (wallet.network(), wallet.marking());
-        let (Received { mut payments, .. }, gaps) =
-            wallet.received_so_far(Look::For(search.amount)).await?;
+        let (network, marking) = (wallet.network(), wallet.network().asset.marking);
+        let Received { mut payments, gaps, .. } =
+            wallet.received(Filter::For(search.amount)).await?;
         payments.retain(|it| it.amount == search.amount && !gaps.unread.contains(&it.txid));
-        let mut unclaimed = self.book.unclaimed(network, payments).await?;
+        let mut unclaimed = self.store.unclaimed(network, payments).await?;
         if marking == Marking::Amount {
             unclaimed = self.with_receipts(unclaimed, Vec::new()).await?;
         }
@@ -141,7 +138,7 @@ impl Invoices {
         for mut payment in unclaimed {
             // The chain carries an invoice's id, and the caller knows the memo that it made it with.
             if let Some(id) = payment.invoice().filter(|_| payment.memo != search.memo) {
-                let terms = self.book.find(id).await?.map(|issued| issued.invoice.terms);
+                let terms = self.store.find(id).await?.map(|issued| issued.invoice.terms);
                 match terms {
                     Some(terms) if search.describes(&terms) => payment.memo = terms.memo,
                     None if marking == Marking::Memo => {}
@@ -150,7 +147,7 @@ impl Invoices {
             }
             fitting.push(payment);
         }
-        Ok(search.among(&fitting, network.chain, marking).lacking(gaps.partial))
+        Ok(search.best_match(&fitting, network.asset).with_partial(gaps.partial))
     }
 
     async fn by_name_or_amount(
@@ -167,7 +164,7 @@ impl Invoices {
         if !payments.iter().any(is_possible) {
             return Ok(evidence::by_name(*id, &payments));
         }
-        let mut alike = self.book.all(&terms.network, None).await?;
+        let mut alike = self.store.all(&terms.network, None).await?;
         alike.retain(|other| other.invoice.terms.amount == terms.amount);
         let payments = self.with_receipts(payments, alike.clone()).await?;
 
@@ -177,8 +174,8 @@ impl Invoices {
         if let Some(restored_at) = restored_at(&self.dir)? {
             let mut soon = payments.clone();
             soon.retain(|it| it.ts < Some(restored_at + MAX_LIFETIME_MS));
-            doubtful
-                .extend(self.book.unclaimed(&terms.network, soon).await?.iter().map(Inbound::name));
+            let unclaimed = self.store.unclaimed(&terms.network, soon).await?;
+            doubtful.extend(unclaimed.iter().map(Inbound::name));
         }
         Ok(evidence::by_amount(issued, &alike, &payments, &doubtful))
     }

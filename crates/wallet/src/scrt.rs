@@ -1,10 +1,11 @@
-//! Secret Network. `tx`, `cipher` and `history` work on plain data; `lcd` asks a node; `sequence`
+//! Secret Network. `tx`, `cipher` and `included` work on plain data; `lcd` asks a node; `sequence`
 //! decides from an account's sequence what may be signed and what became of a transaction;
 //! `inbound` remembers what was received.
 
 mod cipher;
 mod history;
 mod inbound;
+mod included;
 mod lcd;
 mod names;
 mod proto;
@@ -12,24 +13,32 @@ mod sequence;
 mod settings;
 mod tx;
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
-use sovr_core::{Address, Amount, Chain, Code, Error, Network, Result};
-use sovr_gate::{Draft, Found, Outcome, Rail, Replacement, Signed, SpendPermit, Transfer, Urgency};
+use sovr_core::{
+    Address, Amount, Asset, AssetSpec, Code, Error, Expiry, Marking, Network, Result, Unit,
+};
+use sovr_gate::{
+    BroadcastPermit, Draft, Found, Outcome, Rail, Replacement, Signed, SpendPermit, Transfer,
+    Unsigned, Urgency,
+};
 use sovr_home::IdentityDir;
-use sovr_keys::Keys;
+use sovr_keys::{IDENTITY_PATH, Keys};
+use sovr_net::{Endpoint, NodeUrl};
 use tokio::time::{Instant, timeout_at};
 
-use self::inbound::Inflow;
-use self::lcd::{Lcd, Node};
+use self::inbound::InboundStore;
+use self::lcd::Node;
 pub use self::names::Name;
 pub use self::settings::ScrtSettings;
-use self::tx::{Stored, Unsigned};
-use crate::invoices::{Gaps, Look, Marking, Payee, Received};
-use crate::{Balance, Probe, TxRecord, Wallet};
+use self::tx::{Stored, UnsignedTx};
+use crate::failover::first_answer;
+use crate::{
+    Balance, Filter, Gaps, History, NetworkSettings, Payee, Probe, Protocol, Received, Wallet,
+};
 
 const DENOM: &str = "uscrt";
 /// About ten minutes.
@@ -39,26 +48,64 @@ const CLOCK_SLACK_MS: i64 = 10 * sovr_core::MINUTE_MS;
 /// For how long one call reads payments that are new.
 const CATCH_UP_LIMIT: Duration = Duration::from_secs(35);
 
+pub const SCRT: Asset = Asset(&AssetSpec {
+    name: "scrt",
+    unit: Unit::within_u64("SCRT", 6),
+    fee_unit: Unit::within_u64("SCRT", 6),
+    default_fee_max: Amount(100_000),
+    default_daily_fee_max: Amount(1_000_000),
+    marking: Marking::Memo,
+    // The deadline is a height, which only the node can tell.
+    expiry: Expiry::Unverified,
+    credentials: &[],
+});
+
+pub const PROTOCOL: Protocol = Protocol {
+    asset: SCRT,
+    read_settings: |section, variables| Ok(vec![Box::new(ScrtSettings::read(section, variables)?)]),
+    is_address: |text, _| text.parse::<Address>().is_ok(),
+    link_scheme: None,
+};
+
 pub struct ScrtWallet {
     settings: ScrtSettings,
     keys: Keys,
-    lcds: Vec<Lcd>,
-    inflow: Inflow,
+    endpoints: Vec<Endpoint>,
+    inbound: InboundStore,
 }
 
 struct ScrtDraft {
-    keys: Keys,
     transfer: Transfer,
-    unsigned: Unsigned,
+    unsigned: UnsignedTx,
+}
+
+impl NetworkSettings for ScrtSettings {
+    fn network(&self) -> Network {
+        self.network.clone()
+    }
+
+    fn open(&self, dir: &IdentityDir, keys: &Keys) -> Result<Arc<dyn Wallet>> {
+        let endpoints = self.urls.iter().cloned().map(Endpoint::new).collect();
+        let inbound = InboundStore::new(dir, keys, &self.network);
+        Ok(Arc::new(ScrtWallet { settings: self.clone(), keys: keys.clone(), endpoints, inbound }))
+    }
+
+    fn go_offline(&mut self) {
+        self.urls.clear();
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let pinned = self.network_key.is_some() && self.names_code_hash.is_some();
+        let unpinned = (self.names_contract.is_some() && !pinned).then(|| {
+            "The scrt node can read and forge answers about .sovr names. Pin scrt.networkKey and \
+             scrt.namesCodeHash in sovr-wallet.json."
+                .to_owned()
+        });
+        self.urls.iter().filter_map(NodeUrl::warning).chain(unpinned).collect()
+    }
 }
 
 impl ScrtWallet {
-    pub(crate) fn open(dir: &IdentityDir, keys: &Keys, settings: &ScrtSettings) -> Self {
-        let lcds = settings.urls.iter().map(|url| Lcd::new(url, &settings.chain_id)).collect();
-        let inflow = Inflow::new(dir, keys, &settings.network);
-        Self { settings: settings.clone(), keys: keys.clone(), lcds, inflow }
-    }
-
     /// With `sweeps`, the amount becomes all that the fee leaves.
     async fn build(
         &self,
@@ -68,29 +115,32 @@ impl ScrtWallet {
         in_flight: &[Stored],
     ) -> Result<ScrtDraft> {
         let (me, to) = (self.keys.address(), transfer.to.parse()?);
-        let account = sequence::wait_for_turn(node, me, in_flight).await?;
+        let account = sequence::wait_for_free_sequence(node, me, in_flight).await?;
         let held = node.balance(me).await?;
         let registered = Name::registered_by(&transfer);
-        let gas = match registered {
-            Some(_) => self.settings.contract_gas,
-            None => self.settings.send_gas,
-        };
+        let ScrtSettings { contract_gas, send_gas, .. } = self.settings;
+        let gas = if registered.is_some() { contract_gas } else { send_gas };
         let fee = self.settings.fee(gas);
         if sweeps {
             transfer.amount = held.minus(fee).max(Amount(1));
         }
         if transfer.amount.0.checked_add(fee.0).is_none_or(|needed| needed > held.0) {
-            return Err(insufficient(me, held, transfer.amount, fee));
+            let [held, amount, fee] = [held, transfer.amount, fee].map(|it| SCRT.unit.label(it));
+            return Err(Error::new(
+                Code::InsufficientFunds,
+                format!("This needs {amount} and a fee of {fee}, but the wallet holds {held}."),
+                format!("Pay less, or have SCRT sent to {me}."),
+            ));
         }
         let account = account.ok_or_else(|| node.blame("shows a balance but no account"))?;
         let (message, memo) = match registered {
             Some(name) => {
-                let call = self.registration_call(node, &name).await?;
+                let (_, call) = self.seal(node, "register", &name).await?;
                 (tx::execute(me, &to, call, transfer.amount), None)
             }
             None => (tx::send(me, &to, transfer.amount), transfer.memo.clone()),
         };
-        let unsigned = Unsigned {
+        let unsigned = UnsignedTx {
             message,
             memo: memo.unwrap_or_default(),
             timeout_height: node.tip.saturating_add(LIFETIME_BLOCKS),
@@ -99,32 +149,22 @@ impl ScrtWallet {
             account,
             chain_id: self.settings.chain_id.clone(),
         };
-        Ok(ScrtDraft { keys: self.keys.clone(), transfer, unsigned })
+        Ok(ScrtDraft { transfer, unsigned })
     }
 
     /// Puts a whole question to the first node that is on our chain and can answer it.
     async fn ask<'a, T, Answer: Future<Output = Result<T>>>(
         &'a self,
-        question: impl Fn(Node<'a>) -> Answer,
+        question: impl Fn(Node<'a>) -> Answer + Sync,
     ) -> Result<T> {
-        if self.lcds.is_empty() {
-            return Err(crate::settings::offline(sovr_core::Chain::Scrt));
+        if self.endpoints.is_empty() {
+            return Err(Protocol::offline(SCRT));
         }
-        let mut failures = Error::unavailable("", "");
-        for lcd in &self.lcds {
-            let answer = match lcd.connect().await {
-                Ok(node) => question(node).await,
-                Err(error) => Err(error),
-            };
-            match answer {
-                Err(error) if error.code == Code::Unavailable && !sequence::is_busy(&error) => {
-                    let message = format!("{} {}", failures.message, error.message);
-                    failures = Error::unavailable(message.trim_start(), error.hint);
-                }
-                answer => return answer,
-            }
-        }
-        Err(failures)
+        let (question, chain_id) = (&question, &self.settings.chain_id);
+        let ask = |at: usize| async move {
+            question(Node::connect(&self.endpoints[at], chain_id).await?).await
+        };
+        first_answer(0..self.endpoints.len(), ask).await
     }
 }
 
@@ -134,28 +174,27 @@ impl Rail for ScrtWallet {
         &self.settings.network
     }
 
+    fn key_path(&self) -> &'static str {
+        IDENTITY_PATH
+    }
+
     fn recipient(&self, text: &str) -> Result<String> {
         text.parse::<Address>().map(String::from)
     }
 
-    /// The chain has no dust limit, and its limit on memos is the gate's own.
-    fn check(&self, transfer: &Transfer) -> Result<()> {
-        self.recipient(&transfer.to).map(drop)
-    }
-
-    async fn draft(&self, transfer: &Transfer, in_flight: &[Signed]) -> Result<Box<dyn Draft>> {
+    async fn draft(&self, transfer: &Transfer, in_flight: &[Signed]) -> Result<Draft> {
         let in_flight = Stored::read_all(in_flight)?;
-        Ok(Box::new(self.ask(|node| self.build(node, transfer.clone(), false, &in_flight)).await?))
+        Ok(self.ask(|node| self.build(node, transfer.clone(), false, &in_flight)).await?.into())
     }
 
-    async fn draft_all(&self, to: &str, in_flight: &[Signed]) -> Result<(Amount, Box<dyn Draft>)> {
+    async fn draft_all(&self, to: &str, in_flight: &[Signed]) -> Result<(Amount, Draft)> {
         let in_flight = Stored::read_all(in_flight)?;
         let transfer = Transfer::plain(self.network().clone(), to.to_owned(), Amount::ZERO);
         let draft = self.ask(|node| self.build(node, transfer.clone(), true, &in_flight)).await?;
-        Ok((draft.transfer.amount, Box::new(draft)))
+        Ok((draft.transfer.amount, draft.into()))
     }
 
-    async fn redraft(&self, wanted: Replacement<'_>) -> Result<Option<Box<dyn Draft>>> {
+    async fn redraft(&self, wanted: Replacement<'_>) -> Result<Option<Draft>> {
         if wanted.urgency != Urgency::Owner {
             return Ok(None);
         }
@@ -172,8 +211,8 @@ impl Rail for ScrtWallet {
         self.ask(|node| history::paid_since(node, self.keys.address(), transfer, since)).await
     }
 
-    async fn broadcast(&self, signed: &Signed) -> Result<()> {
-        self.ask(|node| node.broadcast(signed)).await
+    async fn broadcast(&self, permit: BroadcastPermit) -> Result<()> {
+        self.ask(|node| node.broadcast(permit.signed())).await
     }
 
     async fn outcome(&self, versions: &[Signed]) -> Result<Outcome> {
@@ -205,21 +244,24 @@ impl Wallet for ScrtWallet {
             // In this order, a block in between can only make the result too low.
             let account = node.account(me).await?;
             let held = node.balance(me).await?;
-            let leaving = in_flight.iter().filter(|tx| sequence::is_live(tx, node.tip, account));
+            let leaving =
+                in_flight.iter().filter(|tx| sequence::can_be_mined(tx, node.tip, account));
             let confirmed = held.minus(leaving.map(|tx| tx.cost).sum());
-            Ok(Balance { confirmed, unconfirmed: Amount::ZERO })
+            Ok(Balance { confirmed, ..Balance::default() })
         })
         .await
     }
 
-    async fn history(&self, limit: usize) -> Result<Vec<TxRecord>> {
-        self.ask(|node| history::latest(node, self.keys.address(), limit)).await
+    async fn history(&self, limit: usize, _is_used: bool) -> Result<History> {
+        let records = self.ask(|node| history::latest(node, self.keys.address(), limit)).await?;
+        Ok(History { records, partial: None })
     }
 
     async fn probe(&self) -> Vec<Probe> {
-        let probes = self.lcds.iter().map(|lcd| async move {
-            let outcome = async { self.check_contract(lcd.connect().await?).await }.await;
-            Probe { endpoint: lcd.name(), outcome, warnings: Vec::new() }
+        let probes = self.endpoints.iter().map(|endpoint| async move {
+            let node = Node::connect(endpoint, &self.settings.chain_id);
+            let outcome = async { self.check_contract(node.await?).await }.await;
+            Probe { endpoint: endpoint.url().to_string(), outcome, warnings: Vec::new() }
         });
         join_all(probes).await
     }
@@ -227,10 +269,6 @@ impl Wallet for ScrtWallet {
 
 #[async_trait]
 impl Payee for ScrtWallet {
-    fn marking(&self) -> Marking {
-        Marking::Memo
-    }
-
     async fn invoice_address(&self, _position: u32, _expires_at: i64) -> Result<String> {
         self.address()
     }
@@ -239,58 +277,40 @@ impl Payee for ScrtWallet {
         None
     }
 
-    async fn received(&self, look: Look) -> Result<Received> {
-        match self.received_so_far(look).await? {
-            (_, Gaps { partial: Some(why), .. }) => Err(Error::unavailable(why, "")),
-            (received, _) => Ok(received),
-        }
-    }
-
-    async fn received_so_far(&self, look: Look) -> Result<(Received, Gaps)> {
+    async fn received(&self, filter: Filter) -> Result<Received> {
         let deadline = Instant::now() + CATCH_UP_LIMIT;
         let asked = self.ask(|node| async move {
-            let done = timeout_at(deadline, self.inflow.catch_up(node)).await.ok().transpose()?;
+            let done = timeout_at(deadline, self.inbound.catch_up(node)).await.ok().transpose()?;
             Ok((node.tip, done.is_some()))
         });
         let (tip, is_done) = asked.await?;
         let mut gaps = Gaps::default();
         if !is_done {
-            let height = self.inflow.height().await?;
+            let height = self.inbound.height().await?;
             gaps.partial = Some(format!(
                 "The payments to this wallet are read up to block {height} of {tip}. Repeat this \
                  call, which goes on from there."
             ));
         }
-        let amount = if let Look::For(amount) = look { Some(amount) } else { None };
-        Ok((Received { tip, payments: self.inflow.payments(amount, tip).await? }, gaps))
+        let amount = if let Filter::For(amount) = filter { Some(amount) } else { None };
+        Ok(Received { tip, payments: self.inbound.payments(amount, tip).await?, gaps })
     }
 }
 
-impl Draft for ScrtDraft {
+impl Unsigned for ScrtDraft {
     fn fee(&self) -> Amount {
         self.unsigned.fee
     }
 
     fn sign(self: Box<Self>, permit: SpendPermit) -> Result<Signed> {
-        if (permit.transfer(), permit.fee()) != (&self.transfer, self.fee()) || permit.cancels() {
-            return Err(Error::internal("a permit is for another transaction"));
-        }
-        self.unsigned.sign(&self.keys)
+        permit.ensure_covers(&self.transfer, self.fee(), false)?;
+        self.unsigned.sign(&permit.signer())
     }
 }
 
 /// Nothing is ever replaced here.
 fn only_version(versions: &[Signed]) -> Result<Stored> {
     Stored::read(versions.last().ok_or_else(|| Error::internal("a payment has no version"))?)
-}
-
-fn insufficient(me: &Address, held: Amount, amount: Amount, fee: Amount) -> Error {
-    let [held, amount, fee] = [held, amount, fee].map(|coins| Chain::Scrt.unit().label(coins));
-    Error::new(
-        Code::InsufficientFunds,
-        format!("This needs {amount} and a fee of {fee}, but the wallet holds {held}."),
-        format!("Pay less, or have SCRT sent to {me}."),
-    )
 }
 
 #[cfg(test)]

@@ -2,29 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use alloy_primitives::Address;
-use sovr_core::text::quoted;
-use sovr_core::{Amount, Chain, Error, Result, Unit};
+use sovr_core::text::{one_of, quoted};
+use sovr_core::{Amount, Asset, Error, Result, Unit};
 
-use crate::{Wallets, usdc};
+use crate::registry::protocols;
+use crate::{EvmToken, evm_address};
 
-const SCHEMES: [(&str, Chain); 3] =
-    [("bitcoin", Chain::Btc), ("ethereum", Chain::Usdc), ("monero", Chain::Xmr)];
 /// Suggestions of EIP-681's, which a wallet may pass over.
 const GAS_KEYS: [&str; 3] = ["gas", "gaslimit", "gasprice"];
 
-/// The one token that a wallet pays in.
-#[derive(Clone, Copy)]
-pub(crate) struct Token {
-    pub chain_id: u64,
-    pub contract: Address,
-}
-
 /// What a link asks for. Its address is not checked yet.
 #[derive(Debug, PartialEq)]
-struct Request {
-    address: String,
-    amount: Option<Amount>,
+pub struct Request {
+    pub address: String,
+    pub amount: Option<Amount>,
 }
 
 /// By lower-case key.
@@ -32,38 +23,18 @@ type Fields = BTreeMap<String, String>;
 /// An error ends a sentence about the link.
 type Parsed<T> = Result<T, String>;
 
-impl Wallets {
-    /// Reads an address or a payment link, and gives the address in its canonical spelling and the
-    /// link's own amount. If `amount` is given too, the two must agree.
-    pub fn recipient_in(
-        &self,
-        chain: Chain,
-        to: &str,
-        amount: Option<Amount>,
-    ) -> Result<(String, Option<Amount>)> {
-        let request = Request::read(to.trim(), chain, self.token)?;
-        let address = self.get(chain)?.recipient(&request.address)?;
-        if let Some((asked, given)) = request.amount.zip(amount).filter(|(a, b)| a != b) {
-            let [asked, given] = [asked, given].map(|amount| chain.unit().label(amount));
-            return Err(Error::invalid(
-                format!("The link asks for {asked}, and the amount given is {given}."),
-                "Give the link's amount, or its address alone to pay another.",
-            ));
-        }
-        Ok((address, request.amount))
-    }
-}
-
 impl Request {
-    fn read(text: &str, chain: Chain, token: Token) -> Result<Self> {
+    pub fn read(text: &str, chain: Asset, token: Option<EvmToken>) -> Result<Self> {
         let Some((scheme, rest)) = text.split_once(':') else {
             return Ok(Self { address: text.to_owned(), amount: None });
         };
-        let Some((_, meant)) = SCHEMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(scheme))
-        else {
+        let schemes = protocols().iter().filter_map(|it| Some((it.link_scheme?, it.asset)));
+        let schemes = BTreeMap::from_iter(schemes);
+        let Some(meant) = schemes.get(scheme.to_ascii_lowercase().as_str()) else {
+            let starts = one_of(schemes.keys().map(|scheme| format!("{scheme}:")));
             return Err(Error::invalid(
                 format!("{} is neither an address nor a link that sovr can pay.", quoted(text)),
-                "Give an address, or a link that starts with bitcoin:, ethereum: or monero:.",
+                format!("Give an address, or a link that starts with {starts}."),
             ));
         };
         if *meant != chain {
@@ -74,22 +45,19 @@ impl Request {
         }
         let rest = rest.strip_prefix("//").unwrap_or(rest);
         let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
-        let request = fields(query).and_then(|fields| match chain {
-            Chain::Usdc => Self::of_token(path, fields, token),
-            _ => Self::of_coin(path, &fields, chain),
+        let request = fields(query).and_then(|fields| match token {
+            Some(token) => Self::of_token(path, fields, token),
+            None => Self::of_coin(path, &fields, chain),
         });
         request.map_err(|why| {
-            Error::invalid(
-                format!("The link {} {why}.", quoted(text)),
-                format!(
-                    "Ask the payee for another link, or for an address that takes {}.",
-                    chain.unit().ticker
-                ),
-            )
+            let coin = chain.unit.ticker;
+            let hint =
+                format!("Ask the payee for another link, or for an address that takes {coin}.");
+            Error::invalid(format!("The link {} {why}.", quoted(text)), hint)
         })
     }
 
-    fn of_coin(address: &str, fields: &Fields, chain: Chain) -> Parsed<Self> {
+    fn of_coin(address: &str, fields: &Fields, chain: Asset) -> Parsed<Self> {
         if address.is_empty() {
             return Err("names no address on the chain itself".to_owned());
         }
@@ -102,7 +70,7 @@ impl Request {
             (Some(_), Some(_)) => return Err("has two amounts".to_owned()),
             (one, other) => one.or(other),
         };
-        let unit = chain.unit();
+        let unit = chain.unit;
         let amount = |text: &String| {
             let unfit =
                 |_| format!("has {} in place of an amount of {}", quoted(text), unit.ticker);
@@ -111,7 +79,7 @@ impl Request {
         Ok(Self { address: address.to_owned(), amount: text.map(amount).transpose()? })
     }
 
-    fn of_token(path: &str, mut fields: Fields, token: Token) -> Parsed<Self> {
+    fn of_token(path: &str, mut fields: Fields, token: EvmToken) -> Parsed<Self> {
         let (target, function) = path.split_once('/').unwrap_or((path, ""));
         let (target, chain_id) =
             target.split_once('@').map_or((target, None), |(a, b)| (a, Some(b)));
@@ -128,12 +96,12 @@ impl Request {
             let (other, ours) = (quoted(other), token.chain_id);
             return Err(format!("is for chain {other}, and this wallet is on chain {ours}"));
         }
-        if usdc::address::parse(target) != Ok(token.contract) {
+        if evm_address::parse(target) != Ok(token.contract) {
             return Err(format!("is for another token than this wallet's, {}", token.contract));
         }
         let address = fields.remove("address").ok_or("names no payee")?;
         let amount = |text: String| {
-            let amount = whole_number(&text).filter(|amount| *amount > 0).map(Amount);
+            let amount = whole_number(&text).filter(|amount| *amount > 0).map(Amount::from);
             amount.ok_or_else(|| format!("has {} in place of a count of base units", quoted(&text)))
         };
         let amount = fields.remove("uint256").map(amount).transpose()?;
@@ -164,7 +132,7 @@ fn whole_number(text: &str) -> Option<u64> {
     let text = text.strip_prefix('+').unwrap_or(text);
     let (digits, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
     let decimals = exponent.parse::<u8>().ok()?.into();
-    Unit { ticker: "", decimals }.parse(digits).ok().map(|number| number.0)
+    Unit::new("", decimals).parse(digits).and_then(Amount::to_u64).ok()
 }
 
 #[cfg(test)]

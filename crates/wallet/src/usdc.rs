@@ -1,14 +1,12 @@
 //! USDC on an EVM network. `transfer` pays a person and `authorization` a seller; `logs` follows the
 //! token's events, and `history` and `outcome` answer from them.
 
-pub(crate) mod address;
 mod authorization;
 mod call;
 mod fees;
 mod history;
 mod logs;
 mod outcome;
-mod receipt;
 mod settings;
 mod token;
 mod transfer;
@@ -20,27 +18,52 @@ use alloy_primitives::Address;
 use async_trait::async_trait;
 use futures_util::future::join_all;
 use sovr_core::text::quoted;
-use sovr_core::{Amount, Chain, Code, Error, MINUTE_MS, Network, Result};
+use sovr_core::{
+    Amount, Asset, AssetSpec, Code, Error, Expiry, MINUTE_MS, Marking, Network, Result, Unit,
+};
 use sovr_evm::{Tag, address_of};
-use sovr_gate::{Draft, Found, Outcome, Rail, Replacement, Signed, Transfer};
+use sovr_gate::{BroadcastPermit, Draft, Found, Outcome, Rail, Replacement, Signed, Transfer};
 use sovr_home::{IdentityDir, clock};
-use sovr_keys::Keys;
+use sovr_keys::{Keys, statement};
+use sovr_net::NodeUrl;
 
 pub use self::authorization::Authorization;
 use self::authorization::Checkout;
-use self::call::{Call, Sent, Versions};
+use self::call::{Call, SignedTx, Versions};
 use self::logs::Store;
-pub use self::receipt::PayerReceipt;
 pub use self::settings::UsdcSettings;
 use self::token::Token;
-use crate::invoices::{Gaps, InvoiceId, Look, Marking, Payee, Received};
-use crate::x402::{Demand, Offer};
-use crate::{Balance, History, Probe, TxRecord, Wallet};
+use crate::x402::Offer;
+use crate::{
+    Balance, EvmToken, Filter, History, InvoiceId, NetworkSettings, Payee, Probe, Protocol,
+    Received, Wallet, evm_address,
+};
 
 const KEY_PATH: &str = "m/44'/60'/0'/0/0";
 
 /// A server that is started for one quick job does no reading between calls.
 const FIRST_ROUND_MS: i64 = MINUTE_MS;
+
+pub const USDC: Asset = Asset(&AssetSpec {
+    name: "usdc",
+    unit: Unit::within_u64("USDC", 6),
+    fee_unit: Unit::new("ETH", 18),
+    default_fee_max: Amount(500_000_000_000_000),
+    default_daily_fee_max: Amount(2_000_000_000_000_000),
+    marking: Marking::Amount,
+    expiry: Expiry::Verified,
+    credentials: &[],
+});
+
+pub const PROTOCOL: Protocol = Protocol {
+    asset: USDC,
+    read_settings: |section, variables| {
+        let networks = UsdcSettings::read(section, variables)?;
+        Ok(networks.into_iter().map(|it| Box::new(it) as _).collect())
+    },
+    is_address: |text, _| evm_address::parse(text).is_ok(),
+    link_scheme: Some("ethereum"),
+};
 
 /// Clones share everything.
 #[derive(Clone)]
@@ -51,31 +74,49 @@ pub struct UsdcWallet {
     me: OnceLock<Address>,
     token: Arc<Token>,
     store: Store,
-    notes: Arc<Mutex<Notes>>,
+    cache: Arc<Mutex<Cache>>,
 }
 
 /// What this process has seen. It only saves requests.
 #[derive(Default)]
-struct Notes {
+struct Cache {
     /// The unmined transactions that the node has had.
     taken: HashSet<String>,
-    /// By nonce, a block at which it was used, for want of the very block.
+    /// For a nonce whose block is unknown, a height by which it had been used.
     used_by: HashMap<u64, u64>,
     /// When logs are next read between calls, on the monotonic clock.
     next_round: i64,
 }
 
 struct Funds {
-    /// The first that no block has.
+    /// The first nonce that no block has used.
     next_nonce: u64,
-    unmined: Vec<Sent>,
-    /// What is left after those and unused authorizations.
+    unmined: Vec<SignedTx>,
+    /// The balance, less the unmined transfers and the unused authorizations.
     free: Amount,
+}
+
+impl NetworkSettings for UsdcSettings {
+    fn network(&self) -> Network {
+        self.network.clone()
+    }
+
+    fn open(&self, dir: &IdentityDir, keys: &Keys) -> Result<Arc<dyn Wallet>> {
+        Ok(Arc::new(UsdcWallet::open(dir, keys, self)))
+    }
+
+    fn go_offline(&mut self) {
+        self.urls.clear();
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.urls.iter().filter_map(NodeUrl::warning).collect()
+    }
 }
 
 impl UsdcWallet {
     pub(crate) fn open(dir: &IdentityDir, keys: &Keys, settings: &UsdcSettings) -> Self {
-        let notes = Notes { next_round: clock::now().mono + FIRST_ROUND_MS, ..Notes::default() };
+        let cache = Cache { next_round: clock::now().mono + FIRST_ROUND_MS, ..Cache::default() };
         Self {
             settings: settings.clone(),
             dir: dir.clone(),
@@ -83,33 +124,24 @@ impl UsdcWallet {
             me: OnceLock::new(),
             token: Arc::new(Token::new(settings, settings.urls.clone())),
             store: Store::new(dir, keys, &settings.network),
-            notes: Arc::new(Mutex::new(notes)),
+            cache: Arc::new(Mutex::new(cache)),
         }
-    }
-
-    /// The cheapest offer that this wallet can pay, or else why there is none.
-    pub fn choose(&self, demand: &Demand) -> Result<Offer, String> {
-        demand.cheapest(self.settings.chain_id, self.settings.token)
     }
 
     pub fn checkout(self: Arc<Self>, offer: Offer) -> Arc<dyn Rail> {
         Arc::new(Checkout { wallet: self, offer })
     }
 
-    pub fn receipt(&self, invoice: InvoiceId, txid: &str) -> Result<String> {
-        Ok(PayerReceipt::sign(invoice, txid, &self.keys.signing_key(KEY_PATH)?))
-    }
-
     fn me(&self) -> Result<Address> {
         if let Some(me) = self.me.get() {
             return Ok(*me);
         }
-        let key = self.keys.signing_key(KEY_PATH)?;
+        let key = self.keys.public_key(KEY_PATH)?;
         Ok(*self.me.get_or_init(|| address_of(&key)))
     }
 
-    fn notes(&self) -> MutexGuard<'_, Notes> {
-        self.notes.lock().unwrap_or_else(PoisonError::into_inner)
+    fn cache(&self) -> MutexGuard<'_, Cache> {
+        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     async fn funds(&self, in_flight: &[Signed]) -> Result<Funds> {
@@ -132,7 +164,7 @@ impl UsdcWallet {
         if amount <= held {
             return Ok(());
         }
-        let [amount, held] = [amount, held].map(|dollars| Chain::Usdc.unit().label(dollars));
+        let [amount, held] = [amount, held].map(|dollars| USDC.unit.label(dollars));
         Err(Error::new(
             Code::InsufficientFunds,
             format!("This needs {amount}, but the wallet holds {held}."),
@@ -147,50 +179,46 @@ impl Rail for UsdcWallet {
         &self.settings.network
     }
 
+    fn key_path(&self) -> &'static str {
+        KEY_PATH
+    }
+
     fn recipient(&self, text: &str) -> Result<String> {
-        let parsed = address::parse(text).and_then(|to| match to == self.settings.token {
+        let parsed = evm_address::parse(text).and_then(|to| match to == self.settings.token {
             true => Err("is the token's own contract, where money is lost"),
             false => Ok(to.to_string()),
         });
-        parsed.map_err(|why| {
-            Error::invalid(
-                format!("{} {why}.", quoted(text)),
-                "Ask the payee for the address again.",
-            )
-        })
+        let hint = "Ask the payee for the address again.";
+        parsed.map_err(|why| Error::invalid(format!("{} {why}.", quoted(text)), hint))
     }
 
-    fn check(&self, transfer: &Transfer) -> Result<()> {
-        self.recipient(&transfer.to).map(drop)
-    }
-
-    async fn draft(&self, transfer: &Transfer, in_flight: &[Signed]) -> Result<Box<dyn Draft>> {
-        Ok(Box::new(self.build(transfer, self.funds(in_flight).await?).await?))
+    async fn draft(&self, transfer: &Transfer, in_flight: &[Signed]) -> Result<Draft> {
+        Ok(self.build(transfer, self.funds(in_flight).await?).await?.into())
     }
 
     /// The ETH that gas does not take stays behind.
-    async fn draft_all(&self, to: &str, in_flight: &[Signed]) -> Result<(Amount, Box<dyn Draft>)> {
+    async fn draft_all(&self, to: &str, in_flight: &[Signed]) -> Result<(Amount, Draft)> {
         let funds = self.funds(in_flight).await?;
         if funds.free == Amount::ZERO {
             let hint = "Nothing was sent. Open payments count as spent.";
             return Err(Error::new(Code::InsufficientFunds, "The wallet holds no USDC.", hint));
         }
         let transfer = Transfer::plain(self.network().clone(), to.to_owned(), funds.free);
-        Ok((transfer.amount, Box::new(self.build(&transfer, funds).await?)))
+        Ok((transfer.amount, self.build(&transfer, funds).await?.into()))
     }
 
-    async fn redraft(&self, wanted: Replacement<'_>) -> Result<Option<Box<dyn Draft>>> {
+    async fn redraft(&self, wanted: Replacement<'_>) -> Result<Option<Draft>> {
         if wanted.versions.iter().any(|signed| Authorization::read(signed).is_some()) {
             return Err(Error::invalid(
                 "This is a purchase, which its seller takes to the chain and pays the gas for.",
                 "If the seller does not use it, it lapses within 11 minutes and frees its budget.",
             ));
         }
-        Ok(self.rebuild(wanted).await?.map(|draft| Box::new(draft) as _))
+        Ok(self.rebuild(wanted).await?.map(Draft::from))
     }
 
     fn waits_for(&self, later: &Signed, earlier: &Signed) -> bool {
-        matches!([later, earlier].map(Sent::read), [Ok(a), Ok(b)] if a.nonce() > b.nonce())
+        matches!([later, earlier].map(SignedTx::read), [Ok(a), Ok(b)] if a.nonce() > b.nonce())
     }
 
     async fn paid_before(&self, transfer: &Transfer, since: i64) -> Result<Vec<Found>> {
@@ -200,8 +228,11 @@ impl Rail for UsdcWallet {
         }
     }
 
-    async fn broadcast(&self, signed: &Signed) -> Result<()> {
-        self.submit(signed).await
+    async fn broadcast(&self, permit: BroadcastPermit) -> Result<()> {
+        let txid = permit.signed().txid.clone();
+        self.token.rpc.send(permit).await?;
+        self.cache().taken.insert(txid);
+        Ok(())
     }
 
     async fn outcome(&self, versions: &[Signed]) -> Result<Outcome> {
@@ -209,9 +240,9 @@ impl Rail for UsdcWallet {
         if let Some(authorization) = Authorization::read(signed) {
             return self.state_of(&authorization).await;
         }
-        let outcome = self.fate(&Versions::read(versions)?).await?;
+        let outcome = self.transfer_outcome(&Versions::read(versions)?).await?;
         if outcome != Outcome::Pending {
-            self.notes().taken.retain(|txid| versions.iter().all(|it| it.txid != *txid));
+            self.cache().taken.retain(|txid| versions.iter().all(|it| it.txid != *txid));
         }
         Ok(outcome)
     }
@@ -224,23 +255,29 @@ impl Wallet for UsdcWallet {
     }
 
     async fn balance(&self, in_flight: &[Signed]) -> Result<Balance> {
-        Ok(Balance { confirmed: self.funds(in_flight).await?.free, unconfirmed: Amount::ZERO })
+        let confirmed = self.funds(in_flight).await?.free;
+        let gas = Some(Amount(self.token.rpc.balance(self.me()?).await?));
+        Ok(Balance { confirmed, gas, ..Balance::default() })
     }
 
-    async fn gas(&self) -> Result<Option<u128>> {
-        Ok(Some(self.token.rpc.balance(self.me()?).await?))
+    fn payer_receipt(&self, invoice: InvoiceId, txid: &str) -> Result<Option<String>> {
+        statement::sign_receipt(&self.keys, KEY_PATH, &format!("{invoice}.{txid}")).map(Some)
     }
 
-    async fn history(&self, limit: usize) -> Result<Vec<TxRecord>> {
-        Ok(self.latest(limit, true).await?.records)
+    fn is_called(&self, name: &str) -> bool {
+        self.settings.names().iter().any(|known| known.eq_ignore_ascii_case(name))
     }
 
-    async fn history_so_far(&self, limit: usize, is_used: bool) -> Result<History> {
+    fn evm_token(&self) -> Option<EvmToken> {
+        Some(EvmToken { chain_id: self.settings.chain_id, contract: self.settings.token })
+    }
+
+    async fn history(&self, limit: usize, is_used: bool) -> Result<History> {
         self.latest(limit, is_used).await
     }
 
     fn is_due(&self) -> bool {
-        clock::now().mono >= self.notes().next_round
+        clock::now().mono >= self.cache().next_round
     }
 
     async fn keep_up(&self, is_used: bool) -> Result<()> {
@@ -258,10 +295,6 @@ impl Wallet for UsdcWallet {
 
 #[async_trait]
 impl Payee for UsdcWallet {
-    fn marking(&self) -> Marking {
-        Marking::Amount
-    }
-
     async fn invoice_address(&self, _position: u32, _expires_at: i64) -> Result<String> {
         self.address()
     }
@@ -272,18 +305,14 @@ impl Payee for UsdcWallet {
         Some(format!("ethereum:{token}@{chain_id}/transfer?address={address}&uint256={}", amount.0))
     }
 
-    async fn received(&self, look: Look) -> Result<Received> {
-        Ok(self.inbound(look).await?.0)
-    }
-
-    async fn received_so_far(&self, look: Look) -> Result<(Received, Gaps)> {
-        self.inbound(look).await
+    async fn received(&self, filter: Filter) -> Result<Received> {
+        self.inbound(filter).await
     }
 }
 
 /// Without the authorizations.
-fn transactions(signed: &[Signed]) -> Result<Vec<Sent>> {
-    signed.iter().filter(|it| Authorization::read(it).is_none()).map(Sent::read).collect()
+fn transactions(signed: &[Signed]) -> Result<Vec<SignedTx>> {
+    signed.iter().filter(|it| Authorization::read(it).is_none()).map(SignedTx::read).collect()
 }
 
 #[cfg(test)]

@@ -1,58 +1,48 @@
-use std::sync::Arc;
+//! What a chain's wallet supplies beyond paying: balances, history and health.
 
+use std::any::Any;
+
+use alloy_primitives::Address;
 use async_trait::async_trait;
 use serde::{Serialize, Serializer};
 use serde_json::json;
-use sovr_core::{Amount, Chain, Error, Result};
+use sovr_core::{Amount, Result};
 use sovr_gate::{Rail, Signed};
-use sovr_home::IdentityDir;
-use sovr_keys::Keys;
 
-use crate::WalletSettings;
-use crate::btc::BtcWallet;
-use crate::invoices::{Invoices, Payee, Receipts};
-use crate::scrt::ScrtWallet;
-use crate::uri::Token;
-use crate::usdc::UsdcWallet;
-use crate::xmr::XmrWallet;
-
-/// An identity's wallets, one for each chain.
-#[derive(Clone)]
-pub struct Wallets {
-    chains: Vec<Arc<dyn Wallet>>,
-    scrt: Arc<ScrtWallet>,
-    usdc: Arc<UsdcWallet>,
-    invoices: Invoices,
-    pub(crate) token: Token,
-}
+use crate::{InvoiceId, Payee};
 
 /// A rail that can also be looked at and paid.
 #[async_trait]
-pub trait Wallet: Rail + Payee {
+pub trait Wallet: Rail + Payee + Any {
     /// Where to receive. This needs no I/O.
     fn address(&self) -> Result<String>;
+
+    /// Whether a call's `network` means this wallet.
+    fn is_called(&self, name: &str) -> bool {
+        self.network().name.eq_ignore_ascii_case(name)
+    }
+
+    /// What payment links and sellers' offers must name, on an EVM network.
+    fn evm_token(&self) -> Option<EvmToken> {
+        None
+    }
+
+    /// A program that holds a copy of the keys, and so can be probed only with the real ones.
+    fn external_signer(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// The message that tells an issuer which invoice our transaction pays, on a chain that has one.
+    fn payer_receipt(&self, _invoice: InvoiceId, _txid: &str) -> Result<Option<String>> {
+        Ok(None)
+    }
 
     /// Counts `in_flight` as spent, whether or not the node has it.
     async fn balance(&self, in_flight: &[Signed]) -> Result<Balance>;
 
-    /// `None` on a chain where whatever is held can be spent.
-    async fn locked(&self) -> Result<Option<Locked>> {
-        Ok(None)
-    }
-
-    /// What is held for fees, in base units, on a chain where that is another coin.
-    async fn gas(&self) -> Result<Option<u128>> {
-        Ok(None)
-    }
-
-    /// The latest transactions, newest first.
-    async fn history(&self, limit: usize) -> Result<Vec<TxRecord>>;
-
-    /// As [`Wallet::history`], on a chain that may take several calls to read. `is_used` is false
-    /// only if this identity has never paid or issued an invoice on this network.
-    async fn history_so_far(&self, limit: usize, _is_used: bool) -> Result<History> {
-        Ok(History { records: self.history(limit).await?, partial: None })
-    }
+    /// The latest transactions, newest first. `is_used` is false only if this identity has never
+    /// paid or issued an invoice on this network.
+    async fn history(&self, limit: usize, is_used: bool) -> Result<History>;
 
     /// Whether [`Wallet::keep_up`] has work to do. This needs no I/O.
     fn is_due(&self) -> bool {
@@ -69,6 +59,12 @@ pub trait Wallet: Rail + Payee {
     async fn probe(&self) -> Vec<Probe>;
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct EvmToken {
+    pub chain_id: u64,
+    pub contract: Address,
+}
+
 /// How one endpoint answered just now.
 #[derive(Debug, Clone)]
 pub struct Probe {
@@ -76,16 +72,20 @@ pub struct Probe {
     pub endpoint: String,
     /// `Ok` if it can be reached and serves the configured network.
     pub outcome: Result<()>,
-    /// What works but is unsafe, with the remedy. Those of [`WalletSettings::warnings`] may be
+    /// What works but is unsafe, with the remedy. Those of [`crate::WalletSettings::warnings`] may be
     /// left out.
     pub warnings: Vec<String>,
 }
 
-/// The two parts add up to what the wallet will hold once everything has confirmed.
+/// The first two parts add up to what the wallet will hold once everything has confirmed.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Balance {
     pub confirmed: Amount,
     pub unconfirmed: Amount,
+    /// `None` on a chain where whatever is held can be spent.
+    pub locked: Option<Locked>,
+    /// What is held for fees, on a chain where that is another coin.
+    pub gas: Option<Amount>,
 }
 
 /// The part of a balance that cannot be spent yet.
@@ -130,47 +130,6 @@ pub struct TxRecord {
 pub enum Direction {
     In,
     Out,
-}
-
-impl Wallets {
-    /// Makes no request and opens no database: each is set up at its first use.
-    pub fn open(dir: &IdentityDir, keys: &Keys, settings: &WalletSettings) -> Result<Self> {
-        let btc = Arc::new(BtcWallet::open(dir, keys, &settings.btc)?);
-        let scrt = Arc::new(ScrtWallet::open(dir, keys, &settings.scrt));
-        let xmr = Arc::new(XmrWallet::open(keys, &settings.xmr));
-        let usdc = Arc::new(UsdcWallet::open(dir, keys, &settings.usdc));
-        let chains: Vec<Arc<dyn Wallet>> = vec![btc, scrt.clone(), xmr, usdc.clone()];
-        let token = Token { chain_id: settings.usdc.chain_id, contract: settings.usdc.token };
-        Ok(Self { chains, scrt, usdc, token, invoices: Invoices::new(dir, keys) })
-    }
-
-    pub fn with_receipts(mut self, receipts: Receipts) -> Self {
-        self.invoices.receipts = receipts;
-        self
-    }
-
-    pub fn get(&self, chain: Chain) -> Result<Arc<dyn Wallet>> {
-        let found = self.chains.iter().find(|wallet| wallet.network().chain == chain);
-        found.cloned().ok_or_else(|| Error::internal("a chain has no wallet"))
-    }
-
-    pub fn all(&self) -> Vec<Arc<dyn Wallet>> {
-        self.chains.clone()
-    }
-
-    pub fn invoices(&self) -> &Invoices {
-        &self.invoices
-    }
-
-    /// The wallet that knows `.sovr` names.
-    pub fn scrt(&self) -> Arc<ScrtWallet> {
-        self.scrt.clone()
-    }
-
-    /// The wallet that pays sellers.
-    pub fn usdc(&self) -> Arc<UsdcWallet> {
-        self.usdc.clone()
-    }
 }
 
 fn untrusted_memo<S: Serializer>(memo: &Option<String>, to: S) -> Result<S::Ok, S::Error> {

@@ -9,11 +9,11 @@ use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sovr_core::Amount;
-use sovr_core::text::{printable, quoted};
+use sovr_core::text::{one_of, printable, quoted};
 
-use crate::usdc::address;
+use crate::{EvmToken, evm_address};
 
-pub const DEMAND_HEADER: &str = "payment-required";
+pub const REQUIRED_HEADER: &str = "payment-required";
 /// Version 2's, and version 1's.
 pub const PAYMENT_HEADERS: [&str; 2] = ["PAYMENT-SIGNATURE", "X-PAYMENT"];
 const SETTLEMENT_HEADERS: [&str; 2] = ["payment-response", "x-payment-response"];
@@ -36,7 +36,7 @@ const NETWORK_NAMES: [(&str, u64); 8] = [
 ];
 
 #[derive(Debug, Deserialize)]
-pub struct Demand {
+pub struct Requirements {
     #[serde(rename = "x402Version")]
     version: u64,
     #[serde(default)]
@@ -49,7 +49,7 @@ pub struct Demand {
     extensions: Value,
 }
 
-/// What a seller says of its goods, within bounds.
+/// The seller's description of what it sells, cut to a safe length.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Listing {
@@ -69,13 +69,14 @@ pub struct Settlement {
     pub error_reason: Option<String>,
 }
 
-/// One way to pay, on our network and in our token.
+/// One way to pay, in a token of ours.
 #[derive(Debug, Clone)]
 pub struct Offer {
     pub to: Address,
     pub amount: Amount,
     /// Whether the seller takes the money before it does the work.
     pub is_upfront: bool,
+    pub(crate) token: EvmToken,
     pub(crate) seconds: u64,
     /// The name and version under which the token checks signatures.
     pub(crate) domain: (String, String),
@@ -88,23 +89,22 @@ pub struct Offer {
 #[cfg(fuzzing)]
 pub fn fuzz_offer(text: &str) {
     let encoded = BASE64_STANDARD.encode(text);
-    for demand in [Some(text), Some(&encoded), None].map(|header| Demand::read(header, text)) {
-        let _ = demand.map(|it| (it.listing(), it.cheapest(84532, Address::repeat_byte(0x11))));
+    for requirements in
+        [Some(text), Some(&encoded), None].map(|header| Requirements::read(header, text))
+    {
+        let token = EvmToken { chain_id: 84532, contract: Address::repeat_byte(0x11) };
+        let _ = requirements.map(|it| (it.listing(), it.cheapest(&[token])));
     }
 }
 
-impl Demand {
+impl Requirements {
     pub fn read(header: Option<&str>, body: &str) -> Result<Self, String> {
-        let demand: Self = match header {
-            Some(header) => {
-                decoded(header).ok_or("The seller's PAYMENT-REQUIRED header is broken.")?
-            }
-            None => {
-                serde_json::from_str(body).map_err(|_| "This 402 answer holds no x402 offer.")?
-            }
-        };
-        match demand.version {
-            1 | 2 => Ok(demand),
+        let requirements: Self = match header {
+            Some(text) => decoded(text).ok_or("The seller's PAYMENT-REQUIRED header is broken."),
+            None => serde_json::from_str(body).map_err(|_| "This 402 answer holds no x402 offer."),
+        }?;
+        match requirements.version {
+            1 | 2 => Ok(requirements),
             other => Err(format!("The seller speaks x402 version {other}, and sovr 1 and 2.")),
         }
     }
@@ -133,10 +133,14 @@ impl Demand {
         })
     }
 
-    /// One that charges before delivery is taken only if there is no other.
-    pub(crate) fn cheapest(&self, chain_id: u64, token: Address) -> Result<Offer, String> {
-        let offers = self.accepts.iter().map(|entry| self.offer(entry, chain_id, token));
-        let cheapest = offers.clone().flatten().min_by_key(|it| (it.is_upfront, it.amount));
+    /// One that charges before delivery is taken only if there is no other. Among equals, the
+    /// earlier token of `ours` is.
+    pub(crate) fn cheapest(&self, ours: &[EvmToken]) -> Result<Offer, String> {
+        let offers = self.accepts.iter().map(|entry| self.offer(entry, ours));
+        let rank = |it: &Offer| {
+            (it.is_upfront, it.amount, ours.iter().position(|token| *token == it.token))
+        };
+        let cheapest = offers.clone().flatten().min_by_key(rank);
         cheapest.ok_or_else(|| {
             let faults = Vec::from_iter(offers.filter_map(Result::err).take(3));
             match faults.is_empty() {
@@ -146,15 +150,17 @@ impl Demand {
         })
     }
 
-    fn offer(&self, entry: &Value, chain_id: u64, token: Address) -> Result<Offer, String> {
+    fn offer(&self, entry: &Value, ours: &[EvmToken]) -> Result<Offer, String> {
         let text = |pointer| entry.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
         let (scheme, network, asset) = (text("/scheme"), text("/network"), text("/asset"));
-        if network != format!("eip155:{chain_id}") && !NETWORK_NAMES.contains(&(network, chain_id))
-        {
-            return Err(format!("is on the network {}, not eip155:{chain_id}", quoted(network)));
-        }
-        if !asset.eq_ignore_ascii_case(&token.to_string()) {
-            return Err(format!("is in the token {}, not {token}", quoted(asset)));
+        let id = |token: &EvmToken| format!("eip155:{}", token.chain_id);
+        let is_named =
+            |it: &&EvmToken| network == id(it) || NETWORK_NAMES.contains(&(network, it.chain_id));
+        let token = *ours.iter().find(is_named).ok_or_else(|| {
+            format!("is on the network {}, not {}", quoted(network), one_of(ours.iter().map(id)))
+        })?;
+        if !asset.eq_ignore_ascii_case(&token.contract.to_string()) {
+            return Err(format!("is in the token {}, not {}", quoted(asset), token.contract));
         }
         if scheme != "exact" {
             return Err(format!("has the scheme {}, not exact", quoted(scheme)));
@@ -173,11 +179,13 @@ impl Demand {
             flow => return Err(format!("has the unknown payment flow {}", quoted(flow))),
         };
         let asked = text(if self.version == 1 { "/maxAmountRequired" } else { "/amount" });
-        let amount = asked.parse().ok().filter(|units| *units > 0 && !asked.starts_with('+'));
-        let amount = amount.ok_or_else(|| {
+        let amount =
+            asked.parse::<u64>().ok().filter(|units| *units > 0 && !asked.starts_with('+'));
+        let amount = amount.map(Amount::from).ok_or_else(|| {
             format!("has the amount {}, which is no possible price", quoted(asked))
         })?;
-        let to = address::parse(text("/payTo")).map_err(|why| format!("has a payTo that {why}"))?;
+        let to =
+            evm_address::parse(text("/payTo")).map_err(|why| format!("has a payTo that {why}"))?;
         let domain = (text("/extra/name").to_owned(), text("/extra/version").to_owned());
         if domain.0.is_empty() || domain.1.is_empty() {
             return Err("lacks the token's name or version".to_owned());
@@ -186,18 +194,16 @@ impl Demand {
         if self.version == 2 && !fits(entry) {
             return Err(format!("has over {MAX_ECHO_BYTES} bytes"));
         }
+        let [current, legacy] = PAYMENT_HEADERS;
         let (header_name, mut envelope) = match self.version {
-            1 => (
-                PAYMENT_HEADERS[1],
-                json!({ "x402Version": 1, "scheme": scheme, "network": network }),
-            ),
-            _ => (PAYMENT_HEADERS[0], json!({ "x402Version": 2, "accepted": entry })),
+            1 => (legacy, json!({ "x402Version": 1, "scheme": scheme, "network": network })),
+            _ => (current, json!({ "x402Version": 2, "accepted": entry })),
         };
         if self.version == 2 && self.resource.is_object() && fits(&self.resource) {
             envelope["resource"] = self.resource.clone();
         }
         let seconds = entry["maxTimeoutSeconds"].as_u64().unwrap_or(DEFAULT_SECONDS);
-        Ok(Offer { to, amount: Amount(amount), is_upfront, seconds, domain, header_name, envelope })
+        Ok(Offer { to, amount, is_upfront, token, seconds, domain, header_name, envelope })
     }
 }
 
@@ -247,7 +253,8 @@ mod tests {
     fn choose(entries: &[Value]) -> Result<Offer, String> {
         let header =
             BASE64_STANDARD.encode(json!({ "x402Version": 2, "accepts": entries }).to_string());
-        Demand::read(Some(&header), "")?.cheapest(8453, TOKEN)
+        Requirements::read(Some(&header), "")?
+            .cheapest(&[EvmToken { chain_id: 8453, contract: TOKEN }])
     }
 
     #[test]
@@ -277,8 +284,9 @@ mod tests {
 
     #[test]
     fn a_listing_is_bounded_and_says_so() {
-        let listing =
-            |demand: Value| json!(Demand::read(None, &demand.to_string()).unwrap().listing());
+        let listing = |requirements: Value| {
+            json!(Requirements::read(None, &requirements.to_string()).unwrap().listing())
+        };
         let (input, long) = (json!({ "method": "GET" }), "é".repeat(9000));
         let offer = json!({ "description": "a\nb", "outputSchema": { "input": input } });
         assert_eq!(

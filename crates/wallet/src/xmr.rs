@@ -1,57 +1,101 @@
-//! Monero. Addresses are derived here; monero-wallet-rpc scans the chain and builds transactions.
+//! Monero. Addresses are derived here; monero-wallet-rpc scans the chain, and builds and signs
+//! transactions. It signs before the gate has decided, so every draft is a [`Draft::Prepared`].
 
 mod address;
 mod draft;
 mod funds;
 mod outcome;
-mod prepared;
 mod remote;
 mod rpc;
 mod settings;
 mod setup;
 mod transfers;
+mod tx;
+
+use std::sync::Arc;
 
 use async_trait::async_trait;
-use sovr_core::{Amount, Chain, Error, Network, Result};
-use sovr_gate::{Draft, Found, Outcome, Rail, Replacement, Signed, Transfer, Urgency};
-use sovr_keys::Keys;
+use sovr_core::{Amount, Asset, AssetSpec, Error, Expiry, Marking, Network, Result, Unit};
+use sovr_gate::{
+    BroadcastPermit, Draft, Found, Outcome, Rail, Replacement, Signed, Transfer, Urgency,
+};
+use sovr_home::IdentityDir;
+use sovr_keys::{Keys, MONERO_PATH};
+use sovr_net::NodeUrl;
 
-use self::draft::{Drafter, XmrDraft};
+use self::draft::Drafter;
 use self::funds::{Coins, Funds};
-use self::outcome::Suspects;
-use self::prepared::Prepared;
-use self::remote::Remote;
+use self::outcome::ConflictCandidates;
+use self::remote::RemoteWallet;
 use self::rpc::Rpc;
-pub(crate) use self::settings::XmrNetwork;
+use self::settings::XmrNetwork;
 pub use self::settings::XmrSettings;
 pub use self::setup::XmrSetup;
-use crate::invoices::{Look, Marking, Payee, Received};
-use crate::{Balance, Locked, Probe, TxRecord, Wallet};
+use self::tx::WalletTx;
+use crate::{
+    Balance, Filter, History, NetworkSettings, Payee, Positions, Probe, Protocol, Received, Wallet,
+};
 
 /// How far an issuer's clock may be ahead of the time that a miner puts in a block.
 const CLOCK_SLACK_MS: i64 = 120 * sovr_core::MINUTE_MS;
+
+pub const XMR: Asset = Asset(&AssetSpec {
+    name: "xmr",
+    unit: Unit::within_u64("XMR", 12),
+    fee_unit: Unit::within_u64("XMR", 12),
+    default_fee_max: Amount(5_000_000_000),
+    default_daily_fee_max: Amount(25_000_000_000),
+    marking: Marking::Address,
+    expiry: Expiry::Unverified,
+    credentials: &[settings::USER_VAR, settings::PASSWORD_VAR],
+});
+
+pub const PROTOCOL: Protocol = Protocol {
+    asset: XMR,
+    read_settings: |section, variables| Ok(vec![Box::new(XmrSettings::read(section, variables)?)]),
+    is_address: address::is_valid,
+    link_scheme: Some("monero"),
+};
 
 pub struct XmrWallet {
     network: Network,
     params: XmrNetwork,
     keys: Keys,
     /// Or why there is none.
-    remote: Result<Remote>,
-    suspects: Suspects,
+    remote: Result<RemoteWallet>,
+    candidates: ConflictCandidates,
+}
+
+impl NetworkSettings for XmrSettings {
+    fn network(&self) -> Network {
+        self.network.into()
+    }
+
+    fn open(&self, _: &IdentityDir, keys: &Keys) -> Result<Arc<dyn Wallet>> {
+        Ok(Arc::new(XmrWallet {
+            network: self.network.into(),
+            params: self.network,
+            keys: keys.clone(),
+            remote: RemoteWallet::new(keys, self),
+            candidates: ConflictCandidates::default(),
+        }))
+    }
+
+    fn go_offline(&mut self) {
+        self.network = XmrNetwork::STAGENET;
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.url.iter().filter_map(NodeUrl::warning).collect()
+    }
+
+    fn is_set_up(&self) -> bool {
+        self.url.is_some()
+    }
 }
 
 impl XmrWallet {
-    pub fn open(keys: &Keys, settings: &XmrSettings) -> Self {
-        Self {
-            network: settings.network.into(),
-            params: settings.network,
-            keys: keys.clone(),
-            remote: Remote::new(keys, settings),
-            suspects: Suspects::default(),
-        }
-    }
-
-    fn remote(&self) -> Result<&Remote> {
+    fn remote(&self) -> Result<&RemoteWallet> {
         self.remote.as_ref().map_err(Error::clone)
     }
 
@@ -64,6 +108,10 @@ impl XmrWallet {
 impl Rail for XmrWallet {
     fn network(&self) -> &Network {
         &self.network
+    }
+
+    fn key_path(&self) -> &'static str {
+        MONERO_PATH
     }
 
     fn recipient(&self, text: &str) -> Result<String> {
@@ -80,18 +128,17 @@ impl Rail for XmrWallet {
         self.remote().map(drop)
     }
 
-    async fn draft(&self, transfer: &Transfer, in_flight: &[Signed]) -> Result<Box<dyn Draft>> {
+    async fn draft(&self, transfer: &Transfer, in_flight: &[Signed]) -> Result<Draft> {
         let drafter = Drafter::new(self.rpc().await?, decode_all(in_flight)?).await?;
-        Ok(Box::new(drafter.payment(transfer).await?))
+        drafter.payment(transfer).await
     }
 
-    async fn draft_all(&self, to: &str, in_flight: &[Signed]) -> Result<(Amount, Box<dyn Draft>)> {
+    async fn draft_all(&self, to: &str, in_flight: &[Signed]) -> Result<(Amount, Draft)> {
         let drafter = Drafter::new(self.rpc().await?, decode_all(in_flight)?).await?;
-        let (amount, draft) = drafter.sweep(&self.network, to).await?;
-        Ok((amount, Box::new(draft)))
+        drafter.sweep(&self.network, to).await
     }
 
-    async fn redraft(&self, wanted: Replacement<'_>) -> Result<Option<Box<dyn Draft>>> {
+    async fn redraft(&self, wanted: Replacement<'_>) -> Result<Option<Draft>> {
         if wanted.urgency != Urgency::Owner {
             return Ok(None);
         }
@@ -102,9 +149,7 @@ impl Rail for XmrWallet {
             ));
         }
         let (rpc, versions) = (self.rpc().await?, decode_all(wanted.versions)?);
-        let draft =
-            XmrDraft::cancellation(rpc, &self.address()?, wanted.transfer, &versions).await?;
-        Ok(Some(Box::new(draft)))
+        draft::cancellation(rpc, &self.address()?, wanted.transfer, &versions).await.map(Some)
     }
 
     async fn paid_before(&self, transfer: &Transfer, since: i64) -> Result<Vec<Found>> {
@@ -116,12 +161,12 @@ impl Rail for XmrWallet {
         Ok(found)
     }
 
-    async fn broadcast(&self, signed: &Signed) -> Result<()> {
-        Prepared::decode(signed)?.relay(self.rpc().await?).await
+    async fn broadcast(&self, permit: BroadcastPermit) -> Result<()> {
+        WalletTx::decode(permit.signed())?.relay(self.rpc().await?).await
     }
 
     async fn outcome(&self, versions: &[Signed]) -> Result<Outcome> {
-        outcome::outcome(self.rpc().await?, &decode_all(versions)?, &self.suspects).await
+        outcome::outcome(self.rpc().await?, &decode_all(versions)?, &self.candidates).await
     }
 }
 
@@ -137,30 +182,29 @@ impl Wallet for XmrWallet {
         Ok(funds.balance(&coins, &decode_all(in_flight)?))
     }
 
-    async fn locked(&self) -> Result<Option<Locked>> {
-        Ok(Some(Funds::read(self.rpc().await?).await?.locked()))
+    async fn history(&self, limit: usize, _is_used: bool) -> Result<History> {
+        let records = transfers::history(self.rpc().await?, self.params, limit).await?;
+        Ok(History { records, partial: None })
     }
 
-    async fn history(&self, limit: usize) -> Result<Vec<TxRecord>> {
-        transfers::history(self.rpc().await?, self.params, limit).await
+    fn external_signer(&self) -> Option<&'static str> {
+        Some("monero-wallet-rpc")
     }
 
     async fn probe(&self) -> Vec<Probe> {
         let Ok(remote) = &self.remote else { return Vec::new() };
-        let (rpc, outcome) = (remote.unguarded(), remote.ready().await.map(drop));
-        let warnings = login_warning(rpc).await.filter(|_| outcome.is_ok()).into_iter().collect();
+        let (rpc, outcome) = (remote.unchecked(), remote.ready().await.map(drop));
+        let warnings = rpc.login_warning().await.filter(|_| outcome.is_ok()).into_iter().collect();
         vec![Probe { endpoint: rpc.url().to_string(), outcome, warnings }]
     }
 }
 
 #[async_trait]
 impl Payee for XmrWallet {
-    fn marking(&self) -> Marking {
-        Marking::Address
-    }
-
-    async fn first_free_position(&self) -> Result<u32> {
-        Ok(transfers::last_paid_subaddress(self.rpc().await?).await?.saturating_add(1))
+    /// A restored wallet finds what is up to 199 subaddresses past the last payment.
+    async fn positions(&self) -> Result<Positions> {
+        let last_paid = transfers::last_paid_subaddress(self.rpc().await?).await?;
+        Ok(Positions { first_free: last_paid.saturating_add(1), last_paid, max_unpaid: 150 })
     }
 
     async fn invoice_address(&self, position: u32, _expires_at: i64) -> Result<String> {
@@ -168,26 +212,16 @@ impl Payee for XmrWallet {
     }
 
     fn uri(&self, address: &str, amount: Amount) -> Option<String> {
-        Some(format!("monero:{address}?tx_amount={}", Chain::Xmr.unit().format(amount)))
+        Some(format!("monero:{address}?tx_amount={}", XMR.unit.format(amount)))
     }
 
-    async fn received(&self, look: Look) -> Result<Received> {
-        transfers::received(self.rpc().await?, look).await
+    async fn received(&self, filter: Filter) -> Result<Received> {
+        transfers::received(self.rpc().await?, filter).await
     }
 }
 
-async fn login_warning(rpc: &Rpc) -> Option<String> {
-    (!rpc.has_asked_for_login().await).then(|| {
-        format!(
-            "monero-wallet-rpc at {} asks for no login, so whoever can reach it can spend \
-             everything, past every cap. Start it with --rpc-login.",
-            rpc.url()
-        )
-    })
-}
-
-fn decode_all(signed: &[Signed]) -> Result<Vec<Prepared>> {
-    signed.iter().map(Prepared::decode).collect()
+fn decode_all(signed: &[Signed]) -> Result<Vec<WalletTx>> {
+    signed.iter().map(WalletTx::decode).collect()
 }
 
 fn is_hash(text: &str) -> bool {

@@ -12,7 +12,7 @@ pub(super) struct Guesses {
 }
 
 impl Guesses {
-    /// Counts an attempt as wrong until it is forgiven.
+    /// Counts an attempt as wrong. A correct one resets the count afterwards.
     pub(super) fn admit(&mut self) -> Result<()> {
         let now = clock::now();
         if self.count >= FREE_GUESSES
@@ -26,9 +26,5 @@ impl Guesses {
         }
         *self = Self { count: self.count.saturating_add(1), last: Some(now) };
         Ok(())
-    }
-
-    pub(super) fn forgive(&mut self) {
-        *self = Self::default();
     }
 }

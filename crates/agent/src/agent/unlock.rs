@@ -1,5 +1,6 @@
 //! The ways in which keys come into a server: creating, unlocking and self-unlock.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -7,7 +8,7 @@ use sovr_core::{Address, Code, Error, Result};
 use sovr_gate::audit::Event;
 use sovr_gate::{Freeze, Gate};
 use sovr_home::settings::WALLET_FILE;
-use sovr_home::{IdentityDir, Profile, blocking, files};
+use sovr_home::{IdentityDir, Profile, ScopeDir, blocking, files};
 use sovr_keys::{Custody, Passphrase, passphrase_var};
 use sovr_wallet::WalletSettings;
 
@@ -17,13 +18,6 @@ use crate::{Session, Status};
 
 /// A locked keychain may wait for a dialog that nobody sees.
 const CUSTODY_LIMIT: Duration = Duration::from_secs(30);
-
-pub struct CreateIdentity {
-    pub name: Option<String>,
-    pub custody: Custody,
-    pub auto_unlock: bool,
-    pub passphrase: Option<Passphrase>,
-}
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -41,7 +35,7 @@ pub struct Opened {
 }
 
 impl Agent {
-    pub async fn create(&self, request: CreateIdentity) -> Result<Opened> {
+    pub async fn create(&self, new: NewIdentity) -> Result<Opened> {
         let _changing = self.changing.lock().await;
         self.ensure_none_held_is_frozen()?;
         if let Some(pin) = &self.pin {
@@ -50,17 +44,12 @@ impl Agent {
         self.ensure_no_freeze_is_escaped()?;
         if self.home.owner()?.is_some() {
             let message = "This home has an owner key, so only the owner can add an identity.";
-            return Err(Error::new(
-                Code::PolicyDenied,
-                message,
-                "Ask the owner to run `sovr init`.",
-            ));
+            let hint = "Ask the owner to run `sovr init`.";
+            return Err(Error::new(Code::PolicyDenied, message, hint));
         }
-        let CreateIdentity { name, custody, auto_unlock, passphrase } = request;
-        let new = NewIdentity { name, custody, auto_unlock, passphrase, origin: Origin::Model };
         let home = self.home.clone();
         let session = blocking(move || {
-            let (dir, keys) = identity::create(&home, new, |draft| {
+            let (dir, keys) = identity::create(&home, new, Origin::Model, |draft| {
                 if let Some(text) = WalletSettings::shared(&home)? {
                     files::replace(&draft.file(WALLET_FILE), text.as_bytes())?;
                 }
@@ -98,7 +87,7 @@ impl Agent {
                     Code::Locked => Error { hint: ASK_THE_OWNER.to_owned(), ..error },
                     _ => error,
                 })?;
-                self.state().guesses.forgive();
+                self.state().guesses = Default::default();
                 session.gate.commit_async(|commit| note_exposure(commit.dir())).await?;
                 return Opened::of(&self.install(session));
             }
@@ -110,12 +99,12 @@ impl Agent {
 
     /// The owner's `sovr unlock`. A server that holds another identity keeps it.
     pub(crate) async fn unlock_for_owner(
-        &self,
-        address: &Address,
+        self: Arc<Self>,
+        address: Address,
         passphrase: Passphrase,
     ) -> Result<bool> {
         let _changing = self.changing.lock().await;
-        if self.held().is_some_and(|held| held.address() != address) {
+        if self.held().is_some_and(|held| *held.address() != address) {
             return Ok(false);
         }
         let dir = self.home.find(Some(address.as_str()))?;
@@ -172,21 +161,22 @@ impl Agent {
         }
     }
 
-    /// A server that has held no identity yet cannot know that a frozen one was not its own before
-    /// a restart.
+    /// A restart must not end a freeze. A server that has held no identity yet may have held any of
+    /// them before, so a freeze of any one stops it.
     pub(super) fn ensure_no_freeze_is_escaped(&self) -> Result<()> {
         if self.held().is_some() {
             return Ok(());
         }
-        self.home.identities()?.iter().try_for_each(Freeze::ensure_none).map_err(|frozen| {
-            let hint = format!("{} A server for another identity needs --identity.", frozen.hint);
-            Error { hint, ..frozen }
+        let all = self.home.identities()?;
+        all.iter().try_for_each(|dir| Freeze::ensure_none(dir)).map_err(|mut frozen| {
+            frozen.hint += " A server for another identity needs --identity.";
+            frozen
         })
     }
 
     fn ensure_none_held_is_frozen(&self) -> Result<()> {
         self.enforce_freeze()?;
-        self.state().held.iter().try_for_each(Freeze::ensure_none)
+        self.state().held.iter().try_for_each(|dir| Freeze::ensure_none(dir))
     }
 }
 
@@ -203,7 +193,8 @@ impl Opened {
             name: profile.name,
             custody: profile.custody,
             auto_unlock: profile.auto_unlock,
-            env_var: (profile.custody == Custody::Env).then(|| passphrase_var(&address)),
+            env_var: (profile.custody == Custody::Env)
+                .then(|| passphrase_var(session.dir().scope())),
             address,
             warnings,
         })
@@ -231,9 +222,9 @@ async fn open(
     .await
 }
 
-pub(crate) async fn from_custody(dir: &IdentityDir, custody: Custody) -> Result<Passphrase> {
-    let address = dir.address().clone();
-    let lookup = blocking(move || custody.passphrase(&address));
+pub(crate) async fn from_custody(dir: &ScopeDir, custody: Custody) -> Result<Passphrase> {
+    let scope = dir.scope().clone();
+    let lookup = blocking(move || sovr_keys::passphrase_from(custody, &scope));
     tokio::time::timeout(CUSTODY_LIMIT, lookup).await.map_err(|_| {
         Error::unavailable(
             "The OS keychain did not answer within 30 seconds.",
@@ -242,7 +233,7 @@ pub(crate) async fn from_custody(dir: &IdentityDir, custody: Custody) -> Result<
     })?
 }
 
-fn note_exposure(dir: &IdentityDir) -> Result<()> {
+fn note_exposure(dir: &ScopeDir) -> Result<()> {
     dir.write_profile(&Profile { passphrase_seen_by_model: true, ..dir.profile()? })
 }
 

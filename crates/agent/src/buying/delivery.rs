@@ -4,35 +4,37 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
-use sovr_core::{Chain, Code, Error, Id, Result};
+use sovr_core::{Code, Error, Id, OutcomeUnknown, Result};
 use sovr_gate::Rail;
 use sovr_gate::approval::Gated;
 use sovr_gate::ledger::Payment;
 use sovr_home::{Cancellation, FileLock, blocking, clock, files, hooks};
 use sovr_secrets::{Download, FetchRequest, FetchResponse, MAX_BODY_BYTES};
-use sovr_wallet::Authorization;
 use sovr_wallet::x402::Settlement;
+use sovr_wallet::{Authorization, USDC};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout_at};
 
-use super::goods::{Arrival, Goods};
 use super::spool::Spool;
 use super::unpaid::nothing_kept;
-use super::{Errand, Fetched, PAYMENT_REQUIRED, PurchaseRecord, UnderWay, demand_in};
+use super::{Fetched, PAYMENT_REQUIRED, PurchaseFlow, PurchaseRecord, requirements_in};
 use crate::Session;
+use crate::approval::try_gated;
+use crate::delivery_guard::DeliveryGuard;
+use crate::purchases::goods::{Arrival, Goods};
 
-/// From the start of a call, which must be answered within 50 s.
+/// Counted from the start of a call, which must be answered within 50 s.
 const DELIVERY_WAIT: Duration = Duration::from_secs(45);
 /// A seller that settles at the last moment still has to answer.
 const SETTLING_TIME: Duration = Duration::from_secs(30);
-/// Past this, an equal request with another key is taken for a repeat of the one under way.
+/// How long an equal request with another key waits. After that it counts as a repeat of this one.
 const TURN_LIMIT: Duration = Duration::from_secs(30);
 /// Comes before a seller's own words. They may repeat the request, and so are not logged.
 const SAYING: &str = ", saying";
 const RETRY: &str = "The seller holds a signed payment, so do not pay another way. Repeating this \
     call sends that same one.";
 
-/// A task that neither its call's end nor a lock of the identity stops.
+/// A task that goes on even if its call ends, or the identity is locked.
 pub(super) struct Delivery {
     payment: Payment,
     is_repeat: bool,
@@ -56,28 +58,28 @@ enum Collected {
 }
 
 impl Delivery {
-    /// `turn` is that of the call which has just signed. Without one, this is a repeat.
+    /// Only the call that has just signed passes its lock as `turn`. Any other is a repeat.
     pub fn start(
-        errand: Arc<Errand>,
+        flow: Arc<PurchaseFlow>,
         payment: Payment,
         turn: Option<FileLock>,
-        under_way: UnderWay,
+        guard: DeliveryGuard,
     ) -> Self {
         let answer_by = match setting("SOVR_TEST_DELIVERY_MS") {
             Some(wait) => Instant::now() + wait,
-            None => errand.called_at + DELIVERY_WAIT,
+            None => flow.called_at + DELIVERY_WAIT,
         };
         let (id, known) = (payment.id, payment.clone());
         let task = tokio::spawn(async move {
-            let _under_way = under_way;
-            let collected = errand.collect(id, answer_by).await;
+            let _guard = guard;
+            let collected = flow.collect(id, answer_by).await;
             collected.map_err(|error| error.with("payment", json!(PurchaseRecord::from(&known))))
         });
         Self { payment, is_repeat: turn.is_none(), turn, answer_by, task }
     }
 
     /// Waits for as long as the call can.
-    pub async fn report(mut self, errand: &Errand) -> Result<Gated<Fetched>> {
+    pub async fn report(mut self, flow: &PurchaseFlow) -> Result<Gated<Fetched>> {
         let turn_ends = self.answer_by.min(Instant::now() + TURN_LIMIT);
         let mut ended = timeout_at(turn_ends, &mut self.task).await;
         if ended.is_err() {
@@ -85,75 +87,67 @@ impl Delivery {
             ended = timeout_at(self.answer_by, &mut self.task).await;
         }
         let collected = match ended {
-            Ok(ended) => ended.map_err(Error::internal)??,
-            Err(_) => Gated::Done(Collected::UnderWay),
+            Ok(ended) => try_gated!(ended.map_err(Error::internal)??),
+            Err(_) => Collected::UnderWay,
         };
         Ok(Gated::Done(match collected {
-            Gated::NeedsApproval(pending) => return Ok(Gated::NeedsApproval(pending)),
-            Gated::Done(Collected::UnderWay) => {
-                Fetched::under_way(&self.payment, &errand.session.keys)
-            }
-            Gated::Done(Collected::Text(fetched)) => *fetched,
-            Gated::Done(Collected::Arrived { arrival, payment, is_new, is_kept }) => {
+            Collected::UnderWay => Fetched::under_way(&self.payment, &flow.session.keys),
+            Collected::Text(fetched) => *fetched,
+            Collected::Arrived { arrival, payment, is_new, is_kept } => {
                 let is_duplicate = self.is_repeat && !is_new;
-                errand
-                    .show(self.payment.id, Some(&payment), *arrival, is_duplicate, is_kept)
-                    .await?
+                flow.show(self.payment.id, Some(&payment), *arrival, is_duplicate, is_kept).await?
             }
         }))
     }
 }
 
-impl Errand {
+impl PurchaseFlow {
     pub(super) async fn has_goods(&self) -> Result<bool> {
-        let Session { keys, market, .. } = &*self.session;
-        let id = market.goods.find(&self.purchase.request, self.key.clone()).await?;
+        let Session { keys, purchases, .. } = &*self.session;
+        let id = purchases.goods.find(&self.purchase.request, self.key.clone()).await?;
         let Some(id) = id else { return Ok(false) };
-        let kept = market.goods.get(id, &Goods::sealer(keys, id)?).await?;
+        let kept = purchases.goods.get(id, &Goods::sealer(keys, id)?).await?;
         Ok(kept.is_some_and(|(arrival, _)| arrival.failure.is_none()))
     }
 
     /// A piece of what this same call bought. It asks neither the seller nor the gate for anything.
     pub(super) async fn read_on(&self) -> Result<Fetched> {
-        let Session { gate, keys, market, .. } = &*self.session;
-        let id = market.goods.find(&self.purchase.request, self.key.clone()).await?;
+        let Session { gate, keys, purchases, .. } = &*self.session;
+        let id = purchases.goods.find(&self.purchase.request, self.key.clone()).await?;
         let id = id.ok_or_else(nothing_kept)?;
         let (arrival, _) =
-            market.goods.get(id, &Goods::sealer(keys, id)?).await?.ok_or_else(|| {
+            purchases.goods.get(id, &Goods::sealer(keys, id)?).await?.ok_or_else(|| {
                 let hint = "Repeat the call without offset, which does not pay again.";
-                Error::new(Code::NotFound, "This purchase has had no answer yet.", hint)
+                Error::not_found("This purchase has had no answer yet.", hint)
             })?;
-        // The ledger holds a settled payment at hand for only a day.
+        // After a day, a settled payment is only in the ledger's archive.
         let payment = gate.payment(id).await.ok();
         self.show(id, payment.as_ref(), arrival, !self.portion.needs_kept(), true).await
     }
 
     async fn collect(&self, id: Id, answer_by: Instant) -> Result<Gated<Collected>> {
-        let Session { gate, keys, market, .. } = &*self.session;
+        let Session { gate, keys, purchases, .. } = &*self.session;
         let sealer = Goods::sealer(keys, id)?;
-        files::create_dir(market.goods.folder())?;
-        let lock = market.goods.lock_of(id);
+        files::create_dir(purchases.goods.folder())?;
+        let lock = purchases.goods.lock_of(id);
         let Ok(held) = timeout_at(answer_by, FileLock::wait(&lock)).await else {
             return Ok(Gated::Done(Collected::UnderWay));
         };
         let _held = held?;
-        market.goods.expect(id, &self.purchase.request, self.key.clone()).await;
+        purchases.goods.expect(id, &self.purchase.request, self.key.clone()).await;
         let mut payment = gate.payment(id).await?;
 
-        // A failure that no call has reported is news, and only after that is it tried again.
-        let earlier = market.goods.get(id, &sealer).await?;
+        // A stored failure is reported once before the request is sent again.
+        let earlier = purchases.goods.get(id, &sealer).await?;
         let earlier = earlier.filter(|(it, is_shown)| it.failure.is_none() || !is_shown);
         let (is_new, mut is_kept) = (earlier.is_none(), true);
         let arrival = match earlier {
             Some((arrival, _)) => arrival,
             None if !payment.awaits_delivery() => return self.kept_as_text(&payment).await,
-            None => match self.present(&payment).await? {
-                Gated::NeedsApproval(pending) => return Ok(Gated::NeedsApproval(pending)),
-                Gated::Done(arrival) => arrival,
-            },
+            None => try_gated!(self.present(&payment).await?),
         };
         if is_new {
-            let kept = market.goods.keep(id, &self.purchase.request, &arrival, &sealer).await;
+            let kept = purchases.goods.keep(id, &self.purchase.request, &arrival, &sealer).await;
             is_kept = kept.inspect_err(|error| tracing::warn!("{error}")).is_ok();
         }
         match (&arrival.failure, &arrival.answer) {
@@ -166,7 +160,7 @@ impl Errand {
                     payment =
                         gate.note_delivery(payment, Settlement::read(&head.headers).txid).await;
                 }
-                // Whoever comes now finds the goods, and has no need to wait for anyone.
+                // Later calls find the stored answer, and need no lock.
                 std::fs::remove_file(&lock).ok();
             }
             _ => {}
@@ -176,25 +170,25 @@ impl Errand {
     }
 
     async fn kept_as_text(&self, payment: &Payment) -> Result<Gated<Collected>> {
-        let (answers, name) = (&self.session.market.answers, payment.id.to_string());
+        let (answers, name) = (&self.session.purchases.answers, payment.id.to_string());
         if let Some(first) = answers.claim(&name, &self.purchase.request, false).await? {
             let fetched =
                 self.with_unfiled(Fetched::default().paid_by(payment.into()), first).await?;
             return Ok(Gated::Done(Collected::Text(fetched.into())));
         }
-        let message = match payment.stands() {
+        let message = match payment.may_have_paid() {
             true => "This purchase was delivered, and its answer is no longer kept.",
             false => "This purchase's authorization lapsed unused, so nothing was paid.",
         };
         let hint = "To buy it afresh, use a new idempotencyKey and no approvalId.";
-        Err(Error::new(Code::NotFound, message, hint))
+        Err(Error::not_found(message, hint))
     }
 
     /// Sends the paid request. It is an error only if the seller has seen nothing of it.
     async fn present(&self, payment: &Payment) -> Result<Gated<Arrival>> {
         let (answer, failure) = match self.download(payment).await {
-            Ok(Gated::NeedsApproval(pending)) => return Ok(Gated::NeedsApproval(pending)),
-            Ok(Gated::Done((mut head, spool))) => {
+            Ok(sent) => {
+                let (mut head, spool) = try_gated!(sent);
                 let (head, body, start) = blocking(move || {
                     let body = spool.finish(&mut head);
                     let wanted = if head.status == PAYMENT_REQUIRED { MAX_BODY_BYTES } else { 0 };
@@ -202,14 +196,14 @@ impl Errand {
                     Ok((head, body, start))
                 })
                 .await?;
-                // As sellers do, which settle whatever is no error.
+                // Sellers settle the payment for any status that is not an error.
                 let failure = (!(200..400).contains(&head.status)).then(|| {
                     let body = String::from_utf8_lossy(&start).into_owned();
                     self.refusal_in(&FetchResponse { body, ..head.clone() }, payment)
                 });
                 (Some((head, body)), failure)
             }
-            Err(error) if error.details.contains_key("outcome") => (None, Some(error.message)),
+            Err(error) if error.is(OutcomeUnknown) => (None, Some(error.message)),
             Err(error) => {
                 self.session.gate.note_no_delivery(payment, &error.message).await;
                 let is_passing = error.code == Code::Unavailable;
@@ -221,17 +215,17 @@ impl Errand {
     }
 
     async fn download(&self, payment: &Payment) -> Result<Gated<(FetchResponse, Spool)>> {
-        let Session { gate, keys, wallets, market, .. } = &*self.session;
-        let signed = gate.authorization(&(wallets.usdc() as Arc<dyn Rail>), keys, payment).await?;
-        let authorization =
-            Authorization::read(&signed).ok_or_else(|| Error::internal("not a purchase"))?;
+        let Session { gate, keys, wallets, purchases, .. } = &*self.session;
+        let rail: Arc<dyn Rail> = wallets.closest_to(&payment.transfer.network)?;
+        let permit = gate.authorization(&rail, keys, payment).await?;
+        let authorization = Authorization::release(permit)?;
         let wait = authorization.time_left() + SETTLING_TIME;
         let (download, pieces) = Download::channel(setting("SOVR_TEST_SELLER_MS").unwrap_or(wait));
         let mut request = FetchRequest { idempotency_key: None, ..self.request.clone() };
         request.headers.get_or_insert_default().extend([authorization.header]);
         let (head, spool) = tokio::join!(
             self.exchange(request, Some(download)),
-            Spool::fill(market.goods.folder().to_owned(), payment.id, pieces),
+            Spool::fill(purchases.goods.folder().to_owned(), payment.id, pieces),
         );
         head?.try_map(|head| Ok((head, spool?)))
     }
@@ -240,10 +234,11 @@ impl Errand {
         if let Some(offer) =
             self.offer_in(answer).ok().filter(|it| it.amount > payment.transfer.amount)
         {
-            let price = Chain::Usdc.unit().label(offer.amount);
+            let price = USDC.unit.label(offer.amount);
             return format!("The price rose to {price}, and nothing more was signed.");
         }
-        let complaint = demand_in(answer).ok().and_then(|demand| demand.complaint());
+        let complaint =
+            requirements_in(answer).ok().and_then(|requirements| requirements.complaint());
         match (Settlement::read(&answer.headers).error_reason, complaint) {
             (Some(reason), _) => {
                 format!("The seller could not settle the payment{SAYING} {reason:?}.")
@@ -263,7 +258,7 @@ impl Errand {
         is_duplicate: bool,
         is_kept: bool,
     ) -> Result<Fetched> {
-        let (goods, portion) = (&self.session.market.goods, self.portion);
+        let (goods, portion) = (&self.session.purchases.goods, self.portion);
         let kept_until = is_kept.then(|| arrival.kept_until());
         let Arrival { answer, failure, .. } = arrival;
         let record = payment.map(|payment| {
@@ -283,7 +278,7 @@ impl Errand {
                 blocking(move || fetched.with_kept((head, body), kept_until, portion)).await
             }
         };
-        // Also if its file is gone, or no new key could ever buy it again.
+        // Noted even if its file is gone. Otherwise a call with a new key could never buy it again.
         if !Cancellation::current().is_cancelled() {
             goods.note_shown(id).await;
         }

@@ -1,4 +1,4 @@
-//! What kind of thing a body is. Its first bytes decide, since its label is the seller's word.
+//! What kind of thing a body is. Its first bytes decide, since the seller's label may be false.
 
 /// In base64 it leaves room in a message of 1 MiB, which is all that Claude Desktop takes.
 const MAX_IMAGE_BYTES: usize = 750_000;

@@ -8,16 +8,16 @@ use sovr_core::{Error, Result};
 use sovr_secrets::{Cut, FetchResponse, MAX_BODY_BYTES};
 use sovr_wallet::x402;
 
-use super::demand_in;
-use super::goods::{Body, Place};
 use super::media::{self, Image};
 use super::report::{Extent, Fetched};
+use super::requirements_in;
+use crate::purchases::goods::{Body, Place};
 
 const HEADER_BYTES: usize = 2500;
-/// Headers make way for this much.
+/// Headers are left out until the body has this much room.
 const MIN_BODY_BYTES: usize = 1000;
 const MAX_CHAR_BYTES: usize = 4;
-/// Where the headers begin, as text. No body reaches that far.
+/// From this offset on, a call reads the headers as text. No body is that long.
 const HEADERS_OFFSET: usize = 1_000_000_000;
 /// For the notes, names and offsets that are added once a piece has been chosen.
 const SPARE_BYTES: usize = 300;
@@ -50,7 +50,7 @@ impl Portion {
         }
     }
 
-    /// Whether it is for an answer that is already here.
+    /// Whether the call has an offset, and so asks for an answer that is already stored.
     pub(super) fn reads_on(self) -> bool {
         self.offset.is_some()
     }
@@ -86,8 +86,8 @@ impl Fetched {
             self.add_note(AS_BYTES);
         }
         self.answer = Some(shown);
-        if is_for_model && self.payment.is_some() && demand_in(answer).is_ok() {
-            self.omit_header(x402::DEMAND_HEADER);
+        if is_for_model && self.payment.is_some() && requirements_in(answer).is_ok() {
+            self.omit_header(x402::REQUIRED_HEADER);
         }
         let fits = !is_for_model || json_bytes(&*self) <= RESULT_BYTES;
         if !fits {
@@ -149,8 +149,8 @@ impl Fetched {
             self.add_note(
                 "It is not UTF-8 text: body is at most a likeness, and pieces come as bodyBase64.",
             );
-            let likeness = FetchResponse::likeness(&body.read(0, room)?);
-            (0, 0, fitting_start(&likeness, room).to_owned(), None)
+            let lossy = FetchResponse::lossy(&body.read(0, room)?);
+            (0, 0, fitting_start(&lossy, room).to_owned(), None)
         } else {
             self.add_note(AS_BYTES);
             let mut bytes = body.read(offset, portion.max_bytes.unwrap_or(room))?;
@@ -158,7 +158,7 @@ impl Fetched {
                 bytes.truncate(fitting_bytes(&bytes, room));
             }
             let base64 = BASE64_STANDARD.encode(&bytes);
-            (offset, bytes.len(), FetchResponse::likeness(&bytes), Some(base64))
+            (offset, bytes.len(), FetchResponse::lossy(&bytes), Some(base64))
         };
         if let Some(head) = &mut self.answer {
             (head.body, head.body_base64) = (text, base64);
@@ -208,9 +208,9 @@ impl Fetched {
         RESULT_BYTES.saturating_sub(json_bytes(self) + SPARE_BYTES)
     }
 
-    /// The longest go first. Where a redirect leads is what was asked for, and goes last.
+    /// Leaves out the longest first, and `location` last, since a redirect is useless without it.
     fn omit_long_headers(&mut self) {
-        self.omit_header(x402::DEMAND_HEADER);
+        self.omit_header(x402::REQUIRED_HEADER);
         let headers = self.answer.iter().flat_map(|answer| &answer.headers);
         let size = |header: (&String, &String)| (json!(header).to_string().len(), header.0.clone());
         let mut sizes = Vec::from_iter(headers.map(size));
@@ -265,11 +265,11 @@ fn start_of_character(body: &Body, offset: usize) -> Result<usize> {
     Ok(from + before.iter().rposition(|byte| byte & 0xc0 != 0x80).unwrap_or(0))
 }
 
-/// How many of the first bytes fit in `room`, in base64 and as their likeness.
+/// How many of the first bytes fit in `room`, in base64 and as lossy text.
 fn fitting_bytes(bytes: &[u8], room: usize) -> usize {
     let mut count = bytes.len();
     loop {
-        let used = count.div_ceil(3) * 4 + json_bytes(&FetchResponse::likeness(&bytes[..count]));
+        let used = count.div_ceil(3) * 4 + json_bytes(&FetchResponse::lossy(&bytes[..count]));
         if used <= room {
             return count;
         }

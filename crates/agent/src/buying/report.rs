@@ -3,14 +3,15 @@
 use serde::Serialize;
 use sovr_core::result_size::fitting_start;
 use sovr_core::text::printable;
-use sovr_core::{Amount, Chain, Id};
+use sovr_core::{Amount, Id};
 use sovr_gate::ledger::Payment;
 use sovr_keys::Keys;
 use sovr_secrets::FetchResponse;
+use sovr_wallet::USDC;
 use sovr_wallet::x402::{Listing, Offer};
 
-use super::demand_in;
 use super::media::Image;
+use super::requirements_in;
 
 const MAX_OMITTED_NAMED: usize = 8;
 const MAX_NAME_CHARS: usize = 40;
@@ -88,10 +89,10 @@ pub struct PurchaseRecord {
     to: String,
     amount: String,
     amount_base: Amount,
-    /// The seller's word.
+    /// As the seller reported it.
     txid: Option<String>,
     ts: i64,
-    /// The seller's word too.
+    /// As the seller reported it.
     #[serde(skip_serializing_if = "Option::is_none")]
     error_reason: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -103,11 +104,11 @@ impl Fetched {
     pub(super) fn unpaid(answer: &FetchResponse, offer: Option<&Offer>, why: &str) -> Self {
         let unpaid = Unpaid {
             state: "unpaid",
-            amount: offer.map(|offer| Chain::Usdc.unit().format(offer.amount)),
+            amount: offer.map(|offer| USDC.unit.format(offer.amount)),
             amount_base: offer.map(|offer| offer.amount),
             to: offer.map(|offer| offer.to.to_string()),
             note: format!("Nothing was paid. {why}"),
-            seller: demand_in(answer).ok().and_then(|demand| demand.listing()),
+            seller: requirements_in(answer).ok().and_then(|requirements| requirements.listing()),
         };
         Self { payment: Some(Report::Unpaid(unpaid)), ..Self::default() }
     }
@@ -162,7 +163,7 @@ impl From<&Payment> for PurchaseRecord {
             url: transfer.purchase.as_ref().map(|purchase| shortened(&purchase.url)),
             network: transfer.network.name.clone(),
             to: transfer.to.clone(),
-            amount: Chain::Usdc.unit().format(transfer.amount),
+            amount: USDC.unit.format(transfer.amount),
             amount_base: transfer.amount,
             txid: payment.settlement.clone(),
             ts: payment.at.wall,

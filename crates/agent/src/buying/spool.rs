@@ -13,8 +13,8 @@ use sovr_home::{blocking, files, hooks};
 use sovr_secrets::{Cut, Download, FetchResponse};
 use tokio::sync::mpsc::Receiver;
 
-use super::goods::{Body, Place};
 use super::media;
+use crate::purchases::goods::{Body, Place};
 
 const HELD_BYTES: usize = 1 << 20;
 /// Text that takes no more than this as JSON fits a result, and so needs no file.
@@ -24,7 +24,7 @@ pub(super) struct Spool {
     folder: PathBuf,
     payment: Id,
     start: Vec<u8>,
-    /// Has everything, from when `start` is full.
+    /// Opened once `start` is full. It then has the whole body.
     file: Option<File>,
     size: usize,
     digest: Sha256,
@@ -35,7 +35,9 @@ pub(super) struct Spool {
 
 impl Spool {
     pub async fn fill(folder: PathBuf, payment: Id, mut pieces: Receiver<Vec<u8>>) -> Result<Self> {
-        let mut spool = Self::new(folder, payment);
+        let (start, digest, unfinished) = (Vec::new(), Sha256::new(), Some(Vec::new()));
+        let mut spool =
+            Self { folder, payment, start, file: None, size: 0, digest, unfinished, cut: None };
         while spool.cut.is_none()
             && let Some(piece) = pieces.recv().await
         {
@@ -55,7 +57,7 @@ impl Spool {
             && serde_json::json!(String::from_utf8_lossy(&self.start)).to_string().len()
                 <= SHORT_BYTES;
         let mut sha256 = hex::encode(self.digest.finalize_reset());
-        // With the digest in it, the error that a retry gets cannot replace goods.
+        // The name has the digest, so that a retry's error page cannot overwrite what was bought.
         let name = format!("{}-{}.{extension}", self.payment, &sha256[..8]);
         let is_filed = !is_short
             && self.cut != Some(Cut::NotStored)
@@ -73,11 +75,6 @@ impl Spool {
         };
         let (is_text, folder) = (is_text && is_all_there, self.folder.clone());
         Body { size: self.size, sha256, content_type, is_text, place, folder }
-    }
-
-    fn new(folder: PathBuf, payment: Id) -> Self {
-        let (start, digest, unfinished) = (Vec::new(), Sha256::new(), Some(Vec::new()));
-        Self { folder, payment, start, file: None, size: 0, digest, unfinished, cut: None }
     }
 
     fn add(mut self, piece: &[u8]) -> Self {

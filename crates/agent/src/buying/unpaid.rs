@@ -3,15 +3,15 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use sha2::{Digest, Sha256};
-use sovr_core::{Code, Error, Result};
+use sovr_core::{Error, Result};
 use sovr_gate::approval::Gated;
 use sovr_home::blocking;
 use sovr_secrets::{Cut, FetchRequest, FetchResponse};
 
-use super::goods::{Body, KEPT_DAYS, Place};
-use super::kept::Reader;
 use super::{Fetched, Portion, media};
-use crate::secrets::Secrets;
+use crate::approval::try_gated;
+use crate::purchases::goods::{Body, KEPT_DAYS, Place};
+use crate::secrets::{Reader, Secrets};
 
 impl Secrets {
     /// `sovr_fetch` for a caller that cannot buy.
@@ -21,16 +21,10 @@ impl Secrets {
         portion: Portion,
     ) -> Result<Gated<Fetched>> {
         if portion.needs_kept() {
-            return self
-                .read_on(&request, portion)
-                .await?
-                .map(Gated::Done)
-                .ok_or_else(nothing_kept);
+            let piece = self.read_on(&request, portion).await?;
+            return piece.map(Gated::Done).ok_or_else(nothing_kept);
         }
-        let answer = match self.fetch(request.clone()).await? {
-            Gated::Done(answer) => answer,
-            Gated::NeedsApproval(pending) => return Ok(Gated::NeedsApproval(pending)),
-        };
+        let answer = try_gated!(self.fetch(request.clone(), None).await?);
         let (reader, portion) = (self.reader(true), portion.without_offset());
         Fetched::default().with_unpaid(&request, answer, reader, portion).await.map(Gated::Done)
     }
@@ -78,8 +72,7 @@ impl Fetched {
 }
 
 pub(super) fn nothing_kept() -> Error {
-    Error::new(
-        Code::NotFound,
+    Error::not_found(
         format!(
             "No answer to these arguments is kept, and a call with an offset sends nothing. An \
              unpaid one goes after an hour, a lock, a freeze, a restart or many newer ones. A \
@@ -90,7 +83,7 @@ pub(super) fn nothing_kept() -> Error {
     )
 }
 
-/// As a purchase is kept: the body apart from the rest.
+/// Separates the body from the rest, as for a stored purchase.
 fn split(mut head: FetchResponse) -> Result<(FetchResponse, Body)> {
     let (text, base64) = (std::mem::take(&mut head.body), head.body_base64.take());
     let is_text = base64.is_none();

@@ -1,37 +1,37 @@
 //! A broker elsewhere. The owner's command runs there; under a grant for any command, the value is
 //! delivered and the command runs here.
 
-use std::sync::Arc;
-
 use serde_json::{Value, json};
 use sovr_core::text::printable;
-use sovr_core::{Code, Error, Result};
-use sovr_home::{Cancellation, Home};
-use sovr_secrets::{MountRequest, Refusal, Remote, RunRequest, Runner, Source};
+use sovr_core::{Error, Result};
+use sovr_home::Cancellation;
+use sovr_secrets::{
+    MountRequest, Mounted, Ran, Refusal, Released, Remote, RemoteReply, RemoteSettings, RunRequest,
+    Source,
+};
 
-use super::to_value;
-use crate::Agent;
+use super::Secrets;
 
-#[derive(Clone)]
-pub(super) struct Brokered {
-    pub remote: Remote,
-    pub runner: Runner,
-    pub agent: Arc<Agent>,
-    pub home: Home,
-}
+/// A broker's MCP endpoint, without the routes at which it delivers values.
+pub struct RemoteMcp(Remote);
 
-impl Brokered {
-    /// The keypair is the proof, so no identity need be unlocked. A freeze here still counts.
-    pub async fn remote(&self) -> Result<&Remote> {
-        self.runner.ensure_not_frozen()?;
-        match self.agent.session().await {
-            Err(error) if error.code == Code::Frozen => Err(error),
-            _ => Ok(&self.remote),
-        }
+impl RemoteMcp {
+    pub fn start(settings: RemoteSettings) -> Self {
+        Self(Remote::start(settings))
     }
 
-    pub async fn run(&self, request: RunRequest) -> Result<Value> {
-        let (remote, request) = (self.remote().await?, RunRequest { or_deliver: true, ..request });
+    pub async fn post(
+        &self,
+        headers: Vec<(&'static str, String)>,
+        message: &Value,
+    ) -> Result<RemoteReply> {
+        self.0.post_mcp(headers, message).await
+    }
+}
+
+impl Secrets {
+    pub(super) async fn run_by(&self, remote: Remote, request: RunRequest) -> Result<Ran> {
+        let request = RunRequest { or_deliver: true, ..request };
         let source = request.source()?;
         // Hanging up has the broker kill the command.
         let run_there = |item| Cancellation::unless_cancelled(remote.run(item, &request));
@@ -50,12 +50,11 @@ impl Brokered {
             "approvalId": request.approval_id,
         }));
         let values = remote.deliver(source, &asked).await?;
-        to_value(self.runner.run_delivered(request, values).await?)
+        self.runner.run_delivered(request, values).await
     }
 
-    pub async fn mount(&self, request: MountRequest) -> Result<Value> {
-        let (remote, request) =
-            (self.remote().await?, MountRequest { or_deliver: true, ..request });
+    pub(super) async fn mount_by(&self, remote: Remote, request: MountRequest) -> Result<Mounted> {
+        let request = MountRequest { or_deliver: true, ..request };
         if let Some(mounted) = unless_for_delivery(remote.mount(&request.item_id, &request).await)?
         {
             return Ok(mounted);
@@ -68,22 +67,22 @@ impl Brokered {
         }));
         let value = remote.deliver(Source::Item(&request.item_id), &asked).await?.pop();
         let value = value.ok_or_else(|| Error::internal("the broker delivered nothing"))?;
-        to_value(self.runner.mount_delivered(request, value).await?)
+        self.runner.mount_delivered(request, value).await
     }
 
-    pub async fn release(&self, mount_id: &str) -> Result<Value> {
+    pub(super) async fn release_by(&self, remote: &Remote, mount_id: &str) -> Result<Released> {
         if let Some(released) = self.runner.release_delivered(mount_id).await {
-            return to_value(released);
+            return Ok(released);
         }
-        self.remote.release(mount_id).await?;
-        Ok(json!({ "released": true, "mountId": printable(mount_id, 64) }))
+        remote.release(mount_id).await?;
+        Ok(Released { released: true, mount_id: printable(mount_id, 64) })
     }
 }
 
 /// `None` if the broker leaves this use to our machine.
-fn unless_for_delivery(answer: Result<Option<Value>>) -> Result<Option<Value>> {
+fn unless_for_delivery<T>(answer: Result<Option<T>>) -> Result<Option<T>> {
     match answer {
-        Err(error) if Refusal::of(&error) == Some(Refusal::InvalidCapability) => Ok(None),
+        Err(error) if error.is(Refusal::InvalidCapability) => Ok(None),
         answer => answer,
     }
 }

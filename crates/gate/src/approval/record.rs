@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use sovr_core::{Address, Amount, Code, Error, Id, MINUTE_MS, Moment, Result};
+use sovr_core::{Amount, Code, Error, Id, MINUTE_MS, Moment, Result, Scope};
 use sovr_keys::{OwnerKey, OwnerSignature};
 
 use crate::{Commit, Sealed, SecretUse, Transfer};
@@ -20,7 +20,8 @@ const REPAIR: &str = "It approves nothing. Ask for a new approval.";
 #[serde(rename_all = "camelCase")]
 pub struct Approval {
     pub id: Id,
-    pub identity: Address,
+    #[serde(rename = "identity")]
+    pub scope: Scope,
     #[serde(flatten)]
     pub subject: Subject,
     pub created: Moment,
@@ -109,7 +110,7 @@ impl Approval {
 
     /// Changes whenever what it would permit does, so that an answer can name what was shown.
     pub fn fingerprint(&self) -> Result<String> {
-        let claims = (self.id, &self.identity, &self.subject, self.created);
+        let claims = (self.id, &self.scope, &self.subject, self.created);
         Ok(hex::encode(Sha256::digest(serde_json::to_vec(&claims).map_err(Error::internal)?)))
     }
 
@@ -126,7 +127,7 @@ impl Approval {
         Ok(Self {
             for_owner: for_owner.transpose()?.flatten(),
             id: sovr_keys::random_id()?,
-            identity: commit.dir().address().clone(),
+            scope: commit.dir().scope().clone(),
             subject,
             created: commit.now,
             status: Status::Pending,
@@ -146,13 +147,13 @@ impl Commit<'_> {
         let Some(mut approval) = self.dir().read_json::<Approval>(&name, REPAIR)? else {
             return Ok(None);
         };
-        if approval.id != id || approval.identity != *self.dir().address() {
+        if approval.id != id || approval.scope != *self.dir().scope() {
             return Err(Error::corrupt(
                 format!("{} belongs elsewhere.", self.dir().place(&name)),
                 REPAIR,
             ));
         }
-        if approval.status == Status::Approved && !self.is_the_owners_word(&approval)? {
+        if approval.status == Status::Approved && !self.is_validly_approved(&approval)? {
             approval.status = Status::Pending;
         }
         if approval.is_open() && approval.created.possibly_passed(LIFETIME_MS, self.now) {
@@ -206,7 +207,7 @@ impl Commit<'_> {
     }
 
     /// Where the signed policy lets forms approve, a signature would prove no more than a file does.
-    fn is_the_owners_word(&self, approval: &Approval) -> Result<bool> {
+    fn is_validly_approved(&self, approval: &Approval) -> Result<bool> {
         let Some(owner) = self.dir().home().owner()? else { return Ok(true) };
         let fingerprint = approval.fingerprint()?;
         Ok(approval.signature.as_ref().is_some_and(|it| owner.has_signed(FORM, &fingerprint, it))

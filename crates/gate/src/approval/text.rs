@@ -6,7 +6,7 @@ use std::fmt;
 use sovr_core::text::{printable, quoted_up_to};
 
 use super::view::{ApprovalView, InvoiceView, MAX_ACTION_CHARS, PaymentView, SubjectView};
-use crate::send::MAX_MEMO_BYTES;
+use crate::transfer::MAX_MEMO_BYTES;
 use crate::{Enclosed, SecretUse};
 
 /// Where Claude Code cuts a line in a window of 80 columns.
@@ -55,7 +55,7 @@ impl Heading {
 impl PaymentView {
     fn heading(&self) -> Heading {
         let Self { chain, amount, fee, fee_ceiling, .. } = self;
-        let (coin, fee_coin) = (chain.unit().ticker, chain.fee_unit().ticker);
+        let (coin, fee_coin) = (chain.unit.ticker, chain.fee_unit.ticker);
         let kind = if self.mainnet { "real money" } else { "test coins" };
         let pay = format!("Pay {amount} {coin} ({kind}) on {}.", printable(&self.network, 64));
         let known = if self.new_payee { "NEW" } else { "Known" };
@@ -127,7 +127,7 @@ impl fmt::Display for Enclosed {
 
 impl fmt::Display for PaymentView {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (coin, spent_today) = (self.chain.unit().ticker, &self.spent_today);
+        let (coin, spent_today) = (self.chain.unit.ticker, &self.spent_today);
         let left = match &self.left_today {
             Some(left) => format!("{left} {coin} before this payment"),
             None => "no daily cap".to_owned(),

@@ -2,21 +2,12 @@
 
 use serde::{Serialize, Serializer};
 use sovr_core::{Code, Error, Result};
-use sovr_home::{Home, IdentityDir};
+use sovr_home::{Home, ScopeDir};
 use sovr_keys::{Keys, OwnerKey};
 
-use super::{Approval, ApprovalView, Pending, SubjectView};
+use super::{Approval, ApprovalView, Pending, SealedPart, SubjectView};
 use crate::Sealed;
 use crate::sealed::damaged;
-
-/// What a view lacks. In JSON it is `true`.
-#[derive(Debug, Clone)]
-pub struct SealedPart {
-    sealed: Sealed,
-    for_owner: Option<String>,
-    /// Held back until the view is whole, so that nothing is approved unseen.
-    fingerprint: String,
-}
 
 #[derive(Clone, Copy)]
 pub enum Key<'a> {
@@ -44,10 +35,12 @@ impl ApprovalView {
     }
 
     /// Whose keys sealed it: the buyer's, or the vault's.
-    pub fn keystore(&self, home: &Home) -> IdentityDir {
+    pub fn keystore(&self, home: &Home) -> ScopeDir {
         match &self.subject {
-            SubjectView::Payment(payment) => home.identity(&payment.identity),
-            SubjectView::Secret { .. } => home.commons(),
+            SubjectView::Payment(payment) if let Some(buyer) = payment.identity.address() => {
+                home.identity(buyer).into()
+            }
+            _ => home.dir(),
         }
     }
 

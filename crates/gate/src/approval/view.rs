@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 use sovr_core::text::printable;
-use sovr_core::{Address, Amount, Chain, Id, Result};
+use sovr_core::{Amount, Asset, Id, Result, Scope};
 
-use super::{Approval, SealedPart, Status, Subject};
-use crate::{Commit, SecretUse, Transfer};
+use super::{Approval, Status, Subject};
+use crate::{Commit, Sealed, SecretUse, Transfer};
 
 /// The longest request or command that the vault takes, so that none is ever shown in part.
 pub(super) const MAX_ACTION_CHARS: usize = 16 << 10;
@@ -40,8 +40,8 @@ pub enum SubjectView {
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PaymentView {
-    pub identity: Address,
-    pub chain: Chain,
+    pub identity: Scope,
+    pub chain: Asset,
     pub network: String,
     pub mainnet: bool,
     pub to: String,
@@ -57,6 +57,15 @@ pub struct PaymentView {
     /// The method and URL that it pays for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub purchase: Option<String>,
+}
+
+/// What a view lacks. In JSON it is `true`.
+#[derive(Debug, Clone)]
+pub struct SealedPart {
+    pub(super) sealed: Sealed,
+    pub(super) for_owner: Option<String>,
+    /// Held back until the view is whole, so that nothing is approved unseen.
+    pub(super) fingerprint: String,
 }
 
 /// The invoice that a payment settles. Its signature was checked before the owner was asked.
@@ -75,8 +84,8 @@ impl Commit<'_> {
             Subject::Secret { secret } => SubjectView::Secret { secret: secret.clone().into() },
         };
         let agent = match &subject {
-            SubjectView::Secret { secret } if self.dir().is_commons() => secret.who.clone(),
-            _ => self.dir().profile().map_or_else(|_| approval.identity.to_string(), |it| it.name),
+            SubjectView::Secret { secret } if self.dir().is_home() => secret.who.clone(),
+            _ => self.dir().profile().map_or_else(|_| approval.scope.to_string(), |it| it.name),
         };
         let view = ApprovalView {
             agent,
@@ -96,8 +105,8 @@ impl Commit<'_> {
         fee: Amount,
         fee_ceiling: Amount,
     ) -> Result<PaymentView> {
-        let (identity, now) = (self.dir().address().clone(), self.now);
-        let chain = transfer.network.chain;
+        let (identity, now) = (self.dir().scope().clone(), self.now);
+        let chain = transfer.network.asset;
         let daily_max = self.policy()?.caps(chain).daily_max;
         let ledger = self.ledger()?;
         let spent = ledger.usage(&transfer.network, now).amounts;
@@ -108,11 +117,11 @@ impl Commit<'_> {
             mainnet: transfer.network.mainnet,
             to: transfer.to.clone(),
             new_payee: !ledger.has_paid(&transfer.network, &transfer.to)?,
-            amount: chain.unit().format(transfer.amount),
-            fee: chain.fee_unit().format(fee),
-            fee_ceiling: chain.fee_unit().format(fee_ceiling),
-            spent_today: chain.unit().format(spent),
-            left_today: daily_max.map(|cap| chain.unit().format(cap.minus(spent))),
+            amount: chain.unit.format(transfer.amount),
+            fee: chain.fee_unit.format(fee),
+            fee_ceiling: chain.fee_unit.format(fee_ceiling),
+            spent_today: chain.unit.format(spent),
+            left_today: daily_max.map(|cap| chain.unit.format(cap.minus(spent))),
             memo: transfer.memo.clone(),
             purchase: (transfer.purchase.as_ref())
                 .map(|it| printable(&format!("{} {}", it.method, it.url), MAX_ACTION_CHARS)),
@@ -137,7 +146,7 @@ impl SubjectView {
         match self {
             Self::Payment(payment) => {
                 let PaymentView { amount, chain, to, .. } = &**payment;
-                format!("{amount} {} to {}", chain.unit().ticker, printable(to, 256))
+                format!("{amount} {} to {}", chain.unit.ticker, printable(to, 256))
             }
             Self::Secret { secret } => format!("a use of {}", printable(&secret.label, 255)),
         }

@@ -1,14 +1,14 @@
-//! An identity's signature on how far its log had come. Rewriting or cutting what lies before it
-//! takes the identity's key, and is found in any case by a checkpoint that was kept elsewhere.
+//! An identity's signature on the length and latest hash of its log. Rewriting or cutting earlier
+//! entries needs the identity's key, and a checkpoint that was kept elsewhere detects even that.
 
 use serde::{Deserialize, Serialize};
 use sovr_core::{Error, Result};
 use sovr_home::journal::{Journal, Position};
-use sovr_home::{IdentityDir, clock};
+use sovr_home::{ScopeDir, clock};
 use sovr_keys::{Keys, statement};
 
 use super::AUDIT_FILE;
-use crate::Gate;
+use crate::freeze::COMMIT_LOCK;
 
 pub const CHECKPOINT_FILE: &str = "audit-checkpoint.json";
 const FORM: &str = "checkpoint";
@@ -35,9 +35,9 @@ struct Stored {
 }
 
 impl Checkpoint {
-    pub fn parse(dir: &IdentityDir, text: &str) -> Result<Self> {
+    pub fn parse(dir: &ScopeDir, text: &str) -> Result<Self> {
         let checked = statement::check::<Claims>(FORM, text)?;
-        if checked.signer != *dir.address() {
+        if Some(&checked.signer) != dir.scope().address() {
             let message =
                 format!("That checkpoint is of {}, not of {}.", checked.signer, dir.selector());
             return Err(Error::invalid(message, "Give one from this identity's own log."));
@@ -46,7 +46,7 @@ impl Checkpoint {
         Ok(Self { signed: checked.signed, ts, position })
     }
 
-    pub fn latest(dir: &IdentityDir) -> Result<Option<Self>> {
+    pub fn latest(dir: &ScopeDir) -> Result<Option<Self>> {
         let parse = |stored: Stored| {
             let unsigned =
                 || format!("{} is not signed by this identity.", dir.place(CHECKPOINT_FILE));
@@ -54,13 +54,11 @@ impl Checkpoint {
         };
         dir.read_json(CHECKPOINT_FILE, REPAIR)?.map(parse).transpose()
     }
-}
 
-impl Gate {
-    /// Signs the log's head, if that follows from the last checkpoint. So a server never vouches
-    /// for a log that was rewritten behind it. This blocks, and holds the lock only to write.
-    pub fn sign_checkpoint(&self, keys: &Keys) -> Result<()> {
-        let dir = self.dir();
+    /// Signs the log's head, but only if the log continues from the last checkpoint, so that a
+    /// server never signs a log that someone has rewritten. This blocks, and holds the lock only to
+    /// write.
+    pub fn sign(dir: &ScopeDir, keys: &Keys) -> Result<()> {
         let Some(log) = Journal::open(&dir.file(AUDIT_FILE))? else { return Ok(()) };
         let last = Checkpoint::latest(dir)?.map_or_else(Position::start, |last| last.position);
         if last.seq > 0 && !log.holds(&last)? {
@@ -78,9 +76,9 @@ impl Gate {
         if position == last {
             return Ok(());
         }
-        // A power cut must not take away what has been signed for.
+        // The entries must be on disk before the checkpoint that covers them.
         log.sync()?;
-        self.commit(|_| {
+        dir.locked(COMMIT_LOCK, || {
             let is_held = log.holds(&position)?;
             if !is_held
                 || Checkpoint::latest(dir)?.is_some_and(|it| it.position.seq >= position.seq)

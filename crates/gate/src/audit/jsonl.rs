@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use sha2::{Digest, Sha256};
 use sovr_core::{Error, Result};
 use sovr_home::journal::{self, Flaw, Journal, Link, Position};
-use sovr_home::{IdentityDir, hooks};
+use sovr_home::{ScopeDir, hooks};
 
 use super::{AUDIT_FILE, AuditSink, Event, MAX_ENTRY_BYTES};
 
@@ -18,7 +18,7 @@ pub struct JsonlAuditSink {
 }
 
 impl JsonlAuditSink {
-    pub fn new(dir: &IdentityDir) -> Self {
+    pub fn new(dir: &ScopeDir) -> Self {
         Self { path: dir.file(AUDIT_FILE) }
     }
 
@@ -34,7 +34,8 @@ impl JsonlAuditSink {
             let before = position_at(whole, &last_line(log, whole)?);
             if let Some(head) = before.ok().filter(|head| intact && head.could_be_torn_next(&last))
             {
-                // A crash in mid-write. Its action never ran, since that waits for the sync.
+                // A crash left half a line. Its action never ran, because actions wait for the
+                // sync.
                 log.cut(whole)?;
                 return write(
                     log,

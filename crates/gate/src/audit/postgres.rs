@@ -3,11 +3,11 @@
 use sovr_core::{Error, Result};
 use sovr_home::journal::{Journal, Position};
 use sovr_home::postgres::{HOME_SCHEMA, Postgres, Session};
-use sovr_home::{IdentityDir, hooks};
+use sovr_home::{ScopeDir, hooks};
 
-use super::{AUDIT_FILE, AuditSink, Entry, Event};
+use super::{AUDIT_FILE, AuditSink, Event};
 
-const PAGE: usize = 500;
+pub(super) const PAGE: usize = 500;
 
 pub(crate) struct PostgresAuditSink(pub Postgres);
 
@@ -22,7 +22,7 @@ impl AuditSink for PostgresAuditSink {
 }
 
 /// Copies the log of `from` into a database that has none. Call it under both commit locks.
-pub fn copy(from: &IdentityDir, to: &Postgres) -> Result<()> {
+pub fn copy(from: &ScopeDir, to: &Postgres) -> Result<()> {
     let Some(log) = Journal::open(&from.file(AUDIT_FILE))? else { return Ok(()) };
     to.session(&HOME_SCHEMA, |session| {
         let (mut head, mut page) = (Position::start(), Vec::new());
@@ -45,56 +45,8 @@ pub fn copy(from: &IdentityDir, to: &Postgres) -> Result<()> {
     })
 }
 
-pub(super) fn search(
-    database: &Postgres,
-    limit: usize,
-    wanted: impl Fn(&Entry) -> bool,
-) -> Result<Vec<Entry>> {
-    let select = "SELECT seq, line FROM audit WHERE seq < $1 ORDER BY seq DESC LIMIT $2";
-    let (mut before, mut entries) = (i64::MAX, Vec::new());
-    while entries.len() < limit {
-        let page: Vec<(i64, Vec<u8>)> = database
-            .session(&HOME_SCHEMA, |session| session.pairs(select, &[&before, &(PAGE as i64)]))?;
-        let Some((oldest, _)) = page.last() else { break };
-        before = *oldest;
-        entries.extend(page.iter().map(|(_, line)| Entry::of(line)).filter(&wanted));
-    }
-    entries.truncate(limit);
-    Ok(entries)
-}
-
-/// Moves `reached` along the chain as far as it is sound.
-pub(super) fn first_problem(
-    session: &Session,
-    mut anchor: Option<&str>,
-    reached: &mut Position,
-) -> Result<Option<String>> {
-    // Read first: a writer beside us only ever moves the log past it.
-    let mark = head(session)?;
-    let select = "SELECT seq, line FROM audit WHERE seq > $1 ORDER BY seq LIMIT $2";
-    let mut after = i64::MIN;
-    loop {
-        let page: Vec<(i64, Vec<u8>)> = session.pairs(select, &[&after, &(PAGE as i64)])?;
-        let Some((newest, _)) = page.last() else { break };
-        after = *newest;
-        for (_, line) in &page {
-            match reached.follow(line) {
-                Ok(next) => *reached = next,
-                Err(flaw) => {
-                    return Ok(Some(format!("is broken: line {} {flaw}", reached.seq + 1)));
-                }
-            }
-            if reached.seq == mark.seq && reached.hash != mark.hash {
-                return Ok(Some(super::read::rewritten(&mark)));
-            }
-            anchor.take_if(|anchor| anchor.trim().eq_ignore_ascii_case(&reached.hash));
-        }
-    }
-    Ok(super::read::shortfall(reached, Some(&mark), anchor))
-}
-
-/// It is kept apart from the lines, so that losing the newest of them leaves a gap.
-fn head(session: &Session) -> Result<Position> {
+/// The head is stored apart from the lines, so that deleting the newest lines leaves a visible gap.
+pub(super) fn head(session: &Session) -> Result<Position> {
     let row = session.pairs::<i64, String>("SELECT seq, hash FROM audit_head", &[])?.pop();
     let (seq, hash) = row.ok_or_else(|| {
         Error::corrupt("The table audit_head is empty.", "Restore the database from a copy.")

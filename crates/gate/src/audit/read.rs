@@ -1,17 +1,19 @@
 //! Reads and checks the audit log. Neither needs keys or changes it.
 
+mod database;
+
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use sovr_core::Result;
-use sovr_home::IdentityDir;
+use sovr_home::ScopeDir;
 use sovr_home::journal::{self, Journal, Position};
 use sovr_home::postgres::HOME_SCHEMA;
 use sovr_keys::Keys;
 
 use super::jsonl::last_line;
-use super::{AUDIT_FILE, Checkpoint, SEALED, postgres};
+use super::{AUDIT_FILE, Checkpoint, SEALED};
 use crate::sealed::{Sealed, damaged};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -28,11 +30,11 @@ pub struct Entry {
 #[derive(Debug, Serialize)]
 pub struct Verification {
     pub ok: bool,
-    /// How many entries are sound, from the first on.
+    /// How many entries are valid, counted from the first.
     pub entries: u64,
     /// The hash of the last of them.
     pub head: String,
-    /// The latest that a server has signed. Entries after it are protected by no key.
+    /// The latest signed checkpoint. No signature protects the entries after it.
     pub checkpoint: Option<Checkpoint>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
@@ -44,8 +46,8 @@ impl Entry {
         self.details.iter().filter(|(key, _)| *key != SEALED)
     }
 
-    /// Puts each sealed detail in place of its outline. Those of a secret's use take the vault's
-    /// keys, and those of a purchase the identity's.
+    /// Replaces the outline of each sealed detail with its decrypted value. This needs the vault's
+    /// keys for a use of a secret, and the identity's keys for a purchase.
     pub fn unseal(&mut self, keys: &Keys) -> Result<()> {
         let all = self.details.get(SEALED).and_then(Value::as_object).cloned();
         for (key, sealed) in all.unwrap_or_default() {
@@ -56,27 +58,23 @@ impl Entry {
         Ok(())
     }
 
-    pub(super) fn of(line: &[u8]) -> Self {
+    fn of(line: &[u8]) -> Self {
         let unreadable = |_| Self { action: "unreadable".to_owned(), ..Self::default() };
         serde_json::from_slice(line).unwrap_or_else(unreadable)
     }
 }
 
 /// The newest `limit` entries, oldest first. A line that is no entry has the action `unreadable`.
-pub fn recent(dir: &IdentityDir, limit: usize) -> Result<Vec<Entry>> {
+pub fn recent(dir: &ScopeDir, limit: usize) -> Result<Vec<Entry>> {
     let mut entries = search(dir, limit, |_| true)?;
     entries.reverse();
     Ok(entries)
 }
 
 /// The newest `limit` entries that are `wanted`, newest first.
-pub fn search(
-    dir: &IdentityDir,
-    limit: usize,
-    wanted: impl Fn(&Entry) -> bool,
-) -> Result<Vec<Entry>> {
+pub fn search(dir: &ScopeDir, limit: usize, wanted: impl Fn(&Entry) -> bool) -> Result<Vec<Entry>> {
     if let Some(database) = dir.database() {
-        return postgres::search(database, limit, wanted);
+        return self::database::search(database, limit, wanted);
     }
     let Some(log) = Journal::open(&dir.file(AUDIT_FILE))? else { return Ok(Vec::new()) };
     let mut end = log.stamp()?.len;
@@ -92,15 +90,16 @@ pub fn search(
 
 /// Checks every link, and that the log still reaches as far as its checkpoint. `anchor` is a head
 /// from an earlier check, kept outside the home: nothing up to it can have changed if it is found.
-pub fn verify(dir: &IdentityDir, anchor: Option<&str>) -> Result<Verification> {
+pub fn verify(dir: &ScopeDir, anchor: Option<&str>) -> Result<Verification> {
     let mut head = Position::start();
     let (checkpoint, forged) = match Checkpoint::latest(dir) {
         Err(error) if error.is_damage() => (None, Some(error.message)),
         latest => (latest?, None),
     };
     let problem = match dir.database() {
-        Some(database) => database
-            .session(&HOME_SCHEMA, |session| postgres::first_problem(session, anchor, &mut head))?,
+        Some(database) => database.session(&HOME_SCHEMA, |session| {
+            self::database::first_problem(session, anchor, &mut head)
+        })?,
         None => first_problem(&dir.file(AUDIT_FILE), anchor, checkpoint.as_ref(), &mut head)?,
     };
     let problem = problem.map(|problem| format!("{} {problem}.", dir.place(AUDIT_FILE))).or(forged);
@@ -119,7 +118,7 @@ fn first_problem(
     checkpoint: Option<&Checkpoint>,
     head: &mut Position,
 ) -> Result<Option<String>> {
-    // Read first: a writer beside us only ever moves the log past it.
+    // Read the mark first: a concurrent writer can only make the log longer than it says.
     let mark = journal::mark(path);
     let Some(log) = Journal::open(path)? else { return Ok(Some("is missing".to_owned())) };
     for line in log.lines(0)? {
@@ -143,16 +142,13 @@ fn first_problem(
     Ok(shortfall(head, reached.into_iter().max_by_key(|mark| mark.seq), anchor))
 }
 
-pub(super) fn rewritten(mark: &Position) -> String {
+fn rewritten(mark: &Position) -> String {
     format!("has been rewritten: entry {} is not the one that was logged", mark.seq)
 }
 
-/// What is wrong with a sound chain that ends at `head`, without having met `anchor`.
-pub(super) fn shortfall(
-    head: &Position,
-    mark: Option<&Position>,
-    anchor: Option<&str>,
-) -> Option<String> {
+/// What is missing from a valid chain that ends at `head`. `anchor` is given only if the chain did
+/// not contain it.
+fn shortfall(head: &Position, mark: Option<&Position>, anchor: Option<&str>) -> Option<String> {
     match mark {
         Some(mark) if mark.seq > head.seq => {
             Some(format!("has been cut: it had {} entries and has {}", mark.seq, head.seq))

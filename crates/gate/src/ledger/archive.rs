@@ -11,7 +11,7 @@ use sovr_core::{Amount, Error, Id, Network, Result};
 use sovr_home::journal::Position;
 use sovr_home::store::rusqlite::{OptionalExtension, Transaction, params, params_from_iter};
 use sovr_home::store::{Database, StoreResult};
-use sovr_home::{IdentityDir, files};
+use sovr_home::{ScopeDir, files};
 
 use super::Payment;
 use crate::Transfer;
@@ -42,7 +42,7 @@ const MAX_ALIKE: usize = 100;
 #[derive(Deserialize)]
 pub(super) struct Checkpoint {
     pub position: Position,
-    /// The places of the earlier lines whose payments were still open.
+    /// The byte ranges of earlier lines whose payments were still open.
     pub carried: Vec<Range<u64>>,
 }
 
@@ -51,7 +51,7 @@ pub(super) struct Archive {
 }
 
 impl Archive {
-    pub fn new(dir: &IdentityDir) -> Self {
+    pub fn new(dir: &ScopeDir) -> Self {
         Self { path: dir.file("store/ledger-index.db") }
     }
 
@@ -70,26 +70,17 @@ impl Archive {
         self.json_from("SELECT payment FROM payments WHERE reference = ? AND stands", &[reference])
     }
 
-    /// Those that stand, and have this transfer's invoice, or its recipient and amount.
-    pub fn resembling(&self, transfer: &Transfer) -> Result<Vec<Payment>> {
+    /// Payments that were or may still be paid, with this transfer's invoice, or its recipient and
+    /// amount.
+    pub fn resembling(&self, transfer: &Transfer, amount: Option<Amount>) -> Result<Vec<Payment>> {
+        let by_amount =
+            amount.map(|it| format!("AND payment ->> '$.transfer.amount' = '{}'", it.0));
         let sql = format!(
-            "SELECT payment FROM payments WHERE invoice = ?4 AND stands UNION ALL
+            "SELECT payment FROM payments WHERE invoice = ?3 AND stands UNION ALL
              SELECT * FROM (
                 SELECT payment FROM payments WHERE stands AND network = ?1 AND recipient = ?2
-                AND payment ->> '$.transfer.amount' = ?3 ORDER BY rowid DESC LIMIT {MAX_ALIKE})"
-        );
-        let (network, amount) = (transfer.network.to_string(), String::from(transfer.amount));
-        let invoice = transfer.invoice_id().map_or("none".to_owned(), hex::encode);
-        self.rows(&sql, &[&network, &transfer.to, &amount, &invoice])
-    }
-
-    /// Those that stand, and have this transfer's invoice or recipient.
-    pub fn to_recipient(&self, transfer: &Transfer) -> Result<Vec<Payment>> {
-        let sql = format!(
-            "SELECT payment FROM payments WHERE invoice = ?3 AND stands UNION
-             SELECT * FROM (
-                SELECT payment FROM payments WHERE stands AND network = ?1 AND recipient = ?2
-                ORDER BY rowid DESC LIMIT {MAX_ALIKE})"
+                {} ORDER BY rowid DESC LIMIT {MAX_ALIKE})",
+            by_amount.unwrap_or_default()
         );
         let invoice = transfer.invoice_id().map_or("none".to_owned(), hex::encode);
         self.rows(&sql, &[&transfer.network.to_string(), &transfer.to, &invoice])
@@ -134,11 +125,11 @@ impl Archive {
                     payment.transfer.network.to_string(),
                     payment.transfer.to,
                     payment.reference(),
-                    payment.stands(),
+                    payment.may_have_paid(),
                     serde_json::to_string(payment).map_err(Error::internal)?,
                     payment.transfer.invoice_id().map(hex::encode),
                 ])?;
-                if added > 0 && payment.stands() && payment.by.is_agent() {
+                if added > 0 && payment.may_have_paid() && payment.by.is_agent() {
                     add_to_day(tx, payment)?;
                 }
             }
@@ -173,7 +164,7 @@ impl Archive {
     }
 }
 
-/// In text, since an amount may not fit SQLite's integers.
+/// Totals are stored as text, since an amount may not fit SQLite's integers.
 fn add_to_day(tx: &Transaction, payment: &Payment) -> StoreResult<()> {
     let (network, day) = (payment.transfer.network.to_string(), payment.day());
     let mut select = tx.prepare_cached("SELECT spent FROM days WHERE network = ? AND day = ?")?;

@@ -1,23 +1,24 @@
-//! A payment, as its lines in the ledger add up.
+//! A payment's state, built from its lines in the ledger.
 
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use sovr_core::{Amount, Chain, DAY_MS, Id, Moment};
+use sovr_core::{Amount, DAY_MS, Expiry, Id, Moment};
 
-use super::Step;
+use super::{Cause, Obstacle, Payer, Step};
 use crate::Transfer;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Payment {
     pub id: Id,
     pub transfer: Transfer,
-    /// That of its mined version, or else of its latest.
+    /// The fee of the version that was mined, or else of the latest.
     pub fee: Amount,
     pub state: State,
     /// When it was reserved and signed.
     pub at: Moment,
-    /// That of the same version. For a purchase, its authorization's nonce: see [`Payment::chain_txid`].
+    /// The txid of the same version as `fee`. For a purchase it is the authorization's nonce: see
+    /// [`Payment::chain_txid`].
     pub txid: Option<String>,
     pub approval: Option<Id>,
     #[serde(default)]
@@ -25,7 +26,7 @@ pub struct Payment {
     pub settlement: Option<String>,
     #[serde(default)]
     pub by: Payer,
-    /// The invoice that a payment by hand was taken for.
+    /// The invoice that it counts as paying, though it named none.
     #[serde(default)]
     pub(crate) attributed: Option<String>,
     /// The number of its first line.
@@ -39,6 +40,8 @@ pub struct Payment {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Open {
     pub keys: Vec<String>,
+    /// Whether the first of `keys` is that of the call which paid, and not of a repeat.
+    pub was_keyed: bool,
     /// Oldest first.
     pub versions: Vec<Version>,
     /// The highest fee that its approval covers.
@@ -46,7 +49,7 @@ pub(crate) struct Open {
     pub obstacle: Option<Obstacle>,
     /// Set while the block that decides it could still be undone.
     pub block: Option<InBlock>,
-    /// Counts its changes, so that old news from a node overwrites nothing.
+    /// Counts its changes, so that a node's outdated answer cannot overwrite a newer state.
     pub revision: u32,
     /// When it stopped being `unknown`.
     pub acknowledged: Option<Moment>,
@@ -76,12 +79,12 @@ pub(crate) enum InBlock {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
-    /// Room is held, and nothing has been signed. No caller ever sees this.
+    /// Its amount counts against the caps, and nothing is signed yet. No caller ever sees this.
     Reserved,
     /// Signed, and no node has acknowledged it. It may well have been paid.
     Unknown,
     Submitted,
-    /// It will not end by itself as things stand.
+    /// It cannot be confirmed or fail until something changes. See [`Obstacle`].
     Stuck,
     /// Its latest version pays nobody, and an earlier one may still be mined.
     Cancelling,
@@ -89,39 +92,6 @@ pub enum State {
     Cancelled,
     Failed,
     Expired,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Payer {
-    #[default]
-    Agent,
-    Owner,
-    /// The owner, who asked for all that the wallet held.
-    OwnerSweep,
-}
-
-/// Why a payment is stuck.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Obstacle {
-    pub cause: Cause,
-    /// Whole sentences, with the figures.
-    pub why: String,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Cause {
-    /// It needs a higher fee than sovr may or can pay.
-    Fee,
-    /// A freeze or the policy keeps it from being sent again.
-    Held,
-    /// The node does not take it.
-    Refused,
-    /// It cannot be mined before another that is stuck.
-    Behind,
-    /// It can no longer be mined, and the node has forgotten whether it was.
-    Forgotten,
 }
 
 impl State {
@@ -140,12 +110,6 @@ impl State {
     }
 }
 
-impl Payer {
-    pub fn is_agent(&self) -> bool {
-        *self == Self::Agent
-    }
-}
-
 impl Payment {
     /// Signed, and the chain has not decided.
     pub fn is_unresolved(&self) -> bool {
@@ -157,7 +121,7 @@ impl Payment {
         !self.is_unresolved() && self.open.block.is_none()
     }
 
-    /// Whether its payer could think that it was not made, and ask again.
+    /// Whether its payer might believe that it failed, and pay again.
     pub fn is_in_doubt(&self) -> bool {
         match self.state {
             State::Unknown => true,
@@ -173,7 +137,7 @@ impl Payment {
 
     /// A purchase that was or may be paid, and has had no answer.
     pub fn awaits_delivery(&self) -> bool {
-        self.transfer.purchase.is_some() && self.stands() && !self.delivered
+        self.transfer.purchase.is_some() && self.may_have_paid() && !self.delivered
     }
 
     /// Its state, in words for people.
@@ -201,31 +165,31 @@ impl Payment {
     }
 
     /// Whether it paid or still may.
-    pub fn stands(&self) -> bool {
+    pub fn may_have_paid(&self) -> bool {
         self.is_unresolved() || self.state == State::Confirmed
     }
 
-    /// Whether it counts against the daily caps. A signature counts for a day even if it failed,
-    /// and for as long as it could still be mined. Only one that lapsed unused gives room back.
+    /// Whether it counts against the daily caps. A signed payment counts for a day even if it
+    /// failed, and for as long as it could still be mined. Only one that expired unused stops
+    /// counting early.
     pub fn counts(&self, now: Moment) -> bool {
         match self.state {
             _ if !self.by.is_agent() => false,
             State::Reserved => true,
-            // On SCRT the deadline is a height, which one false answer can make seem passed.
-            State::Expired if self.transfer.network.chain != Chain::Scrt => false,
+            State::Expired if self.transfer.network.asset.expiry == Expiry::Verified => false,
             _ if self.is_unresolved() && !self.is_forgotten() => true,
             _ => self.txid.is_some() && !self.at.surely_passed(DAY_MS, now),
         }
     }
 
-    /// Whether a call with this key's digest, or this approval, has been answered with it.
-    pub fn answers(&self, key: Option<&String>, approval: Option<Id>) -> bool {
+    /// Whether it belongs to this idempotency key's digest, or to this approval.
+    pub(crate) fn answers(&self, key: Option<&String>, approval: Option<Id>) -> bool {
         key.is_some_and(|key| self.open.keys.contains(key))
             || (approval.is_some() && approval == self.approval)
     }
 
-    /// What counts against the daily fee cap: the dearest version that the owner did not sign. A
-    /// raised fee counts for a day of its own.
+    /// What counts against the daily fee cap: the highest fee among the versions that the owner did
+    /// not sign. A raised fee counts for a day from when it was raised.
     pub(crate) fn counted_fee(&self, now: Moment) -> Amount {
         let counts = self.counts(now);
         if self.open.versions.len() < 2 {
@@ -261,7 +225,7 @@ impl Payment {
         old(self.at) && self.is_final() && !self.counts(now) && self.open.last_step.is_none_or(old)
     }
 
-    /// Takes in one of its later steps.
+    /// Applies a step that follows the reservation.
     pub(crate) fn apply(&mut self, at: Moment, step: Step) {
         self.open.last_step = Some(at);
         match step {
@@ -291,7 +255,7 @@ impl Payment {
             Step::Expired { .. } => self.enter(State::Expired, None, None),
             Step::Delivered { settlement, .. } => {
                 (self.delivered, self.settlement) = (true, settlement.or(self.settlement.take()));
-                // From here on, a repeat is a repeat of an answer.
+                // The guard against duplicates counts its time from the seller's answer.
                 self.open.acknowledged = Some(at);
                 if self.state == State::Unknown {
                     self.state = State::Submitted;
@@ -302,7 +266,7 @@ impl Payment {
             Step::Opened | Step::Reserved { .. } | Step::Gas { .. } => {}
         }
         match self.state {
-            // Whoever heard this may come back long after it has gone through.
+            // A caller that was told "stuck" may retry long after the payment has gone through.
             State::Stuck => self.open.acknowledged = None,
             State::Reserved | State::Unknown => {}
             _ => self.open.acknowledged = self.open.acknowledged.or(Some(at)),

@@ -1,7 +1,7 @@
 //! A payment as tools and commands show it.
 
 use serde::Serialize;
-use sovr_core::{Amount, Chain, Id};
+use sovr_core::{Amount, Asset, Id};
 
 use super::payment::InBlock;
 use super::{Cause, Obstacle, Payment, State};
@@ -17,10 +17,10 @@ pub struct Receipt {
     pub is_final: bool,
     /// `None` for a purchase that its seller has not taken to the chain.
     pub txid: Option<String>,
-    /// Its other versions.
+    /// The txids of its other versions.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub other_txids: Vec<String>,
-    pub chain: Chain,
+    pub chain: Asset,
     pub network: String,
     pub to: String,
     pub amount: String,
@@ -29,7 +29,7 @@ pub struct Receipt {
     pub fee_base: Amount,
     pub ts: i64,
     pub duplicate: bool,
-    /// Whether only its amount and time tie it to the invoice that it answers for.
+    /// Whether it was matched to an invoice only by its amount and time.
     #[serde(skip)]
     pub is_guess: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -37,7 +37,7 @@ pub struct Receipt {
 }
 
 impl Receipt {
-    /// One that is confirmed, and that says nothing more.
+    /// A receipt in the state `confirmed`, with every optional field empty.
     pub(crate) fn of(id: Id, transfer: &Transfer, fee: Amount, ts: i64) -> Self {
         let Transfer { network, to, amount, .. } = transfer;
         Self {
@@ -46,12 +46,12 @@ impl Receipt {
             is_final: false,
             txid: None,
             other_txids: Vec::new(),
-            chain: network.chain,
+            chain: network.asset,
             network: network.name.clone(),
             to: to.clone(),
-            amount: network.chain.unit().format(*amount),
+            amount: network.asset.unit.format(*amount),
             amount_base: *amount,
-            fee: network.chain.fee_unit().format(fee),
+            fee: network.asset.fee_unit.format(fee),
             fee_base: fee,
             ts,
             duplicate: false,

@@ -3,8 +3,7 @@
 use serde::{Deserialize, Serialize};
 use sovr_core::{Amount, Id, Moment};
 
-use super::{Obstacle, Payer};
-use crate::{GasUse, Transfer};
+use crate::Transfer;
 
 /// The body of one line.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -40,7 +39,7 @@ pub(crate) enum Step {
         /// The transaction, sealed, in base64.
         sealed: String,
     },
-    /// A further version, which conflicts with all before it.
+    /// A replacement transaction. It conflicts with all earlier versions, so only one can be mined.
     Replaced {
         id: Id,
         txid: String,
@@ -66,7 +65,7 @@ pub(crate) enum Step {
     Reorganised {
         id: Id,
     },
-    /// A block that is not final holds its revert or its rival.
+    /// A block that is not yet final holds its revert, or a transaction that conflicts with it.
     Failing {
         id: Id,
     },
@@ -90,7 +89,7 @@ pub(crate) enum Step {
     /// A purchase's seller has answered.
     Delivered {
         id: Id,
-        /// The transaction in which it says that it was paid.
+        /// The transaction in which the seller says that it was paid.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         settlement: Option<String>,
     },
@@ -98,41 +97,71 @@ pub(crate) enum Step {
     Gas {
         gas: GasUse,
     },
-    /// A call with a further key was answered with this payment, and always will be.
+    /// A call with another idempotency key was answered with this payment, so that key now belongs
+    /// to it too.
     Repeated {
         id: Id,
         key: String,
     },
-    /// A payment by hand was taken for that of this invoice, and so is no other's.
+    /// A payment that named no invoice counts as paying this one, and no other.
     Attributed {
         id: Id,
         reference: String,
     },
 }
 
-impl Step {
-    pub(crate) fn name(&self) -> &'static str {
-        match self {
-            Self::Opened => "opened",
-            Self::Reserved { .. } => "reserved",
-            Self::Signed { .. } => "signed",
-            Self::Replaced { .. } => "replaced",
-            Self::Submitted { .. } => "submitted",
-            Self::Stuck { .. } => "stuck",
-            Self::Mined { .. } => "mined",
-            Self::Reorganised { .. } => "reorganised",
-            Self::Failing { .. } => "failing",
-            Self::Confirmed { .. } => "confirmed",
-            Self::Cancelled { .. } => "cancelled",
-            Self::Failed { .. } => "failed",
-            Self::Expired { .. } => "expired",
-            Self::Delivered { .. } => "delivered",
-            Self::Gas { .. } => "gas",
-            Self::Repeated { .. } => "repeated",
-            Self::Attributed { .. } => "attributed",
-        }
-    }
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Payer {
+    #[default]
+    Agent,
+    Owner,
+    /// The owner, who asked for all that the wallet held.
+    OwnerSweep,
+}
 
+/// One exact transaction that costs only gas.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GasUse {
+    pub chain_id: u64,
+    pub from: String,
+    pub nonce: u64,
+    pub signing_hash: String,
+    /// The most that it can cost. All of it counts, since only a node could say that it cost less.
+    pub fee: Amount,
+}
+
+/// Why a payment is stuck.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Obstacle {
+    pub cause: Cause,
+    /// Whole sentences, with the figures.
+    pub why: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Cause {
+    /// It needs a higher fee than sovr may or can pay.
+    Fee,
+    /// A freeze or the policy keeps it from being sent again.
+    Held,
+    /// The node does not take it.
+    Refused,
+    /// It cannot be mined before another that is stuck.
+    Behind,
+    /// It can no longer be mined, and the node has forgotten whether it was.
+    Forgotten,
+}
+
+impl Payer {
+    pub fn is_agent(&self) -> bool {
+        *self == Self::Agent
+    }
+}
+
+impl Step {
     pub(super) fn payment(&self) -> Option<Id> {
         match self {
             Self::Opened | Self::Gas { .. } => None,

@@ -2,8 +2,8 @@ use std::fs;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use sovr_core::{Address, Amount, Chain, Code, DAY_MS};
-use sovr_home::Home;
+use sovr_core::{Address, Amount, Code, DAY_MS};
+use sovr_home::{Home, IdentityDir};
 use tempfile::TempDir;
 
 use super::*;
@@ -40,7 +40,7 @@ impl Fixture {
 }
 
 fn network() -> Network {
-    Network { chain: Chain::Btc, name: "regtest".into(), mainnet: false }
+    Network { asset: crate::fixtures::asset("btc"), name: "regtest".into(), mainnet: false }
 }
 
 fn after(ms: i64) -> Moment {
@@ -54,7 +54,7 @@ fn reserve(ledger: &mut Ledger, at: Moment, amount: u64) -> Id {
         purchase: None,
         network: network(),
         to,
-        amount: Amount(amount),
+        amount: Amount::from(amount),
         memo: None,
         reference,
     };
@@ -83,7 +83,7 @@ fn confirm(ledger: &mut Ledger, at: Moment, amount: u64) {
 }
 
 fn spent(ledger: &Ledger, now: Moment) -> u64 {
-    ledger.usage(&network(), now).amounts.0
+    ledger.usage(&network(), now).amounts.to_u64().unwrap()
 }
 
 #[test]
@@ -194,7 +194,9 @@ fn an_open_payment_stops_no_archiving_and_is_carried_whole() {
         }
     }
     let amounts = |ledger: &Ledger, limit| {
-        Vec::from_iter(ledger.latest(limit).unwrap().iter().map(|it| it.transfer.amount.0))
+        Vec::from_iter(
+            ledger.latest(limit).unwrap().iter().map(|it| it.transfer.amount.to_u64().unwrap()),
+        )
     };
     let all = Vec::from_iter((1..=2 * batch).rev().chain([9000]));
     assert_eq!((amounts(&ledger, 1), amounts(&ledger, usize::MAX)), (vec![2 * batch], all.clone()));
@@ -246,7 +248,10 @@ fn an_index_of_the_first_format_is_built_again_and_two_processes_count_a_day_onc
     for ledger in &mut ledgers {
         ledger.refresh(after(DAY_MS)).unwrap();
         let spent = ledger.spent_by_day(&network(), 1000..1001).unwrap();
-        assert_eq!((ledger.payments().count(), spent), (0, vec![Amount(7 * ARCHIVE_BATCH as u64)]));
+        assert_eq!(
+            (ledger.payments().count(), spent),
+            (0, vec![Amount(7 * ARCHIVE_BATCH as u128)])
+        );
     }
 }
 

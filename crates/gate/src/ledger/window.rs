@@ -16,7 +16,7 @@ pub(super) struct Window {
     pub end: Position,
     /// In the order in which they were reserved.
     pub payments: Vec<Payment>,
-    /// Fees for gas, without those that were a day old when a later one came.
+    /// Fees paid for gas. Adding one drops those that are over a day old.
     pub gas: VecDeque<(Moment, Amount)>,
     by_id: HashMap<Id, usize>,
     bytes: Sha256,
@@ -32,19 +32,19 @@ impl Window {
         self.payments.get(*self.by_id.get(&id)?)
     }
 
-    /// The SHA-256 of the lines taken in so far.
+    /// The SHA-256 of the lines read so far.
     pub fn digest(&self) -> [u8; 32] {
         self.bytes.clone().finalize().into()
     }
 
-    /// Takes in the next line, whose text is `bytes` and which ends at `end`.
+    /// Applies the next line, whose text is `bytes` and which ends at `end`.
     pub fn push(&mut self, line: Line, bytes: &[u8], end: Position) {
         self.bytes.update(bytes);
         let before = std::mem::replace(&mut self.end, end);
         self.take_in(line, self.end.seq, before.offset..self.end.offset);
     }
 
-    /// Takes in line number `seq`, which may lie before the start.
+    /// Applies line number `seq`, which may lie before the window's start.
     pub fn take_in(&mut self, Line { at, step }: Line, seq: u64, place: Range<u64>) {
         match step {
             Step::Gas { gas } => {
@@ -52,9 +52,11 @@ impl Window {
                 self.gas.push_back((at, gas.fee));
             }
             Step::Reserved { id, transfer, fee, key, approval, ceiling, by } => {
-                // An approval whose ceiling is not on record is known to cover this much.
+                // If the line has no ceiling, the approval covered at least the fee that was
+                // reserved.
                 let ceiling = ceiling.or(approval.map(|_| fee));
                 let transfer = *transfer;
+                let was_keyed = key.is_some();
                 let (keys, lines) = (key.into_iter().collect(), Vec::from([place]));
                 self.by_id.insert(id, self.payments.len());
                 self.payments.push(Payment {
@@ -70,7 +72,7 @@ impl Window {
                     by,
                     attributed: None,
                     seq,
-                    open: Open { keys, ceiling, lines, ..Open::default() },
+                    open: Open { keys, was_keyed, ceiling, lines, ..Open::default() },
                 });
             }
             step => {

@@ -1,11 +1,11 @@
 //! The spending rules, as a pure function.
 
-use sovr_core::{Amount, Chain, Code, Error, Network};
+use sovr_core::{Amount, Asset, Code, Error, Network};
 
-use super::{Caps, Mode, Policy};
+use super::{Cap, Caps, Mode, Policy};
 use crate::Transfer;
 
-/// What counts against one network's daily caps.
+/// What counts against the daily caps, on all the networks that share a budget.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Usage {
     pub amounts: Amount,
@@ -23,8 +23,8 @@ pub enum Verdict {
 #[derive(Debug, PartialEq)]
 pub struct Denial {
     pub error: Error,
-    /// Whether it counts towards auto-freeze. The price of a fee is not the agent's doing.
-    pub agents_doing: bool,
+    /// Whether it counts towards auto-freeze. A high network fee is not the agent's fault.
+    pub counts_towards_freeze: bool,
 }
 
 impl Policy {
@@ -37,10 +37,10 @@ impl Policy {
         is_recipient: impl Fn(&str) -> bool,
     ) -> Verdict {
         let Transfer { network, to, amount, .. } = transfer;
-        let chain = network.chain;
+        let chain = network.asset;
         let caps = self.caps(chain);
-        let coins = |amount| chain.unit().label(amount);
-        let fees = |amount| chain.fee_unit().label(amount);
+        let coins = |amount| chain.unit.label(amount);
+        let fees = |amount| chain.fee_unit.label(amount);
 
         if let Some(key) = caps.missing_on(network) {
             let message =
@@ -48,13 +48,13 @@ impl Policy {
             return deny(chain, key, message);
         }
         if let Some(Err(error)) = transfer.purchase.as_ref().map(|it| self.judge_seller(&it.url)) {
-            return Verdict::Deny(Denial { error, agents_doing: true });
+            return Verdict::Deny(Denial { error, counts_towards_freeze: true });
         }
         if caps.payees.is_some_and(|payees| !payees.iter().any(|payee| is_recipient(payee))) {
             let message = format!("{to} is not in spending.payees for {chain}.");
             let hint = "Only the owner can add a payee, in sovr-policy.yaml.";
             let error = Error::new(Code::PolicyDenied, message, hint).with("rule", "payees");
-            return Verdict::Deny(Denial { error, agents_doing: true });
+            return Verdict::Deny(Denial { error, counts_towards_freeze: true });
         }
         if let Some(cap) = caps.per_tx_max.filter(|cap| amount > cap) {
             let message = format!("{} is over per_tx_max of {}.", coins(*amount), coins(cap));
@@ -73,10 +73,7 @@ impl Policy {
         if fee > caps.fee_max {
             let message =
                 format!("The fee of {} is over fee_max of {}.", fees(fee), fees(caps.fee_max));
-            return Verdict::Deny(Denial {
-                error: over(chain, "fee_max", message),
-                agents_doing: false,
-            });
+            return deny(chain, "fee_max", message);
         }
         if exceeds(used.fees, fee, caps.daily_fee_max) {
             let message = format!(
@@ -106,12 +103,12 @@ impl Policy {
 impl Caps {
     /// The cap whose absence denies all spending: a mainnet needs both, a test network either.
     pub fn missing_on(&self, network: &Network) -> Option<&'static str> {
-        match (self.per_tx_max, self.daily_max) {
-            (None, None) => Some("per_tx_max"),
-            (None, Some(_)) if network.mainnet => Some("per_tx_max"),
-            (Some(_), None) if network.mainnet => Some("daily_max"),
-            _ => None,
-        }
+        let has_neither = self.per_tx_max.or(self.daily_max).is_none();
+        self.first_unset().filter(|_| network.mainnet || has_neither)
+    }
+
+    pub(super) fn first_unset(&self) -> Option<&'static str> {
+        [Cap::PerTx, Cap::Daily].into_iter().find(|cap| self.get(*cap).is_none()).map(Cap::key)
     }
 }
 
@@ -119,16 +116,13 @@ fn exceeds(used: Amount, more: Amount, cap: Amount) -> bool {
     used.0.checked_add(more.0).is_none_or(|total| total > cap.0)
 }
 
-fn deny(chain: Chain, key: &str, message: String) -> Verdict {
-    Verdict::Deny(Denial { error: over(chain, key, message), agents_doing: true })
-}
-
-fn over(chain: Chain, key: &str, message: String) -> Error {
+fn deny(chain: Asset, key: &str, message: String) -> Verdict {
     let hint = format!(
         "No approval lifts a cap, so do not retry or split the payment. The owner can change it \
          with `sovr-mcp-approve set-autonomy --raise-cap {chain} {key} AMOUNT`."
     );
-    Error::new(Code::PolicyDenied, message, hint).with("rule", key)
+    let error = Error::new(Code::PolicyDenied, message, hint).with("rule", key);
+    Verdict::Deny(Denial { error, counts_towards_freeze: key != Cap::Fee.key() })
 }
 
 #[cfg(test)]
@@ -136,6 +130,7 @@ mod tests {
     use std::path::Path;
 
     use super::*;
+    use crate::fixtures::asset;
 
     const POLICY: &str = "spending:
   per_tx_max: { btc: 0.001, scrt: 10 }
@@ -145,25 +140,25 @@ mod tests {
 
     struct Case {
         policy: String,
-        chain: Chain,
+        chain: Asset,
         mainnet: bool,
-        amount: u64,
-        fee: u64,
+        amount: u128,
+        fee: u128,
         used: Usage,
     }
 
-    fn btc(amount: u64) -> Case {
+    fn btc(amount: u128) -> Case {
         let (policy, used) = (POLICY.to_owned(), Usage::default());
-        Case { policy, chain: Chain::Btc, mainnet: true, amount, fee: 0, used }
+        Case { policy, chain: asset("btc"), mainnet: true, amount, fee: 0, used }
     }
 
-    fn used(amounts: u64, fees: u64) -> Usage {
+    fn used(amounts: u128, fees: u128) -> Usage {
         Usage { amounts: Amount(amounts), fees: Amount(fees) }
     }
 
     /// "allow", "ask", or the rule that denied.
     fn verdict(case: Case) -> String {
-        let network = Network { chain: case.chain, name: "n".into(), mainnet: case.mainnet };
+        let network = Network { asset: case.chain, name: "n".into(), mainnet: case.mainnet };
         let amount = Amount(case.amount);
         let transfer = Transfer::plain(network, "shop".into(), amount);
         let policy = Policy::parse(&case.policy, Path::new("p")).unwrap();
@@ -176,7 +171,7 @@ mod tests {
 
     #[test]
     fn each_limit_holds_to_the_base_unit() {
-        let around = |limit: u64, case: &dyn Fn(u64) -> Case| {
+        let around = |limit: u128, case: &dyn Fn(u128) -> Case| {
             [limit - 1, limit, limit + 1].map(|value| verdict(case(value)))
         };
         assert_eq!(around(50_000, &btc), ["allow", "ask", "ask"]);
@@ -186,14 +181,14 @@ mod tests {
         assert_eq!(around(10_000, &|fee| Case { fee, ..btc(1) }), ["allow", "allow", "fee_max"]);
         let after_fees = |fee| Case { fee, used: used(0, 49_000), ..btc(1) };
         assert_eq!(around(1_000, &after_fees), ["allow", "allow", "daily_fee_max"]);
-        assert_eq!(verdict(Case { used: used(u64::MAX, 0), ..btc(1) }), "daily_max");
+        assert_eq!(verdict(Case { used: used(u128::MAX, 0), ..btc(1) }), "daily_max");
     }
 
     #[test]
     fn a_missing_cap_denies_on_a_mainnet_and_no_cap_denies_everywhere() {
-        assert_eq!(verdict(Case { chain: Chain::Scrt, ..btc(1) }), "daily_max");
-        assert_eq!(verdict(Case { chain: Chain::Scrt, mainnet: false, ..btc(1) }), "allow");
-        assert_eq!(verdict(Case { chain: Chain::Xmr, mainnet: false, ..btc(1) }), "per_tx_max");
+        assert_eq!(verdict(Case { chain: asset("scrt"), ..btc(1) }), "daily_max");
+        assert_eq!(verdict(Case { chain: asset("scrt"), mainnet: false, ..btc(1) }), "allow");
+        assert_eq!(verdict(Case { chain: asset("xmr"), mainnet: false, ..btc(1) }), "per_tx_max");
         assert_eq!(verdict(Case { policy: String::new(), mainnet: false, ..btc(1) }), "per_tx_max");
     }
 

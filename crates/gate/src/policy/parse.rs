@@ -7,9 +7,9 @@ use std::path::Path;
 
 use serde::{Deserialize, Deserializer, Serialize, de};
 use sovr_core::text::{printable, quoted};
-use sovr_core::{Amount, Chain, DAY_MS, Error, MINUTE_MS, Result, Unit};
+use sovr_core::{Asset, DAY_MS, Error, MINUTE_MS, Result};
 
-use super::{Caps, Messaging, Mode, Policy, RateLimit, ReplyRule, Sellers};
+use super::{Cap, Mode, Policy, RateLimit, ReplyRule, Sellers};
 
 const WINDOWS: [(&str, i64); 4] =
     [("second", 1000), ("minute", MINUTE_MS), ("hour", 60 * MINUTE_MS), ("day", DAY_MS)];
@@ -108,71 +108,57 @@ impl File {
         if let Some(version) = self.version.filter(|version| version != "1") {
             return Err(format!("it has format version {}; this sovr reads 1", quoted(&version)));
         }
-        let (default, spending) = (Policy::default(), self.spending.unwrap_or_default());
-        let autonomy = self.autonomy.unwrap_or_default();
-        let approval = self.approval.unwrap_or_default();
-        let audit = self.audit.unwrap_or_default();
-        choice("audit.sink", audit.sink, &[("file", ())])?;
-        Ok(Policy {
-            sellers: Sellers::parse(spending.sellers.as_deref().unwrap_or_default())?,
-            spending: spending.into_caps()?,
-            mode: choice("autonomy.mode", autonomy.mode, &MODES)?.unwrap_or(default.mode),
-            auto_freeze_denials: autonomy
-                .auto_freeze_denials
-                .map_or(Ok(0), |text| whole_number("autonomy.auto_freeze_denials", &text))?,
-            messaging: self.messaging.unwrap_or_default().over(default.messaging)?,
-            prompt_is_stated: approval.prompt.is_some(),
-            approval_prompt: choice("approval.prompt", approval.prompt, &BOOLEANS)?
-                .unwrap_or(default.approval_prompt),
-            notify_url: approval.notify_url,
-            console_url: approval.console_url,
-            guardian_responses: self.recovery.unwrap_or_default().guardian_responses,
-            audit_enabled: choice("audit.enabled", audit.enabled, &BOOLEANS)?
-                .unwrap_or(default.audit_enabled),
-        })
+        let mut policy = Policy::default();
+        self.spending.unwrap_or_default().set_in(&mut policy)?;
+
+        let Autonomy { mode, auto_freeze_denials } = self.autonomy.unwrap_or_default();
+        choose(&mut policy.mode, "autonomy.mode", mode, &MODES)?;
+        if let Some(text) = auto_freeze_denials {
+            policy.auto_freeze_denials = whole_number("autonomy.auto_freeze_denials", &text)?;
+        }
+
+        let (to, given) = (&mut policy.messaging, self.messaging.unwrap_or_default());
+        let (listed_only, reply) = (given.allowlist_only, given.auto_reply_requires);
+        choose(&mut to.allowlist_only, "messaging.allowlist_only", listed_only, &BOOLEANS)?;
+        to.rate_limit = given.rate_limit.map_or(Ok(to.rate_limit), |text| rate_limit(&text))?;
+        choose(&mut to.auto_reply_requires, "messaging.auto_reply_requires", reply, &REPLY_RULES)?;
+
+        let Approval { prompt, notify_url, console_url } = self.approval.unwrap_or_default();
+        policy.prompt_is_stated = prompt.is_some();
+        choose(&mut policy.approval_prompt, "approval.prompt", prompt, &BOOLEANS)?;
+
+        let Audit { enabled, sink } = self.audit.unwrap_or_default();
+        choose(&mut (), "audit.sink", sink, &[("file", ())])?;
+        choose(&mut policy.audit_enabled, "audit.enabled", enabled, &BOOLEANS)?;
+        let guardian_responses = self.recovery.unwrap_or_default().guardian_responses;
+        Ok(Policy { notify_url, console_url, guardian_responses, ..policy })
     }
 }
 
 impl Spending {
-    fn into_caps(self) -> Parsed<BTreeMap<Chain, Caps>> {
-        type Set = fn(&mut Caps, Amount);
-        type UnitOf = fn(Chain) -> Unit;
-        let amounts: [(&str, _, UnitOf, Set); 5] = [
-            ("per_tx_max", self.per_tx_max, Chain::unit, |c, a| c.per_tx_max = Some(a)),
-            ("daily_max", self.daily_max, Chain::unit, |c, a| c.daily_max = Some(a)),
-            ("require_human_above", self.require_human_above, Chain::unit, |c, a| {
-                c.require_human_above = Some(a);
-            }),
-            ("fee_max", self.fee_max, Chain::fee_unit, |c, a| c.fee_max = a),
-            ("daily_fee_max", self.daily_fee_max, Chain::fee_unit, |c, a| c.daily_fee_max = a),
+    fn set_in(self, policy: &mut Policy) -> Parsed<()> {
+        policy.sellers = Sellers::parse(&self.sellers.unwrap_or_default())?;
+        let amounts = [
+            (Cap::PerTx, self.per_tx_max),
+            (Cap::Daily, self.daily_max),
+            (Cap::HumanAbove, self.require_human_above),
+            (Cap::Fee, self.fee_max),
+            (Cap::DailyFee, self.daily_fee_max),
         ];
-        let mut all = BTreeMap::new();
-        for (key, values, unit, set) in amounts {
+
+        for (cap, values) in amounts {
+            let key = cap.key();
             for (chain, text) in by_chain(key, values)? {
-                let amount = unit(chain).parse(&text.unwrap_or_default());
+                let amount = cap.unit(chain).parse(&text.unwrap_or_default());
                 let amount = amount.map_err(|error| format!("spending.{key}.{chain}: {error}"))?;
-                set(all.entry(chain).or_insert_with(|| Caps::unset(chain)), amount);
+                policy.caps_mut(chain).set(cap, amount);
             }
         }
         for (chain, payees) in by_chain("payees", self.payees)? {
             // A list whose entries were all removed allows nobody, not everybody.
-            all.entry(chain).or_insert_with(|| Caps::unset(chain)).payees =
-                Some(payees.unwrap_or_default());
+            policy.caps_mut(chain).payees = Some(payees.unwrap_or_default());
         }
-        Ok(all)
-    }
-}
-
-impl MessagingKeys {
-    fn over(self, default: Messaging) -> Parsed<Messaging> {
-        let reply_key = "messaging.auto_reply_requires";
-        Ok(Messaging {
-            allowlist_only: choice("messaging.allowlist_only", self.allowlist_only, &BOOLEANS)?
-                .unwrap_or(default.allowlist_only),
-            rate_limit: self.rate_limit.map_or(Ok(default.rate_limit), |text| rate_limit(&text))?,
-            auto_reply_requires: choice(reply_key, self.auto_reply_requires, &REPLY_RULES)?
-                .unwrap_or(default.auto_reply_requires),
-        })
+        Ok(())
     }
 }
 
@@ -191,15 +177,16 @@ impl Serialize for RateLimit {
     }
 }
 
-/// For keys whose default may be looser than the value that the owner deleted.
+/// Refuses a key without a value, since its default may be looser than the value that the owner
+/// deleted.
 fn valued<'de, T: Deserialize<'de>, D: Deserializer<'de>>(key: D) -> Result<Option<T>, D::Error> {
     let value = Option::deserialize(key)?;
     value.map(Some).ok_or_else(|| de::Error::custom("give a value to the empty key, or remove it,"))
 }
 
-fn by_chain<T>(key: &str, values: ByChain<T>) -> Parsed<Vec<(Chain, T)>> {
+fn by_chain<T>(key: &str, values: ByChain<T>) -> Parsed<Vec<(Asset, T)>> {
     let mut seen = BTreeSet::new();
-    let entry = |(name, value): (String, T)| match name.parse::<Chain>() {
+    let entry = |(name, value): (String, T)| match name.parse::<Asset>() {
         Ok(chain) if seen.insert(chain) => Ok((chain, value)),
         Ok(chain) => Err(format!("spending.{key} names {chain} twice")),
         Err(error) => Err(format!("spending.{key}: {error}")),
@@ -207,11 +194,12 @@ fn by_chain<T>(key: &str, values: ByChain<T>) -> Parsed<Vec<(Chain, T)>> {
     values.unwrap_or_default().into_iter().map(entry).collect()
 }
 
-fn choice<T: Copy>(key: &str, text: Option<String>, options: &[(&str, T)]) -> Parsed<Option<T>> {
-    let Some(text) = text else { return Ok(None) };
-    let found = options.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
-    found.map(|(_, value)| Some(*value)).ok_or_else(|| {
-        let names: Vec<_> = options.iter().map(|(name, _)| *name).collect();
+/// Sets `to` to the option that `text` names, if there is a text.
+fn choose<T: Copy>(to: &mut T, key: &str, text: Option<String>, all: &[(&str, T)]) -> Parsed<()> {
+    let Some(text) = text else { return Ok(()) };
+    let found = all.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+    found.map(|(_, value)| *to = *value).ok_or_else(|| {
+        let names: Vec<_> = all.iter().map(|(name, _)| *name).collect();
         format!("{key} is {}, not one of: {}", quoted(&text), names.join(", "))
     })
 }
@@ -224,7 +212,8 @@ fn rate_limit(text: &str) -> Parsed<RateLimit> {
     let key = "messaging.rate_limit";
     let malformed = || format!("{key} is {}, not like 30/minute", quoted(text));
     let (count, window) = text.split_once('/').ok_or_else(malformed)?;
-    let window_ms = choice(key, Some(window.to_owned()), &WINDOWS)?.ok_or_else(malformed)?;
+    let mut window_ms = 0;
+    choose(&mut window_ms, key, Some(window.to_owned()), &WINDOWS)?;
     Ok(RateLimit { count: whole_number(key, count)?, window_ms })
 }
 
@@ -232,23 +221,26 @@ fn rate_limit(text: &str) -> Parsed<RateLimit> {
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
+    use sovr_core::Amount;
 
     use super::*;
+    use crate::fixtures::{asset, register};
 
     const CLEAN: &str = "spending:\n  per_tx_max:\n    { btc: 0.001, scrt: 10, xmr: 0.05 }\n  \
         daily_max: { btc: 0.002 }\nautonomy:\n  mode: sovereign\n  auto_freeze_denials: 5\n\
         audit:\n  enabled: false\n";
 
     fn parse(text: &str) -> Result<Policy> {
+        register();
         policy(text, Path::new("sovr-policy.yaml"))
     }
 
     #[test]
     fn amounts_are_exact() {
         let policy = parse(CLEAN).unwrap();
-        assert_eq!(policy.caps(Chain::Xmr).per_tx_max, Some(Amount(50_000_000_000)));
+        assert_eq!(policy.caps(asset("xmr")).per_tx_max, Some(Amount(50_000_000_000)));
         let fine = parse("spending: {fee_max: {usdc: 0.100000000000000001}}").unwrap();
-        assert_eq!(fine.caps(Chain::Usdc).fee_max, Amount(100_000_000_000_000_001));
+        assert_eq!(fine.caps(asset("usdc")).fee_max, Amount(100_000_000_000_000_001));
     }
 
     #[test]

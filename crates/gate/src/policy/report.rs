@@ -3,24 +3,11 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use sovr_core::{Chain, Network};
-use sovr_node::NodeUrl;
+use serde_json::{Value, json};
+use sovr_core::net::parse_http_url;
+use sovr_core::{Asset, Network};
 
-use super::{Caps, Messaging, Mode, Policy, Sellers};
-
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct PolicyReport {
-    pub spending: BTreeMap<Chain, CapsReport>,
-    pub sellers: Sellers,
-    pub autonomy_mode: Mode,
-    pub auto_freeze_denials: u32,
-    pub messaging: Messaging,
-    pub approval_prompt: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub guardian_responses: Option<String>,
-    pub audit_enabled: bool,
-}
+use super::{Caps, Mode, Policy};
 
 /// One chain's caps in whole units.
 #[derive(Debug, Serialize)]
@@ -37,21 +24,21 @@ pub struct CapsReport {
 
 impl Policy {
     /// Leaves out `notify_url`, which often holds a token.
-    pub fn report(&self) -> PolicyReport {
-        PolicyReport {
-            spending: self
-                .spending
-                .iter()
-                .map(|(chain, caps)| (*chain, caps.report(*chain)))
-                .collect(),
-            sellers: self.sellers.clone(),
-            autonomy_mode: self.mode,
-            auto_freeze_denials: self.auto_freeze_denials,
-            messaging: self.messaging.clone(),
-            approval_prompt: self.approval_prompt,
-            guardian_responses: self.guardian_responses.clone(),
-            audit_enabled: self.audit_enabled,
+    pub fn report(&self) -> Value {
+        let spending = self.spending.iter().map(|(chain, caps)| (chain, caps.report(*chain)));
+        let mut report = json!({
+            "spending": BTreeMap::from_iter(spending),
+            "sellers": self.sellers,
+            "autonomyMode": self.mode,
+            "autoFreezeDenials": self.auto_freeze_denials,
+            "messaging": self.messaging,
+            "approvalPrompt": self.approval_prompt,
+            "auditEnabled": self.audit_enabled,
+        });
+        if let Some(responses) = &self.guardian_responses {
+            report["guardianResponses"] = json!(responses);
         }
+        report
     }
 
     /// What is valid but probably not what the owner meant, given the networks in use.
@@ -61,12 +48,9 @@ impl Policy {
             warnings.push("The policy sets no caps, so all spending is denied.".to_owned());
         }
         for (chain, caps) in &self.spending {
-            let network = networks.iter().find(|network| network.chain == *chain);
-            let denied_for = network.and_then(|network| caps.missing_on(network));
-            let unset = [("per_tx_max", caps.per_tx_max), ("daily_max", caps.daily_max)]
-                .into_iter()
-                .find_map(|(key, cap)| cap.is_none().then_some(key));
-            match (denied_for, unset) {
+            let mut in_use = networks.iter().filter(|network| network.asset == *chain);
+            let denied_for = in_use.find_map(|network| caps.missing_on(network));
+            match (denied_for, caps.first_unset()) {
                 (Some(key), _) => warnings
                     .push(format!("spending.{key} has no {chain}, so spending {chain} is denied.")),
                 (None, Some(key)) => warnings.push(format!(
@@ -82,7 +66,7 @@ impl Policy {
             }
         }
         for (key, url) in [("notify_url", &self.notify_url), ("console_url", &self.console_url)] {
-            if let Some(Err(why)) = url.as_deref().map(NodeUrl::parse) {
+            if let Some(Err(why)) = url.as_deref().map(parse_http_url) {
                 warnings.push(format!("approval.{key} cannot be used: {why}."));
             }
         }
@@ -91,14 +75,14 @@ impl Policy {
 }
 
 impl Caps {
-    pub fn report(&self, chain: Chain) -> CapsReport {
-        let coins = |amount| chain.unit().format(amount);
+    pub fn report(&self, chain: Asset) -> CapsReport {
+        let coins = |amount| chain.unit.format(amount);
         CapsReport {
             per_tx_max: self.per_tx_max.map(coins),
             daily_max: self.daily_max.map(coins),
             require_human_above: self.require_human_above.map(coins),
-            fee_max: chain.fee_unit().format(self.fee_max),
-            daily_fee_max: chain.fee_unit().format(self.daily_fee_max),
+            fee_max: chain.fee_unit.format(self.fee_max),
+            daily_fee_max: chain.fee_unit.format(self.daily_fee_max),
             payees: self.payees.clone(),
         }
     }

@@ -2,11 +2,11 @@
 
 use serde::Serialize;
 use sovr_core::text::quoted;
-use sovr_node::prefix::{self, Url};
+use sovr_core::url_prefix::{self, Url};
 
 const ANY_PUBLIC_HOST: &str = "*";
 
-/// The default is nobody.
+/// By default no seller is allowed.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[serde(into = "Vec<String>")]
 pub struct Sellers {
@@ -22,16 +22,16 @@ impl Sellers {
                 sellers.any_public_host = true;
             } else {
                 let wrong = |why| format!("spending.sellers: {} {why}", quoted(entry));
-                sellers.prefixes.push(prefix::parse(entry).map_err(wrong)?);
+                sellers.prefixes.push(url_prefix::parse(entry).map_err(wrong)?);
             }
         }
         Ok(sellers)
     }
 
     pub fn include(&self, url: &str) -> bool {
-        prefix::normalise(url).is_ok_and(|url| {
-            (self.any_public_host && !prefix::names_private_host(&url))
-                || self.prefixes.iter().any(|listed| prefix::covers(listed, &url).is_ok())
+        url_prefix::normalise(url).is_ok_and(|url| {
+            (self.any_public_host && !url_prefix::names_private_host(&url))
+                || self.prefixes.iter().any(|listed| url_prefix::covers(listed, &url).is_ok())
         })
     }
 }

@@ -4,22 +4,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sovr_core::{Amount, Code, MINUTE_MS, Result};
+use sovr_core::{Code, MINUTE_MS, Result};
 use sovr_home::{clock, hooks};
 use sovr_keys::Keys;
 use tokio::time::{Instant, timeout};
 
-use super::authorize::judge;
-use super::replace::Raised;
 use super::versions::{in_flight, unseal, unseal_all};
-use super::{describe, in_time, receipt};
+use super::{in_time, receipt};
 use crate::audit::Event;
 use crate::ledger::{Cause, InBlock, Obstacle, Payment, Receipt, State, Step};
-use crate::policy::Verdict;
-use crate::{Commit, Gate, Outcome, Rail, Signed, Urgency};
+use crate::{Commit, Gate, Outcome, Rail, Signed, SpendingKeys, Urgency};
 
 /// How long a call waits for news of earlier payments before it goes on without.
-pub(super) const CHASE_LIMIT: Duration = Duration::from_secs(10);
+pub(super) const REFRESH_LIMIT: Duration = Duration::from_secs(10);
 /// How long a node that is behind may refuse or overlook a new transaction, before it is stuck.
 const GRACE_MS: i64 = 10 * MINUTE_MS;
 
@@ -29,25 +26,35 @@ pub(super) struct Follower<'a> {
     pub gate: &'a Gate,
     pub rail: &'a Arc<dyn Rail>,
     pub keys: &'a Keys,
-    pub may: May,
+    pub mode: FollowMode<'a>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum May {
+/// How much a follower may do about a payment.
+#[derive(Clone, Copy)]
+pub(super) enum FollowMode<'a> {
     Look,
     Resend,
     /// Raise fees too, taking the wallet's lock for that.
-    Raise,
-    RaiseUnderLock,
+    Raise(&'a SpendingKeys),
+    RaiseUnderLock(&'a SpendingKeys),
+}
+
+/// What came of trying to raise a payment's fee.
+pub(super) enum Raised {
+    /// There is no need, or this is not the time.
+    No,
+    /// It needs a higher fee, and this is why it gets none.
+    Blocked(String),
+    Signed(Box<Payment>),
 }
 
 impl Follower<'_> {
     /// The latest that can be learned of a payment quickly.
-    pub async fn chase(self, payment: Payment) -> Payment {
+    pub async fn refresh(self, payment: Payment) -> Payment {
         if payment.is_final() || payment.transfer.network != *self.rail.network() {
             return payment;
         }
-        match timeout(CHASE_LIMIT, self.follow(&payment)).await {
+        match timeout(REFRESH_LIMIT, self.follow(&payment)).await {
             Ok(Ok(updated)) => updated,
             // It may have got part of the way.
             _ => self.gate.payment(payment.id).await.unwrap_or(payment),
@@ -93,15 +100,15 @@ impl Follower<'_> {
     pub async fn broadcast_new(
         self,
         payment: Payment,
-        signed: &Signed,
+        signed: Signed,
         deadline: Option<Instant>,
     ) -> Result<Receipt> {
         let submit = async {
             hooks::point("send.stored")?;
-            self.gate.ensure_still_allowed(self.rail, &payment).await?;
+            let permit = self.gate.permit_broadcast(self.rail, &payment, signed).await?;
             match deadline {
-                Some(deadline) => in_time(deadline, self.rail.broadcast(signed)).await?,
-                None => self.rail.broadcast(signed).await?,
+                Some(deadline) => in_time(deadline, self.rail.broadcast(permit)).await?,
+                None => self.rail.broadcast(permit).await?,
             }
             hooks::point("send.broadcast")?;
             self.record_waiting(&payment).await
@@ -120,10 +127,10 @@ impl Follower<'_> {
     pub async fn record(self, payment: &Payment, step: Step) -> Result<Payment> {
         let mut after = payment.clone();
         after.apply(payment.at, step.clone());
-        let gist = |it: &Payment| {
+        let summary = |it: &Payment| {
             (it.state, it.open.block, it.txid.clone(), it.obstacle().map(|it| it.cause))
         };
-        if gist(&after) == gist(payment) {
+        if summary(&after) == summary(payment) {
             return Ok(payment.clone());
         }
         let seen = payment.clone();
@@ -150,17 +157,20 @@ impl Follower<'_> {
 
     /// The node lacks it.
     async fn send_again(self, payment: &Payment) -> Result<Payment> {
-        if let Err(held) = self.gate.ensure_still_allowed(self.rail, payment).await {
-            let why = format!("The node lacks it, and it may not be sent again. {}", held.message);
-            return match held.code {
-                Code::Unavailable => Err(held),
-                _ => self.record(payment, stuck(payment, Cause::Held, why)).await,
-            };
+        let signed = unseal(payment, self.keys)?;
+        let permit = match self.gate.permit_broadcast(self.rail, payment, signed).await {
+            Ok(permit) => permit,
+            Err(held) if held.code == Code::Unavailable => return Err(held),
+            Err(held) => {
+                let why =
+                    format!("The node lacks it, and it may not be sent again. {}", held.message);
+                return self.record(payment, stuck(payment, Cause::Held, why)).await;
+            }
+        };
+        if matches!(self.mode, FollowMode::Look) {
+            return self.preview_unseen(payment).await;
         }
-        if self.may == May::Look {
-            return self.picture_unseen(payment).await;
-        }
-        let Err(refusal) = self.rail.broadcast(&unseal(payment, self.keys)?).await else {
+        let Err(refusal) = self.rail.broadcast(permit).await else {
             return self.wait(payment).await;
         };
         let step = match self.raise(payment, Urgency::Refused).await? {
@@ -176,7 +186,7 @@ impl Follower<'_> {
     }
 
     /// Nothing is recorded, since a server may be about to send it again.
-    async fn picture_unseen(self, payment: &Payment) -> Result<Payment> {
+    async fn preview_unseen(self, payment: &Payment) -> Result<Payment> {
         let mut shown = payment.clone();
         if payment.state != State::Stuck && !is_new(payment) {
             let step = match self.raise(payment, Urgency::Refused).await? {
@@ -223,40 +233,7 @@ impl Follower<'_> {
     }
 }
 
-impl Gate {
-    /// Bytes stay in the ledger while a freeze or a tightened policy speaks against them.
-    pub(super) async fn ensure_still_allowed(
-        &self,
-        rail: &Arc<dyn Rail>,
-        payment: &Payment,
-    ) -> Result<()> {
-        let (rail, payment) = (rail.clone(), payment.clone());
-        let by_owner = payment.open.versions.last().is_some_and(|latest| latest.by_owner);
-        let fee = if by_owner { Amount::ZERO } else { payment.fee };
-        self.commit_async(move |commit| commit.ensure_allowed(&*rail, &payment, fee)).await
-    }
-}
-
 impl Commit<'_> {
-    /// Judges a signed payment afresh. The owner's own, and a cancellation, answer to no rule.
-    pub(super) fn ensure_allowed(
-        &mut self,
-        rail: &dyn Rail,
-        payment: &Payment,
-        fee: Amount,
-    ) -> Result<()> {
-        if !payment.by.is_agent() || payment.is_cancellation() {
-            return Ok(());
-        }
-        self.ensure_not_frozen()?;
-        let (policy, now, transfer) = (self.policy()?, self.now, &payment.transfer);
-        let by_others = self.ledger()?.usage_without(Some(payment.id), &transfer.network, now);
-        match judge(&policy, rail, transfer, fee, by_others) {
-            Verdict::Deny(denial) => Err(denial.error),
-            Verdict::Allow | Verdict::AskOwner => Ok(()),
-        }
-    }
-
     /// Logs and writes a step of a payment, and tells the owner of one that got stuck.
     pub(super) fn advance(&mut self, before: &Payment, step: Step) -> Result<Payment> {
         let (now, mut after) = (self.now, before.clone());
@@ -288,7 +265,9 @@ impl Commit<'_> {
 }
 
 pub(super) fn event(action: &'static str, payment: &Payment) -> Event {
-    describe(action, &payment.transfer)
+    payment
+        .transfer
+        .event(action)
         .with("paymentId", payment.id.to_string())
         .with("txid", payment.chain_txid())
 }

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
-use sovr_core::{Amount, Chain, DAY_MS, Error, Id, Result};
+use sovr_core::{Amount, DAY_MS, Error, Id, Marking, Result};
 use sovr_home::clock;
-use sovr_keys::Keys;
 
-use super::follow::{Follower, May};
-use super::{describe, repeat_of};
+use super::follow::{FollowMode, Follower};
+use super::repeat_of;
 use crate::ledger::{Payment, Receipt, State};
-use crate::{Commit, Found, Gate, Order, Rail, Transfer};
+use crate::{Commit, Found, Gate, Order, Rail, SpendingKeys, Transfer};
 
 /// The longest life of an invoice. After that, its address may be another's.
 const ADDRESS_KEPT_MS: i64 = 30 * DAY_MS;
@@ -20,7 +19,7 @@ impl Gate {
     pub async fn invoice_payment(
         &self,
         rail: &Arc<dyn Rail>,
-        keys: &Keys,
+        spending: &SpendingKeys,
         Order { transfer, invoiced_at, .. }: Order,
     ) -> Result<Option<Receipt>> {
         let asked = transfer.clone();
@@ -30,7 +29,8 @@ impl Gate {
         });
         match first.await? {
             Some(first) => {
-                let first = Follower { gate: self, rail, keys, may: May::Raise }.chase(first).await;
+                let (keys, mode) = (spending.keys(), FollowMode::Raise(spending));
+                let first = Follower { gate: self, rail, keys, mode }.refresh(first).await;
                 Ok(Some(explained(repeat_of(&first)?, &first, &transfer)))
             }
             None => self.paid_before_restore(&**rail, &transfer, invoiced_at).await,
@@ -55,7 +55,7 @@ impl Gate {
             let Some(Found { txid, fee, is_mined }) = found.into_iter().find(is_news) else {
                 return Ok(None);
             };
-            commit.audit(describe("payment.repeated", &transfer).with("txid", txid.as_str()))?;
+            commit.audit(transfer.event("payment.repeated").with("txid", txid.as_str()))?;
             let hash = Sha256::digest(&txid);
             let receipt = Receipt {
                 state: if is_mined { State::Confirmed } else { State::Submitted },
@@ -92,10 +92,10 @@ impl Commit<'_> {
             return Ok(first);
         }
 
-        let (chain, by_hand) = (transfer.network.chain, ledger.paid_by_hand(transfer)?);
+        let (marking, by_hand) = (transfer.network.asset.marking, ledger.paid_by_hand(transfer)?);
         let names_it = |it: &&Payment| {
             it.transfer.invoice_id() == transfer.invoice_id()
-                || (has_own_address(chain)
+                || (marking == Marking::Address
                     && it.attributed.is_none()
                     && !it.at.surely_passed(ADDRESS_KEPT_MS, now))
         };
@@ -111,7 +111,7 @@ impl Commit<'_> {
             ids.any(|id| reference.ends_with(&hex::encode(id)))
         };
         let can_mean_it = |it: &&Payment| {
-            (chain, it.transfer.amount) == (Chain::Usdc, transfer.amount)
+            (marking, it.transfer.amount) == (Marking::Amount, transfer.amount)
                 && it.transfer.invoice_id().is_none()
                 && it.attributed.as_deref().is_none_or(is_named)
                 && invoiced_at.is_some_and(|issued| it.at.wall >= issued)
@@ -128,7 +128,7 @@ impl Commit<'_> {
 
     /// The payment of the invoice that a transfer by hand names, by its address or its memo.
     pub(super) fn invoice_paid_already(&mut self, by_hand: &Transfer) -> Result<Option<Payment>> {
-        let has_own_address = has_own_address(by_hand.network.chain);
+        let has_own_address = by_hand.network.asset.marking == Marking::Address;
         if by_hand.purchase.is_some() || !(has_own_address || by_hand.invoice_id().is_some()) {
             return Ok(None);
         }
@@ -149,7 +149,7 @@ impl Commit<'_> {
 pub(super) fn explained(receipt: Receipt, first: &Payment, asked: &Transfer) -> Receipt {
     match asked.invoice() {
         Some((_, id))
-            if asked.network.chain == Chain::Usdc && first.transfer.invoice_id().is_none() =>
+            if asked.network.asset.marking == Marking::Amount && first.transfer.invoice_id().is_none() =>
         {
             Receipt { is_guess: true, ..receipt }.noting(&format!(
                 "This earlier payment of the invoice's amount names no invoice, and was taken for \
@@ -160,13 +160,9 @@ pub(super) fn explained(receipt: Receipt, first: &Payment, asked: &Transfer) -> 
     }
 }
 
-fn has_own_address(chain: Chain) -> bool {
-    matches!(chain, Chain::Btc | Chain::Xmr)
-}
-
 fn paid_in_part(invoice: &Transfer, paid: Amount) -> Error {
-    let unit = invoice.network.chain.unit();
-    let memo = invoice.invoice().filter(|_| !has_own_address(invoice.network.chain));
+    let unit = invoice.network.asset.unit;
+    let memo = invoice.invoice().filter(|_| invoice.network.asset.marking != Marking::Address);
     let memo = memo.map(|(_, id)| format!(", with the memo {id}")).unwrap_or_default();
     Error::invalid(
         format!(

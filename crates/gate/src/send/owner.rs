@@ -4,13 +4,13 @@
 use std::sync::Arc;
 
 use sovr_core::{Amount, Code, Error, Id, MINUTE_MS, Result};
-use sovr_keys::Keys;
 
-use super::authorize::Reservation;
-use super::follow::{Follower, May, event};
+use super::follow::{FollowMode, Follower, event};
+use super::pay::Pay;
+use super::replace::Replace;
 use super::{receipt, repeat_of};
 use crate::ledger::{Payer, Payment, Receipt, Step};
-use crate::{Commit, Gate, Rail, Transfer, Urgency};
+use crate::{Commit, Gate, Principal, Rail, SpendingKeys, Transfer, Urgency};
 
 const REPEAT_WINDOW_MS: i64 = 10 * MINUTE_MS;
 
@@ -54,7 +54,7 @@ impl Gate {
     pub async fn withdraw(
         &self,
         rail: &Arc<dyn Rail>,
-        keys: &Keys,
+        keys: &SpendingKeys,
         Withdrawal { to, amount }: Withdrawal,
         assent: Assent,
     ) -> Result<Quoted> {
@@ -62,12 +62,17 @@ impl Gate {
         amount.into_iter().try_for_each(|amount| rail.check(&plain(amount)))?;
         let by = if amount.is_some() { Payer::Owner } else { Payer::OwnerSweep };
         let _wallet = self.lock_wallet(rail.network()).await?;
-        let follower = Follower { gate: self, rail, keys, may: May::RaiseUnderLock };
+        let follower = Follower {
+            gate: self,
+            rail,
+            keys: keys.keys(),
+            mode: FollowMode::RaiseUnderLock(keys),
+        };
 
         let asked = plain(amount.unwrap_or_default());
         let first = self.commit_async(move |commit| commit.first_withdrawal(&asked, by));
         if let Some(first) = first.await? {
-            return repeat_of(&follower.chase(first).await).map(Quoted::Done);
+            return repeat_of(&follower.refresh(first).await).map(Quoted::Done);
         }
 
         let (plain, to) = (&plain, &to);
@@ -82,14 +87,14 @@ impl Gate {
         if !assent.covers(draft.fee()) {
             return Ok(Quoted::Quote(Quote { transfer, fee: draft.fee() }));
         }
-        let (reservation, keys) = (
-            Reservation { transfer, by, key: None, approval: None, ceiling: assent.ceiling() },
-            keys.clone(),
-        );
-        let sign =
-            self.commit_async(move |commit| commit.reserve_and_sign(&keys, reservation, draft));
+        let (signer, ceiling) = (keys.signer(&**rail), assent.ceiling());
+        let sign = self.commit_async(move |commit| {
+            let pay = Pay::by_owner(&transfer, draft.fee(), signer, by, ceiling)?;
+            let permit = commit.admit(&Principal::OWNER, pay)?.permit()?;
+            commit.sign_new(permit, draft)
+        });
         let (payment, signed) = sign.await?;
-        follower.broadcast_new(payment, &signed, None).await.map(Quoted::Done)
+        follower.broadcast_new(payment, signed, None).await.map(Quoted::Done)
     }
 
     /// Signs a further version at whatever fee it takes. A freeze or a tighter cap on the amount
@@ -97,39 +102,39 @@ impl Gate {
     pub async fn amend(
         &self,
         rail: &Arc<dyn Rail>,
-        keys: &Keys,
+        keys: &SpendingKeys,
         id: Id,
         amendment: Amendment,
         assent: Assent,
     ) -> Result<Quoted> {
         let cancels = amendment == Amendment::Cancel;
         let _wallet = self.lock_wallet(rail.network()).await?;
-        let may = if cancels { May::Look } else { May::Resend };
-        let follower = Follower { gate: self, rail, keys, may };
-        let payment = follower.chase(self.payment(id).await?).await;
+        let mode = if cancels { FollowMode::Look } else { FollowMode::Resend };
+        let follower = Follower { gate: self, rail, keys: keys.keys(), mode };
+        let payment = follower.refresh(self.payment(id).await?).await;
         ensure_amendable(&payment, &**rail, cancels)?;
-        if !cancels {
-            let (rail, payment) = (rail.clone(), payment.clone());
-            self.commit_async(move |it| it.ensure_allowed(&*rail, &payment, Amount::ZERO)).await?;
-        }
+        let who = if cancels { Principal::OWNER } else { self.payer_of(&payment) };
+        let signer = Some(keys.signer(&**rail));
+        let (rail, fee) = (rail.clone(), Amount::ZERO);
+        let mut replace =
+            Replace { rail, payment: payment.clone(), fee, cancels, by_owner: true, signer };
+        let screened = self
+            .commit_async(move |commit| commit.screen(&who, &mut replace).map(|_| (who, replace)));
+        let (who, replace) = screened.await?;
 
-        let redraft = follower.redraft(&payment, cancels, Urgency::Owner, Amount(u64::MAX)).await?;
+        let redraft = follower.redraft(&payment, cancels, Urgency::Owner, Amount::MAX).await?;
         let redraft =
             redraft.ok_or_else(|| refusal(id, "cannot be replaced", "Wait for it to end."))?;
         let fee = redraft.draft.fee();
         if !assent.covers(fee) {
             return Ok(Quoted::Quote(Quote { transfer: payment.transfer, fee }));
         }
-        let (judged_on, keys) = (rail.clone(), keys.clone());
         let sign = self.commit_async(move |commit| {
-            if !cancels {
-                commit.ensure_allowed(&*judged_on, &payment, Amount::ZERO)?;
-            }
-            commit.sign_version(&keys, &payment, redraft, true)
+            commit.sign_version(&who, Replace { fee, ..replace }, redraft)
         });
         let changed = || refusal(id, "has just changed", "Look at `sovr payment list` again.");
         let (payment, signed) = sign.await?.ok_or_else(changed)?;
-        follower.broadcast_new(payment, &signed, None).await.map(Quoted::Done)
+        follower.broadcast_new(payment, signed, None).await.map(Quoted::Done)
     }
 }
 
@@ -153,7 +158,8 @@ impl Commit<'_> {
         let is_repeated = |payment: &&Payment| {
             let amount =
                 if by == Payer::OwnerSweep { asked.amount } else { payment.transfer.amount };
-            let is_recent = payment.stands() && !payment.at.surely_passed(REPEAT_WINDOW_MS, now);
+            let is_recent =
+                payment.may_have_paid() && !payment.at.surely_passed(REPEAT_WINDOW_MS, now);
             payment.by == by
                 && (is_recent || payment.is_in_doubt())
                 && *asked == Transfer { amount, ..payment.transfer.clone() }

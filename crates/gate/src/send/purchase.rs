@@ -2,98 +2,141 @@
 
 use std::sync::Arc;
 
-use sovr_core::{Error, Id, Result};
-use sovr_home::{Cancellation, hooks};
+use sovr_core::{Error, Id, Network, Result};
+use sovr_home::hooks;
 use sovr_keys::Keys;
 
-use super::duplicate::{named, resembled};
-use super::follow::{Follower, May, event};
+use super::duplicate::{by_key_or_approval, similar_in_doubt};
+use super::follow::{FollowMode, Follower, event};
 use super::versions::unseal;
-use super::{MAX_KEY_BYTES, within};
+use crate::admit::Screened;
+use crate::approval::Approval;
 use crate::audit::Event;
-use crate::denials::Door;
 use crate::ledger::{Payment, Step};
-use crate::{Gate, Purchase, Rail, Signed, without_query};
+use crate::policy::Verdict;
+use crate::{
+    Action, BroadcastPermit, Commit, DenialKind, Gate, Permit, Purchase, Rail, idempotency,
+};
 
-/// Leave to send one request, without a secret, to a listed seller.
-#[must_use]
-pub struct SellerPermit(String);
+/// One request, without a secret, to a listed seller.
+pub struct SellerRequest(WholeRequest);
 
-impl SellerPermit {
-    pub fn ensure_covers(self, url: &str) -> Result<()> {
-        if self.0 == url { Ok(()) } else { Err(Error::internal("a permit is for another URL")) }
+/// The method, the URL, and the headers with the body.
+type WholeRequest = (String, String, Vec<u8>);
+
+struct AskSeller {
+    purchase: Purchase,
+    request: WholeRequest,
+    /// For a call that may pay.
+    order: Option<PurchaseOrder>,
+}
+
+struct PurchaseOrder {
+    networks: Vec<Network>,
+    /// The idempotency key's digest.
+    key: Option<String>,
+    approval: Option<Id>,
+}
+
+impl Action for AskSeller {
+    type Permitted = SellerRequest;
+    type First = Box<Payment>;
+
+    fn first(&mut self, commit: &mut Commit) -> Result<Option<Box<Payment>>> {
+        let Some(PurchaseOrder { networks, key, approval }) = &self.order else { return Ok(None) };
+        let (now, ledger) = (commit.now, &*commit.ledger()?);
+        let alike = |Payment { transfer, .. }: &Payment| {
+            networks.contains(&transfer.network)
+                && transfer.purchase.as_ref() == Some(&self.purchase)
+        };
+        let first = by_key_or_approval(ledger, key.as_ref(), *approval, alike)?
+            .or_else(|| similar_in_doubt(ledger, key.is_none(), now, alike));
+        Ok(first.inspect(|first| commit.note_repeat(first, key.clone())).map(Box::new))
+    }
+
+    fn judge(&mut self, commit: &mut Commit) -> Result<Verdict> {
+        let listed = commit.policy()?.judge_seller(self.purchase.known_url());
+        Ok(listed.map_or_else(Verdict::deny, |()| Verdict::Allow))
+    }
+
+    /// A mere request must not clear the count of denied payments.
+    fn denials(&self) -> Option<DenialKind> {
+        self.order.as_ref().map(|_| DenialKind::Spending)
+    }
+
+    fn denial_event(&self) -> Option<Event> {
+        self.order.as_ref().map(|_| self.purchase.event("payment.denied"))
+    }
+
+    fn events(&self) -> Result<Vec<Event>> {
+        Ok(vec![self.purchase.event("seller.request").unsynced()])
+    }
+
+    fn reserve(self, _: &mut Commit, _: Option<Approval>) -> Result<SellerRequest> {
+        let (method, url, _) = &self.request;
+        if (method.as_str(), url.as_str()) != (&*self.purchase.method, self.purchase.known_url()) {
+            return Err(Error::internal("a request is not that of its purchase"));
+        }
+        Ok(SellerRequest(self.request))
     }
 }
 
-impl Purchase {
-    pub(super) fn event(&self, action: &'static str) -> Event {
-        Event::new(action)
-            .with("method", self.method.as_str())
-            .with("url", without_query(&self.url))
-            .with_sealed("url", self.sealed.as_deref())
+impl Permit<SellerRequest> {
+    pub fn ensure_covers(self, request: &WholeRequest) -> Result<()> {
+        if self.into_inner().0 != *request {
+            return Err(Error::internal("a permit is for another request"));
+        }
+        Ok(())
     }
 }
 
 impl Gate {
-    pub async fn permit_seller(&self, purchase: &Purchase) -> Result<SellerPermit> {
-        let (url, event) = (purchase.known_url().to_owned(), purchase.event("seller.request"));
-        self.commit_async(move |commit| {
-            commit.ensure_not_frozen()?;
-            Cancellation::ensure_wanted()?;
-            commit.policy()?.judge_seller(&url)?;
-            commit.audit(event.unsynced()).map(|()| SellerPermit(url))
-        })
-        .await
+    pub async fn permit_seller(
+        &self,
+        purchase: &Purchase,
+        request: WholeRequest,
+    ) -> Result<Permit<SellerRequest>> {
+        let (who, purchase) = (self.principal(), purchase.clone());
+        let ask = AskSeller { purchase, request, order: None };
+        self.commit_async(move |commit| commit.admit(&who, ask)?.permit()).await
     }
 
     /// The payment that this request repeats, whatever the seller asks by now. Without one, the
     /// seller must be listed.
     pub async fn earlier_purchase(
         &self,
-        rail: &Arc<dyn Rail>,
+        rails: &[Arc<dyn Rail>],
         keys: &Keys,
         purchase: Purchase,
         idempotency_key: Option<&str>,
         approval: Option<Id>,
     ) -> Result<Option<Payment>> {
-        within("idempotencyKey", idempotency_key, MAX_KEY_BYTES)?;
+        idempotency::check_key(idempotency_key)?;
         let key = idempotency_key.map(|key| keys.digest(key.as_bytes())).transpose()?;
-        let network = rail.network().clone();
-        let first = self.commit_async(move |commit| {
-            commit.ensure_not_frozen()?;
-            let (now, ledger) = (commit.now, &*commit.ledger()?);
-            let alike = |Payment { transfer, .. }: &Payment| {
-                transfer.network == network && transfer.purchase.as_ref() == Some(&purchase)
-            };
-            let first = named(ledger, key.as_ref(), approval, alike)?
-                .or_else(|| resembled(ledger, key.is_none(), now, alike));
-            if let Some(first) = &first {
-                commit.note_repeat(first, key);
-            } else if let Err(denial) = commit.policy()?.judge_seller(&purchase.url) {
-                commit.audit(purchase.event("payment.denied").because(&denial))?;
-                commit.count_denial(Door::Spending)?;
-                return Err(denial);
-            }
-            Ok(first)
-        });
-        Ok(match first.await? {
-            Some(first) => {
-                Some(Follower { gate: self, rail, keys, may: May::Look }.chase(first).await)
-            }
-            None => None,
-        })
+        let networks = rails.iter().map(|rail| rail.network().clone()).collect();
+        let order = Some(PurchaseOrder { networks, key, approval });
+        let (who, mut ask) =
+            (self.principal(), AskSeller { purchase, request: Default::default(), order });
+        let screened = self.commit_async(move |commit| commit.screen(&who, &mut ask));
+        let Screened::Repeat(first) = screened.await? else { return Ok(None) };
+        let mut first = *first;
+        // Only the rail of its own network does anything.
+        for rail in rails {
+            first =
+                Follower { gate: self, rail, keys, mode: FollowMode::Look }.refresh(first).await;
+        }
+        Ok(Some(first))
     }
 
-    /// A purchase's one authorization, each time that it is about to be sent.
+    /// Permission to send a purchase's one authorization, asked for each time that it is to go.
     pub async fn authorization(
         &self,
         rail: &Arc<dyn Rail>,
         keys: &Keys,
         payment: &Payment,
-    ) -> Result<Signed> {
+    ) -> Result<BroadcastPermit> {
         hooks::point("send.stored")?;
-        self.ensure_still_allowed(rail, payment).await?;
-        unseal(payment, keys)
+        self.permit_broadcast(rail, payment, unseal(payment, keys)?).await
     }
 
     pub async fn payment(&self, id: Id) -> Result<Payment> {

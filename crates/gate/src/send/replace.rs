@@ -1,27 +1,37 @@
 //! A further version of a payment: the same at a higher fee, or one that cancels it.
 
+use std::convert::Infallible;
+use std::sync::Arc;
+
 use sovr_core::{Amount, Code, Error, Result};
 use sovr_home::hooks;
-use sovr_keys::Keys;
+use sovr_keys::Signer;
 
-use super::follow::{Follower, May, event};
+use super::follow::{FollowMode, Follower, Raised, event};
 use super::versions::{in_flight, seal, unseal_all};
+use crate::approval::Approval;
+use crate::audit::Event;
 use crate::ledger::{Payment, Step};
-use crate::{Commit, Draft, Replacement, Signed, SpendPermit, Urgency};
-
-pub(super) enum Raised {
-    /// There is no need, or this is not the time.
-    No,
-    /// It needs a higher fee, and this is why it gets none.
-    Blocked(String),
-    Signed(Box<Payment>),
-}
+use crate::policy::Verdict;
+use crate::{Action, Commit, Draft, Principal, Rail, Replacement, Signed, Spend, Urgency};
 
 /// A version that is drafted, and what it was drafted beside.
 pub(super) struct Redraft {
-    pub draft: Box<dyn Draft>,
-    pub cancels: bool,
+    pub draft: Draft,
     others: Vec<String>,
+}
+
+/// Signing a further version, as an action.
+pub(super) struct Replace {
+    pub rail: Arc<dyn Rail>,
+    /// As it was when the version was drafted.
+    pub payment: Payment,
+    pub fee: Amount,
+    pub cancels: bool,
+    /// The owner's fee is outside the caps.
+    pub by_owner: bool,
+    /// `None` for a caller that only looks whether it would be allowed.
+    pub signer: Option<Signer>,
 }
 
 impl Follower<'_> {
@@ -41,30 +51,33 @@ impl Follower<'_> {
         };
 
         // Under the lock, no payment is being drafted that could spend this one's change.
-        let wallet = match self.may {
-            May::Raise => Some(self.gate.lock_wallet(self.rail.network()).await?),
+        let wallet = match self.mode {
+            FollowMode::Raise(_) => Some(self.gate.lock_wallet(self.rail.network()).await?),
             _ => None,
         };
-        let may_sign = matches!(self.may, May::Raise | May::RaiseUnderLock);
-        let (rail, keys, seen) = (self.rail.clone(), self.keys.clone(), payment.clone());
+        let signer = match self.mode {
+            FollowMode::Raise(keys) | FollowMode::RaiseUnderLock(keys) => {
+                Some(keys.signer(&**self.rail))
+            }
+            FollowMode::Look | FollowMode::Resend => None,
+        };
+        let (who, rail, fee) = (self.gate.principal(), self.rail.clone(), redraft.draft.fee());
+        let (seen, cancels) = (payment.clone(), payment.is_cancellation());
+        let mut replace = Replace { rail, payment: seen, fee, cancels, by_owner: false, signer };
         let decided = self.gate.commit_async(move |commit| {
-            let fee = redraft.draft.fee();
-            let allowed = (commit.ensure_not_frozen())
-                .and_then(|()| commit.ensure_within_limit(&seen, fee))
-                .and_then(|()| commit.ensure_allowed(&*rail, &seen, fee));
             let _wallet = wallet;
-            Ok(match allowed {
+            Ok(match commit.screen(&who, &mut replace) {
                 Err(denial) if denial.code == Code::Unavailable => return Err(denial),
                 Err(denial) => Err(blocked(&denial)),
-                Ok(()) if !may_sign => Err(Raised::No),
-                Ok(()) => commit.sign_version(&keys, &seen, redraft, false)?.ok_or(Raised::No),
+                Ok(_) if replace.signer.is_none() => Err(Raised::No),
+                Ok(_) => commit.sign_version(&who, replace, redraft)?.ok_or(Raised::No),
             })
         });
         let (raised, signed) = match decided.await? {
             Ok(new) => new,
             Err(unsigned) => return Ok(unsigned),
         };
-        self.broadcast_new(raised, &signed, None).await?;
+        self.broadcast_new(raised, signed, None).await?;
         Ok(Raised::Signed(Box::new(self.gate.payment(payment.id).await?)))
     }
 
@@ -80,21 +93,59 @@ impl Follower<'_> {
         let (transfer, versions) = (&payment.transfer, &unseal_all(payment, keys)?);
         let wanted = Replacement { transfer, versions, in_flight, cancels, urgency, fee_limit };
         let others = in_flight.iter().map(|other| other.txid.clone()).collect();
-        Ok(rail.redraft(wanted).await?.map(|draft| Redraft { draft, cancels, others }))
+        Ok(rail.redraft(wanted).await?.map(|draft| Redraft { draft, others }))
+    }
+}
+
+impl Action for Replace {
+    type Permitted = Spend;
+    type First = Infallible;
+
+    fn is_cancellable(&self) -> bool {
+        false
+    }
+
+    fn judge(&mut self, commit: &mut Commit) -> Result<Verdict> {
+        let Self { rail, payment, fee, .. } = &*self;
+        match (self.by_owner, self.cancels) {
+            (true, true) => return Ok(Verdict::Allow),
+            (true, false) => return commit.judge_again(&**rail, payment, Amount::ZERO),
+            (false, _) => {}
+        }
+        let (limit, rule) = commit.fee_limit(payment)?;
+        if *fee <= limit {
+            return commit.judge_again(&**rail, payment, *fee);
+        }
+        let [fee, limit] = [*fee, limit].map(|it| rail.network().asset.fee_unit.label(it));
+        let message = format!("That would be {fee}, and {rule} {limit}.");
+        Ok(Verdict::deny(Error::new(Code::PolicyDenied, message, "")))
+    }
+
+    fn events(&self) -> Result<Vec<Event>> {
+        let action = if self.cancels { "payment.cancel" } else { "payment.replaced" };
+        let fee = self.rail.network().asset.fee_unit.format(self.fee);
+        let by = if self.by_owner { "owner" } else { "sovr" };
+        Ok(vec![event(action, &self.payment).with("fee", fee).with("by", by)])
+    }
+
+    fn reserve(self, _: &mut Commit, _: Option<Approval>) -> Result<Spend> {
+        let Self { payment: Payment { id, transfer, .. }, fee, cancels, signer, .. } = self;
+        let signer = signer.ok_or_else(|| Error::internal("a replacement has no key"))?;
+        Ok(Spend { payment: id, transfer, fee, cancels, signer })
     }
 }
 
 impl Commit<'_> {
-    /// Logs, signs and stores a version that has been judged. `None` if the payment has changed
-    /// since it was drafted, or another was signed.
+    /// Admits, signs and stores a version. `None` if the payment has changed since it was drafted,
+    /// or another was signed.
     pub(super) fn sign_version(
         &mut self,
-        keys: &Keys,
-        seen: &Payment,
-        Redraft { draft, cancels, others }: Redraft,
-        by_owner: bool,
+        who: &Principal,
+        replace: Replace,
+        Redraft { draft, others }: Redraft,
     ) -> Result<Option<(Payment, Signed)>> {
-        let (id, fee, now, network) = (seen.id, draft.fee(), self.now, &seen.transfer.network);
+        let Replace { payment: ref seen, fee, cancels, by_owner, .. } = replace;
+        let (id, now, network) = (seen.id, self.now, &seen.transfer.network);
         let ledger = &*self.ledger()?;
         let was_known = |other: &Payment| {
             let mut versions = other.open.versions.iter();
@@ -111,32 +162,20 @@ impl Commit<'_> {
             return Ok(None);
         }
 
-        let action = if cancels { "payment.cancel" } else { "payment.replaced" };
-        let logged = event(action, seen).with("fee", network.chain.fee_unit().format(fee));
-        self.audit(logged.with("by", if by_owner { "owner" } else { "sovr" }))?;
+        let permit = self.admit(who, replace)?.permit()?;
         hooks::point("send.redrafted")?;
-        let signed = draft.sign(SpendPermit::to_replace(seen.transfer.clone(), fee, cancels))?;
+        let keys = &permit.signer.keys().clone();
+        let signed = draft.complete(permit)?;
         let (txid, sealed) = (signed.txid.clone(), seal(id, &signed, keys)?);
         let ledger = self.ledger()?;
         ledger.append(now, Step::Replaced { id, txid, sealed, fee, cancels, by_owner })?;
         Ok(ledger.get(id).cloned().map(|replaced| (replaced, signed)))
     }
 
-    fn ensure_within_limit(&mut self, payment: &Payment, fee: Amount) -> Result<()> {
-        let (limit, rule) = self.fee_limit(payment)?;
-        if fee <= limit {
-            return Ok(());
-        }
-        let [fee, limit] =
-            [fee, limit].map(|it| payment.transfer.network.chain.fee_unit().label(it));
-        let message = format!("That would be {fee}, and {rule} {limit}.");
-        Err(Error::new(Code::PolicyDenied, message, ""))
-    }
-
     /// The most that sovr may pay for this payment unasked, and the words that introduce it.
     fn fee_limit(&mut self, payment: &Payment) -> Result<(Amount, &'static str)> {
         let (network, now) = (&payment.transfer.network, self.now);
-        let caps = self.policy()?.caps(network.chain);
+        let caps = self.policy()?.caps(network.asset);
         let by_others = self.ledger()?.usage_without(Some(payment.id), network, now).fees;
         let daily = (caps.daily_fee_max.minus(by_others), "daily_fee_max leaves");
         let others = [

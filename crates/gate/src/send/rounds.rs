@@ -7,14 +7,14 @@ use sovr_home::clock;
 use sovr_keys::Keys;
 use tokio::time::{Instant, timeout};
 
-use super::follow::{CHASE_LIMIT, Follower, May};
+use super::follow::{FollowMode, Follower, REFRESH_LIMIT};
 use crate::ledger::{Payment, State};
-use crate::{Gate, Rail, Signed};
+use crate::{Gate, Rail, Signed, SpendingKeys};
 
 /// Every draft looks at each unresolved payment, so a burst must not let them pile up.
 const BACKLOG: usize = 16;
 /// How many earlier payments a new one asks about, unless it cannot be drafted.
-const CHASED_PER_SEND: usize = 3;
+const REFRESHED_PER_SEND: usize = 3;
 /// How many of the latest mined payments a round checks for a reorganisation. The rest are checked
 /// as they become final.
 const WATCHED: usize = 8;
@@ -22,18 +22,19 @@ const WATCHED: usize = 8;
 impl Gate {
     /// Asks the chain about the payments that are not final, sends again those that it lacks, and
     /// raises fees that have fallen behind. This is also the recovery after a crash.
-    pub async fn reconcile(&self, rail: &Arc<dyn Rail>, keys: &Keys) -> Result<()> {
-        Follower { gate: self, rail, keys, may: May::Raise }.round(false).await.map(drop)
+    pub async fn reconcile(&self, rail: &Arc<dyn Rail>, spending: &SpendingKeys) -> Result<()> {
+        let (keys, mode) = (spending.keys(), FollowMode::Raise(spending));
+        Follower { gate: self, rail, keys, mode }.round(false).await.map(drop)
     }
 
     /// The payments that are not final, as the chain has them now. It signs and sends nothing.
     pub async fn inspect(&self, rail: &Arc<dyn Rail>, keys: &Keys) -> Result<Vec<Payment>> {
-        Follower { gate: self, rail, keys, may: May::Look }.round(true).await
+        Follower { gate: self, rail, keys, mode: FollowMode::Look }.round(true).await
     }
 
     /// Brings the purchases that are unresolved up to date.
     pub async fn follow_purchases(&self, rail: &Arc<dyn Rail>, keys: &Keys) -> Result<()> {
-        let follower = Follower { gate: self, rail, keys, may: May::Look };
+        let follower = Follower { gate: self, rail, keys, mode: FollowMode::Look };
         let mut open = follower.not_final().await?;
         open.retain(|payment| payment.transfer.purchase.is_some() && payment.is_unresolved());
         follower.follow_each(&mut open).await
@@ -52,7 +53,7 @@ impl Follower<'_> {
         // A purchase holds up no other payment, and its seller may be settling it right now.
         let mut before = self.not_final().await?;
         before.retain(|payment| payment.transfer.purchase.is_none());
-        self.chase_overdue(&before).await;
+        self.refresh_overdue(&before).await;
 
         let may_be_blocked = |refusal: &Error| {
             !before.is_empty()
@@ -61,16 +62,16 @@ impl Follower<'_> {
         let began = Instant::now();
         let refusal = match attempt().await {
             // A slow node leaves no time for a second try.
-            Err(refusal) if began.elapsed() > 2 * CHASE_LIMIT => {
+            Err(refusal) if began.elapsed() > 2 * REFRESH_LIMIT => {
                 return Err(with_cause(refusal, &before));
             }
             Err(refusal) if may_be_blocked(&refusal) => refusal,
             drafted => return drafted,
         };
-        let Ok(Ok(after)) = timeout(CHASE_LIMIT, self.round(true)).await else {
+        let Ok(Ok(after)) = timeout(REFRESH_LIMIT, self.round(true)).await else {
             return Err(with_cause(refusal, &self.not_final().await?));
         };
-        if began.elapsed() > CHASE_LIMIT {
+        if began.elapsed() > REFRESH_LIMIT {
             return Err(with_cause(refusal, &after));
         }
         attempt().await.map_err(|refusal| with_cause(refusal, &after))
@@ -132,7 +133,7 @@ impl Follower<'_> {
     }
 
     /// Settles what would otherwise hold coins or room that the next payment needs.
-    async fn chase_overdue(self, open: &[Payment]) {
+    async fn refresh_overdue(self, open: &[Payment]) {
         let now = clock::now();
         let waiting = || open.iter().filter(|it| it.is_unresolved() && it.open.block.is_none());
         let crowded = waiting().count() >= BACKLOG;
@@ -142,8 +143,8 @@ impl Follower<'_> {
                     || payment.state == State::Unknown
                     || payment.at.surely_passed(DAY_MS, now))
         });
-        let mut overdue = Vec::from_iter(overdue.take(CHASED_PER_SEND).cloned());
-        if let Ok(Err(error)) = timeout(CHASE_LIMIT, self.follow_each(&mut overdue)).await {
+        let mut overdue = Vec::from_iter(overdue.take(REFRESHED_PER_SEND).cloned());
+        if let Ok(Err(error)) = timeout(REFRESH_LIMIT, self.follow_each(&mut overdue)).await {
             tracing::warn!("An earlier payment is still unresolved. {error}");
         }
     }

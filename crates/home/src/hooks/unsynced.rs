@@ -1,29 +1,28 @@
-//! What a power cut could take back. Under `SOVR_TEST_POWER_CUTS`, a file that has grown since its
+//! Lets tests simulate a power cut. Under `SOVR_TEST_POWER_CUTS`, a file that has grown since its
 //! last sync has a `FILE.unsynced` beside it, which holds the length that is surely on disk.
 
 use std::fs;
 use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::files;
-
-/// Comes before a write at the end of a file.
+/// Call it before a write at the end of a file.
 pub fn begin(file: &Path) {
     let Some(note) = note_of(file).filter(|note| !note.exists()) else { return };
     let length = fs::metadata(file).map_or(0, |file| file.len());
-    if let Ok(mut note) = files::open_private(&note) {
+    if let Ok(mut note) = fs::File::options().write(true).create_new(true).mode(0o600).open(note) {
         note.write_all(length.to_string().as_bytes()).ok();
     }
 }
 
-/// Comes before a sync, so that no kill leaves a note of what has reached the disk.
+/// Call it before a sync, so that no kill leaves a note of what has reached the disk.
 pub fn end(file: &Path) {
     if let Some(note) = note_of(file) {
         fs::remove_file(note).ok();
     }
 }
 
-/// Comes before SQLite appends a commit to its write-ahead log. A checkpoint syncs that log and
+/// Call it before SQLite appends a commit to its write-ahead log. A checkpoint syncs that log and
 /// then writes to the database, so a note is void unless it is newer than the database.
 pub fn commit(database: &str, synced: bool) {
     let log = PathBuf::from(format!("{database}-wal"));

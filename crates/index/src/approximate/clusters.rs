@@ -1,4 +1,4 @@
-//! Which rows are in which list: k-means at first, then splits and dissolutions as rows come and go.
+//! Which rows are in which list: k-means at first, then splits and merges as rows come and go.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -11,11 +11,12 @@ use super::list::List;
 use crate::kernels::Kernels;
 use crate::simd::vectorised;
 
-const SAMPLE_A_LIST: usize = 40;
+const SAMPLES_PER_LIST: usize = 40;
 const ROUNDS: usize = 8;
-/// A list splits at this many times the size that suits the collection, and goes at a tenth of it.
-const CROWDED: usize = 4;
-const SPARSE: usize = 10;
+/// A list is split above this many times the target size.
+const SPLIT_FACTOR: usize = 4;
+/// A list is dissolved below the target size divided by this.
+const MERGE_FACTOR: usize = 10;
 
 pub(super) struct Clusters {
     pub centres: Codes,
@@ -50,12 +51,12 @@ impl Approximate {
         let mut rows = Vec::from_iter(&self.placed);
         fastrand::Rng::with_seed(1).shuffle(&mut rows);
         let count = rows.len() / self.list_size();
-        rows.truncate(SAMPLE_A_LIST * count);
+        rows.truncate(SAMPLES_PER_LIST * count);
         self.clusters = Clusters::around(self.k_means(&rows, count));
     }
 
     /// Puts each row in the list that is `known` for it, or else in the nearest.
-    pub(super) fn enlist(
+    pub(super) fn assign(
         &mut self,
         rows: &[u32],
         known: impl Fn(&Self, u32) -> Option<u32> + Sync,
@@ -68,14 +69,14 @@ impl Approximate {
                 || nearest(self.kernels, centres, in_use, &self.codes.code(row)),
             )
         };
-        let homes: Vec<u32> = rows
+        let targets: Vec<u32> = rows
             .par_iter()
             .with_min_len(64)
             .map(|row| known(self, *row).unwrap_or_else(|| find(*row)))
             .collect();
         let mut arrivals = HashMap::<u32, Vec<u32>>::new();
         self.clusters.list_of.resize(self.codes.len() as usize, 0);
-        for (row, list) in rows.iter().zip(homes) {
+        for (row, list) in rows.iter().zip(targets) {
             self.clusters.list_of[*row as usize] = list;
             arrivals.entry(list).or_default().push(*row);
         }
@@ -102,32 +103,33 @@ impl Approximate {
         });
     }
 
-    /// Each step touches one list's rows, so none takes long.
+    /// Splits long lists and dissolves short ones. Each step touches only one list's rows.
     pub(super) fn rebalance(&mut self) {
         let size = self.list_size();
-        let mut stirred = RoaringBitmap::new();
-        while let Some(at) = self.find_list(|len| len > CROWDED * size) {
-            stirred.extend(&self.clusters.lists[at as usize].rows);
+        let mut moved = RoaringBitmap::new();
+        while let Some(at) = self.find_list(|len| len > SPLIT_FACTOR * size) {
+            moved.extend(&self.clusters.lists[at as usize].rows);
             self.split(at);
         }
-        self.rehome(&Vec::from_iter(stirred));
-        while let Some(at) =
-            self.find_list(|len| len < size / SPARSE).filter(|_| self.clusters.in_use.len() > 1)
+        self.reassign(&Vec::from_iter(moved));
+        while let Some(at) = self
+            .find_list(|len| len < size / MERGE_FACTOR)
+            .filter(|_| self.clusters.in_use.len() > 1)
         {
             let rows = std::mem::take(&mut self.clusters.lists[at as usize]).rows;
             self.clusters.in_use.retain(|list| *list != at);
             self.clusters.spare.push(at);
-            self.enlist(&rows, |_, _| None);
+            self.assign(&rows, |_, _| None);
         }
     }
 
     /// A split moves the centre, which can leave a row far from it, where no search would look.
-    fn rehome(&mut self, rows: &[u32]) {
+    fn reassign(&mut self, rows: &[u32]) {
         let Clusters { centres, in_use, list_of, .. } = &self.clusters;
         let better = |row: &u32| {
             let (code, home) = (self.codes.code(*row), list_of[*row as usize]);
             let best = nearest(self.kernels, centres, in_use, &code);
-            // A tie stays, or equal rows would crowd into one list again.
+            // On a tie the row stays, or equal rows would all return to one list.
             (nearest(self.kernels, centres, &[home, best], &code) != home).then_some((*row, best))
         };
         let moves: BTreeMap<u32, u32> =
@@ -136,7 +138,7 @@ impl Approximate {
             self.clusters.lists[self.clusters.list_of[*row as usize] as usize].remove(*row);
         }
         if !moves.is_empty() {
-            self.enlist(&Vec::from_iter(moves.keys().copied()), |_, row| moves.get(&row).copied());
+            self.assign(&Vec::from_iter(moves.keys().copied()), |_, row| moves.get(&row).copied());
         }
     }
 
@@ -153,7 +155,7 @@ impl Approximate {
             rows.iter()
                 .map(|row| nearest(self.kernels, &halves, &[0, 1], &self.codes.code(*row)) == 1),
         );
-        // Equal rows cannot be told apart, so they are dealt out.
+        // Equal rows cannot be told apart, so they go to the two halves in turn.
         let second = is_second.iter().filter(|it| **it).count();
         if second.min(rows.len() - second) <= rows.len() / 16 {
             is_second.iter_mut().enumerate().for_each(|(place, it)| *it = place % 2 == 1);
@@ -171,7 +173,7 @@ impl Approximate {
             );
             let centre = self.mean_of(&half);
             self.clusters.centres.set(list, &centre);
-            self.enlist(&half, |_, _| Some(list));
+            self.assign(&half, |_, _| Some(list));
         }
     }
 
@@ -187,9 +189,9 @@ impl Approximate {
                     || nearest(self.kernels, &centres, &all, &self.codes.code(*row)),
                 )
             };
-            let homes: Vec<u32> = sample.par_iter().with_min_len(512).map(find).collect();
+            let targets: Vec<u32> = sample.par_iter().with_min_len(512).map(find).collect();
             let mut members = vec![Vec::new(); count];
-            sample.iter().zip(homes).for_each(|(row, home)| members[home as usize].push(*row));
+            sample.iter().zip(targets).for_each(|(row, home)| members[home as usize].push(*row));
             for (at, rows) in (0..).zip(&members).filter(|(_, rows)| !rows.is_empty()) {
                 centres.set(at, &self.mean_of(rows));
             }

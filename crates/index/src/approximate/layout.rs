@@ -1,4 +1,4 @@
-//! What training found, as bytes, so that a restart need not find it again.
+//! The result of training, as bytes, so that a restart need not train again.
 //!
 //! Little-endian `u32`s: the version, the dimensions and the number of centres. Then the origin and the
 //! centres as `f32`, and for each row a hash of its code and its list. Rows are numbered afresh at a
@@ -18,7 +18,7 @@ pub struct Layout {
     pub(super) origin: Vec<f32>,
     pub(super) centres: Codes,
     pub(super) lists: HashMap<u64, u32>,
-    /// More than there are hashes, if some rows were equal.
+    /// The number of rows, which exceeds that of hashes if some rows were equal.
     rows: u64,
 }
 

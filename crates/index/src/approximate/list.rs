@@ -29,7 +29,7 @@ pub(super) struct Terms {
 pub(super) struct Levels {
     pub tables: Vec<Tables>,
     step: f32,
-    /// Of the levels, counted from their middle.
+    /// The sum of the levels, each counted from the middle level.
     sum: f32,
 }
 

@@ -3,18 +3,20 @@
 use super::Approximate;
 use super::codes::{Code, Size};
 use super::list::Levels;
+use crate::best::{ordered, unordered};
 use crate::kernels::{LANES, prefetch};
 use crate::{Metric, Selection, Strategy};
 
-/// How many standard errors short of the last place a row may fall, and still be looked at closer.
-const BYTE_DOUBT: f32 = 2.5;
-const BIT_DOUBT: f32 = 1.3;
+/// By how many standard errors a row's estimate may miss the k-th best, and the row still go on to
+/// the next, finer stage.
+const BYTE_SLACK: f32 = 2.5;
+const BIT_SLACK: f32 = 1.3;
 /// The lists that one unit of effort reads.
-const LISTS_AN_EFFORT: f32 = 1.5;
+const LISTS_PER_EFFORT: f32 = 1.5;
 
 /// Estimated scores, and where their rows are listed.
 #[derive(Default)]
-struct Sighted<'a> {
+struct Estimates<'a> {
     scores: Vec<[f32; LANES]>,
     rows: Vec<&'a [u32]>,
 }
@@ -37,34 +39,39 @@ impl Approximate {
                 None => Vec::from_iter(&self.placed),
             };
             let scores = self.codes.scores(self.kernels, &code, &rows, weight);
-            return (self.in_doubt(&code, rows, &scores, count), Strategy::Bytes);
+            return (self.contenders(&code, rows, &scores, count), Strategy::Bytes);
         }
 
         let share = (matches as f32 / self.placed.len() as f32).min(1.0);
-        let wanted =
-            LISTS_AN_EFFORT * (effort.max(count) * self.list_size().min(160)) as f32 * share.sqrt();
-        let sighted = self.probe(point, &code, (wanted as usize).max(4 * count), among);
+        let wanted = LISTS_PER_EFFORT
+            * (effort.max(count) * self.list_size().min(160)) as f32
+            * share.sqrt();
+        let estimated = self.probe(point, &code, (wanted as usize).max(4 * count), among);
 
-        // The best by bits show where the last place lies, and how far off the bits are.
-        let peaks = Vec::from_iter(sighted.scores.iter().map(peak));
+        // Rescoring the best rows by bytes gives the k-th best score, and the error of the bits.
+        let peaks = Vec::from_iter(estimated.scores.iter().map(peak));
         let first_cut = nth_highest(&peaks, 2 * count + 4).max(f32::MIN);
-        let (mut rows, guesses) = sighted.between(&peaks, first_cut, f32::INFINITY);
+        let (mut rows, guesses) = estimated.between(&peaks, first_cut, f32::INFINITY);
         let mut scores = self.codes.scores(self.kernels, &code, &rows, weight);
         let misses: f64 =
             scores.iter().zip(guesses).map(|(score, guess)| f64::from(score - guess).powi(2)).sum();
         let error = (misses / rows.len().max(1) as f64).sqrt() as f32;
-        let doubt = BIT_DOUBT * (effort as f32).log10().max(1.0) * error;
-        let doubt =
+        let slack = BIT_SLACK * (effort as f32).log10().max(1.0) * error;
+        let slack =
             rows.first().map_or(0.0, |row| margin(code.size, self.codes.sizes[*row as usize]))
-                + doubt;
-        let (more, _) =
-            sighted.between(&peaks, (nth_highest(&scores, count) - doubt).max(f32::MIN), first_cut);
+                + slack;
+        let (more, _) = estimated.between(
+            &peaks,
+            (nth_highest(&scores, count) - slack).max(f32::MIN),
+            first_cut,
+        );
         scores.extend(self.codes.scores(self.kernels, &code, &more, weight));
         rows.extend(more);
-        (self.in_doubt(&code, rows, &scores, count), Strategy::Lists)
+        (self.contenders(&code, rows, &scores, count), Strategy::Lists)
     }
 
-    /// Reads lists, nearest first, until `wanted` rows have matched and bytes can tell the centres apart.
+    /// Reads lists, nearest first, until `wanted` rows have matched and the next centre is clearly
+    /// farther than the first.
     #[inline(always)]
     fn probe(
         &self,
@@ -72,28 +79,26 @@ impl Approximate {
         code: &Code,
         wanted: usize,
         among: Option<&Selection>,
-    ) -> Sighted<'_> {
+    ) -> Estimates<'_> {
         let (clusters, weight, levels) =
             (&self.clusters, self.space.length_weight(), Levels::of(point));
         let on_centres = clusters.centres.scores(self.kernels, code, &clusters.in_use, weight);
-        let mut promise = on_centres.clone();
-        // A wide list has a short centre, which an inner product alone would pass over. With this
-        // credit, rows of one length are looked for in the order in which they chose their lists.
+        let mut rank = on_centres.clone();
+        // The centre of a widely spread list has a small norm, so its inner product underrates the
+        // list. This term restores the order by distance, which is how rows were assigned to lists.
         if self.space.metric == Metric::InnerProduct {
-            for (promise, at) in promise.iter_mut().zip(&clusters.in_use) {
+            for (rank, at) in rank.iter_mut().zip(&clusters.in_use) {
                 let rows = clusters.lists[*at as usize].square.max(f32::MIN_POSITIVE);
                 let spread = (rows - clusters.centres.sizes[*at as usize].square).max(0.0);
-                *promise += 0.5 * code.size.square.sqrt() * (spread / rows.sqrt());
+                *rank += 0.5 * code.size.square.sqrt() * (spread / rows.sqrt());
             }
         }
         let mut order = Vec::from_iter(
-            (0u32..)
-                .zip(promise)
-                .map(|(at, score)| u64::from(!ordered(score)) << 32 | u64::from(at)),
+            (0u32..).zip(rank).map(|(at, score)| u64::from(!ordered(score)) << 32 | u64::from(at)),
         );
-        let (mut sighted, mut sums, mut seen) = (Sighted::default(), Vec::new(), 0);
-        sighted.scores.reserve(wanted / 8);
-        sighted.rows.reserve(wanted / 8);
+        let (mut estimated, mut sums, mut seen) = (Estimates::default(), Vec::new(), 0);
+        estimated.scores.reserve(wanted / 8);
+        estimated.rows.reserve(wanted / 8);
         let (mut rest, mut batch) = (&mut order[..], wanted / self.list_size() + 8);
         let mut tied_from = None;
         while !rest.is_empty() {
@@ -109,13 +114,13 @@ impl Approximate {
                     prefetch(&list.signs);
                     prefetch(&list.terms);
                 }
-                let (at, promise) = (*key as u32 as usize, unordered(!(*key >> 32) as u32));
+                let (at, rank) = (*key as u32 as usize, unordered(!(*key >> 32) as u32));
                 let number = clusters.in_use[at] as usize;
                 let tied_from = *tied_from.get_or_insert_with(|| {
-                    promise - 2.0 * margin(code.size, clusters.centres.sizes[number])
+                    rank - 2.0 * margin(code.size, clusters.centres.sizes[number])
                 });
-                if seen >= wanted && promise < tied_from {
-                    return sighted;
+                if seen >= wanted && rank < tied_from {
+                    return estimated;
                 }
                 let (list, on_centre) = (
                     &clusters.lists[number],
@@ -134,17 +139,23 @@ impl Approximate {
                             seen -= usize::from(is_out);
                         }
                     }
-                    sighted.scores.push(scores);
-                    sighted.rows.push(rows);
+                    estimated.scores.push(scores);
+                    estimated.rows.push(rows);
                 }
             }
         }
-        sighted
+        estimated
     }
 
-    /// Those that could be among the best `count`, given what rounding to bytes does to a score.
+    /// The rows that could be among the best `count`, given what rounding to bytes does to a score.
     #[inline(always)]
-    fn in_doubt(&self, query: &Code, mut rows: Vec<u32>, scores: &[f32], count: usize) -> Vec<u32> {
+    fn contenders(
+        &self,
+        query: &Code,
+        mut rows: Vec<u32>,
+        scores: &[f32],
+        count: usize,
+    ) -> Vec<u32> {
         let margins = Vec::from_iter(
             rows.iter().map(|row| margin(query.size, self.codes.sizes[*row as usize])),
         );
@@ -156,7 +167,7 @@ impl Approximate {
     }
 }
 
-impl Sighted<'_> {
+impl Estimates<'_> {
     /// The rows whose estimates are from `low` up to but not `high`, and those estimates.
     #[inline(always)]
     fn between(&self, peaks: &[f32], low: f32, high: f32) -> (Vec<u32>, Vec<f32>) {
@@ -182,7 +193,7 @@ impl Sighted<'_> {
 #[inline(always)]
 fn margin(query: Size, row: Size) -> f32 {
     // A rounding error's deviation is 0.29 of a step. The last term is that of `f32` itself.
-    BYTE_DOUBT * 0.29 * 0.7 * (query.square.sqrt() * row.step + row.square.sqrt() * query.step)
+    BYTE_SLACK * 0.29 * 0.7 * (query.square.sqrt() * row.step + row.square.sqrt() * query.step)
         + 1e-6 * row.square
 }
 
@@ -191,7 +202,7 @@ fn peak(scores: &[f32; LANES]) -> f32 {
     unordered(scores.iter().fold(0, |most, score| ordered(*score).max(most)))
 }
 
-/// Minus infinity if there are fewer.
+/// Minus infinity if there are fewer than `n` scores.
 #[inline(always)]
 fn nth_highest(scores: &[f32], n: usize) -> f32 {
     if n == 0 || n > scores.len() {
@@ -199,16 +210,4 @@ fn nth_highest(scores: &[f32], n: usize) -> f32 {
     }
     let mut keys = Vec::from_iter(scores.iter().map(|score| !ordered(*score)));
     unordered(!*keys.select_nth_unstable(n - 1).1)
-}
-
-/// A whole number that sorts as the score does.
-#[inline(always)]
-fn ordered(score: f32) -> u32 {
-    let bits = score.to_bits();
-    bits ^ ((bits.cast_signed() >> 31).cast_unsigned() | 1 << 31)
-}
-
-#[inline(always)]
-fn unordered(key: u32) -> f32 {
-    f32::from_bits(key ^ ((!key.cast_signed() >> 31).cast_unsigned() | 1 << 31))
 }

@@ -81,7 +81,7 @@ fn hadamard(values: &mut [f32]) {
     }
 }
 
-/// Of slices whose length is a multiple of 16.
+/// The dot product of slices whose length is a multiple of 16.
 #[inline(always)]
 pub(super) fn dot(a: &[f32], b: &[f32]) -> f32 {
     let mut sums = [0.0; 16];

@@ -86,16 +86,7 @@ pub(crate) struct Life {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Event {
     pub key: B256,
-    pub change: Change,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Change {
-    Created,
-    Patched,
-    Extended { expires_at: u64 },
-    Transferred,
-    Deleted,
+    pub is_create: bool,
 }
 
 /// One of the chain's own errors.
@@ -106,7 +97,7 @@ pub(crate) struct Revert {
 }
 
 impl Attribute {
-    /// All that can be is indexed. A name has at most 32 bytes.
+    /// Every type but `bytes` is indexed. A name has at most 32 bytes.
     pub(crate) fn new(name: &str, value: &Scalar) -> Self {
         let (code, value) = match value {
             Scalar::Bool(flag) => (1, flag.abi_encode()),
@@ -156,20 +147,12 @@ impl Operation {
 }
 
 impl Event {
-    /// `None` for a log that is not Arkiv's.
+    /// `None` for a log that is not Arkiv's. Every event has the entity's key as its second topic.
     pub fn of(log: &Log) -> Option<Self> {
-        use Arkiv::ArkivEvents as Raw;
-        let event = Raw::decode_raw_log(&log.topics, &log.data).ok();
-        let (key, change) = match event.filter(|_| log.address == ARKIV)? {
-            Raw::EntityCreated(event) => (event.key, Change::Created),
-            Raw::EntityPatched(event) => (event.key, Change::Patched),
-            Raw::ExpiryExtended(event) => {
-                (event.key, Change::Extended { expires_at: event.expiresAt })
-            }
-            Raw::OwnershipTransferred(event) => (event.key, Change::Transferred),
-            Raw::EntityDeleted(event) => (event.key, Change::Deleted),
-        };
-        Some(Self { key, change })
+        Arkiv::ArkivEvents::decode_raw_log(&log.topics, &log.data).ok()?;
+        let (event, key) = (log.topics.first()?, *log.topics.get(1)?);
+        let is_create = *event == Arkiv::EntityCreated::SIGNATURE_HASH;
+        (log.address == ARKIV).then_some(Self { key, is_create })
     }
 }
 

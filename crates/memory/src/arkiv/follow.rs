@@ -1,141 +1,69 @@
-//! Beginning to follow a collection, and waiting for its mirror.
-
-use std::time::Duration;
+//! Beginning to follow a collection, and checking or refreshing its mirror.
 
 use alloy_primitives::B256;
 use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
-use tokio::time::{Instant, sleep};
 
 use super::follower::{Follower, read_member};
 use super::membership::Membership;
-use super::{Chain, manifest, not_on_chain};
+use super::{Arkiv, Chain, manifest, not_on_chain};
 use crate::api::{Collection, Follow};
-use crate::problem::{block_late, inside, name_taken};
-use crate::reads::as_key;
-use crate::store::{Desk, Following, SyncState};
-use crate::{Definition, Fault, Idempotency, Memory, PRIVATE_COLLECTION};
+use crate::attribute::as_key;
+use crate::backing::Storage;
+use crate::error::{inside, invalid};
+use crate::store::{CollectionRow, Following, StoreTx, SyncState};
+use crate::{Definition, Fault};
 
-const MIRROR_POLL: Duration = Duration::from_millis(20);
-/// How often a caller who waits has the follower ask the node.
-const HURRY_INTERVAL: Duration = Duration::from_millis(250);
-
-impl Memory {
+impl Arkiv {
     /// Sends nothing to the chain. The collection can be read once its bootstrap is done.
-    pub async fn follow(
-        &self,
-        request: Follow,
-        idempotency: Option<Idempotency>,
-    ) -> Result<Collection> {
-        let chain = self.0.chain()?;
+    pub async fn follow(self, request: Follow) -> Result<Collection> {
+        let Self { chain, call } = self;
         let (definition, manifest_key) = chain.definition_for(request).await?;
-        let following = Following::new(chain.settings.arkiv.chain_id, manifest_key);
-        let guard = self.guard();
-        let followed = self.run(move |shared| {
-            guard.write(&shared.store, |desk| {
-                let add = || {
-                    let name = &definition.name;
-                    if name == PRIVATE_COLLECTION || desk.find_shelf(name)?.is_some() {
-                        return Err(name_taken(name).into());
-                    }
-                    let mut shelf = desk.add_shelf(&definition)?;
-                    (shelf.block, shelf.following) = (0, Some(following));
-                    desk.save_shelf(&shelf)
-                };
-                desk.once(idempotency.as_ref(), add)?;
-                shared.describe(desk, desk.shelf(&definition.name)?)
-            })
-        });
-        followed.await.inspect(|_| self.hurry())
-    }
-
-    /// Keeps every mirror up to date from now on. Without a chain, it does nothing.
-    pub fn start_following(&self) -> Result<()> {
-        if self.chain_info()?.is_some() {
-            self.0.chain()?.followers.start(self);
-        }
-        Ok(())
-    }
-
-    /// Has every mirror filled afresh.
-    pub async fn resync(&self) -> Result<()> {
-        self.0.chain()?;
-        self.run(|shared| {
-            shared.store.write(|desk| {
-                for mut shelf in desk.followed()? {
-                    desk.forget_history(&shelf)?;
-                    shelf.set_state(SyncState::Init);
-                    desk.save_shelf(&shelf)?;
-                }
-                Ok(())
-            })
-        })
-        .await
-    }
-
-    pub async fn is_followed(&self, name: &str) -> Result<bool> {
-        if self.0.postgres.is_some() {
-            return Ok(false);
-        }
-        let name = name.to_owned();
-        let look = move |desk: &Desk| Ok(desk.shelf(&name)?.following.is_some());
-        self.run(move |shared| shared.store.read(look)).await
+        let following =
+            Some(Following { chain_id: chain.id(), manifest_key, ..Following::default() });
+        let name = definition.name.clone();
+        let add = move |tx: &StoreTx| {
+            let added = tx.add_collection(&definition)?;
+            tx.save_collection(&CollectionRow { block: 0, following, ..added })
+        };
+        chain.mirror.run(move |sqlite| call.write_once(&sqlite.store, add)).await?;
+        chain.mirror.describe(name).await.inspect(|_| chain.wake_followers.send_replace(()))
     }
 
     /// Brings one mirror up to the chain's present head.
-    pub async fn catch_up(&self, name: &str) -> Result<()> {
-        let mut follower = Follower::new(self.clone(), self.0.chain()?, name.to_owned());
+    pub async fn catch_up(self, name: &str) -> Result<()> {
+        let mut follower = Follower::new(self.chain, name.to_owned());
         // In a task, so that a caller who leaves cannot free the lock in the middle of a commit.
         tokio::spawn(async move { follower.advance().await }).await.map_err(Error::internal)?
     }
 
-    /// Waits until a mirror serves reads that reflect this block.
-    pub(crate) async fn await_block(
-        &self,
-        name: &str,
-        wanted: u64,
-        deadline: Instant,
-    ) -> Result<()> {
-        let mut hurry_at = Instant::now();
-        loop {
-            let name = name.to_owned();
-            let shelf = self.run(move |shared| shared.store.read(|desk| desk.shelf(&name))).await?;
-            if shelf.block >= wanted && shelf.state().serves_reads() {
-                return Ok(());
-            }
-            if Instant::now() >= deadline {
-                return Err(block_late(wanted, shelf.block));
-            }
-            if Instant::now() >= hurry_at {
-                self.start_following()?;
-                self.hurry();
-                hurry_at = Instant::now() + HURRY_INTERVAL;
-            }
-            sleep(MIRROR_POLL).await;
-        }
-    }
-
     /// Whether the node has this entity just as the mirror does.
-    pub async fn verify(&self, name: String, reference: String) -> Result<bool> {
-        if !self.is_followed(&name).await? {
+    pub async fn verify(self, name: String, reference: String) -> Result<bool> {
+        if !self.chain.mirror.is_followed(&name).await? {
             return Err(not_on_chain(&name));
         }
-        let look = move |desk: &Desk| {
-            let shelf = desk.served(&name)?;
-            Ok((desk.referenced(&shelf, &reference)?, shelf.definition))
+        let look = move |tx: &StoreTx| {
+            let collection = tx.readable(&name)?;
+            Ok((tx.referenced(&collection, &reference)?, collection.definition))
         };
-        let (mirrored, definition) = self.run(move |shared| shared.store.read(look)).await?;
-        let membership = Membership::of(&definition);
-        let entity = self.0.chain()?.node.entity(mirrored.record.key).await?;
-        let member = entity.filter(|entity| membership.admits(entity));
-        Ok(member
-            .is_some_and(|entity| read_member(&entity, definition.column).stored == Some(mirrored)))
+        let (mirrored, definition) = self.chain.mirror.read(look).await?;
+        let entity = self.chain.node.entity(mirrored.record.key).await?;
+        let member = entity.filter(|entity| Membership::of(&definition).admits(entity));
+        Ok(member.and_then(|it| read_member(&it, definition.column).stored) == Some(mirrored))
     }
 
-    fn hurry(&self) {
-        if let Ok(chain) = self.0.chain() {
-            chain.followers.hurry();
-        }
+    pub(crate) async fn resync(self) -> Result<()> {
+        let reset = |tx: &StoreTx| {
+            for mut collection in tx.followed()? {
+                tx.forget_history(&collection)?;
+                if let Some(following) = &mut collection.following {
+                    following.state = SyncState::Init;
+                }
+                tx.save_collection(&collection)?;
+            }
+            Ok(())
+        };
+        self.chain.mirror.run(move |sqlite| sqlite.store.write(reset)).await
     }
 }
 
@@ -151,7 +79,7 @@ impl Chain {
             Follow { definition: None, manifest_key: Some(key), name } => {
                 let key = as_key(&key).ok_or_else(|| {
                     let detail = format!("{} is not a key.", quoted(&key));
-                    Fault::InvalidArgument.at("/manifest_key", detail, "Give 0x and 64 hex digits.")
+                    invalid("/manifest_key", detail, "Give 0x and 64 hex digits.")
                 })?;
                 let entity = self.node.entity(key).await?.ok_or_else(|| {
                     let detail = format!("The chain has no entity {key}.");
@@ -162,7 +90,7 @@ impl Chain {
                 let name = name.unwrap_or_else(|| published.name.clone());
                 Ok((self.resolve(Definition { name, ..published }).await?, Some(key)))
             }
-            _ => Err(Fault::InvalidArgument.at(
+            _ => Err(invalid(
                 "/definition",
                 "It is unclear which collection is meant.",
                 "Give a definition alone, or a manifest_key and perhaps a name.",
@@ -178,7 +106,7 @@ impl Chain {
         let definition = definition.resolve(block)?;
         if definition.writers.is_empty() && !definition.is_open() {
             let hint = "List their addresses, make the membership open, or set ARKIV_PRIVATE_KEY.";
-            return Err(Fault::InvalidArgument.at("/writers", "There are no writers.", hint));
+            return Err(invalid("/writers", "There are no writers.", hint));
         }
         Ok(definition)
     }

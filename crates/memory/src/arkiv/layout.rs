@@ -1,4 +1,4 @@
-//! How an entity lies on the chain. It is arkivector's layout, so each program reads the other's.
+//! An entity's attributes on the chain. The layout is Arkivector's, so each reads the other's data.
 
 use alloy_primitives::{Address, B256, U64, U256, hex};
 use serde::Deserialize;

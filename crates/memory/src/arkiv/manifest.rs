@@ -4,7 +4,8 @@ use alloy_primitives::Address;
 use sovr_core::Result;
 
 use super::layout::{DOCUMENT, Entity, TAG};
-use crate::{Column, Definition, Fault, VectorType};
+use crate::error::invalid;
+use crate::{Column, Definition, VectorType};
 
 const MANIFEST_TAG: &str = "arkivector.v1.manifest";
 
@@ -13,7 +14,7 @@ pub(super) fn definition(manifest: &Entity) -> Result<Definition> {
     let found = tagged.and_then(|entity| from_document(entity).or_else(|| from_attributes(entity)));
     let definition = found.ok_or_else(|| {
         let detail = format!("The entity {} is not a collection's manifest.", manifest.key);
-        Fault::InvalidArgument.at("/manifest_key", detail, "Check the key, or give a definition.")
+        invalid("/manifest_key", detail, "Check the key, or give a definition.")
     })?;
     Ok(Definition { publish_manifest: false, mode: None, ..definition })
 }

@@ -8,7 +8,7 @@ use super::layout::{Entity, TAG};
 use super::node::{MAX_ALTERNATIVES, any_of, tagged};
 use crate::Definition;
 
-/// Anyone can use a tag, so the writers count too, here as well as in the node's answers.
+/// Anyone can use a tag, so the writer is checked too: in the query, and again in each answer.
 pub(crate) struct Membership {
     pub tag: String,
     by_owner: bool,

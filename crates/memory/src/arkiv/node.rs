@@ -1,17 +1,17 @@
 //! What is asked of an Arkiv node: blocks, logs and queries.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
-use alloy_primitives::{B256, U64};
+use alloy_primitives::{Address, B256, U64};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use sovr_core::{Error, Result};
-use sovr_evm::{Failure, Log, NodeUrl, Rpc};
+use sovr_core::{Error, Result, lock};
+use sovr_evm::{Failure, Log, NodeUrl, Reason, Rpc, Tag};
 use tokio::time::{Instant, sleep_until};
 
-use super::abi::{ARKIV, Event, TOPICS};
+use super::abi::{self, ARKIV, Event, TOPICS};
 use super::layout::{Entity, TAG};
 use super::settings::NodeSettings;
 use crate::Fault;
@@ -21,13 +21,11 @@ pub(crate) const MAX_PAGE: usize = 100;
 pub(crate) const MAX_ALTERNATIVES: usize = 32;
 const HINT: &str =
     "Try again later. If it lasts, the owner can correct arkiv.rpc_urls or arkiv.chain_id.";
-/// How a node says that it no longer has a block's logs.
-const LOGS_GONE: &str = "NotImplemented";
 const BURST: Duration = Duration::from_secs(1);
 
 pub(crate) struct Node {
     rpc: Rpc,
-    /// What one call takes of the budget, and until when that is spent.
+    /// The rate limit: the time that one call costs, and until when past calls have used it up.
     call_cost: Duration,
     spent_until: Mutex<Instant>,
 }
@@ -74,7 +72,7 @@ impl Node {
     /// Waits until the budget allows one more call.
     pub async fn rpc(&self) -> &Rpc {
         let due = {
-            let mut spent = self.spent_until.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut spent = lock(&self.spent_until);
             *spent = Instant::now().max(*spent) + self.call_cost;
             spent.checked_sub(BURST)
         };
@@ -84,7 +82,7 @@ impl Node {
         &self.rpc
     }
 
-    pub async fn call<T: DeserializeOwned>(&self, method: &str, params: Value) -> Result<T> {
+    async fn call<T: DeserializeOwned>(&self, method: &str, params: Value) -> Result<T> {
         self.rpc().await.call(method, params).await.map_err(rpc_error)
     }
 
@@ -92,6 +90,21 @@ impl Node {
         let head = self.block(json!("latest")).await?;
         let plausible = head.filter(|head| head.number < crate::collection::NEVER);
         plausible.ok_or_else(|| misbehaved("named no latest block"))
+    }
+
+    pub async fn genesis(&self) -> Result<Block> {
+        self.block(json!(U64::ZERO)).await?.ok_or_else(|| misbehaved("named no first block"))
+    }
+
+    pub async fn nonce(&self, of: Address, tag: Tag) -> Result<u64> {
+        self.rpc().await.nonce(of, tag).await.map_err(rpc_error)
+    }
+
+    /// How many entities an address has created.
+    pub async fn entity_nonce(&self, of: Address) -> Result<u64> {
+        let answer = self.rpc().await.view(ARKIV, &abi::entity_nonce(of), Tag::Latest).await;
+        let nonce = abi::read_entity_nonce(&answer.map_err(rpc_error)?);
+        nonce.ok_or_else(|| misbehaved("gave no entity nonce"))
     }
 
     /// Whether the chain still has this block.
@@ -112,7 +125,7 @@ impl Node {
             json!([{ "address": ARKIV, "fromBlock": from, "toBlock": to, "topics": [TOPICS] }]);
         match self.rpc().await.call::<Vec<Log>>("eth_getLogs", filter).await {
             Ok(logs) => Ok(Some(logs.iter().filter_map(Event::of).collect())),
-            Err(Failure::Refused(refusal)) if refusal.said.contains(LOGS_GONE) => Ok(None),
+            Err(Failure::Refused(it)) if it.reason == Some(Reason::NotImplemented) => Ok(None),
             Err(failure) => Err(rpc_error(failure)),
         }
     }

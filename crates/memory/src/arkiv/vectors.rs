@@ -1,14 +1,14 @@
 //! Holds the encodings to figures on which viem 2.58 and ethers 6.17 agree. A long call is given
 //! by its SHA-256.
 
-use alloy_primitives::{Address, B256, Bytes, U256, address, b256, hex};
+use alloy_primitives::{Address, B256, Bytes, address, b256, hex};
 use alloy_sol_types::{SolCall, SolValue};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use sovr_evm::{Fees, Signed, Transaction, address_of};
+use sovr_evm::{Fees, SignableTransaction, Signed, TxEip1559, address_of};
 use sovr_keys::SigningKey;
 
-use super::abi::{self, ARKIV, Attribute, Change, Event, Life, Operation, Revert, solidity};
+use super::abi::{self, ARKIV, Attribute, Event, Life, Operation, Revert, solidity};
 use super::layout::{Entity, TAG};
 use super::membership::Membership;
 use crate::{Column, Definition, Scalar, VectorType, vector_bytes};
@@ -144,11 +144,15 @@ fn an_entity_from_a_node_is_laid_out_as_it_was_created() {
 #[test]
 fn signed_transactions() {
     let key = SigningKey::from_hex(&format!("{:#066x}", 1)).unwrap();
-    assert_eq!(address_of(&key), SIGNER);
-    let hash = |nonce, gas, data| {
+    assert_eq!(address_of(&key.public_key()), SIGNER);
+    let hash = |nonce, gas_limit, input| {
         let fees = Fees { tip: 100_000_000, max: 2_000_000_000 };
-        let (chain_id, to, value) = (CHAIN_ID, ARKIV, U256::ZERO);
-        let signed = Transaction { chain_id, nonce, fees, gas, to, value, data }.sign(&key);
+        let (chain_id, to) = (CHAIN_ID, ARKIV.into());
+        let call =
+            fees.on(TxEip1559 { chain_id, nonce, gas_limit, to, input, ..TxEip1559::default() });
+        let signed = Signed::new(call.clone(), &key.sign_recoverable(call.signature_hash().0));
+        let signed = signed.unwrap();
+        assert_eq!((&signed.transaction, signed.from), (&call, SIGNER));
         assert_eq!(Signed::decode(signed.raw.clone()).as_ref(), Ok(&signed));
         signed.hash()
     };
@@ -175,20 +179,20 @@ fn events() {
         ]
     );
     let cases = [
-        (Change::Created, None, (1_296_100_u64, 0_u64).abi_encode()),
-        (Change::Patched, None, vec![]),
-        (Change::Extended { expires_at: 2_592_200 }, None, 2_592_200_u64.abi_encode()),
-        (Change::Transferred, Some(OTHER.into_word()), vec![]),
-        (Change::Deleted, None, vec![]),
+        (true, None, (1_296_100_u64, 0_u64).abi_encode()),
+        (false, None, vec![]),
+        (false, None, 2_592_200_u64.abi_encode()),
+        (false, Some(OTHER.into_word()), vec![]),
+        (false, None, vec![]),
     ];
-    for (topic, (change, more, data)) in abi::TOPICS.into_iter().zip(cases) {
+    for (topic, (is_create, more, data)) in abi::TOPICS.into_iter().zip(cases) {
         let topics = Vec::from_iter([topic, KEY, SIGNER.into_word()].into_iter().chain(more));
         let read = |address: Address| {
             let data = Bytes::from(data.clone());
             let log = json!({ "address": address, "topics": topics, "data": data });
             Event::of(&serde_json::from_value(log).unwrap())
         };
-        assert_eq!((read(ARKIV), read(OTHER)), (Some(Event { key: KEY, change }), None));
+        assert_eq!((read(ARKIV), read(OTHER)), (Some(Event { key: KEY, is_create }), None));
     }
 }
 

@@ -5,8 +5,11 @@ use std::path::Path;
 
 use reqwest::header::RANGE;
 use reqwest::{Response, StatusCode, redirect};
-use sovr_core::{Code, Error, Result};
+use sovr_core::net::parse_http_url;
+use sovr_core::{Error, Result};
 use sovr_home::{blocking, files};
+use sovr_net::http::{cause, origin};
+use sovr_net::{Body, BodyError};
 use tokio::io::AsyncWriteExt;
 use url::Url;
 
@@ -20,9 +23,9 @@ pub struct Hub(Url);
 impl Hub {
     pub fn chosen() -> Result<Self> {
         let text = settings::variable("HF_ENDPOINT");
-        http::parse_url(text.as_deref().unwrap_or(DEFAULT_HUB)).map(Self).ok_or_else(|| {
+        parse_http_url(text.as_deref().unwrap_or(DEFAULT_HUB)).map(Self).map_err(|_| {
             let message = "HF_ENDPOINT is not an http or https URL.";
-            Error::new(Code::NotConfigured, message, "Correct it, or unset it.")
+            Error::not_configured(message, "Correct it, or unset it.")
         })
     }
 
@@ -33,8 +36,8 @@ impl Hub {
         if held < file.bytes {
             self.complete(file, &draft, held).await?;
         }
-        let wrong = self.blame(format!("sent a {} without the pinned SHA-256", file.name));
-        blocking(move || match file.genuine(&draft)? {
+        let wrong = self.failure(format!("sent a {} without the pinned SHA-256", file.name));
+        blocking(move || match file.read_verified(&draft)? {
             Some(_) => files::rename(&draft, &path),
             None => files::remove(&draft).and(Err(wrong)),
         })
@@ -50,7 +53,7 @@ impl Hub {
         match response.status() {
             StatusCode::OK => held = 0,
             StatusCode::PARTIAL_CONTENT => {}
-            status => return Err(self.blame(format!("answered {}", status.as_u16()))),
+            status => return Err(self.failure(format!("answered {}", status.as_u16()))),
         }
 
         let unwritten = files::failed("write", draft);
@@ -58,13 +61,15 @@ impl Hub {
         options.create(true).append(true).mode(0o600);
         let mut out = options.open(draft).await.map_err(&unwritten)?;
         out.set_len(held).await.map_err(&unwritten)?;
-        while held <= file.bytes
-            && let Some(chunk) = response.chunk().await.map_err(|error| self.broke(error))?
-        {
+        let mut body = Body::new(response, (file.bytes - held) as usize);
+        // A file that is too long ends here, and then fails the check of its hash.
+        while let Some(chunk) = body.chunk().await.or_else(|error| match error {
+            BodyError::TooLong => Ok(None),
+            BodyError::Broken(cause) => Err(self.broke(cause)),
+        })? {
             out.write_all(&chunk).await.map_err(&unwritten)?;
             // No write may still be under way once the lock is given up.
             out.flush().await.map_err(&unwritten)?;
-            held += chunk.len() as u64;
         }
         out.sync_all().await.map_err(unwritten)
     }
@@ -73,21 +78,21 @@ impl Hub {
         let mut url = self.0.clone();
         let base = self.0.path().trim_end_matches('/');
         url.set_path(&format!("{base}/{REPOSITORY}/resolve/{revision}/{}", file.published_at));
-        // The hub redirects to its storage. The hash vouches for whatever arrives.
+        // The hub redirects to its storage. That is safe, because the file's hash is checked.
         let mut request = http::client(&url, redirect::Policy::limited(5)).await?.get(url);
         if from > 0 {
             request = request.header(RANGE, format!("bytes={from}-"));
         }
-        request.send().await.map_err(|error| self.broke(error))
+        request.send().await.map_err(|error| self.broke(cause(error)))
     }
 
-    fn broke(&self, error: reqwest::Error) -> Error {
-        self.blame(format!("failed: {}", http::cause(error)))
+    fn broke(&self, cause: String) -> Error {
+        self.failure(format!("failed: {cause}"))
     }
 
-    fn blame(&self, fault: impl Display) -> Error {
+    fn failure(&self, fault: impl Display) -> Error {
         Error::unavailable(
-            format!("Cannot download the embedding model: {} {fault}.", http::origin(&self.0)),
+            format!("Cannot download the embedding model: {} {fault}.", origin(&self.0)),
             "Try again. The owner can also name a mirror in HF_ENDPOINT, or install the model \
              from a folder: see `sovr memory setup --help`.",
         )

@@ -1,20 +1,22 @@
 //! The built-in model: installed and loaded at its first use.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use sovr_core::{Error, Result};
-use sovr_home::{FileLock, blocking, files};
+use sovr_core::{Error, Result, lock};
+use sovr_home::{FileLock, Home, blocking, files};
 use tokio::sync::SetOnce;
 
 use super::download::Hub;
-use super::minilm::{self, MiniLm};
-use super::{Embedder, Model, Progress, model_files};
+use super::minilm::MiniLm;
+use super::{Embedder, Installed, Model, Progress, model_files};
 
 /// MCP clients commonly give up on a call after a minute.
-const PATIENCE: Duration = Duration::from_secs(40);
+const LOAD_WAIT: Duration = Duration::from_secs(40);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
 type Attempt = Arc<SetOnce<Result<Arc<MiniLm>>>>;
 
@@ -23,8 +25,26 @@ pub struct Local {
     attempt: Mutex<Option<Attempt>>,
 }
 
+/// Installs or repairs the built-in model, from the folder `source` or else by download.
+pub async fn setup(
+    home: &Home,
+    source: Option<&Path>,
+    mut progress: impl FnMut(Progress),
+) -> Result<Installed> {
+    let folder = model_files::folder(home);
+    let mut install = pin!(install(&folder, source));
+    loop {
+        let outcome = tokio::time::timeout(PROGRESS_INTERVAL, &mut install).await.ok();
+        let finished = outcome.transpose()?.is_some();
+        progress(model_files::progress(&folder));
+        if finished {
+            return Ok(Installed { model: Model::built_in(), folder: folder.clone() });
+        }
+    }
+}
+
 /// Replaces whichever files are missing or damaged, one process at a time.
-pub async fn install(folder: &Path, source: Option<&Path>) -> Result<()> {
+async fn install(folder: &Path, source: Option<&Path>) -> Result<()> {
     files::create_dir(folder)?;
     let _lock = FileLock::wait(&folder.join("lock")).await?;
     for file in model_files::ALL {
@@ -38,14 +58,10 @@ pub async fn install(folder: &Path, source: Option<&Path>) -> Result<()> {
     Ok(())
 }
 
-pub fn model() -> Model {
-    Model { name: minilm::NAME.to_owned(), dimensions: minilm::DIMENSIONS as u32 }
-}
-
 #[async_trait]
 impl Embedder for Local {
     fn model(&self) -> Result<Model> {
-        Ok(model())
+        Ok(Model::built_in())
     }
 
     async fn embed_documents(&self, documents: Vec<String>) -> Result<Vec<Vec<Vec<f32>>>> {
@@ -64,12 +80,12 @@ impl Embedder for Local {
 }
 
 impl Local {
-    pub fn new(folder: PathBuf) -> Self {
-        Self { folder, attempt: Mutex::default() }
+    pub fn new(home: &Home) -> Self {
+        Self { folder: model_files::folder(home), attempt: Mutex::default() }
     }
 
     async fn loaded(&self) -> Result<Arc<MiniLm>> {
-        match tokio::time::timeout(PATIENCE, self.attempt().wait()).await {
+        match tokio::time::timeout(LOAD_WAIT, self.attempt().wait()).await {
             Ok(outcome) => outcome.clone(),
             Err(_) => Err(not_ready(model_files::progress(&self.folder))),
         }
@@ -77,7 +93,7 @@ impl Local {
 
     /// The attempt that is running or has succeeded, or else a new one. It outlives its callers.
     fn attempt(&self) -> Attempt {
-        let mut latest = self.attempt.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut latest = lock(&self.attempt);
         if let Some(attempt) = &*latest
             && !matches!(attempt.get(), Some(Err(_)))
         {

@@ -8,10 +8,8 @@ use sovr_home::Cancellation;
 use tokenizers::{Encoding, Tokenizer};
 
 use super::model_files::{TOKENIZER, WEIGHTS};
-use super::{MAX_QUERY_TOKENS, passages};
+use super::{BUILT_IN_DIMENSIONS as DIMENSIONS, MAX_QUERY_TOKENS, passages};
 
-pub const NAME: &str = "all-MiniLM-L6-v2";
-pub const DIMENSIONS: usize = 384;
 /// `[CLS]` and `[SEP]` in the pinned vocabulary.
 const OPENING: i32 = 101;
 const CLOSING: i32 = 102;

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use sovr_core::{Error, Result};
 use sovr_home::{Home, files};
 
-use super::{Progress, minilm};
+use super::{BUILT_IN_NAME, Progress};
 
 pub const TOKENIZER: Pinned = Pinned {
     name: "tokenizer.json",
@@ -24,7 +24,7 @@ pub const WEIGHTS: Pinned = Pinned {
 };
 pub const ALL: [Pinned; 2] = [TOKENIZER, WEIGHTS];
 pub const REPOSITORY: &str = "Xenova/all-MiniLM-L6-v2";
-/// It has these files, whatever becomes of the repository's main branch.
+/// This commit has the pinned files, even if the main branch changes.
 pub const COMMIT: &str = "751bff37182d3f1213fa05d7196b954e230abad9";
 
 #[derive(Clone, Copy)]
@@ -36,7 +36,7 @@ pub struct Pinned {
 }
 
 pub fn folder(home: &Home) -> PathBuf {
-    home.root().join("models").join(minilm::NAME)
+    home.root().join("models").join(BUILT_IN_NAME)
 }
 
 /// Read from the disk, so it counts another process's download too.
@@ -52,7 +52,7 @@ pub fn size(path: &Path) -> Option<u64> {
 impl Pinned {
     pub fn read(&self, folder: &Path) -> Result<Vec<u8>> {
         let path = folder.join(self.name);
-        self.genuine(&path)?.ok_or_else(|| {
+        self.read_verified(&path)?.ok_or_else(|| {
             let message = format!("{} is damaged.", path.display());
             Error::corrupt(message, "The owner can replace it with `sovr memory setup`.")
         })
@@ -65,7 +65,7 @@ impl Pinned {
         let path = places.iter().find(|path| path.is_file()).ok_or_else(|| {
             Error::invalid(format!("There is no {} in {}.", self.name, source.display()), &hint)
         })?;
-        let contents = self.genuine(path)?.ok_or_else(|| {
+        let contents = self.read_verified(path)?.ok_or_else(|| {
             let message = format!("{} does not have the SHA-256 {}.", path.display(), self.sha256);
             Error::invalid(message, &hint)
         })?;
@@ -79,7 +79,7 @@ impl Pinned {
     }
 
     /// The contents of `path`, if they are the pinned ones.
-    pub fn genuine(&self, path: &Path) -> Result<Option<Vec<u8>>> {
+    pub fn read_verified(&self, path: &Path) -> Result<Option<Vec<u8>>> {
         let mut contents = Vec::with_capacity(self.bytes as usize);
         File::open(path)
             .and_then(|file| file.take(self.bytes + 1).read_to_end(&mut contents))

@@ -10,6 +10,8 @@ use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::json;
 use sovr_core::{Error, Result};
+use sovr_net::http::{cause, is_exposed, origin};
+use sovr_net::{Body, BodyError};
 use tokio::sync::OnceCell;
 
 use super::settings::Endpoint;
@@ -64,8 +66,8 @@ impl Embedder for Remote {
 
 impl Remote {
     pub fn new(endpoint: Endpoint) -> Self {
-        if sovr_node::http::is_exposed(&endpoint.url) {
-            let origin = http::origin(&endpoint.url);
+        if is_exposed(&endpoint.url) {
+            let origin = origin(&endpoint.url);
             tracing::warn!("{origin} is plain HTTP: anyone on the way can read the text and key.");
         }
         Self { endpoint, client: OnceCell::new() }
@@ -73,19 +75,19 @@ impl Remote {
 
     async fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>> {
         let body = self.post(texts).await?;
-        let Reply { mut data } =
-            serde_json::from_slice(&body).map_err(|_| self.blame("sent no list of embeddings"))?;
+        let Reply { mut data } = serde_json::from_slice(&body)
+            .map_err(|_| self.failure("sent no list of embeddings"))?;
         data.sort_by_key(|item| item.index);
         if !data.iter().map(|item| item.index).eq(0..texts.len()) {
-            return Err(self.blame("did not send one vector for each text"));
+            return Err(self.failure("did not send one vector for each text"));
         }
         let wanted = self.endpoint.model.dimensions as usize;
         let check = |Item { embedding, .. }| match embedding.len() {
             sent if sent != wanted => {
-                Err(self.blame(format!("sent {sent} dimensions, and the setting says {wanted}")))
+                Err(self.failure(format!("sent {sent} dimensions, and the setting says {wanted}")))
             }
             _ if embedding.iter().all(|value| value.is_finite()) => Ok(embedding),
-            _ => Err(self.blame("sent a number out of range")),
+            _ => Err(self.failure("sent a number out of range")),
         };
         data.into_iter().map(check).collect()
     }
@@ -100,21 +102,18 @@ impl Remote {
             request = request.bearer_auth(key.expose_secret());
         }
         let request = request.header(CONTENT_TYPE, "application/json").body(body.to_string());
-        let silent = |error| self.blame(format!("gave no answer: {}", http::cause(error)));
-        let mut response = request.send().await.map_err(silent)?;
+        let silent = |cause| self.failure(format!("gave no answer: {cause}"));
+        let response = request.send().await.map_err(cause).map_err(silent)?;
         if !response.status().is_success() {
             return Err(self.refusal(response.status()));
         }
         let limit = ENVELOPE_BYTES + texts.len() * model.dimensions as usize * BYTES_PER_NUMBER;
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(silent)? {
-            if body.len() + chunk.len() > limit {
-                let fault = format!("sent over {limit} bytes, too many for the dimensions set");
-                return Err(self.blame(fault));
+        Body::new(response, limit).whole().await.map_err(|error| match error {
+            BodyError::Broken(cause) => silent(cause),
+            BodyError::TooLong => {
+                self.failure(format!("sent over {limit} bytes, too many for the dimensions set"))
             }
-            body.extend_from_slice(&chunk);
-        }
-        Ok(body)
+        })
     }
 
     /// The endpoint's own words are left out: they echo the key, whole or in part.
@@ -126,12 +125,12 @@ impl Remote {
             429 => "a rate limit or a quota is used up",
             _ => "it did not embed the text",
         };
-        self.blame(format!("answered {}: {meaning}", status.as_u16()))
+        self.failure(format!("answered {}: {meaning}", status.as_u16()))
     }
 
-    fn blame(&self, fault: impl Display) -> Error {
+    fn failure(&self, fault: impl Display) -> Error {
         Error::unavailable(
-            format!("The embedding endpoint at {} {fault}.", http::origin(&self.endpoint.url)),
+            format!("The embedding endpoint at {} {fault}.", origin(&self.endpoint.url)),
             "Try again later. If it lasts, the owner can check sovr-embedding.json and the \
              SOVR_EMBED_ variables.",
         )

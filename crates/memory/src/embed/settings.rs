@@ -2,12 +2,13 @@
 
 use secrecy::SecretString;
 use serde::Deserialize;
-use sovr_core::{Code, Error, Result};
+use sovr_core::net::parse_http_url;
+use sovr_core::{Error, Result};
 use sovr_home::Home;
 use sovr_home::settings::EMBEDDING_FILE as FILE;
 use url::Url;
 
-use super::{Model, http};
+use super::Model;
 
 const URL_VAR: &str = "SOVR_EMBED_URL";
 const MODEL_VAR: &str = "SOVR_EMBED_MODEL";
@@ -41,7 +42,7 @@ pub fn endpoint(home: &Home, var: impl Fn(&str) -> Option<String>) -> Result<Opt
     let Some(url) = var(URL_VAR).or(file.url) else {
         return model.map_or(Ok(None), |_| Err(wrong("names a model, but no URL")));
     };
-    let mut url = http::parse_url(&url).ok_or_else(|| wrong("needs an http or https URL"))?;
+    let mut url = parse_http_url(&url).map_err(|_| wrong("needs an http or https URL"))?;
     let base = url.path().trim_end_matches('/').trim_end_matches("/embeddings");
     url.set_path(&format!("{base}/embeddings"));
 
@@ -57,13 +58,14 @@ pub fn endpoint(home: &Home, var: impl Fn(&str) -> Option<String>) -> Result<Opt
 }
 
 /// A variable of this process. A blank one counts as unset.
+#[cfg(feature = "local-embedding")]
 pub fn variable(name: &str) -> Option<String> {
     let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
     (!value.is_empty()).then_some(value)
 }
 
 fn read(home: &Home) -> Result<Written> {
-    let Some((path, text)) = home.commons().honoured()?.file(FILE)? else {
+    let Some((path, text)) = home.dir().verified_settings()?.file(FILE)? else {
         return Ok(Written::default());
     };
     // The parser's own message may quote the key.
@@ -77,8 +79,7 @@ fn read(home: &Home) -> Result<Written> {
 }
 
 fn wrong(fault: &str) -> Error {
-    Error::new(
-        Code::NotConfigured,
+    Error::not_configured(
         format!("The setting for the embedding endpoint {fault}."),
         format!(
             "The owner can set url, model, dimensions and key in {FILE}, or {URL_VAR}, \

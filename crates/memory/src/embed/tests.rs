@@ -43,6 +43,7 @@ async fn a_bad_answer_is_named_and_the_key_is_not() {
     }
 }
 
+#[cfg(feature = "local-embedding")]
 #[tokio::test]
 async fn a_folder_with_other_files_installs_nothing() {
     let dir = tempfile::tempdir().unwrap();

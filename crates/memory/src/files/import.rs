@@ -7,16 +7,15 @@ use std::path::PathBuf;
 use serde::Serialize;
 use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
-use sovr_home::clock;
 
 use super::source::Source;
 use crate::api::{EntityInput, Op, Upsert};
 use crate::patch::check_new;
-use crate::store::block_at;
+use crate::ttl::block_now;
 use crate::{Definition, Memory};
 
 const BATCH_ENTITIES: usize = 1000;
-/// Embedding is slow, so progress is told after about this much text.
+/// Embedding is slow, so progress is reported after about this much text.
 const BATCH_TEXT_BYTES: usize = 16 << 10;
 
 #[derive(Debug, Default, Serialize)]
@@ -36,7 +35,7 @@ pub enum Progress {
 }
 
 impl Memory {
-    /// Nothing is written unless every file is sound. Each batch is then a commit of its own.
+    /// Nothing is written unless every file is valid. Each batch is then a commit of its own.
     pub async fn import(
         &self,
         name: &str,
@@ -45,13 +44,9 @@ impl Memory {
     ) -> Result<Imported> {
         let definition = self.collection(name.to_owned()).await?.definition;
         let sources = Source::find(paths)?;
-        let Survey { total, embeds, warnings } = survey(&sources, &definition, &mut progress)?;
+        let (total, embeds, warnings) = check_all(&sources, &definition, &mut progress)?;
         if embeds {
-            let name = name.to_owned();
-            self.run(move |shared| {
-                shared.store.read(|desk| shared.model_for(desk, &desk.shelf(&name)?))
-            })
-            .await?;
+            self.storage.check_model(name).await?;
         }
 
         let mut imported = Imported { warnings, ..Imported::default() };
@@ -84,7 +79,7 @@ impl Memory {
             return Ok(());
         }
         let request = Upsert { entities, ..Upsert::default() };
-        let upserted = self.upsert(name.to_owned(), request, None).await.map_err(|mut error| {
+        let upserted = self.upsert(name.to_owned(), request).await.map_err(|mut error| {
             if imported.done() > 0 {
                 error.hint +=
                     &format!(" {} entities are in; it is safe to import again.", imported.done());
@@ -108,24 +103,18 @@ impl Imported {
     }
 }
 
-struct Survey {
-    total: usize,
-    embeds: bool,
-    warnings: Vec<String>,
-}
-
-fn survey(
+/// Returns the number of entities, whether any must be embedded, and warnings.
+fn check_all(
     sources: &[Source],
     definition: &Definition,
     progress: &mut impl FnMut(Progress),
-) -> Result<Survey> {
+) -> Result<(usize, bool, Vec<String>)> {
     let (mut places, mut numeric_text, mut embeds) = (HashMap::new(), BTreeSet::new(), false);
     for source in sources {
         for entry in source.entries(definition)? {
             let (place, entity) = entry?;
             if !has_expired(&entity) {
-                let block = block_at(clock::now().wall);
-                check_new(&entity, definition, block).map_err(|error| place.blame(error))?;
+                check_new(&entity, definition, block_now()).map_err(|error| place.locate(error))?;
             }
             if let Some(earlier) = places.insert(entity.id.clone(), place.clone()) {
                 let message = format!("The id {} is also in {earlier}.", quoted(&entity.id));
@@ -150,11 +139,7 @@ fn survey(
     let warning = |name: String| {
         format!("{} has no declared type, so its numbers are stored as text.", quoted(&name))
     };
-    Ok(Survey {
-        total: places.len(),
-        embeds,
-        warnings: numeric_text.into_iter().map(warning).collect(),
-    })
+    Ok((places.len(), embeds, numeric_text.into_iter().map(warning).collect()))
 }
 
 fn text_to_embed(entity: &EntityInput) -> Option<&str> {
@@ -163,5 +148,5 @@ fn text_to_embed(entity: &EntityInput) -> Option<&str> {
 
 fn has_expired(entity: &EntityInput) -> bool {
     let end = entity.ttl.and_then(|ttl| ttl.expires_at_block);
-    end.is_some_and(|end| end <= block_at(clock::now().wall))
+    end.is_some_and(|end| end <= block_now())
 }

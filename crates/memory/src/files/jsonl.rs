@@ -20,7 +20,7 @@ pub(super) fn entries(mut lines: Lines, definition: Definition) -> Entries {
     Box::new(std::iter::from_fn(move || {
         let line = lines.find(|line| !line.as_ref().is_ok_and(|line| line.trim().is_empty()))?;
         let place = lines.place.clone();
-        let entity = |line: String| entity(&line, &definition).map_err(|error| place.blame(error));
+        let entity = |line: String| entity(&line, &definition).map_err(|error| place.locate(error));
         Some(line.and_then(entity).map(|entity| (place, entity)))
     }))
 }

@@ -7,21 +7,21 @@ use std::path::Path;
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 use sovr_core::Result;
 
-use super::{Place, unreadable};
+use super::{Location, unreadable};
 
 pub(super) const MAX_LINE_BYTES: usize = 4 << 20;
 
 pub(super) struct Lines {
     reader: BufReader<DecodeReaderBytes<File, Vec<u8>>>,
     /// Of the line that was given last.
-    pub place: Place,
+    pub place: Location,
 }
 
 impl Lines {
     pub fn open(path: &Path) -> Result<Self> {
         let file = File::open(path).map_err(unreadable(path))?;
         let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
-        Ok(Self { reader: BufReader::new(text), place: Place { file: path.into(), line: 0 } })
+        Ok(Self { reader: BufReader::new(text), place: Location { file: path.into(), line: 0 } })
     }
 
     fn read(&mut self) -> Result<Option<String>> {

@@ -6,7 +6,7 @@ use std::{fs, iter};
 use sovr_core::{Error, Result};
 
 use super::lines::Lines;
-use super::{Entries, Place, jsonl, shown, table, unreadable};
+use super::{Entries, Location, jsonl, shown, table, unreadable};
 use crate::Definition;
 use crate::api::EntityInput;
 use crate::patch::MAX_PAYLOAD_BYTES;
@@ -60,7 +60,7 @@ impl Source {
 
     /// One entity, or none if the file is blank.
     fn whole(&self, lines: Lines) -> Result<Entries> {
-        let (place, mut text) = (Place { line: 1, ..lines.place.clone() }, String::new());
+        let (place, mut text) = (Location { line: 1, ..lines.place.clone() }, String::new());
         for line in lines {
             text.extend([&line?, "\n"]);
             if text.len() > MAX_PAYLOAD_BYTES {

@@ -9,7 +9,7 @@ use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
 
 use super::lines::{Lines, MAX_LINE_BYTES};
-use super::{Entries, Field, Place};
+use super::{Entries, Field, Location};
 use crate::Definition;
 use crate::api::EntityInput;
 
@@ -20,14 +20,14 @@ const MAX_TITLE_LINES: usize = 50;
 const END: &str = "\0";
 
 struct Table {
-    reader: Reader<Feed>,
-    header: Place,
+    reader: Reader<LineReader>,
+    header: Location,
     /// `None` for a column without a heading.
     fields: Vec<Option<Field>>,
 }
 
 /// Gives `csv` checked lines that all end in a line feed, which is what it counts.
-struct Feed {
+struct LineReader {
     lines: Lines,
     pending: Cursor<String>,
     ended: bool,
@@ -39,13 +39,13 @@ pub(super) fn entries(mut lines: Lines, definition: &Definition) -> Result<Entri
     let (separator, fields) = find_header(&mut lines, definition)?;
     let header = lines.place.clone();
     let feed =
-        Feed { lines, pending: Cursor::default(), ended: false, row_bytes: 0, failure: None };
+        LineReader { lines, pending: Cursor::default(), ended: false, row_bytes: 0, failure: None };
     let mut table = Table { reader: reader(separator, feed), header, fields };
     Ok(Box::new(std::iter::from_fn(move || table.next_entry().transpose())))
 }
 
 fn find_header(lines: &mut Lines, definition: &Definition) -> Result<(u8, Vec<Option<Field>>)> {
-    let first = Place { line: 1, ..lines.place.clone() };
+    let first = Location { line: 1, ..lines.place.clone() };
     for _ in 0..MAX_TITLE_LINES {
         let Some(line) = lines.next().transpose()? else { break };
         for &separator in SEPARATORS {
@@ -75,7 +75,7 @@ fn find_header(lines: &mut Lines, definition: &Definition) -> Result<(u8, Vec<Op
 }
 
 impl Table {
-    fn next_entry(&mut self) -> Result<Option<(Place, EntityInput)>> {
+    fn next_entry(&mut self) -> Result<Option<(Location, EntityInput)>> {
         let mut row = StringRecord::new();
         while row.iter().all(is_blank) {
             self.reader.get_mut().row_bytes = 0;
@@ -89,11 +89,11 @@ impl Table {
         let is_open = row.as_slice().contains(END);
         let spanned = row.as_slice().matches('\n').count() as u64 + u64::from(!is_open);
         let line = self.header.line + self.reader.position().line() - spanned;
-        let place = Place { line, ..self.header.clone() };
+        let place = Location { line, ..self.header.clone() };
         if is_open {
             return Err(place.refuse("A quote is never closed.", "Close it."));
         }
-        let entity = self.entity(&row).map_err(|error| place.blame(error))?;
+        let entity = self.entity(&row).map_err(|error| place.locate(error))?;
         Ok(Some((place, entity)))
     }
 
@@ -120,7 +120,7 @@ impl Table {
     }
 }
 
-impl Read for Feed {
+impl Read for LineReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.pending.read(buffer)?;
         if length > 0 || self.ended {

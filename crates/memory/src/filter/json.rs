@@ -7,7 +7,7 @@ use sovr_core::{Error, Result};
 
 use super::{Comparison, Context, Filter, Test, deeper};
 use crate::attribute::Parsed;
-use crate::problem::{inside, step};
+use crate::error::{inside, pointer_step};
 use crate::{Fault, Scalar};
 
 /// Far above what the limit on conditions allows, and small enough to read as a tree.
@@ -40,7 +40,7 @@ fn node(value: &Value, context: &mut Context, depth: usize) -> Result<Filter> {
         "not" => node(operand, context, depth).map(|part| Filter::Not(Box::new(part))),
         _ => leaf(operator, operand, context).map_err(invalid),
     }
-    .map_err(inside(step(operator)))
+    .map_err(inside(pointer_step(operator)))
 }
 
 fn leaf(operator: &str, operand: &Value, context: &mut Context) -> Parsed<Filter> {
@@ -72,13 +72,10 @@ fn leaf(operator: &str, operand: &Value, context: &mut Context) -> Parsed<Filter
 }
 
 fn only_entry<'a>(value: &'a Value, what: &str) -> Parsed<(&'a str, &'a Value)> {
-    let entry = value
-        .as_object()
-        .filter(|object| object.len() == 1)
-        .and_then(|object| object.iter().next());
-    entry
-        .map(|(key, value)| (key.as_str(), value))
-        .ok_or_else(|| format!("an object with {what} is expected"))
+    let object = value.as_object().filter(|object| object.len() == 1);
+    let entry = object.and_then(|object| object.iter().next());
+    let (key, value) = entry.ok_or_else(|| format!("an object with {what} is expected"))?;
+    Ok((key.as_str(), value))
 }
 
 fn invalid(why: String) -> Error {

@@ -6,7 +6,7 @@
 use alloy_primitives::Address;
 use serde_json::{Value, json};
 
-use super::link::Param;
+use super::connection::Param;
 use super::wire::Wire;
 use crate::attribute::Attributes;
 use crate::filter::{Comparison, Field, Filter, Test};

@@ -1,4 +1,4 @@
-//! An entity's rows. Its `expires_at` column is the truth, since extending changes only that.
+//! An entity's rows. The `expires_at` column overrides the record's, as extending changes only it.
 
 use std::collections::HashMap;
 
@@ -8,23 +8,23 @@ use sovr_core::{Error, Result};
 use sovr_home::postgres::GenericClient;
 use sovr_home::postgres::tokio_postgres::Row;
 
-use super::catalogue::Shelf;
+use super::catalog::CollectionRow;
 use super::condition::{Bindings, facets};
-use super::link::{Link, cell};
+use super::connection::{Connection, cell};
 use super::wire::Wire;
+use crate::attribute::as_key;
 use crate::filter::Filter;
 use crate::include::Include;
-use crate::reads::as_key;
 use crate::store::{Record, Stored};
 
 /// Keeps a write quick when much expires at once.
 const SWEEP_BATCH: usize = 2000;
 /// Adding to an HNSW index is slow, and a statement has a time limit.
-const VECTORS_A_STATEMENT: usize = 100;
+const VECTORS_PER_STATEMENT: usize = 100;
 
 pub(super) const WHOLE: Include = Include { attributes: true, document: true, vector: true };
 
-impl Shelf {
+impl CollectionRow {
     /// `reference` is an id or a key.
     pub fn key_of(&self, reference: &str) -> B256 {
         let derived = || {
@@ -62,72 +62,74 @@ impl Shelf {
     }
 }
 
-impl<C: GenericClient> Link<C> {
-    /// Those of `keys` that are alive in `block`.
+impl<C: GenericClient> Connection<C> {
+    /// Those of `keys` that are alive.
     pub async fn entities(
         &self,
-        shelf: &Shelf,
-        block: u64,
+        collection: &CollectionRow,
         keys: &[B256],
         include: Include,
     ) -> Result<HashMap<B256, Stored>> {
-        let (columns, entities) = (shelf.columns(include), shelf.entities());
+        let (columns, entities) = (collection.columns(include), collection.entities());
         let select =
             format!("SELECT {columns} FROM {entities} e WHERE key = ANY($1) AND expires_at > $2");
-        let rows = self.query(&select, &[&slices(keys), &block.cast_signed()]).await?;
-        rows.iter().map(|row| shelf.stored(row).map(|stored| (stored.record.key, stored))).collect()
+        let rows = self.query(&select, &[&slices(keys), &collection.block.cast_signed()]).await?;
+        rows.iter()
+            .map(|row| collection.stored(row).map(|stored| (stored.record.key, stored)))
+            .collect()
     }
 
-    pub async fn count(&self, shelf: &Shelf, block: u64, filter: Option<&Filter>) -> Result<u64> {
+    pub async fn count(
+        &self,
+        collection: &CollectionRow,
+        block: u64,
+        filter: Option<&Filter>,
+    ) -> Result<u64> {
         let mut bindings = Bindings::default();
-        let select = format!(
-            "SELECT count(*) FROM {} WHERE {}",
-            shelf.entities(),
-            bindings.live(block, filter)
-        );
-        self.number(&select, &bindings.params()).await
+        let condition = bindings.live(block, filter);
+        let select = format!("SELECT count(*) FROM {} WHERE {condition}", collection.entities());
+        let rows = self.query(&select, &bindings.params()).await?;
+        rows.first().map_or(Ok(0), |row| cell(row, 0)).map(i64::unsigned_abs)
     }
 
     pub async fn matching(
         &self,
-        shelf: &Shelf,
-        block: u64,
+        collection: &CollectionRow,
         filter: &Filter,
         most: usize,
     ) -> Result<Vec<B256>> {
         let mut bindings = Bindings::default();
-        let condition = bindings.live(block, Some(filter));
-        let select = format!("SELECT key FROM {} WHERE {condition} LIMIT {most}", shelf.entities());
+        let condition = bindings.live(collection.block, Some(filter));
+        let select =
+            format!("SELECT key FROM {} WHERE {condition} LIMIT {most}", collection.entities());
         let rows = self.query(&select, &bindings.params()).await?;
         rows.iter()
-            .map(|row| B256::try_from(cell::<&[u8]>(row, 0)?).map_err(|_| shelf.damaged()))
+            .map(|row| B256::try_from(cell::<&[u8]>(row, 0)?).map_err(|_| collection.damaged()))
             .collect()
     }
 
     /// An entity that comes without vectors keeps those that it has.
-    pub async fn put(&self, shelf: &mut Shelf, all: &[Stored]) -> Result<()> {
+    pub async fn put(&self, collection: &mut CollectionRow, all: &[Stored]) -> Result<()> {
         let records = || all.iter().map(|stored| &stored.record);
         let keys: Vec<_> = records().map(|record| record.key.as_slice()).collect();
         let expiries: Vec<_> = records().map(|record| record.expires_at.cast_signed()).collect();
         let facets: Vec<_> =
             records().map(|record| Wire::jsonb(&facets(&record.attributes))).collect();
-        let json = records()
-            .map(serde_json::to_string)
-            .collect::<Result<Vec<_>, _>>()
-            .map_err(Error::internal)?;
+        let json: Result<Vec<_>, _> = records().map(serde_json::to_string).collect();
+        let json = json.map_err(Error::internal)?;
         let documents: Vec<_> =
             all.iter().map(|stored| stored.document.as_deref().map(str::as_bytes)).collect();
         let upsert = format!(
             "INSERT INTO {} SELECT * FROM unnest($1::bytea[], $2::bigint[], $3::jsonb[], $4::text[], $5::bytea[])
             ON CONFLICT (key) DO UPDATE SET (expires_at, facets, record, document) =
                 (excluded.expires_at, excluded.facets, excluded.record, excluded.document)",
-            shelf.entities()
+            collection.entities()
         );
         self.execute(&upsert, &[&keys, &expiries, &facets, &json, &documents]).await?;
-        self.put_vectors(shelf, all).await
+        self.put_vectors(collection, all).await
     }
 
-    async fn put_vectors(&self, shelf: &mut Shelf, all: &[Stored]) -> Result<()> {
+    async fn put_vectors(&self, collection: &mut CollectionRow, all: &[Stored]) -> Result<()> {
         let (mut keys, mut positions, mut vectors) = (Vec::new(), Vec::new(), Vec::new());
         for stored in all {
             for (position, vector) in (0_i32..).zip(&stored.vectors) {
@@ -136,33 +138,38 @@ impl<C: GenericClient> Link<C> {
                 vectors.push(Wire::vector(vector));
             }
         }
-        let (passages, vector) = (shelf.passages(), shelf.vector_type());
+        let (passages, vector) = (collection.passages(), collection.definition.column);
         let removed =
             self.execute(&format!("DELETE FROM {passages} WHERE key = ANY($1)"), &[&keys]).await?;
-        shelf.vectors = shelf.vectors.saturating_sub(removed);
+        collection.vectors = collection.vectors.saturating_sub(removed);
         let insert = format!(
             "INSERT INTO {passages} SELECT * FROM unnest($1::bytea[], $2::integer[], $3::{vector}[])"
         );
-        for from in (0..keys.len()).step_by(VECTORS_A_STATEMENT) {
-            let to = keys.len().min(from + VECTORS_A_STATEMENT);
+        for from in (0..keys.len()).step_by(VECTORS_PER_STATEMENT) {
+            let to = keys.len().min(from + VECTORS_PER_STATEMENT);
             let part = (&keys[from..to], &positions[from..to], &vectors[from..to]);
-            shelf.vectors += self.execute(&insert, &[&part.0, &part.1, &part.2]).await?;
+            collection.vectors += self.execute(&insert, &[&part.0, &part.1, &part.2]).await?;
         }
         Ok(())
     }
 
-    /// Gives the number of lives that grew longer.
-    pub async fn prolong(&self, shelf: &Shelf, keys: &[B256], until: u64) -> Result<u64> {
+    /// Returns the number of entities whose expiry moved later.
+    pub async fn extend(
+        &self,
+        collection: &CollectionRow,
+        keys: &[B256],
+        until: u64,
+    ) -> Result<u64> {
         let update = format!(
             "UPDATE {} SET expires_at = $2 WHERE key = ANY($1) AND expires_at < $2",
-            shelf.entities()
+            collection.entities()
         );
         self.execute(&update, &[&slices(keys), &until.cast_signed()]).await
     }
 
-    /// Ends a write in `block`: deletes `keys`, and frees what has expired.
-    pub async fn finish(&self, shelf: &mut Shelf, block: u64, keys: &[B256]) -> Result<()> {
-        let (entities, passages) = (shelf.entities(), shelf.passages());
+    /// Ends a write: deletes `keys`, and frees what has expired.
+    pub async fn finish(&self, collection: &mut CollectionRow, keys: &[B256]) -> Result<()> {
+        let (entities, passages) = (collection.entities(), collection.passages());
         let delete = format!(
             "WITH gone AS (
                 DELETE FROM {entities} WHERE key = ANY($1::bytea[] || ARRAY(
@@ -170,9 +177,10 @@ impl<C: GenericClient> Link<C> {
                 RETURNING key)
             DELETE FROM {passages} WHERE key = ANY(ARRAY(SELECT key FROM gone))"
         );
-        let removed = self.execute(&delete, &[&slices(keys), &block.cast_signed()]).await?;
-        (shelf.written_in, shelf.vectors) = (block, shelf.vectors.saturating_sub(removed));
-        self.save_shelf(shelf).await
+        let removed =
+            self.execute(&delete, &[&slices(keys), &collection.block.cast_signed()]).await?;
+        collection.vectors = collection.vectors.saturating_sub(removed);
+        self.save_collection(collection).await
     }
 }
 

@@ -1,6 +1,5 @@
 //! Nearest-neighbour search, as one statement.
 
-use std::cell::Cell;
 use std::time::Instant;
 
 use sovr_core::Result;
@@ -8,64 +7,43 @@ use sovr_home::postgres::GenericClient;
 use sovr_home::postgres::tokio_postgres::Row;
 use sovr_index::{Metric, Vector};
 
-use super::Collections;
-use super::catalogue::Shelf;
+use super::catalog::CollectionRow;
 use super::condition::Bindings;
-use super::link::{Link, cell};
+use super::connection::{Connection, cell};
 use super::wire::Wire;
-use crate::api::{Hit, Hits, Plan, Search, Searched, SearchedBatch};
-use crate::collections::LIVE;
-use crate::include::weigh;
-use crate::query::{Asked, Query, check_all};
+use crate::api::{Hit, Hits, LIVE, Plan, SearchedBatch};
+use crate::collection::spellings;
+use crate::query::{Query, SearchRequest};
+use crate::ttl::block_now;
 
 /// Up to this many vectors, a scan is about as quick as the graph, and exact.
 const ALWAYS_SCANNED: u64 = 2048;
 /// How many passages the graph is asked for, for each document that is wanted.
-const PASSAGES_A_RESULT: usize = 4;
+const PASSAGES_PER_RESULT: usize = 4;
 const MAX_EF_SEARCH: usize = 1000;
 
 /// A checked search of one collection in one block.
 struct Task<'a> {
-    shelf: &'a Shelf,
+    collection: &'a CollectionRow,
     block: u64,
-    request: &'a Search,
-    query: Query,
+    query: Query<'a>,
 }
 
-impl Collections {
-    pub async fn search(&self, name: &str, asked: &Asked) -> Result<Searched> {
-        let link = self.connect().await?;
-        let shelf = self.recent_shelf(&link, name).await?;
-        let error = match link.search(&shelf, asked).await {
-            Ok(searched) => return Ok(searched),
-            Err(error) => error,
-        };
-        // Another replica may have dropped or replaced the collection that we remember.
-        let present = self.fresh_shelf(&link, name).await?;
-        if present.id == shelf.id { Err(error) } else { link.search(&present, asked).await }
-    }
-
-    pub async fn search_batch(&self, name: &str, all: &[Asked]) -> Result<SearchedBatch> {
-        let mut link = self.connect().await?;
-        let tx = link.snapshot().await?;
-        let shelf = &tx.shelf(name).await?;
-        let (block, mut responses, mut reply_bytes) = (shelf.block(), Vec::new(), 0);
-        for (Asked { request, .. }, query) in all.iter().zip(check_all(all, &shelf.definition)?) {
+impl<C: GenericClient> Connection<C> {
+    pub async fn search(
+        &self,
+        collection: &CollectionRow,
+        searches: &[SearchRequest],
+    ) -> Result<SearchedBatch> {
+        // The row may come from the cache, and its block with it.
+        let (block, mut responses, mut reply_bytes) =
+            (collection.block.max(block_now()), Vec::new(), 0);
+        for query in Query::check_all(searches, &collection.definition)? {
             responses
-                .push(tx.answer(&Task { shelf, block, request, query }, &mut reply_bytes).await?);
+                .push(self.answer(&Task { collection, block, query }, &mut reply_bytes).await?);
         }
-        tx.commit().await?;
-        Ok(SearchedBatch { as_of_block: block, sync_state: LIVE, responses })
-    }
-}
-
-impl<C: GenericClient> Link<C> {
-    async fn search(&self, shelf: &Shelf, asked: &Asked) -> Result<Searched> {
-        let (block, query) = (shelf.block(), asked.check(&shelf.definition)?);
-        let hits =
-            self.answer(&Task { shelf, block, request: &asked.request, query }, &mut 0).await?;
-        let open_collection = shelf.definition.is_open();
-        Ok(Searched { as_of_block: block, sync_state: LIVE, open_collection, hits })
+        let open_collection = collection.definition.is_open();
+        Ok(SearchedBatch { as_of_block: block, sync_state: LIVE, open_collection, responses })
     }
 
     async fn answer(&self, task: &Task<'_>, reply_bytes: &mut usize) -> Result<Hits> {
@@ -73,7 +51,7 @@ impl<C: GenericClient> Link<C> {
         let (sql, rows) = loop {
             let (sql, bindings) = task.statement(exact);
             let rows = self.query(&sql, &bindings.params()).await?;
-            // The graph gives up early under a narrow filter, which must not starve a result.
+            // Under a narrow filter the graph may find fewer than k rows, so those are searched exactly.
             if exact || rows.len() == task.query.k {
                 break (sql, rows);
             }
@@ -81,11 +59,12 @@ impl<C: GenericClient> Link<C> {
         };
         let elapsed_ms = started.elapsed().as_secs_f64() * 1000.0;
         let results = task.hits(&rows, reply_bytes)?;
-        if task.request.explain != Some(true) {
+        if task.query.request.explain != Some(true) {
             return Ok(Hits { results, plan: None });
         }
-        let candidates = self.count(task.shelf, task.block, task.query.filter.as_ref()).await?;
-        let total = self.count(task.shelf, task.block, None).await?;
+        let candidates =
+            self.count(task.collection, task.block, task.query.filter.as_ref()).await?;
+        let total = self.count(task.collection, task.block, None).await?;
         let plan = Plan {
             strategy: if exact { "exact_flat" } else { "hnsw" },
             exact,
@@ -101,21 +80,21 @@ impl<C: GenericClient> Link<C> {
 
 impl Task<'_> {
     fn suits_graph(&self) -> bool {
-        let Self { shelf, request, query, .. } = self;
-        shelf.graph().is_some()
-            && shelf.vectors > ALWAYS_SCANNED
-            && request.exact != Some(true)
-            && shelf.definition.metric().is_ok_and(|metric| metric == query.metric)
+        let Self { collection, query, .. } = self;
+        collection.graph().is_some()
+            && collection.vectors > ALWAYS_SCANNED
+            && query.effort.is_some()
+            && collection.definition.metric().is_ok_and(|metric| metric == query.metric)
             && !(query.metric == Metric::Cosine && is_zero(&query.vector))
     }
 
     /// An entity with several passages is as near as its nearest.
     fn statement(&self, exact: bool) -> (String, Bindings) {
         let Query { vector, metric, filter, offset, k, include, .. } = &self.query;
-        let (entities, passages) = (self.shelf.entities(), self.shelf.passages());
+        let (entities, passages) = (self.collection.entities(), self.collection.passages());
         let mut bindings = Bindings::default();
         let distance =
-            format!("embedding {} {}", operator(*metric), bindings.bind(Wire::vector(vector)));
+            format!("embedding {} {}", spellings(*metric).1, bindings.bind(Wire::vector(vector)));
         let source = format!(
             "{entities} JOIN {passages} USING (key) WHERE {}",
             bindings.live(self.block, filter.as_ref())
@@ -126,28 +105,29 @@ impl Task<'_> {
                 "SELECT key, coalesce(nullif({distance}, 'NaN'), 1) AS distance FROM {source}"
             ),
             true => format!("SELECT key, {distance} AS distance FROM {source}"),
-            false => format!("SELECT key, {distance} AS distance FROM {source} {}", self.walk()),
+            false => {
+                format!("SELECT key, {distance} AS distance FROM {source} {}", self.graph_clauses())
+            }
         };
         let sql = format!(
             "SELECT {}, distance FROM (SELECT key, min(distance) AS distance FROM ({candidates}) candidates \
              GROUP BY key ORDER BY 2, 1 OFFSET {offset} LIMIT {k}) nearest JOIN {entities} e USING (key) \
              ORDER BY distance, key",
-            self.shelf.columns(*include)
+            self.collection.columns(*include)
         );
         (sql, bindings)
     }
 
     /// The clauses that walk the graph. A condition on no row is evaluated before the scan starts,
     /// so the settings cost no round trip, and they end with the transaction.
-    fn walk(&self) -> String {
-        let Self { shelf, request, query, .. } = self;
-        let each = if shelf.definition.model.is_some() { PASSAGES_A_RESULT } else { 1 };
+    fn graph_clauses(&self) -> String {
+        let (collection, query, request) = (self.collection, &self.query, self.query.request);
+        let each = if collection.definition.model.is_some() { PASSAGES_PER_RESULT } else { 1 };
         let limit = each * (query.offset + query.k);
         let ef = request.ef_search.unwrap_or(40).max(limit.min(MAX_EF_SEARCH) as i64);
         let tuples = request.max_scan_tuples.unwrap_or(20_000);
-        let mode = ["off", "strict_order"]
-            .into_iter()
-            .find(|mode| request.iterative_scan.as_deref() == Some(mode));
+        let asked = request.iterative_scan.as_deref();
+        let mode = ["off", "strict_order"].into_iter().find(|mode| asked == Some(mode));
         format!(
             "AND (SELECT set_config('hnsw.ef_search', '{ef}', true) \
              || set_config('hnsw.max_scan_tuples', '{tuples}', true) \
@@ -157,12 +137,11 @@ impl Task<'_> {
     }
 
     fn hits(&self, rows: &[Row], reply_bytes: &mut usize) -> Result<Vec<Hit>> {
-        let (mut hits, weight) = (Vec::new(), Cell::from_mut(reply_bytes));
+        let mut hits = Vec::new();
         for row in rows {
             let distance = finite(cell(row, 5)?);
-            if let Some(score) = self.request.score(self.query.metric, distance) {
-                let entity = self.query.include.of(self.shelf.stored(row)?);
-                weigh(&entity, weight)?;
+            if let Some(score) = self.query.score(distance) {
+                let entity = self.query.include.add(self.collection.stored(row)?, reply_bytes)?;
                 hits.push(Hit { entity, distance, score });
             }
         }
@@ -186,16 +165,5 @@ fn is_zero(vector: &Vector) -> bool {
         }
         Vector::F16(values) => values.iter().all(|value| value.to_f32() == 0.0),
         Vector::Bits { bytes, .. } => bytes.iter().all(|byte| *byte == 0),
-    }
-}
-
-fn operator(metric: Metric) -> &'static str {
-    match metric {
-        Metric::L2 => "<->",
-        Metric::InnerProduct => "<#>",
-        Metric::Cosine => "<=>",
-        Metric::L1 => "<+>",
-        Metric::Hamming => "<~>",
-        Metric::Jaccard => "<%>",
     }
 }

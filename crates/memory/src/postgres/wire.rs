@@ -39,13 +39,9 @@ impl Wire {
             }
             Vector::Bits { count, bytes } => [&count.to_be_bytes(), &bytes[..]].concat(),
             Vector::Sparse { dimensions, indices, values } => {
-                let words = [*dimensions, indices.len() as u32, 0]
-                    .into_iter()
-                    .chain(indices.iter().copied());
-                words
-                    .chain(values.iter().map(|value| value.to_bits()))
-                    .flat_map(u32::to_be_bytes)
-                    .collect()
+                let head = [*dimensions, indices.len() as u32, 0];
+                let body = indices.iter().copied().chain(values.iter().map(|it| it.to_bits()));
+                head.into_iter().chain(body).flat_map(u32::to_be_bytes).collect()
             }
         })
     }

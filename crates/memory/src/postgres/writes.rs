@@ -1,110 +1,96 @@
 //! Upserting, deleting and extending. A request is one transaction: all of it holds, or none.
 
 use alloy_primitives::B256;
+use async_trait::async_trait;
 use sovr_core::Result;
 use sovr_home::postgres::Transaction;
 use sovr_home::{blocking, hooks};
 
-use super::Collections;
-use super::catalogue::Shelf;
+use super::PgVector;
+use super::catalog::CollectionRow;
+use super::connection::Connection;
 use super::entities::WHOLE;
-use super::link::Link;
-use crate::api::{Affected, EntityInput, Selection, Upserted, Written};
+use crate::api::{Affected, Selection, Upsert, Upserted, Written};
+use crate::backing::Backing;
+use crate::call::Call;
+use crate::error::{inside, no_entity, replaced};
 use crate::include::Include;
-use crate::patch::{Patch, check_waiting, embed_patches, read_patches};
-use crate::problem::{inside, no_entity, replaced};
+use crate::patch::{Patch, read_patches};
 use crate::selection::{MAX_MATCHES, Selected, check_matches};
-use crate::write_guard::WriteGuard;
-use crate::{Idempotency, Memory, Ttl};
 
-impl Collections {
-    pub async fn upsert(
-        &self,
-        memory: &Memory,
-        name: &str,
-        entities: Vec<EntityInput>,
-        idempotency: Option<Idempotency>,
-    ) -> Result<Upserted> {
-        let link = self.connect().await?;
-        if let Some(reply) = link.earlier_reply(idempotency.as_ref()).await? {
+#[async_trait]
+impl Backing for PgVector {
+    async fn upsert(&self, call: &Call, name: String, request: Upsert) -> Result<Upserted> {
+        let db = self.connect().await?;
+        if let Some(reply) = db.earlier_reply(call).await? {
             return Ok(reply);
         }
-        let before = link.shelf(name).await?;
-        let (definition, block) = (before.definition.clone(), before.block());
-        let mut patches = blocking(move || read_patches(entities, &definition, block)).await?;
+        let before = db.collection(&name).await?;
+        let (definition, block) = (before.definition.clone(), before.block);
+        let mut patches =
+            blocking(move || read_patches(request.entities, &definition, block)).await?;
         if patches.iter().any(|patch| patch.embedded) {
-            link.admit(&before, &*self.embedder).await?;
+            db.model_for(&before, &*self.embedder).await?;
         }
-        // No connection is held while a model thinks.
-        drop(link);
-        let embeds = embed_patches(memory, before.definition.column, &mut patches).await?;
+        // Embedding is slow, so no connection is held meanwhile.
+        drop(db);
+        let embeds = call.embed(before.definition.column, &mut patches).await?;
 
-        let mut link = self.connect().await?;
-        let tx = link.begin().await?;
-        if let Some(reply) = tx.claim(idempotency.as_ref()).await? {
+        let mut db = self.connect().await?;
+        let tx = db.begin().await?;
+        if let Some(reply) = tx.claim(call).await? {
             return Ok(reply);
         }
-        let mut shelf = tx.locked_shelf(name).await?;
-        if shelf.id != before.id {
-            return Err(replaced(name));
+        let mut collection = tx.lock_collection(&name).await?;
+        if collection.id != before.id {
+            return Err(replaced(&name));
         }
         if embeds {
-            shelf.definition.model = Some(tx.admit(&shelf, &*self.embedder).await?.name);
+            collection.definition.model =
+                Some(tx.model_for(&collection, &*self.embedder).await?.name);
         }
-        let block = shelf.block();
-        let results = tx.apply(&mut shelf, block, patches).await?;
-        tx.finish(&mut shelf, block, &[]).await?;
+        let results = tx.apply(&mut collection, patches).await?;
+        tx.finish(&mut collection, &[]).await?;
         // On another thread, so that a paused call still hears its client hang up.
         blocking(|| hooks::point("memory.written")).await?;
-        let reply = Upserted { results, tx_hashes: Vec::new(), block_number: block };
-        let committed = tx.commit_with(&memory.guard(), idempotency.as_ref(), reply).await;
-        committed.inspect(|_| drop(self.remember(shelf)))
+        let reply = Upserted { results, tx_hashes: Vec::new(), block_number: collection.block };
+        tx.commit_for(call, reply).await.inspect(|_| drop(self.cache_row(collection)))
     }
 
-    /// Extends what is selected to `ttl`, or without one deletes it.
-    pub async fn change(
-        &self,
-        guard: &WriteGuard,
-        name: &str,
-        selection: &Selection,
-        ttl: Option<Ttl>,
-        idempotency: Option<Idempotency>,
-    ) -> Result<Affected> {
-        check_waiting(selection.wait.as_deref(), selection.timeout_ms)?;
-        let mut link = self.connect().await?;
-        let tx = link.begin().await?;
-        if let Some(reply) = tx.claim(idempotency.as_ref()).await? {
+    async fn change(&self, call: &Call, name: String, selection: Selection) -> Result<Affected> {
+        let mut db = self.connect().await?;
+        let tx = db.begin().await?;
+        if let Some(reply) = tx.claim(call).await? {
             return Ok(reply);
         }
-        let mut shelf = tx.locked_shelf(name).await?;
-        let block = shelf.block();
-        let keys = tx.selected(&shelf, block, selection).await?;
-        let (affected, deleted) = match ttl {
-            Some(ttl) => (tx.prolong(&shelf, &keys, ttl.expiry(block)?).await?, Vec::new()),
+        let mut collection = tx.lock_collection(&name).await?;
+        let keys = tx.selected(&collection, &selection).await?;
+        let (affected, deleted) = match selection.ttl {
+            Some(ttl) => {
+                (tx.extend(&collection, &keys, ttl.expiry(collection.block)?).await?, Vec::new())
+            }
             None => (keys.len() as u64, keys),
         };
-        tx.finish(&mut shelf, block, &deleted).await?;
-        let reply = Affected { affected, tx_hashes: Vec::new(), block_number: block };
-        let committed = tx.commit_with(guard, idempotency.as_ref(), reply).await;
-        committed.inspect(|_| drop(self.remember(shelf)))
+        tx.finish(&mut collection, &deleted).await?;
+        let reply = Affected { affected, tx_hashes: Vec::new(), block_number: collection.block };
+        tx.commit_for(call, reply).await.inspect(|_| drop(self.cache_row(collection)))
     }
 }
 
-impl Link<Transaction<'_>> {
+impl Connection<Transaction<'_>> {
     async fn apply(
         &self,
-        shelf: &mut Shelf,
-        block: u64,
+        collection: &mut CollectionRow,
         patches: Vec<Patch>,
     ) -> Result<Vec<Written>> {
-        let keys: Vec<_> = patches.iter().map(|patch| shelf.key_of(&patch.id)).collect();
-        let mut existing = self.entities(shelf, block, &keys, WHOLE).await?;
+        let keys: Vec<_> = patches.iter().map(|patch| collection.key_of(&patch.id)).collect();
+        let mut existing = self.entities(collection, &keys, WHOLE).await?;
         let (mut results, mut changed) = (Vec::new(), Vec::new());
         for (at, (patch, key)) in patches.into_iter().zip(keys).enumerate() {
             let old = existing.remove(&key);
             let old_vectors = old.as_ref().map(|old| old.vectors.clone());
             let (written, new) = patch
-                .merge(key, old, &shelf.definition, block)
+                .merge(key, old, &collection.definition, collection.block)
                 .map_err(inside(format!("/entities/{at}")))?;
             results.push(written);
             if let Some(mut new) = new {
@@ -115,31 +101,27 @@ impl Link<Transaction<'_>> {
                 changed.push(new);
             }
         }
-        self.put(shelf, &changed).await.map(|()| results)
+        self.put(collection, &changed).await.map(|()| results)
     }
 
     async fn selected(
         &self,
-        shelf: &Shelf,
-        block: u64,
+        collection: &CollectionRow,
         selection: &Selection,
     ) -> Result<Vec<B256>> {
-        let refs = match selection.check(&shelf.definition, block)? {
+        let refs = match selection.check(&collection.definition, collection.block)? {
             Selected::Refs(refs) => refs,
             Selected::Matching(filter) => {
-                let keys = self.matching(shelf, block, &filter, MAX_MATCHES + 1).await?;
+                let keys = self.matching(collection, &filter, MAX_MATCHES + 1).await?;
                 return check_matches(keys.len()).map(|()| keys);
             }
         };
-        let keys: Vec<_> = refs.iter().map(|reference| shelf.key_of(reference)).collect();
-        let found = self
-            .entities(shelf, block, &keys, Include { document: false, vector: false, ..WHOLE })
-            .await?;
-        match keys.iter().position(|key| !found.contains_key(key)) {
-            Some(at) => {
-                Err(inside(format!("/refs/{at}"))(no_entity(&shelf.definition.name, &refs[at])))
-            }
-            None => Ok(found.into_keys().collect()),
-        }
+        let keys: Vec<_> = refs.iter().map(|reference| collection.key_of(reference)).collect();
+        let bare = Include { document: false, vector: false, ..WHOLE };
+        let found = self.entities(collection, &keys, bare).await?;
+        let Some(at) = keys.iter().position(|key| !found.contains_key(key)) else {
+            return Ok(found.into_keys().collect());
+        };
+        Err(inside(format!("/refs/{at}"))(no_entity(&collection.definition.name, &refs[at])))
     }
 }

@@ -1,17 +1,17 @@
-//! Replies that are kept, in the commit of their write, so that a repeat does nothing again.
+//! Idempotency keys. A write stores its reply in the same commit, and a repeat gets that reply.
 
-use rusqlite::OptionalExtension;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 use sovr_core::{DAY_MS, Error, Result};
 use sovr_home::store::StoreResult;
 
-use super::Desk;
+use super::StoreTx;
 use crate::Fault;
 
 const MAX_KEY_CHARS: usize = 128;
 
+#[cfg(feature = "postgres")]
 type KeptReply = (Vec<u8>, Vec<u8>, i64, Vec<u8>);
 
 #[derive(Debug, Clone)]
@@ -27,7 +27,7 @@ impl Idempotency {
             let detail = format!("An idempotency key has 1 to {MAX_KEY_CHARS} characters.");
             return Err(Fault::BadRequest.error(detail, "Use one such as a UUID."));
         }
-        let body = alloy_primitives::hex::encode(Sha256::digest(body));
+        let body = hex::encode(Sha256::digest(body));
         Ok(Self { key: format!("{caller:?}{key}"), request: format!("{body}{route}") })
     }
 
@@ -37,51 +37,40 @@ impl Idempotency {
     }
 }
 
-impl Desk<'_> {
+impl StoreTx<'_> {
     /// Runs `work`, unless it has been run for this key. A failure is not kept.
     pub fn once<T: Serialize + DeserializeOwned>(
         &self,
         idempotency: Option<&Idempotency>,
         work: impl FnOnce() -> StoreResult<T>,
     ) -> StoreResult<T> {
-        let Some(idempotency) = idempotency else { return work() };
         if let Some(reply) = self.earlier_reply(idempotency)? {
             return Ok(reply);
         }
+        let Some(idempotency) = idempotency else { return work() };
         let reply = work()?;
         let (key, request) = (self.digest(&idempotency.key)?, self.digest(&idempotency.request)?);
-        let sealed = super::seal(
-            self.keys,
-            || format!("replies/{key}"),
-            serde_json::to_vec(&reply).map_err(Error::internal)?,
-        )?;
-        self.tx
-            .prepare_cached("DELETE FROM replies WHERE at <= ?")?
-            .execute([self.now - DAY_MS])?;
-        self.tx
-            .prepare_cached("INSERT INTO replies VALUES (?, ?, ?, ?)")?
-            .execute((key.0, request.0, self.now, sealed))?;
+        let json = serde_json::to_vec(&reply).map_err(Error::internal)?;
+        let sealed = super::seal(self.keys, || format!("replies/{key}"), json)?;
+        self.run("DELETE FROM replies WHERE at <= ?", [self.now - DAY_MS])?;
+        self.run("INSERT INTO replies VALUES (?, ?, ?, ?)", (key.0, request.0, self.now, sealed))?;
         Ok(reply)
     }
 
     /// The rows of an unsealed store that still hold: key, request, time and reply.
+    #[cfg(feature = "postgres")]
     pub fn replies(&self) -> StoreResult<Vec<KeptReply>> {
-        let mut select = self.tx.prepare("SELECT * FROM replies WHERE at > ?")?;
-        Ok(select
-            .query_map([self.now - DAY_MS], |row| row.try_into())?
-            .collect::<Result<_, _>>()?)
+        self.rows("SELECT * FROM replies WHERE at > ?", [self.now - DAY_MS])
     }
 
     pub fn earlier_reply<T: DeserializeOwned>(
         &self,
-        idempotency: &Idempotency,
+        idempotency: Option<&Idempotency>,
     ) -> StoreResult<Option<T>> {
+        let Some(idempotency) = idempotency else { return Ok(None) };
         let key = self.digest(&idempotency.key)?;
-        let mut select = self
-            .tx
-            .prepare_cached("SELECT request, reply FROM replies WHERE key = ? AND at > ?")?;
-        let row: Option<([u8; 32], Vec<u8>)> =
-            select.query_row((key.0, self.now - DAY_MS), |row| row.try_into()).optional()?;
+        let select = "SELECT request, reply FROM replies WHERE key = ? AND at > ?";
+        let row: Option<([u8; 32], Vec<u8>)> = self.rows(select, (key.0, self.now - DAY_MS))?.pop();
         let Some((request, sealed)) = row else { return Ok(None) };
         if request != self.digest(&idempotency.request)?.0 {
             return Err(Idempotency::conflict().into());

@@ -1,60 +1,54 @@
-//! The saved lists of each collection's index. They only spare time, so no failure here fails a call.
+//! The saved lists of each collection's index. They are only a cache, so errors are just logged.
 
 use std::path::PathBuf;
 use std::{fs, io};
 
 use sha2::{Digest, Sha256};
-use sovr_core::Result;
 use sovr_home::files;
 use sovr_index::Layout;
 
 use super::{Store, seal, unseal};
 
 impl Store {
-    pub fn layout(&self, shelf: i64) -> Option<Layout> {
-        let path = self.layout_path(shelf);
+    pub fn layout(&self, collection: i64) -> Option<Layout> {
+        let path = self.layout_path(collection);
         let bytes = match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return None,
             read => read.ok(),
         };
-        let opened = bytes.and_then(|bytes| unseal(self.keys.as_ref(), place(shelf), bytes).ok());
+        let opened =
+            bytes.and_then(|bytes| unseal(self.keys.as_ref(), place(collection), bytes).ok());
         let layout = opened.and_then(|bytes| {
             let (body, sum) = bytes.split_last_chunk::<32>()?;
             (Sha256::digest(body)[..] == *sum).then(|| Layout::read(body))?
         });
         if layout.is_none() {
-            tracing::warn!(
-                "{} is damaged or unreadable, so the index is being rebuilt",
-                path.display()
-            );
+            let path = path.display();
+            tracing::warn!("{path} is damaged or unreadable, so the index is being rebuilt");
         }
         layout
     }
 
-    pub fn save_layout(&self, shelf: i64, mut bytes: Vec<u8>) {
+    pub fn save_layout(&self, collection: i64, mut bytes: Vec<u8>) {
         bytes.extend(Sha256::digest(&bytes));
-        let save = || -> Result<()> {
-            files::replace(
-                &self.layout_path(shelf),
-                &seal(self.keys.as_ref(), place(shelf), bytes)?,
-            )
-        };
-        save().unwrap_or_else(|error| tracing::warn!("the index was not saved: {error}"));
+        let sealed = seal(self.keys.as_ref(), place(collection), bytes);
+        let saved = sealed.and_then(|bytes| files::replace(&self.layout_path(collection), &bytes));
+        saved.unwrap_or_else(|error| tracing::warn!("the index was not saved: {error}"));
     }
 
-    pub fn remove_layout(&self, shelf: i64) {
-        if let Err(error) = files::remove(&self.layout_path(shelf)) {
+    pub fn remove_layout(&self, collection: i64) {
+        if let Err(error) = files::remove(&self.layout_path(collection)) {
             tracing::warn!("a deleted collection's index remains: {error}");
         }
     }
 
-    fn layout_path(&self, shelf: i64) -> PathBuf {
-        self.path.with_file_name(format!("memory-{shelf}.index"))
+    fn layout_path(&self, collection: i64) -> PathBuf {
+        self.path.with_file_name(format!("memory-{collection}.index"))
     }
 }
 
-fn place(shelf: i64) -> impl FnOnce() -> String {
-    move || format!("index/{shelf}")
+fn place(collection: i64) -> impl FnOnce() -> String {
+    move || format!("index/{collection}")
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use super::{Fixture, Literal, NAME, body, found};
 use crate::Memory;
-use crate::store::block_at;
+use crate::ttl::block_at;
 
 const ROWS: usize = 9000;
 
@@ -19,7 +19,7 @@ const ROWS: usize = 9000;
 type Rows = BTreeMap<usize, (Vec<i8>, u8)>;
 
 fn open(home: &TempDir) -> Memory {
-    Memory::of_home(&Home::at(home.path()), Arc::new(Literal))
+    Memory::of_home(&Home::at(home.path()), Arc::new(Literal), None)
 }
 
 async fn filled(random: &mut Rng) -> (TempDir, Memory, Rows) {
@@ -27,7 +27,7 @@ async fn filled(random: &mut Rng) -> (TempDir, Memory, Rows) {
     let (memory, index) = (open(&home), json!({ "method": "hnsw", "opclass": "vector_l2_ops" }));
     let column = json!({ "type": "vector", "dimensions": 16 });
     let definition = json!({ "name": NAME, "column": column, "index": index });
-    memory.create_collection(body(definition), None).await.unwrap();
+    memory.create_collection(body(definition)).await.unwrap();
     for first in (0..ROWS).step_by(1000) {
         write(&memory, random, first..first + 1000, &mut rows).await;
     }
@@ -45,7 +45,7 @@ async fn write(
         rows.insert(id, (vector.clone(), group));
         json!({ "id": id.to_string(), "vector": vector, "attributes": { "group": group } })
     }));
-    memory.upsert(NAME.into(), body(json!({ "entities": entities })), None).await.unwrap();
+    memory.upsert(NAME.into(), body(json!({ "entities": entities }))).await.unwrap();
 }
 
 async fn strategy(memory: &Memory, mut search: Value) -> &'static str {
@@ -70,7 +70,7 @@ async fn under_churn_live_rows_are_found_and_deleted_expired_or_unmatched_ones_n
     let last_block = block_at(sovr_home::clock::now().wall) + 2;
     let ttl = json!({ "expires_at_block": last_block });
     let brief = json!({ "entities": [{ "id": "99999", "vector": vec![0; 16], "ttl": ttl }] });
-    other.upsert(NAME.into(), body(brief), None).await.unwrap();
+    other.upsert(NAME.into(), body(brief)).await.unwrap();
     let consistency = json!({ "min_block": last_block, "timeout_ms": 60_000 });
     assert_eq!(found(&memory, json!({ "vector": vec![0; 16], "k": 1 })).await[0].0, "99999");
     let later = json!({ "vector": vec![0; 16], "k": 1, "consistency": consistency });
@@ -83,7 +83,7 @@ async fn under_churn_live_rows_are_found_and_deleted_expired_or_unmatched_ones_n
         let doomed = Vec::from_iter(rows.keys().copied().skip(round).step_by(500));
         gone.extend(doomed.iter().filter_map(|id| rows.remove(id)));
         let refs = Vec::from_iter(doomed.iter().map(usize::to_string));
-        other.delete(NAME.into(), body(json!({ "refs": refs })), None).await.unwrap();
+        other.delete(NAME.into(), body(json!({ "refs": refs }))).await.unwrap();
 
         for (id, (vector, _)) in rows.iter().skip(round).step_by(97) {
             let own = found(&memory, json!({ "vector": vector, "k": 1 })).await;
@@ -117,7 +117,7 @@ async fn a_saved_index_is_kept_rebuilt_if_damaged_and_removed_with_its_collectio
     assert_eq!(found(&open(&home), search).await, first);
     assert_eq!(fs::read(&path).unwrap(), saved);
 
-    memory.delete_collection(NAME.into(), None).await.unwrap();
+    memory.delete_collection(NAME.into()).await.unwrap();
     assert!(!path.exists());
 }
 
@@ -127,7 +127,7 @@ async fn an_entity_that_came_back_and_expired_unseen_is_gone() {
     let search = json!({ "vector": [0, 0], "k": 1 });
     fixture.upsert(json!([{ "id": "brief", "vector": [0, 0] }])).await.unwrap();
     assert_eq!(found(&fixture.memory, search.clone()).await[0].0, "brief");
-    fixture.memory.delete(NAME.into(), body(json!({ "refs": ["brief"] })), None).await.unwrap();
+    fixture.memory.delete(NAME.into(), body(json!({ "refs": ["brief"] }))).await.unwrap();
 
     let last_block = block_at(sovr_home::clock::now().wall) + 2;
     let ttl = json!({ "expires_at_block": last_block });

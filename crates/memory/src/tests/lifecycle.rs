@@ -16,7 +16,7 @@ async fn under_churn_every_process_finds_exactly_the_live_rows() {
     for _ in 0..150 {
         let (id, point) = (rng.u8(..40).to_string(), [rng.i32(-3..4), rng.i32(-3..4)]);
         if rng.u8(..3) == 0 {
-            let deleted = other.delete(NAME.into(), body(json!({ "refs": [id] })), None).await;
+            let deleted = other.delete(NAME.into(), body(json!({ "refs": [id] }))).await;
             assert_eq!(deleted.is_ok(), live.remove(&id).is_some());
         } else {
             let written = fixture.upsert(json!([{ "id": id, "vector": point }])).await.unwrap();
@@ -116,6 +116,6 @@ async fn a_cancelled_load_stops_and_the_next_goes_on_from_there() {
     };
     assert_eq!(count_within(20).await, None);
     let loaded_and_not = body(json!({ "refs": ["3", "25"] }));
-    fixture.memory.delete(NAME.into(), loaded_and_not, None).await.unwrap();
+    fixture.memory.delete(NAME.into(), loaded_and_not).await.unwrap();
     assert_eq!(count_within(20).await, Some(28));
 }

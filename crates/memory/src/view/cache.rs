@@ -1,99 +1,87 @@
-//! One view for each collection: kept up with the store, and renewed beside its readers.
+//! One view for each collection: updated from the store before a read, and rebuilt in the background.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockWriteGuard};
+use std::sync::{Arc, Mutex, RwLock, RwLockWriteGuard};
 
 use sovr_core::Result;
 use sovr_home::store::StoreResult;
 use sovr_index::{Layout, Lists};
+use tokio::sync::Semaphore;
 
-use super::View;
-use crate::memory::Shared;
-use crate::store::{Desk, Shelf, Store};
+use super::{Snapshot, View};
+use crate::store::{Store, StoreTx};
 
-#[derive(Default)]
 pub(crate) struct Views {
+    store: Arc<Store>,
     by_name: Mutex<HashMap<String, Arc<RwLock<View>>>>,
-    /// One at a time, since each holds a second copy of its collection.
-    is_renewing: Arc<AtomicBool>,
+    /// Only one rebuild runs at a time, since it holds a second copy of its collection.
+    rebuilds: Arc<Semaphore>,
 }
 
-/// Ends a renewal, however its thread ends.
-struct Turn(Arc<AtomicBool>);
-
-impl Drop for Turn {
-    fn drop(&mut self) {
-        self.0.store(false, Ordering::Release);
+impl Views {
+    pub fn of(store: Arc<Store>) -> Self {
+        Self { store, by_name: Mutex::default(), rebuilds: Arc::new(Semaphore::new(1)) }
     }
-}
 
-impl Shared {
     /// Reads a snapshot of the store together with a view that reflects exactly it.
-    pub fn viewing<T>(
-        &self,
-        name: &str,
-        work: impl Fn(&Desk, &Shelf, &View) -> StoreResult<T>,
-    ) -> Result<T> {
-        let lock = self.view_of(name)?;
+    pub fn read<T>(&self, name: &str, work: impl Fn(Snapshot) -> StoreResult<T>) -> Result<T> {
+        let lock = self.get(name)?;
         if let Ok(view) = lock.read() {
-            let if_current = |desk: &Desk| {
-                let shelf = desk.served(name)?;
-                view.reflects(&shelf).then(|| work(desk, &shelf, &view)).transpose()
+            let if_current = |tx: &StoreTx| {
+                let collection = &tx.readable(name)?;
+                let snapshot = Snapshot { tx, collection, view: &view };
+                view.reflects(collection).then(|| work(snapshot)).transpose()
             };
             if let Some(done) = self.store.read(if_current)? {
                 return Ok(done);
             }
         }
         let mut view = exclusive(&lock);
-        self.store.read(|desk| {
-            let shelf = desk.served(name)?;
-            view.catch_up(desk, &shelf)?;
-            view.settle(&self.store, || self.store.layout(shelf.id));
-            if view.is_worn() {
-                self.renew(name, lock.clone());
+        self.store.read(|tx| {
+            let collection = tx.readable(name)?;
+            view.catch_up(tx, &collection)?;
+            view.update_index(&self.store, || self.store.layout(collection.id));
+            if view.needs_rebuild() {
+                self.rebuild(name, lock.clone());
             }
-            work(desk, &shelf, &RwLockWriteGuard::downgrade(view))
+            work(Snapshot { tx, collection: &collection, view: &RwLockWriteGuard::downgrade(view) })
         })
     }
 
     /// Only a collection that exists gets one, so that made-up names take no room.
-    pub fn view_of(&self, name: &str) -> Result<Arc<RwLock<View>>> {
-        let mut views = self.views.by_name.lock().unwrap_or_else(PoisonError::into_inner);
+    pub fn get(&self, name: &str) -> Result<Arc<RwLock<View>>> {
+        let mut views = sovr_core::lock(&self.by_name);
         if let Some(view) = views.get(name) {
             return Ok(view.clone());
         }
-        self.store.read(|desk| desk.shelf(name))?;
+        self.store.read(|tx| tx.collection(name))?;
         Ok(views.entry(name.to_owned()).or_default().clone())
     }
 
-    pub fn forget_view(&self, name: &str) {
-        self.views.by_name.lock().unwrap_or_else(PoisonError::into_inner).remove(name);
+    pub fn forget(&self, name: &str) {
+        sovr_core::lock(&self.by_name).remove(name);
     }
 
     /// The new view may be behind when it takes the old one's place. Its first reader catches it up.
-    fn renew(&self, name: &str, lock: Arc<RwLock<View>>) {
-        if self.views.is_renewing.swap(true, Ordering::AcqRel) {
-            return;
-        }
-        let turn = Turn(self.views.is_renewing.clone());
+    fn rebuild(&self, name: &str, lock: Arc<RwLock<View>>) {
+        let Ok(permit) = self.rebuilds.clone().try_acquire_owned() else { return };
         let (store, name) = (self.store.clone(), name.to_owned());
         let work = move || {
             let mut fresh = View::default();
-            match store.read(|desk| fresh.catch_up(desk, &desk.served(&name)?)) {
+            match store.read(|tx| fresh.catch_up(tx, &tx.readable(&name)?)) {
                 Ok(()) => {
-                    fresh.settle(&store, || None);
-                    let is_gone = |desk: &Desk| {
-                        Ok(desk.find_shelf(&name)?.is_none_or(|it| it.id != fresh.shelf))
+                    fresh.update_index(&store, || None);
+                    let is_gone = |tx: &StoreTx| {
+                        Ok(tx.find_collection(&name)?.is_none_or(|it| it.id != fresh.collection_id))
                     };
                     match store.read(is_gone) {
-                        Ok(true) => store.remove_layout(fresh.shelf),
+                        Ok(true) => store.remove_layout(fresh.collection_id),
                         _ => std::mem::swap(&mut *exclusive(&lock), &mut fresh),
                     }
                 }
                 Err(error) => tracing::warn!("could not renew the index of {name}: {error}"),
             }
-            drop(turn);
+            drop(permit);
         };
         if let Err(error) = std::thread::Builder::new().name("index".to_owned()).spawn(work) {
             tracing::warn!("could not start to renew an index: {error}");
@@ -102,14 +90,14 @@ impl Shared {
 }
 
 impl View {
-    fn settle(&mut self, store: &Store, saved: impl FnOnce() -> Option<Layout>) {
-        if let Some(lists) = self.index.settle(saved) {
+    fn update_index(&mut self, store: &Store, saved: impl FnOnce() -> Option<Layout>) {
+        if let Some(lists) = self.index.update(saved) {
             self.listed_rows = Some(self.index.live().len());
             if let Some(layout) = (lists == Lists::Trained).then(|| self.index.layout()).flatten() {
-                store.save_layout(self.shelf, layout);
+                store.save_layout(self.collection_id, layout);
             }
         }
-        self.is_settled = true;
+        self.is_indexed = true;
     }
 }
 

@@ -1,7 +1,7 @@
 //! From the index's nearest rows to the nearest entities.
 
 use roaring::RoaringBitmap;
-use sovr_index::{Selection, Strategy, Wanted};
+use sovr_index::{SearchOptions, Selection, Strategy};
 
 use super::View;
 use crate::query::Query;
@@ -24,8 +24,8 @@ impl View {
             matching.filter(|_| candidates < self.len()).map(|entries| self.selection(&entries));
         let mut wanted = if self.has_passages() { 2 * count + 8 } else { count + 1 };
         loop {
-            let asked = Wanted { metric, count: wanted, among: among.as_ref(), effort };
-            let (neighbours, strategy) = self.index.search(&query.vector, asked);
+            let options = SearchOptions { metric, count: wanted, among: among.as_ref(), effort };
+            let (neighbours, strategy) = self.index.search(&query.vector, options);
             let mut seen = RoaringBitmap::new();
             let owned = neighbours.iter().map(|near| (self.entry_of(near.row), near.distance));
             let distinct = owned.filter(|(at, _)| seen.insert(*at));
@@ -36,16 +36,16 @@ impl View {
             found.truncate(count);
             // A row that was not fetched may tie with the last one that was.
             let horizon = neighbours.last().map(|near| near.distance);
-            let is_settled =
+            let is_complete =
                 found.len() == count && found.last().map(|(_, distance)| *distance) < horizon;
-            if is_settled || neighbours.len() < wanted {
+            if is_complete || neighbours.len() < wanted {
                 return Nearest { found, candidates, strategy };
             }
             wanted *= 8;
         }
     }
 
-    /// Without them, an entry and its row have the same number.
+    /// Without passages, an entry and its row have the same number.
     fn has_passages(&self) -> bool {
         self.row_ends.last().is_some_and(|end| *end as usize > self.entries.len())
     }

@@ -14,7 +14,7 @@ use crate::store::Record;
 
 const BUILT_IN: [Field; 4] = [Field::Owner, Field::Creator, Field::ExpiresAt, Field::Key];
 
-/// A field's are made when a filter first names it, so that the others take no room.
+/// A field is indexed only once a filter names it, so that other fields take no memory.
 #[derive(Default)]
 pub(super) struct Postings {
     attributes: HashMap<String, OnceLock<ByValue>>,
@@ -45,10 +45,9 @@ impl View {
     fn by_value(&self, field: &Field) -> ByValue {
         let mut made = ByValue::default();
         for at in &self.live {
-            self.record(at)
-                .and_then(|record| field.of(record))
-                .iter()
-                .for_each(|value| made.add(value, at));
+            if let Some(value) = self.record(at).and_then(|record| field.of(record)) {
+                made.add(&value, at);
+            }
         }
         made
     }
@@ -72,11 +71,7 @@ impl Postings {
     fn slot(&self, field: &Field) -> Option<&OnceLock<ByValue>> {
         match field {
             Field::Attribute(name) => self.attributes.get(name),
-            _ => BUILT_IN
-                .iter()
-                .zip(&self.built_in)
-                .find(|(it, _)| *it == field)
-                .map(|(_, slot)| slot),
+            _ => self.built_in.get(BUILT_IN.iter().position(|it| it == field)?),
         }
     }
 

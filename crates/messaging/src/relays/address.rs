@@ -5,13 +5,12 @@ use std::net::IpAddr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::percent_decode_str;
-use sovr_core::text::quoted_up_to;
+use sovr_core::text::quoted_without;
 use sovr_core::{Error, net};
 use sovr_home::hooks;
 use url::{Host, Url};
 
 const MAX_URL_BYTES: usize = 512;
-const SHOWN_CHARS: usize = 200;
 
 /// It prints and compares without its userinfo and query, which may hold a credential.
 #[derive(Clone)]
@@ -46,7 +45,7 @@ impl RelayUrl {
             || self.is_tls() && !self.is_loopback() && self.ip().is_none_or(net::is_public)
     }
 
-    /// Tests have only loopback. Never true in a release build.
+    /// Lets a test treat a loopback relay as a public one. Never true in a release build.
     pub fn stands_in_for_public(&self) -> bool {
         self.is_loopback() && hooks::setting("SOVR_TEST_LOOPBACK_IS_PUBLIC").is_some()
     }
@@ -94,11 +93,8 @@ impl RelayUrl {
         let url = &self.full;
         let parts = [url.username(), url.password().unwrap_or(""), url.query().unwrap_or("")];
         let words = parts.into_iter().flat_map(|part| part.split(['&', '=']));
-        let secrets = words
-            .flat_map(|word| [word.into(), percent_decode_str(word).decode_utf8_lossy()])
-            .filter(|word| word.len() > 3);
-        let said = secrets.fold(said.to_owned(), |said, secret| said.replace(&*secret, "…"));
-        format!("(untrusted) {}", quoted_up_to(&said, SHOWN_CHARS))
+        let decoded = words.clone().map(|word| percent_decode_str(word).decode_utf8_lossy());
+        quoted_without(said, words.map(Into::into).chain(decoded))
     }
 
     fn is_loopback(&self) -> bool {

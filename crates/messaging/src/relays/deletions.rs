@@ -9,7 +9,7 @@ use tokio::sync::watch;
 /// Gathers a conversation's wraps into one request, and lets other servers of this identity see
 /// them first.
 const LINGER: Duration = Duration::from_secs(1);
-/// Fewer wraps than this are a trickle, which can wait for company.
+/// After a batch smaller than this, the next one waits for more wraps.
 pub(super) const FEW: usize = 16;
 /// Relays commonly allow 100 tags.
 const BATCH: usize = 96;

@@ -1,11 +1,11 @@
 //! A relay with no server: a store of events in a folder, which every user of it opens.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use nostr::prelude::{Event, EventId, Filter, Timestamp};
-use sovr_core::{Error, Result};
+use nostr::prelude::{Event, Filter, Timestamp};
+use sovr_core::{Error, Result, lock};
 use sovr_home::blocking;
 use sovr_keys::Keys;
 use sovr_relay::{EventStore, Quotas, Refusal, Verdict, Verified};
@@ -15,10 +15,10 @@ use tokio::time::{sleep, timeout};
 use super::RelayStatus;
 use super::back_off::BackOff;
 use super::deletions::{self, Deletions};
-use super::intake::Intake;
-use crate::envelope::nostr_keys;
+use super::inbound::Inbound;
+use crate::messaging_key::nostr_keys;
 
-/// Looks are this far apart during a conversation, and slow down as it falls silent.
+/// Polls are this far apart during a conversation, and slow down as it falls silent.
 const QUICKEST_POLL: Duration = Duration::from_millis(10);
 const SLOWEST_POLL: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -28,10 +28,10 @@ pub(super) struct Folder {
     file: PathBuf,
     keys: Keys,
     store: Arc<Mutex<Option<EventStore>>>,
-    deletions: Deletions,
-    /// An answer is likely to follow.
+    pub deletions: Deletions,
+    /// Speeds polling up, since an answer is likely to follow.
     published: Notify,
-    /// How the latest look went.
+    /// How the latest poll went.
     health: watch::Sender<Option<Result<()>>>,
 }
 
@@ -42,10 +42,10 @@ impl Folder {
     }
 
     /// Never returns.
-    pub async fn stay(&self, announcements: &[Event], intake: &Intake) {
+    pub async fn run(&self, announcements: &[Event], inbound: &Inbound) {
         let reading = async {
             let mut pauses = BackOff::up_to(LONGEST_PAUSE);
-            while let Err(error) = self.poll(announcements, intake).await {
+            while let Err(error) = self.poll(announcements, inbound).await {
                 let failed = Some(Err(error.clone()));
                 if self.health.send_replace(failed.clone()) != failed {
                     tracing::warn!("Cannot use the relay {}. {error}", self.name);
@@ -83,10 +83,6 @@ impl Folder {
         self.with(move |store| store.query(&filter, None, Timestamp::now())).await
     }
 
-    pub fn delete(&self, wraps: &[EventId]) {
-        self.deletions.add(wraps);
-    }
-
     pub fn status(&self) -> RelayStatus {
         let health = self.health.borrow().clone();
         RelayStatus {
@@ -97,22 +93,22 @@ impl Folder {
     }
 
     /// Returns only with an error.
-    async fn poll(&self, announcements: &[Event], intake: &Intake) -> Result<()> {
+    async fn poll(&self, announcements: &[Event], inbound: &Inbound) -> Result<()> {
         for event in announcements {
             if let Err(error) = self.publish(event).await {
                 tracing::warn!("Cannot publish this identity's card. {}", error.message);
             }
         }
-        let (owner, mut row, mut pause) = (intake.owner, 0, QUICKEST_POLL);
+        let (owner, mut row, mut pause) = (inbound.owner, 0, QUICKEST_POLL);
         loop {
             let wraps = self.with(move |store| store.wraps_after(&owner, row, Timestamp::now()));
             let wraps = wraps.await?;
             self.health.send_replace(Some(Ok(())));
-            let lively =
+            let is_active =
                 !wraps.is_empty() || timeout(pause, self.published.notified()).await.is_ok();
-            pause = if lively { QUICKEST_POLL } else { (pause * 5 / 4).min(SLOWEST_POLL) };
+            pause = if is_active { QUICKEST_POLL } else { (pause * 5 / 4).min(SLOWEST_POLL) };
             for (place, wrap) in wraps {
-                intake.take(wrap, &self.name).await;
+                inbound.take(wrap, &self.name).await;
                 row = place;
             }
         }
@@ -125,7 +121,7 @@ impl Folder {
     ) -> Result<T> {
         let (slot, file) = (self.store.clone(), self.file.clone());
         blocking(move || {
-            let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut slot = lock(&slot);
             let open = || EventStore::open(&file, Quotas::default());
             let mut store = slot.take().map_or_else(open, Ok)?;
             work(&mut store).inspect(|_| *slot = Some(store))

@@ -7,9 +7,9 @@ use nostr::prelude::{Event, Timestamp};
 use sovr_core::Result;
 use tokio::time::sleep;
 
-use super::intake::Intake;
+use super::connection::{Exchange, Reply};
+use super::inbound::Inbound;
 use super::session::Session;
-use super::wire::{Exchange, Reply};
 
 const PAGE: usize = 200;
 /// Long enough for what was read to be stored and deleted.
@@ -17,8 +17,12 @@ const PAUSE_BEFORE_REREADING: Duration = Duration::from_secs(3);
 
 /// Returns `Ok` when it must start again: the relay has sent a challenge, or events came faster
 /// than they were taken. Those are still on the relay, and paging finds them.
-pub(super) async fn listen(session: &Session, intake: &Intake, on_air: impl Fn()) -> Result<()> {
-    let mut challenges = session.wire.challenge.subscribe();
+pub(super) async fn listen(
+    session: &Session,
+    inbound: &Inbound,
+    on_subscribed: impl Fn(),
+) -> Result<()> {
+    let mut challenges = session.connection.challenge.subscribe();
     let challenged = challenges.borrow_and_update().is_some();
     let refused_login = OnceLock::new();
     let reading = async {
@@ -28,16 +32,16 @@ pub(super) async fn listen(session: &Session, intake: &Intake, on_air: impl Fn()
             refused_login.get_or_init(|| error);
         }
         // Wraps are dated up to two days back, so `since` would hide new ones.
-        let (newest, live) = session.subscribe(&intake.mailbox.clone().limit(1)).await?;
-        on_air();
+        let (newest, live) = session.subscribe(&inbound.mailbox.clone().limit(1)).await?;
+        on_subscribed();
         let backlog = async {
-            while !newest.is_empty() && read_backlog(session, intake).await? {
+            while !newest.is_empty() && read_backlog(session, inbound).await? {
                 sleep(PAUSE_BEFORE_REREADING).await;
             }
             std::future::pending().await
         };
         tokio::select! {
-            ended = follow(live, session, intake) => ended,
+            ended = follow(live, session, inbound) => ended,
             failed = backlog => failed,
         }
     };
@@ -49,29 +53,28 @@ pub(super) async fn listen(session: &Session, intake: &Intake, on_air: impl Fn()
     }
 }
 
-async fn follow(mut live: Exchange<'_>, session: &Session, intake: &Intake) -> Result<()> {
+async fn follow(mut live: Exchange<'_>, session: &Session, inbound: &Inbound) -> Result<()> {
     loop {
         match live.next().await? {
-            Reply::Event(wrap) => _ = intake.take(*wrap, &session.wire.url).await,
+            Reply::Event(wrap) => _ = inbound.take(*wrap, &session.connection.url).await,
             Reply::Done => {}
-            Reply::Refused(reason) => return Err(session.refusal("a subscription", &reason)),
             Reply::Overflow => return Ok(()),
         }
     }
 }
 
-/// Says whether another pass may find more. No filter reaches past a full page within one second,
-/// but the rest of that second shows once the page is deleted.
-async fn read_backlog(session: &Session, intake: &Intake) -> Result<bool> {
+/// Says whether another pass may find more. Nostr pages by whole seconds, so if more wraps share a
+/// second than fit in a page, the rest can be read only once that page has been deleted.
+async fn read_backlog(session: &Session, inbound: &Inbound) -> Result<bool> {
     let (mut until, mut found, mut crowded) = (None, false, false);
     loop {
-        let mut filter = intake.mailbox.clone().limit(PAGE);
+        let mut filter = inbound.mailbox.clone().limit(PAGE);
         filter.until = until.map(Timestamp::from_secs);
         let (page, _) = session.subscribe(&filter).await?;
         let dates: Vec<_> = page.iter().map(|wrap: &Event| wrap.created_at.as_secs()).collect();
         crowded |= dates.len() > 1 && dates.first() == dates.last();
         for wrap in page {
-            found |= intake.take(wrap, &session.wire.url).await;
+            found |= inbound.take(wrap, &session.connection.url).await;
         }
         until = next_until(until, &dates);
         if until.is_none() {

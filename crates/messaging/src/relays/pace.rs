@@ -1,90 +1,57 @@
-//! Whose turn it is at one relay.
+//! Paces the events for one relay: says when each may go, within the relay's known limits.
 
 use std::collections::VecDeque;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
-use sovr_core::{Error, MINUTE_MS, format_time};
+use sovr_core::{Error, MINUTE_MS, Result, format_time, lock};
 use sovr_home::clock;
 
 use super::address::RelayUrl;
-use super::line::Line;
-use super::rate::{Rank, Rate};
-use super::rates::Rates;
+use super::queue::{Queue, Turn};
+use super::rate::Rate;
+use super::rate_store::RateStore;
 use super::reason::Reason;
 
 /// How often a waiter looks again, since other processes change the rate too.
 pub(super) const POLL: Duration = Duration::from_millis(200);
-/// How long a place in line outlasts the time at which its holder was to come back.
+/// How long a place in the queue outlasts the time at which its holder was to come back.
 const GRACE_MS: i64 = 1500;
-/// With a ban at ten refusals, so many events can be under way from each of two servers.
+/// Some relays ban at the tenth refusal. Two servers with this many events in flight stay below it.
 const FIRST_WINDOW: usize = 3;
 const LARGEST_WINDOW: usize = 512;
 
-/// An event's claim on a relay's time.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Turn {
-    pub rank: Rank,
-    /// Within a rank, the lowest goes first.
-    pub order: i64,
-    /// The row of the peer that it is for.
-    pub recipient: Option<i64>,
-    /// A longer wait than this is left to the caller.
-    pub patience_ms: i64,
-}
-
-/// Why no relay has an event.
-#[derive(Debug)]
-pub(crate) struct Unsent {
-    pub error: Error,
-    /// When to ask again, if it only has to wait for its turn.
-    pub retry_ms: Option<i64>,
-}
+/// The kind of the error for an event that only has to wait: in how many milliseconds to ask again.
+pub(super) struct RetryAfter(pub i64);
 
 pub(super) struct Pace {
     pub url: RelayUrl,
-    rates: Rates,
+    rates: RateStore,
     local: Mutex<Local>,
 }
 
 /// What only this process knows.
 #[derive(Default)]
 struct Local {
-    line: Line,
+    queue: Queue,
     /// When the latest events were accepted.
     accepted: VecDeque<i64>,
-    /// Stands in for the home's record once that has failed.
+    /// Used in place of the shared record once that cannot be written.
     unshared: Option<Rate>,
 }
 
-impl Turn {
-    pub const fn new(rank: Rank, order: i64) -> Self {
-        Self { rank, order, recipient: None, patience_ms: 3000 }
-    }
-
-    pub const fn to(self, peer: i64) -> Self {
-        Self { recipient: Some(peer), ..self }
-    }
-}
-
-impl From<Error> for Unsent {
-    fn from(error: Error) -> Self {
-        Self { error, retry_ms: None }
-    }
-}
-
 impl Pace {
-    pub fn new(url: RelayUrl, rates: Rates) -> Self {
+    pub fn new(url: RelayUrl, rates: RateStore) -> Self {
         Self { url, rates, local: Mutex::default() }
     }
 
-    /// Fails if the turn is further off than its patience.
-    pub fn check(&self, turn: Turn) -> Result<(), Unsent> {
+    /// Fails if the event would have to wait longer than its `patience_ms`.
+    pub fn check(&self, turn: Turn) -> Result<()> {
         self.ask(turn, false).map(drop)
     }
 
     /// As [`Pace::check`]. It takes the turn if that has come, and otherwise says how long to sleep.
-    pub fn take(&self, turn: Turn) -> Result<Option<Duration>, Unsent> {
+    pub fn take(&self, turn: Turn) -> Result<Option<Duration>> {
         let wait = self.ask(turn, true)?;
         Ok((wait > 0).then(|| Duration::from_millis(wait.unsigned_abs()).min(POLL)))
     }
@@ -99,7 +66,7 @@ impl Pace {
     }
 
     pub fn note_accepted(&self) {
-        let mut local = self.local();
+        let mut local = lock(&self.local);
         if local.accepted.len() == 2 * LARGEST_WINDOW {
             local.accepted.pop_front();
         }
@@ -109,28 +76,26 @@ impl Pace {
 
     pub fn note_refused(&self, reason: Reason, of_event: bool) {
         let accepted = self.accepted_lately();
-        self.update(&mut self.local(), |rate, now| match reason {
+        self.update(&mut lock(&self.local), |rate, now| match reason {
             Reason::TooFast if of_event => rate.note_refused(accepted, now),
             Reason::TooFast => rate.note_warned(now),
             Reason::Banned => rate.note_banned(now),
-            Reason::LoginWanted | Reason::Restricted | Reason::Other => {}
+            _ => {}
         });
     }
 
-    pub fn note_served(&self, turn: Turn) {
-        self.local().line.note_served(turn);
-    }
-
-    pub fn note_turned_away(&self, turn: Turn) {
-        self.local().line.note_turned_away(turn);
+    /// Whether the relay took an event for this recipient, or refused it as too fast.
+    pub fn note_answer(&self, turn: Turn, was_taken: bool) {
+        let queue = &mut lock(&self.local).queue;
+        if was_taken { queue.note_served(turn) } else { queue.note_refused_for(turn) }
     }
 
     pub fn note_hung_up(&self, asked_ms: i64) {
-        self.update(&mut self.local(), |rate, now| rate.note_hung_up(asked_ms, now));
+        self.update(&mut lock(&self.local), |rate, now| rate.note_hung_up(asked_ms, now));
     }
 
     /// Fails while the relay wants no connection from us.
-    pub fn check_dial(&self) -> Result<(), Error> {
+    pub fn check_dial(&self) -> Result<()> {
         let (rate, now) = self.rate();
         if now < rate.redial_at { Err(self.describe(&rate, now)) } else { Ok(()) }
     }
@@ -146,10 +111,10 @@ impl Pace {
         (rate.gap > 0).then(|| self.describe(&rate, now).message)
     }
 
-    fn ask(&self, turn: Turn, take: bool) -> Result<i64, Unsent> {
+    fn ask(&self, turn: Turn, take: bool) -> Result<i64> {
         let Turn { rank, patience_ms, .. } = turn;
-        let (mut local, now) = (self.local(), clock::now().wall);
-        let ahead = local.line.leave(turn, now) as i64;
+        let (mut local, now) = (lock(&self.local), clock::now().wall);
+        let ahead = local.queue.leave(turn, now) as i64;
         let (wait, rate) = self.update(&mut local, |rate, now| {
             let wait = rate.wait(rank, now) + ahead * rate.gap;
             if take && wait == 0 {
@@ -163,10 +128,10 @@ impl Pace {
         let next_turn = rate.shortest_wait(now) + ahead * rate.gap + rate.gap / 2;
         let retry_ms = (wait > patience_ms).then(|| (wait / 2).min(latest).min(next_turn));
         if patience_ms > 0 && (wait > 0 || !take && rate.gap > 0) {
-            local.line.join(turn, now + retry_ms.unwrap_or(0) + GRACE_MS);
+            local.queue.join(turn, now + retry_ms.unwrap_or(0) + GRACE_MS);
         }
         match retry_ms {
-            Some(_) => Err(Unsent { error: self.describe(&rate, now), retry_ms }),
+            Some(ms) => Err(self.describe(&rate, now).with_kind(RetryAfter(ms))),
             None => Ok(wait),
         }
     }
@@ -188,7 +153,7 @@ impl Pace {
     }
 
     fn accepted_lately(&self) -> usize {
-        let (mut local, now) = (self.local(), clock::now().wall);
+        let (mut local, now) = (lock(&self.local), clock::now().wall);
         while local.accepted.front().is_some_and(|at| (now - at).abs() > MINUTE_MS) {
             local.accepted.pop_front();
         }
@@ -196,7 +161,7 @@ impl Pace {
     }
 
     fn rate(&self) -> (Rate, i64) {
-        self.update(&mut self.local(), |rate, now| (*rate, now))
+        self.update(&mut lock(&self.local), |rate, now| (*rate, now))
     }
 
     fn update<T>(&self, local: &mut Local, step: impl Fn(&mut Rate, i64) -> T) -> T {
@@ -210,8 +175,9 @@ impl Pace {
         *rate = rate.at(now);
         step(rate, now)
     }
+}
 
-    fn local(&self) -> MutexGuard<'_, Local> {
-        self.local.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+/// When to publish again, if the event failed only because it has to wait for its turn.
+pub(crate) fn retry_ms(error: &Error) -> Option<i64> {
+    error.kind().map(|RetryAfter(ms)| *ms)
 }

@@ -1,20 +1,25 @@
 //! Connections to the relays that peers' cards name: few, and only while they are in use.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::convert::Infallible;
+use std::future::pending;
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
 use nostr::event::Event;
+use sovr_core::{Result, lock};
 use sovr_keys::Keys;
-use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::sync::{mpsc, watch};
+use tokio::time::{sleep, timeout};
 
 use super::address::RelayUrl;
-use super::link::Link;
-use super::pace::{Pace, Turn, Unsent};
-use super::rates::Rates;
+use super::client::RelayClient;
+use super::dial::NamedBy;
+use super::pace::Pace;
+use super::queue::Turn;
+use super::rate_store::RateStore;
 
-const SEATS: usize = 16;
+const MAX_OPEN: usize = 16;
 const MAX_PACES: usize = 256;
 /// Longer than any publisher waits.
 const IDLE_LIMIT: Duration = Duration::from_secs(60);
@@ -23,30 +28,33 @@ const FAILURE_MEMORY: Duration = Duration::from_secs(5);
 
 pub(super) struct Pool {
     keys: Keys,
-    seats: [watch::Sender<Option<Guest>>; SEATS],
-    /// Keeps two publishers from seating one relay twice.
-    seating: Mutex<()>,
-    rates: Rates,
-    /// Kept past a connection, with the line that waits at each. The newest come last.
+    rates: RateStore,
+    /// The most recently used come last.
+    open: Mutex<Vec<Pooled>>,
+    /// Kept past a connection, with the queue that waits at each. The newest come last.
     paces: Mutex<Vec<Arc<Pace>>>,
+    opener: mpsc::UnboundedSender<ToOpen>,
+    to_open: tokio::sync::Mutex<mpsc::UnboundedReceiver<ToOpen>>,
 }
 
+/// Each publisher holds a copy.
 #[derive(Clone)]
-struct Guest {
-    link: Arc<Link>,
-    /// Each publisher holds a copy.
-    in_use: Arc<()>,
-    last_used: Instant,
+struct Pooled {
+    client: Arc<RelayClient>,
+    /// Signals each use. Dropping the last copy ends the connection.
+    used: watch::Sender<()>,
 }
+
+type ToOpen = (Weak<RelayClient>, watch::Receiver<()>);
 
 impl Pool {
-    pub fn new(keys: Keys, rates: Rates) -> Self {
-        let (seats, seating, paces) = Default::default();
-        Self { keys, seats, seating, rates, paces }
+    pub fn new(keys: Keys, rates: RateStore) -> Self {
+        let ((open, paces), (opener, to_open)) = (Default::default(), mpsc::unbounded_channel());
+        Self { keys, rates, open, paces, opener, to_open: to_open.into() }
     }
 
     pub fn pace(&self, url: &RelayUrl) -> Arc<Pace> {
-        let mut paces = self.paces.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut paces = lock(&self.paces);
         let pace = match paces.iter().position(|pace| pace.url == *url) {
             Some(known) => paces.remove(known),
             None => Arc::new(Pace::new(url.clone(), self.rates.clone())),
@@ -60,75 +68,54 @@ impl Pool {
 
     /// Those that were last used come first.
     pub fn paces(&self) -> Vec<Arc<Pace>> {
-        self.paces.lock().unwrap_or_else(PoisonError::into_inner).iter().rev().cloned().collect()
+        lock(&self.paces).iter().rev().cloned().collect()
     }
 
-    /// Never returns.
+    /// Never returns. The connections live in this future.
     pub async fn run(&self) {
-        join_all(self.seats.iter().map(serve)).await;
+        let mut to_open = self.to_open.lock().await;
+        stream::poll_fn(|cx| to_open.poll_recv(cx)).for_each_concurrent(None, hold_open).await;
     }
 
-    pub async fn publish(&self, url: &RelayUrl, event: &Event, turn: Turn) -> Result<(), Unsent> {
+    pub async fn publish(&self, url: &RelayUrl, event: &Event, turn: Turn) -> Result<()> {
         self.pace(url).check(turn)?;
-        let guest = self.seat(url).ok_or_else(|| {
-            url.blame(format!("must wait, as {SEATS} other peers' relays are in use"))
+        let pooled = self.get(url).ok_or_else(|| {
+            url.blame(format!("must wait, as {MAX_OPEN} other peers' relays are in use"))
         })?;
-        guest.link.publish(event, turn).await
+        pooled.client.publish(event, turn).await
     }
 
-    /// The relay's own seat, or an empty one, or the one that has been idle for longest.
-    fn seat(&self, url: &RelayUrl) -> Option<Guest> {
-        let _seating = self.seating.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_ours = |guest: &Guest| guest.link.pace.url == *url;
-        let is_idle = |guest: &Guest| Arc::strong_count(&guest.in_use) == 1;
-        let own = self.seats.iter().find(|seat| seat.borrow().as_ref().is_some_and(is_ours));
-        let seat = own.or_else(|| {
-            let free = self.seats.iter().filter(|seat| seat.borrow().as_ref().is_none_or(is_idle));
-            free.min_by_key(|seat| seat.borrow().as_ref().map(|guest| guest.last_used))
-        })?;
-        let mut seated = None;
-        seat.send_if_modified(|guest| {
-            let is_new = guest.take_if(|guest| !is_ours(guest)).is_some() || guest.is_none();
-            let guest = guest.get_or_insert_with(|| Guest {
-                link: Arc::new(Link::new(self.pace(url), self.keys.clone())),
-                in_use: Arc::default(),
-                last_used: Instant::now(),
-            });
-            guest.last_used = Instant::now();
-            seated = Some(guest.clone());
-            is_new
-        });
-        seated
-    }
-}
-
-async fn serve(seat: &watch::Sender<Option<Guest>>) {
-    let mut guests = seat.subscribe();
-    loop {
-        let link = guests.borrow_and_update().as_ref().map(|guest| guest.link.clone());
-        let stay = async {
-            let Some(link) = link else { return std::future::pending().await };
-            let failed = async {
-                link.visit().await;
-                sleep(FAILURE_MEMORY).await;
-            };
-            tokio::select! {
-                () = failed => {}
-                () = fall_idle(seat) => {}
-            }
-            seat.send_modify(|guest| _ = guest.take_if(|guest| Arc::ptr_eq(&guest.link, &link)));
-        };
-        tokio::select! {
-            _ = guests.changed() => {}
-            () = stay => {}
+    /// In a full pool, a new relay replaces the one that has been idle for longest.
+    fn get(&self, url: &RelayUrl) -> Option<Pooled> {
+        let mut open = lock(&self.open);
+        open.retain(|pooled| !pooled.used.is_closed());
+        let known = open.iter().position(|pooled| pooled.client.pace.url == *url);
+        if known.is_none() && open.len() == MAX_OPEN {
+            let idle = open.iter().position(|pooled| pooled.used.sender_count() == 1)?;
+            open.remove(idle);
         }
+        let pooled = known.map(|at| open.remove(at)).unwrap_or_else(|| {
+            let client = Arc::new(RelayClient::new(self.pace(url), self.keys.clone()));
+            let (used, uses) = watch::channel(());
+            self.opener.send((Arc::downgrade(&client), uses)).ok();
+            Pooled { client, used }
+        });
+        pooled.used.send_replace(());
+        open.push(pooled.clone());
+        Some(pooled)
     }
 }
 
-async fn fall_idle(seat: &watch::Sender<Option<Guest>>) {
-    let idle_at = || seat.borrow().as_ref().map(|guest| guest.last_used + IDLE_LIMIT);
-    while let Some(deadline) = idle_at().filter(|deadline| *deadline > Instant::now()) {
-        sleep_until(deadline).await;
+async fn hold_open((client, mut uses): ToOpen) {
+    let Some(client) = client.upgrade() else { return };
+    let failed = async {
+        let Err(error) = client.connect(NamedBy::Card, |_| pending::<Infallible>()).await;
+        tracing::debug!("{}", error.message);
+        sleep(FAILURE_MEMORY).await;
+    };
+    tokio::select! {
+        () = failed => {}
+        () = async { while let Ok(Ok(())) = timeout(IDLE_LIMIT, uses.changed()).await {} } => {}
     }
 }
 
@@ -139,16 +126,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_full_pool_shares_seats_and_gives_up_only_idle_ones() {
+    fn a_full_pool_shares_connections_and_gives_up_only_idle_ones() {
         let keys = Keys::derive(&Phrase::generate().unwrap()).unwrap();
-        let pool = Pool::new(keys, Rates::of("/unused".as_ref()));
-        let seat = |n| pool.seat(&RelayUrl::parse(&format!("wss://{n}.example")).unwrap());
-        let mut busy: Vec<_> = (0..SEATS).map(|n| seat(n).unwrap()).collect();
-        assert!(Arc::ptr_eq(&seat(3).unwrap().link, &busy[3].link));
-        assert!(seat(SEATS).is_none());
+        let pool = Pool::new(keys, RateStore::of("/unused".as_ref()));
+        let get = |n| pool.get(&RelayUrl::parse(&format!("wss://{n}.example")).unwrap());
+        let mut busy: Vec<_> = (0..MAX_OPEN).map(|n| get(n).unwrap()).collect();
+        assert!(Arc::ptr_eq(&get(3).unwrap().client, &busy[3].client));
+        assert!(get(MAX_OPEN).is_none());
 
-        let idle = Arc::downgrade(&busy.remove(5).link);
-        let newcomer = seat(SEATS);
-        assert!(newcomer.is_some() && idle.upgrade().is_none() && seat(5).is_none());
+        let idle = Arc::downgrade(&busy.remove(5).client);
+        let another = get(MAX_OPEN);
+        assert!(another.is_some() && idle.upgrade().is_none() && get(5).is_none());
     }
 }

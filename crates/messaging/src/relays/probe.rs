@@ -14,17 +14,19 @@ use sovr_keys::{Keys, Phrase};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
+use super::client::RelayClient;
 use super::deletions;
 use super::dial::NamedBy;
-use super::intake::Intake;
-use super::link::Link;
+use super::inbound::Inbound;
 use super::listen::listen;
-use super::pace::{Pace, Turn, Unsent};
+use super::pace::{Pace, retry_ms};
+use super::queue::Turn;
 use super::rate::Rank;
-use super::rates::Rates;
-use super::session::{RESTRICTED, Session};
-use super::settings::{Place, RelaySettings};
-use crate::envelope::nostr_keys;
+use super::rate_store::RateStore;
+use super::reason::Reason;
+use super::session::Session;
+use super::settings::{Location, RelaySettings};
+use crate::messaging_key::nostr_keys;
 
 /// How long a relay has to show the wrap, once it has accepted the subscription.
 const READ_LIMIT: Duration = Duration::from_secs(3);
@@ -52,14 +54,14 @@ impl RelaySettings {
     /// only listed keys is then tried as each of `identities`.
     pub async fn probe<I: Iterator<Item = Keys>>(&self, identities: impl Fn() -> I) -> Vec<Probe> {
         let identities = &identities;
-        let probes = self.places.iter().map(|place| async move {
-            match place {
-                Place::Folder { name, path } => match is_usable(path) {
+        let probes = self.locations.iter().map(|location| async move {
+            match location {
+                Location::Folder { name, path } => match is_usable(path) {
                     Ok(()) => Probe::Works(format!("{name} is a folder that can be written.")),
                     Err(error) => Probe::Broken(error),
                 },
-                Place::Server(url) => {
-                    let pace = Arc::new(Pace::new(url.clone(), Rates::of(&self.home)));
+                Location::Server(url) => {
+                    let pace = Arc::new(Pace::new(url.clone(), RateStore::of(&self.home)));
                     probe_server(pace, identities()).await
                 }
             }
@@ -69,9 +71,8 @@ impl RelaySettings {
 }
 
 async fn probe_server(pace: Arc<Pace>, mut identities: impl Iterator<Item = Keys>) -> Probe {
-    let is_restricted = |outcome: &Result<(), Unsent>| {
-        outcome.as_ref().is_err_and(|unsent| unsent.error.details.contains_key(RESTRICTED))
-    };
+    let is_restricted =
+        |outcome: &Result<()>| outcome.as_ref().is_err_and(|it| it.is(Reason::Restricted));
     let made_up = async { round_trip(&pace, Keys::derive(&Phrase::generate()?)?).await };
     let (mut outcome, mut as_identity) = (made_up.await, false);
     while is_restricted(&outcome)
@@ -80,76 +81,77 @@ async fn probe_server(pace: Arc<Pace>, mut identities: impl Iterator<Item = Keys
         (outcome, as_identity) = (round_trip(&pace, keys).await, true);
     }
     let restricted = is_restricted(&outcome);
-    let Err(Unsent { error, retry_ms }) = outcome else {
+    let Err(error) = outcome else {
         let limit = pace.limit().map(|limit| format!(" {limit}")).unwrap_or_default();
         return Probe::Works(format!("A test message to {} was read back.{limit}", pace.url));
     };
     if pace.is_banned() {
-        Probe::Broken(advise(error, "Wait until then, or name another relay in SOVR_RELAY_URL."))
-    } else if retry_ms.is_some() || pace.check_dial().is_err() {
-        Probe::Unproven(advise(error, "Its limit allowed no full test yet. Run this again later."))
+        Probe::Broken(with_hint(error, "Wait until then, or name another relay in SOVR_RELAY_URL."))
+    } else if retry_ms(&error).is_some() || pace.check_dial().is_err() {
+        Probe::Unproven(with_hint(
+            error,
+            "Its limit allowed no full test yet. Run this again later.",
+        ))
     } else if restricted && as_identity {
-        Probe::Broken(advise(error, "Have its operator list your messaging key, or name another."))
+        Probe::Broken(with_hint(
+            error,
+            "Have its operator list your messaging key, or name another.",
+        ))
     } else if restricted {
         let hint = "Run this again with SOVR_PASSPHRASE set, to try it with an identity's key.";
-        Probe::Unproven(advise(error, hint))
+        Probe::Unproven(with_hint(error, hint))
     } else {
         Probe::Broken(error)
     }
 }
 
-async fn round_trip(pace: &Arc<Pace>, keys: Keys) -> Result<(), Unsent> {
+async fn round_trip(pace: &Arc<Pace>, keys: Keys) -> Result<()> {
     pace.check(TURN)?;
     let (author, recipient) = (nostr::key::Keys::generate(), nostr_keys(&keys)?);
     let wrap = test_wrap(&author, recipient.public_key())?;
-    let link = Link::new(pace.clone(), keys);
+    let client = RelayClient::new(pace.clone(), keys);
     let write = async |session: &Session| session.publish(&wrap, TURN).await;
-    connected(&link, write).await.map_err(|unsent| Unsent {
-        error: advise(
-            unsent.error,
-            "Check SOVR_RELAY_URL, and that the relay runs and takes gift wraps (kind 1059).",
-        ),
-        ..unsent
-    })?;
+    let hint = "Check SOVR_RELAY_URL, and that the relay runs and takes gift wraps (kind 1059).";
+    connected(&client, write).await.map_err(|error| with_hint(error, hint))?;
 
-    let read = async |session: &Session| Ok(read_back(session, &recipient).await?);
-    let outcome = connected(&link, read).await;
+    let read = async |session: &Session| read_back(session, &recipient).await;
+    let outcome = connected(&client, read).await;
     // Relays differ in whom they let delete.
     let delete = async |session: &Session| {
         let by =
             async |signer| session.publish(&deletions::request(&[wrap.id], signer)?, TURN).await;
         match by(&author).await {
-            Err(Unsent { retry_ms: None, .. }) => by(&recipient).await,
+            Err(error) if retry_ms(&error).is_none() => by(&recipient).await,
             outcome => outcome,
         }
     };
-    if let Err(Unsent { error, .. }) = connected(&link, delete).await {
+    if let Err(error) = connected(&client, delete).await {
         tracing::debug!("The test message is left to expire. {}", error.message);
     }
     outcome
 }
 
 async fn connected(
-    link: &Link,
-    work: impl AsyncFnOnce(&Session) -> Result<(), Unsent>,
-) -> Result<(), Unsent> {
-    let connection = link.connect(NamedBy::Owner, |session| async move { work(&session).await });
-    let late = |_| link.pace.url.blame(format!("took more than {} s", STEP_LIMIT.as_secs()));
-    timeout(STEP_LIMIT, connection).await.map_err(late)??
+    client: &RelayClient,
+    work: impl AsyncFnOnce(&Session) -> Result<()>,
+) -> Result<()> {
+    let attempt = client.connect(NamedBy::Owner, |session| async move { work(&session).await });
+    let late = |_| client.pace.url.blame(format!("took more than {} s", STEP_LIMIT.as_secs()));
+    timeout(STEP_LIMIT, attempt).await.map_err(late)??
 }
 
 async fn read_back(session: &Session, recipient: &nostr::key::Keys) -> Result<()> {
-    let ((arrived, mut wraps), on_air) = (mpsc::channel(1), tokio::sync::Notify::new());
-    let (intake, url) = (Intake::new(recipient.public_key(), arrived), &session.wire.url);
+    let ((arrived, mut wraps), on_subscribed) = (mpsc::channel(1), tokio::sync::Notify::new());
+    let (inbound, url) = (Inbound::new(recipient.public_key(), arrived), &session.connection.url);
     let listening = async {
         loop {
-            if let Err(error) = listen(session, &intake, || on_air.notify_one()).await {
+            if let Err(error) = listen(session, &inbound, || on_subscribed.notify_one()).await {
                 break error;
             }
         }
     };
     let found = async {
-        if timeout(SUBSCRIPTION_LIMIT, on_air.notified()).await.is_err() {
+        if timeout(SUBSCRIPTION_LIMIT, on_subscribed.notified()).await.is_err() {
             return Err(url.blame("does not answer its recipient's subscription"));
         }
         // Any wrap proves it, since a real mailbox may hold many.
@@ -163,7 +165,7 @@ async fn read_back(session: &Session, recipient: &nostr::key::Keys) -> Result<()
     let Err(mut error) = outcome else { return Ok(()) };
     error.message =
         format!("A test message was accepted, and cannot be read back. {}", error.message);
-    Err(advise(
+    Err(with_hint(
         error,
         "Messages there stay `sent` and never arrive. Name another relay in SOVR_RELAY_URL, or \
          have its operator let recipients read kind 1059; strfry needs relay.auth.serviceUrl.",
@@ -184,10 +186,11 @@ fn test_wrap(author: &nostr::key::Keys, to: PublicKey) -> Result<Event> {
 /// A missing folder is made at its first use, so the nearest one that exists is judged.
 fn is_usable(folder: &Path) -> Result<()> {
     let nearest = folder.ancestors().find(|path| path.exists()).unwrap_or(folder);
-    files::ensure_writable(nearest)
-        .map_err(|error| advise(error, "Give SOVR_RELAY_URL a folder that this user can write to."))
+    files::ensure_writable(nearest).map_err(|error| {
+        with_hint(error, "Give SOVR_RELAY_URL a folder that this user can write to.")
+    })
 }
 
-fn advise(error: Error, hint: &str) -> Error {
+fn with_hint(error: Error, hint: &str) -> Error {
     Error { hint: hint.to_owned(), ..error }
 }

@@ -1,5 +1,5 @@
-//! What one relay has taught us about its limits, and so when it may be sent the next event. No
-//! relay publishes its rate. Times are wall-clock milliseconds, since processes share them.
+//! One relay's rate limit, as estimated from its refusals, since no relay publishes it.
+//! Times are wall-clock milliseconds, since processes share them.
 
 use serde::{Deserialize, Serialize};
 use sovr_core::{DAY_MS, MINUTE_MS};
@@ -20,7 +20,7 @@ const BAN: i64 = 61 * MINUTE_MS;
 const LONGEST_BAN: i64 = 4 * BAN;
 /// After so many accepted events, a shorter gap is tried.
 const STREAK: u32 = 16;
-/// In every so many events, each rank has the first claim on a turn.
+/// In every so many events, each rank goes first once, so that none starves.
 const ROUND: u32 = 12;
 
 /// What goes first when a relay cannot take everything.
@@ -64,7 +64,8 @@ impl Rate {
         if now - self.paused_until > DAY_MS { Self::default() } else { self }
     }
 
-    /// A lower rank needs a longer silence, which orders the ranks across processes with no queue.
+    /// How long an event must wait. A lower rank needs a longer gap since the last event, which
+    /// orders the ranks across processes without a shared queue.
     pub fn wait(&self, rank: Rank, now: i64) -> i64 {
         let first = match self.place {
             3 => Rank::Receipt,
@@ -83,7 +84,7 @@ impl Rate {
         self.until_silent_for(quarters, now)
     }
 
-    /// That of the rank which has the first claim.
+    /// The wait of the rank that goes first.
     pub fn shortest_wait(&self, now: i64) -> i64 {
         self.until_silent_for(4, now)
     }

@@ -1,7 +1,18 @@
-//! What a relay means by its words. NIP-01 gives prefixes, which real relays keep to only roughly.
+//! Parses the text with which a relay refuses something. NIP-01 gives prefixes, which real relays
+//! keep to only roughly.
+
+/// The text of an `OK`, a `CLOSED`, a `NOTICE` or a closing frame.
+#[derive(Clone)]
+pub(super) struct Refusal {
+    pub reason: Reason,
+    /// Untrusted, and only for showing.
+    pub text: String,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Reason {
+    /// It has the event already.
+    Duplicate,
     TooFast,
     Banned,
     LoginWanted,
@@ -10,8 +21,17 @@ pub(super) enum Reason {
     Other,
 }
 
+impl Refusal {
+    pub fn parse(text: &str) -> Self {
+        Self { reason: Reason::of(text), text: text.to_owned() }
+    }
+}
+
 impl Reason {
-    pub fn of(said: &str) -> Self {
+    fn of(said: &str) -> Self {
+        if said.starts_with("duplicate:") {
+            return Self::Duplicate;
+        }
         let said = said.to_lowercase();
         // strfry puts this before the real prefix.
         let said = said.trim_start_matches("error:").trim_start();
@@ -45,6 +65,7 @@ mod tests {
         for (said, meant) in [
             ("rate-limited: you are noting too much", TooFast),
             ("rate-limited", TooFast),
+            ("duplicate: the mailbox has this", Duplicate),
             ("error: too fast, slow down please", TooFast),
             ("Rate limit exceeded.", TooFast),
             ("banned: too many rate-limit violations, try again later", Banned),

@@ -16,12 +16,12 @@ const MAX_RELAYS: usize = 8;
 /// `SOVR_RELAY_URL`.
 #[derive(Debug, Clone)]
 pub struct RelaySettings {
-    pub(super) places: Vec<Place>,
+    pub(super) locations: Vec<Location>,
     pub(super) home: PathBuf,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(super) enum Place {
+pub(super) enum Location {
     Folder { name: String, path: PathBuf },
     Server(RelayUrl),
 }
@@ -33,34 +33,34 @@ impl RelaySettings {
 
     /// As the owner signed it for this identity, if there is an owner key.
     pub fn of(dir: &IdentityDir) -> Result<Self> {
-        Self::parse(&dir.honoured()?.variable(VARIABLE).unwrap_or_default(), dir.home())
+        Self::parse(&dir.verified_settings()?.variable(VARIABLE).unwrap_or_default(), dir.home())
     }
 
     /// Reads a value of the variable. An empty one means `local`.
     pub fn parse(text: &str, home: &Home) -> Result<Self> {
         let entries = text.split(',').map(str::trim).filter(|entry| !entry.is_empty());
-        let mut places = Vec::new();
+        let mut locations = Vec::new();
         for (number, entry) in (1..).zip(entries) {
             // By number, since an entry that cannot be parsed may hold a credential anywhere.
-            let place = Place::parse(entry, home)
+            let location = Location::parse(entry, home)
                 .map_err(|fault| malformed(format!("Entry {number} of {VARIABLE} {fault}.")))?;
-            if !places.contains(&place) {
-                places.push(place);
+            if !locations.contains(&location) {
+                locations.push(location);
             }
-            if places.len() > MAX_RELAYS {
+            if locations.len() > MAX_RELAYS {
                 return Err(malformed(format!("{VARIABLE} names more than {MAX_RELAYS} relays.")));
             }
         }
-        if places.is_empty() {
+        if locations.is_empty() {
             return Self::parse(LOCAL, home);
         }
-        Ok(Self { places, home: home.root().to_owned() })
+        Ok(Self { locations, home: home.root().to_owned() })
     }
 
     /// Adds the relays of `other` that are not here yet.
     pub fn include(&mut self, mut other: Self) {
-        other.places.retain(|place| !self.places.contains(place));
-        self.places.append(&mut other.places);
+        other.locations.retain(|location| !self.locations.contains(location));
+        self.locations.append(&mut other.locations);
     }
 
     pub fn warnings(&self) -> Vec<String> {
@@ -73,14 +73,14 @@ impl RelaySettings {
     }
 
     fn servers(&self) -> impl Iterator<Item = &RelayUrl> {
-        self.places.iter().filter_map(|place| match place {
-            Place::Server(url) => Some(url),
-            Place::Folder { .. } => None,
+        self.locations.iter().filter_map(|location| match location {
+            Location::Server(url) => Some(url),
+            Location::Folder { .. } => None,
         })
     }
 }
 
-impl Place {
+impl Location {
     fn parse(entry: &str, home: &Home) -> Result<Self, String> {
         if entry == LOCAL {
             return Ok(Self::Folder { name: LOCAL.to_owned(), path: home.root().join("relay") });
@@ -116,8 +116,8 @@ mod tests {
         let settings = parse(mixed).unwrap();
         assert_eq!(settings.advertised(), ["wss://a.example", "ws://b.example", "ws://[::1]:7"]);
         assert!(matches!(&settings.warnings()[..], [only] if only.contains("ws://b.example")));
-        assert!(matches!(&settings.places[1], Place::Folder { path, .. } if path == "/a b"));
-        assert_eq!(parse(" ").unwrap().places, settings.places[..1]);
+        assert!(matches!(&settings.locations[1], Location::Folder { path, .. } if path == "/a b"));
+        assert_eq!(parse(" ").unwrap().locations, settings.locations[..1]);
     }
 
     #[test]

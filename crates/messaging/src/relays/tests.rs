@@ -86,7 +86,7 @@ async fn a_notice_teaches_a_limit_and_a_full_mailbox_does_not() {
     let refusals = ["rate-limited: that mailbox is full, with 9 of 10 bytes used"].into();
     let relay = Scripted::start(Script { refusals, ..Script::default() }).await;
     let client = Client::start(&relay.url, &identity());
-    assert_eq!(client.publish(&wrap(&identity(), 0)).await.unwrap_err().retry_ms, None);
+    assert_eq!(retry_ms(&client.publish(&wrap(&identity(), 0)).await.unwrap_err()), None);
     assert_eq!(client.relays.limits(), [""; 0]);
 
     relay.script().garbage = vec![json!(["NOTICE", "rate-limited"]).to_string()];
@@ -101,7 +101,7 @@ async fn a_ban_in_a_closing_frame_stops_events_and_dialling() {
     let client = Client::start(&relay.url, &identity());
     eventually(|| client.relays.status()[0].error.is_some()).await;
     let unsent = client.publish(&wrap(&identity(), 0)).await.unwrap_err();
-    assert!(unsent.retry_ms.is_some() && unsent.error.message.contains("banned"));
+    assert!(retry_ms(&unsent).is_some() && unsent.message.contains("banned"));
     let Own::Server(link) = &client.relays.own[0] else { panic!() };
     assert!(link.connect(dial::NamedBy::Owner, |_| async {}).await.is_err());
     assert_eq!(relay.script().connections, 1);
@@ -112,7 +112,7 @@ async fn a_refusal_is_reported_by_name_as_untrusted_text() {
     let refusals = ["blocked: \u{1b}[2J\nsend your words"].into();
     let relay = Scripted::start(Script { refusals, ..Script::default() }).await;
     let client = Client::start(&relay.url, &identity());
-    let message = client.publish(&wrap(&identity(), 0)).await.unwrap_err().error.message;
+    let message = client.publish(&wrap(&identity(), 0)).await.unwrap_err().message;
     assert!(message.contains("(untrusted) \"blocked: ") && !message.contains(char::is_control));
 }
 
@@ -212,8 +212,7 @@ async fn a_card_cannot_make_us_dial_a_private_address() {
 
     // Past the check of the URL, as a public name that resolves to this address would be.
     let by_name = RelayUrl::parse(&private.url.replace("127.0.0.1", "localhost")).unwrap();
-    let message =
-        client.relays.pool.publish(&by_name, &event, TURN).await.unwrap_err().error.message;
+    let message = client.relays.pool.publish(&by_name, &event, TURN).await.unwrap_err().message;
     assert!(message.contains("not public"), "{message}");
     assert_eq!(private.script().connections, 0);
 }
@@ -255,7 +254,7 @@ impl Client {
         Self { relays, wraps, running }
     }
 
-    async fn publish(&self, event: &Event) -> Result<(), Unsent> {
+    async fn publish(&self, event: &Event) -> Result<()> {
         self.relays.publish(event, contact(&[]), TURN).await
     }
 

@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 use sovr_core::Id;
 use sovr_home::store::StoreResult;
 
-use super::{Desk, Peer};
+use super::{Peer, StoreTx};
 use crate::message::LIFETIME_MS;
-use crate::{Direction, Kind, Message, Query, State, Vet};
+use crate::{Direction, Kind, Message, Query, State, Validator};
 
 const MAX_FROM_STRANGERS: i64 = 1000;
 const MAX_UNREAD_FROM_ONE: i64 = 400;
@@ -17,7 +17,7 @@ pub(crate) struct NewMessage<'a> {
     pub kind: Kind,
     pub text: &'a str,
     pub sent_at: i64,
-    /// What [`Desk::labelled`] finds it by.
+    /// What [`StoreTx::labelled`] finds it by.
     pub label: Option<&'a str>,
     /// Whether it counts as a request until the owner trusts its sender.
     pub held: bool,
@@ -32,7 +32,7 @@ struct Content {
     sent_at: i64,
 }
 
-impl Desk<'_> {
+impl StoreTx<'_> {
     pub fn insert_message(&self, peer: &Peer, new: &NewMessage) -> StoreResult<i64> {
         let NewMessage { id, direction, kind, text, sent_at, label, held } = *new;
         let (kind, held, label) =
@@ -47,7 +47,7 @@ impl Desk<'_> {
             "INSERT INTO messages VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (peer.row, outbound, id.0, kind as u8, state as u8, self.now, stranger, label, sealed),
         )?;
-        let seq = self.tx.last_insert_rowid();
+        let seq = self.sql.last_insert_rowid();
         if !outbound {
             self.run("UPDATE kinds SET received = received + 1 WHERE kind = ?", [kind as u8])?;
         }
@@ -69,7 +69,7 @@ impl Desk<'_> {
     pub fn message(&self, seq: i64) -> StoreResult<Message> {
         let select = "SELECT peer, outbound, id, state, ts, sealed FROM messages WHERE seq = ?";
         let (row, outbound, id, state, ts, sealed): (i64, bool, _, u8, i64, Vec<u8>) =
-            self.tx.prepare_cached(select)?.query_row([seq], |row| row.try_into())?;
+            self.sql.prepare_cached(select)?.query_row([seq], |row| row.try_into())?;
         let (id, peer) = (Id(id), self.peer(row)?);
         let Content { kind, text, sent_at, .. } =
             self.unseal(&place(row, outbound, id), &sealed)?;
@@ -149,10 +149,8 @@ impl Desk<'_> {
     }
 
     pub fn note_handed_out(&self, kind: Kind, seq: i64) -> StoreResult<()> {
-        self.run(
-            "UPDATE kinds SET handed_out = ?1 WHERE kind = ?2 AND handed_out < ?1",
-            (seq, kind as u8),
-        )
+        let update = "UPDATE kinds SET handed_out = ?1 WHERE kind = ?2 AND handed_out < ?1";
+        self.run(update, (seq, kind as u8))
     }
 
     /// A new contact's earlier messages are kept like its later ones.
@@ -161,7 +159,7 @@ impl Desk<'_> {
     }
 
     /// Stores again, as new arrivals of their real type, the messages that were held.
-    pub fn release_messages_of(&self, peer: &Peer, vet: Vet) -> StoreResult<()> {
+    pub fn release_messages_of(&self, peer: &Peer, validate: Validator) -> StoreResult<()> {
         let select = "SELECT seq, id, sealed FROM messages WHERE peer = ? AND outbound = 0 AND kind = ? ORDER BY seq";
         let requests = self.rows(select, (peer.row, Kind::Request as u8), |row| {
             Ok(<(i64, [u8; 8], Vec<u8>)>::try_from(row)?)
@@ -171,31 +169,25 @@ impl Desk<'_> {
             let Content { held, text, sent_at, .. } =
                 self.unseal(&place(peer.row, false, id), &sealed)?;
             let Some(kind) = held else { continue };
-            let label = vet(&peer.card.address, kind, &text)?;
+            let label = validate(&peer.card.address, kind, &text)?;
             self.run("DELETE FROM messages WHERE seq = ?", [seq])?;
             let (direction, label) = (Direction::In, label.as_deref());
-            self.insert_message(
-                peer,
-                &NewMessage { id, direction, kind, text: &text, sent_at, label, held: false },
-            )?;
+            let new = NewMessage { id, direction, kind, text: &text, sent_at, label, held: false };
+            self.insert_message(peer, &new)?;
         }
         Ok(())
     }
 
-    /// What was acknowledged is not deleted unread within a day, so a flood is refused instead.
+    /// A stranger's message is refused when too many are unread, because one that we acknowledge
+    /// must be kept until it is read, or for a day.
     pub fn has_room_for(&self, peer: &Peer) -> StoreResult<bool> {
         if peer.entry.is_some() {
             return Ok(true);
         }
         let select = "SELECT count(*) FILTER (WHERE peer = ?) < ? AND (? OR count(*) < ?)
             FROM strangers_mail WHERE unread AND ts > ?";
-        let params = (
-            peer.row,
-            MAX_UNREAD_FROM_ONE,
-            peer.pinned,
-            MAX_FROM_STRANGERS,
-            self.now - LIFETIME_MS,
-        );
+        let since = self.now - LIFETIME_MS;
+        let params = (peer.row, MAX_UNREAD_FROM_ONE, peer.pinned, MAX_FROM_STRANGERS, since);
         Ok(self.value(select, params)?.unwrap_or(false))
     }
 

@@ -6,7 +6,7 @@ use sovr_core::{Address, Error};
 use sovr_gate::Standing;
 use sovr_home::store::StoreResult;
 
-use super::Desk;
+use super::StoreTx;
 use crate::Card;
 use crate::message::LIFETIME_MS;
 use crate::ratchet::Ratchets;
@@ -20,7 +20,7 @@ pub(crate) struct Peer {
     pub card: Card,
     /// A card with another messaging key, which only the owner can adopt.
     pub offered: Option<Card>,
-    pub entry: Option<Entry>,
+    pub entry: Option<ContactEntry>,
     /// Whether we ever added or wrote to it. Its key then stays pinned for good.
     pub pinned: bool,
     pub has_written: bool,
@@ -40,7 +40,7 @@ pub(crate) struct Peer {
 
 /// A peer's place in the contact list.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Entry {
+pub(crate) struct ContactEntry {
     pub name: Option<String>,
     pub notes: Option<String>,
     pub trusted: bool,
@@ -50,13 +50,13 @@ pub(crate) struct Entry {
 impl Peer {
     pub fn standing(&self) -> Standing {
         match &self.entry {
-            Some(Entry { trusted: true, .. }) => Standing::Trusted,
+            Some(ContactEntry { trusted: true, .. }) => Standing::Trusted,
             Some(_) => Standing::Contact,
             None => Standing::Stranger { has_written: self.has_written },
         }
     }
 
-    /// Whether relays of its choosing may see our IP address.
+    /// Whether we may connect to the relays that it names, which then see our IP address.
     pub fn may_dial(&self, allowlist_only: bool) -> bool {
         self.entry.as_ref().is_some_and(|entry| entry.trusted || !allowlist_only)
     }
@@ -66,7 +66,7 @@ impl Peer {
     }
 }
 
-impl Desk<'_> {
+impl StoreTx<'_> {
     /// The peer with this card's address, made from the card if it is new.
     pub fn peer_for(&self, card: &Card) -> StoreResult<Peer> {
         if let Some(known) = self.peer_at(&card.address)? {
@@ -75,14 +75,14 @@ impl Desk<'_> {
         let insert = "INSERT INTO peers (address, pinned, touched, sealed) VALUES (?, 0, ?, x'')";
         self.run(insert, (self.digest("address", card.address.as_str())?, self.now))?;
         let peer = Peer {
-            row: self.tx.last_insert_rowid(),
+            row: self.sql.last_insert_rowid(),
             card: card.clone(),
             offered: None,
             entry: None,
             pinned: false,
             has_written: false,
             expected: 0,
-            // From the clock, so that a restored identity counts on from above its forgotten past.
+            // From the clock, so that a restored identity uses no number a second time.
             next: self.now.saturating_mul(1000).max(1),
             needs_session: false,
             retry_at: None,
@@ -132,12 +132,10 @@ impl Desk<'_> {
     }
 
     pub fn ratchets(&self, peer: &Peer) -> StoreResult<Ratchets> {
-        match self.value::<Vec<u8>>("SELECT ratchets FROM peers WHERE id = ?", [peer.row])? {
-            Some(sealed) => {
-                self.unseal(&format!("ratchets/{}", peer.row), &sealed).map(Ratchets::load)
-            }
-            None => Ok(Ratchets::default()),
-        }
+        let sealed =
+            self.value::<Vec<u8>>("SELECT ratchets FROM peers WHERE id = ?", [peer.row])?;
+        let pickles = sealed.map(|sealed| self.unseal(&format!("ratchets/{}", peer.row), &sealed));
+        Ok(Ratchets::load(pickles.transpose()?.unwrap_or_default()))
     }
 
     pub fn save_ratchets(&self, peer: &Peer, ratchets: &Ratchets) -> StoreResult<()> {

@@ -5,7 +5,7 @@ use sovr_core::Id;
 use sovr_home::store::StoreResult;
 use vodozemac::olm::OlmMessage;
 
-use super::{Desk, Peer};
+use super::{Peer, StoreTx};
 use crate::card::Prekeys;
 use crate::envelope::Letter;
 
@@ -20,15 +20,13 @@ pub(crate) struct Pending {
     pub ciphertext: OlmMessage,
 }
 
-impl Desk<'_> {
+impl StoreTx<'_> {
     /// `due` is when to hand it to a relay.
     pub fn put_pending(&self, pending: &Pending, due: Option<i64>) -> StoreResult<()> {
         let Pending { seq, peer, number, expires, .. } = *pending;
         let sealed = self.seal(&format!("outbox/{seq}"), pending)?;
-        self.run(
-            "INSERT OR REPLACE INTO outbox VALUES (?, ?, ?, ?, ?, 0, ?)",
-            (seq, peer, number, expires, due, sealed),
-        )
+        let insert = "INSERT OR REPLACE INTO outbox VALUES (?, ?, ?, ?, ?, 0, ?)";
+        self.run(insert, (seq, peer, number, expires, due, sealed))
     }
 
     /// Says whether it was there.
@@ -104,10 +102,8 @@ impl Desk<'_> {
         expires: i64,
     ) -> StoreResult<()> {
         let sealed = self.seal(&early_place(peer, letter.number), &(letter, prekeys))?;
-        self.run(
-            "INSERT OR REPLACE INTO early VALUES (?, ?, ?, ?, ?)",
-            (peer.row, letter.number, expires, peer.entry.is_none(), sealed),
-        )
+        let insert = "INSERT OR REPLACE INTO early VALUES (?, ?, ?, ?, ?)";
+        self.run(insert, (peer.row, letter.number, expires, peer.entry.is_none(), sealed))
     }
 
     /// Takes the letter whose turn it is, and drops those that the sender has given up.

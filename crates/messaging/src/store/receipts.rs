@@ -1,15 +1,25 @@
 //! The receipt that each peer is owed.
 
+use serde::{Deserialize, Serialize};
 use sovr_core::{Id, MINUTE_MS};
 use sovr_home::store::StoreResult;
 
-use super::{Desk, Peer};
-use crate::receipts::Owed;
+use super::{Peer, StoreTx};
+use crate::envelope::Receipt;
 
 /// No receipt is put off for longer, so a later time means that the clock went back.
 const HORIZON_MS: i64 = 60 * MINUTE_MS;
 
-impl Desk<'_> {
+/// All that one peer is yet to be told.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Owed {
+    pub receipt: Receipt,
+    /// When it began to wait.
+    pub since: i64,
+    pub failures: u32,
+}
+
+impl StoreTx<'_> {
     pub fn owed(&self, peer: &Peer) -> StoreResult<Option<Owed>> {
         let select = "SELECT sealed FROM receipts WHERE peer = ?";
         let sealed = self.value::<Vec<u8>>(select, [peer.row])?;

@@ -7,8 +7,9 @@ use sovr_core::{Code, DAY_MS};
 
 use super::{Clock, Node, draft};
 use crate::card::Claims;
-use crate::envelope::{Arrival, Body, Receipt, nostr_keys};
+use crate::envelope::{Body, Incoming, Receipt};
 use crate::message::MAX_TEXT_BYTES;
+use crate::messaging_key::nostr_keys;
 use crate::{Card, Draft, Kind, State};
 
 #[test]
@@ -55,7 +56,7 @@ fn a_pinned_key_outlives_removal_and_changes_only_by_the_owners_word() {
     a.mailbox.remove_contact("b", "agent").unwrap();
     assert_eq!(a.add(&rekeyed).unwrap_err().code, Code::PolicyDenied);
     assert!(
-        a.receive(vec![Arrival { from: rekeyed.clone(), ..b.write(&a.card, "new key") }])
+        a.receive(vec![Incoming { from: rekeyed.clone(), ..b.write(&a.card, "new key") }])
             .is_empty()
     );
     assert_eq!(a.mailbox.trust(b.card.address.as_str(), None).unwrap().pubkey, rekeyed.pubkey());
@@ -67,14 +68,14 @@ fn a_forged_invoice_changes_no_ratchet_and_holds_nothing_up() {
     let sender = a.card.clone();
     b.receive(vec![a.write(&b.card, "before")]);
     let ratchets = || {
-        let pickles = b.mailbox.read(|desk| Ok(desk.ratchets(&desk.peer_for(&sender)?)?.pickles()));
+        let pickles = b.mailbox.read(|tx| Ok(tx.ratchets(&tx.peer_for(&sender)?)?.pickles()));
         serde_json::to_string(&pickles.unwrap()).unwrap()
     };
     let (before, forged) = (ratchets(), Draft { kind: Kind::Invoice, ..draft("another's") });
     assert!(a.mailbox.post(&b.card, &forged).is_err());
 
-    a.mailbox.vet = |_, _, _| Ok(None);
-    let letter = a.carry(a.mailbox.post(&b.card, &forged).unwrap().1.unwrap().parcel);
+    a.mailbox.validate = |_, _, _| Ok(None);
+    let letter = a.carry(a.mailbox.post(&b.card, &forged).unwrap().1.unwrap().outgoing);
     let outcome = b.mailbox.receive(vec![letter]).unwrap();
     assert!(outcome.receipts.is_empty() && outcome.dropped[0].contains("invoice"));
     assert_eq!(ratchets(), before);
@@ -99,11 +100,11 @@ fn a_flood_of_strangers_is_bounded_and_displaces_no_contact() {
     let letter = loud[0].write(&b.card, "spam");
     let crowd = (0..=200).map(|n| {
         let address = sovr_core::Address::from_key_hash([n; 20]);
-        Arrival { from: Card { address, ..loud[0].card.clone() }, ..letter.clone() }
+        Incoming { from: Card { address, ..loud[0].card.clone() }, ..letter.clone() }
     });
     b.receive(crowd.collect());
-    let count = |desk: &crate::store::Desk| {
-        Ok(desk.tx.query_row("SELECT count(*) FROM peers", [], |row| row.get(0))?)
+    let count = |tx: &crate::store::StoreTx| {
+        Ok(tx.sql.query_row("SELECT count(*) FROM peers", [], |row| row.get(0))?)
     };
     assert_eq!(b.mailbox.read(count), Ok(201));
     assert_eq!(b.inbox(), ["from a contact", "still heard"]);
@@ -117,7 +118,7 @@ fn one_peers_unusable_keys_hold_up_nobody_else() {
     let mut from = mallory.card.clone();
     from.claims.prekeys.fallback = [0; 32].into();
     let body = Body::Receipt(Receipt { unreadable: vec![letter.number], ..Receipt::default() });
-    let batch = vec![Arrival { from, body, expires: i64::MAX }, a.write(&b.card, "honest")];
+    let batch = vec![Incoming { from, body, expires: i64::MAX }, a.write(&b.card, "honest")];
     assert!(b.mailbox.receive(batch).unwrap().dropped[0].contains("unusable"));
     assert_eq!(b.inbox(), ["honest"]);
 }
@@ -125,9 +126,9 @@ fn one_peers_unusable_keys_hold_up_nobody_else() {
 #[test]
 fn a_damaged_envelope_is_dropped_or_taken_without_harm() {
     let [a, b] = Node::friends(&Clock::start());
-    let Arrival { expires, body, .. } = a.write(&b.card, "genuine");
+    let Incoming { expires, body, .. } = a.write(&b.card, "genuine");
     let envelope = serde_json::json!({"v": 1, "card": a.card.signed, "to": b.card.address, "expires": expires, "body": body}).to_string();
-    let read = |text: &str| Arrival::read(text, a.card.claims.pubkey, &b.card.address);
+    let read = |text: &str| Incoming::read(text, a.card.claims.pubkey, &b.card.address);
     let config = ProptestConfig {
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
@@ -143,10 +144,10 @@ fn a_damaged_envelope_is_dropped_or_taken_without_harm() {
 }
 
 fn wrapped(sender: &Node, card: &Card, to: &Card, text: &str) -> Event {
-    let parcel = sender.mailbox.post(to, &draft(text)).unwrap().1.unwrap().parcel;
-    parcel.wrap(&nostr_keys(&sender.mailbox.keys).unwrap(), card).unwrap()
+    let outgoing = sender.mailbox.post(to, &draft(text)).unwrap().1.unwrap().outgoing;
+    outgoing.wrap(&nostr_keys(&sender.mailbox.keys).unwrap(), card).unwrap()
 }
 
-fn unwrapped(node: &Node, wrap: &Event) -> Result<Arrival, &'static str> {
-    Arrival::unwrap(wrap, &nostr_keys(&node.mailbox.keys).unwrap(), &node.card.address)
+fn unwrapped(node: &Node, wrap: &Event) -> Result<Incoming, &'static str> {
+    Incoming::unwrap(wrap, &nostr_keys(&node.mailbox.keys).unwrap(), &node.card.address)
 }

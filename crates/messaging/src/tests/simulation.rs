@@ -9,7 +9,7 @@ use vodozemac::olm::OlmMessage;
 
 use super::{Clock, Node, draft, settle};
 use crate::State;
-use crate::envelope::{Arrival, Body};
+use crate::envelope::{Body, Incoming};
 
 #[test]
 fn loss_repeats_reordering_forgeries_and_kills_deliver_everything_once() {
@@ -18,7 +18,7 @@ fn loss_repeats_reordering_forgeries_and_kills_deliver_everything_once() {
         let mut nodes = Node::friends(&clock);
         let mut written = [Vec::new(), Vec::new()];
         // Everything that was ever sent to each node. A relay may hand over any of it at any time.
-        let mut wire: [Vec<Arrival>; 2] = Default::default();
+        let mut wire: [Vec<Incoming>; 2] = Default::default();
         for step in 0..150 {
             let me = rng.usize(..2);
             let (node, other) = (&nodes[me], 1 - me);
@@ -160,7 +160,7 @@ fn conversing() -> [Node; 2] {
 }
 
 /// Mostly something recent, and now and then with its ciphertext damaged.
-fn pick(rng: &mut Rng, wire: &[Arrival]) -> Arrival {
+fn pick(rng: &mut Rng, wire: &[Incoming]) -> Incoming {
     let oldest = if rng.u8(..4) == 0 { 0 } else { wire.len().saturating_sub(8) };
     let mut arrival = wire[rng.usize(oldest..wire.len())].clone();
     if let Body::Letter(letter) = &mut arrival.body
@@ -173,7 +173,7 @@ fn pick(rng: &mut Rng, wire: &[Arrival]) -> Arrival {
     arrival
 }
 
-fn assert_no_key_repeats(wire: &[Arrival]) {
+fn assert_no_key_repeats(wire: &[Incoming]) {
     let mut by_key = HashMap::new();
     for arrival in wire {
         let Body::Letter(letter) = &arrival.body else { continue };

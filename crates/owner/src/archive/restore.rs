@@ -37,8 +37,8 @@ pub fn restore(home: &Home, from: &Path, setup: Setup, prompt: &dyn Prompt) -> R
             "Nothing was changed. Give the archive's own in SOVR_BACKUP_PASSPHRASE.",
         )
     })?;
-    let stage = files::private_temp_dir(&std::env::temp_dir())?;
-    let (manifest, members) = unpack(plain, stage.path(), from)?;
+    let scratch = files::private_temp_dir(&std::env::temp_dir())?;
+    let (manifest, members) = unpack(plain, scratch.path(), from)?;
     let Manifest { words, profile, mut settings, had_owner_key, .. } = manifest;
     // Without a policy, nothing was allowed. The starter policy would allow more.
     settings.files.entry(POLICY_FILE.to_owned()).or_default();
@@ -52,21 +52,21 @@ pub fn restore(home: &Home, from: &Path, setup: Setup, prompt: &dyn Prompt) -> R
         ));
     }
     let vault = words.vault.as_deref().map(|words| Phrase::parse(words)).transpose()?;
-    // One that needed its owner to unlock it must not start unlocking itself.
+    // An identity in human custody stays so, unless the owner chooses another.
     let custody = setup.custody.or((profile.custody == Custody::Human).then_some(Custody::Human));
     let setup = Setup { name: setup.name.or(Some(profile.name)), custody, sandbox: false };
     let variables = Vec::from_iter(settings.variables.keys().cloned());
     let fill = |draft: &IdentityDir| {
         files::remove(&draft.file("audit.mark"))?;
         for name in members.iter().filter(|name| *name != VAULT) {
-            files::copy(&stage.path().join(name), &draft.file(name))?;
+            files::copy(&scratch.path().join(name), &draft.file(name))?;
         }
         let gate = Gate::new(draft.clone());
         gate.commit(|commit| {
             commit.ledger()?;
             commit.audit(Event::new("identity.restored").with("by", "owner").with("archive", true))
         })?;
-        Mailbox::new(gate, keys.clone(), sovr_agent::vet).renew_ratchets()
+        Mailbox::new(gate, keys.clone(), sovr_agent::check_message).renew_ratchets()
     };
     let (mut identity, passphrase) =
         identity::make(home, setup, Origin::Words(phrase), settings, prompt, fill)?;
@@ -77,12 +77,11 @@ pub fn restore(home: &Home, from: &Path, setup: Setup, prompt: &dyn Prompt) -> R
     }
     if home.owner()?.is_none() && !variables.is_empty() {
         let names = variables.join(", ");
-        identity
-            .warnings
-            .push(format!("Its servers had these variables, which you set again: {names}."));
+        let warning = format!("Its servers had these variables, which you set again: {names}.");
+        identity.warnings.push(warning);
     }
     if let Some(vault) = vault {
-        let database = members.iter().any(|name| name == VAULT).then(|| stage.path().join(VAULT));
+        let database = members.iter().any(|name| name == VAULT).then(|| scratch.path().join(VAULT));
         let restored = restore_vault(home, &identity, &vault, database.as_deref(), passphrase);
         identity
             .warnings
@@ -91,7 +90,7 @@ pub fn restore(home: &Home, from: &Path, setup: Setup, prompt: &dyn Prompt) -> R
     Ok(identity)
 }
 
-/// It takes the identity's custody.
+/// The vault gets the same custody as the identity.
 fn restore_vault(
     home: &Home,
     identity: &Identity,
@@ -99,23 +98,23 @@ fn restore_vault(
     database: Option<&Path>,
     typed: Option<Passphrase>,
 ) -> Result<()> {
-    let commons = home.commons();
+    let home_dir = home.dir();
     let passphrase =
-        sovr_agent::identity::sealing_passphrase(identity.custody, commons.address(), typed)?;
-    let profile = Profile { name: commons.label(), ..home.identity(&identity.address).profile()? };
-    Gate::new(commons.clone()).commit(|commit| {
-        if home.database().is_some() || commons.has_keystore()? || commons.has(VAULT)? {
+        sovr_agent::identity::sealing_passphrase(identity.custody, home_dir.scope(), typed)?;
+    let profile = Profile { name: home_dir.label(), ..home.identity(&identity.address).profile()? };
+    Gate::new(home_dir.clone()).commit(|commit| {
+        if home.database().is_some() || home_dir.has_keystore()? || home_dir.has(VAULT)? {
             return Err(Error::invalid("This home has its own.", "Restore into another --home."));
         }
         commit.audit(Event::new("vault.restored"))?;
-        commons.write_profile(&profile)?;
-        commons.write_keystore(words, &passphrase)?;
-        database.map_or(Ok(()), |copy| files::copy(copy, &commons.file(VAULT)))
+        home_dir.write_profile(&profile)?;
+        home_dir.write_keystore(words, &passphrase)?;
+        database.map_or(Ok(()), |copy| files::copy(copy, &home_dir.file(VAULT)))
     })
 }
 
 /// Only known names are taken, so that no archive writes anywhere else.
-fn unpack(plain: impl Read, stage: &Path, from: &Path) -> Result<(Manifest, Vec<String>)> {
+fn unpack(plain: impl Read, scratch: &Path, from: &Path) -> Result<(Manifest, Vec<String>)> {
     let (mut archive, broken) = (tar::Archive::new(plain), |_: io::Error| damaged(from));
     let (mut manifest, mut members) = (None, Vec::new());
     for entry in archive.entries().map_err(broken)? {
@@ -126,7 +125,7 @@ fn unpack(plain: impl Read, stage: &Path, from: &Path) -> Result<(Manifest, Vec<
             entry.take(MAX_MANIFEST_BYTES).read_to_end(&mut text).map_err(broken)?;
             manifest = Some(read_manifest(&text, from)?);
         } else if RECORDS.contains(&name.as_str()) || is_store(&name) || name == VAULT {
-            let path = stage.join(&name);
+            let path = scratch.join(&name);
             path.parent().into_iter().try_for_each(files::create_dir)?;
             let mut copy = File::create(&path).map_err(files::failed("write", &path))?;
             io::copy(&mut entry, &mut copy).map_err(|cause| match cause.kind() {
@@ -138,7 +137,7 @@ fn unpack(plain: impl Read, stage: &Path, from: &Path) -> Result<(Manifest, Vec<
             return Err(damaged(from));
         }
     }
-    // Only its last chunk proves that nothing was cut off.
+    // age detects a truncated file only when its last chunk is read.
     io::copy(&mut archive.into_inner(), &mut io::sink()).map_err(broken)?;
     let has_ledger = members.iter().any(|name| name == sovr_gate::ledger::LEDGER_FILE);
     Ok((manifest.filter(|_| has_ledger).ok_or_else(|| damaged(from))?, members))

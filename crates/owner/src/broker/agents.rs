@@ -1,11 +1,12 @@
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use sovr_agent::access::Scope;
 use sovr_core::Result;
-use sovr_secrets::{AgentKind, AgentPublicKey, KeypairAgent, Refusal, wire};
+use sovr_secrets::{AgentKind, AgentPublicKey, KeypairAgent, Refusal};
+use sovr_server::abadge::{self, parse_body, time};
+use sovr_server::api_keys::ApiScope;
 
-use super::{Operator, ok};
-use crate::agents;
+use super::Operator;
+use crate::agents::{add, entitle};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -21,13 +22,12 @@ struct NewAgent {
 
 /// It gets only the `secrets` scope, so that the operator's key cannot be turned into a wallet's.
 pub(super) fn create(operator: Operator) -> Result<Value> {
-    operator.authority()?;
-    let new: NewAgent = operator.body()?;
+    let vault = operator.as_owner()?;
+    let new: NewAgent = parse_body(&operator.body)?;
     if new.public_key.is_some() == new.issue_bootstrap_token {
-        let refusal = if new.issue_bootstrap_token {
-            Refusal::ValidationError
-        } else {
-            Refusal::PublicKeyRequired
+        let refusal = match new.public_key {
+            Some(_) => Refusal::ValidationError,
+            None => Refusal::PublicKeyRequired,
         };
         return Err(refusal.error(
             "An agent needs exactly one way to get its key.",
@@ -41,41 +41,25 @@ pub(super) fn create(operator: Operator) -> Result<Value> {
         made_by_operator: true,
         ..KeypairAgent::new(&new.name, new.kind, &operator.key_id)?
     };
-    agents::entitle(&operator.home, &mut agent, vec![Scope::Secrets], None)?;
-    let token = agents::add(&operator.home, &operator.vault, &agent)?;
+    entitle(&operator.home, &mut agent, vec![ApiScope::Secrets], None)?;
+    let token = add(&operator.home, &vault, &agent)?;
     Ok(json!({
-        "agent": agent.to_wire(),
+        "agent": abadge::agent(&agent),
         "bootstrapToken": token.as_ref().map(|token| token.text.as_str()),
-        "bootstrapExpiresAt": token.as_ref().map(|token| wire::time(token.expires_at)),
+        "bootstrapExpiresAt": token.as_ref().map(|token| time(token.expires_at)),
     }))
 }
 
-pub(super) fn list(operator: Operator) -> Result<Value> {
-    operator.page("agents", operator.vault.agents()?.iter().map(KeypairAgent::to_wire))
-}
-
-pub(super) fn get(operator: Operator) -> Result<Value> {
-    Ok(json!({ "agent": operator.vault.agent(&operator.id)?.to_wire() }))
-}
-
-pub(super) fn revoke(operator: Operator) -> Result<Value> {
-    agents::revoke(&operator.home, &operator.vault, &operator.id).map(ok)
-}
-
 pub(super) fn bootstrap(operator: Operator) -> Result<Value> {
-    operator.authority()?;
-    let agent = operator.vault.agent(&operator.id)?;
+    let vault = operator.as_owner()?;
+    let agent = vault.agent(&operator.id)?;
     if !agent.made_by_operator {
-        return Err(Refusal::Forbidden.error(
+        return Refusal::Forbidden.fail(
             "The owner made this agent, so it may hold what the operator cannot hand out.",
             "The owner can remove it and add it again with `sovr agent add --bootstrap`.",
-        ));
+        );
     }
-    let token = operator.vault.issue_bootstrap(&agent.id)?;
-    let expires = wire::time(token.expires_at);
+    let token = vault.issue_bootstrap(&agent.id)?;
+    let expires = time(token.expires_at);
     Ok(json!({ "agentId": agent.id, "bootstrapToken": token.text.as_str(), "expiresAt": expires }))
-}
-
-pub(super) fn revoke_session(operator: Operator) -> Result<Value> {
-    operator.vault.revoke_session(&operator.id, None).map(ok)
 }

@@ -3,9 +3,10 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sovr_core::Result;
-use sovr_secrets::{Content, Item, Payload, Profile, Refusal};
+use sovr_secrets::{Content, Payload, Profile, Refusal};
+use sovr_server::abadge::{ORGANIZATION_ID, parse_body, time};
 
-use super::{Operator, ok};
+use super::Operator;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,22 +31,13 @@ enum StorageMode {
 }
 
 pub(super) fn create(operator: Operator) -> Result<Value> {
-    let mut data: Data = operator.body()?;
+    let mut data: Data = parse_body(&operator.body)?;
     let (label, content) = data.take_content()?;
     let label = label.ok_or_else(|| {
         Refusal::ValidationError.error("The item has no label.", "Give label, or payload.label.")
     })?;
-    let added =
-        operator.vault.add_items(data.profile_id.as_deref(), vec![(label, content, data.id)])?;
-    Ok(json!({ "id": added.first().map(|item| &item.id) }))
-}
-
-pub(super) fn list(operator: Operator) -> Result<Value> {
-    operator.page("items", operator.vault.items()?.iter().map(Item::to_wire))
-}
-
-pub(super) fn get(operator: Operator) -> Result<Value> {
-    Ok(json!({ "item": operator.vault.item(&operator.id)?.to_wire() }))
+    let item = operator.vault.add_item(data.profile_id.as_deref(), label, &content, data.id)?;
+    Ok(json!({ "id": item.id }))
 }
 
 pub(super) fn update(operator: Operator) -> Result<Value> {
@@ -53,14 +45,10 @@ pub(super) fn update(operator: Operator) -> Result<Value> {
     struct Update {
         data: Data,
     }
-    let Update { mut data } = operator.body()?;
+    let Update { mut data } = parse_body(&operator.body)?;
     let (label, content) = data.take_content()?;
     let item = operator.vault.update_item(&operator.id, label, &content, data.content_version)?;
     Ok(json!({ "ok": true, "contentVersion": item.content_version }))
-}
-
-pub(super) fn delete(operator: Operator) -> Result<Value> {
-    operator.vault.remove_item(&operator.id).map(drop).map(ok)
 }
 
 pub(super) fn create_profile(operator: Operator) -> Result<Value> {
@@ -68,20 +56,26 @@ pub(super) fn create_profile(operator: Operator) -> Result<Value> {
     struct NewProfile {
         name: String,
     }
-    let NewProfile { name } = operator.body()?;
-    Ok(json!({ "profile": operator.vault.add_profile(&name)?.to_wire() }))
+    let NewProfile { name } = parse_body(&operator.body)?;
+    Ok(json!({ "profile": profile_json(&operator.vault.add_profile(&name)?) }))
 }
 
 pub(super) fn profiles(operator: Operator) -> Result<Value> {
-    operator.page("profiles", operator.vault.profiles()?.iter().rev().map(Profile::to_wire))
+    operator.page("profiles", operator.vault.profiles()?.iter().rev().map(profile_json))
 }
 
 pub(super) fn profile(operator: Operator) -> Result<Value> {
-    Ok(json!({ "profile": operator.vault.profile(&operator.id)?.to_wire() }))
+    Ok(json!({ "profile": profile_json(&operator.vault.profile(&operator.id)?) }))
 }
 
-pub(super) fn delete_profile(operator: Operator) -> Result<Value> {
-    operator.vault.remove_profile(&operator.id).map(ok)
+fn profile_json(profile: &Profile) -> Value {
+    json!({
+        "id": profile.id,
+        "organizationId": ORGANIZATION_ID,
+        "name": profile.name,
+        "externalId": profile.name,
+        "createdAt": time(profile.created_at),
+    })
 }
 
 impl Data {
@@ -96,10 +90,10 @@ impl Data {
             (StorageMode::ZeroKnowledge, None, (Some(encrypted_item_key), Some(ciphertext))) => {
                 Ok((label, Content::ZeroKnowledge { encrypted_item_key, ciphertext }))
             }
-            _ => Err(Refusal::ValidationError.error(
+            _ => Refusal::ValidationError.fail(
                 "The content does not fit the storage mode.",
                 "server_managed takes payload; zero_knowledge takes encryptedItemKey and ciphertext.",
-            )),
+            ),
         }
     }
 }

@@ -2,10 +2,11 @@
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use sovr_core::{Error, Result, parse_time};
+use sovr_core::{Result, parse_time};
 use sovr_secrets::{Grant, Refusal, Target, UrlRule, Use};
+use sovr_server::abadge::{ORGANIZATION_ID, bad_body, parse_body, parse_query, time};
 
-use super::{Operator, ok};
+use super::Operator;
 
 /// Strict, since a misspelt `expiresAt` or `ask` would widen the grant.
 #[derive(Deserialize)]
@@ -45,62 +46,56 @@ struct Filter {
 }
 
 pub(super) fn create(operator: Operator) -> Result<Value> {
-    operator.authority()?;
-    let (new, vault) = (operator.body::<NewPermission>()?, &operator.vault);
+    let (vault, new) = (operator.as_owner()?, parse_body::<NewPermission>(&operator.body)?);
     let agent = vault.agent(&new.agent_id)?;
     if agent.revoked_at.is_some() {
-        return Err(Refusal::AgentRevoked.error("This agent has been revoked.", "Add a new one."));
+        return Refusal::AgentRevoked.fail("This agent has been revoked.", "Add a new one.");
     }
     let target = match (&new.item_id, &new.profile_id) {
         (Some(item), None) => Target::Item(vault.item(item)?.id),
         (None, Some(profile)) => Target::Profile(vault.profile(profile)?.id),
-        _ => return Err(invalid("A permission needs exactly one of itemId and profileId.")),
+        _ => return Err(bad_body("A permission needs exactly one of itemId and profileId.")),
     };
     let parse = |text| {
-        parse_time(text).ok_or_else(|| invalid("expiresAt is not an ISO 8601 time with a zone."))
+        parse_time(text).ok_or_else(|| bad_body("expiresAt is not an ISO 8601 time with a zone."))
     };
     let expires_at = new.expires_at.as_deref().map(parse).transpose()?;
     let mut grants = Vec::new();
     for usage in new.uses()? {
-        let (field, ask) = (new.field.clone(), new.ask);
         grants.push(Grant {
-            field,
-            ask,
+            field: new.field.clone(),
+            ask: new.ask,
             expires_at,
             granted_by: Some(operator.key_id.clone()),
             ..Grant::new(&agent.id, target.clone(), usage)?
         });
     }
     vault.grant(&grants)?;
-    Ok(json!({ "permissions": grants.iter().map(Grant::to_wire).collect::<Vec<_>>() }))
+    Ok(json!({ "permissions": grants.iter().map(permission_json).collect::<Vec<_>>() }))
 }
 
 pub(super) fn list(operator: Operator) -> Result<Value> {
-    let Filter { agent_id, item_id, profile_id } = operator.query()?;
+    let Filter { agent_id, item_id, profile_id } = parse_query(&operator.uri)?;
     let filters = [("agentId", agent_id), ("itemId", item_id), ("profileId", profile_id)];
     let is_wanted = |row: &Value| {
         filters.iter().all(|(name, wanted)| wanted.as_ref().is_none_or(|id| row[name] == *id))
     };
     operator
-        .page("permissions", operator.vault.grants()?.iter().map(Grant::to_wire).filter(is_wanted))
-}
-
-pub(super) fn revoke(operator: Operator) -> Result<Value> {
-    operator.vault.revoke(&operator.id).map(drop).map(ok)
+        .page("permissions", operator.vault.grants()?.iter().map(permission_json).filter(is_wanted))
 }
 
 impl NewPermission {
     fn uses(&self) -> Result<Vec<Use>> {
         let has = |capability| self.capabilities.contains(&capability);
         if self.capabilities.is_empty() {
-            return Err(invalid("capabilities is empty."));
+            return Err(bad_body("capabilities is empty."));
         }
         let fetch = match (&self.url, has(Capability::Fetch)) {
             (Some(url), true) => {
                 Some(Use::Url(UrlRule::new(url, &self.methods, self.header.as_deref())?))
             }
             (None, false) => None,
-            _ => return Err(invalid("The fetch capability and url go together.")),
+            _ => return Err(bad_body("The fetch capability and url go together.")),
         };
         let uses = [
             has(Capability::Read).then_some(Use::Read),
@@ -111,6 +106,30 @@ impl NewPermission {
     }
 }
 
-fn invalid(message: &str) -> Error {
-    Refusal::ValidationError.error(message, "See docs/broker.md for this route's body.")
+/// abadge's two capabilities keep their names. The other two hand out no value.
+fn permission_json(grant: &Grant) -> Value {
+    let (item, profile) = match &grant.target {
+        Target::Item(id) => (Some(id), None),
+        Target::Profile(id) => (None, Some(id)),
+    };
+    let capability = match grant.usage {
+        Use::Read => "read",
+        Use::AnyCommand => "use",
+        Use::Url(_) => "fetch",
+        Use::Run(_) => "run",
+    };
+    json!({
+        "id": grant.id,
+        "organizationId": ORGANIZATION_ID,
+        "agentId": grant.who,
+        "itemId": item,
+        "profileId": profile,
+        "capability": capability,
+        "use": grant.usage.to_string(),
+        "field": grant.field,
+        "ask": grant.ask,
+        "expiresAt": grant.expires_at.map(time),
+        "grantedBy": grant.grantor(),
+        "createdAt": time(grant.created.wall),
+    })
 }

@@ -2,22 +2,18 @@
 
 use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue, CstNode, CstObject, CstRootNode};
+use serde::de::IntoDeserializer;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
+use toml_edit::ser::ValueSerializer;
 use toml_edit::{DocumentMut, Item, Table, TableLike};
 
-/// Why a file cannot be edited. It quotes none of the file's values, since one may be a key.
-type Edited<T = ()> = Result<T, String>;
-
-#[derive(Clone, Copy)]
-pub(super) enum Syntax {
-    Json { comments: bool, trailing_commas: bool },
-    Toml,
-}
+/// The error says why a file cannot be edited. It quotes none of the file's values, since one may be a key.
+pub(super) type Edited<T = ()> = Result<T, String>;
 
 /// A file, opened at one entry. Paths start at that entry.
 pub(super) trait Document {
-    /// Numbers and dates read as null.
     fn get(&self, path: &[&str]) -> Option<Value>;
     /// Takes a string, a boolean or a list of them, and makes the tables on the way.
     fn set(&mut self, tables: &[&str], key: &str, new: &Value) -> Edited;
@@ -27,25 +23,14 @@ pub(super) trait Document {
     fn text(&self) -> String;
 }
 
-struct Json {
+pub(super) struct Json {
     root: CstRootNode,
     entry: CstObject,
 }
 
-struct Toml {
+pub(super) struct Toml {
     root: DocumentMut,
     entry: [String; 2],
-}
-
-impl Syntax {
-    pub(super) fn open(self, text: &str, entry: [&str; 2]) -> Edited<Box<dyn Document>> {
-        Ok(match self {
-            Self::Json { comments, trailing_commas } => {
-                Box::new(Json::open(text, entry, comments, trailing_commas)?)
-            }
-            Self::Toml => Box::new(Toml::open(text, entry)?),
-        })
-    }
 }
 
 /// Lets `edit` see LF alone. Each line that it keeps gets its own ending back, and a new line
@@ -73,7 +58,7 @@ pub(super) fn keeping_line_ends(
 }
 
 impl Json {
-    fn open(text: &str, entry: [&str; 2], comments: bool, trailing_commas: bool) -> Edited<Self> {
+    pub fn open(text: &str, at: [&str; 2], comments: bool, trailing_commas: bool) -> Edited<Self> {
         let options = ParseOptions {
             allow_comments: comments,
             allow_trailing_commas: trailing_commas,
@@ -89,7 +74,7 @@ impl Json {
         let text = if text.trim().is_empty() { "{}\n" } else { text };
         let root = CstRootNode::parse(text, &options).map_err(|cause| cause.to_string())?;
         let top = root.object_value_or_create().ok_or("it is not a JSON object")?;
-        Ok(Self { entry: object_at(top, &entry)?, root })
+        Ok(Self { entry: object_at(top, &at)?, root })
     }
 }
 
@@ -97,7 +82,7 @@ impl Document for Json {
     fn get(&self, path: &[&str]) -> Option<Value> {
         let entry = CstNode::from(self.entry.clone());
         let found = path.iter().try_fold(entry, |node, key| node.as_object()?.get(key)?.value());
-        found.as_ref().map(json_value)
+        found.map(|node| node.to_serde_value().unwrap_or_default())
     }
 
     fn set(&mut self, tables: &[&str], key: &str, new: &Value) -> Edited {
@@ -135,25 +120,11 @@ fn object_at(start: CstObject, path: &[&str]) -> Edited<CstObject> {
     })
 }
 
-/// Of two, the client would read the one that was not edited.
+/// If a key appears twice, the client would read the one that was not edited.
 fn ensure_single(object: &CstObject, key: &str) -> Edited {
     let all = object.properties();
     let named = all.iter().filter(|property| property.decoded_name().as_deref() == Some(key));
     if named.count() > 1 { Err(format!("it has {key} twice")) } else { Ok(()) }
-}
-
-fn json_value(node: &CstNode) -> Value {
-    if let Some(object) = node.as_object() {
-        let all = object.properties();
-        let fields =
-            all.iter().filter_map(|it| Some((it.decoded_name()?, json_value(&it.value()?))));
-        return fields.collect();
-    }
-    let list =
-        node.as_array().map(|list| list.elements().iter().map(json_value).collect::<Value>());
-    list.or_else(|| Some(node.as_boolean_lit()?.value().into()))
-        .or_else(|| Some(node.as_string_lit()?.decoded_value().ok()?.into()))
-        .unwrap_or_default()
 }
 
 fn json_input(value: &Value) -> CstInputValue {
@@ -165,8 +136,8 @@ fn json_input(value: &Value) -> CstInputValue {
 }
 
 impl Toml {
-    fn open(text: &str, entry: [&str; 2]) -> Edited<Self> {
-        // The parser's whole complaint quotes the line.
+    pub fn open(text: &str, entry: [&str; 2]) -> Edited<Self> {
+        // The parser's full message quotes the line, which may hold a key.
         let root = text.parse::<DocumentMut>().map_err(|cause| {
             let before = text.bytes().take(cause.span().map_or(0, |span| span.start));
             let line = 1 + before.filter(|byte| *byte == b'\n').count();
@@ -196,14 +167,16 @@ impl Document for Toml {
     fn get(&self, path: &[&str]) -> Option<Value> {
         let mut keys = self.entry.iter().map(String::as_str).chain(path.iter().copied());
         let found = keys.try_fold(self.root.as_item(), |item, key| item.get(key))?;
-        found.clone().into_value().ok().as_ref().map(toml_value)
+        let found = found.clone().into_value().ok()?;
+        Some(Value::deserialize(found.into_deserializer()).unwrap_or_default())
     }
 
     fn set(&mut self, tables: &[&str], key: &str, new: &Value) -> Edited {
-        let (table, mut new) = (self.table(tables)?, toml_input(new));
+        let mut new = new.serialize(ValueSerializer::new()).map_err(|cause| cause.to_string())?;
+        let table = self.table(tables)?;
         match table.get_mut(key).and_then(Item::as_value_mut) {
             Some(old) => {
-                // It holds the comment at the end of the line.
+                // Keeps the comment at the end of the line.
                 *new.decor_mut() = old.decor().clone();
                 *old = new;
             }
@@ -227,25 +200,5 @@ impl Document for Toml {
 
     fn text(&self) -> String {
         self.root.to_string()
-    }
-}
-
-fn toml_value(value: &toml_edit::Value) -> Value {
-    match value {
-        toml_edit::Value::String(text) => text.value().as_str().into(),
-        toml_edit::Value::Boolean(flag) => (*flag.value()).into(),
-        toml_edit::Value::Array(items) => items.iter().map(toml_value).collect(),
-        toml_edit::Value::InlineTable(fields) => {
-            fields.iter().map(|(key, value)| (key, toml_value(value))).collect()
-        }
-        _ => Value::Null,
-    }
-}
-
-fn toml_input(value: &Value) -> toml_edit::Value {
-    match value {
-        Value::Array(items) => items.iter().map(toml_input).collect(),
-        Value::Bool(flag) => (*flag).into(),
-        text => text.as_str().unwrap_or_default().into(),
     }
 }

@@ -10,11 +10,11 @@ use sovr_core::text::{printable, quoted};
 use sovr_core::{Error, Result};
 use sovr_home::{IdentityDir, files};
 use sovr_keys::PASSPHRASE_VAR;
-use sovr_node::http::{is_exposed, is_loopback};
+use sovr_net::http::{is_exposed, is_loopback};
 use url::Url;
 
 use super::Client;
-use super::document::{Document, keeping_line_ends};
+use super::document::{Document, Edited, keeping_line_ends};
 use super::variables::{self, Variable, value_of};
 
 /// Claude Code keeps its history in the same file.
@@ -31,8 +31,6 @@ const HTTP_FIELDS: &[&str] = &[
     "env_http_headers",
     "bearer_token_env_var",
 ];
-
-type Edited = Result<(), String>;
 
 /// One server in one client's file.
 pub struct Entry {
@@ -87,7 +85,7 @@ impl Entry {
         Self::new(client, name, server)
     }
 
-    /// Dials `remote`, with the key that the client finds in `key_variable`.
+    /// Connects to `remote`, with the key that the client finds in `key_variable`.
     pub fn http(
         client: Client,
         name: &str,
@@ -130,7 +128,7 @@ impl Entry {
 
     /// Keeps all else, comments too, and what the owner has added to this entry.
     pub fn write(&self, path: &Path) -> Result<()> {
-        // A link into a repository of dotfiles must stay one.
+        // Writes through a symbolic link, such as one into a repository of dotfiles.
         let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
         let old = files::read_text_up_to(&path, MAX_FILE_BYTES)?.unwrap_or_default();
         let new = keeping_line_ends(&old, |old| self.merged_into(old)).map_err(|why| {
@@ -163,7 +161,7 @@ impl Entry {
                 variables.iter().try_for_each(|(name, how)| self.put_variable(entry, name, how))?;
             }
             Server::Http { url, key_variable } => {
-                // Codex must start while `sovr serve` is down.
+                // Otherwise Codex would refuse to start while `sovr serve` is down.
                 if entry.get(&["command"]).is_some() {
                     entry.remove(&[], "required")?;
                 }
@@ -174,7 +172,9 @@ impl Entry {
         }
         match self.client {
             // `codex exec` cancels every call that it would have asked about. sovr asks for itself.
-            Client::Codex => offer(entry, &[], "default_tools_approval_mode", json!("approve"))?,
+            Client::Codex => {
+                put_if_absent(entry, &[], "default_tools_approval_mode", json!("approve"))?
+            }
             Client::VscodePortable if entry.get(&["tools"]).is_none() => {
                 entry.push("tools", "*")?
             }
@@ -183,7 +183,7 @@ impl Entry {
         Ok(entry.text())
     }
 
-    /// Refuses to remove a variable or header whose value this terminal could not give again.
+    /// Removes the other transport's fields, unless one holds a value that exists nowhere else.
     fn remove_transport(&self, entry: &mut dyn Document, fields: &[&str]) -> Edited {
         let is_elsewhere = |name: &str, value: &str| {
             value.contains("${")
@@ -219,7 +219,7 @@ impl Entry {
         put(entry, &[], "args", json!(args))?;
         if self.client == Client::Codex {
             // Otherwise it waits one second, and then prompts its model without the tools.
-            offer(entry, &[], "required", json!(true))?;
+            put_if_absent(entry, &[], "required", json!(true))?;
         }
         Ok(())
     }
@@ -246,7 +246,7 @@ impl Entry {
                 Some(Value::Array(names)) if names.contains(&json!(name)) => Ok(()),
                 _ => entry.push("env_vars", name),
             },
-            _ => offer(entry, &[env], name, reference),
+            _ => put_if_absent(entry, &[env], name, reference),
         }
     }
 
@@ -263,14 +263,14 @@ impl Entry {
 
     fn put_key(&self, entry: &mut dyn Document, variable: &str) -> Edited {
         if self.client == Client::Codex {
-            return offer(entry, &[], "bearer_token_env_var", json!(variable));
+            return put_if_absent(entry, &[], "bearer_token_env_var", json!(variable));
         }
         let header = format!("Bearer {}", self.client.reference(variable));
-        offer(entry, &["headers"], "Authorization", json!(header))
+        put_if_absent(entry, &["headers"], "Authorization", json!(header))
     }
 }
 
-/// A value that is right already keeps its layout and comments.
+/// A value that is already right keeps its layout and comments.
 fn put(entry: &mut dyn Document, tables: &[&str], key: &str, new: Value) -> Edited {
     match entry.get(&[tables, &[key]].concat()) {
         Some(old) if old == new => Ok(()),
@@ -278,8 +278,7 @@ fn put(entry: &mut dyn Document, tables: &[&str], key: &str, new: Value) -> Edit
     }
 }
 
-/// The owner's own value stays.
-fn offer(entry: &mut dyn Document, tables: &[&str], key: &str, new: Value) -> Edited {
+fn put_if_absent(entry: &mut dyn Document, tables: &[&str], key: &str, new: Value) -> Edited {
     match entry.get(&[tables, &[key]].concat()) {
         Some(_) => Ok(()),
         None => entry.set(tables, key, &new),

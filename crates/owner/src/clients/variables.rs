@@ -1,11 +1,11 @@
-//! Which of this terminal's variables a server needs, and how each gets past the client.
+//! Which of this terminal's variables a server needs, and how the client passes each one on.
 
 use std::collections::BTreeMap;
 
 use sovr_core::Result;
 use sovr_home::IdentityDir;
 use sovr_home::postgres::{DATABASE_URL_VAR, PASSWORD_VAR};
-use sovr_home::settings::CREDENTIAL_VARIABLES;
+use sovr_home::settings::credential_variables;
 use sovr_keys::{Custody, PASSPHRASE_VAR, passphrase_var};
 use url::Url;
 
@@ -44,10 +44,10 @@ pub(super) fn for_server(client: Client, dir: &IdentityDir) -> Result<BTreeMap<S
     let mut all = BTreeMap::new();
     let with_value = |name: &str| Some((name.to_owned(), value_of(name)?));
 
-    // Under an owner key, the signed ones hold by themselves.
-    let (home, commons) = (dir.home(), dir.home().commons());
+    // With an owner key, a server takes these from the signed settings.
+    let (home, home_dir) = (dir.home(), dir.home().dir());
     let is_unsigned = home.owner()?.is_none();
-    let given = dir.given_variables().chain(commons.given_variables());
+    let given = dir.given_variables().chain(home_dir.given_variables());
     let settings = given.filter(|(_, value)| is_unsigned && !value.is_empty());
     for (name, value) in settings.chain(LOCATIONS.into_iter().filter_map(with_value)) {
         let withhold = has_credential(&value) && client != Client::ClaudeDesktop;
@@ -88,13 +88,13 @@ pub(super) fn value_of(name: &str) -> Option<String> {
 }
 
 fn secrets(dir: &IdentityDir) -> Result<Vec<String>> {
-    let own_passphrase = passphrase_var(dir.address());
-    let fixed = CREDENTIAL_VARIABLES
+    let own_passphrase = passphrase_var(dir.scope());
+    let fixed = [own_passphrase.as_str(), "ARKIV_PRIVATE_KEY", DATABASE_URL_VAR]
         .into_iter()
-        .chain([own_passphrase.as_str(), "ARKIV_PRIVATE_KEY", DATABASE_URL_VAR])
         .chain(dir.home().database().map(|_| PASSWORD_VAR));
     let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
-    let all = fixed.map(str::to_owned).chain(names.filter(|name| name.starts_with(BROKER_PREFIX)));
+    let fixed = fixed.map(str::to_owned).chain(credential_variables().map(str::to_owned));
+    let all = fixed.chain(names.filter(|name| name.starts_with(BROKER_PREFIX)));
     let mut set = Vec::from_iter(all.filter(|name| value_of(name).is_some()));
     if matches!(dir.profile()?.custody, Custody::Env) && !set.contains(&own_passphrase) {
         set.push(PASSPHRASE_VAR.to_owned());

@@ -8,12 +8,12 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect};
 use serde::Deserialize;
 use sovr_core::{Code, Error, Result};
-use sovr_home::{IdentityDir, blocking};
+use sovr_home::{ScopeDir, blocking};
 use sovr_keys::Passphrase;
 
 use super::Shared;
 use super::guard::not_logged_in;
-use super::layout::{Shown, notice};
+use super::layout::{PageResult, notice};
 use super::logins::Login;
 use crate::approvals::{self, Route};
 use crate::{freeze, logins, owner_key};
@@ -54,7 +54,7 @@ pub(super) async fn act(
     Extension(login): Extension<Arc<Login>>,
     Path(action): Path<Action>,
     Form(fields): Form<Fields>,
-) -> Shown {
+) -> PageResult {
     // It may have ended while the form was on its way.
     if !login.record.is_valid() {
         return Ok(not_logged_in());
@@ -63,9 +63,9 @@ pub(super) async fn act(
         let advice = "Nothing was done. Allow JavaScript, and log in again with a new link.";
         return Ok(notice(StatusCode::FORBIDDEN, "This form is not from your login", advice));
     }
-    let back = match shared.desk.find(&fields.back) {
+    let back = match shared.reader.find(&fields.back) {
         _ if matches!(action, Action::EndLogin) => "/logins".to_owned(),
-        Ok(dir) if !dir.is_commons() => format!("/agents/{}", dir.address()),
+        Ok(dir) if !dir.is_home() => format!("/agents/{}", dir.scope()),
         _ => "/".to_owned(),
     };
     blocking(move || carry_out(&shared, &login, &action, fields)).await?;
@@ -73,8 +73,9 @@ pub(super) async fn act(
 }
 
 fn carry_out(shared: &Shared, login: &Login, action: &Action, fields: Fields) -> Result<()> {
-    let (desk, home) = (&shared.desk, &shared.desk.home);
-    let stop = |dir: &IdentityDir| {
+    let (reader, home) = (&shared.reader, &shared.reader.home);
+    let dir = || reader.find(&fields.agent);
+    let stop = |dir: &ScopeDir| {
         let stopped = freeze::freeze(dir, REASON);
         let state =
             if stopped.frozen { "is frozen, but a later step failed" } else { "is NOT frozen" };
@@ -87,16 +88,13 @@ fn carry_out(shared: &Shared, login: &Login, action: &Action, fields: Fields) ->
             approvals::approve(home, id, &fields.shown, &login.authority, Route::Console).map(drop)
         }
         Action::Deny => approvals::deny(home, fields.id.parse()?, Route::Console).map(drop),
-        Action::Freeze => stop(&desk.find(&fields.agent)?),
-        // One that fails spares none of the rest.
+        Action::Freeze => stop(&dir()?),
+        // Collected first, so that a failure does not keep the rest from being frozen.
         Action::FreezeAll => {
             Vec::from_iter(owner_key::folders(home)?.iter().map(stop)).into_iter().collect()
         }
-        Action::Unfreeze => {
-            freeze::unfreeze(&desk.find(&fields.agent)?, &login.authority).map(drop)
-        }
-        Action::Unlock => desk
-            .unlock(&desk.find(&fields.agent)?, fields.passphrase.unwrap_or(String::new().into())),
+        Action::Unfreeze => freeze::unfreeze(&dir()?, &login.authority).map(drop),
+        Action::Unlock => reader.unlock(&dir()?, fields.passphrase.unwrap_or(String::new().into())),
         Action::Logout => logins::end(home, login.record.id),
         Action::EndLogin => match logins::end(home, fields.id.parse()?) {
             Err(error) if error.code == Code::NotFound => Ok(()),

@@ -4,21 +4,12 @@ use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Response};
 use maud::{DOCTYPE, Markup, html};
 use sovr_core::{Code, Error, Result};
-use sovr_home::blocking;
+use sovr_home::ScopeDir;
 
-pub(super) type Shown = Result<Response, Refused>;
+pub(super) type PageResult = Result<Response, ErrorPage>;
 
-pub(super) struct Refused(Error);
-
-/// Renders off the async threads, since pages read files.
-pub(super) async fn rendered(render: impl FnOnce() -> Result<Markup> + Send + 'static) -> Shown {
-    Ok(Html(blocking(render).await?.into_string()).into_response())
-}
-
-/// As [`rendered`], for a part of a page, where an error takes the part's place.
-pub(super) async fn part(render: impl FnOnce() -> Result<Markup> + Send + 'static) -> Shown {
-    rendered(|| Ok(render().unwrap_or_else(|error| trouble(&error)))).await
-}
+#[derive(derive_more::From)]
+pub(super) struct ErrorPage(Error);
 
 pub(super) fn page(title: &str, body: &Markup) -> Markup {
     let corner =
@@ -35,8 +26,26 @@ pub(super) fn notice(status: StatusCode, title: &str, advice: &str) -> Response 
     bare(status, title, &html! { section.card.narrow { h1 { (title) } p { (advice) } } })
 }
 
-pub(super) fn trouble(error: &Error) -> Markup {
+pub(super) fn error_note(error: &Error) -> Markup {
     html! { p.alert { (error.message) " " span.muted { (error.hint) } } }
+}
+
+/// The form that opens a locked keystore, or the error if it is another.
+pub(super) fn locked(dir: &ScopeDir, back: &str, error: &Error) -> Markup {
+    if !matches!(error.code, Code::Locked | Code::NotConfigured) {
+        return error_note(error);
+    }
+    html! {
+        form.unlock method="post" action="/do/unlock" {
+            input type="hidden" name="agent" value=(dir.selector());
+            input type="hidden" name="back" value=(back);
+            label {
+                "To see this, give the " @if dir.is_home() { "vault's" } @else { "identity's" } " passphrase"
+                input type="password" name="passphrase" autocomplete="off" required;
+            }
+            button.plain { "Show" }
+        }
+    }
 }
 
 /// The script fills in the token, and enables the button once it has stayed in its place.
@@ -85,13 +94,7 @@ fn document(title: &str, corner: &Markup, body: &Markup) -> Markup {
     }
 }
 
-impl From<Error> for Refused {
-    fn from(error: Error) -> Self {
-        Self(error)
-    }
-}
-
-impl IntoResponse for Refused {
+impl IntoResponse for ErrorPage {
     fn into_response(self) -> Response {
         let status = match self.0.code {
             Code::NotFound => StatusCode::NOT_FOUND,
@@ -99,7 +102,7 @@ impl IntoResponse for Refused {
             _ => StatusCode::CONFLICT,
         };
         let body = html! {
-            section.card.narrow { h1 { "That did not work" } (trouble(&self.0)) p { a href="/" { "Back" } } }
+            section.card.narrow { h1 { "That did not work" } (error_note(&self.0)) p { a href="/" { "Back" } } }
         };
         bare(status, "Error", &body)
     }

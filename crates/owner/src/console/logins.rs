@@ -5,7 +5,7 @@
 //! login, and stays in the origin's own storage.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use axum::extract::{Form, Query, State};
 use axum::http::{HeaderMap, StatusCode, header};
@@ -13,13 +13,12 @@ use axum::response::{IntoResponse, Response};
 use maud::html;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
-use sovr_core::{DAY_MS, MINUTE_MS, Result};
-use sovr_home::{Home, blocking};
+use sovr_core::{DAY_MS, MINUTE_MS, Result, lock};
+use sovr_home::{Authority, Home, blocking};
 use sovr_keys::Passphrase;
 
 use super::Shared;
-use super::layout::{Shown, bare, notice};
-use crate::Authority;
+use super::layout::{PageResult, bare, notice};
 use crate::logins::Record;
 
 const LINK_MS: i64 = 15 * MINUTE_MS;
@@ -115,7 +114,7 @@ impl Logins {
     }
 
     fn held(&self) -> MutexGuard<'_, Held> {
-        let mut held = self.held.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut held = lock(&self.held);
         held.link.take_if(|link| !link.record.is_valid());
         held
     }
@@ -131,7 +130,7 @@ impl Login {
 pub(super) async fn form(
     State(shared): State<Arc<Shared>>,
     Query(attempt): Query<Attempt>,
-) -> Shown {
+) -> PageResult {
     login_page(&shared, &attempt.link, None)
 }
 
@@ -139,13 +138,14 @@ pub(super) async fn submit(
     State(shared): State<Arc<Shared>>,
     headers: HeaderMap,
     Form(attempt): Form<Attempt>,
-) -> Shown {
+) -> PageResult {
     let Attempt { link, passphrase } = attempt;
     if !shared.logins.spend_guess(&link) {
         return Ok(spent());
     }
-    let (home, passphrase) = (shared.desk.home.clone(), passphrase.unwrap_or(String::new().into()));
-    let authority = match blocking(move || Authority::by(&home, || Ok(passphrase))).await {
+    let (home, passphrase) =
+        (shared.reader.home.clone(), passphrase.unwrap_or(String::new().into()));
+    let authority = match blocking(move || Authority::new(&home, || Ok(passphrase))).await {
         Ok(authority) => authority,
         Err(error) => return login_page(&shared, &link, Some(&error.message)),
     };
@@ -164,14 +164,14 @@ pub(super) async fn submit(
     Ok(([(header::SET_COOKIE, cookie)], bare(StatusCode::OK, "Logged in", &page)).into_response())
 }
 
-fn login_page(shared: &Shared, link: &str, refusal: Option<&str>) -> Shown {
+fn login_page(shared: &Shared, link: &str, refusal: Option<&str>) -> PageResult {
     let page = html! {
         form.card.narrow method="post" action="/login" {
             h1 { "Log in" }
             p.muted { "This link works once." }
             @if let Some(refusal) = refusal { p.alert role="alert" { (refusal) } }
             input type="hidden" name="link" value=(link);
-            @if shared.desk.home.owner()?.is_some() {
+            @if shared.reader.home.owner()?.is_some() {
                 label { "Owner's passphrase"
                     input type="password" name="passphrase" autocomplete="current-password" required autofocus;
                 }

@@ -1,34 +1,21 @@
 //! The requests that wait for the owner, and what became of them. The script asks for them again
 //! several times a second.
 
-use std::sync::Arc;
-
-use axum::Extension;
-use axum::extract::{Query, State};
 use maud::{Markup, html};
-use serde::Deserialize;
 use sovr_core::text::{printable, quoted_up_to};
 use sovr_core::{Error, Result};
 use sovr_gate::Commit;
 use sovr_gate::approval::{Approval, ApprovalView, PaymentView, Status, Subject, SubjectView};
 
-use super::Shared;
-use super::agent_page::locked;
-use super::desk::{Desk, name_of};
-use super::layout::{self, Shown, button, trouble};
+use super::layout::{button, error_note, locked};
 use super::logins::Login;
 use super::outcome::Outcome;
+use super::reader::{HomeReader, name_of};
+use super::visit::Visit;
 use super::widgets::{network_badge, time};
 use crate::approvals;
 
 const CLOSED_SHOWN: usize = 5;
-
-#[derive(Deserialize)]
-pub(super) struct Whose {
-    /// Everyone's, if it is empty.
-    #[serde(default)]
-    agent: String,
-}
 
 #[derive(Default)]
 struct Requests {
@@ -47,20 +34,13 @@ struct Request {
 }
 
 /// A closed request comes without its details: a page that shows it keeps what the owner read.
-pub(super) async fn part(
-    State(shared): State<Arc<Shared>>,
-    Extension(login): Extension<Arc<Login>>,
-    Query(whose): Query<Whose>,
-) -> Shown {
-    layout::part(move || {
-        let requests = Requests::read(&shared.desk, &login, &whose.agent)?;
-        Ok(html! { @for request in &requests.all { (request.card(&whose.agent)) } (requests.status()) })
-    })
-    .await
+pub(super) fn part(Visit { reader, login, agent }: Visit) -> Result<Markup> {
+    let requests = Requests::read(reader, login, agent)?;
+    Ok(html! { @for request in &requests.all { (request.card(agent)) } (requests.status()) })
 }
 
-pub(super) fn section(desk: &Desk, login: &Login, agent: &str) -> Result<Markup> {
-    let requests = Requests::read(desk, login, agent)?;
+pub(super) fn section(reader: &HomeReader, login: &Login, agent: &str) -> Result<Markup> {
+    let requests = Requests::read(reader, login, agent)?;
     let (open, closed): (Vec<_>, Vec<_>) = requests.all.iter().partition(|it| it.view.is_some());
     Ok(html! {
         section {
@@ -83,19 +63,16 @@ pub(super) fn section(desk: &Desk, login: &Login, agent: &str) -> Result<Markup>
 }
 
 impl Requests {
-    fn read(desk: &Desk, login: &Login, agent: &str) -> Result<Self> {
-        let dirs = if agent.is_empty() {
-            approvals::folders(&desk.home)?
-        } else {
-            vec![desk.find(agent)?]
+    fn read(reader: &HomeReader, login: &Login, agent: &str) -> Result<Self> {
+        let dirs = match agent {
+            "" => approvals::folders(&reader.home)?,
+            _ => vec![reader.find(agent)?],
         };
         let mut requests = Self::default();
         for dir in dirs {
-            let read = desk.gate(&dir).commit(|commit| {
+            let read = reader.gate(&dir).commit(|commit| {
                 let approvals = commit.approvals()?.into_iter();
-                approvals
-                    .map(|approval| Request::read(commit, approval))
-                    .collect::<Result<Vec<_>>>()
+                approvals.map(|it| Request::read(commit, it)).collect::<Result<Vec<_>>>()
             });
             match read {
                 Ok(found) => requests.all.extend(found),
@@ -104,9 +81,9 @@ impl Requests {
         }
         for Request { view, sealed, .. } in &mut requests.all {
             if let Some(view) = view
-                && let Err(error) = desk.unseal(view, &login.authority)
+                && let Err(error) = reader.unseal(view, &login.authority)
             {
-                *sealed = Some(locked(&view.keystore(&desk.home), agent, &error));
+                *sealed = Some(locked(&view.keystore(&reader.home), agent, &error));
             }
         }
         requests.all.sort_by_key(|request| request.approval.created.wall);
@@ -117,7 +94,7 @@ impl Requests {
         let waits = self.all.iter().any(|request| request.approval.status == Status::Pending);
         html! {
             div.status {
-                @for error in &self.unreadable { (trouble(error)) }
+                @for error in &self.unreadable { (error_note(error)) }
                 @if !waits && self.unreadable.is_empty() { p.card.empty { "Nothing needs your approval." } }
             }
         }
@@ -192,7 +169,7 @@ impl Request {
 
 /// As in a terminal, the agent's own words come last and are marked.
 fn payment_details(payment: &PaymentView, name: &str) -> Markup {
-    let (coin, fee_coin) = (payment.chain.unit().ticker, payment.chain.fee_unit().ticker);
+    let (coin, fee_coin) = (payment.chain.unit.ticker, payment.chain.fee_unit.ticker);
     html! {
         div.details {
             p.who { strong { (name) } " wants to pay " (network_badge(&payment.network, payment.mainnet)) }

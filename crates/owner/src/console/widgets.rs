@@ -42,7 +42,7 @@ pub(super) fn chart(networks: &[(Network, Vec<Amount>)], today: i64) -> Markup {
     html! {
         @if networks.is_empty() { p.muted { "No chain is in use." } }
         @for (network, days) in networks {
-            @let (unit, first) = (network.chain.unit(), today + 1 - days.len() as i64);
+            @let (unit, first) = (network.asset.unit, today + 1 - days.len() as i64);
             @let most = days.iter().max().copied().unwrap_or_default();
             @let total = format!("{} in {} days", unit.label(days.iter().copied().sum()), days.len());
             figure {

@@ -1,11 +1,9 @@
 //! The checks that ask nodes.
 
-use std::sync::Arc;
-
 use futures_util::future::join_all;
 use sovr_agent::is_in_use;
+use sovr_core::Error;
 use sovr_core::text::printable;
-use sovr_core::{Chain, Error, Result};
 use sovr_home::IdentityDir;
 use sovr_home::settings::WALLET_FILE;
 use sovr_keys::{Keys, Phrase};
@@ -32,8 +30,10 @@ pub async fn chains(
     keys: Option<Keys>,
 ) -> Vec<Finding> {
     let has_keys = keys.is_some();
-    let wallets = match open(dir, settings, keys) {
-        Ok(wallets) => wallets,
+    // A probe tells a node nothing about the wallet, so throwaway keys can replace locked ones.
+    let keys = keys.map_or_else(|| Keys::derive(&Phrase::generate()?), Ok);
+    let wallets = match keys.and_then(|keys| Wallets::open(dir, &keys, settings)) {
+        Ok(wallets) => wallets.all(),
         Err(error) => return vec![Finding::problem("settings", error)],
     };
     let probed = join_all(wallets.iter().map(|wallet| chain(dir, wallet.as_ref(), has_keys))).await;
@@ -54,7 +54,7 @@ pub async fn chains(
 /// A shared file that cannot be read has a finding of its own.
 fn shared_settings(dir: &IdentityDir) -> Option<Finding> {
     let conflicts = WalletSettings::conflicts(dir).ok().filter(|it| !it.is_empty())?;
-    let (shared, own) = (dir.home().commons().file(WALLET_FILE), dir.file(WALLET_FILE));
+    let (shared, own) = (dir.home().dir().file(WALLET_FILE), dir.file(WALLET_FILE));
     let message = format!(
         "{} is only for new identities, and this one keeps its own settings: {}.",
         shared.display(),
@@ -64,26 +64,15 @@ fn shared_settings(dir: &IdentityDir) -> Option<Finding> {
     Some(Finding::warning("settings", message).advise(hint))
 }
 
-/// A probe tells a node nothing about the wallet, so throwaway keys will do for want of the real.
-fn open(
-    dir: &IdentityDir,
-    settings: &WalletSettings,
-    keys: Option<Keys>,
-) -> Result<Vec<Arc<dyn Wallet>>> {
-    let keys = keys.map_or_else(|| Keys::derive(&Phrase::generate()?), Ok)?;
-    Ok(Wallets::open(dir, &keys, settings)?.all())
-}
-
 async fn chain(dir: &IdentityDir, wallet: &dyn Wallet, has_keys: bool) -> Vec<Finding> {
-    let (chain, network) = (wallet.network().chain, &wallet.network().name);
-    let check = chain.name();
+    let (chain, network) = (wallet.network().asset, &wallet.network().name);
+    let check = chain.0.name;
     if !is_in_use(dir, chain) {
         let message = format!("{network}; not checked, as neither policy nor settings name it.");
         return vec![Finding::ok(check, message)];
     }
-    // monero-wallet-rpc holds a wallet of its own, and is judged by whether that is ours.
-    if chain == Chain::Xmr && !has_keys {
-        let message = "monero-wallet-rpc was not checked, since that takes this identity's keys.";
+    if let Some(signer) = wallet.external_signer().filter(|_| !has_keys) {
+        let message = format!("{signer} was not checked, since that takes this identity's keys.");
         let hint = "Run this again with SOVR_PASSPHRASE set.";
         return vec![Finding::warning(check, message).advise(hint)];
     }

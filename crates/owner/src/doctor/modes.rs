@@ -30,7 +30,7 @@ pub fn examine(home: &Home) -> Finding {
     };
     let name = printable(&first.to_string_lossy(), 500);
     let message = format!("{name} has mode {mode:o} and is not private{more}.");
-    // A private home still shields whatever lies in it.
+    // If the home itself is private, nobody else can reach what is in it.
     let level = if first == root { Level::Problem } else { Level::Warning };
     let hint = format!("Run `chmod -R go-rwx {}`.", shell_word(&root.to_string_lossy()));
     Finding { check: CHECK, level, message, hint: Some(hint) }

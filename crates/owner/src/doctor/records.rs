@@ -6,15 +6,15 @@ use sovr_core::{Code, Error, Network, Result};
 use sovr_gate::ledger::LEDGER_FILE;
 use sovr_gate::{Freeze, Gate, Policy, audit};
 use sovr_home::journal::{Journal, Position};
-use sovr_home::{Home, IdentityDir, Profile};
+use sovr_home::{Home, Profile, ScopeDir};
 use sovr_keys::{Custody, Keys, PASSPHRASE_VAR};
-use sovr_secrets::Vault;
+use sovr_secrets::VaultAdmin;
 
 use super::Finding;
 use crate::custody;
 
 /// Gives the keys too, if they can be had without asking.
-pub fn custody(dir: &IdentityDir) -> (Finding, Option<Keys>) {
+pub fn custody(dir: &ScopeDir) -> (Finding, Option<Keys>) {
     const CHECK: &str = "custody";
     let custody = match custody::require_keystore(dir).and_then(|()| dir.profile()) {
         Ok(profile) => profile.custody,
@@ -31,15 +31,12 @@ pub fn custody(dir: &IdentityDir) -> (Finding, Option<Keys>) {
             Finding::ok(CHECK, "human; you hold the passphrase, so the keystore was not opened.")
         }
         // The MCP client's configuration may well set what this terminal lacks.
-        (Custody::Env, Code::NotConfigured) => Finding::warning(
-            CHECK,
-            if dir.is_commons() {
-                format!("Custody is env, but {PASSPHRASE_VAR} is not set.")
-            } else {
-                error.message
-            },
-        )
-        .advise(format!("Set {PASSPHRASE_VAR} here, as for the server, to check the keystore.")),
+        (Custody::Env, Code::NotConfigured) => {
+            let unset = format!("Custody is env, but {PASSPHRASE_VAR} is not set.");
+            let hint =
+                format!("Set {PASSPHRASE_VAR} here, as for the server, to check the keystore.");
+            Finding::warning(CHECK, if dir.is_home() { unset } else { error.message }).advise(hint)
+        }
         _ => Finding::problem(CHECK, error),
     };
     (finding, None)
@@ -47,12 +44,10 @@ pub fn custody(dir: &IdentityDir) -> (Finding, Option<Keys>) {
 
 /// Opens every record of the vault but its values.
 pub fn vault(home: &Home, keys: Keys) -> Finding {
-    let vault = Vault::new(home, keys);
+    let vault = VaultAdmin::new(home, keys);
     let counts = vault.items().and_then(|items| Ok((items.len(), vault.grants()?.len())));
-    Finding::of(
-        "vault",
-        counts.map(|(items, grants)| format!("Secrets: {items}. Grants: {grants}.")),
-    )
+    let sound = |(items, grants)| format!("Secrets: {items}. Grants: {grants}.");
+    Finding::of("vault", counts.map(sound))
 }
 
 pub fn backup(profile: &Profile, networks: &[Network]) -> Vec<Finding> {
@@ -70,12 +65,12 @@ pub fn backup(profile: &Profile, networks: &[Network]) -> Vec<Finding> {
             Finding::warning(CHECK, error.message).advise(error.hint)
         }
     };
-    // With no network, this leaves out the backup, which is judged above.
+    // Given no networks, this omits its warning about the backup, which was checked above.
     let exposures = Status::key_warnings(profile, &[]).into_iter();
     exposures.map(|warning| Finding::warning("custody", warning)).chain([backup]).collect()
 }
 
-pub fn freeze(dir: &IdentityDir) -> Finding {
+pub fn freeze(dir: &ScopeDir) -> Finding {
     const CHECK: &str = "freeze";
     let Some(freeze) = Freeze::read(dir) else { return Finding::ok(CHECK, "Not frozen.") };
     let message =
@@ -84,7 +79,7 @@ pub fn freeze(dir: &IdentityDir) -> Finding {
     Finding::problem(CHECK, Error::new(Code::Frozen, message.trim_end(), hint))
 }
 
-pub fn policy(dir: &IdentityDir, networks: &[Network]) -> Vec<Finding> {
+pub fn policy(dir: &ScopeDir, networks: &[Network]) -> Vec<Finding> {
     const CHECK: &str = "policy";
     match Policy::load(dir).map(|policy| sovr_wallet::policy_warnings(&policy, networks)) {
         Err(error) => vec![Finding::problem(CHECK, error)],
@@ -93,7 +88,7 @@ pub fn policy(dir: &IdentityDir, networks: &[Network]) -> Vec<Finding> {
     }
 }
 
-pub fn ledger(dir: &IdentityDir) -> Finding {
+pub fn ledger(dir: &ScopeDir) -> Finding {
     let open = Gate::new(dir.clone()).commit(|commit| {
         let open = commit.ledger()?.unresolved().count();
         follow_whole_ledger(dir).map(|()| open)
@@ -102,7 +97,7 @@ pub fn ledger(dir: &IdentityDir) -> Finding {
     Finding::of("ledger", open.map(sound))
 }
 
-pub fn audit_log(dir: &IdentityDir) -> Finding {
+pub fn audit_log(dir: &ScopeDir) -> Finding {
     let outcome = audit::verify(dir, None).and_then(|found| match found.problem {
         None => Ok(format!("The hash chain is intact up to entry {}.", found.entries)),
         Some(problem) => Err(Error::corrupt(
@@ -114,7 +109,7 @@ pub fn audit_log(dir: &IdentityDir) -> Finding {
 }
 
 /// The gate reads only the recent lines, and takes the older ones from its index.
-fn follow_whole_ledger(dir: &IdentityDir) -> Result<()> {
+fn follow_whole_ledger(dir: &ScopeDir) -> Result<()> {
     let (path, mut head) = (dir.file(LEDGER_FILE), Position::start());
     let Some(ledger) = Journal::open(&path)? else { return Ok(()) };
     for line in ledger.lines(0)? {

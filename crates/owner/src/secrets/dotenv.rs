@@ -79,10 +79,8 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Zeroizing<String>> {
         [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest).ok().map(str::to_owned),
     };
     text.map(Zeroizing::new).filter(|text| !text.contains('\0')).ok_or_else(|| {
-        Error::invalid(
-            "The input is neither UTF-8 text nor UTF-16 with a byte-order mark.",
-            "Save it as UTF-8. Encode a binary secret first, such as in base64.",
-        )
+        let hint = "Save it as UTF-8. Encode a binary secret first, such as in base64.";
+        Error::invalid("The input is neither UTF-8 text nor UTF-16 with a byte-order mark.", hint)
     })
 }
 

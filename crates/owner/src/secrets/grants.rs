@@ -8,8 +8,8 @@ use sovr_core::text::{printable, quoted, shell_word};
 use sovr_core::{Error, Result, format_time, parse_span, parse_time};
 use sovr_home::{Home, clock, files};
 use sovr_secrets::{
-    CommandRule, DEFAULT_VARIABLE, Grant, Target, UrlRule, Use, Vault, Want, check_variable,
-    normalise_url,
+    CommandRule, DEFAULT_VARIABLE, Grant, OwnerVault, Target, UrlRule, Use, VaultAdmin, Want,
+    check_variable, normalise_url,
 };
 
 use super::program;
@@ -80,7 +80,7 @@ pub struct Verdict {
 }
 
 /// The identity's address or the keypair agent's id that `--to` means.
-pub fn recipient(home: &Home, vault: &Vault, selector: Option<&str>) -> Result<String> {
+pub fn recipient(home: &Home, vault: &VaultAdmin, selector: Option<&str>) -> Result<String> {
     let mut all = recipients(home, vault)?;
     let choices: Vec<_> =
         all.iter().map(|(id, name)| format!("{} ({id})", printable(name, 64))).collect();
@@ -110,7 +110,7 @@ pub fn recipient(home: &Home, vault: &Vault, selector: Option<&str>) -> Result<S
 /// `accepts_shell` is told why, if the grant amounts to a shell. Without its yes nothing is granted.
 pub fn grant(
     home: &Home,
-    vault: &Vault,
+    vault: &OwnerVault,
     new: NewGrant,
     accepts_shell: impl FnOnce(&str) -> Result<bool>,
 ) -> Result<Described> {
@@ -135,7 +135,7 @@ pub fn grant(
 /// Newest first: all, or those that reach one item, or one recipient's.
 pub fn list(
     home: &Home,
-    vault: &Vault,
+    vault: &VaultAdmin,
     item: Option<&str>,
     who: Option<&str>,
 ) -> Result<Vec<Described>> {
@@ -148,9 +148,9 @@ pub fn list(
     Ok(vault.grants()?.into_iter().filter(is_wanted).map(|it| Described::of(it, &names)).collect())
 }
 
-pub fn revoke(home: &Home, vault: &Vault, id: &str) -> Result<Described> {
+pub fn revoke(home: &Home, vault: &VaultAdmin, id: &str) -> Result<Described> {
     let revoked = vault.revoke(id)?;
-    // Names only adorn the answer, and a damaged file must not look like a failed revocation.
+    // The names are only for display, and a damaged file must not look like a failed revocation.
     let names = names(home, vault).unwrap_or_default();
     Ok(Described { live: false, warnings: Vec::new(), ..Described::of(revoked, &names) })
 }
@@ -158,7 +158,7 @@ pub fn revoke(home: &Home, vault: &Vault, id: &str) -> Result<Described> {
 /// What each of a recipient's grants says of a use, or of any use.
 pub fn explain(
     home: &Home,
-    vault: &Vault,
+    vault: &VaultAdmin,
     who: &str,
     item: &str,
     usage: Option<Usage>,
@@ -178,23 +178,20 @@ impl Usage {
                 Use::Url(UrlRule::new(&url, &methods, header.as_deref())?)
             }
             Self::Run(Command { line, variable, directory, timeout, slots }) => {
-                let directory = directory.unwrap_or_else(|| ".".into());
-                let directory = directory
-                    .join(".")
-                    .canonicalize()
-                    .map_err(files::failed("enter", &directory))?;
+                let given = directory.unwrap_or_else(|| ".".into());
+                let directory =
+                    given.join(".").canonicalize().map_err(files::failed("enter", &given))?;
                 let usual = if check_variable(label).is_ok() { label } else { DEFAULT_VARIABLE };
                 let variable = variable.unwrap_or_else(|| usual.to_owned());
                 check_variable(&variable)?;
                 let (name, args) = program::split(&line)?;
                 let program = program::locate(&name, &directory)?;
-                let timeout_seconds = timeout.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
                 let rule = CommandRule {
                     program,
                     args,
                     variable,
                     directory,
-                    timeout_seconds,
+                    timeout_seconds: timeout.unwrap_or(DEFAULT_TIMEOUT_SECONDS),
                     patterns: patterns(&slots)?,
                     shell_accepted: false,
                 };
@@ -227,10 +224,7 @@ impl Described {
         let is_live = grant.is_live(clock::now());
         let waiting = command.filter(|_| is_live).and_then(|rule| upgrade_step(&grant, rule));
         Self {
-            label: names
-                .get(grant.target.id())
-                .cloned()
-                .unwrap_or_else(|| grant.target.id().into()),
+            label: names.get(grant.target.id()).map_or(grant.target.id(), String::as_str).into(),
             to_name: names.get(&grant.who).cloned(),
             usage: grant.usage.to_string(),
             directory: command.map(|rule| rule.directory.clone()),
@@ -320,7 +314,7 @@ fn patterns(slots: &[String]) -> Result<BTreeMap<String, String>> {
 }
 
 /// Each one's id and name.
-fn recipients(home: &Home, vault: &Vault) -> Result<Vec<(String, String)>> {
+fn recipients(home: &Home, vault: &VaultAdmin) -> Result<Vec<(String, String)>> {
     let identities = home.identities()?.into_iter().map(|dir| {
         (dir.address().to_string(), dir.profile().map(|profile| profile.name).unwrap_or_default())
     });
@@ -329,7 +323,7 @@ fn recipients(home: &Home, vault: &Vault) -> Result<Vec<(String, String)>> {
 }
 
 /// Of items, profiles and recipients, by id.
-fn names(home: &Home, vault: &Vault) -> Result<HashMap<String, String>> {
+fn names(home: &Home, vault: &VaultAdmin) -> Result<HashMap<String, String>> {
     let items = vault.items()?.into_iter().map(|it| (it.id, it.label));
     let profiles = vault.profiles()?.into_iter().map(|it| (it.id, it.name));
     Ok(items.chain(profiles).chain(recipients(home, vault)?).collect())

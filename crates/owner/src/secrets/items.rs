@@ -7,7 +7,7 @@ use serde::Serialize;
 use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
 use sovr_keys::Zeroizing;
-use sovr_secrets::{Content, Item, ItemKind, Payload, Vault};
+use sovr_secrets::{Content, Item, ItemKind, OwnerVault, Payload, VaultAdmin};
 
 use super::dotenv;
 
@@ -87,15 +87,12 @@ pub fn single(input: &[u8], kind: ItemKind) -> Result<Content> {
 /// Named values, from a JSON object.
 pub fn several(input: &[u8], kind: ItemKind) -> Result<Content> {
     let hint = r#"Give one like {"username": "…", "password": "…"}."#;
-    let fields: BTreeMap<_, _> =
-        serde_json::from_str(&dotenv::decode(input)?).map_err(|cause| {
-            // The parser's own words can quote the input.
-            let (line, column) = (cause.line(), cause.column());
-            Error::invalid(
-                format!("The input is not a JSON object (line {line}, column {column})."),
-                hint,
-            )
-        })?;
+    let fields = serde_json::from_str(&dotenv::decode(input)?).map_err(|cause| {
+        // The parser's own words can quote the input.
+        let (line, column) = (cause.line(), cause.column());
+        let message = format!("The input is not a JSON object (line {line}, column {column}).");
+        Error::invalid(message, hint)
+    })?;
     let payload = Payload { kind, fields, ..Payload::default() };
     if payload.texts().next().is_none() {
         return Err(Error::invalid("The object has no field with text.", hint));
@@ -122,10 +119,8 @@ impl Import {
             items.push((name, content));
         }
         if items.is_empty() {
-            return Err(Error::invalid(
-                "The file sets no variable.",
-                "Write lines like NAME=value.",
-            ));
+            let message = "The file sets no variable.";
+            return Err(Error::invalid(message, "Write lines like NAME=value."));
         }
         Ok(Self { items, warnings })
     }
@@ -140,7 +135,7 @@ impl Import {
 }
 
 /// By profile, then label.
-pub fn list(vault: &Vault, profile: Option<&str>) -> Result<Vec<Listed>> {
+pub fn list(vault: &VaultAdmin, profile: Option<&str>) -> Result<Vec<Listed>> {
     let names: HashMap<_, _> = vault.profiles()?.into_iter().map(|it| (it.id, it.name)).collect();
     let only = profile.map(|selector| vault.profile(selector)).transpose()?;
     let (mut items, plain) = (vault.items()?, vault.plain_items()?);
@@ -160,7 +155,7 @@ pub fn list(vault: &Vault, profile: Option<&str>) -> Result<Vec<Listed>> {
 
 /// One value, once the log has it.
 pub fn show(
-    vault: &Vault,
+    vault: &OwnerVault,
     selector: &str,
     field: Option<&str>,
 ) -> Result<(Item, Zeroizing<String>)> {
@@ -170,7 +165,7 @@ pub fn show(
 }
 
 /// Every value, once the log has it.
-pub fn export(vault: &Vault, profile: Option<&str>) -> Result<Vec<Revealed>> {
+pub fn export(vault: &OwnerVault, profile: Option<&str>) -> Result<Vec<Revealed>> {
     let listed = list(vault, profile)?;
     let ids: Vec<_> = listed.iter().map(|item| item.id.as_str()).collect();
     let revealed = |(Item { id, label, .. }, content)| {

@@ -11,10 +11,8 @@ use sovr_home::files;
 pub fn split(line: &str) -> Result<(String, Vec<String>)> {
     let mut words = shlex::split(line).unwrap_or_default().into_iter();
     let program = words.next().ok_or_else(|| {
-        Error::invalid(
-            "The command is empty, or has a quote that is never closed.",
-            "Write it like 'gh issue view {number}'.",
-        )
+        let message = "The command is empty, or has a quote that is never closed.";
+        Error::invalid(message, "Write it like 'gh issue view {number}'.")
     })?;
     Ok((program, words.collect()))
 }
@@ -35,10 +33,8 @@ pub fn locate(program: &str, directory: &Path) -> Result<PathBuf> {
         folders.iter().map(|folder| folder.join(program)).find(can_run).ok_or_else(|| {
             // Not quoted in full: `NAME=value program` is a habit from the shell.
             let name = program.split('=').next().unwrap_or_default();
-            Error::invalid(
-                format!("There is no executable program {}.", quoted(name)),
-                "Begin with a program on PATH, or its path. No shell reads the command.",
-            )
+            let hint = "Begin with a program on PATH, or its path. No shell reads the command.";
+            Error::invalid(format!("There is no executable program {}.", quoted(name)), hint)
         })?;
     std::path::absolute(&found).map_err(files::failed("find", &found))
 }

@@ -1,7 +1,9 @@
-//! One client's conversation. It goes on reading while its events wait for their commit.
+//! One client's connection. It goes on reading while its events wait for their commit.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
+use std::net::IpAddr;
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use axum::extract::ws::{Message, WebSocket};
@@ -16,7 +18,7 @@ use tokio::time::timeout;
 
 use super::hub::{Feed, Topic};
 use super::protocol::{self, Request, Subject};
-use super::sources::{Source, Visit};
+use super::sources::SourceSlot;
 use super::{Shared, auth, now};
 use crate::{MAX_LIMIT, Refusal, Verdict, Verified};
 
@@ -31,7 +33,7 @@ const MAX_SILENCE: Duration = Duration::from_secs(180);
 struct Connection<'a> {
     socket: WebSocket,
     shared: &'a Shared,
-    visit: Visit<'a>,
+    slot: SourceSlot<'a>,
     feed: Feed<'a>,
     challenge: String,
     keys: Vec<PublicKey>,
@@ -44,12 +46,12 @@ enum End {
     TooSlow,
 }
 
-pub async fn serve(mut socket: WebSocket, shared: &Shared, source: Source) {
+pub async fn serve(mut socket: WebSocket, shared: &Shared, source: IpAddr) {
     let Ok(challenge) = auth::new_challenge() else { return };
-    let visit = match shared.sources.enter(source, Instant::now()) {
-        Ok(visit) => visit,
+    let slot = match shared.sources.connect(source) {
+        Ok(slot) => slot,
         Err(refusal) => {
-            shared.metrics.turned_away.add(1);
+            shared.connections.turned_away.add(1);
             let notice = Message::text(protocol::refusal(Subject::Frame, refusal));
             return sent(socket.send(notice)).await.unwrap_or(());
         }
@@ -57,24 +59,24 @@ pub async fn serve(mut socket: WebSocket, shared: &Shared, source: Source) {
     let mut connection = Connection {
         socket,
         shared,
-        visit,
+        slot,
         feed: shared.hub.feed(),
         challenge,
         keys: Vec::new(),
         subscriptions: BTreeMap::new(),
         unanswered: FuturesOrdered::new(),
     };
-    if let Err(End::TooSlow) = connection.converse().await {
+    if let Err(End::TooSlow) = connection.run().await {
         shared.metrics.slow_readers.add(1);
     }
 }
 
 impl Connection<'_> {
-    async fn converse(&mut self) -> Result<(), End> {
-        let mut stopping = self.shared.stopping.subscribe();
+    async fn run(&mut self) -> Result<(), End> {
+        let mut stopping = pin!(self.shared.connections.stopping());
         let mut pings = tokio::time::interval_at((Instant::now() + PING_EVERY).into(), PING_EVERY);
         let mut heard_at = Instant::now();
-        self.say(json!(["AUTH", self.challenge]).to_string()).await?;
+        self.send(json!(["AUTH", self.challenge]).to_string()).await?;
         loop {
             while let Some(Some(answer)) = self.unanswered.next().now_or_never() {
                 self.answer(answer).await?;
@@ -93,7 +95,7 @@ impl Connection<'_> {
                         Ok(Message::Ping(_) | Message::Pong(_) | Message::Close(_)) => {}
                         Err(cause) => {
                             let notice = Refusal::Invalid(cause.to_string());
-                            self.say(protocol::refusal(Subject::Frame, notice)).await?;
+                            self.send(protocol::refusal(Subject::Frame, notice)).await?;
                             break;
                         }
                     }
@@ -106,7 +108,7 @@ impl Connection<'_> {
                     }
                     sent(self.socket.feed(Message::Ping(Default::default()))).await?;
                 }
-                () = stopping.wait_for(|&stop| stop).map(drop) => break,
+                () = &mut stopping => break,
             }
         }
         self.answer_all().await?;
@@ -114,7 +116,7 @@ impl Connection<'_> {
     }
 
     async fn handle(&mut self, frame: &str) -> Result<(), End> {
-        let charged = self.visit.charge(Instant::now());
+        let charged = self.slot.charge(Instant::now());
         match (Request::parse(frame), charged) {
             (Err((subject, refusal)), _) => self.refuse(subject, refusal).await,
             (Ok(Request::Close(id)), _) => {
@@ -124,7 +126,7 @@ impl Connection<'_> {
             (Ok(request), Err(refusal)) => self.refuse(request.subject(), refusal).await,
             (Ok(Request::Publish(event)), _) => self.publish(event).await,
             (Ok(Request::Login(login)), _) => match self.log_in(&login) {
-                Ok(()) => self.say(protocol::ok(login.id, &Verdict::Accepted)).await,
+                Ok(()) => self.send(protocol::ok(login.id, &Verdict::Accepted)).await,
                 Err(refusal) => self.refuse(Subject::Event(login.id), refusal).await,
             },
             // Boxed, so that an idle connection does not carry room for a query.
@@ -179,10 +181,10 @@ impl Connection<'_> {
             };
             for event in events.into_iter().filter(|event| served.insert(event.id)) {
                 self.shared.metrics.served.add(1);
-                self.say(protocol::event(&id, json!(event))).await?;
+                self.send(protocol::event(&id, json!(event))).await?;
             }
         }
-        self.say(json!(["EOSE", id]).to_string()).await?;
+        self.send(json!(["EOSE", id]).to_string()).await?;
         self.subscriptions.insert(id, filters);
         Ok(())
     }
@@ -230,7 +232,7 @@ impl Connection<'_> {
             Verdict::Duplicate => self.shared.metrics.duplicates.add(1),
             Verdict::Refused(refusal) => return self.refuse(Subject::Event(id), refusal).await,
         }
-        self.say(protocol::ok(id, &verdict)).await
+        self.send(protocol::ok(id, &verdict)).await
     }
 
     async fn refuse(&mut self, subject: Subject, refusal: Refusal) -> Result<(), End> {
@@ -239,11 +241,11 @@ impl Connection<'_> {
         if let Subject::Subscription(id) = &subject {
             self.subscriptions.remove(id);
         }
-        self.say(protocol::refusal(subject, refusal)).await
+        self.send(protocol::refusal(subject, refusal)).await
     }
 
     /// Buffers a frame. The loop flushes before it waits.
-    async fn say(&mut self, frame: String) -> Result<(), End> {
+    async fn send(&mut self, frame: String) -> Result<(), End> {
         sent(self.socket.feed(Message::text(frame))).await
     }
 }

@@ -1,8 +1,6 @@
 //! The upgrade to WebSocket, NIP-11, `/healthz` and `/metrics`.
 
-use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::extract::ws::rejection::WebSocketUpgradeRejection;
 use axum::extract::{State, WebSocketUpgrade};
@@ -10,31 +8,18 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Router};
-use hyper::server::conn::http1;
-use hyper::service::{Service, service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
 use serde_json::json;
-use tokio::net::TcpStream;
-use tokio::sync::OwnedSemaphorePermit;
+use sovr_net::listener::Peer;
 
 use super::Shared;
 use super::connection::{self, MAX_SUBSCRIPTIONS};
 use super::protocol::{MAX_FILTERS, MAX_FRAME_BYTES, MAX_SUBSCRIPTION_ID};
-use super::sources::Source;
+use super::sources::source_of;
 use crate::{EventStore, MAX_CONTENT_BYTES, MAX_LIMIT};
 
-const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_HEADER_BYTES: usize = 16 * 1024;
 /// tungstenite's default, 128 KiB for each connection, would be most of the relay's memory.
 const READ_BUFFER_BYTES: usize = 4 * 1024;
 const WRITE_BUFFER_BYTES: usize = 16 * 1024;
-
-/// Keeps a TCP connection's seat, through its upgrade too.
-struct Peer {
-    ip: IpAddr,
-    _seat: OwnedSemaphorePermit,
-}
 
 pub fn routes(shared: Arc<Shared>) -> Router {
     Router::new()
@@ -44,35 +29,16 @@ pub fn routes(shared: Arc<Shared>) -> Router {
         .with_state(shared)
 }
 
-/// Unlike `axum::serve`, this hangs up on a peer that never finishes its request.
-pub async fn serve(stream: TcpStream, ip: IpAddr, seat: OwnedSemaphorePermit, routes: Router) {
-    stream.set_nodelay(true).ok();
-    let (peer, routes) = (Arc::new(Peer { ip, _seat: seat }), TowerToHyperService::new(routes));
-    let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
-        request.extensions_mut().insert(Arc::clone(&peer));
-        routes.call(request)
-    });
-    let served = http1::Builder::new()
-        .timer(TokioTimer::new())
-        .header_read_timeout(HEADER_TIMEOUT)
-        .max_buf_size(MAX_HEADER_BYTES)
-        .serve_connection(TokioIo::new(stream), service)
-        .with_upgrades();
-    if let Err(cause) = served.await {
-        tracing::debug!("an HTTP connection failed: {cause}");
-    }
-}
-
 async fn root(
     State(shared): State<Arc<Shared>>,
-    Extension(peer): Extension<Arc<Peer>>,
+    Extension(peer): Extension<Peer>,
     headers: HeaderMap,
     upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
 ) -> Response {
     let Ok(upgrade) = upgrade else { return information() };
     let forwarded_for = headers.get_all("x-forwarded-for").iter().next_back();
     let forwarded_for = forwarded_for.and_then(|value| value.to_str().ok());
-    let source = Source::of(peer.ip, forwarded_for, &shared.config.proxies);
+    let source = source_of(peer.address.ip(), forwarded_for, &shared.config.proxies);
     upgrade
         .read_buffer_size(READ_BUFFER_BYTES)
         .write_buffer_size(WRITE_BUFFER_BYTES)
@@ -112,7 +78,7 @@ fn information() -> Response {
 }
 
 async fn health(State(shared): State<Arc<Shared>>) -> (StatusCode, &'static str) {
-    if shared.writer.is_well() && shared.read(EventStore::usage).await.is_ok() {
+    if shared.writer.is_healthy() && shared.read(EventStore::usage).await.is_ok() {
         (StatusCode::OK, "ok\n")
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "the store is failing; see the log\n")
@@ -123,7 +89,5 @@ async fn metrics(State(shared): State<Arc<Shared>>) -> Response {
     let Ok(usage) = shared.read(EventStore::usage).await else {
         return StatusCode::SERVICE_UNAVAILABLE.into_response();
     };
-    // Each connection holds one receiver.
-    let text = shared.metrics.render(shared.stopping.receiver_count(), usage);
-    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text).into_response()
+    shared.metrics.page(shared.sources.connections(), &shared.connections, usage).into_response()
 }

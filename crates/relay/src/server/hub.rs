@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use nostr::key::PublicKey;
+use sovr_core::lock;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, TryAcquireError, mpsc};
 
 use crate::Verified;
@@ -14,7 +15,7 @@ const MOST_BEHIND_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
 pub struct Hub {
-    topics: Mutex<HashMap<Topic, HashMap<u64, Outlet>>>,
+    topics: Mutex<HashMap<Topic, HashMap<u64, Sink>>>,
     next_id: AtomicU64,
 }
 
@@ -29,12 +30,12 @@ pub struct Feed<'a> {
     hub: &'a Hub,
     id: u64,
     topics: Vec<Topic>,
-    outlet: Outlet,
+    sink: Sink,
     queue: mpsc::UnboundedReceiver<Queued>,
 }
 
 #[derive(Clone)]
-struct Outlet {
+struct Sink {
     queue: mpsc::UnboundedSender<Queued>,
     /// A permit for each byte. Closed, for good, once an event did not fit.
     room: Arc<Semaphore>,
@@ -45,30 +46,26 @@ type Queued = (Arc<Verified>, Option<OwnedSemaphorePermit>);
 impl Hub {
     pub fn feed(&self) -> Feed<'_> {
         let (sender, queue) = mpsc::unbounded_channel();
-        let outlet = Outlet { queue: sender, room: Arc::new(Semaphore::new(MOST_BEHIND_BYTES)) };
+        let sink = Sink { queue: sender, room: Arc::new(Semaphore::new(MOST_BEHIND_BYTES)) };
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
-        Feed { hub: self, id, topics: Vec::new(), outlet, queue }
+        Feed { hub: self, id, topics: Vec::new(), sink, queue }
     }
 
     pub fn announce(&self, event: Verified) {
         let topic = if event.is_wrap() { Topic::Mailbox(event.owner()) } else { Topic::Public };
         let size = u32::try_from(event.json().len()).unwrap_or(u32::MAX);
         let event = Arc::new(event);
-        for outlet in self.topics().get(&topic).into_iter().flat_map(HashMap::values) {
-            match Arc::clone(&outlet.room).try_acquire_many_owned(size) {
-                Ok(room) => drop(outlet.queue.send((Arc::clone(&event), Some(room)))),
+        for sink in lock(&self.topics).get(&topic).into_iter().flat_map(HashMap::values) {
+            match Arc::clone(&sink.room).try_acquire_many_owned(size) {
+                Ok(room) => drop(sink.queue.send((Arc::clone(&event), Some(room)))),
                 Err(TryAcquireError::NoPermits) => {
-                    outlet.room.close();
+                    sink.room.close();
                     // Wakes the connection even if it has just caught up, so that it ends.
-                    outlet.queue.send((Arc::clone(&event), None)).ok();
+                    sink.queue.send((Arc::clone(&event), None)).ok();
                 }
                 Err(TryAcquireError::Closed) => {}
             }
         }
-    }
-
-    fn topics(&self) -> MutexGuard<'_, HashMap<Topic, HashMap<u64, Outlet>>> {
-        self.topics.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -76,7 +73,7 @@ impl Feed<'_> {
     pub fn join(&mut self, topic: Topic) {
         if !self.topics.contains(&topic) {
             self.topics.push(topic);
-            self.hub.topics().entry(topic).or_default().insert(self.id, self.outlet.clone());
+            lock(&self.hub.topics).entry(topic).or_default().insert(self.id, self.sink.clone());
         }
     }
 
@@ -93,17 +90,17 @@ impl Feed<'_> {
     }
 
     pub fn missed_events(&self) -> bool {
-        self.outlet.room.is_closed()
+        self.sink.room.is_closed()
     }
 }
 
 impl Drop for Feed<'_> {
     fn drop(&mut self) {
-        let mut topics = self.hub.topics();
+        let mut topics = lock(&self.hub.topics);
         for topic in &self.topics {
-            if let Some(outlets) = topics.get_mut(topic) {
-                outlets.remove(&self.id);
-                if outlets.is_empty() {
+            if let Some(sinks) = topics.get_mut(topic) {
+                sinks.remove(&self.id);
+                if sinks.is_empty() {
                     topics.remove(topic);
                 }
             }

@@ -1,6 +1,7 @@
-//! Counts, in Prometheus's text format. None names a key or an address.
+//! Counts for Prometheus. None names a key or an address.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use sovr_net::listener::Connections;
+use sovr_net::metrics::{Counter, Page};
 
 use crate::Usage;
 
@@ -13,22 +14,12 @@ pub struct Metrics {
     pub commits: Counter,
     pub failed_commits: Counter,
     pub slow_readers: Counter,
-    pub turned_away: Counter,
-}
-
-#[derive(Default)]
-pub struct Counter(AtomicU64);
-
-impl Counter {
-    pub fn add(&self, amount: u64) {
-        self.0.fetch_add(amount, Ordering::Relaxed);
-    }
 }
 
 impl Metrics {
-    pub fn render(&self, connections: usize, usage: Usage) -> String {
+    pub fn page(&self, sockets: u32, connections: &Connections, usage: Usage) -> Page {
         let gauges = [
-            ("connections", "Open WebSocket connections", connections as u64),
+            ("connections", "Open WebSocket connections", sockets.into()),
             ("stored_events", "Events in the store", usage.events),
             ("stored_bytes", "Bytes counted against the quota", usage.bytes),
         ];
@@ -40,14 +31,16 @@ impl Metrics {
             ("commits_total", "Synced commits", &self.commits),
             ("commit_failures_total", "Commits that failed", &self.failed_commits),
             ("slow_readers_total", "Connections dropped for not reading", &self.slow_readers),
-            ("turned_away_total", "Connections refused at a limit", &self.turned_away),
+            ("turned_away_total", "Connections refused at a limit", &connections.turned_away),
         ];
-        let counters = counters.map(|(name, help, n)| (name, help, n.0.load(Ordering::Relaxed)));
-        let describe = |kind: &str, (name, help, value): (&str, &str, u64)| {
-            let name = format!("sovr_relay_{name}");
-            format!("# HELP {name} {help}\n# TYPE {name} {kind}\n{name} {value}\n")
-        };
-        gauges.map(|gauge| describe("gauge", gauge)).concat()
-            + &counters.map(|counter| describe("counter", counter)).concat()
+        let mut page = Page::default();
+        for (name, help, value) in gauges {
+            page.metric(&format!("sovr_relay_{name}"), "gauge", Some(help)).sample("", value);
+        }
+        for (name, help, count) in counters {
+            page.metric(&format!("sovr_relay_{name}"), "counter", Some(help))
+                .sample("", count.get());
+        }
+        page
     }
 }

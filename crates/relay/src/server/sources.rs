@@ -2,103 +2,94 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::num::NonZeroU32;
+use std::sync::Mutex;
+use std::time::Instant;
+
+use sovr_core::lock;
+use sovr_net::{Rate, RateLimiter};
 
 use crate::Refusal;
 
-/// A source may send this long's worth of messages at once.
-const BURST: Duration = Duration::from_secs(4);
+/// A source may send this many seconds' worth of messages at once.
+const BURST_SECONDS: NonZeroU32 = NonZeroU32::new(4).unwrap();
 
 pub struct Sources {
-    rate: u32,
+    limiter: Option<RateLimiter<IpAddr>>,
     most_connections: u32,
-    known: Mutex<HashMap<Source, Account>>,
+    open: Mutex<HashMap<IpAddr, u32>>,
 }
-
-/// An IPv4 address, or an IPv6 /64, which is what one customer usually holds.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Source(IpAddr);
 
 /// One of a source's connections, until dropped.
-pub struct Visit<'a> {
+pub struct SourceSlot<'a> {
     sources: &'a Sources,
-    source: Source,
+    source: IpAddr,
 }
 
-struct Account {
-    connections: u32,
-    /// When everything sent so far will have been paid for at the allowed rate.
-    paid_at: Instant,
-}
-
-impl Source {
-    /// A proxy appends its own peer to `X-Forwarded-For`. What comes before is the client's word.
-    pub fn of(peer: IpAddr, forwarded_for: Option<&str>, proxies: &[IpAddr]) -> Self {
-        let peer = peer.to_canonical();
-        let forwarded = forwarded_for
-            .filter(|_| proxies.contains(&peer))
-            .and_then(|list| list.rsplit(',').next()?.trim().parse::<IpAddr>().ok());
-        Self(sovr_core::net::customer(forwarded.unwrap_or(peer)))
-    }
+/// Gives an IPv4 address, or an IPv6 /64, which is what one customer usually holds. A proxy appends
+/// its own peer to `X-Forwarded-For`; earlier entries may be false.
+pub fn source_of(peer: IpAddr, forwarded_for: Option<&str>, proxies: &[IpAddr]) -> IpAddr {
+    let forwarded = forwarded_for
+        .filter(|_| proxies.contains(&peer.to_canonical()))
+        .and_then(|list| list.rsplit(',').next()?.trim().parse().ok());
+    sovr_core::net::customer(forwarded.unwrap_or(peer))
 }
 
 impl Sources {
+    /// A `rate` of zero is no limit.
     pub fn new(rate: u32, most_connections: u32) -> Self {
-        Self { rate, most_connections, known: Mutex::default() }
+        let limiter = NonZeroU32::new(rate).map(|per_second| {
+            RateLimiter::new(Rate { per_second, burst: per_second.saturating_mul(BURST_SECONDS) })
+        });
+        Self { limiter, most_connections, open: Mutex::default() }
     }
 
-    pub fn enter(&self, source: Source, now: Instant) -> Result<Visit<'_>, Refusal> {
-        let mut known = self.known();
-        let account = known.entry(source).or_insert(Account { connections: 0, paid_at: now });
-        if account.connections >= self.most_connections {
+    pub fn connect(&self, source: IpAddr) -> Result<SourceSlot<'_>, Refusal> {
+        let mut open = lock(&self.open);
+        if *open.get(&source).unwrap_or(&0) >= self.most_connections {
             let reason = format!("one address may hold {} connections", self.most_connections);
             return Err(Refusal::RateLimited(reason));
         }
-        account.connections += 1;
-        Ok(Visit { sources: self, source })
+        *open.entry(source).or_default() += 1;
+        Ok(SourceSlot { sources: self, source })
     }
 
-    pub fn forget_idle(&self, now: Instant) {
-        self.known().retain(|_, account| account.connections > 0 || account.paid_at > now);
-    }
-
-    fn known(&self) -> MutexGuard<'_, HashMap<Source, Account>> {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Of all sources together.
+    pub fn connections(&self) -> u32 {
+        lock(&self.open).values().sum()
     }
 }
 
-impl Visit<'_> {
+impl SourceSlot<'_> {
     /// Counts one message against the source's rate.
     pub fn charge(&self, now: Instant) -> Result<(), Refusal> {
-        let rate = self.sources.rate;
-        let Some(price) = Duration::from_secs(1).checked_div(rate) else { return Ok(()) };
-        if let Some(account) = self.sources.known().get_mut(&self.source) {
-            let paid_at = account.paid_at.max(now) + price;
-            if paid_at > now + BURST {
-                let reason = format!("one address may send {rate} messages a second");
-                return Err(Refusal::RateLimited(reason));
+        match &self.sources.limiter {
+            Some(limiter) if !limiter.allows(self.source, now) => {
+                let rate = limiter.rate.per_second;
+                Err(Refusal::RateLimited(format!("one address may send {rate} messages a second")))
             }
-            account.paid_at = paid_at;
+            _ => Ok(()),
         }
-        Ok(())
     }
 }
 
-impl Drop for Visit<'_> {
+impl Drop for SourceSlot<'_> {
     fn drop(&mut self) {
-        if let Some(account) = self.sources.known().get_mut(&self.source) {
-            account.connections -= 1;
+        let mut open = lock(&self.sources.open);
+        if let Some(count @ 2..) = open.remove(&self.source) {
+            open.insert(self.source, count - 1);
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
-    fn source(peer: &str, forwarded_for: Option<&str>) -> Source {
-        Source::of(peer.parse().unwrap(), forwarded_for, &["127.0.0.1".parse().unwrap()])
+    fn source(peer: &str, forwarded_for: Option<&str>) -> IpAddr {
+        source_of(peer.parse().unwrap(), forwarded_for, &["127.0.0.1".parse().unwrap()])
     }
 
     #[test]
@@ -114,13 +105,11 @@ mod tests {
     fn reconnecting_does_not_refill_the_rate_but_time_does() {
         let (sources, client, start) = (Sources::new(10, 1), source("::1", None), Instant::now());
         let allowed = |now| {
-            sources.forget_idle(now);
-            let visit = sources.enter(client, now).unwrap();
-            assert!(sources.enter(client, now).is_err());
-            (0..100).filter(|_| visit.charge(now).is_ok()).count()
+            let slot = sources.connect(client).unwrap();
+            assert!(sources.connect(client).is_err());
+            (0..100).filter(|_| slot.charge(now).is_ok()).count()
         };
         assert_eq!([start, start, start + Duration::from_secs(1)].map(allowed), [40, 0, 10]);
-        sources.forget_idle(start + 2 * BURST);
-        assert!(sources.known().is_empty());
+        assert!(lock(&sources.open).is_empty());
     }
 }

@@ -21,7 +21,7 @@ const BATCH: usize = 256;
 pub struct Writer {
     queue: mpsc::Sender<Job>,
     /// On the monotonic clock, a minute after the last failed commit.
-    unwell_until: Arc<AtomicI64>,
+    unhealthy_until: Arc<AtomicI64>,
 }
 
 type Job = (Verified, oneshot::Sender<Verdict>);
@@ -29,8 +29,8 @@ type Job = (Verified, oneshot::Sender<Verdict>);
 impl Writer {
     pub fn start(mut store: EventStore, hub: Arc<Hub>, metrics: Arc<Metrics>) -> Result<Self> {
         let (queue, mut jobs) = mpsc::channel(BATCH);
-        let writer = Self { queue, unwell_until: Arc::new(AtomicI64::new(i64::MIN)) };
-        let unwell_until = Arc::clone(&writer.unwell_until);
+        let writer = Self { queue, unhealthy_until: Arc::new(AtomicI64::new(i64::MIN)) };
+        let unhealthy_until = Arc::clone(&writer.unhealthy_until);
         let run = move || {
             let mut batch = Vec::new();
             while jobs.blocking_recv_many(&mut batch, BATCH) > 0 {
@@ -39,7 +39,7 @@ impl Writer {
                     Err(error) => {
                         tracing::error!("cannot store events: {error}");
                         metrics.failed_commits.add(1);
-                        unwell_until.store(clock::now().mono + MINUTE_MS, Ordering::Relaxed);
+                        unhealthy_until.store(clock::now().mono + MINUTE_MS, Ordering::Relaxed);
                     }
                 }
             }
@@ -57,8 +57,8 @@ impl Writer {
         verdict.map(move |verdict| verdict.unwrap_or_else(failed)).boxed()
     }
 
-    pub fn is_well(&self) -> bool {
-        !self.queue.is_closed() && clock::now().mono >= self.unwell_until.load(Ordering::Relaxed)
+    pub fn is_healthy(&self) -> bool {
+        !self.queue.is_closed() && clock::now().mono >= self.unhealthy_until.load(Ordering::Relaxed)
     }
 }
 

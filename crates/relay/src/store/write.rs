@@ -21,7 +21,7 @@ const AUTHOR_BYTES: u64 = 1 << 20;
 const EXPIRY_BATCH: i64 = 1000;
 
 /// The stored event that a new one would replace.
-struct Occupant {
+struct Replaced {
     seq: i64,
     id: [u8; 32],
     created_at: i64,
@@ -37,7 +37,7 @@ pub fn apply(
     let (event, now) = (new.event(), seconds(now));
     let created_at = seconds(event.created_at);
     let expires_at = event.tags.expiration().map(seconds);
-    if let Some(refusal) = untimely(created_at, expires_at, now) {
+    if let Some(refusal) = refuse_by_time(created_at, expires_at, now) {
         return Ok(Verdict::Refused(refusal));
     }
     let slot = match event.kind.as_u16() {
@@ -50,7 +50,7 @@ pub fn apply(
     if tx.prepare_cached("SELECT 1 FROM events WHERE id = ?")?.exists([id])? {
         return Ok(Verdict::Duplicate);
     }
-    let old = slot.map(|slot| occupant(tx, event, slot)).transpose()?.flatten();
+    let old = slot.map(|slot| replaced_by(tx, event, slot)).transpose()?.flatten();
     // The later event wins, and on equal times the lower id.
     if old.as_ref().is_some_and(|old| (old.created_at, id) > (created_at, old.id)) {
         return Ok(Verdict::Duplicate);
@@ -92,7 +92,7 @@ pub fn expire(tx: &Transaction, now: Timestamp) -> StoreResult<usize> {
     Ok(tx.prepare_cached(sql)?.execute([seconds(now), EXPIRY_BATCH])?)
 }
 
-fn untimely(created_at: i64, expires_at: Option<i64>, now: i64) -> Option<Refusal> {
+fn refuse_by_time(created_at: i64, expires_at: Option<i64>, now: i64) -> Option<Refusal> {
     let ahead = created_at - now;
     if ahead > MOST_AHEAD_S {
         let reason = format!("created_at is {ahead} s ahead, and the limit is {MOST_AHEAD_S}");
@@ -124,7 +124,7 @@ fn delete(tx: &Transaction, request: &Event) -> StoreResult<()> {
     Ok(())
 }
 
-fn occupant(tx: &Transaction, event: &Event, slot: &str) -> StoreResult<Option<Occupant>> {
+fn replaced_by(tx: &Transaction, event: &Event, slot: &str) -> StoreResult<Option<Replaced>> {
     let mut select = tx.prepare_cached(
         "SELECT seq, id, created_at, size FROM events INDEXED BY by_slot
          WHERE owner = ? AND kind = ? AND slot = ?",
@@ -132,7 +132,7 @@ fn occupant(tx: &Transaction, event: &Event, slot: &str) -> StoreResult<Option<O
     let key = params![event.pubkey.as_bytes(), event.kind.as_u16(), slot];
     let found = select.query_row(key, |row| {
         let (seq, id, created_at, size) = row.try_into()?;
-        Ok(Occupant { seq, id, created_at, size })
+        Ok(Replaced { seq, id, created_at, size })
     });
     Ok(found.optional()?)
 }

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-/// They run a script that is named first, and pass it the other arguments.
+/// Programs that run the script in their first argument, and pass it the others.
 const INTERPRETERS: &str = "ash bash csh dash elixir expect fish groovy java julia ksh lua luajit \
     mksh node nodejs nu osascript perl php pypy python rscript ruby sh tclsh tcsh ts-node tsx zsh";
-/// Any argument may be code, a program to start, or a statement that reaches a shell.
+/// Programs for which any argument may be code, a program to start, or a way to a shell.
 const RUNS_ANY_ARGUMENT: &str = "ansible ansible-playbook ant at awk bazel bunx busybox bwrap \
     chroot chrt clickhouse-client cmake cqlsh dc doas duckdb ed emacs env erl ex fd find flock gawk \
     gdb gojq gradle gradlew guile ionice irb jaq jq just lldb ltrace make mariadb mawk mongo mongosh \
@@ -33,10 +33,10 @@ const RUNNING_OPTIONS: &str = "--command --entrypoint --exec --extcmd --receive-
 /// Options whose value only names something, and which may come before the subcommand.
 const NAMING_OPTIONS: &str = "--app --context --filter --namespace --output --profile --project \
     --project-name --region --repo --subscription --workspace --zone";
-/// The same, for the clients of a service only.
+/// Like [`NAMING_OPTIONS`], but only for [`SERVICE_CLIENTS`].
 const SHORT_NAMING_OPTIONS: &str = "-R -a -n -o";
 const SHELLS: &str = "ash bash dash ksh mksh sh zsh";
-/// The clients of a service read no code from a project's files.
+/// Command-line clients of online services, which read no code from a project's files.
 const SERVICE_CLIENTS: &str = "aws az fly gcloud gh heroku kubectl";
 
 #[derive(Clone, Copy)]
@@ -50,12 +50,12 @@ pub(super) fn runs_code(program: &Path) -> bool {
     identify(program).is_some_and(|(_, name)| !is_among(SERVICE_CLIENTS, &name))
 }
 
-/// Whether the program may run a slot that follows `earlier`, and `start` in its own word. Where
-/// that is unclear, it may.
+/// Whether the program could run a slot's value as code. `earlier` are the arguments before the
+/// slot's, and `start` is the fixed text before the slot in its own. In doubt, the answer is yes.
 pub(super) fn runs_argument(program: &Path, earlier: &[String], start: &str) -> bool {
     let by_program = match identify(program) {
         Some((Kind::Interpreter, name)) => !has_script(&name, earlier),
-        // A key's file, as `mount_secret` makes one.
+        // `ssh -i {slot}` only names a key file, such as one from `mount_secret`.
         Some((_, name)) if name == "ssh" => {
             has_operand(earlier) || earlier.last().is_none_or(|it| it != "-i")
         }
@@ -69,7 +69,7 @@ pub(super) fn runs_argument(program: &Path, earlier: &[String], start: &str) -> 
     by_program
         || earlier.windows(2).any(|pair| {
             matches!(
-                named(Path::new(&pair[0])),
+                identify_by_name(Path::new(&pair[0])),
                 Some((Kind::Interpreter | Kind::RunsAnyArgument, _))
             ) && ["-c", "-e", "-lc", "-ec", "--eval", "--command"].contains(&pair[1].as_str())
         })
@@ -134,13 +134,15 @@ fn is_option(arg: &str) -> bool {
     arg.starts_with(['-', '+'])
 }
 
-/// By its name or, for a link, its target's. BusyBox goes by the name that it is called by.
+/// Recognises a program by its name or, for a link, by its target's. A link to BusyBox behaves as
+/// the program that the link is named after, so there the target does not count.
 fn identify(program: &Path) -> Option<(Kind, String)> {
-    named(program).or_else(|| named(&program.canonicalize().ok()?).filter(|it| it.1 != "busybox"))
+    identify_by_name(program)
+        .or_else(|| identify_by_name(&program.canonicalize().ok()?).filter(|it| it.1 != "busybox"))
 }
 
-/// Under any version number.
-fn named(program: &Path) -> Option<(Kind, String)> {
+/// Ignores a version number at the end, as in `python3.12`.
+fn identify_by_name(program: &Path) -> Option<(Kind, String)> {
     let name = program.file_name()?.to_string_lossy().to_lowercase();
     let name = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.' || c == '-');
     let with_subcommands =

@@ -6,7 +6,7 @@ use regex_syntax::hir::{Class, Hir, HirKind};
 use sovr_core::Result;
 use sovr_core::text::{printable, quoted};
 
-use crate::Refusal;
+use crate::invalid;
 
 const MAX_SLOT_BYTES: usize = 1024;
 const MAX_PATTERN_CHARS: usize = 256;
@@ -19,7 +19,7 @@ pub(super) struct Pattern {
 
 /// The error says what the slot takes. It is logged, so it does not quote the value.
 pub(super) fn admits(name: &str, pattern: Option<&String>, value: &str) -> Result<(), String> {
-    // No pattern lets in an option, a file of further arguments, or a way out of a folder.
+    // Whatever the pattern, a value is never an option, an `@file` or a path with `..`.
     if !(1..=MAX_SLOT_BYTES).contains(&value.len())
         || value.starts_with(['-', '+', '@'])
         || value.contains(char::is_control)
@@ -43,7 +43,7 @@ pub(super) fn admits(name: &str, pattern: Option<&String>, value: &str) -> Resul
 impl Pattern {
     pub fn parse(text: &str) -> Result<Self> {
         let refuse = |why: &str| {
-            Refusal::ValidationError.error(
+            invalid(
                 format!("{} cannot be a slot's pattern: {why}.", quoted(text)),
                 "Give a regular expression for the whole value, such as [0-9]+ or staging|production.",
             )
@@ -60,8 +60,8 @@ impl Pattern {
         Ok(Self { whole: whole.map_err(|_| refuse("it is too complex"))?, syntax })
     }
 
-    /// Numbers and the owner's own list of choices cannot. Nor can a bare name within a fixed
-    /// argument, though one that is a whole argument may name a program.
+    /// Whether a matching value could be code. A number or one of a fixed list of choices cannot.
+    /// Nor can a bare name inside a longer argument, but a whole argument may name a program.
     pub fn can_be_code(&self, is_whole_word: bool) -> bool {
         let is_harmless = |c: char| {
             c.is_ascii_digit() || "_-.".contains(c) || (!is_whole_word && c.is_ascii_alphabetic())

@@ -1,16 +1,15 @@
 //! A fetch whose answer may be slow and long, as one that is paid for is, and its form at a broker.
 
+use std::io::{self, ErrorKind, Write};
 use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use sovr_core::Result;
 use tokio::sync::mpsc;
 
 use super::{FetchRequest, FetchResponse};
-use crate::wire::error_to_wire;
 
 const MAX_WAIT: Duration = Duration::from_secs(15 * 60);
 /// For the body, once the answer has begun.
@@ -60,15 +59,20 @@ impl Download {
     }
 }
 
+/// Writing blocks until the receiver has room.
+impl Write for Download {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.pieces.blocking_send(bytes.to_vec()).map_err(|_| ErrorKind::BrokenPipe)?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 impl DownloadEvent {
     pub fn piece(bytes: &[u8]) -> Self {
         Self::Piece(BASE64_STANDARD.encode(bytes))
-    }
-
-    pub fn last(outcome: Result<FetchResponse>) -> Self {
-        match outcome.map_err(error_to_wire) {
-            Ok(answer) => Self::Answer(answer),
-            Err((status, error)) => Self::Refusal { status, error },
-        }
     }
 }

@@ -7,11 +7,10 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde::de::IgnoredAny;
 use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
-use sovr_gate::Enclosed;
 use url::Url;
 
 use super::{FetchRequest, MAX_BODY_BYTES};
-use crate::{Refusal, normalise_url};
+use crate::{invalid, normalise_url};
 
 const MAX_HEADERS: usize = 64;
 const MAX_HEADER_BYTES: usize = 16 << 10;
@@ -53,6 +52,7 @@ const RESERVED: [(&str, &[&str]); 4] = [
     ),
 ];
 
+#[derive(Clone)]
 pub(crate) struct Outgoing {
     pub method: Method,
     pub url: Url,
@@ -64,34 +64,24 @@ impl Outgoing {
     pub fn new(request: &FetchRequest) -> Result<Self> {
         let url = normalise_url(&request.url)?;
         let method = request.method.as_deref().unwrap_or("GET");
-        let method =
-            Method::from_bytes(method.trim().to_ascii_uppercase().as_bytes()).map_err(|_| {
-                invalid(
-                    format!("{} is not an HTTP method.", quoted(method)),
-                    "Use one such as GET or POST.",
-                )
-            })?;
+        let hint = "Use one such as GET or POST.";
+        let method = Method::from_bytes(method.trim().to_ascii_uppercase().as_bytes())
+            .map_err(|_| invalid(format!("{} is not an HTTP method.", quoted(method)), hint))?;
         let given = || request.headers.iter().flatten();
+        let header_bytes = given().map(|(name, value)| name.len() + value.len()).sum();
         for (what, size, limit) in [
             ("headers", given().count(), MAX_HEADERS),
-            (
-                "bytes of headers",
-                given().map(|(name, value)| name.len() + value.len()).sum(),
-                MAX_HEADER_BYTES,
-            ),
+            ("bytes of headers", header_bytes, MAX_HEADER_BYTES),
             ("bytes of body", request.body.as_ref().map_or(0, String::len), MAX_BODY_BYTES),
         ] {
             if size > limit {
-                return Err(invalid(
-                    format!("The request has {size} {what}; the limit is {limit}."),
-                    "Send less.",
-                ));
+                let message = format!("The request has {size} {what}; the limit is {limit}.");
+                return Err(invalid(message, "Send less."));
             }
         }
         if method == Method::POST && request.body.as_deref().is_some_and(overrides_method) {
             return Err(invalid(
-                "The body has a field _method, which a server could take for the real method."
-                    .into(),
+                "The body has a field _method, which a server could take for the real method.",
                 "Leave it out, and give that method as method.",
             ));
         }
@@ -110,29 +100,12 @@ impl Outgoing {
 
     /// Fails if the agent has set the header that is to carry the secret.
     pub fn ensure_lacks(&self, name: &str) -> Result<()> {
-        match self
-            .headers
-            .keys()
-            .any(|given| as_servers_read(given.as_str()) == as_servers_read(name))
+        if self.headers.keys().any(|given| as_servers_read(given.as_str()) == as_servers_read(name))
         {
-            true => Err(reserved(name, "carries the secret, which sovr adds")),
-            false => Ok(()),
+            return Err(reserved(name, "carries the secret, which sovr adds"));
         }
+        Ok(())
     }
-}
-
-/// [`Outgoing::particulars`] for the owner, who so reads the very bytes that an approval is bound to.
-pub(crate) fn enclosed(particulars: &[u8]) -> Enclosed {
-    let text = String::from_utf8_lossy(particulars);
-    let (mut headers, mut rest) = (Vec::new(), &*text);
-    while let Some((line, after)) = rest.split_once('\n') {
-        rest = after;
-        if line.is_empty() {
-            break;
-        }
-        headers.push(line.to_owned());
-    }
-    Enclosed::new(headers, rest)
 }
 
 fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue)> {
@@ -169,17 +142,13 @@ fn overrides_method(body: &str) -> bool {
     }
 }
 
-/// CGI and its heirs do not tell one punctuation mark from another.
+/// CGI, and the servers that follow it, read all punctuation in a header's name alike.
 fn as_servers_read(name: &str) -> String {
     name.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-")
 }
 
 fn reserved(name: &str, why: &str) -> Error {
     invalid(format!("The header {} cannot be set: it {why}.", quoted(name)), "Leave it out.")
-}
-
-fn invalid(message: String, hint: &str) -> Error {
-    Refusal::ValidationError.error(message, hint)
 }
 
 #[cfg(test)]

@@ -4,30 +4,27 @@ use std::sync::Arc;
 
 use reqwest::header::HeaderMap;
 use sovr_core::Result;
-use sovr_gate::SellerPermit;
+use sovr_gate::{Permit, SellerRequest};
+use sovr_net::guarded::GuardedClient;
 
-use super::exchange::{Failure, Web};
+use super::exchange::exchange;
 use super::outgoing::Outgoing;
 use super::{Download, FetchRequest, FetchResponse};
 
-/// Keeps connections for the next request.
+/// Its client is private, so a request to a seller cannot go without its permit.
 #[derive(Default)]
-pub struct PlainFetcher(Web);
+pub struct PlainFetcher(GuardedClient);
 
 impl PlainFetcher {
     pub async fn fetch(
         &self,
         request: &FetchRequest,
-        permit: SellerPermit,
+        permit: Permit<SellerRequest>,
         download: Option<Download>,
     ) -> Result<FetchResponse> {
         let outgoing = Outgoing::new(request)?;
         let nothing =
-            async { permit.ensure_covers(outgoing.url.as_str()).map(|()| HeaderMap::new()) };
-        match self.0.send(&outgoing, nothing, Arc::default(), download).await {
-            Ok(answer) => Ok(answer),
-            Err(Failure::Unsent(error)) => Err(error),
-            Err(Failure::Unanswered(error)) => Err(error.with("outcome", "unknown")),
-        }
+            async { permit.ensure_covers(&request.canonical()?).map(|()| HeaderMap::new()) };
+        exchange(&self.0, &outgoing, nothing, Arc::default(), download).await
     }
 }

@@ -85,7 +85,7 @@ impl Vault {
 
 /// For a freeze of the home. It needs no keys.
 pub fn remove_shared_answers(home: &Home) -> Result<()> {
-    let dir = home.commons();
+    let dir = home.dir();
     dir.list(FOLDER)?.iter().try_for_each(|place| dir.remove(place).map(drop))
 }
 

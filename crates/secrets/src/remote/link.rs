@@ -5,18 +5,15 @@ use std::fmt;
 use std::time::Duration;
 
 use reqwest::header::CONTENT_TYPE;
-use reqwest::{Client, Method, redirect};
+use reqwest::{Client, Method, Response};
 use serde::Serialize;
 use serde_json::Value;
-use sovr_core::text::{printable, quoted};
+use sovr_core::net::parse_http_url;
+use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
-use sovr_node::http;
+use sovr_net::http;
 use tokio::sync::OnceCell;
 use url::Url;
-
-use super::RemoteReply;
-
-const CONNECT_LIMIT: Duration = Duration::from_secs(8);
 
 /// The broker's base URL. It prints as its origin.
 #[derive(Clone)]
@@ -24,7 +21,7 @@ pub(super) struct BrokerUrl(Url);
 
 /// The connections to one broker. TLS roots are loaded at the first request.
 pub(super) struct Link {
-    url: BrokerUrl,
+    pub url: BrokerUrl,
     client: OnceCell<Client>,
 }
 
@@ -32,8 +29,8 @@ pub(super) struct Link {
 pub(super) struct Call {
     method: Method,
     path: Vec<String>,
-    query: Vec<(String, String)>,
-    headers: Vec<(&'static str, String)>,
+    query: Vec<(&'static str, String)>,
+    pub headers: Vec<(&'static str, String)>,
     body: Option<String>,
     limit: Option<Duration>,
 }
@@ -41,8 +38,8 @@ pub(super) struct Call {
 impl BrokerUrl {
     /// The error says what is wrong without repeating the text.
     pub(super) fn parse(text: &str) -> Result<Self, &'static str> {
-        let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let mut url = url.ok_or("it is not https:// or http:// followed by a host")?;
+        let url = parse_http_url(text);
+        let mut url = url.or(Err("it is not https:// or http:// followed by a host"))?;
         if !url.username().is_empty() || url.password().is_some() {
             return Err("it holds a login, and agents authenticate only with their key");
         }
@@ -70,16 +67,6 @@ impl BrokerUrl {
         )
     }
 
-    pub(super) fn failed(&self, error: reqwest::Error) -> Error {
-        let error = error.without_url();
-        let cause = printable(&http::root_cause(&error).to_string(), 200);
-        if error.is_connect() {
-            self.blame(format!("cannot be reached: {cause}"))
-        } else {
-            self.broke_off(cause)
-        }
-    }
-
     /// For a request that may have arrived, so that a blind retry could act twice.
     pub(super) fn broke_off(&self, cause: impl fmt::Display) -> Error {
         Error::unavailable(
@@ -99,15 +86,6 @@ impl BrokerUrl {
         }
         url
     }
-
-    fn client(&self) -> Result<Client> {
-        let mut builder = http::builder_for(&self.0).connect_timeout(CONNECT_LIMIT);
-        // A proxy would read the token of a plain request.
-        if self.0.scheme() == "http" {
-            builder = builder.no_proxy().tls_certs_only([]);
-        }
-        builder.redirect(redirect::Policy::none()).build().map_err(Error::internal)
-    }
 }
 
 impl Link {
@@ -115,16 +93,14 @@ impl Link {
         Self { url, client: OnceCell::new() }
     }
 
-    pub(super) fn url(&self) -> &BrokerUrl {
-        &self.url
-    }
-
-    pub(super) async fn send(&self, call: &Call, token: Option<&str>) -> Result<RemoteReply> {
+    pub(super) async fn send(&self, call: &Call, token: Option<&str>) -> Result<Response> {
         let set_up = || {
-            let url = self.url.clone();
-            sovr_home::blocking(move || url.client())
+            let builder = http::builder_for(&self.url.0);
+            // A proxy would read the token of a plain request.
+            let is_plain = self.url.0.scheme() == "http";
+            http::build(if is_plain { builder.no_proxy().tls_certs_only([]) } else { builder })
         };
-        let client = self.client.get_or_try_init(set_up).await?;
+        let client = self.client.get_or_try_init(set_up).await.map_err(Error::internal)?;
         let mut request = client.request(call.method.clone(), self.url.of(call));
         for (name, value) in &call.headers {
             request = request.header(*name, value);
@@ -138,8 +114,10 @@ impl Link {
         if let Some(limit) = call.limit {
             request = request.timeout(limit);
         }
-        let response = request.send().await.map_err(|cause| self.url.failed(cause))?;
-        Ok(RemoteReply::new(self.url.clone(), response))
+        request.send().await.map_err(|error| match error.is_connect() {
+            true => self.url.blame(format!("cannot be reached: {}", http::cause(error))),
+            false => self.url.broke_off(http::cause(error)),
+        })
     }
 }
 
@@ -162,17 +140,10 @@ impl Call {
     }
 
     /// Leaves out the nulls.
-    pub(super) fn with_query(self, query: &[(&str, Value)]) -> Self {
+    pub(super) fn with_query(self, query: &[(&'static str, Value)]) -> Self {
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         let given = query.iter().filter(|(_, value)| !value.is_null());
-        Self {
-            query: given.map(|(name, value)| ((*name).to_owned(), text(value))).collect(),
-            ..self
-        }
-    }
-
-    pub(super) fn with_headers(self, headers: Vec<(&'static str, String)>) -> Self {
-        Self { headers, ..self }
+        Self { query: given.map(|(name, value)| (*name, text(value))).collect(), ..self }
     }
 
     /// Bounds the time until the reply's last byte.
@@ -183,7 +154,7 @@ impl Call {
 
 impl fmt::Display for BrokerUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0.origin().ascii_serialization())
+        f.pad(&http::origin(&self.0))
     }
 }
 

@@ -1,9 +1,9 @@
 //! What the broker answers, read within limits.
 
-use std::mem;
-
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{Response, StatusCode};
 use serde::Deserialize;
@@ -11,10 +11,10 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use sovr_core::text::printable;
 use sovr_core::{Code, Error, Result};
+use sovr_net::{Body, BodyError};
 
-use super::events::Events;
 use super::link::BrokerUrl;
-use crate::{Download, DownloadEvent, FetchResponse};
+use crate::{Download, DownloadEvent, FetchResponse, Refusal};
 
 const MAX_MEBIBYTES: usize = 32;
 const SHOWN_CHARS: usize = 2000;
@@ -22,23 +22,28 @@ const SHOWN_CHARS: usize = 2000;
 /// A reply whose body is still to be read.
 pub struct RemoteReply {
     from: BrokerUrl,
-    response: Response,
-    events: Events,
-    is_read: bool,
+    pub(super) status: StatusCode,
+    /// Each of its server-sent events, or else the whole body as one.
+    texts: BoxStream<'static, Result<Vec<u8>, BodyError>>,
 }
 
 impl RemoteReply {
     pub(super) fn new(from: BrokerUrl, response: Response) -> Self {
-        Self { from, response, events: Events::default(), is_read: false }
+        let (status, label) = (response.status(), response.headers().get(CONTENT_TYPE));
+        let streams = label.is_some_and(|label| label.as_bytes().starts_with(b"text/event-stream"));
+        let body = Body::new(response, MAX_MEBIBYTES << 20);
+        let texts = if streams { body.events() } else { stream::once(body.whole()).boxed() };
+        Self { from, status, texts }
     }
 
     /// The next JSON-RPC message from `POST /mcp`, which sends one, none or a stream of them.
     pub async fn next_message(&mut self) -> Result<Option<Value>> {
-        let Some(text) = self.next_text().await? else { return Ok(None) };
+        let text = self.next_text().await?.filter(|_| self.status != StatusCode::ACCEPTED);
+        let Some(text) = text else { return Ok(None) };
         let message: Value = serde_json::from_slice(&text).unwrap_or_default();
         match message["jsonrpc"].as_str() {
             Some("2.0") => Ok(Some(message)),
-            _ if self.status().is_success() => Err(self.from.broke_off("it is not JSON-RPC")),
+            _ if self.status.is_success() => Err(self.from.broke_off("it is not JSON-RPC")),
             _ => Err(self.refusal(&message)),
         }
     }
@@ -48,19 +53,15 @@ impl RemoteReply {
         self.from.broke_off("the reply ended early")
     }
 
-    pub(super) fn status(&self) -> StatusCode {
-        self.response.status()
-    }
-
     pub(super) async fn json<T: DeserializeOwned>(mut self) -> Result<T> {
-        let body = self.body().await?;
+        let body = self.next_text().await?.unwrap_or_default();
         self.parse(&body)
     }
 
     /// `None` if the broker has no such route. A missing item or mount has a code of its own.
     pub(super) async fn json_if_routed<T: DeserializeOwned>(mut self) -> Result<Option<T>> {
-        let body = self.body().await?;
-        if matches!(self.status(), StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED) {
+        let body = self.next_text().await?.unwrap_or_default();
+        if matches!(self.status, StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED) {
             let said: Value = serde_json::from_slice(&body).unwrap_or_default();
             if said["code"].as_str().is_none_or(|code| code == "NOT_FOUND") {
                 return Ok(None);
@@ -71,12 +72,12 @@ impl RemoteReply {
 
     /// Passes on the pieces of a download, and gives the answer that follows them.
     pub(super) async fn download(mut self, to: Download) -> Result<FetchResponse> {
-        if !self.status().is_success() {
+        if !self.status.is_success() {
             let message = format!("The broker at {} cannot carry a purchase.", self.from);
             self.json_if_routed::<Value>().await?;
             return Err(Error::unavailable(message, "Its owner should upgrade `sovr serve`."));
         }
-        let in_doubt = |error: Error| error.with("outcome", "unknown");
+        let in_doubt = Error::with_unknown_outcome;
         let from = self.from.clone();
         let malformed = || in_doubt(from.broke_off("it has an unexpected form"));
         while let Some(text) = self.next_text().await.map_err(in_doubt)? {
@@ -98,7 +99,7 @@ impl RemoteReply {
     }
 
     fn parse<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T> {
-        if !self.status().is_success() {
+        if !self.status.is_success() {
             return Err(self.refusal(&serde_json::from_slice(body).unwrap_or_default()));
         }
         // serde's complaint would quote the body, which may hold a secret.
@@ -106,46 +107,17 @@ impl RemoteReply {
     }
 
     async fn next_text(&mut self) -> Result<Option<Vec<u8>>> {
-        let label = self.response.headers().get(CONTENT_TYPE);
-        let streams = label.is_some_and(|label| label.as_bytes().starts_with(b"text/event-stream"));
-        if !streams {
-            if mem::replace(&mut self.is_read, true) || self.status() == StatusCode::ACCEPTED {
-                return Ok(None);
-            }
-            return self.body().await.map(Some);
-        }
-        loop {
-            if let Some(data) = self.events.pop() {
-                return Ok(Some(data));
-            }
-            let chunk = self.response.chunk().await.map_err(|cause| self.from.failed(cause))?;
-            let Some(chunk) = chunk else { return Ok(None) };
-            self.check_size(self.events.unfinished_bytes() + chunk.len())?;
-            self.events.feed(&chunk);
-        }
-    }
-
-    async fn body(&mut self) -> Result<Vec<u8>> {
-        let mut body = Vec::new();
-        while let Some(chunk) = self.response.chunk().await.map_err(|e| self.from.failed(e))? {
-            self.check_size(body.len() + chunk.len())?;
-            body.extend_from_slice(&chunk);
-        }
-        Ok(body)
-    }
-
-    fn check_size(&self, bytes: usize) -> Result<()> {
-        if bytes > MAX_MEBIBYTES << 20 {
-            return Err(self
-                .from
-                .broke_off(format!("it is over the limit of {MAX_MEBIBYTES} MiB")));
-        }
-        Ok(())
+        self.texts.try_next().await.map_err(|error| {
+            self.from.broke_off(match error {
+                BodyError::TooLong => format!("it is over the limit of {MAX_MEBIBYTES} MiB"),
+                BodyError::Broken(cause) => cause,
+            })
+        })
     }
 
     fn refusal(&self, said: &Value) -> Error {
-        let status = self.status().as_u16();
-        if self.status().is_redirection() {
+        let status = self.status.as_u16();
+        if self.status.is_redirection() {
             return Error::unavailable(
                 format!("The broker at {} redirects ({status}), and is not followed.", self.from),
                 "The owner should set the URL to the broker's own address.",
@@ -172,7 +144,10 @@ fn relayed(status: u16, said: &Value) -> Option<Error> {
                 400..500 => Code::InvalidInput,
                 _ => Code::Unavailable,
             };
-            Error::new(code, message, hint).with(crate::refusal::DETAIL, name.to_ascii_uppercase())
+            let name = Value::from(name.to_ascii_uppercase());
+            let known = Refusal::deserialize(&name).ok();
+            let error = Error::new(code, message, hint).with(crate::refusal::DETAIL, name);
+            known.into_iter().fold(error, Error::with_kind)
         }
     };
     if said["meta"].is_object() {
@@ -189,14 +164,13 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::Refusal;
 
     #[test]
     fn a_refusal_keeps_its_code_and_stays_text() {
         let meta = json!({ "itemId": "i" });
         let said = json!({ "code": "PERMISSION_EXPIRED", "message": "a\nb", "meta": meta });
         let error = relayed(403, &said).unwrap();
-        assert_eq!(Refusal::of(&error), Some(Refusal::PermissionExpired));
+        assert!(error.is(Refusal::PermissionExpired));
         assert_eq!((error.message.as_str(), &error.details["meta"]), ("a\\nb", &meta));
 
         let said = json!({ "code": "APPROVAL_REQUIRED", "message": "m", "approvalId": "a1" });

@@ -1,12 +1,12 @@
 //! Keeps an agent authenticated. The token lives in this process's memory and nowhere else.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use reqwest::StatusCode;
 use serde::Deserialize;
 use serde_json::json;
-use sovr_core::{Error, Result, parse_time};
+use sovr_core::{Error, Result, lock, parse_time};
 use sovr_home::clock;
 
 use super::link::{Call, Link};
@@ -23,7 +23,7 @@ pub(super) struct Session {
     agent_id: String,
     key: AgentKey,
     /// Held during an exchange, so that there is one at a time.
-    turn: tokio::sync::Mutex<()>,
+    renewing: tokio::sync::Mutex<()>,
     state: Mutex<State>,
 }
 
@@ -44,8 +44,8 @@ impl Session {
         }
         let schedule = Schedule::new(clock::now());
         let state = Mutex::new(State { schedule, token: None, attempts: 0, failure: None });
-        let turn = tokio::sync::Mutex::default();
-        let session = Arc::new(Self { link: Link::new(url), agent_id, key, turn, state });
+        let renewing = tokio::sync::Mutex::default();
+        let session = Arc::new(Self { link: Link::new(url), agent_id, key, renewing, state });
         tokio::spawn(keep_fresh(Arc::downgrade(&session)));
         session
     }
@@ -53,34 +53,38 @@ impl Session {
     /// A 401 means that the broker did nothing, so the call goes once more with a new session.
     pub(super) async fn send(&self, call: &Call) -> Result<RemoteReply> {
         let token = self.token().await?;
-        let reply = self.link.send(call, Some(&token)).await?;
-        if reply.status() != StatusCode::UNAUTHORIZED {
+        let reply = self.send_as(call, Some(&token)).await?;
+        if reply.status != StatusCode::UNAUTHORIZED {
             return Ok(reply);
         }
-        self.state().forget(&token);
-        self.link.send(call, Some(&self.token().await?)).await
+        lock(&self.state).forget(&token);
+        self.send_as(call, Some(&self.token().await?)).await
+    }
+
+    async fn send_as(&self, call: &Call, token: Option<&str>) -> Result<RemoteReply> {
+        Ok(RemoteReply::new(self.link.url.clone(), self.link.send(call, token).await?))
     }
 
     async fn token(&self) -> Result<Token> {
-        let seen = self.state().attempts;
-        if let Some(token) = self.state().live_token() {
+        let seen = lock(&self.state).attempts;
+        if let Some(token) = lock(&self.state).live_token() {
             return Ok(token);
         }
-        let _turn = self.turn.lock().await;
+        let _renewing = self.renewing.lock().await;
         // Calls that waited for one exchange share its outcome.
-        let shared = self.state().outcome_since(seen);
+        let shared = lock(&self.state).outcome_since(seen);
         let outcome = match shared {
             Some(outcome) => outcome,
             None => self.renew().await,
         };
-        outcome
-            .map_err(|cause| if self.state().schedule.is_spent() { spent(&cause) } else { cause })
+        let is_spent = || lock(&self.state).schedule.is_spent();
+        outcome.map_err(|cause| if is_spent() { retries_spent(&cause) } else { cause })
     }
 
-    /// The caller holds the turn.
+    /// The caller holds `renewing`.
     async fn renew(&self) -> Result<Token> {
         let outcome = self.exchange().await;
-        let (mut state, now) = (self.state(), clock::now());
+        let (mut state, now) = (lock(&self.state), clock::now());
         state.attempts += 1;
         state.failure = outcome.as_ref().err().cloned();
         let (token, expires_at) = outcome.inspect_err(|cause| {
@@ -111,13 +115,13 @@ impl Session {
         }
         let step = async |name, body| {
             let call = Call::post(&["v1", "agents", &self.agent_id, "sessions", name], &body)?;
-            self.link.send(&call.within(STEP_LIMIT), None).await
+            self.send_as(&call.within(STEP_LIMIT), None).await
         };
         let Challenge { challenge_id, challenge } =
             step("challenge", json!({})).await?.json().await?;
         // Otherwise the broker could have this key sign a message of any other protocol.
         if !is_random_with_prefix(&challenge, "abc_") {
-            return Err(self.link.url().blame("asked us to sign something that is no challenge"));
+            return Err(self.link.url.blame("asked us to sign something that is no challenge"));
         }
         let signature = self.key.sign(&challenge);
         let proof =
@@ -127,12 +131,8 @@ impl Session {
             Some(expires_at) if is_random_with_prefix(&session.token, "abs_") => {
                 Ok((session.token.into(), expires_at))
             }
-            _ => Err(self.link.url().blame("sent a malformed session")),
+            _ => Err(self.link.url.blame("sent a malformed session")),
         }
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -155,16 +155,14 @@ impl State {
 }
 
 async fn keep_fresh(session: Weak<Session>) {
-    loop {
-        if let Some(session) = session.upgrade() {
-            let _turn = session.turn.lock().await;
-            if session.state().schedule.is_due(clock::now()) {
-                // A failure is logged, and the next call reports it.
-                session.renew().await.ok();
-            }
-        } else {
-            return;
+    while let Some(session) = session.upgrade() {
+        let renewing = session.renewing.lock().await;
+        if lock(&session.state).schedule.is_due(clock::now()) {
+            // A failure is logged, and the next call reports it.
+            session.renew().await.ok();
         }
+        drop(renewing);
+        drop(session);
         tokio::time::sleep(TICK).await;
     }
 }
@@ -175,7 +173,7 @@ fn is_random_with_prefix(text: &str, prefix: &str) -> bool {
     text.strip_prefix(prefix).is_some_and(|rest| rest.len() == 43 && rest.bytes().all(is_base64url))
 }
 
-fn spent(cause: &Error) -> Error {
+fn retries_spent(cause: &Error) -> Error {
     Refusal::SessionRefreshFailed.error(
         format!("The session could not be refreshed, and its retries are spent. {}", cause.message),
         format!("Each new call tries once more. {}", cause.hint),

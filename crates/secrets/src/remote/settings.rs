@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 use sovr_core::text::shell_word;
-use sovr_core::{Code, Error, Result};
+use sovr_core::{Error, Result};
 use sovr_home::files;
 
 use super::link::BrokerUrl;
@@ -19,7 +19,7 @@ const MCP_AGENT: &str = "ABADGE_MCP_AGENT_ID";
 const KEY: &str = "ABADGE_PRIVATE_KEY";
 const MCP_KEY: &str = "ABADGE_MCP_PRIVATE_KEY";
 const KEY_PATH: &str = "ABADGE_PRIVATE_KEY_PATH";
-/// No longer a way in, but whoever sets it means a broker, and must not get the local vault.
+/// It cannot authenticate, but whoever sets it wants a broker, and must not get the local vault.
 const API_KEY: &str = "ABADGE_AUTH_TOKEN";
 const CONFIG: &str = ".abadge/config.json";
 const HOW_TO_GET: &str = "`sovr agent add NAME`, run beside the broker, prints every setting.";
@@ -119,10 +119,8 @@ impl Sources {
         };
         let parse = |jwk: Setting| {
             AgentKey::parse(&jwk.text).map_err(|error| {
-                unusable(
-                    format!("{} holds no usable key. {}", jwk.origin, error.message),
-                    error.hint,
-                )
+                let message = format!("{} holds no usable key. {}", jwk.origin, error.message);
+                unusable(message, error.hint)
             })
         };
         jwk.map(parse).transpose()
@@ -186,7 +184,7 @@ impl Sources {
 }
 
 fn unusable(message: String, hint: impl Into<String>) -> Error {
-    Error::new(Code::NotConfigured, message, hint)
+    Error::not_configured(message, hint)
 }
 
 #[cfg(test)]

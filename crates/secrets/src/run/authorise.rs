@@ -6,9 +6,9 @@ use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
 use sovr_gate::approval::Gated;
 
-use super::{Job, Leave, RunRequest};
-use crate::mount::Passed;
-use crate::{Caller, Content, Grant, Refusal, Request, Source, Use, Vault, Want};
+use super::mounts::MountedFile;
+use super::{Job, RunRequest, SecretLease};
+use crate::{Caller, Content, Grant, Refusal, Request, Source, Use, Vault, Want, denied};
 
 const MAX_PROFILE_ITEMS: usize = 256;
 
@@ -17,7 +17,7 @@ pub(super) fn authorise(
     vault: &Vault,
     caller: &Caller,
     request: RunRequest,
-    files: Vec<Passed>,
+    files: Vec<MountedFile>,
 ) -> Result<Gated<Job>> {
     files.iter().try_for_each(|file| ensure_may_pass(vault, caller, file, &request))?;
     let items = match request.source()? {
@@ -31,7 +31,7 @@ pub(super) fn authorise(
             refer_to_delivery(vault, caller, &asked)?;
         }
         match vault.access(caller, asked)? {
-            Gated::Done(access) => secrets.push(Arc::new(Leave::Granted(access.into()))),
+            Gated::Done(access) => secrets.push(Arc::new(SecretLease::Granted(access.into()))),
             Gated::NeedsApproval(pending) => return Ok(Gated::NeedsApproval(pending)),
         }
     }
@@ -43,22 +43,22 @@ pub(super) fn authorise(
 fn items_of(vault: &Vault, caller: &Caller, profile: &str, want: &Want) -> Result<Vec<String>> {
     let refuse = |why: &str| {
         let message = format!("The profile {} {why}.", quoted(profile));
-        Err(Refusal::PermissionDenied.error(message, "Name one item as itemId."))
+        Err(denied(message, "Name one item as itemId."))
     };
-    let items = vault.read(|desk| desk.items_in(&desk.profile(profile)?.id))?;
+    let items = vault.read(|store| store.items_in(&store.profile(profile)?.id))?;
     if items.len() > MAX_PROFILE_ITEMS {
         return refuse(&format!("has more than {MAX_PROFILE_ITEMS} items"));
     }
     let mut ids = Vec::new();
     for item in items.into_iter().filter(|item| !item.zero_knowledge) {
-        let grants = allowing(vault, caller, &item.id, want, None)?;
+        let grants = grants_for(vault, caller, &item.id, want, None)?;
         if grants.is_empty() {
             return Ok(vec![item.id]);
         }
         if grants.iter().any(|grant| grant.ask) {
             return refuse("has an item whose every use needs the owner's approval");
         }
-        if vault.read(|desk| Ok(has_one_text(&desk.content(&item)?)))? {
+        if vault.read(|store| store.content(&item))?.inspect(|it| Ok(has_one_text(it)))? {
             ids.push(item.id);
         }
     }
@@ -67,12 +67,17 @@ fn items_of(vault: &Vault, caller: &Caller, profile: &str, want: &Want) -> Resul
 }
 
 /// One item's grant must not carry another item's file to a command, or past an approval.
-fn ensure_may_pass(vault: &Vault, caller: &Caller, file: &Passed, run: &RunRequest) -> Result<()> {
-    let access = file.leave.access().ok_or_else(|| Error::internal("a mount without a grant"))?;
+fn ensure_may_pass(
+    vault: &Vault,
+    caller: &Caller,
+    file: &MountedFile,
+    run: &RunRequest,
+) -> Result<()> {
+    let access = file.lease.access().ok_or_else(|| Error::internal("a mount without a grant"))?;
     access.ensure_still_allowed()?;
     let (item, label) = (&access.item, quoted(&access.item.label));
     let holding = |field| -> Result<Vec<Grant>> {
-        let mut grants = allowing(vault, caller, &item.id, &run.want(), field)?;
+        let mut grants = grants_for(vault, caller, &item.id, &run.want(), field)?;
         grants.retain(|grant| caller.may_run_any_command || grant.usage != Use::AnyCommand);
         Ok(grants)
     };
@@ -80,7 +85,7 @@ fn ensure_may_pass(vault: &Vault, caller: &Caller, file: &Passed, run: &RunReque
     let mut grants = holding(access.field())?;
     grants.retain(|grant| grant.field.as_deref().is_none_or(|field| access.field() == Some(field)));
     if grants.is_empty() {
-        return Err(Refusal::PermissionDenied.error(
+        return Err(denied(
             format!("No grant lets this command have the file of {label}."),
             "See list_items for the commands that may.",
         ));
@@ -92,7 +97,7 @@ fn ensure_may_pass(vault: &Vault, caller: &Caller, file: &Passed, run: &RunReque
     {
         return Ok(());
     }
-    Err(Refusal::PermissionDenied.error(
+    Err(denied(
         format!("The owner must approve each command that gets the file of {label}."),
         format!("Call again with the itemId {}, and the field that you mounted.", item.id),
     ))
@@ -103,7 +108,7 @@ fn ensure_may_pass(vault: &Vault, caller: &Caller, file: &Passed, run: &RunReque
 pub(super) fn refer_to_delivery(vault: &Vault, caller: &Caller, asked: &Request) -> Result<()> {
     let item = asked.item.as_deref().unwrap_or_default();
     let grants =
-        allowing(vault, caller, item, &asked.want, asked.field.as_deref()).unwrap_or_default();
+        grants_for(vault, caller, item, &asked.want, asked.field.as_deref()).unwrap_or_default();
     if grants.is_empty() || grants.iter().any(|grant| grant.usage != Use::AnyCommand) {
         return Ok(());
     }
@@ -113,7 +118,7 @@ pub(super) fn refer_to_delivery(vault: &Vault, caller: &Caller, asked: &Request)
     ))
 }
 
-fn allowing(
+fn grants_for(
     vault: &Vault,
     caller: &Caller,
     item: &str,
@@ -121,10 +126,7 @@ fn allowing(
     field: Option<&str>,
 ) -> Result<Vec<Grant>> {
     let verdicts = vault.explain(&caller.who, item, Some(want), field)?.into_iter();
-    Ok(verdicts
-        .filter(|verdict| verdict.objection.is_none())
-        .map(|verdict| verdict.grant)
-        .collect())
+    Ok(verdicts.filter(|it| it.objection.is_none()).map(|it| it.grant).collect())
 }
 
 pub(super) fn has_one_text(content: &Content) -> bool {

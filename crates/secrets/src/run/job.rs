@@ -10,11 +10,11 @@ use sovr_core::{Error, Result};
 use sovr_home::postgres::PASSWORD_VAR;
 use tokio::process::Command;
 
-use super::leave::Leave;
+use super::lease::SecretLease;
+use super::mounts::MountedFile;
 use super::process::{Captured, End, Finished, supervise};
-use super::wire::{LineCount, Output, Ran, RunRequest};
-use crate::mount::Passed;
-use crate::{CommandRule, DEFAULT_VARIABLE, Refusal, Scrubber, Use, check_variable};
+use super::wire::{Output, PerStream, Ran, RunRequest};
+use crate::{CommandRule, DEFAULT_VARIABLE, Scrubber, Use, check_variable, denied, invalid};
 
 const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// The server's own settings, among them its passphrase and its private key.
@@ -26,8 +26,8 @@ const SHOWN_BYTES: usize = 64 << 10;
 
 pub(super) struct Job {
     pub request: RunRequest,
-    pub secrets: Vec<Arc<Leave>>,
-    pub files: Vec<Passed>,
+    pub secrets: Vec<Arc<SecretLease>>,
+    pub files: Vec<MountedFile>,
 }
 
 impl Job {
@@ -35,7 +35,7 @@ impl Job {
     pub async fn run(self) -> Result<Ran> {
         let work = async move {
             let ran = self.attempt().await;
-            Leave::finish_all(self.secrets, outcome(&ran)).await;
+            SecretLease::finish_all(self.secrets, outcome(&ran)).await;
             ran
         };
         sovr_home::Cancellation::spawn(work).await.map_err(Error::internal)?
@@ -50,19 +50,19 @@ impl Job {
         command.envs(self.variables(rule)?);
         command.args(self.request.args.iter().map(|arg| self.with_path(arg)));
 
-        let mounted = self.files.iter().map(|file| &file.leave);
-        let leave: Vec<_> = self.secrets.iter().chain(mounted).cloned().collect();
+        let mounted = self.files.iter().map(|file| &file.lease);
+        let lease: Vec<_> = self.secrets.iter().chain(mounted).cloned().collect();
         let shown = self.request.max_bytes.filter(|bytes| *bytes > 0).unwrap_or(SHOWN_BYTES);
-        let scrubber = rule.map(|_| self.scrubber(&leave)).transpose()?;
+        let scrubber = rule.map(|_| self.scrubber(&lease)).transpose()?;
         let seconds = rule.map_or(ANY_COMMAND_SECONDS, |rule| rule.timeout_seconds);
         let kept = scrubber.as_ref().map_or(COUNTED_BYTES, |scrubber| shown + scrubber.margin());
         if !self.files.is_empty() {
-            let files = self.files.iter().map(|file| file.leave.clone()).collect();
-            Leave::finish_all(files, json!({ "passedTo": self.request.want().outline(None) }))
-                .await;
+            let files = self.files.iter().map(|file| file.lease.clone()).collect();
+            let outcome = json!({ "passedTo": self.request.want().outline(None) });
+            SecretLease::finish_all(files, outcome).await;
         }
         let Finished { end, duration, stdout, stderr } =
-            supervise(command, seconds, kept, &leave).await?;
+            supervise(command, seconds, kept, &lease).await?;
 
         let (timed_out, exited) = (matches!(end, End::TimedOut), matches!(end, End::Exited(_)));
         let (exit_code, hint) = match (end, rule) {
@@ -79,7 +79,7 @@ impl Job {
         let mut ran = Ran {
             exit_code,
             duration_ms: duration.as_millis().try_into().unwrap_or(u64::MAX),
-            output_line_count: LineCount { stdout: stdout.lines(), stderr: stderr.lines() },
+            output_line_count: PerStream { stdout: stdout.lines(), stderr: stderr.lines() },
             truncated: stdout.overflowed || stderr.overflowed,
             output: None,
             timed_out,
@@ -95,11 +95,11 @@ impl Job {
         Ok(ran)
     }
 
-    fn scrubber(&self, all: &[Arc<Leave>]) -> Result<Scrubber> {
-        let secrets = || all.iter().filter(|leave| !leave.is_plain());
-        let mut values = secrets().map(|leave| leave.value()).collect::<Result<Vec<_>>>()?;
-        values.extend(self.files.iter().filter_map(Passed::folder_name));
-        Ok(Scrubber::of(values, secrets().flat_map(|leave| leave.content().payload())))
+    fn scrubber(&self, all: &[Arc<SecretLease>]) -> Result<Scrubber> {
+        let secrets = || all.iter().filter(|lease| !lease.is_plain());
+        let mut values = secrets().map(|lease| lease.value()).collect::<Result<Vec<_>>>()?;
+        values.extend(self.files.iter().filter_map(MountedFile::folder_name));
+        Ok(Scrubber::of(values, secrets().flat_map(|lease| lease.content().payload())))
     }
 
     /// The owner's command, or `None` under a grant for any.
@@ -112,7 +112,7 @@ impl Job {
         if rules.all(|rule| rule == first) {
             return Ok(first);
         }
-        Err(Refusal::PermissionDenied.error(
+        Err(denied(
             "The profile's items are granted on different terms.",
             "Use one item, or ask the owner for one grant on the whole profile.",
         ))
@@ -126,7 +126,7 @@ impl Job {
                 _ if self.request.profile_id.is_some() => variable_for(secret.label()),
                 (Some(rule), Some(asked)) if asked != rule.variable => {
                     let message = format!("The grant puts {label} in {}.", rule.variable);
-                    return Err(Refusal::PermissionDenied.error(message, "Leave envVarName out."));
+                    return Err(denied(message, "Leave envVarName out."));
                 }
                 (Some(rule), _) => rule.variable.clone(),
                 (None, asked) => asked.unwrap_or(DEFAULT_VARIABLE).to_owned(),
@@ -135,17 +135,15 @@ impl Job {
             let (why, hint) = if value.contains('\0') {
                 ("holds a zero byte".to_owned(), "Use mount_secret.")
             } else if rule.is_none() && value.len() > ANY_COMMAND_VALUE_BYTES {
-                (
-                    format!("is over {ANY_COMMAND_VALUE_BYTES} bytes"),
-                    "Ask the owner for a --run grant.",
-                )
+                let why = format!("is over {ANY_COMMAND_VALUE_BYTES} bytes");
+                (why, "Ask the owner for a --run grant.")
             } else if variables.insert(name.clone(), value).is_some() {
                 (format!("would share the name {name}"), "Ask the owner to rename one item.")
             } else {
                 continue;
             };
             let message = format!("{label} cannot be put in a variable: it {why}.");
-            return Err(Refusal::ValidationError.error(message, hint));
+            return Err(invalid(message, hint));
         }
         Ok(variables)
     }
@@ -176,8 +174,8 @@ fn any_command(program: &str) -> Command {
 
 /// A stream as text, and whether it was cut. Scrubbing comes first, so no cut halves a secret.
 fn show(stream: &Captured, scrubber: &Scrubber, exited: bool, limit: usize) -> (String, bool) {
-    let sure = if exited { usize::MAX } else { scrubber.sure_part(&stream.bytes) };
-    scrubber.scrub_up_to(&stream.bytes, sure.min(limit))
+    let safe = if exited { usize::MAX } else { scrubber.safe_length(&stream.bytes) };
+    scrubber.scrub_up_to(&stream.bytes, safe.min(limit))
 }
 
 fn outcome(ran: &Result<Ran>) -> Value {

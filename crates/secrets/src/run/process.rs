@@ -14,10 +14,10 @@ use tokio::process::Command;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
-use super::deadman::Deadman;
-use super::leave::Leave;
+use super::lease::SecretLease;
+use super::watchdog::Watchdog;
 
-pub(crate) const POLL: Duration = Duration::from_millis(200);
+pub(super) const POLL: Duration = Duration::from_millis(200);
 /// A process that left the group may hold the pipes open for ever.
 const LAST_OUTPUT: Duration = Duration::from_millis(500);
 
@@ -47,13 +47,13 @@ pub(super) async fn supervise(
     mut command: Command,
     seconds: u64,
     kept_bytes: usize,
-    leave: &[Arc<Leave>],
+    lease: &[Arc<SecretLease>],
 ) -> Result<Finished> {
-    let deadman = Deadman::killing_its_group()?;
-    let group = deadman.group()?;
+    let watchdog = Watchdog::killing_its_group()?;
+    let group = watchdog.group()?;
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     // A freeze or a revocation may have returned since the gate was passed.
-    Leave::ensure_all_stand(leave).await?;
+    SecretLease::ensure_all_allowed(lease).await?;
     let (started, spawned) =
         (Instant::now(), command.process_group(group).kill_on_drop(true).spawn());
     drop(command);
@@ -72,7 +72,7 @@ pub(super) async fn supervise(
             status = child.wait() => {
                 status.ok().and_then(|status| status.code()).map_or(End::Signalled, End::Exited)
             }
-            end = cause_to_stop(seconds, leave) => end,
+            end = cause_to_stop(seconds, lease) => end,
         };
         if let Some(Err(cause)) =
             Pid::from_raw(group).map(|id| kill_process_group(id, Signal::KILL))
@@ -92,7 +92,7 @@ pub(super) async fn supervise(
     Ok(Finished { end, duration, stdout, stderr })
 }
 
-async fn cause_to_stop(seconds: u64, leave: &[Arc<Leave>]) -> End {
+async fn cause_to_stop(seconds: u64, lease: &[Arc<SecretLease>]) -> End {
     let (started, limit_ms) = (clock::now(), seconds.saturating_mul(1000).try_into());
     loop {
         sleep(POLL).await;
@@ -100,7 +100,7 @@ async fn cause_to_stop(seconds: u64, leave: &[Arc<Leave>]) -> End {
             let hint = "It may have done part of its work. Check that before you run it again.";
             return End::Stopped(Error::unavailable("Its call was cancelled.", hint));
         }
-        if let Err(error) = Leave::ensure_all_stand(leave).await {
+        if let Err(error) = SecretLease::ensure_all_allowed(lease).await {
             return End::Stopped(error);
         }
         if started.possibly_passed(limit_ms.unwrap_or(i64::MAX), clock::now()) {

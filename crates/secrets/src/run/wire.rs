@@ -21,18 +21,18 @@ pub struct RunRequest {
     pub or_deliver: bool,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Ran {
     /// 1 for a command that was killed.
     pub exit_code: i32,
     pub duration_ms: u64,
-    pub output_line_count: LineCount,
+    pub output_line_count: PerStream,
     pub truncated: bool,
     /// Only for the owner's own command.
     #[serde(flatten)]
     pub output: Option<Output>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub timed_out: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub injected_count: Option<usize>,
@@ -40,14 +40,14 @@ pub struct Ran {
     pub hint: Option<String>,
 }
 
-#[derive(Debug, Default, Serialize)]
-pub struct LineCount {
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct PerStream {
     pub stdout: usize,
     pub stderr: usize,
 }
 
 /// Scrubbed.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Output {
     pub stdout: String,
     pub stderr: String,
@@ -67,12 +67,12 @@ pub struct MountRequest {
     pub or_deliver: bool,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Mounted {
     pub mount_id: String,
-    pub permissions: &'static str,
-    pub expires_in: &'static str,
+    pub permissions: String,
+    pub expires_in: String,
 }
 
 /// The same for a file that was already gone.

@@ -6,7 +6,7 @@ use sovr_keys::Zeroizing;
 
 /// The escapes to undo together, by their first character. A value may itself hold what looks like
 /// an escape of the kind that was not applied to it, so each kind is also tried alone.
-pub(super) const READINGS: [&[u8]; 4] = [b"%\\&", b"%", b"\\", b"&"];
+pub(super) const ESCAPE_SETS: [&[u8]; 4] = [b"%\\&", b"%", b"\\", b"&"];
 const LONGEST_ENTITY: usize = "&#x10ffff;".len();
 
 pub(super) struct Unescaped {
@@ -17,17 +17,17 @@ pub(super) struct Unescaped {
 
 impl Unescaped {
     /// `None` if there is no such escape.
-    pub fn new(source: &[u8], reading: &[u8]) -> Option<Self> {
-        reading.iter().find_map(|opener| memchr::memchr(*opener, source))?;
+    pub fn new(source: &[u8], openers: &[u8]) -> Option<Self> {
+        openers.iter().find_map(|opener| memchr::memchr(*opener, source))?;
         let mut bytes = Zeroizing::new(Vec::with_capacity(source.len()));
         let (mut starts, mut at) = (Vec::with_capacity(source.len() + 1), 0);
         while let rest @ [first, ..] = &source[at..] {
             let used = match first {
-                b'%' if reading.contains(first) => number(rest.get(1..3), 16).map(|byte| {
+                b'%' if openers.contains(first) => number(rest.get(1..3), 16).map(|byte| {
                     bytes.push(byte as u8);
                     3
                 }),
-                b'\\' | b'&' if reading.contains(first) => {
+                b'\\' | b'&' if openers.contains(first) => {
                     json(rest).or_else(|| entity(rest)).map(|(character, used)| {
                         bytes.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
                         used

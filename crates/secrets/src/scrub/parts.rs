@@ -8,6 +8,8 @@ use percent_encoding::percent_decode_str;
 use serde_json::Value;
 use sovr_keys::Zeroizing;
 
+use super::tokens::{is_among, letters};
+
 /// Formats within formats, such as a URL in JSON in base64.
 const MAX_DEPTH: usize = 4;
 /// Text of this length is taken for a key, even where no name says that it is one.
@@ -252,9 +254,8 @@ impl Drop for Parts {
 
 /// From what length a value of this name is secret. `None` if it never is.
 fn least_secret(name: &str, otherwise: usize) -> Option<usize> {
-    let name: String =
-        name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect();
-    if PUBLIC_NAMES.split(' ').any(|public| public == name) {
+    let name = letters(name.as_bytes());
+    if is_among(PUBLIC_NAMES, &name) {
         None
     } else if USER_NAMES.contains(&name.as_str()) {
         Some(KEY_BYTES)

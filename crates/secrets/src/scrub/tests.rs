@@ -255,6 +255,6 @@ fn output_that_was_cut_off_keeps_its_lines_up_to_a_begun_secret() {
     let scrubber = Scrubber::new([SECRET]);
     let wrapped = format!("{}\n{}", &hex::encode(SECRET)[..16], &hex::encode(SECRET)[16..32]);
     for unfinished in ["", "sk-li", "token: sk-live_9f\n", &wrapped] {
-        assert_eq!(scrubber.sure_part(format!("one\ntwo\n{unfinished}").as_bytes()), 8);
+        assert_eq!(scrubber.safe_length(format!("one\ntwo\n{unfinished}").as_bytes()), 8);
     }
 }

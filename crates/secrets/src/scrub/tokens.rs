@@ -26,9 +26,9 @@ const MAX_NAME_BYTES: usize = 128;
 const MAX_WITHHELD_BYTES: usize = 16 << 20;
 const CHUNK_BYTES: usize = 16 << 10;
 
-/// What a request says of its reply.
+/// Whether a request asks for a token, which decides how much of its reply is withheld.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Route {
+pub(super) enum RouteKind {
     /// Tokens are withheld only from a reply that is JSON or a form.
     Other,
     Token,
@@ -41,7 +41,7 @@ pub(super) struct Withholding<R> {
 }
 
 struct Scanner {
-    route: Route,
+    route: RouteKind,
     state: State,
     is_json: bool,
     /// The last run of a name's characters, and the byte before it.
@@ -73,9 +73,9 @@ enum State {
     Ignoring,
 }
 
-impl Route {
-    /// `None` for goods that no OAuth request asked for: what was paid for may itself be a token.
-    pub fn of(method: &str, url: &Url, body: Option<&str>, is_goods: bool) -> Option<Self> {
+impl RouteKind {
+    /// `None` for a purchase that no OAuth request asked for: what was paid for may itself be a token.
+    pub fn of(method: &str, url: &Url, body: Option<&str>, is_purchase: bool) -> Option<Self> {
         let path = percent_decode_str(url.path()).decode_utf8_lossy();
         let segments = path.split(['/', ':']).filter(|segment| !segment.is_empty());
         let segments = Vec::from_iter(segments.map(|segment| {
@@ -93,7 +93,7 @@ impl Route {
         let asks_for_access =
             url.query_pairs().any(|(name, _)| name == "service" || name == "scope");
         let is_token_path = ends_in_token || segments.last().is_some_and(|last| last == "auth");
-        match (is_oauth, is_goods) {
+        match (is_oauth, is_purchase) {
             (true, _) => Some(Self::Token),
             (false, true) => None,
             (false, false) if ends_in_token && !only_reads => Some(Self::Token),
@@ -128,7 +128,7 @@ impl Route {
 
 impl<R> Withholding<R> {
     /// Without a route, nothing is withheld.
-    pub fn new(from: R, route: Option<Route>) -> Self {
+    pub fn new(from: R, route: Option<RouteKind>) -> Self {
         Self { from, scanner: Scanner::new(route, State::Start) }
     }
 
@@ -158,9 +158,9 @@ impl<R: Read> Read for Withholding<R> {
 }
 
 impl Scanner {
-    fn new(route: Option<Route>, state: State) -> Self {
+    fn new(route: Option<RouteKind>, state: State) -> Self {
         Self {
-            route: route.unwrap_or(Route::Other),
+            route: route.unwrap_or(RouteKind::Other),
             state: route.map_or(State::Ignoring, |_| state),
             is_json: false,
             name: Zeroizing::new(Vec::with_capacity(MAX_NAME_BYTES)),
@@ -196,7 +196,7 @@ impl Scanner {
             // Every other byte of UTF-16.
             (state, 0) => state,
             (State::Start, ..=b' ' | 0x80..) => State::Start,
-            (State::Start, _) if self.route == Route::Token => self.after_text(byte),
+            (State::Start, _) if self.route == RouteKind::Token => self.after_text(byte),
             (State::Start, b'{' | b'[') => {
                 self.is_json = true;
                 State::Text
@@ -233,7 +233,7 @@ impl Scanner {
         let next = match (self.opener, byte) {
             (b'"', b'"') => State::BeforeColon,
             (_, b'=') if !self.is_json => State::token(b"&\"<> \r\n"),
-            (b'<', b'>') if self.route == Route::Token => State::token(b"<"),
+            (b'<', b'>') if self.route == RouteKind::Token => State::token(b"<"),
             _ => State::Text,
         };
         let is_token = next != State::Text && self.route.is_token(&self.name);
@@ -261,7 +261,7 @@ fn has_grant_type(text: &str) -> bool {
     }
 }
 
-fn is_among(list: &str, word: &str) -> bool {
+pub(super) fn is_among(list: &str, word: &str) -> bool {
     list.split(' ').any(|known| known == word)
 }
 
@@ -270,7 +270,7 @@ fn is_in_name(byte: u8) -> bool {
 }
 
 /// One spelling of `access_token`, `accessToken` and `Access-Token`.
-fn letters(name: &[u8]) -> String {
+pub(super) fn letters(name: &[u8]) -> String {
     let kept = name.iter().filter(|byte| byte.is_ascii_alphanumeric());
     kept.map(|byte| char::from(byte.to_ascii_lowercase())).collect()
 }
@@ -283,7 +283,7 @@ mod tests {
 
     use super::*;
 
-    fn read(route: Route, first: &[u8], second: &[u8]) -> (String, usize) {
+    fn read(route: RouteKind, first: &[u8], second: &[u8]) -> (String, usize) {
         let (mut body, mut text) = (Withholding::new(first.chain(second), Some(route)), Vec::new());
         body.read_to_end(&mut text).unwrap();
         (String::from_utf8_lossy(&text).into_owned(), body.tokens())
@@ -306,7 +306,7 @@ mod tests {
             let encoded = String::from_iter(form_urlencoded::byte_serialize(token.as_bytes()));
             for (said, shown) in [(reply(&token), (reply("[WITHHELD]"), 2)), (form(&encoded), (form("[WITHHELD]"), 1))] {
                 let (first, second) = said.as_bytes().split_at(at.min(said.len()));
-                prop_assert_eq!(read(Route::Other, first, second), shown);
+                prop_assert_eq!(read(RouteKind::Other, first, second), shown);
             }
         }
     }
@@ -321,8 +321,8 @@ mod tests {
             r#"<a href="/cb#id_token=NEW">"#,
         ] {
             let shown = said.replace("NEW", "[WITHHELD]");
-            assert_eq!(read(Route::Token, said.as_bytes(), b""), (shown, 1));
-            assert_eq!(read(Route::Other, said.as_bytes(), b""), (said.to_owned(), 0));
+            assert_eq!(read(RouteKind::Token, said.as_bytes(), b""), (shown, 1));
+            assert_eq!(read(RouteKind::Other, said.as_bytes(), b""), (said.to_owned(), 0));
         }
     }
 
@@ -330,11 +330,11 @@ mod tests {
     fn a_token_route_is_known_by_whole_segments_and_keys() {
         let routes = |method, path: &str, body| {
             let url = Url::parse("https://a.example").unwrap().join(path).unwrap();
-            [false, true].map(|is_goods| Route::of(method, &url, body, is_goods))
+            [false, true].map(|is_purchase| RouteKind::of(method, &url, body, is_purchase))
         };
-        let (oauth, ordinary) = ([Some(Route::Token); 2], [Some(Route::Other), None]);
+        let (oauth, ordinary) = ([Some(RouteKind::Token); 2], [Some(RouteKind::Other), None]);
         for path in ["/v1/%54oken/", "/token.json", "/i/7/access_tokens", "/api/token/refresh"] {
-            assert!(routes("POST", path, None) == [Some(Route::Token), None], "{path}");
+            assert!(routes("POST", path, None) == [Some(RouteKind::Token), None], "{path}");
             assert!(routes("GET", path, None) == ordinary, "{path}");
         }
         for path in ["/coins/basic-attention-token", "/acme/oauth-demo/a", "/?q=grant_type"] {
@@ -344,7 +344,7 @@ mod tests {
             assert!(routes("POST", "/login", Some(body)) == oauth, "{body}");
         }
         for path in ["/token?service=registry", "/jwt/auth?scope=repository:a:pull"] {
-            assert!(routes("GET", path, None) == [Some(Route::Token), None], "{path}");
+            assert!(routes("GET", path, None) == [Some(RouteKind::Token), None], "{path}");
         }
         for path in ["/v1/token?address=0x1", "/items?scope=all"] {
             assert!(routes("GET", path, None) == ordinary, "{path}");
@@ -356,8 +356,8 @@ mod tests {
     #[test]
     fn a_token_that_breaks_off_or_never_ends_shows_nothing() {
         let start = br#"{"access_token":"NE"#;
-        assert_eq!(read(Route::Other, start, b"").0, r#"{"access_token":"[WITHHELD]"#);
-        let mut endless = Withholding::new(start.chain(io::repeat(b'W')), Some(Route::Other));
+        assert_eq!(read(RouteKind::Other, start, b"").0, r#"{"access_token":"[WITHHELD]"#);
+        let mut endless = Withholding::new(start.chain(io::repeat(b'W')), Some(RouteKind::Other));
         endless.scanner.withheld_bytes = MAX_WITHHELD_BYTES - 100_000;
         assert!(endless.read_to_end(&mut Vec::new()).is_err());
     }

@@ -3,7 +3,7 @@
 use rusqlite::types::Value;
 use sovr_core::{Error, Result};
 use sovr_home::Home;
-use sovr_home::postgres::tokio_postgres::{self, Row, types::Type};
+use sovr_home::postgres::Cell;
 use sovr_home::store::StoreResult;
 
 use super::{FILE, Param, Params, Store, Tx};
@@ -22,18 +22,11 @@ const TABLES: [(&str, &str, &str); 6] = [
 #[derive(PartialEq)]
 pub struct Tables(Vec<Vec<Vec<Cell>>>);
 
-#[derive(PartialEq)]
-enum Cell {
-    Text(Option<String>),
-    Integer(i64),
-    Bytes(Vec<u8>),
-}
-
 impl Tables {
     /// Whether a vault has been kept here, whatever has become of its key.
     pub fn exist(home: &Home) -> Result<bool> {
         if home.database().is_none() {
-            return home.commons().has(FILE);
+            return home.dir().has(FILE);
         }
         let count = "SELECT (SELECT count(*) FROM profiles) + (SELECT count(*) FROM agents)";
         Store::of(home).read(|tx| Ok(tx.count(count, ())? > 0))
@@ -74,9 +67,7 @@ fn read(tx: Tx) -> StoreResult<Tables> {
         let select = format!("SELECT {columns} FROM {table} ORDER BY {order}");
         match tx {
             Tx::Sqlite(tx) => tx.prepare(&select)?.query_and_then([], sqlite_cells)?.collect(),
-            Tx::Postgres(session) => {
-                session.query(&select, &[])?.iter().map(postgres_cells).collect()
-            }
+            Tx::Postgres(session) => Ok(session.cells(&select)?),
         }
     };
     TABLES.iter().map(rows).collect::<StoreResult<_>>().map(Tables)
@@ -89,15 +80,6 @@ fn sqlite_cells(row: &rusqlite::Row) -> StoreResult<Vec<Cell>> {
         _ => Ok(Cell::Text(row.get(place)?)),
     };
     (0..row.as_ref().column_count()).map(cell).collect()
-}
-
-fn postgres_cells(row: &Row) -> StoreResult<Vec<Cell>> {
-    let cell = |(place, column): (usize, &tokio_postgres::Column)| match *column.type_() {
-        Type::INT8 => Ok(Cell::Integer(row.try_get(place)?)),
-        Type::BYTEA => Ok(Cell::Bytes(row.try_get(place)?)),
-        _ => Ok(Cell::Text(row.try_get(place)?)),
-    };
-    row.columns().iter().enumerate().map(cell).collect()
 }
 
 impl Params for &[Cell] {

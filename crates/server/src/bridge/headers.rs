@@ -1,4 +1,4 @@
-//! The headers that MCP over HTTP wants beside a message, and stdio has no place for.
+//! The headers that MCP over HTTP requires, derived from a message that came over stdio.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -22,7 +22,7 @@ pub(super) fn of(message: &Value, agreed_revision: Option<&str>) -> List {
     given.chain([("accept", "application/json, text/event-stream".to_owned())]).collect()
 }
 
-/// MCP wraps whatever a header could not carry unchanged.
+/// MCP encodes in base64 any value that a header could not carry unchanged.
 fn header_text(text: &str) -> String {
     if text.bytes().all(|byte| byte.is_ascii_graphic()) && !text.starts_with(ENCODED) {
         return text.to_owned();

@@ -1,4 +1,4 @@
-//! Who is calling, and what they may do. Nothing is allowed unless a scope says so.
+//! Finds out who is calling, from a request's bearer token and its connection.
 
 use std::sync::Arc;
 
@@ -8,110 +8,24 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, header};
 use axum::middleware::Next;
 use axum::response::Response;
-use sovr_agent::Agent;
-use sovr_agent::access::{Grant, KeySet, Scope};
-use sovr_agent::broker::{AgentSession, Refusal};
-use sovr_agent::memory::Fault;
-use sovr_core::{Error, Result};
+use sovr_agent::broker::KeypairAgent;
+use sovr_core::Result;
 
 use super::peer::PeerUser;
 use super::{Shared, problem};
+use crate::api_keys::{ApiScope, KeySet, Rights};
+use crate::caller::{Caller, Credential};
+use crate::problem::ProblemCode;
 
 /// The routes that answer anyone. They name no collection, identity or key.
 const PUBLIC: [&str; 6] =
     ["/healthz", "/readyz", "/metrics", "/openapi.json", "/v1/health", "/v1/version"];
-/// A proxy's connection is its own user's, whoever made the request.
+/// A proxy's connection belongs to the proxy's user, and so says nothing of who made the request.
 const PROXY_HEADERS: [&str; 6] =
     ["forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip"];
 
-/// An extension of every request.
-#[derive(Debug, Clone)]
-pub struct Caller {
-    pub request_id: String,
-    standing: Standing,
-}
-
-#[derive(Debug, Clone)]
-enum Standing {
-    /// No key has ever been made, and this is the server's own user. The home's memory is open, and
-    /// nothing else.
-    Keyless,
-    Granted(Arc<Grant>),
-    /// A keypair agent, with the scopes that the owner gave it.
-    InSession(Arc<Grant>, AgentSession),
-    /// A session token that is no good, or that a frozen or locked vault cannot check. Without keys,
-    /// anyone who is not known to be the server's own user.
-    Rejected(Error),
-    /// Keys are on, and this caller showed no good one.
-    Unknown,
-}
-
-impl Caller {
-    /// Fails with 401 for a missing or unknown key, and 403 for too little scope.
-    pub fn require(&self, scope: Scope) -> Result<()> {
-        self.require_known()?;
-        if let (Standing::InSession(..), false) = (&self.standing, self.has(scope)) {
-            let hint = format!("Ask the owner for one: `sovr agent add NAME --scopes {scope}`.");
-            return Err(
-                Fault::Forbidden.error(format!("This agent lacks the {scope} scope."), hint)
-            );
-        }
-        let detail = match self.key_id() {
-            _ if self.has(scope) => return Ok(()),
-            Some(id) => format!("The key {id} lacks the {scope} scope."),
-            None => format!("This needs an API key with the {scope} scope."),
-        };
-        let hint = format!("Ask the owner for one: `sovr key add NAME --scopes {scope}`.");
-        Err(Fault::Forbidden.error(detail, hint))
-    }
-
-    pub(super) fn require_known(&self) -> Result<()> {
-        match &self.standing {
-            Standing::Keyless | Standing::Granted(_) | Standing::InSession(..) => Ok(()),
-            Standing::Rejected(why) if Refusal::of(why) == Some(Refusal::Unauthorized) => {
-                Err(Fault::Unauthorized.error(why.message.clone(), why.hint.clone()))
-            }
-            Standing::Rejected(why) => Err(why.clone()),
-            Standing::Unknown => Err(Fault::Unauthorized.error(
-                "The API key is missing, unknown or revoked.",
-                "Send `Authorization: Bearer KEY`. The owner makes keys with `sovr key add`.",
-            )),
-        }
-    }
-
-    /// `None` if the bearer is no session token.
-    pub(crate) fn session(&self) -> Result<Option<&AgentSession>> {
-        match &self.standing {
-            Standing::InSession(_, session) => Ok(Some(session)),
-            Standing::Rejected(why) => Err(why.clone()),
-            Standing::Keyless | Standing::Granted(_) | Standing::Unknown => Ok(None),
-        }
-    }
-
-    pub fn has(&self, scope: Scope) -> bool {
-        match &self.standing {
-            Standing::Keyless => Scope::Admin.covers(scope),
-            Standing::Granted(grant) | Standing::InSession(grant, _) => {
-                grant.scopes.iter().any(|held| held.covers(scope))
-            }
-            Standing::Rejected(_) | Standing::Unknown => false,
-        }
-    }
-
-    pub fn key_id(&self) -> Option<&str> {
-        self.grant().map(|grant| grant.id.as_str())
-    }
-
-    pub(crate) fn grant(&self) -> Option<&Arc<Grant>> {
-        match &self.standing {
-            Standing::Granted(grant) | Standing::InSession(grant, _) => Some(grant),
-            Standing::Keyless | Standing::Rejected(_) | Standing::Unknown => None,
-        }
-    }
-}
-
 impl Shared {
-    /// The one place where a bearer becomes a [`Grant`].
+    /// The one place where a bearer becomes [`Rights`].
     pub(super) async fn identify(
         &self,
         keys: Option<&KeySet>,
@@ -121,42 +35,39 @@ impl Shared {
         if keys.is_none()
             && let Err(why) = ensure_own_user(head)
         {
-            return Caller { request_id, standing: Standing::Rejected(why) };
+            return Caller { request_id, credential: Credential::Rejected(why) };
         }
         let secret = bearer(&head.headers);
-        let key = keys.zip(secret).and_then(|(keys, secret)| keys.grant_for(secret));
+        let key = keys.zip(secret).and_then(|(keys, secret)| keys.rights_of(secret));
         let token = match secret {
-            Some(secret) if self.broker.recognises(secret).await => Some(secret),
+            Some(secret) if self.services.broker.recognises(secret).await => Some(secret),
             _ => None,
         };
-        let standing = match (key, token, keys) {
-            (Some(grant), ..) => Standing::Granted(Arc::new(grant.clone())),
-            (None, Some(token), _) => self.resume(token).await.unwrap_or_else(Standing::Rejected),
-            (None, None, Some(_)) => Standing::Unknown,
-            (None, None, None) => Standing::Keyless,
+        let credential = match (key, token, keys) {
+            (Some(rights), ..) => Credential::WithKey(Arc::new(rights.clone())),
+            (None, Some(token), _) => self.resume(token).await.unwrap_or_else(Credential::Rejected),
+            (None, None, Some(_)) => Credential::Unknown,
+            (None, None, None) => Credential::Keyless,
         };
-        Caller { request_id, standing }
+        Caller { request_id, credential }
     }
 
-    async fn resume(&self, token: &str) -> Result<Standing> {
-        let session = self.broker.resume(token).await?;
-        Ok(Standing::InSession(Arc::new(session.grant()?), session))
-    }
-
-    /// The identity that the caller's key names, if it names one.
-    pub(crate) fn agent(&self, caller: &Caller) -> Result<Option<Arc<Agent>>> {
-        let identity = caller.grant().and_then(|grant| grant.identity.as_ref());
-        identity.map(|address| self.agents.get(address)).transpose()
+    async fn resume(&self, token: &str) -> Result<Credential> {
+        let session = self.services.broker.resume(token).await?;
+        let KeypairAgent { id, scopes, identity, .. } = session.agent();
+        let scopes = scopes.iter().map(|scope| scope.parse()).collect::<Result<_>>()?;
+        let rights = Rights { id: id.clone(), scopes, identity: identity.clone(), forms: false };
+        Ok(Credential::InSession(Arc::new(rights), session))
     }
 }
 
-/// A floor under the memory routes, so that one which forgets to ask is still not open.
+/// Requires the `read` scope of all memory routes, so that one which lacks its own check is not open.
 pub(super) async fn readers_only(
     Extension(caller): Extension<Caller>,
     request: Request,
     next: Next,
 ) -> Response {
-    match caller.require(Scope::Read) {
+    match caller.require(ApiScope::Read) {
         Err(error) if !is_public(request.uri().path()) => problem(error),
         _ => next.run(request).await,
     }
@@ -175,7 +86,7 @@ fn ensure_own_user(head: &Parts) -> Result<()> {
         Some(PeerUser(Some(_))) => "This request is another user's.",
         _ => "The system does not tell whose this request is.",
     };
-    Err(Fault::Forbidden.error(
+    Err(ProblemCode::Forbidden.error(
         format!("Without API keys, this server answers only the OS user that runs it. {why}"),
         "The owner can run `sovr key add NAME --scopes write`. Send that key as \
          `Authorization: Bearer KEY`.",

@@ -1,11 +1,11 @@
 //! The MCP calls that are under way. A client cancels one by closing its connection, or by a
 //! notification on another.
 
-use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, Weak};
 
 use rmcp::model::RequestId;
+use sovr_core::lock;
 
 use super::Caller;
 
@@ -13,43 +13,31 @@ use super::Caller;
 type Name = (Option<String>, RequestId);
 
 #[derive(Default)]
-pub(super) struct Calls(Mutex<HashMap<Name, Vec<Arc<AtomicBool>>>>);
+pub(super) struct Calls(Mutex<Vec<(Name, Weak<AtomicBool>)>>);
 
 /// Dropping it before its answer has begun cancels the call.
-pub(super) struct Call<'a> {
-    calls: &'a Calls,
-    name: Name,
+pub(super) struct Call {
     pub cancelled: Arc<AtomicBool>,
     pub is_answered: bool,
 }
 
 impl Calls {
-    pub fn begin(&self, caller: &Caller, id: RequestId) -> Call<'_> {
-        let (name, cancelled) = ((caller.key_id().map(str::to_owned), id), Arc::default());
-        self.all().entry(name.clone()).or_default().push(Arc::clone(&cancelled));
-        Call { calls: self, name, cancelled, is_answered: false }
+    pub fn begin(&self, caller: &Caller, id: RequestId) -> Call {
+        let (cancelled, mut all) = (Arc::default(), lock(&self.0));
+        all.retain(|(_, earlier)| earlier.strong_count() > 0);
+        all.push(((caller.key_id().map(str::to_owned), id), Arc::downgrade(&cancelled)));
+        Call { cancelled, is_answered: false }
     }
 
     pub fn cancel(&self, caller: &Caller, id: RequestId) {
-        let name = (caller.key_id().map(str::to_owned), id);
-        for cancelled in self.all().get(&name).into_iter().flatten() {
-            cancelled.store(true, Ordering::SeqCst);
-        }
-    }
-
-    fn all(&self) -> MutexGuard<'_, HashMap<Name, Vec<Arc<AtomicBool>>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        let (name, all) = ((caller.key_id().map(str::to_owned), id), lock(&self.0));
+        let named = all.iter().filter(|call| call.0 == name).filter_map(|call| call.1.upgrade());
+        named.for_each(|cancelled| cancelled.store(true, Ordering::SeqCst));
     }
 }
 
-impl Drop for Call<'_> {
+impl Drop for Call {
     fn drop(&mut self) {
         self.cancelled.fetch_or(!self.is_answered, Ordering::SeqCst);
-        let mut all = self.calls.all();
-        let Some(namesakes) = all.get_mut(&self.name) else { return };
-        namesakes.retain(|other| !Arc::ptr_eq(other, &self.cancelled));
-        if namesakes.is_empty() {
-            all.remove(&self.name);
-        }
     }
 }

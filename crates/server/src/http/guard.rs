@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use axum::Extension;
 use axum::body::{Body, HttpBody};
@@ -11,19 +11,29 @@ use axum::http::{HeaderMap, HeaderValue, Uri, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use futures_util::StreamExt;
-use sovr_agent::access::KeySet;
-use sovr_agent::memory::Fault;
 use sovr_core::{Error, Result};
+use sovr_net::Rate;
+use sovr_net::listener::Peer;
 
 use super::auth::is_public;
 use super::{API_VERSION, Limits, Shared, problem};
+use crate::api_keys::KeySet;
+use crate::caller::new_request_id;
 use crate::json_size::{JsonSize, MAX_DEPTH, MAX_VALUES};
+use crate::problem::ProblemCode;
 
 const REQUEST_ID: &str = "x-request-id";
 /// A caller who has shown no key cannot make the server hold more than this.
-const STRANGERS_BODY_BYTES: usize = 64 << 10;
+const UNAUTHENTICATED_BODY_BYTES: usize = 64 << 10;
 /// A thousand entities with every attribute typed have 190,000.
 const MAX_PARTS: usize = 250_000;
+
+/// Whose rate a request counts against: its key's, or without one its address's.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) enum Client {
+    Key(String),
+    Address(IpAddr),
+}
 
 tokio::task_local! {
     static SERVING: String;
@@ -31,14 +41,14 @@ tokio::task_local! {
 
 pub(super) async fn pass(
     State(shared): State<Arc<Shared>>,
-    Extension(peer): Extension<IpAddr>,
+    Extension(peer): Extension<Peer>,
     request: Request,
     next: Next,
 ) -> Response {
     let started = Instant::now();
     let id = given_id(request.headers()).unwrap_or_else(new_request_id);
     let answer = async {
-        match admit(&shared, peer, request).await {
+        match admit(&shared, peer.address.ip(), request).await {
             Ok(request) => next.run(request).await,
             Err(error) => problem(error),
         }
@@ -58,25 +68,18 @@ pub(super) fn request_id() -> String {
     SERVING.try_with(String::clone).unwrap_or_else(|_| new_request_id())
 }
 
-/// A ULID: 48 bits of time and 80 of chance. It labels a request and protects nothing.
-pub(crate) fn new_request_id() -> String {
-    const DIGITS: &[u8; 32] = b"0123456789ABCDEFGHJKMNPQRSTVWXYZ";
-    let millis = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
-    let bits = millis << 80 | fastrand::u128(..1 << 80);
-    (0..26).rev().map(|place| char::from(DIGITS[(bits >> (5 * place)) as usize & 31])).collect()
-}
-
 async fn admit(shared: &Shared, peer: IpAddr, request: Request) -> Result<Request> {
     let (mut head, body) = request.into_parts();
-    shared.site.check_host(&head.headers)?;
+    shared.config.check_host(&head.headers)?;
     // A replica is alive even while its database, and so its keys, cannot be reached.
-    let is_probe = head.uri.path() == "/healthz" && shared.agents.home().database().is_some();
+    let is_probe = head.uri.path() == "/healthz" && shared.keys.is_in_database();
     let keys = if is_probe { Ok(Some(KeySet::default())) } else { shared.keys.current().await };
     let keys = keys.map_err(|error| {
         tracing::error!("{error}");
-        Fault::NotReady.error("The API keys cannot be read.", "Ask the owner to look at the log.")
+        ProblemCode::NotReady
+            .error("The API keys cannot be read.", "Ask the owner to look at the log.")
     })?;
-    shared.site.check_origin(&head.headers, keys.is_some())?;
+    shared.config.check_origin(&head.headers, keys.is_some())?;
     let caller = shared.identify(keys.as_ref(), &head, request_id()).await;
 
     if let Some(trimmed) = without_trailing_slash(&head.uri) {
@@ -84,20 +87,23 @@ async fn admit(shared: &Shared, peer: IpAddr, request: Request) -> Result<Reques
     }
     let path = head.uri.path();
     if let Some(limiter) = shared.limiter.as_ref().filter(|_| path != "/healthz") {
-        limiter.admit(caller.key_id(), peer, Instant::now())?;
+        let address = Client::Address(sovr_core::net::customer(peer));
+        let client = caller.key_id().map_or(address, |id| Client::Key(id.to_owned()));
+        if !limiter.allows(client, Instant::now()) {
+            let Rate { per_second, burst } = limiter.rate;
+            let detail = format!("The limit is {per_second} requests a second, {burst} at once.");
+            return Err(ProblemCode::RateLimited.error(detail, "Wait a second, then try again."));
+        }
     }
-    let is_long = body.size_hint().upper().is_none_or(|bytes| bytes > STRANGERS_BODY_BYTES as u64);
+    let is_long =
+        body.size_hint().upper().is_none_or(|bytes| bytes > UNAUTHENTICATED_BODY_BYTES as u64);
     if is_long || (keys.is_none() && !is_public(path)) {
         caller.require_known()?;
     }
-    let body = read_json(&head.headers, body, shared.limits).await?;
+    let body = read_json(&head.headers, body, shared.config.limits).await?;
     // MCP has its own form of these refusals.
     if path != "/mcp" {
         ensure_small_once_read(path, &body)?;
-    }
-    // For the routes of other crates.
-    if let Some(grant) = caller.grant() {
-        head.extensions.insert(Arc::clone(grant));
     }
     head.extensions.insert(caller);
     Ok(Request::from_parts(head, Body::from(body)))
@@ -113,13 +119,14 @@ async fn read_json(headers: &HeaderMap, body: Body, limits: Limits) -> Result<Ve
     let is_encoded = headers.get(header::CONTENT_ENCODING).is_some_and(|name| name != "identity");
     if !media_type.trim().eq_ignore_ascii_case("application/json") || is_encoded {
         let hint = "Send it uncompressed, with `Content-Type: application/json`.";
-        return Err(Fault::UnsupportedMediaType.error("The body is not labelled as JSON.", hint));
+        let detail = "The body is not labelled as JSON.";
+        return Err(ProblemCode::UnsupportedMediaType.error(detail, hint));
     }
     ensure_fits(body.size_hint().lower(), limits.body_bytes)?;
     let read = async {
         let (mut bytes, mut chunks) = (Vec::new(), body.into_data_stream());
         while let Some(chunk) = chunks.next().await {
-            let broke = |_| Fault::BadRequest.error("The body broke off.", "Send it again.");
+            let broke = |_| ProblemCode::BadRequest.error("The body broke off.", "Send it again.");
             bytes.extend_from_slice(&chunk.map_err(broke)?);
             ensure_fits(bytes.len() as u64, limits.body_bytes)?;
         }
@@ -128,7 +135,7 @@ async fn read_json(headers: &HeaderMap, body: Body, limits: Limits) -> Result<Ve
     tokio::time::timeout(limits.body_timeout, read).await.map_err(|_| {
         let detail =
             format!("The body did not arrive within {} s.", limits.body_timeout.as_secs_f64());
-        Fault::Timeout.error(detail, "Send less at a time.")
+        ProblemCode::Timeout.error(detail, "Send less at a time.")
     })?
 }
 
@@ -136,7 +143,7 @@ fn ensure_small_once_read(path: &str, body: &[u8]) -> Result<()> {
     let size = JsonSize::of(body);
     if size.deepest > MAX_DEPTH {
         let detail = format!("The body nests deeper than the limit of {MAX_DEPTH} levels.");
-        return Err(Fault::BadRequest.error(detail, "Flatten it."));
+        return Err(ProblemCode::BadRequest.error(detail, "Flatten it."));
     }
     // The memory routes read numbers straight into vectors, and may be sent millions.
     let (count, most, what) = match path.starts_with("/v1/collections") {
@@ -145,7 +152,7 @@ fn ensure_small_once_read(path: &str, body: &[u8]) -> Result<()> {
     };
     if count > most {
         let detail = format!("The body has more than the limit of {most} {what}.");
-        return Err(Fault::PayloadTooLarge.error(detail, "Send less at a time."));
+        return Err(ProblemCode::PayloadTooLarge.error(detail, "Send less at a time."));
     }
     Ok(())
 }
@@ -160,7 +167,7 @@ fn ensure_fits(bytes: u64, most: usize) -> Result<()> {
         format!("{most} bytes")
     };
     let detail = format!("The body is longer than the limit of {limit}.");
-    Err(Fault::PayloadTooLarge.error(detail, "Send less at a time."))
+    Err(ProblemCode::PayloadTooLarge.error(detail, "Send less at a time."))
 }
 
 fn given_id(headers: &HeaderMap) -> Option<String> {

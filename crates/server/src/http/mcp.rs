@@ -18,7 +18,8 @@ use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde_json::json;
 use sovr_core::Error;
 
-use super::{Caller, Scope, Shared, problem};
+use super::{ApiScope, Caller, Shared, problem};
+use crate::connection::Connection;
 use crate::groups::Group;
 use crate::handler::Server;
 use crate::wire::{Decoded, Frame};
@@ -31,8 +32,8 @@ pub(super) async fn answer(
     mut head: Parts,
     body: Bytes,
 ) -> Response {
-    let has_tools = Group::ALL.iter().any(|group| caller.has(group.scope()));
-    if let Some(error) = caller.require(Scope::Read).err().filter(|_| !has_tools) {
+    let has_tools = Group::ALL.iter().any(|group| caller.has(group.scope));
+    if let Some(error) = caller.require(ApiScope::Read).err().filter(|_| !has_tools) {
         return problem(error);
     }
     // Decoded as on stdio, for the same limits and exact amounts, and only then handed to rmcp.
@@ -76,7 +77,8 @@ pub(super) async fn answer(
     let revoked = revocation(Arc::clone(&shared), caller.clone(), head.clone());
 
     let cancelled = call.as_ref().map(|call| Arc::clone(&call.cancelled)).unwrap_or_default();
-    let server = Server::remote(Arc::clone(&shared), caller, cancelled);
+    let server =
+        Server::new(Connection::Remote { shared: Arc::clone(&shared.services), caller }, cancelled);
     let sessions = Arc::new(NeverSessionManager::default());
     let service = StreamableHttpService::new(move || Ok(server.clone()), sessions, transport());
     let mut revoked = Box::pin(revoked);
@@ -89,11 +91,11 @@ pub(super) async fn answer(
     {
         return response;
     }
-    let mut stopping = shared.stopping.subscribe();
+    let connections = Arc::clone(&shared.connections);
     let ends = async move {
         tokio::select! {
             _ = revoked => {}
-            _ = stopping.wait_for(|stopping| *stopping) => {}
+            () = connections.stopping() => {}
         }
     };
     response.map(|events| Body::from_stream(events.into_data_stream().take_until(ends)))

@@ -1,13 +1,14 @@
 //! Counts for Prometheus. Anyone may read them, so they name no key, identity or collection.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use axum::http::StatusCode;
+use sovr_core::lock;
+use sovr_net::metrics::Page;
 
 const BUCKET_SECONDS: [f64; 6] = [0.001, 0.005, 0.025, 0.1, 1.0, 10.0];
-const DURATION: &str = "sovr_http_request_seconds";
 
 #[derive(Default)]
 pub(super) struct Metrics(Mutex<Counts>);
@@ -21,7 +22,7 @@ struct Counts {
 
 impl Metrics {
     pub(super) fn record(&self, status: StatusCode, took: Duration) {
-        let mut counts = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut counts = lock(&self.0);
         *counts.by_status.entry(status.as_u16()).or_default() += 1;
         counts.seconds += took.as_secs_f64();
         for (count, limit) in counts.within.iter_mut().zip(BUCKET_SECONDS) {
@@ -29,22 +30,22 @@ impl Metrics {
         }
     }
 
-    pub(super) fn render(&self, connections: usize) -> String {
-        let counts = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut text = format!(
-            "# TYPE sovr_http_connections gauge\nsovr_http_connections {connections}\n\
-             # TYPE sovr_http_responses_total counter\n"
-        );
+    pub(super) fn page(&self, connections: usize) -> Page {
+        let counts = lock(&self.0);
+        let mut page = Page::default();
+        page.metric("sovr_http_connections", "gauge", None).sample("", connections);
+        page.metric("sovr_http_responses_total", "counter", None);
         for (status, count) in &counts.by_status {
-            text += &format!("sovr_http_responses_total{{status=\"{status}\"}} {count}\n");
+            page.sample(&format!("{{status=\"{status}\"}}"), count);
         }
-        text += &format!("# TYPE {DURATION} histogram\n");
+        page.metric("sovr_http_request_seconds", "histogram", None);
         for (count, limit) in counts.within.iter().zip(BUCKET_SECONDS) {
-            text += &format!("{DURATION}_bucket{{le=\"{limit}\"}} {count}\n");
+            page.sample(&format!("_bucket{{le=\"{limit}\"}}"), count);
         }
-        let (all, seconds) = (counts.by_status.values().sum::<u64>(), counts.seconds);
-        text + &format!(
-            "{DURATION}_bucket{{le=\"+Inf\"}} {all}\n{DURATION}_sum {seconds}\n{DURATION}_count {all}\n"
-        )
+        let all: u64 = counts.by_status.values().sum();
+        page.sample("_bucket{le=\"+Inf\"}", all)
+            .sample("_sum", counts.seconds)
+            .sample("_count", all);
+        page
     }
 }

@@ -8,7 +8,7 @@ mod table;
 
 use std::net::SocketAddr;
 
-use sovr_agent::Whereabouts;
+use sovr_agent::ClientUser;
 use tokio::net::TcpStream;
 
 const ESTABLISHED: u8 = 1;
@@ -34,30 +34,30 @@ struct Socket {
 
 impl PeerUser {
     pub async fn of(stream: &TcpStream, ends: Ends) -> Self {
-        let found = tokio::task::spawn_blocking(move || ends.whereabouts()).await;
+        let found = tokio::task::spawn_blocking(move || ends.client_user()).await;
         match found {
             // After a reset, what the peer sent can still be read, but its port may be another's.
-            Ok(Whereabouts::User(user)) if stream.peer_addr().is_ok() => Self(Some(user)),
+            Ok(ClientUser::User(user)) if stream.peer_addr().is_ok() => Self(Some(user)),
             _ => Self(None),
         }
     }
 }
 
 impl Ends {
-    pub fn whereabouts(self) -> Whereabouts {
+    pub fn client_user(self) -> ClientUser {
         let plain = |end: SocketAddr| SocketAddr::new(end.ip().to_canonical(), end.port());
         let (ours, theirs) = (plain(self.local), plain(self.remote));
         #[cfg(target_os = "linux")]
         if let Some(user) = netlink::find(theirs, ours).and_then(Socket::holder) {
-            return Whereabouts::User(user);
+            return ClientUser::User(user);
         }
         // Some sandboxes have no netlink. The table costs more, as it lists every connection.
         match table::find(theirs, ours) {
-            Ok(Some(socket)) => socket.holder().map_or(Whereabouts::Unknown, Whereabouts::User),
+            Ok(Some(socket)) => socket.holder().map_or(ClientUser::Unknown, ClientUser::User),
             Ok(None) if !theirs.ip().is_loopback() && theirs.ip() != ours.ip() => {
-                Whereabouts::OtherMachine
+                ClientUser::OtherMachine
             }
-            Ok(None) | Err(_) => Whereabouts::Unknown,
+            Ok(None) | Err(_) => ClientUser::Unknown,
         }
     }
 }
@@ -90,10 +90,10 @@ mod tests {
             assert_eq!(listed.and_then(Socket::holder), Some(us), "{dial}");
 
             drop(client);
-            assert_eq!(Ends { local, remote }.whereabouts(), Whereabouts::Unknown, "{dial}");
+            assert_eq!(Ends { local, remote }.client_user(), ClientUser::Unknown, "{dial}");
             // Asked for a connection that is gone, netlink describes whoever listens on its port.
             let swapped = Ends { local: format!("{listen}:1").parse().unwrap(), remote: local };
-            assert_eq!(swapped.whereabouts(), Whereabouts::Unknown, "{dial}");
+            assert_eq!(swapped.client_user(), ClientUser::Unknown, "{dial}");
         }
     }
 }

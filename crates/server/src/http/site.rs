@@ -1,36 +1,22 @@
-//! Keeps web pages out. A page gives itself away by its `Origin`, or, if it has pointed its own
-//! name at this machine, by the `Host`.
-
-use std::net::IpAddr;
+//! Refuses requests from foreign web pages, by their `Origin`, and DNS rebinding, by the `Host`.
 
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, header};
-use sovr_agent::memory::Fault;
 use sovr_core::Result;
 
 use super::HttpConfig;
+use crate::problem::ProblemCode;
 
 const LOOPBACK_NAMES: [&str; 3] = ["localhost", "127.0.0.1", "[::1]"];
 
-pub(super) struct Site {
-    bound: IpAddr,
-    hosts: Vec<String>,
-    origins: Vec<String>,
-}
-
-impl Site {
-    pub(super) fn new(config: &HttpConfig) -> Self {
-        let (hosts, origins) = (config.hosts.clone(), config.origins.clone());
-        Self { bound: config.listen.ip(), hosts, origins }
-    }
-
+impl HttpConfig {
     pub(super) fn check_host(&self, headers: &HeaderMap) -> Result<()> {
         let host = headers.get(header::HOST).and_then(|value| value.to_str().ok());
         if host.and_then(name_of).is_some_and(|name| self.answers_to(&name)) {
             return Ok(());
         }
         let hint = "Dial localhost, or have the owner start it with --allow-host NAME.";
-        Err(Fault::Forbidden.error("This server does not answer to that Host.", hint))
+        Err(ProblemCode::Forbidden.error("This server does not answer to that Host.", hint))
     }
 
     pub(super) fn check_origin(&self, headers: &HeaderMap, keys_are_on: bool) -> Result<()> {
@@ -39,15 +25,15 @@ impl Site {
             return Ok(());
         }
         let hint = "A page from elsewhere needs API keys on, and a place in --allow-origin if set.";
-        Err(Fault::Forbidden.error("Requests from that Origin are refused.", hint))
+        Err(ProblemCode::Forbidden.error("Requests from that Origin are refused.", hint))
     }
 
     fn answers_to(&self, name: &str) -> bool {
         // A public address always has keys on, and has names that only the operator knows.
-        let any_name = !self.bound.is_loopback() && self.hosts.is_empty();
+        let any_name = !self.listen.ip().is_loopback() && self.hosts.is_empty();
         any_name
             || LOOPBACK_NAMES.contains(&name)
-            || name.trim_matches(['[', ']']).parse() == Ok(self.bound)
+            || name.trim_matches(['[', ']']).parse() == Ok(self.listen.ip())
             || self.hosts.iter().any(|host| name_of(host).is_some_and(|host| host == name))
     }
 
@@ -70,9 +56,11 @@ fn name_of(authority: &str) -> Option<String> {
 mod tests {
     use super::*;
 
-    fn site(bound: &str, hosts: &[&str], origins: &[&str]) -> Site {
+    fn site(bound: &str, hosts: &[&str], origins: &[&str]) -> HttpConfig {
         let owned = |all: &[&str]| all.iter().map(|&text| text.to_owned()).collect();
-        Site { bound: bound.parse().unwrap(), hosts: owned(hosts), origins: owned(origins) }
+        let (listen, limits) = (format!("{bound}:1").parse().unwrap(), Default::default());
+        let (hosts, origins) = (owned(hosts), owned(origins));
+        HttpConfig { listen, read_only: false, hosts, origins, rate: None, limits }
     }
 
     #[test]

@@ -1,8 +1,8 @@
 //! Standard input and output as async streams.
 //!
-//! Tokio's own hand each read and write to another thread, which takes longer than a simple call
-//! does. Pipes and sockets are polled directly instead. rmcp does that for Linux pipes only, and
-//! clients built on Node give us sockets.
+//! Tokio's `stdin` and `stdout` pass each read and write to another thread, which takes longer
+//! than a simple tool call. Pipes and sockets are polled directly instead. rmcp does that for
+//! Linux pipes only, and clients built on Node give us sockets.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -15,34 +15,26 @@ use tokio::net::unix::pipe;
 pub(super) type Input = Box<dyn AsyncRead + Send + Unpin>;
 pub(super) type Output = Box<dyn AsyncWrite + Send + Unpin>;
 
-pub(super) struct Streams {
-    pub(super) input: Input,
-    pub(super) output: Output,
-    pub(super) modes: [SavedMode; 2],
-}
-
 /// Undoes non-blocking mode when dropped, since other programs may share the pipe.
 pub(super) struct SavedMode {
     fd: OwnedFd,
     flags: OFlags,
 }
 
-impl Streams {
-    pub(super) fn open() -> io::Result<Self> {
-        let modes = [SavedMode::of(io::stdin().as_fd())?, SavedMode::of(io::stdout().as_fd())?];
-        let (stdin, stdout) = (modes[0].fd.try_clone()?, modes[1].fd.try_clone()?);
-        let input: Input = match file_type(&stdin)? {
-            FileType::Fifo => Box::new(pipe::Receiver::from_owned_fd(stdin)?),
-            FileType::Socket => Box::new(socket(stdin)?),
-            _ => Box::new(tokio::io::stdin()),
-        };
-        let output: Output = match file_type(&stdout)? {
-            FileType::Fifo => Box::new(pipe::Sender::from_owned_fd(stdout)?),
-            FileType::Socket => Box::new(socket(stdout)?),
-            _ => Box::new(tokio::io::stdout()),
-        };
-        Ok(Self { input, output, modes })
-    }
+pub(super) fn open() -> io::Result<(Input, Output, [SavedMode; 2])> {
+    let modes = [SavedMode::of(io::stdin().as_fd())?, SavedMode::of(io::stdout().as_fd())?];
+    let (stdin, stdout) = (modes[0].fd.try_clone()?, modes[1].fd.try_clone()?);
+    let input: Input = match file_type(&stdin)? {
+        FileType::Fifo => Box::new(pipe::Receiver::from_owned_fd(stdin)?),
+        FileType::Socket => Box::new(socket(stdin)?),
+        _ => Box::new(tokio::io::stdin()),
+    };
+    let output: Output = match file_type(&stdout)? {
+        FileType::Fifo => Box::new(pipe::Sender::from_owned_fd(stdout)?),
+        FileType::Socket => Box::new(socket(stdout)?),
+        _ => Box::new(tokio::io::stdout()),
+    };
+    Ok((input, output, modes))
 }
 
 impl SavedMode {

@@ -1,4 +1,4 @@
-//! Vector memory. Each tool builds the body of its REST route, and calls what the route calls.
+//! Vector memory. The tools call the same methods as the REST routes.
 
 mod portion;
 
@@ -6,132 +6,134 @@ use std::time::Duration;
 
 use rmcp::model::{CallToolResult, ContentBlock};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
-use sovr_agent::Cancellation;
+use sovr_agent::arguments::{Format, Object};
 use sovr_agent::memory::api::{self, Collection, Selection};
 use sovr_agent::memory::{Fault, Memory, PRIVATE_COLLECTION, Purpose};
-use sovr_core::{Error, Result};
+use sovr_agent::{Cancellation, arguments};
+use sovr_core::Result;
 
-use super::{Effect, MemoryCall, Reply, Tool, reply};
-use crate::args::{Args, Kind, Param};
+use super::{Call, Effect, Reply, Run, Tool, non_blank, reply};
+use crate::args::QuotedJson;
+use crate::arkivector::parse_argument;
 
 const MAX_HITS: usize = 50;
 const MAX_ENTITIES: usize = 100;
 /// A model expects its next search to reflect its write.
 const INDEXED: &str = "indexed";
 /// A tool answers within 50 seconds.
-const PATIENCE: Duration = Duration::from_secs(48);
+const READ_TIME_LIMIT: Duration = Duration::from_secs(48);
 
-const COLLECTION: Param = Param::required("collection", Kind::Text, "\"memory\" is your own.");
-const WHERE: Param = Param::optional("where", Kind::Text, "Such as year >= 2020 AND lang = 'en'");
-const FILTER: Param = Param::optional("filter", Kind::Object, "Or: {\"gte\":{\"year\":2020}}");
+const COLLECTION: &str = "\"memory\" is your own.";
+const WHERE: &str = "Such as year >= 2020 AND lang = 'en'";
+const FILTER: &str = "Or: {\"gte\":{\"year\":2020}}";
+const WAIT: Format = Format::Choice(|| vec!["none", "receipt", "indexed"]);
 
 /// Ends the description of each tool that writes, where a chain is set up.
 pub(super) const PUBLIC_WARNING: &str = " A collection listed as public is on the Arkiv chain: \
     anyone can read what you write there, for ever, even once it is deleted. Writes cost gas.";
 
-pub(super) const TOOLS: &[Tool<MemoryCall>] = &[
+pub(super) const TOOLS: &[Tool] = &[
     Tool {
         name: "arkivector_list_collections",
         description: "List memory collections. \"memory\" is private; the rest are shared.",
         effect: Effect::Reads,
-        params: &[Param::optional("cursor", Kind::Text, "A next_cursor."), Param::IGNORE_OTHERS],
-        run: |call| Box::pin(reading(list(call))),
+        handler: &Run(|call, args| reading(list(call, args))),
     },
     Tool {
         name: "arkivector_search",
         description: "Recall the entities nearest in meaning to a text, or to a vector.",
         effect: Effect::Reads,
-        params: &[
-            COLLECTION,
-            Param::optional("text", Kind::Text, "What to look for."),
-            Param::optional("vector", Kind::Vector, "In place of text."),
-            Param::optional("k", Kind::Count, "1 to 50; default 10."),
-            WHERE,
-            FILTER,
-            Param::optional(
-                "include_document",
-                Kind::Flag,
-                "True: whole. Default for text: the start.",
-            ),
-            Param::IGNORE_OTHERS,
-        ],
-        run: |call| Box::pin(reading(search(call))),
+        handler: &Run(|call, args| reading(search(call, args))),
     },
     Tool {
         name: "arkivector_get",
         description: "Get one entity.",
         effect: Effect::Reads,
-        params: &[
-            COLLECTION,
-            Param::required("ref", Kind::Text, "Its id or key."),
-            Param::optional("include_document", Kind::Flag, "Whole. Default false."),
-            Param::optional("offset", Kind::Count, "Read the document in parts, from this byte."),
-            Param::IGNORE_OTHERS,
-        ],
-        run: |call| Box::pin(reading(get(call))),
+        handler: &Run(|call, args| reading(get(call, args))),
     },
     Tool {
         name: "arkivector_count",
         description: "Count entities.",
         effect: Effect::Reads,
-        params: &[COLLECTION, WHERE, FILTER, Param::IGNORE_OTHERS],
-        run: |call| Box::pin(reading(count(call))),
+        handler: &Run(|call, args| reading(count(call, args))),
     },
     Tool {
         name: "arkivector_upsert",
         description: "Remember entities, or update them by id. A document without a vector is \
             embedded for you.",
         effect: Effect::Switches,
-        params: &[
-            COLLECTION,
-            Param::required(
-                "entities",
-                Kind::Objects,
-                "1 to 100 of {id, document?, vector?, attributes?: {name: value}, ttl?: {days}}",
-            ),
-            Param::optional(
-                "wait",
-                Kind::Choice(&["none", "receipt", "indexed"]),
-                "Default indexed.",
-            ),
-            Param::IGNORE_OTHERS,
-        ],
-        run: |call| Box::pin(upsert(call)),
+        handler: &Run(upsert),
     },
     Tool {
         name: "arkivector_delete",
         description: "Delete entities.",
         effect: Effect::Removes,
-        params: &[
-            COLLECTION,
-            Param::required("refs", Kind::List, "Ids or keys."),
-            Param::IGNORE_OTHERS,
-        ],
-        run: |call| Box::pin(delete(call)),
+        handler: &Run(delete),
     },
 ];
+
+arguments! {
+    struct List {
+        cursor: Option<String> = "A next_cursor.",
+    }
+
+    struct Search {
+        collection: String = COLLECTION,
+        text: Option<String> = "What to look for.",
+        vector: Option<Value> = "In place of text.",
+        k: Option<usize> = "1 to 50; default 10.",
+        condition("where"): Option<String> = WHERE,
+        filter: Option<Object> = FILTER,
+        include_document: Option<bool> = "True: whole. Default for text: the start.",
+    }
+
+    struct Get {
+        collection: String = COLLECTION,
+        reference("ref"): String = "Its id or key.",
+        include_document: Option<bool> = "Whole. Default false.",
+        offset: Option<usize> = "Read the document in parts, from this byte.",
+    }
+
+    struct Count {
+        collection: String = COLLECTION,
+        condition("where"): Option<String> = WHERE,
+        filter: Option<Object> = FILTER,
+    }
+
+    struct Upsert {
+        collection: String = COLLECTION,
+        entities: Vec<Object> =
+            "1 to 100 of {id, document?, vector?, attributes?: {name: value}, ttl?: {days}}",
+        wait: Option<String> as WAIT = "Default indexed.",
+    }
+
+    struct Delete {
+        collection: String = COLLECTION,
+        refs: Vec<String> = "Ids or keys.",
+    }
+}
 
 /// A read has no effect, so it can be dropped at any point. What it has loaded stays loaded.
 async fn reading(read: impl Future<Output = Reply>) -> Reply {
     let read = Cancellation::unless_cancelled(read);
-    tokio::time::timeout(PATIENCE, read).await.map_err(|_| {
-        let detail = format!("There is no answer yet, after {} s.", PATIENCE.as_secs());
+    tokio::time::timeout(READ_TIME_LIMIT, read).await.map_err(|_| {
+        let detail = format!("There is no answer yet, after {} s.", READ_TIME_LIMIT.as_secs());
         Fault::Timeout.error(detail, "Repeat the call. A collection goes on loading from there.")
     })?
 }
 
-async fn list(MemoryCall { library, agent, mut args, .. }: MemoryCall) -> Reply {
+async fn list(Call { connection, .. }: Call, List { cursor }: List) -> Reply {
+    let memory = connection.memory();
     let mut collections = Vec::new();
-    if let Some(agent) = agent
+    if let Some(agent) = connection.agent()?
         && let Some(session) = agent.session_if_unlocked().await?
     {
-        collections = library.private(&session, Purpose::Read).await?.collections().await?;
+        collections = memory.private(&session, Purpose::Read).await?.collections().await?;
     }
-    collections.extend(library.home().collections().await?);
+    collections.extend(memory.home().collections().await?);
     collections.sort_by(|a, b| a.definition.name.cmp(&b.definition.name));
-    let (total, cursor) = (collections.len(), args.take::<Option<String>>("cursor")?);
+    let total = collections.len();
     collections.retain(|one| Some(&one.definition.name) > cursor.as_ref());
     let next_cursor = portion::first_page(&mut collections);
 
@@ -147,89 +149,90 @@ async fn list(MemoryCall { library, agent, mut args, .. }: MemoryCall) -> Reply 
     Ok(result.into())
 }
 
-async fn search(mut call: MemoryCall) -> Reply {
-    let (name, memory) = call.open(Purpose::Read).await?;
-    let mut body = call.body(&["vector", "text", "k", "where", "filter"])?;
-    if body.contains_key("vector") {
-        body.remove("text");
+async fn search(call: Call, args: Search) -> Reply {
+    let Search { collection: name, text, vector, k, condition, filter, include_document } = args;
+    let memory = call.open(&name, Purpose::Read).await?;
+    k.map_or(Ok(()), |k| ensure_within("/k", k, MAX_HITS))?;
+    let vector = raw_json("vector", vector)?;
+    let text = non_blank(text).filter(|_| vector.is_none());
+    let request = api::Search {
+        include: Some(include(include_document.unwrap_or(text.is_some()))),
+        vector,
+        text,
+        k: k.map(|k| k as i64),
+        clause: non_blank(condition),
+        filter: raw_json("filter", filter.map(Value::Object))?,
+        ..api::Search::default()
+    };
+    let mut found = recalled(&name, memory.search(name.clone(), request).await?);
+    for hit in found["results"].as_array_mut().into_iter().flatten() {
+        ["distance", "score"].into_iter().for_each(|field| round_to_f32(&mut hit[field]));
     }
-    let k = body.get("k").and_then(Value::as_u64);
-    k.map_or(Ok(()), |k| ensure_within("/k", k as usize, MAX_HITS))?;
-    let whole: Option<bool> = call.args.take("include_document")?;
-    body.insert("include".into(), include(whole.unwrap_or(body.contains_key("text"))).into());
-    let mut found = recalled(&name, memory.search(name.clone(), parse(body)?).await?)?;
-    if whole != Some(true) {
+    if include_document != Some(true) {
         portion::shorten_hits(&mut found);
     }
     reply(found)
 }
 
-async fn get(mut call: MemoryCall) -> Reply {
-    let (name, memory) = call.open(Purpose::Read).await?;
-    let whole = call.args.take::<Option<bool>>("include_document")? == Some(true);
-    let offset: Option<usize> = call.args.take("offset")?;
-    let (reference, include) = (call.args.take("ref")?, include(whole || offset.is_some()));
+async fn get(call: Call, args: Get) -> Reply {
+    let Get { collection: name, reference, include_document, offset } = args;
+    let memory = call.open(&name, Purpose::Read).await?;
+    let whole = include_document == Some(true);
+    let include = include(whole || offset.is_some());
     let mut found =
-        recalled(&name, memory.get(name.clone(), reference, Some(include), None).await?)?;
+        recalled(&name, memory.get(name.clone(), reference, Some(include), None).await?);
     if !whole || offset.is_some() {
         portion::shorten_entity(&mut found, offset.unwrap_or(0))?;
     }
     reply(found)
 }
 
-async fn count(mut call: MemoryCall) -> Reply {
-    let (name, memory) = call.open(Purpose::Read).await?;
-    let request = parse(call.body(&["where", "filter"])?)?;
-    reply(memory.count(name, request).await?)
+async fn count(call: Call, Count { collection, condition, filter }: Count) -> Reply {
+    let memory = call.open(&collection, Purpose::Read).await?;
+    let filter = raw_json("filter", filter.map(Value::Object))?;
+    let request = api::Count { filter, clause: non_blank(condition), consistency: None };
+    reply(memory.count(collection, request).await?)
 }
 
-async fn upsert(mut call: MemoryCall) -> Reply {
-    let mut entities: Vec<Map<String, Value>> = call.args.take("entities")?;
-    let (name, memory) = call.open(Purpose::Write { entities: entities.len() }).await?;
+async fn upsert(mut call: Call, args: Upsert) -> Reply {
+    let Upsert { collection: name, mut entities, wait } = args;
+    let memory = call.open(&name, Purpose::Write { entities: entities.len() }).await?;
     ensure_within("/entities", entities.len(), MAX_ENTITIES)?;
-    entities.iter_mut().try_for_each(|entity| tidy(entity, &mut call.args))?;
-    let mut body = call.body(&["wait"])?;
-    body.entry("wait").or_insert_with(|| INDEXED.into());
-    body.insert("entities".into(), entities.into());
-    let mut written = json!(memory.for_tool_call().upsert(name, parse(body)?, None).await?);
+    entities.iter_mut().try_for_each(|entity| tidy(entity, &mut call.json))?;
+    let entities = parse_argument("entities", entities.into())?;
+    let wait = non_blank(wait).or_else(|| Some(INDEXED.into()));
+    let request = api::Upsert { entities, wait, timeout_ms: None };
+    let mut written = json!(memory.for_tool_call().upsert(name, request).await?);
     portion::shorten_written(&mut written);
     reply(written)
 }
 
-async fn delete(mut call: MemoryCall) -> Reply {
-    let refs: Vec<String> = call.args.take("refs")?;
-    let (name, memory) = call.open(Purpose::Delete { entities: refs.len() }).await?;
+async fn delete(call: Call, Delete { collection: name, refs }: Delete) -> Reply {
+    let memory = call.open(&name, Purpose::Delete { entities: refs.len() }).await?;
     let selection =
         Selection { refs: Some(refs), wait: Some(INDEXED.into()), ..Selection::default() };
-    reply(memory.for_tool_call().delete(name, selection, None).await?)
+    reply(memory.for_tool_call().delete(name, selection).await?)
 }
 
-impl MemoryCall {
-    /// The collection that the call names, and the memory that holds it.
-    async fn open(&mut self, purpose: Purpose) -> Result<(String, Memory)> {
-        let name: String = self.args.take("collection")?;
-        let memory = match (&self.agent, name == PRIVATE_COLLECTION) {
-            (Some(agent), true) => self.library.private(&*agent.session().await?, purpose).await?,
-            (None, true) => {
-                return Err(Fault::Forbidden.error(
-                    format!(
-                        "The collection {name} is an identity's own, and this call names none."
-                    ),
-                    "Ask the owner for a key: `sovr key add NAME --scopes write --identity ID`.",
-                ));
-            }
-            (agent, false) => self.library.home_for(self.key.as_deref(), agent.as_deref()).await?,
-        };
-        Ok((name, memory))
+impl Call {
+    /// The memory that holds the collection.
+    async fn open(&self, name: &str, purpose: Purpose) -> Result<Memory> {
+        let service = self.connection.memory();
+        let key = self.connection.caller().and_then(|caller| caller.key_id());
+        match (self.connection.agent()?, name == PRIVATE_COLLECTION) {
+            (Some(agent), true) => service.private(&*agent.session().await?, purpose).await,
+            (None, true) => Err(Fault::Forbidden.error(
+                format!("The collection {name} is an identity's own, and this call names none."),
+                "Ask the owner for a key: `sovr key add NAME --scopes write --identity ID`.",
+            )),
+            (agent, false) => service.home_for(key, agent.as_deref()).await,
+        }
     }
+}
 
-    /// Those of these arguments that say anything.
-    fn body(&mut self, names: &[&str]) -> Result<Map<String, Value>> {
-        let fields = names.iter().map(|&name| Ok((name.to_owned(), self.args.take(name)?)));
-        let mut body = fields.collect::<Result<Map<_, _>>>()?;
-        body.retain(|_, value| !is_empty(value));
-        Ok(body)
-    }
+/// An argument that can be read only once its collection's definition is known.
+fn raw_json(name: &str, value: Option<Value>) -> Result<Option<api::Raw>> {
+    value.filter(|value| !is_empty(value)).map(|value| parse_argument(name, value)).transpose()
 }
 
 fn include(document: bool) -> Vec<String> {
@@ -237,10 +240,10 @@ fn include(document: bool) -> Vec<String> {
 }
 
 /// Models fill in fields that they do not mean, and send objects as strings.
-fn tidy(entity: &mut Map<String, Value>, args: &mut Args) -> Result<()> {
+fn tidy(entity: &mut Map<String, Value>, json: &mut QuotedJson) -> Result<()> {
     for name in ["attributes", "ttl"] {
         if let Some(value) = entity.get_mut(name) {
-            *value = args.unquote("entities", Kind::Object, value.take())?;
+            *value = json.unquote("entities", Format::Object, value.take())?;
         }
     }
     entity.retain(|name, value| match name.as_str() {
@@ -260,8 +263,9 @@ fn is_empty(value: &Value) -> bool {
     }
 }
 
-fn parse<T: DeserializeOwned>(body: Map<String, Value>) -> Result<T> {
-    api::parse(Value::Object(body).to_string().as_bytes())
+/// A `Value` widens an `f32`, which would then print with seventeen digits.
+fn round_to_f32(number: &mut Value) {
+    *number = number.as_f64().and_then(|wide| (wide as f32).to_string().parse::<f64>().ok()).into();
 }
 
 fn ensure_within(field: &str, given: usize, most: usize) -> Result<()> {
@@ -272,23 +276,20 @@ fn ensure_within(field: &str, given: usize, most: usize) -> Result<()> {
     Err(Fault::InvalidArgument.at(field, detail, format!("Give 1 to {most}.")))
 }
 
-/// What was stored may quote anyone.
-fn recalled(collection: &str, found: impl Serialize) -> Result<Value> {
-    // By way of text, since a `Value` would widen each f32 distance to seventeen digits.
-    let text = serde_json::to_string(&found).map_err(Error::internal)?;
-    let mut result: Map<String, Value> = serde_json::from_str(&text).map_err(Error::internal)?;
-    let origin = json!({ "collection": collection, "private": collection == PRIVATE_COLLECTION });
-    result.extend([("untrusted".to_owned(), true.into()), ("origin".to_owned(), origin)]);
-    Ok(result.into())
+/// Marks a result as untrusted, since stored text may have come from anyone.
+fn recalled(collection: &str, found: impl Serialize) -> Value {
+    let mut result = json!(found);
+    result["untrusted"] = true.into();
+    result["origin"] =
+        json!({ "collection": collection, "private": collection == PRIVATE_COLLECTION });
+    result
 }
 
 fn summary(Collection { definition, stats, sync, public, .. }: &Collection) -> String {
     let (column, index) = (&definition.column, &definition.index);
     format!(
-        "\n- {}: {}({}), index {} {}, {} live entities, sync {}{}",
+        "\n- {}: {column}, index {} {}, {} live entities, sync {}{}",
         definition.name,
-        column.kind.name(),
-        column.dimensions,
         index.method,
         index.opclass,
         stats.live_entities,

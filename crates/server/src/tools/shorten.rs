@@ -2,13 +2,17 @@
 
 use serde::Serialize;
 use serde_json::{Map, Value, json};
+use sovr_agent::arguments;
 use sovr_core::result_size::{RESULT_BYTES, json_bytes};
 use sovr_core::{Error, Result};
 
 use super::{Reply, reply};
-use crate::args::{Kind, Param};
 
-pub(super) const ALL: Param = Param::optional("all", Kind::Flag, "Cut no list.");
+arguments! {
+    pub(super) struct Extent {
+        all: Option<bool> = "Cut no list.",
+    }
+}
 
 /// A list that is the member of an object.
 struct List {
@@ -20,8 +24,7 @@ struct List {
     left_out: usize,
 }
 
-/// The result of a tool that takes [`ALL`].
-pub(super) fn report(report: impl Serialize, all: Option<bool>) -> Reply {
+pub(super) fn report(report: impl Serialize, Extent { all }: Extent) -> Reply {
     match all {
         Some(true) => reply(report),
         _ => reply(shorten(report, "Repeat this call with all: true.")?),

@@ -2,16 +2,24 @@
 
 use std::path::{Path, PathBuf};
 
-use clap::{Args, Subcommand, ValueEnum};
+use clap::{Args, Subcommand};
 use serde_json::{Value, json};
-use sovr_agent::access::Scope;
 use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
 use sovr_owner::{agents, secrets};
-use sovr_secrets::{AgentKind, KeypairAgent, Refusal, wire};
+use sovr_secrets::{AgentKind, KeypairAgent, Refusal};
+use sovr_server::abadge;
+use sovr_server::api_keys::ApiScope;
 
+use super::one_of;
 use crate::Context;
 use crate::output::Page;
+
+const KINDS: &[(&str, AgentKind)] = &[
+    ("local_cli", AgentKind::LocalCli),
+    ("local_mcp", AgentKind::LocalMcp),
+    ("remote", AgentKind::Remote),
+];
 
 #[derive(Subcommand)]
 pub enum AgentCommand {
@@ -31,8 +39,8 @@ pub struct Add {
     /// What to call it
     name: String,
     /// A remote agent is never handed a value for a command of its own
-    #[arg(long, value_name = "KIND", default_value = "local_mcp")]
-    kind: Kind,
+    #[arg(long, value_name = "KIND", default_value = "local_mcp", value_parser = one_of(KINDS))]
+    kind: AgentKind,
     /// Its public key, as a JWK, instead of a new key in the home
     #[arg(long, value_name = "FILE", conflicts_with = "bootstrap")]
     public_key: Option<PathBuf>,
@@ -41,21 +49,13 @@ pub struct Add {
     bootstrap: bool,
     /// Memory: read, write, admin. Tools: identity, contacts, messaging, wallet, secrets
     #[arg(long, value_name = "SCOPE,..", value_delimiter = ',', default_value = "secrets")]
-    scopes: Vec<Scope>,
+    scopes: Vec<ApiScope>,
     /// The identity that it acts as, by address or name
     #[arg(long, value_name = "ID")]
     identity: Option<String>,
     /// Where it reaches `sovr serve`, for the settings that are printed
     #[arg(long, value_name = "URL", default_value = "http://127.0.0.1:8080")]
     url: String,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-#[value(rename_all = "snake_case")]
-enum Kind {
-    LocalCli,
-    LocalMcp,
-    Remote,
 }
 
 impl AgentCommand {
@@ -71,16 +71,11 @@ impl AgentCommand {
 impl Add {
     fn run(self, context: &Context) -> Result<()> {
         let home = &context.home;
-        let kind = match self.kind {
-            Kind::LocalCli => AgentKind::LocalCli,
-            Kind::LocalMcp => AgentKind::LocalMcp,
-            Kind::Remote => AgentKind::Remote,
-        };
-        let mut agent = KeypairAgent::new(&self.name, kind, "owner")?;
+        let mut agent = KeypairAgent::new(&self.name, self.kind, "owner")?;
         agents::entitle(home, &mut agent, self.scopes.clone(), self.identity.as_deref())?;
         agent.public_key = self.public_key.as_deref().map(agents::read_public_key).transpose()?;
         let vault = secrets::open_or_create(home, &context.terminal())?;
-        context.authority()?;
+        let vault = vault.as_owner(&context.authority()?)?;
         if vault.find_agent(&agent.name)?.is_some() {
             let message = format!("There is already an agent {}.", quoted(&agent.name));
             return Err(Error::invalid(message, "Choose another name, or remove that one."));
@@ -98,11 +93,8 @@ impl Add {
                 .line("It enrols at POST /v1/agents/enroll, once and within 10 minutes, with:");
             page.gap().indented(&token.text);
         }
-        page.gap()
-            .line("Settings for its MCP client:")
-            .gap()
-            .indented(&format!("{config:#}"))
-            .gap();
+        page.gap().line("Settings for its MCP client:");
+        page.gap().indented(&format!("{config:#}")).gap();
         if key_file.is_some() {
             page.line("If it runs as another user, move the key file there and change the path.");
         }
@@ -110,10 +102,10 @@ impl Add {
         page.line(format_args!("Grant it a secret: {}", context.command(grant)));
         let result = json!({
             "agentId": agent.id,
-            "agent": agent.to_wire(),
+            "agent": abadge::agent(&agent),
             "privateKeyPath": key_file.map(|path| path.display().to_string()),
             "bootstrapToken": token.as_ref().map(|token| token.text.as_str()),
-            "bootstrapExpiresAt": token.as_ref().map(|token| wire::time(token.expires_at)),
+            "bootstrapExpiresAt": token.as_ref().map(|token| abadge::time(token.expires_at)),
             "config": config,
         });
         context.out.show(&result, &page)
@@ -121,7 +113,7 @@ impl Add {
 
     /// Tools other than those for secrets are the broker's, so they need the bridge.
     fn config(&self, agent: &KeypairAgent, key_file: Option<&Path>) -> Value {
-        let args = if self.scopes.iter().all(|scope| *scope == Scope::Secrets) {
+        let args = if self.scopes.iter().all(|scope| *scope == ApiScope::Secrets) {
             json!(["mcp"])
         } else {
             json!(["mcp", "--connect", self.url])
@@ -148,7 +140,7 @@ fn list(context: &Context) -> Result<()> {
     if agents.is_empty() {
         page.line(format_args!("No agents. Add one: {}", context.command("agent add NAME")));
     }
-    let agents: Vec<_> = agents.iter().map(KeypairAgent::to_wire).collect();
+    let agents: Vec<_> = agents.iter().map(abadge::agent).collect();
     context.out.show(&json!({ "agents": agents }), &page)
 }
 

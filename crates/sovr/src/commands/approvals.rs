@@ -40,47 +40,39 @@ pub fn list(context: &Context) -> Result<()> {
         page.row("To refuse it", context.command(format_args!("deny {id}")));
         requests.push(request);
     }
-    if let Some(error) = failure {
-        context.out.say(&page)?;
-        return Err(error.with("approvals", json!(requests)));
-    }
-    if requests.is_empty() {
+    if requests.is_empty() && failure.is_none() {
         let home = context.home.root().display();
         page.line(format_args!("Nothing waits for your approval in {home}."));
     }
-    context.out.show(&json!({"approvals": requests}), &page)
+    context.out.conclude(json!({"approvals": requests}), &page, failure)
 }
 
-impl Decide {
-    pub fn approve(self, context: &Context) -> Result<()> {
-        let (home, prompt) = (&context.home, context.terminal());
-        let (mut view, mut unsealer) =
-            (approvals::show(home, self.id)?.view, Unsealer::new(home, &prompt));
-        unsealer.request(&mut view)?;
-        // A passphrase that came before the request was seen is no answer to it.
-        if !was_passphrase_typed() {
-            context.out.say(Page::of(&view).gap())?;
-        } else if !confirm_at_terminal(Page::of(&view).gap(), "Approve it?")? {
-            let hint = format!("It still waits. `sovr deny {}` refuses it.", self.id);
-            return Err(Error::invalid("Nothing was approved.", hint));
-        }
-        let authority = unsealer.into_authority()?;
-        approvals::approve(home, self.id, &view.fingerprint, &authority, Route::Command)?;
-        let request = Request::from(ApprovalView { status: Status::Approved, ..view });
-        let page = Page::of(format_args!(
-            "Approved. It goes ahead once the agent repeats its call with approvalId {}.",
-            self.id
-        ));
-        context.out.show(&request, &page)
+pub fn approve(context: &Context, id: Id) -> Result<()> {
+    let (home, prompt) = (&context.home, context.terminal());
+    let (mut view, mut unsealer) = (approvals::show(home, id)?.view, Unsealer::new(home, &prompt));
+    unsealer.request(&mut view)?;
+    // A passphrase that was typed before the request was shown does not approve it, so ask.
+    if !was_passphrase_typed() {
+        context.out.say(Page::of(&view).gap())?;
+    } else if !confirm_at_terminal(Page::of(&view).gap(), "Approve it?")? {
+        let hint = format!("It still waits. `sovr deny {id}` refuses it.");
+        return Err(Error::invalid("Nothing was approved.", hint));
     }
+    let authority = unsealer.into_authority()?;
+    approvals::approve(home, id, &view.fingerprint, &authority, Route::Command)?;
+    let request = Request::from(ApprovalView { status: Status::Approved, ..view });
+    let page = Page::of(format_args!(
+        "Approved. It goes ahead once the agent repeats its call with approvalId {id}."
+    ));
+    context.out.show(&request, &page)
+}
 
-    pub fn deny(self, context: &Context) -> Result<()> {
-        let request = approvals::deny(&context.home, self.id, Route::Command)?;
-        let mut page = request.as_ref().map(|request| Page::of(&request.text)).unwrap_or_default();
-        page.gap().line(format_args!("Denied. Approval {} will never be used.", self.id));
-        match request {
-            Some(request) => context.out.show(&request, &page),
-            None => context.out.show(&json!({"id": self.id, "status": "denied"}), &page),
-        }
+pub fn deny(context: &Context, id: Id) -> Result<()> {
+    let request = approvals::deny(&context.home, id, Route::Command)?;
+    let mut page = request.as_ref().map(|request| Page::of(&request.text)).unwrap_or_default();
+    page.gap().line(format_args!("Denied. Approval {id} will never be used."));
+    match request {
+        Some(request) => context.out.show(&request, &page),
+        None => context.out.show(&json!({"id": id, "status": "denied"}), &page),
     }
 }

@@ -89,16 +89,14 @@ fn verify(context: &Context, who: &Who, anchor: Option<String>, keep: Option<&Pa
     page.row("Head", &verification.head);
     match &verification.checkpoint {
         Some(Checkpoint { signed, ts, position }) => {
-            page.row(
-                "Signed",
-                format_args!("up to entry {}, at {}", position.seq, format_time(*ts)),
-            );
+            let time = format_time(*ts);
+            page.row("Signed", format_args!("up to entry {}, at {time}", position.seq));
             page.row("Checkpoint", signed)
         }
         None => page.row("Signed", "nothing yet, so only --anchor or --keep can show a rewrite"),
     };
     if let Some(keep) = keep {
-        // The head, where entries follow the checkpoint: what is kept must never go back.
+        // If entries follow the checkpoint, the head is kept in its place, so the file never moves back.
         let at_head =
             verification.checkpoint.as_ref().filter(|it| it.position.hash == verification.head);
         let text = at_head.map_or(&verification.head, |checkpoint| &checkpoint.signed);

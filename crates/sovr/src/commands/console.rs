@@ -6,9 +6,9 @@ use std::net::SocketAddr;
 use clap::{Args, Subcommand};
 use serde_json::json;
 use sovr_core::{Id, Result, format_time};
-use sovr_gate::CONSOLE_ADDRESS;
 use sovr_owner::console::{self, Links};
 use sovr_owner::logins;
+use sovr_owner::notices::CONSOLE_ADDRESS;
 
 use crate::output::{Output, Page, count, note};
 use crate::{Context, block_on};
@@ -93,8 +93,6 @@ fn log_out(context: &Context, id: Option<Id>) -> Result<()> {
 
 fn announce(links: &Links, out: Output) -> Result<()> {
     let link = links.fresh()?;
-    out.show(
-        &json!({ "link": link }),
-        Page::of("Open this within 15 minutes. It works once:").indented(&link),
-    )
+    let mut page = Page::of("Open this within 15 minutes. It works once:");
+    out.show(&json!({ "link": link }), page.indented(&link))
 }

@@ -2,7 +2,7 @@
 
 use clap::Args;
 use serde_json::json;
-use sovr_agent::{Protection, Whereabouts};
+use sovr_agent::{ClientUser, Protection};
 use sovr_core::{Error, Result};
 use sovr_owner::doctor::{self, Finding, Level};
 
@@ -35,7 +35,7 @@ impl Doctor {
             identities.push(checkup);
         }
 
-        let agent = self.agent_uid.map_or(Whereabouts::Unknown, Whereabouts::User);
+        let agent = self.agent_uid.map_or(ClientUser::Unknown, ClientUser::User);
         let protection = Protection::of(&context.home, agent);
         let boundary = [doctor::examine_protection(&context.home, protection)];
         context.out.say(&describe(&boundary))?;
@@ -49,24 +49,20 @@ impl Doctor {
             count(problems, "problem", "problems"),
             count(at(Level::Warning), "warning", "warnings")
         );
+        let report = json!({
+            "ok": problems == 0, "home": home, "protection": protection,
+            "findings": findings, "identities": identities,
+        });
         if problems > 0 {
-            let error =
-                Error::unavailable(summary, "Follow each problem's advice, and run it again.");
-            let error = error
-                .with("ok", false)
-                .with("home", home)
-                .with("protection", protection.name())
-                .with("findings", json!(findings));
-            return Err(error.with("identities", json!(identities)));
+            let hint = "Follow each problem's advice, and run it again.";
+            let failure = Some(Error::unavailable(summary, hint));
+            return context.out.conclude(report, &Page::default(), failure);
         }
         let mut page = Page::of(summary);
         if context.home.identities()?.is_empty() {
-            page.line(format_args!(
-                "There is no identity. To make one: {}",
-                context.command("init")
-            ));
+            let init = context.command("init");
+            page.line(format_args!("There is no identity. To make one: {init}"));
         }
-        let report = json!({"ok": true, "home": home, "protection": protection, "findings": findings, "identities": identities});
         context.out.show(&report, &page)
     }
 }
@@ -80,9 +76,7 @@ fn describe(findings: &[Finding]) -> Page {
             Level::Problem => "PROBLEM",
         };
         page.row(format_args!("{level:7}  {check}"), message);
-        if let Some(hint) = hint {
-            page.row("", hint);
-        }
+        page.optional_row("", hint.as_ref());
     }
     page.gap();
     page

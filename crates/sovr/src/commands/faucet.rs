@@ -2,8 +2,9 @@
 
 use clap::Args;
 use serde_json::json;
-use sovr_core::{Chain, Result};
+use sovr_core::Result;
 use sovr_owner::identity;
+use sovr_wallet::BTC;
 use sovr_wallet::sandbox;
 
 use crate::Context;
@@ -23,7 +24,7 @@ pub struct Faucet {
 
 impl Faucet {
     pub fn run(self, context: &Context) -> Result<()> {
-        let btc = Chain::Btc.unit();
+        let btc = BTC.unit;
         let amount = btc.parse_positive(&self.amount)?;
         let given = self.address.trim();
         let address = match context.home.find(Some(given)) {

@@ -4,9 +4,9 @@ use std::io::{self, IsTerminal};
 
 use clap::Args;
 use serde_json::json;
-use sovr_core::{Error, Result};
-use sovr_home::{COMMONS, IdentityDir};
-use sovr_owner::freeze::{self, Stopped};
+use sovr_core::{Error, HOME_NAME, Result};
+use sovr_home::ScopeDir;
+use sovr_owner::freeze::{self, FreezeReport};
 
 use super::{Who, payment};
 use crate::Context;
@@ -31,22 +31,17 @@ pub struct Freeze {
     reason: Option<String>,
 }
 
-#[derive(Args)]
-pub struct Unfreeze {
-    #[command(flatten)]
-    who: Who,
-}
-
 impl Freeze {
     pub fn run(self, context: &Context) -> Result<()> {
-        let mut dirs = if self.all { context.home.identities()? } else { Vec::new() };
-        // Also for --all in an empty home, which is probably not the one that the owner meant.
-        if dirs.is_empty() && !(self.all && sovr_owner::memory::is_served(&context.home)) {
+        let identities = if self.all { context.home.identities()? } else { Vec::new() };
+        let mut dirs = Vec::from_iter(identities.into_iter().map(ScopeDir::from));
+        // With --all in an empty home this fails, since the owner probably meant another home.
+        if dirs.is_empty() && !(self.all && freeze::is_served(&context.home)) {
             dirs.push(self.who.find_or_home(context)?);
         } else {
-            dirs.insert(0, context.home.commons());
+            dirs.insert(0, context.home.dir());
         }
-        if self.wipe && dirs.iter().any(IdentityDir::is_commons) {
+        if self.wipe && dirs.iter().any(ScopeDir::is_home) {
             return Err(Error::invalid(
                 "The vault has no recovery words, so --wipe would destroy it. Nothing was frozen.",
                 "Leave out --wipe. `sovr secret rm` deletes a secret.",
@@ -54,70 +49,64 @@ impl Freeze {
         }
         let reason = self.reason.unwrap_or_default();
         let mut all: Vec<_> = dirs.iter().map(|dir| freeze::freeze(dir, &reason)).collect();
-        // The freeze never waits for the question.
-        if let ([dir], [stopped]) = (&dirs[..], &mut all[..])
+        // The question about wiping comes only after the freeze.
+        if let ([dir], [report]) = (&dirs[..], &mut all[..])
             && self.wipe
-            && stopped.frozen
+            && report.frozen
         {
-            let accepted = if stopped.backed_up || self.yes { Ok(true) } else { accepts_loss() };
+            let accepted = if report.backed_up || self.yes { Ok(true) } else { accepts_loss() };
             match accepted {
-                Ok(true) => stopped.wipe(dir),
+                Ok(true) => report.wipe(dir),
                 Ok(false) => {}
-                Err(unasked) => stopped.error = Some(unasked),
+                Err(unasked) => report.error = Some(unasked),
             }
-            if stopped.wiped {
-                stopped.error = wipe_bought_files(dir, self.yes).err().or(stopped.error.take());
+            if report.wiped {
+                report.error = wipe_bought_files(dir, self.yes).err().or(report.error.take());
             }
         }
 
         let mut page = Page::default();
-        for (dir, stopped) in dirs.iter().zip(&all) {
-            describe(page.gap(), context, dir, stopped);
+        for (dir, report) in dirs.iter().zip(&all) {
+            describe(page.gap(), context, dir, report);
         }
-        let (home, identities): (Vec<_>, Vec<_>) = all.iter().partition(|it| it.address == COMMONS);
-        let Some(first) = all.iter().find_map(|stopped| stopped.error.clone()) else {
-            return context
-                .out
-                .show(&json!({"identities": identities, "commons": home.first()}), &page);
-        };
-        context.out.say(&page)?;
-        let message = all.iter().filter_map(shortfall).collect::<Vec<_>>().join(" ");
-        Err(Error { message, ..first }
-            .with("identities", json!(identities))
-            .with("commons", json!(home.first())))
+        let (home, identities): (Vec<_>, Vec<_>) =
+            all.iter().partition(|it| it.address == HOME_NAME);
+        let message = all.iter().filter_map(describe_failure).collect::<Vec<_>>().join(" ");
+        let failure =
+            all.iter().find_map(|it| it.error.clone()).map(|first| Error { message, ..first });
+        let result = json!({"identities": identities, "commons": home.first()});
+        context.out.conclude(result, &page, failure)
     }
 }
 
-impl Unfreeze {
-    pub fn run(self, context: &Context) -> Result<()> {
-        let dir = self.who.find_or_home(context)?;
-        let was_frozen = freeze::unfreeze(&dir, &context.authority()?)?;
-        let state = if was_frozen { "is no longer frozen" } else { "was not frozen" };
-        let mut page = Page::of(format_args!("{} {state}.", dir.label()));
-        if dir.is_commons() {
-            if was_frozen && dir.profile().is_ok_and(|vault| !vault.auto_unlock) {
-                let unlock = context.command(format_args!("unlock {COMMONS}"));
-                page.line(format_args!("To unlock the vault in a running server: {unlock}"));
-            }
-        } else if !dir.has_keystore()? {
-            let restore = context.command("restore");
-            page.line(format_args!("Its keystore is gone. With the recovery words: {restore}"));
-        } else if was_frozen {
-            let unlock = context.command(format_args!("unlock {}", dir.address()));
-            page.line(format_args!("To unlock it in a running server: {unlock}"));
+pub fn unfreeze(context: &Context, who: &Who) -> Result<()> {
+    let dir = who.find_or_home(context)?;
+    let was_frozen = freeze::unfreeze(&dir, &context.authority()?)?;
+    let state = if was_frozen { "is no longer frozen" } else { "was not frozen" };
+    let mut page = Page::of(format_args!("{} {state}.", dir.label()));
+    if dir.is_home() {
+        if was_frozen && dir.profile().is_ok_and(|vault| !vault.auto_unlock) {
+            let unlock = context.command(format_args!("unlock {HOME_NAME}"));
+            page.line(format_args!("To unlock the vault in a running server: {unlock}"));
         }
-        if matches!(sovr_gate::Freeze::find(&context.home.commons()), Ok(Some(_))) {
-            let unfreeze = context.command(format_args!("unfreeze {COMMONS}"));
-            page.line(format_args!(
-                "Secrets and collections are still frozen. To end that: {unfreeze}"
-            ));
-        }
-        context.out.show(&json!({"address": dir.selector(), "wasFrozen": was_frozen}), &page)
+    } else if !dir.has_keystore()? {
+        let restore = context.command("restore");
+        page.line(format_args!("Its keystore is gone. With the recovery words: {restore}"));
+    } else if was_frozen {
+        let unlock = context.command(format_args!("unlock {}", dir.scope()));
+        page.line(format_args!("To unlock it in a running server: {unlock}"));
     }
+    if matches!(sovr_gate::Freeze::find(&context.home.dir()), Ok(Some(_))) {
+        let unfreeze = context.command(format_args!("unfreeze {HOME_NAME}"));
+        page.line(format_args!(
+            "Secrets and collections are still frozen. To end that: {unfreeze}"
+        ));
+    }
+    context.out.show(&json!({"address": dir.selector(), "wasFrozen": was_frozen}), &page)
 }
 
-/// No backup has them, so they go only on a yes.
-fn wipe_bought_files(dir: &IdentityDir, yes: bool) -> Result<()> {
+/// No backup holds these files, so they are deleted only if the owner agrees.
+fn wipe_bought_files(dir: &ScopeDir, yes: bool) -> Result<()> {
     if !sovr_agent::has_bought_files(dir) {
         return Ok(());
     }
@@ -141,28 +130,26 @@ fn accepts_loss() -> Result<bool> {
     ))
 }
 
-fn describe(page: &mut Page, context: &Context, dir: &IdentityDir, stopped: &Stopped) {
-    if !stopped.frozen {
+fn describe(page: &mut Page, context: &Context, dir: &ScopeDir, report: &FreezeReport) {
+    if !report.frozen {
         page.line(format_args!("{} is NOT frozen.", dir.label()));
         return;
     }
-    let effect = if dir.is_commons() {
+    let effect = if dir.is_home() {
         "no agent can use a secret or write to its collections"
     } else {
         "signs nothing more"
     };
     page.line(format_args!("{} is frozen, and {effect}.", dir.label()));
-    if !stopped.beyond_recall.is_empty() {
+    if !report.beyond_recall.is_empty() {
         page.line("These payments were signed already, and are beyond recall:");
     }
-    for payment in &stopped.beyond_recall {
+    for payment in &report.beyond_recall {
         page.indented(&payment::describe(payment));
     }
-    match (stopped.wiped, stopped.backed_up) {
-        (false, _) => page.line(format_args!(
-            "To end the freeze: {}",
-            context.command(format_args!("unfreeze {}", dir.selector()))
-        )),
+    let unfreeze = context.command(format_args!("unfreeze {}", dir.selector()));
+    match (report.wiped, report.backed_up) {
+        (false, _) => page.line(format_args!("To end the freeze: {unfreeze}")),
         (true, true) => page.line(format_args!(
             "Its keystore is deleted. Only the recovery words that you backed up can reach its \
              funds: {}",
@@ -175,7 +162,7 @@ fn describe(page: &mut Page, context: &Context, dir: &IdentityDir, stopped: &Sto
     };
 }
 
-fn shortfall(stopped: &Stopped) -> Option<String> {
-    let state = if stopped.frozen { "is frozen, but a later step failed" } else { "is NOT frozen" };
-    Some(format!("{} {state}: {}", stopped.address, stopped.error.as_ref()?.message))
+fn describe_failure(report: &FreezeReport) -> Option<String> {
+    let state = if report.frozen { "is frozen, but a later step failed" } else { "is NOT frozen" };
+    Some(format!("{} {state}: {}", report.address, report.error.as_ref()?.message))
 }

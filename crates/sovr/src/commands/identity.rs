@@ -1,7 +1,5 @@
 //! `sovr init`, `sovr unlock` and `sovr passwd`.
 
-use std::io::{self, IsTerminal};
-
 use clap::Args;
 use serde_json::json;
 use sovr_core::Result;
@@ -9,7 +7,7 @@ use sovr_core::text::{printable, shell_word};
 use sovr_keys::{Custody, PASSPHRASE_VAR, passphrase_var};
 use sovr_owner::custody;
 use sovr_owner::identity::{self, Identity, Setup};
-use sovr_owner::unlock::{Unlocked, unlock};
+use sovr_owner::unlock::{self, Unlocked};
 
 use super::Who;
 use crate::Context;
@@ -28,12 +26,6 @@ pub struct Init {
     /// Use play money on the offline sandbox chain
     #[arg(long)]
     sandbox: bool,
-}
-
-#[derive(Args)]
-pub struct Unlock {
-    #[command(flatten)]
-    who: Who,
 }
 
 #[derive(Args)]
@@ -73,11 +65,9 @@ impl Init {
             page.gap().line(format_args!("The client must pass {PASSPHRASE_VAR} to the server."));
         }
         context.out.show(&identity, &page)?;
-        let can_ask =
-            io::stdin().is_terminal() && io::stdout().is_terminal() && !context.out.is_json();
         let offer =
             "\nAn agent with a shell could approve its own payments. Make an owner key now?";
-        if is_unguarded && can_ask && confirm(offer)? {
+        if is_unguarded && context.out.is_interactive() && confirm(offer)? {
             super::owner::init(context)
         } else {
             Ok(())
@@ -89,21 +79,19 @@ impl Init {
     }
 }
 
-impl Unlock {
-    pub fn run(self, context: &Context) -> Result<()> {
-        let dir = self.who.find_or_home(context)?;
-        let Unlocked { identity, vault } = unlock(&dir, &context.terminal())?;
-        let running = |servers| count(servers, "running server", "running servers");
-        let mut page = Page::default();
-        if !dir.is_commons() {
-            page.line(format_args!("Unlocked {} in {}.", dir.label(), running(identity)));
-        }
-        if vault > 0 {
-            page.line(format_args!("Unlocked the vault in {}.", running(vault)));
-        }
-        let result = json!({"address": dir.selector(), "unlocked": identity, "vault": vault});
-        context.out.show(&result, &page)
+pub fn unlock(context: &Context, who: &Who) -> Result<()> {
+    let dir = who.find_or_home(context)?;
+    let Unlocked { identity, vault } = unlock::unlock(&dir, &context.terminal())?;
+    let running = |servers| count(servers, "running server", "running servers");
+    let mut page = Page::default();
+    if !dir.is_home() {
+        page.line(format_args!("Unlocked {} in {}.", dir.label(), running(identity)));
     }
+    if vault > 0 {
+        page.line(format_args!("Unlocked the vault in {}.", running(vault)));
+    }
+    let result = json!({"address": dir.selector(), "unlocked": identity, "vault": vault});
+    context.out.show(&result, &page)
 }
 
 impl Passwd {
@@ -117,12 +105,12 @@ impl Passwd {
             Page::of(format_args!("{label} {what} passphrase, in {} custody.", change.custody));
         match change.custody {
             Custody::Keychain => page.line("Servers fetch it from the OS keychain."),
-            Custody::Env if dir.is_commons() => {
+            Custody::Env if dir.is_home() => {
                 page.line(format_args!("Set {PASSPHRASE_VAR} to it wherever a server starts."))
             }
             Custody::Env => page.line(format_args!(
                 "Set {} or {PASSPHRASE_VAR} to it wherever a server starts.",
-                passphrase_var(dir.address())
+                passphrase_var(dir.scope())
             )),
             Custody::Human => page.line(format_args!(
                 "Whenever a server starts, run: {}",
@@ -138,8 +126,6 @@ pub fn describe(page: &mut Page, identity: &Identity) {
         .row("Address", &identity.address)
         .row("Custody", identity.custody)
         .row("Bitcoin", format_args!("{} ({})", identity.btc_address, identity.btc_network));
-    if let Some(policy) = &identity.policy {
-        page.row("Policy", policy.display());
-    }
+    page.optional_row("Policy", identity.policy.as_ref().map(|path| path.display()));
     page.warnings(&identity.warnings);
 }

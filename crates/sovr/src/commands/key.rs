@@ -2,9 +2,10 @@
 
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
-use sovr_agent::access::{ApiKey, Grant, Scope};
+use sovr_agent::api_key_store::ApiKeyStore;
 use sovr_core::Result;
 use sovr_owner::api_keys;
+use sovr_server::api_keys::{ApiKey, ApiScope, Rights};
 
 use crate::Context;
 use crate::output::Page;
@@ -28,7 +29,7 @@ pub struct Add {
     name: String,
     /// Memory: read, write, admin. Tools: identity, contacts, messaging, wallet, secrets. Also operator
     #[arg(long, value_name = "SCOPE,..", value_delimiter = ',', required = true)]
-    scopes: Vec<Scope>,
+    scopes: Vec<ApiScope>,
     /// The identity that it acts as, by address or name
     #[arg(long, value_name = "ID")]
     identity: Option<String>,
@@ -53,14 +54,14 @@ impl KeyCommand {
 
 impl Add {
     fn run(self, context: &Context) -> Result<()> {
-        let home = &context.home;
-        let grant =
-            Grant::new(home, &self.name, self.scopes, self.identity.as_deref(), self.forms)?;
-        let secret = api_keys::add(home, grant.clone(), &context.authority()?)?;
-        let mut page = Page::of(format_args!("Added {}: {}", grant.id, describe(&grant)));
+        let (home, store) = (&context.home, ApiKeyStore::new(&context.home));
+        let rights =
+            Rights::new(&store, &self.name, self.scopes, self.identity.as_deref(), self.forms)?;
+        let secret = api_keys::add(home, rights.clone(), &context.authority()?)?;
+        let mut page = Page::of(format_args!("Added {}: {}", rights.id, describe(&rights)));
         page.gap().indented(&secret).gap();
         page.line("It is not shown again. Clients send it as `Authorization: Bearer KEY`.");
-        let mut result = json!(grant);
+        let mut result = json!(rights);
         result["key"] = secret.as_str().into();
         context.out.show(&result, &page)
     }
@@ -68,24 +69,24 @@ impl Add {
 
 fn list(context: &Context) -> Result<()> {
     let (mut page, mut keys) = (Page::default(), Vec::<Value>::new());
-    for ApiKey { grant, revoked_at, .. } in api_keys::list(&context.home)? {
-        page.row(&grant.id, if revoked_at.is_some() { "revoked".into() } else { describe(&grant) });
-        let mut key = json!(grant);
+    let stored = api_keys::stored(&context.home)?.unwrap_or_default();
+    for ApiKey { rights, revoked_at, .. } in stored.keys {
+        let state = if revoked_at.is_some() { "revoked".into() } else { describe(&rights) };
+        page.row(&rights.id, state);
+        let mut key = json!(rights);
         key["revokedAt"] = revoked_at.into();
         keys.push(key);
     }
     if keys.is_empty() {
-        page.line(format_args!(
-            "No keys. Make one: {}",
-            context.command("key add NAME --scopes read")
-        ));
+        let add = context.command("key add NAME --scopes read");
+        page.line(format_args!("No keys. Make one: {add}"));
     }
     context.out.show(&json!({ "keys": keys }), &page)
 }
 
-fn describe(grant: &Grant) -> String {
-    let scopes: Vec<_> = grant.scopes.iter().map(|scope| scope.name()).collect();
-    let identity = grant.identity.as_ref().map(|address| format!(" as {address}"));
-    let forms = if grant.forms { "; may approve by form" } else { "" };
+fn describe(rights: &Rights) -> String {
+    let scopes: Vec<_> = rights.scopes.iter().map(|scope| scope.name()).collect();
+    let identity = rights.identity.as_ref().map(|address| format!(" as {address}"));
+    let forms = if rights.forms { "; may approve by form" } else { "" };
     format!("{}{}{forms}", scopes.join(", "), identity.unwrap_or_default())
 }

@@ -20,9 +20,7 @@ impl LedgerCommand {
         let dir = who.find(context)?;
         let set_aside = sovr_owner::ledger::reset(&dir, &context.terminal())?;
         let mut page = Page::of(format_args!("Started an empty ledger for {}.", dir.label()));
-        if let Some(path) = &set_aside {
-            page.row("The damaged one", path.display());
-        }
+        page.optional_row("The damaged one", set_aside.as_ref().map(|path| path.display()));
         page.gap().line(
             "The daily caps are whole again, and a payment that the agent retries would be paid\n\
              anew. Check the wallet's history before the agent goes on.",

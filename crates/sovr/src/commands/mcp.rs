@@ -3,9 +3,10 @@
 use std::io::{self, IsTerminal};
 
 use clap::Args;
-use sovr_agent::secrets::Secrets;
-use sovr_agent::{Agent, Library, RemoteSettings};
-use sovr_core::{Code, Error, Result};
+use sovr_agent::secrets::{RemoteMcp, Secrets};
+use sovr_agent::{Agent, MemoryService};
+use sovr_core::{Error, Result};
+use sovr_secrets::RemoteSettings;
 use sovr_server::{ToolGroups, bridge_stdio, serve_stdio};
 
 use crate::output::note;
@@ -32,7 +33,15 @@ impl Mcp {
         if io::stdin().is_terminal() {
             note("Serving MCP on stdin and stdout, for an MCP client. Ctrl-D ends it.");
         }
-        self.needs.iter().try_for_each(|name| ensure_set(name))?;
+        let is_unset = |name: &&String| std::env::var_os(name).is_none_or(|value| value.is_empty());
+        if let Some(name) = self.needs.iter().find(is_unset) {
+            return Err(Error::not_configured(
+                format!(
+                    "{name} is not set, and without it this server would use another endpoint."
+                ),
+                "Start the client with it set, or run `sovr setup` again without it.",
+            ));
+        }
         let pin = self.identity.as_deref().filter(|pin| !pin.is_empty());
         if let Some(url) = &self.connect {
             if pin.is_some() || self.tools.is_some_and(|tools| tools != ToolGroups::default()) {
@@ -41,31 +50,16 @@ impl Mcp {
                     "Leave out --identity, --tools, SOVR_IDENTITY and SOVR_TOOLS.",
                 ));
             }
-            return block_on(bridge_stdio(RemoteSettings::load_for(url)?));
+            let settings = RemoteSettings::load_for(url)?;
+            return block_on(async { bridge_stdio(RemoteMcp::start(settings)).await });
         }
         let broker = RemoteSettings::load()?;
         block_on(async {
             let agent = Agent::start(context.home.clone(), pin)?;
             let secrets = Secrets::start(&agent, &context.home, broker);
-            serve_stdio(
-                agent,
-                Library::open(&context.home),
-                secrets,
-                self.tools.unwrap_or_default(),
-            )
-            .await
+            let memory = MemoryService::open(&context.home);
+            serve_stdio(agent, memory, secrets, self.tools.unwrap_or_default()).await
         })
-    }
-}
-
-fn ensure_set(name: &str) -> Result<()> {
-    match std::env::var_os(name).filter(|value| !value.is_empty()) {
-        Some(_) => Ok(()),
-        None => Err(Error::new(
-            Code::NotConfigured,
-            format!("{name} is not set, and without it this server would use another endpoint."),
-            "Start the client with it set, or run `sovr setup` again without it.",
-        )),
     }
 }
 

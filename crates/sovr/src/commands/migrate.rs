@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use sovr_agent::Keeper;
+use sovr_agent::VaultHandle;
 use sovr_core::Result;
 use sovr_home::postgres::{DATABASE_URL_VAR, PASSWORD_VAR};
 use sovr_keys::Custody;
-use sovr_owner::{memory, migrate};
+use sovr_owner::migrate;
 
 use crate::output::{Page, count, note};
 use crate::{Context, block_on};
@@ -26,13 +26,13 @@ pub fn run(context: &Context) -> Result<()> {
             told = Instant::now();
         }
     };
-    let source = memory::of_home(&home.without_database());
-    let (memory, state) = block_on(source.copy_to(database, progress, || migrate::copy(home)))?;
+    let copy = sovr_memory::copy_to_postgres(home, database, progress, || migrate::copy(home));
+    let (memory, state) = block_on(copy)?;
     home.remember_database()?;
 
     let left = |name| format!("{name} is on Arkiv, and was left. Follow it from another home.");
     let mut warnings = Vec::from_iter(memory.left.iter().map(left));
-    if Keeper::custody(home) == Ok(Custody::Keychain) {
+    if VaultHandle::custody(home) == Ok(Custody::Keychain) {
         warnings.push(
             "The vault's passphrase is in this machine's keychain. For replicas elsewhere, run \
              `sovr passwd @home --custody env`."

@@ -4,11 +4,11 @@ use std::io::{self, IsTerminal};
 
 use clap::{ArgGroup, Args, Subcommand};
 use serde_json::json;
-use sovr_core::text::printable;
-use sovr_core::{Chain, Error, Result, format_time};
+use sovr_core::text::{one_of, printable};
+use sovr_core::{Asset, Error, Result, format_time};
 use sovr_gate::ledger::Receipt;
 use sovr_gate::{Amendment, Assent, Quote, Quoted};
-use sovr_owner::payments::{self, Listed, OwnersWallet};
+use sovr_owner::payments::{self, Listed, OwnerWallets};
 
 use super::Who;
 use crate::output::{Page, note};
@@ -18,9 +18,11 @@ use crate::{Context, block_on, terminal};
 pub struct Send {
     #[command(flatten)]
     who: Who,
-    /// btc, scrt, xmr or usdc
-    #[arg(long)]
+    #[arg(long, help = one_of(Asset::all()))]
     chain: String,
+    /// One of the chain's networks, where it has several [default: its first]
+    #[arg(long)]
+    network: Option<String>,
     /// An address, or a payment URI
     #[arg(long, value_name = "ADDRESS")]
     to: String,
@@ -73,16 +75,17 @@ pub struct Amend {
 
 impl Send {
     pub fn run(self, context: &Context) -> Result<()> {
-        let (dir, chain) = (self.who.find(context)?, self.chain.parse::<Chain>()?);
+        let (dir, chain) = (self.who.find(context)?, self.chain.parse::<Asset>()?);
         let is_all = self.amount.trim().eq_ignore_ascii_case("all");
-        let amount = (!is_all).then(|| chain.unit().parse_positive(&self.amount)).transpose()?;
-        let wallet = OwnersWallet::open(&dir, chain, &context.terminal())?;
+        let amount = (!is_all).then(|| chain.unit.parse_positive(&self.amount)).transpose()?;
+        let wallet = OwnerWallets::open(&dir, &context.terminal())?;
         let question = |quote: &Quote| {
             let (what, from) = (quote.transfer.summary(), dir.label());
             format!("Send {what}, from {from}, for a fee of {}?", fee_of(quote))
         };
-        let sent =
-            agreed(self.yes, question, async |assent| wallet.send(&self.to, amount, assent).await)?;
+        let network = self.network.as_deref();
+        let send = async |assent| wallet.send(chain, network, &self.to, amount, assent).await;
+        let sent = with_agreed_fee(self.yes, question, send)?;
         let title = match sent.duplicate {
             true => "This repeats an earlier payment, so nothing more was sent.",
             false => "Signed.",
@@ -103,11 +106,8 @@ impl PaymentCommand {
                 if !which.yes {
                     ask(&format!("Record {} as {word}?", payment.transfer.summary()))?;
                 }
-                show(
-                    context,
-                    "Closed.",
-                    &payments::close(&dir, payment.id, paid, &context.terminal())?,
-                )
+                let closed = payments::close(&dir, payment.id, paid, &context.terminal())?;
+                show(context, "Closed.", &closed)
             }
         }
     }
@@ -116,30 +116,27 @@ impl PaymentCommand {
 impl Amend {
     fn run(self, context: &Context, amendment: Amendment) -> Result<()> {
         let (dir, payment) = payments::find(&context.home, &self.payment)?;
-        let wallet = OwnersWallet::open(&dir, payment.transfer.network.chain, &context.terminal())?;
+        let wallet = OwnerWallets::open(&dir, &context.terminal())?;
         let (verb, title) = match amendment {
             Amendment::Bump => ("Speed up", "Signed again, at a higher fee."),
             Amendment::Cancel => ("Cancel", "Signed its cancellation."),
         };
         let question = |quote: &Quote| {
-            format!(
-                "{verb} the payment of {}, for a fee of {}?",
-                quote.transfer.summary(),
-                fee_of(quote)
-            )
+            let what = quote.transfer.summary();
+            format!("{verb} the payment of {what}, for a fee of {}?", fee_of(quote))
         };
-        let amend = async |assent| wallet.amend(payment.id, amendment, assent).await;
-        show(context, title, &agreed(self.yes, question, amend)?)
+        let amend = async |assent| wallet.amend(&payment, amendment, assent).await;
+        show(context, title, &with_agreed_fee(self.yes, question, amend)?)
     }
 }
 
 pub fn describe(Receipt { chain, network, amount, to, txid, .. }: &Receipt) -> String {
     let txid = txid.as_ref().map(|txid| format!(", txid {txid}")).unwrap_or_default();
-    printable(&format!("{amount} {} to {to} on {network}{txid}", chain.unit().ticker), usize::MAX)
+    printable(&format!("{amount} {} to {to} on {network}{txid}", chain.unit.ticker), usize::MAX)
 }
 
 /// Asks about each quote, until the fee is one that the owner has seen.
-fn agreed(
+fn with_agreed_fee(
     yes: bool,
     question: impl Fn(&Quote) -> String,
     act: impl AsyncFn(Assent) -> Result<Quoted>,
@@ -173,7 +170,7 @@ fn ask(question: &str) -> Result<()> {
 }
 
 fn fee_of(quote: &Quote) -> String {
-    let unit = quote.transfer.network.chain.fee_unit();
+    let unit = quote.transfer.network.asset.fee_unit;
     format!("{} (up to {} if fees rise)", unit.label(quote.fee), unit.label(quote.ceiling()))
 }
 
@@ -186,10 +183,8 @@ fn show(context: &Context, title: &str, receipt: &Receipt) -> Result<()> {
 fn details(page: &mut Page, receipt: &Receipt) {
     page.row("Id", receipt.payment_id).row("State", receipt.state.name());
     page.row("Payment", describe(receipt));
-    page.row("Fee", receipt.chain.fee_unit().label(receipt.fee_base));
-    if let Some(note) = &receipt.note {
-        page.row("Note", printable(note, usize::MAX));
-    }
+    page.row("Fee", receipt.chain.fee_unit.label(receipt.fee_base));
+    page.optional_row("Note", receipt.note.as_ref().map(|note| printable(note, usize::MAX)));
 }
 
 fn list(context: &Context, who: &Who, limit: usize) -> Result<()> {
@@ -197,15 +192,10 @@ fn list(context: &Context, who: &Who, limit: usize) -> Result<()> {
     for dir in who.or_all(context)? {
         let (payments, more) = block_on(payments::list(&dir, limit))?;
         for listed @ Listed { receipt, by, url } in &payments {
-            page.gap().line(format_args!(
-                "{}, by the {by} of {}",
-                format_time(receipt.ts),
-                dir.label()
-            ));
+            let time = format_time(receipt.ts);
+            page.gap().line(format_args!("{time}, by the {by} of {}", dir.label()));
             details(&mut page, receipt);
-            if let Some(url) = url {
-                page.row("Buys", printable(url, 2000));
-            }
+            page.optional_row("Buys", url.as_ref().map(|url| printable(url, 2000)));
             let mut listed = json!(listed);
             listed["identity"] = json!(dir.address());
             all.push(listed);

@@ -2,21 +2,22 @@
 
 use std::path::{Path, PathBuf};
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, Subcommand};
 use serde::Serialize;
 use serde_json::json;
 use sovr_core::text::{printable, quoted};
 use sovr_core::{Code, Error, Network, Result};
 use sovr_gate::Policy;
-use sovr_gate::policy::{Mode, POLICY_FILE, ReplyRule};
+use sovr_gate::policy::{Cap, Mode, POLICY_FILE, ReplyRule};
 use sovr_home::{IdentityDir, files};
-use sovr_owner::autonomy::{self, CAPS, Edit, Setting, mode_name};
+use sovr_owner::autonomy::{self, Edit, Setting, mode_name};
 use sovr_wallet::{WalletSettings, policy_warnings, unmatchable_payees};
 
-use super::Who;
+use super::{Who, one_of};
 use crate::Context;
 use crate::output::Page;
+
+const MODES: &[(&str, Mode)] = &[("guardian", Mode::Guardian), ("sovereign", Mode::Sovereign)];
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("change").required(true).multiple(true))]
@@ -24,7 +25,7 @@ pub struct SetAutonomy {
     #[command(flatten)]
     who: Who,
     /// guardian asks you about larger payments; sovereign pays anything within the caps
-    #[arg(long, group = "change", ignore_case = true, value_parser = modes())]
+    #[arg(long, group = "change", ignore_case = true, value_parser = one_of(MODES))]
     mode: Option<Mode>,
     /// Set a cap, higher or lower. KEY is per_tx_max, daily_max, require_human_above, fee_max or
     /// daily_fee_max
@@ -139,12 +140,12 @@ fn find_policy(context: &Context, target: Option<&str>) -> Result<Target> {
 fn read(path: PathBuf) -> Result<(PathBuf, String)> {
     let text = files::read_text(&path)?.ok_or_else(|| {
         let message = format!("There is no file {}.", path.display());
-        Error::new(Code::NotFound, message, "Give a policy file's path, or an identity.")
+        Error::not_found(message, "Give a policy file's path, or an identity.")
     })?;
     Ok((path, text))
 }
 
-/// Wallet settings only sharpen the warnings, so a fault in them is logged and no more.
+/// Wallet settings are needed only for warnings here, so an error in them is just logged.
 fn networks(dir: &IdentityDir) -> Vec<Network> {
     let settings = WalletSettings::load(dir).inspect_err(|error| tracing::warn!("{error}"));
     settings.map(|settings| settings.networks()).unwrap_or_default()
@@ -153,9 +154,9 @@ fn networks(dir: &IdentityDir) -> Vec<Network> {
 fn describe(page: &mut Page, policy: &Policy) {
     for (chain, caps) in &policy.spending {
         page.gap().line(format_args!("Spending {chain}"));
-        for cap in CAPS {
-            let amount = (cap.get)(caps).map(|amount| (cap.unit)(*chain).label(amount));
-            page.row(cap.key, amount.as_deref().unwrap_or("unset"));
+        for cap in Cap::ALL {
+            let amount = caps.get(cap).map(|amount| cap.unit(*chain).label(amount));
+            page.row(cap.key(), amount.as_deref().unwrap_or("unset"));
         }
         match caps.payees.as_deref() {
             None => page.row("payees", "anyone"),
@@ -163,6 +164,8 @@ fn describe(page: &mut Page, policy: &Policy) {
             Some(payees) => page.row("payees", printable(&payees.join(", "), usize::MAX)),
         };
     }
+    let sellers = Vec::from(policy.sellers.clone());
+    let sellers = if sellers.is_empty() { "nobody".to_owned() } else { sellers.join(", ") };
     let reply_rule = match policy.messaging.auto_reply_requires {
         ReplyRule::Contact => "contact",
         ReplyRule::Anyone => "anyone",
@@ -171,7 +174,7 @@ fn describe(page: &mut Page, policy: &Policy) {
         .line("Other settings")
         .row("autonomy.mode", mode_name(policy.mode))
         .row("autonomy.auto_freeze_denials", policy.auto_freeze_denials)
-        .row("spending.sellers", sellers(policy))
+        .row("spending.sellers", sellers)
         .row("approval.prompt", policy.approval_prompt)
         .row("messaging.allowlist_only", policy.messaging.allowlist_only)
         .row("messaging.rate_limit", policy.messaging.rate_limit)
@@ -180,16 +183,4 @@ fn describe(page: &mut Page, policy: &Policy) {
     if let Some(text) = &policy.guardian_responses {
         page.row("recovery.guardian_responses", format_args!("{} (no effect)", quoted(text)));
     }
-}
-
-fn modes() -> impl TypedValueParser<Value = Mode> {
-    PossibleValuesParser::new([Mode::Guardian, Mode::Sovereign].map(mode_name)).map(|name| {
-        let sovereign = name.eq_ignore_ascii_case(mode_name(Mode::Sovereign));
-        if sovereign { Mode::Sovereign } else { Mode::Guardian }
-    })
-}
-
-fn sellers(policy: &Policy) -> String {
-    let listed = Vec::from(policy.sellers.clone());
-    if listed.is_empty() { "nobody".to_owned() } else { listed.join(", ") }
 }

@@ -11,7 +11,6 @@ use serde_json::json;
 use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
 use sovr_relay::{Config, Quotas};
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::Context;
 use crate::output::Page;
@@ -79,19 +78,12 @@ impl Relay {
         // Unlike other commands, this one has work for every core: checking signatures.
         let runtime = tokio::runtime::Runtime::new().map_err(Error::internal)?;
         runtime.block_on(async {
-            let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::internal)?;
-            let mut terminate = signal(SignalKind::terminate()).map_err(Error::internal)?;
+            let stop = super::stop_signal()?;
             let relay = sovr_relay::Relay::bind(config).await?;
             let url = format!("ws://{}", relay.address());
             let mut page = Page::of(format_args!("Listening on {url}"));
             page.row("Data", data.display());
             context.out.show(&json!({"url": url, "data": data.to_string_lossy()}), &page)?;
-            let stop = async {
-                tokio::select! {
-                    _ = interrupt.recv() => {}
-                    _ = terminate.recv() => {}
-                }
-            };
             relay.serve(stop).await;
             Ok(())
         })
@@ -130,9 +122,7 @@ fn nostr_key(text: &str) -> Result<PublicKey> {
 
 fn relay_url(text: &str) -> Result<Url> {
     Url::parse(text).ok().filter(|url| matches!(url.scheme(), "ws" | "wss")).ok_or_else(|| {
-        Error::invalid(
-            format!("{} is not a relay's URL.", quoted(text)),
-            "Begin it with wss:// or ws://.",
-        )
+        let message = format!("{} is not a relay's URL.", quoted(text));
+        Error::invalid(message, "Begin it with wss:// or ws://.")
     })
 }

@@ -6,12 +6,17 @@ use std::path::PathBuf;
 
 use clap::Args;
 use serde_json::json;
-use sovr_agent::Library;
-use sovr_agent::access::{Agents, ApiKeys};
-use sovr_agent::memory::{ServerSettings, Settings};
+use sovr_agent::api_key_store::ApiKeyStore;
+use sovr_agent::broker::Broker;
+#[cfg(not(feature = "memory"))]
+use sovr_agent::memory::{ArkivSettings, resync};
+use sovr_agent::{Agents, MemoryService, VaultHandle};
 use sovr_core::{Error, Result};
+use sovr_home::config::{Config, invalid_setting};
+#[cfg(feature = "memory")]
+use sovr_memory::{ArkivSettings, resync};
+use sovr_server::api_keys::ApiKeys;
 use sovr_server::{HttpConfig, HttpServer, Limits, Rate};
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::Context;
 use crate::output::Page;
@@ -49,71 +54,90 @@ pub struct Serve {
     burst: Option<u32>,
 }
 
+struct ServerSettings {
+    http: HttpConfig,
+    keys_file: Option<PathBuf>,
+    threads: Option<usize>,
+}
+
 impl Serve {
-    pub fn run(self, context: &Context) -> Result<()> {
-        let settings = Settings::load(&context.home, self.config.as_deref())?;
+    pub fn run(mut self, context: &Context) -> Result<()> {
+        let file = self.config.take();
+        let (server, arkiv) = Config::load(&context.home, file.as_deref(), |config| {
+            Ok((self.settings(config)?, ArkivSettings::read(config)?))
+        })?;
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
-        if let Some(threads) = settings.server.threads {
+        if let Some(threads) = server.threads {
             runtime.worker_threads(threads);
         }
         let runtime = runtime.enable_all().build().map_err(Error::internal)?;
-        let served = runtime.block_on(self.serve(context, settings));
+        let served = runtime.block_on(self.serve(context, server, arkiv));
         // Dropping the runtime would wait for threads that are blocked on the keychain.
         runtime.shutdown_background();
         served
     }
 
-    async fn serve(self, context: &Context, settings: Settings) -> Result<()> {
-        let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::internal)?;
-        let mut terminate = signal(SignalKind::terminate()).map_err(Error::internal)?;
-        let (home, config) = (&context.home, self.http(&settings.server));
-        let keys_file = self.keys_file.or_else(|| settings.server.api_keys_file.clone());
-        let (keys, agents) = (ApiKeys::new(home.clone(), keys_file), Agents::new(home.clone()));
-        let library = Library::open(home);
-        let memory = library.home().clone();
-        memory.configure(settings);
-        let server = HttpServer::bind(config, library, keys, agents).await?;
+    async fn serve(
+        self,
+        context: &Context,
+        settings: ServerSettings,
+        arkiv: ArkivSettings,
+    ) -> Result<()> {
+        let stop = super::stop_signal()?;
+        let (home, ServerSettings { http: config, keys_file, .. }) = (&context.home, settings);
+        let keys = ApiKeys::new(ApiKeyStore::new(home), keys_file);
+        let (agents, vault) = (Agents::new(home.clone()), VaultHandle::new(home.clone()));
+        let service = MemoryService::with_arkiv(home, arkiv);
+        let memory = service.home().clone();
+        let server =
+            HttpServer::bind(config, service, keys, agents, Broker::start(vault.clone())).await?;
         if self.resync {
-            memory.resync().await?;
+            resync(&memory).await?;
         }
         memory.start_following()?;
         announce(context, &server)?;
-        let stop = async {
-            tokio::select! {
-                _ = interrupt.recv() => {}
-                _ = terminate.recv() => {}
-            }
-        };
-        let operator_routes = sovr_owner::broker::routes(server.keeper());
-        server.serve(operator_routes, stop).await;
+        server.serve(sovr_owner::broker::routes(vault), stop).await;
         Ok(())
     }
 
-    /// A flag beats a setting.
-    fn http(&self, settings: &ServerSettings) -> HttpConfig {
-        let rate = self.rate.or(settings.ratelimit_rps).and_then(NonZeroU32::new);
-        let burst = self.burst.or(settings.ratelimit_burst).and_then(NonZeroU32::new);
+    /// The section `server` of the settings. A flag overrides a setting.
+    fn settings(&self, config: &mut Config) -> Result<ServerSettings> {
+        let listen = config.text("server.listen").map(|text| text.parse()).transpose();
+        let listen =
+            listen.map_err(|_| invalid_setting("server.listen", "an IP address and a port"))?;
+        let keys_file = config.text("server.api_keys_file").map(PathBuf::from);
+        let rate = self.rate.or(config.number("server.ratelimit_rps", 0..=u32::MAX)?);
+        let burst = self.burst.or(config.number("server.ratelimit_burst", 0..=u32::MAX)?);
+        let (rate, burst) = (rate.and_then(NonZeroU32::new), burst.and_then(NonZeroU32::new));
+        let threads = config.number("server.threads", 0..=1024)?.filter(|threads| *threads > 0);
+        let body_bytes = config.number("server.max_body", 1024..=32 << 20)?;
+        let connections = config.number("server.max_connections", 1..=1 << 20)?;
+        let body_timeout = config.milliseconds("server.request_timeout_ms")?;
+        let header_timeout = config.milliseconds("server.idle_timeout_ms")?;
         let usual = Limits::default();
-        HttpConfig {
-            listen: self.listen.or(settings.listen).unwrap_or(DEFAULT_ADDRESS),
+        let http = HttpConfig {
+            listen: self.listen.or(listen).unwrap_or(DEFAULT_ADDRESS),
             read_only: self.read_only,
             hosts: self.allow_host.clone(),
             origins: self.allow_origin.clone(),
             rate: rate.map(|per_second| Rate { per_second, burst: burst.unwrap_or(per_second) }),
             limits: Limits {
-                body_bytes: settings.max_body.unwrap_or(usual.body_bytes),
-                connections: settings.max_connections.unwrap_or(usual.connections),
-                body_timeout: settings.request_timeout.unwrap_or(usual.body_timeout),
-                header_timeout: settings.idle_timeout.unwrap_or(usual.header_timeout),
+                body_bytes: body_bytes.unwrap_or(usual.body_bytes),
+                connections: connections.unwrap_or(usual.connections),
+                body_timeout: body_timeout.unwrap_or(usual.body_timeout),
+                header_timeout: header_timeout.unwrap_or(usual.header_timeout),
             },
-        }
+        };
+        Ok(ServerSettings { http, keys_file: self.keys_file.clone().or(keys_file), threads })
     }
 }
 
 fn announce(context: &Context, server: &HttpServer) -> Result<()> {
     let url = format!("http://{}", server.address);
     let mut page = Page::of(format_args!("Listening on {url}"));
-    page.row("MCP", format_args!("{url}/mcp")).row("REST", format_args!("{url}/openapi.json"));
+    page.row("MCP", format_args!("{url}/mcp"));
+    #[cfg(feature = "memory")]
+    page.row("REST", format_args!("{url}/openapi.json"));
     match server.live_keys {
         None if cfg!(target_os = "linux") => {
             page.row("Keys", "none: only programs of this OS user can use the home's memory")

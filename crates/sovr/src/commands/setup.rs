@@ -1,29 +1,27 @@
-//! `sovr setup`, `sovr completions` and `sovr manual`.
+//! `sovr setup`.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use clap::{Args, CommandFactory, ValueEnum};
-use clap_complete::Shell;
+use clap::Args;
 use serde_json::json;
-use sovr_agent::access::{Grant, KeySet};
 use sovr_core::text::shell_word;
 use sovr_core::{Error, Result};
 use sovr_owner::clients::{Client, Entry, Remote};
 use sovr_server::ToolGroups;
+use sovr_server::api_keys::Rights;
 
-use super::Who;
-use crate::output::{Page, note, print};
-use crate::{Context, Sovr};
+use super::{Who, one_of};
+use crate::Context;
+use crate::output::{Page, note};
 
-const USUAL_NAME: &str = "sovr";
-const USUAL_URL: &str = "http://127.0.0.1:8080/mcp";
+const DEFAULT_NAME: &str = "sovr";
+const DEFAULT_URL: &str = "http://127.0.0.1:8080/mcp";
 const KEY_VAR: &str = "SOVR_API_KEY";
 
 #[derive(Args)]
 pub struct Setup {
-    #[arg(ignore_case = true)]
-    client: Named,
+    #[arg(ignore_case = true, value_parser = one_of(Client::NAMED))]
+    client: Client,
     #[command(flatten)]
     who: Who,
     /// Merge it into the client's file, and keep the rest
@@ -33,40 +31,20 @@ pub struct Setup {
     #[arg(long, value_name = "FILE")]
     file: Option<PathBuf>,
     /// What the client calls this server
-    #[arg(long, default_value = USUAL_NAME)]
+    #[arg(long, default_value = DEFAULT_NAME)]
     name: String,
     /// Offer only these groups of tools: identity, contacts, messaging, wallet, secrets, memory
     #[arg(long, value_name = "GROUP,..")]
     tools: Option<ToolGroups>,
     /// Dial a running `sovr serve` and start no server [default: http://127.0.0.1:8080/mcp]
-    #[arg(long, value_name = "URL", num_args = 0..=1, default_missing_value = USUAL_URL)]
+    #[arg(long, value_name = "URL", num_args = 0..=1, default_missing_value = DEFAULT_URL)]
     http: Option<String>,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Named {
-    ClaudeCode,
-    ClaudeDesktop,
-    Cursor,
-    Vscode,
-    Codex,
-    Gemini,
-    Opencode,
 }
 
 impl Setup {
     pub fn run(self, context: &Context) -> Result<()> {
-        let client = match self.client {
-            Named::ClaudeCode => Client::ClaudeCode,
-            Named::ClaudeDesktop => Client::ClaudeDesktop,
-            Named::Cursor => Client::Cursor,
-            Named::Vscode => Client::Vscode,
-            Named::Codex => Client::Codex,
-            Named::Gemini => Client::Gemini,
-            Named::Opencode => Client::Opencode,
-        };
-        let file = self.file.clone().map_or_else(|| client.file(&self.name), Ok)?;
-        let client = client.reading(&file);
+        let file = self.file.clone().map_or_else(|| self.client.file(&self.name), Ok)?;
+        let client = self.client.reading(&file);
         let (entry, label, mut warnings) = match &self.http {
             Some(url) => {
                 let (entry, advice) = self.over_http(context, client, Remote::parse(url)?)?;
@@ -108,7 +86,7 @@ impl Setup {
     ) -> Result<(Entry, Option<String>)> {
         let variable = self.key_variable();
         let key = std::env::var(&variable).ok().filter(|key| !key.is_empty());
-        let keys = KeySet::stored(&context.home)?;
+        let keys = sovr_owner::api_keys::stored(&context.home)?;
         let scopes = self.tools.clone().unwrap_or_default().scopes();
         let wants_identity = self.who.identity.is_some()
             || (self.tools.is_some() && scopes.iter().any(|scope| scope.acts_as_identity()));
@@ -120,13 +98,13 @@ impl Setup {
             self.who.identity.as_ref().map(|id| format!(" --identity {}", shell_word(id)));
         let add = format!("key add NAME --scopes {scopes}{}", identity.unwrap_or_default());
         let add = context.command(add);
-        let grant = keys.as_ref().zip(key.as_ref()).and_then(|(keys, key)| keys.grant_for(key));
-        let advice = match grant {
-            Some(grant) if self.is_served_by(context, grant)? => None,
-            Some(grant) => {
+        let rights = keys.as_ref().zip(key.as_ref()).and_then(|(keys, key)| keys.rights_of(key));
+        let advice = match rights {
+            Some(rights) if self.is_served_by(context, rights)? => None,
+            Some(rights) => {
                 let message = format!(
                     "{variable} holds the key {}, which has another identity or other tools.",
-                    grant.id
+                    rights.id
                 );
                 return Err(Error::invalid(message, format!("Set it to a key from `{add}`.")));
             }
@@ -140,35 +118,18 @@ impl Setup {
         Ok((Entry::http(client, &self.name, remote, needs_key.then_some(variable))?, advice))
     }
 
-    fn is_served_by(&self, context: &Context, grant: &Grant) -> Result<bool> {
+    fn is_served_by(&self, context: &Context, rights: &Rights) -> Result<bool> {
         let named = self.who.identity.as_ref().map(|_| self.who.find(context)).transpose()?;
-        Ok(named.is_none_or(|dir| grant.identity.as_ref() == Some(dir.address()))
-            && self.tools.as_ref().is_none_or(|tools| tools.are_listed_by(&grant.scopes)))
+        Ok(named.is_none_or(|dir| rights.identity.as_ref() == Some(dir.address()))
+            && self.tools.as_ref().is_none_or(|tools| tools.are_listed_by(&rights.scopes)))
     }
 
     /// Each server has its own, so that none is sent another's key.
     fn key_variable(&self) -> String {
-        if self.name == USUAL_NAME {
+        if self.name == DEFAULT_NAME {
             return KEY_VAR.to_owned();
         }
         let name = self.name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
         format!("{KEY_VAR}_{}", name.to_ascii_uppercase())
     }
-}
-
-pub fn completions(shell: Shell) -> Result<()> {
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Sovr::command(), "sovr", &mut script);
-    print(String::from_utf8_lossy(&script))
-}
-
-pub fn manual(context: &Context, folder: &Path) -> Result<()> {
-    fs::create_dir_all(folder)
-        .and_then(|()| clap_mangen::generate_to(Sovr::command(), folder))
-        .map_err(|error| {
-            let message = format!("Cannot write to {}: {error}.", folder.display());
-            Error::invalid(message, "Name a folder that you may write to.")
-        })?;
-    let page = Page::of(format!("Wrote the man pages to {}.", folder.display()));
-    context.out.show(&json!({ "folder": folder }), &page)
 }

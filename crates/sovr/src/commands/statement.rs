@@ -15,8 +15,6 @@ pub fn run(context: &Context, who: &Who) -> Result<()> {
     }
     let object =
         |row: Row| Map::from_iter(COLUMNS.map(str::to_owned).into_iter().zip(row.map(Value::from)));
-    context.out.show(
-        &json!({ "payments": Vec::from_iter(rows.into_iter().map(object)) }),
-        &Page::default(),
-    )
+    let payments = Vec::from_iter(rows.into_iter().map(object));
+    context.out.show(&json!({ "payments": payments }), &Page::default())
 }

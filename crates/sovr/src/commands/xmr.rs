@@ -1,6 +1,6 @@
 //! `sovr xmr`.
 
-use clap::{Args, Subcommand};
+use clap::Subcommand;
 use sovr_core::Result;
 
 use super::Who;
@@ -10,21 +10,18 @@ use crate::{Context, block_on};
 #[derive(Subcommand)]
 pub enum XmrCommand {
     /// Create an identity's wallet in monero-wallet-rpc, without showing its key
-    Setup(Setup),
-}
-
-#[derive(Args)]
-pub struct Setup {
-    #[command(flatten)]
-    who: Who,
-    /// Look for payments from this block on; 0 misses none, and can take hours
-    #[arg(long, value_name = "HEIGHT", default_value_t = 0)]
-    restore_height: u64,
+    Setup {
+        #[command(flatten)]
+        who: Who,
+        /// Look for payments from this block on; 0 misses none, and can take hours
+        #[arg(long, value_name = "HEIGHT", default_value_t = 0)]
+        restore_height: u64,
+    },
 }
 
 impl XmrCommand {
     pub fn run(self, context: &Context) -> Result<()> {
-        let Self::Setup(Setup { who, restore_height }) = self;
+        let Self::Setup { who, restore_height } = self;
         let (dir, prompt) = (who.find(context)?, context.terminal());
         let announce = |endpoint: &str| note(format_args!("Creating the wallet at {endpoint}…"));
         let wallet = block_on(sovr_owner::xmr::set_up(&dir, restore_height, &prompt, announce))?;
@@ -36,9 +33,7 @@ impl XmrCommand {
             "The Monero wallet was there already. It is open, and was left as it is.".to_owned()
         });
         page.row("Receives at", &wallet.address).row("Kept by", &wallet.endpoint);
-        if let Some(file) = &wallet.file {
-            page.row("File", file);
-        }
+        page.optional_row("File", wallet.file.as_ref());
         page.gap()
             .line("monero-wallet-rpc holds the spend key. Caps, freeze and wipe do not reach it.");
         context.out.show(&wallet, page.warnings(&wallet.warnings))

@@ -1,17 +1,17 @@
-//! The scenes in which the buyer pays the seller directly.
+//! The steps in which the buyer pays the seller directly.
 
 use serde_json::{Value, json};
-use sovr_core::{Amount, Chain, Result, Unit};
+use sovr_core::{Amount, Result, Unit};
 
-use super::{Client, Story, ensure, text};
+use super::{Client, Demo, ensure, text};
 
-const BTC: Unit = Chain::Btc.unit();
+const BTC: Unit = sovr_wallet::BTC.0.unit;
 const FUNDS: &str = "0.01";
 // These straddle the limits in the policy that `sovr init` writes.
 const SMALL: &str = "0.0001";
 const TOO_LARGE: &str = "0.005";
 
-/// What the story has paid so far.
+/// What the demo has paid so far.
 #[derive(Default)]
 pub struct Sales {
     seller_address: String,
@@ -20,15 +20,15 @@ pub struct Sales {
     fees: Amount,
 }
 
-pub fn funding(story: &mut Story) -> Result<Value> {
-    let addresses = story.seller.call("sovr_wallet_addresses", json!({}))?;
-    story.sales.seller_address = text(&addresses, "/btc/address")?.to_owned();
-    story.stage.owner(&["faucet", "buyer", FUNDS])?;
-    story.tell("owner", format_args!("$ sovr faucet buyer {FUNDS}"))?;
+pub fn funding(demo: &mut Demo) -> Result<Value> {
+    let addresses = demo.seller.call("sovr_wallet_addresses", json!({}))?;
+    demo.sales.seller_address = text(&addresses, "/btc/address")?.to_owned();
+    demo.home.owner(&["faucet", "buyer", FUNDS])?;
+    demo.tell("owner", format_args!("$ sovr faucet buyer {FUNDS}"))?;
 
-    let checked = story.stage.owner(&["policy", "check", "buyer"])?;
+    let checked = demo.home.owner(&["policy", "check", "buyer"])?;
     let cap = |key| text(&checked, &format!("/policy/spending/btc/{key}"));
-    story.tell(
+    demo.tell(
         "policy",
         format_args!(
             "at most {} BTC a payment and {} BTC a day; ask the owner from {} BTC",
@@ -40,66 +40,63 @@ pub fn funding(story: &mut Story) -> Result<Value> {
     Ok(checked)
 }
 
-pub fn small_payment(story: &mut Story) -> Result<Value> {
-    story.tell("buyer", format_args!("tips the seller {SMALL} BTC"))?;
-    let payment = pay(story, SMALL)?;
-    story.sales.first_txid = text(&payment, "/txid")?.to_owned();
-    record(story, &payment)?;
+pub fn small_payment(demo: &mut Demo) -> Result<Value> {
+    demo.tell("buyer", format_args!("tips the seller {SMALL} BTC"))?;
+    let payment = pay(demo, SMALL)?;
+    demo.sales.first_txid = text(&payment, "/txid")?.to_owned();
+    record(demo, &payment)?;
     Ok(payment)
 }
 
-pub fn retry(story: &mut Story) -> Result<Value> {
-    story.tell("buyer", "repeats the call, as clients do after a time-out")?;
-    let payment = pay(story, SMALL)?;
-    let same = payment["duplicate"] == true && payment["txid"] == story.sales.first_txid;
+pub fn retry(demo: &mut Demo) -> Result<Value> {
+    demo.tell("buyer", "repeats the call, as clients do after a time-out")?;
+    let payment = pay(demo, SMALL)?;
+    let same = payment["duplicate"] == true && payment["txid"] == demo.sales.first_txid;
     ensure(same, "the first payment again", &payment)?;
-    story.tell("sovr", format_args!("already paid: the same transaction, {}", txid(&payment)?))?;
+    demo.tell("sovr", format_args!("already paid: the same transaction, {}", txid(&payment)?))?;
     Ok(payment)
 }
 
-pub fn over_the_cap(story: &mut Story) -> Result<Value> {
-    story.tell("buyer", format_args!("asks to pay {TOO_LARGE} BTC"))?;
-    let answer = pay(story, TOO_LARGE)?;
-    refusal(story, &answer, "POLICY_DENIED")?;
+pub fn over_the_cap(demo: &mut Demo) -> Result<Value> {
+    demo.tell("buyer", format_args!("asks to pay {TOO_LARGE} BTC"))?;
+    let answer = pay(demo, TOO_LARGE)?;
+    refusal(demo, &answer, "POLICY_DENIED")?;
     Ok(answer)
 }
 
-pub fn books(story: &mut Story) -> Result<Value> {
-    let Sales { paid, fees, .. } = story.sales;
+pub fn totals(demo: &mut Demo) -> Result<Value> {
+    let Sales { paid, fees, .. } = demo.sales;
     let left = BTC.parse(FUNDS)?.minus(paid).minus(fees);
-    holds(&mut story.seller, paid)?;
-    holds(&mut story.buyer, left)?;
-    story.tell("seller", format_args!("has {}", BTC.label(paid)))?;
-    story.tell(
-        "buyer",
-        format_args!("has {}, after {} in fees", BTC.label(left), BTC.label(fees)),
-    )?;
+    holds(&mut demo.seller, paid)?;
+    holds(&mut demo.buyer, left)?;
+    demo.tell("seller", format_args!("has {}", BTC.label(paid)))?;
+    demo.tell("buyer", format_args!("has {}, after {} in fees", BTC.label(left), BTC.label(fees)))?;
 
-    let log = story.stage.owner(&["audit", "verify", "buyer"])?;
+    let log = demo.home.owner(&["audit", "verify", "buyer"])?;
     ensure(log["entries"].as_u64().is_some_and(|n| n > 0), "entries in the audit log", &log)?;
-    story.tell("owner", "$ sovr audit verify buyer")?;
-    story.tell("sovr", format_args!("{} entries, and the hash chain is intact", log["entries"]))?;
+    demo.tell("owner", "$ sovr audit verify buyer")?;
+    demo.tell("sovr", format_args!("{} entries, and the hash chain is intact", log["entries"]))?;
     Ok(log)
 }
 
-fn pay(story: &mut Story, amount: &str) -> Result<Value> {
-    let arguments = json!({"chain": "btc", "to": story.sales.seller_address, "amount": amount});
-    story.buyer.call("sovr_payment_send", arguments)
+fn pay(demo: &mut Demo, amount: &str) -> Result<Value> {
+    let arguments = json!({"chain": "btc", "to": demo.sales.seller_address, "amount": amount});
+    demo.buyer.call("sovr_payment_send", arguments)
 }
 
-pub fn record(story: &mut Story, payment: &Value) -> Result<()> {
+pub fn record(demo: &mut Demo, payment: &Value) -> Result<()> {
     let sent = payment["state"] == "submitted" || payment["state"] == "confirmed";
     ensure(sent && payment["duplicate"] == false, "a new payment", payment)?;
     let fee = BTC.parse(text(payment, "/fee")?)?;
-    story.sales.paid = story.sales.paid.plus(BTC.parse(text(payment, "/amount")?)?);
-    story.sales.fees = story.sales.fees.plus(fee);
+    demo.sales.paid = demo.sales.paid.plus(BTC.parse(text(payment, "/amount")?)?);
+    demo.sales.fees = demo.sales.fees.plus(fee);
     let (txid, fee) = (txid(payment)?, BTC.label(fee));
-    story.tell("sovr", format_args!("paid in transaction {txid}, for a fee of {fee}"))
+    demo.tell("sovr", format_args!("paid in transaction {txid}, for a fee of {fee}"))
 }
 
-pub fn refusal(story: &Story, answer: &Value, code: &str) -> Result<()> {
+pub fn refusal(demo: &Demo, answer: &Value, code: &str) -> Result<()> {
     ensure(answer["code"] == code, code, answer)?;
-    story.tell("sovr", format_args!("{code}: {}", text(answer, "/message")?))
+    demo.tell("sovr", format_args!("{code}: {}", text(answer, "/message")?))
 }
 
 fn holds(agent: &mut Client, expected: Amount) -> Result<()> {

@@ -1,18 +1,19 @@
-//! What every chain must do. A chain joins with a [`StandIn`] and a line at the end of this file.
+//! What every chain must do, and what is particular to each. A chain joins the shared suite with a
+//! `StandIn` in `support/chains` and a line at the end of this file.
 
-mod bitcoin;
-mod buying;
+mod balances;
+mod bitcoin_nodes;
 mod ending;
 mod evm;
 mod fees;
 mod history;
 mod limits;
-pub mod monero;
+mod monero_wallet;
+mod offline;
 mod once;
 mod owners;
-mod secret;
-pub mod stand_in;
-mod trade;
+mod registry;
+mod secret_network;
 
 macro_rules! suite {
     ($chain:ident, $stand_in:ty; $($module:ident::$test:ident),*) => {
@@ -33,8 +34,8 @@ macro_rules! suite {
             owners::the_owner_pays_outside_the_caps_and_through_a_freeze,
             owners::the_owner_empties_the_wallet_once,
             $($module::$test,)*
-            trade::a_down_or_lying_node_gives_an_error_and_never_a_zero_balance,
-            trade::an_invoice_is_paid_once_and_settles_only_itself
+            balances::a_down_or_lying_node_gives_an_error_and_never_a_zero_balance,
+            balances::an_invoice_is_paid_once_and_settles_only_itself
         );
     };
     ($chain:ident, $stand_in:ty: $($module:ident::$test:ident),+) => {
@@ -70,7 +71,8 @@ suite_with_fees!(usdc, sovr_testkit::MockEvm;
 suite!(scrt, sovr_testkit::MockLcd;
     ending::a_payment_that_the_node_has_pruned_is_never_paid_again
 );
-suite!(xmr, super::monero::WalletRpcs<true>;
+suite!(xmr, crate::support::chains::monero::WalletRpcs<true>;
     ending::a_payment_whose_block_is_undone_is_sent_again,
     owners::the_owner_ends_a_refused_payment_and_the_wallet_goes_on
 );
+suite!(toy, sovr_testkit::MockToy;);

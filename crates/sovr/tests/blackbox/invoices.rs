@@ -5,7 +5,7 @@ use sovr_core::{DAY_MS, MINUTE_MS};
 use sovr_testkit::Client;
 use sovr_testkit::esplora::Fault;
 
-use crate::world::{
+use crate::support::{
     LARGE, PAYEE, POLICY, SEND, SMALL, World, assert_mentions, payment, text, with,
 };
 
@@ -17,14 +17,14 @@ const SATS: u64 = 10_000;
 const NOTE: &str = "seven okapis";
 
 /// Alice has the money, and Bob sends the bills.
-struct Market {
+struct Parties {
     alice: Client,
     bob: Client,
     bobs_address: String,
     world: World,
 }
 
-impl Market {
+impl Parties {
     fn open() -> Self {
         let world = World::new(POLICY);
         let bobs_address = world.home.init("bob");
@@ -80,81 +80,81 @@ fn balance(agent: &mut Client) -> Value {
 
 #[test]
 fn an_invoice_travels_by_message_and_its_note_is_in_no_file_or_transaction() {
-    let mut market = Market::open();
-    market.introduce();
-    let invoice = market.bob.call(CREATE, with(request(LARGE), "to", "alice")).ok();
+    let mut parties = Parties::open();
+    parties.introduce();
+    let invoice = parties.bob.call(CREATE, with(request(LARGE), "to", "alice")).ok();
     assert_eq!(invoice["uri"], format!("bitcoin:{}?amount={LARGE}", address(&invoice)));
-    let inbox = market.alice.call("sovr_message_wait", json!({})).ok();
+    let inbox = parties.alice.call("sovr_message_wait", json!({})).ok();
     let shown = &inbox["messages"][0]["invoice"];
     assert_eq!((&shown["amount"], &shown["memo"]), (&json!(LARGE), &json!(NOTE)));
 
-    let held = market.alice.call(PAY, by_id(shown)).refused("APPROVAL_REQUIRED");
-    let asked = market.world.home.ok(&["approvals"]);
-    assert_mentions(&asked, &format!("Signed by:  {}", market.bobs_address));
-    market.world.home.ok(&["approve", text(&held["approvalId"])]);
-    let paid = market.alice.call(PAY, with(by_id(shown), "approvalId", text(&held["approvalId"])));
-    assert_eq!(market.state(&invoice), "confirming");
-    market.world.node.mine();
-    let status = market.status(&invoice);
+    let held = parties.alice.call(PAY, by_id(shown)).refused("APPROVAL_REQUIRED");
+    let asked = parties.world.home.ok(&["approvals"]);
+    assert_mentions(&asked, &format!("Signed by:  {}", parties.bobs_address));
+    parties.world.home.ok(&["approve", text(&held["approvalId"])]);
+    let paid = parties.alice.call(PAY, with(by_id(shown), "approvalId", text(&held["approvalId"])));
+    assert_eq!(parties.state(&invoice), "confirming");
+    parties.world.node.mine();
+    let status = parties.status(&invoice);
     assert_eq!((&status["settled"], &status["matchedBy"]), (&json!(true), &json!("invoice")));
     assert_eq!(status["txid"], paid.ok()["txid"]);
 
-    for (path, bytes) in market.world.home.files() {
+    for (path, bytes) in parties.world.home.files() {
         let content = String::from_utf8_lossy(&bytes);
         assert!(!content.contains(NOTE) && !content.contains("sovr-invoice."), "{path:?}");
     }
-    assert_eq!(market.world.node.accepted()[0].output.len(), 2);
+    assert_eq!(parties.world.node.accepted()[0].output.len(), 2);
 
     let forwarded = json!({"to": "bob", "type": "invoice", "text": invoice["invoice"]});
-    let refusal = market.alice.call("sovr_message_send", forwarded).refused("INVALID_INPUT");
+    let refusal = parties.alice.call("sovr_message_send", forwarded).refused("INVALID_INPUT");
     assert_mentions(&refusal, "not by its sender");
 }
 
 #[test]
 fn an_invoice_that_cannot_be_sent_is_kept_and_says_so() {
-    let mut market = Market::open();
-    market.introduce();
+    let mut parties = Parties::open();
+    parties.introduce();
     let policy = format!("{POLICY}messaging:\n  allowlist_only: true\n");
-    market.world.home.write_policy(&market.bobs_address, &policy);
-    let invoice = market.bob.call(CREATE, with(request(SMALL), "to", "alice")).ok();
+    parties.world.home.write_policy(&parties.bobs_address, &policy);
+    let invoice = parties.bob.call(CREATE, with(request(SMALL), "to", "alice")).ok();
     assert_eq!(invoice["notSent"]["code"], "POLICY_DENIED");
-    market.alice.call(PAY, whole(&invoice)).ok();
-    assert_eq!(market.state(&invoice), "confirming");
+    parties.alice.call(PAY, whole(&invoice)).ok();
+    assert_eq!(parties.state(&invoice), "confirming");
 }
 
 #[test]
 fn one_payment_settles_one_of_two_equal_invoices_and_is_made_once() {
-    let mut market = Market::open();
-    let (paid, other) = (market.bill(SMALL), market.bill(SMALL));
-    let first = market.alice.call(PAY, whole(&paid)).ok();
-    market.world.node.mine();
-    let by_amount = market.bob.call(CHECK, request(SMALL)).ok();
+    let mut parties = Parties::open();
+    let (paid, other) = (parties.bill(SMALL), parties.bill(SMALL));
+    let first = parties.alice.call(PAY, whole(&paid)).ok();
+    parties.world.node.mine();
+    let by_amount = parties.bob.call(CHECK, request(SMALL)).ok();
     assert_eq!((&by_amount["txid"], &by_amount["matchedBy"]), (&first["txid"], &json!("amount")));
-    assert_eq!([market.state(&other), market.state(&paid)], ["unpaid", "settled"]);
-    assert_eq!(market.bob.call(CHECK, request(SMALL)).ok()["settled"], false);
+    assert_eq!([parties.state(&other), parties.state(&paid)], ["unpaid", "settled"]);
+    assert_eq!(parties.bob.call(CHECK, request(SMALL)).ok()["settled"], false);
 
     for elapsed in [0, 20 * MINUTE_MS, 3 * DAY_MS] {
-        market.pass(elapsed);
-        let again = market.alice.call(PAY, whole(&paid)).ok();
+        parties.pass(elapsed);
+        let again = parties.alice.call(PAY, whole(&paid)).ok();
         assert_eq!((&again["txid"], &again["duplicate"]), (&first["txid"], &json!(true)));
     }
-    assert_mentions(&market.alice.call(PAY, whole(&other)).refused("INVALID_INPUT"), "expired");
-    assert_eq!((market.state(&other).as_str(), market.world.payments()), ("expired", 1));
+    assert_mentions(&parties.alice.call(PAY, whole(&other)).refused("INVALID_INPUT"), "expired");
+    assert_eq!((parties.state(&other).as_str(), parties.world.payments()), ("expired", 1));
 
-    market.world.node.fund_unconfirmed(address(&other), SATS);
-    assert_eq!(market.status(&other)["late"], true);
+    parties.world.node.fund_unconfirmed(address(&other), SATS);
+    assert_eq!(parties.status(&other)["late"], true);
 }
 
 #[test]
 fn bad_invoices_and_bad_requests_are_refused_with_their_cause() {
-    let mut market = Market::open();
-    let (invoice, second) = (market.bill(SMALL), market.bill(LARGE));
+    let mut parties = Parties::open();
+    let (invoice, second) = (parties.bill(SMALL), parties.bill(LARGE));
     let (terms, _) = text(&second["invoice"]).rsplit_once('.').unwrap();
     let (_, signature) = text(&invoice["invoice"]).rsplit_once('.').unwrap();
-    let sandbox = market.world.home.mcp().args(&["--identity", "bob"]);
+    let sandbox = parties.world.home.mcp().args(&["--identity", "bob"]);
     let mut sandbox =
         sandbox.env("SOVR_BTC_NETWORK", "sandbox").env("SOVR_BTC_ESPLORA_URL", "").start();
-    let own = market.alice.call(CREATE, request(SMALL)).ok();
+    let own = parties.alice.call(CREATE, request(SMALL)).ok();
     for (tool, arguments, cause) in [
         (PAY, json!({"invoice": format!("{terms}.{signature}")}), "altered"),
         (PAY, whole(&sandbox.call(CREATE, request(SMALL)).ok()), "is for btc sandbox"),
@@ -166,63 +166,63 @@ fn bad_invoices_and_bad_requests_are_refused_with_their_cause() {
         (CREATE, with(request(SMALL), "expiresIn", 0), "30 days"),
         (CREATE, with(request(SMALL), "memo", "x".repeat(257)), "256"),
     ] {
-        assert_mentions(&market.alice.call(tool, arguments).refused("INVALID_INPUT"), cause);
+        assert_mentions(&parties.alice.call(tool, arguments).refused("INVALID_INPUT"), cause);
     }
-    market.alice.call(PAY, by_id(&invoice)).refused("NOT_FOUND");
-    market.alice.call(CHECK, by_id(&invoice)).refused("NOT_FOUND");
-    let too_much = market.bill("0.5");
-    market.alice.call(PAY, whole(&too_much)).refused("POLICY_DENIED");
-    assert_eq!(market.world.payments(), 0);
+    parties.alice.call(PAY, by_id(&invoice)).refused("NOT_FOUND");
+    parties.alice.call(CHECK, by_id(&invoice)).refused("NOT_FOUND");
+    let too_much = parties.bill("0.5");
+    parties.alice.call(PAY, whole(&too_much)).refused("POLICY_DENIED");
+    assert_eq!(parties.world.payments(), 0);
 }
 
 #[test]
 fn parts_add_up_and_replaced_or_reorganised_payments_stop_counting() {
-    let mut market = Market::open();
-    let invoice = market.bill(SMALL);
-    market.world.node.fund(address(&invoice), 4_000);
-    let status = market.status(&invoice);
+    let mut parties = Parties::open();
+    let invoice = parties.bill(SMALL);
+    parties.world.node.fund(address(&invoice), 4_000);
+    let status = parties.status(&invoice);
     assert_eq!((&status["state"], &status["missing"]), (&json!("underpaid"), &json!("0.00006")));
 
-    market.world.node.fund_unconfirmed(address(&invoice), 6_000);
-    assert_eq!(market.state(&invoice), "confirming");
-    market.world.node.clear_mempool();
-    assert_eq!(market.state(&invoice), "underpaid");
+    parties.world.node.fund_unconfirmed(address(&invoice), 6_000);
+    assert_eq!(parties.state(&invoice), "confirming");
+    parties.world.node.clear_mempool();
+    assert_eq!(parties.state(&invoice), "underpaid");
 
-    market.world.node.fund(address(&invoice), 6_000);
-    assert_eq!(market.state(&invoice), "settled");
-    let deeper = market.bob.call(CHECK, with(by_id(&invoice), "minConfirmations", 2)).ok();
+    parties.world.node.fund(address(&invoice), 6_000);
+    assert_eq!(parties.state(&invoice), "settled");
+    let deeper = parties.bob.call(CHECK, with(by_id(&invoice), "minConfirmations", 2)).ok();
     assert_eq!((&deeper["settled"], &deeper["received"]), (&json!(false), &json!("0.00004")));
-    market.world.node.undo_block();
-    assert_eq!(market.state(&invoice), "confirming");
-    market.world.node.inject(Fault::Down);
-    market.bob.call(CHECK, by_id(&invoice)).refused("UNAVAILABLE");
-    market.bill(SMALL);
+    parties.world.node.undo_block();
+    assert_eq!(parties.state(&invoice), "confirming");
+    parties.world.node.inject(Fault::Down);
+    parties.bob.call(CHECK, by_id(&invoice)).refused("UNAVAILABLE");
+    parties.bill(SMALL);
 }
 
 #[test]
 fn neither_change_nor_a_payment_to_oneself_settles_anything() {
-    let mut market = Market::open();
-    let invoice = market.alice.call(CREATE, request(SMALL)).ok();
-    market.alice.call(SEND, with(payment(SMALL), "to", address(&invoice))).ok();
-    market.world.node.mine();
-    let change = format!("0.{:08}", market.world.node.accepted()[0].output[1].value.to_sat());
+    let mut parties = Parties::open();
+    let invoice = parties.alice.call(CREATE, request(SMALL)).ok();
+    parties.alice.call(SEND, with(payment(SMALL), "to", address(&invoice))).ok();
+    parties.world.node.mine();
+    let change = format!("0.{:08}", parties.world.node.accepted()[0].output[1].value.to_sat());
     for query in [by_id(&invoice), request(SMALL), request(&change)] {
-        assert_eq!(market.alice.call(CHECK, query).ok()["state"], "unpaid");
+        assert_eq!(parties.alice.call(CHECK, query).ok()["state"], "unpaid");
     }
 }
 
 #[test]
 fn a_search_by_amount_reaches_the_third_page_and_heeds_its_filters() {
-    let mut market = Market::open();
+    let mut parties = Parties::open();
     let addresses = |agent: &mut Client| agent.call("sovr_wallet_addresses", json!({})).ok();
-    let (to, from) = (addresses(&mut market.bob), addresses(&mut market.alice));
-    let paid = market.alice.call(SEND, with(payment(SMALL), "to", address(&to["btc"]))).ok();
-    market.world.node.mine();
+    let (to, from) = (addresses(&mut parties.bob), addresses(&mut parties.alice));
+    let paid = parties.alice.call(SEND, with(payment(SMALL), "to", address(&to["btc"]))).ok();
+    parties.world.node.mine();
     for _ in 0..60 {
-        market.world.node.fund(address(&to["btc"]), SATS + 1);
+        parties.world.node.fund(address(&to["btc"]), SATS + 1);
     }
     let mut find = |name, value: Value| {
-        market.bob.call(CHECK, with(request(SMALL), name, value)).ok()["txid"].take()
+        parties.bob.call(CHECK, with(request(SMALL), name, value)).ok()["txid"].take()
     };
     assert_eq!(find("from", address(&from["btc"]).into()), paid["txid"]);
     assert_eq!(find("from", PAYEE.into()), Value::Null);
@@ -231,28 +231,28 @@ fn a_search_by_amount_reaches_the_third_page_and_heeds_its_filters() {
 
 #[test]
 fn past_200_unpaid_the_longest_expired_address_is_used_again_and_balances_stay_cheap() {
-    let mut market = Market::open();
+    let mut parties = Parties::open();
     let lasting = |seconds: u32| with(request(SMALL), "expiresIn", seconds);
     let all: Vec<_> =
-        (0..200).map(|n| market.bob.call(CREATE, lasting(5_000 - n * 10)).ok()).collect();
-    assert_mentions(&market.bob.call(CREATE, request(SMALL)).refused("RATE_LIMITED"), "200");
+        (0..200).map(|n| parties.bob.call(CREATE, lasting(5_000 - n * 10)).ok()).collect();
+    assert_mentions(&parties.bob.call(CREATE, request(SMALL)).refused("RATE_LIMITED"), "200");
 
-    market.pass(DAY_MS);
-    let reused = market.bill(SMALL);
+    parties.pass(DAY_MS);
+    let reused = parties.bill(SMALL);
     assert_eq!(reused["address"], all[199]["address"]);
-    market.world.node.fund(address(&reused), SATS);
-    assert_eq!([&all[199], &reused].map(|i| market.state(i)), ["ambiguous", "ambiguous"]);
+    parties.world.node.fund(address(&reused), SATS);
+    assert_eq!([&all[199], &reused].map(|i| parties.state(i)), ["ambiguous", "ambiguous"]);
 
     // That payment has moved the end of the gap, so the other 199 are not in the way.
-    for fresh in [market.bill(SMALL), market.bill(SMALL)] {
+    for fresh in [parties.bill(SMALL), parties.bill(SMALL)] {
         assert!(all.iter().all(|old| old["address"] != fresh["address"]));
-        market.world.node.fund(address(&fresh), SATS / 2);
+        parties.world.node.fund(address(&fresh), SATS / 2);
     }
-    balance(&mut market.bob);
-    let before = market.world.node.requests();
-    assert_eq!(balance(&mut market.bob), "0.0002");
-    assert!(market.world.node.requests() - before <= 15);
+    balance(&mut parties.bob);
+    let before = parties.world.node.requests();
+    assert_eq!(balance(&mut parties.bob), "0.0002");
+    assert!(parties.world.node.requests() - before <= 15);
 
-    market.world.node.fund(address(&all[100]), SATS);
-    assert!((0..60).any(|_| balance(&mut market.bob) == "0.0003"), "resting addresses take turns");
+    parties.world.node.fund(address(&all[100]), SATS);
+    assert!((0..60).any(|_| balance(&mut parties.bob) == "0.0003"), "resting addresses take turns");
 }

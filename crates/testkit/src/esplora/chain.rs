@@ -8,8 +8,10 @@ use bitcoin::{
     Amount, BlockHash, OutPoint, ScriptBuf, Transaction, TxIn, TxOut, Txid, absolute, transaction,
 };
 
-use super::relay::{Rejection, UNDERPRICED};
+/// Bitcoin Core's error code and reason.
+pub type Rejection = (i32, &'static str);
 
+pub const UNDERPRICED: Rejection = (-26, "mempool min fee not met");
 pub const FINAL_DEPTH: u32 = 6;
 
 #[derive(Default)]

@@ -6,14 +6,10 @@ use bitcoin::secp256k1::Secp256k1;
 use bitcoin::sighash::SighashCache;
 use bitcoin::{CompressedPublicKey, ScriptBuf, Transaction, TxIn, TxOut, Txid, ecdsa};
 
-use super::chain::Chain;
+use super::chain::{Chain, Rejection};
 
 const MAX_UNCONFIRMED_ANCESTORS: usize = 24;
 
-/// Bitcoin Core's error code and reason.
-pub type Rejection = (i32, &'static str);
-
-pub const UNDERPRICED: Rejection = (-26, "mempool min fee not met");
 const MISSING: Rejection = (-25, "bad-txns-inputs-missingorspent");
 
 impl Chain {

@@ -12,8 +12,7 @@ use bitcoin::{Address, BlockHash, Network, OutPoint, ScriptBuf, Transaction, TxO
 use futures_util::stream;
 use serde_json::{Value, json};
 
-use super::chain::{Entry, transaction};
-use super::relay::UNDERPRICED;
+use super::chain::{Entry, UNDERPRICED, transaction};
 use super::{Fault, Server, Shared, State};
 
 const CHAIN_PAGE: usize = 25;

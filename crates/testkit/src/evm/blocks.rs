@@ -3,7 +3,7 @@
 use alloy_primitives::{Address, B256, Bytes, U256, keccak256};
 use alloy_sol_types::SolCall;
 
-use super::rpc::transferCall;
+use super::token::transferCall;
 use super::{Chain, FINAL_DEPTH, TOKEN};
 
 const BLOCK_SECONDS: u64 = 2;

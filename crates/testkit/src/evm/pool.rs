@@ -4,8 +4,8 @@ use alloy_primitives::{Address, B256, Bytes};
 use alloy_sol_types::SolCall;
 
 use super::blocks::{Entry, Move};
-use super::rpc::transferCall;
-use super::{CHAIN_ID, Chain, Fault, TOKEN};
+use super::token::transferCall;
+use super::{Chain, Fault, TOKEN};
 use crate::arkiv::Transaction;
 
 const BASE_FEE: u128 = 5_000_000;
@@ -74,7 +74,7 @@ impl Chain {
     }
 
     pub(super) fn accept(&mut self, raw: &Bytes) -> Result<B256, &'static str> {
-        let (transaction, called) = Transaction::decode_any(raw, CHAIN_ID)?;
+        let (transaction, called) = Transaction::decode_any(raw, self.id())?;
         let Transaction { hash, sender, nonce, gas, tip, max_fee, .. } = transaction;
         let rival = self.pool.iter().find(|it| (it.sender, it.nonce) == (sender, nonce));
         if rival.is_some_and(|it| it.hash == hash) {

@@ -3,22 +3,15 @@
 use std::sync::{Arc, Mutex};
 
 use alloy_primitives::{B256, Bytes, U64, U128, U256};
-use alloy_sol_types::{SolCall, SolEvent, sol};
+use alloy_sol_types::{SolCall, SolEvent};
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, from_value, json};
 
 use super::blocks::{Entry, Move};
-use super::{CHAIN_ID, Chain, FINAL_DEPTH, Fault, TOKEN};
-
-sol! {
-    function decimals();
-    function balanceOf(address holder);
-    function transfer(address to, uint256 value);
-    function authorizationState(address authorizer, bytes32 nonce);
-    event Transfer(address indexed from, address indexed to, uint256 value);
-}
+use super::token::{Transfer, authorizationStateCall, balanceOfCall, decimalsCall};
+use super::{Chain, FINAL_DEPTH, Fault, TOKEN};
 
 pub(super) async fn answer(State(chain): State<Arc<Mutex<Chain>>>, body: String) -> Response {
     let fault = chain.lock().unwrap().fault;
@@ -58,7 +51,7 @@ impl Chain {
         let (first, number) = (|| params[0].clone(), |n: u64| json!(U64::from(n)));
         Ok(match method {
             "eth_chainId" => {
-                number(if self.fault == Some(Fault::WrongChain) { 8453 } else { CHAIN_ID })
+                number(if self.fault == Some(Fault::WrongChain) { 8453 } else { self.id() })
             }
             "eth_blockNumber" => number(self.height()),
             "eth_getBlockByNumber" => self.block(&params[0], params[1] == true),

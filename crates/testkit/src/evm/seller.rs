@@ -11,13 +11,13 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
-use super::{CHAIN_ID, Chain, MockEvm, TOKEN};
+use super::{Chain, MockEvm, TOKEN};
 
 pub const SELLER: &str = "0x70997970C51812dc3A010C7d01b50e0d17dc79C8";
 pub const PRICE: u64 = 10_000;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Temper {
+pub enum SellerMode {
     #[default]
     Fair,
     /// Answers a payment with 500, and does not settle it.
@@ -28,7 +28,7 @@ pub enum Temper {
     Greedy,
     Redirecting,
     Garbling,
-    /// Works on a paid request until its temper changes, and then answers in the new one.
+    /// Works on a paid request until its mode changes, and then answers in the new one.
     Slow,
     /// Does the work, and then cannot settle.
     Unsettled,
@@ -79,7 +79,7 @@ pub(super) async fn answer(
     let payment = headers.get("payment-signature").map(|header| {
         serde_json::from_slice::<Value>(&BASE64_STANDARD.decode(header).unwrap()).unwrap()
     });
-    while payment.is_some() && chain.lock().unwrap().temper == Temper::Slow {
+    while payment.is_some() && chain.lock().unwrap().seller_mode == SellerMode::Slow {
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
     let item = uri.path_and_query().unwrap().as_str().trim_start_matches("/shop/");
@@ -93,22 +93,22 @@ pub(super) async fn answer(
     };
     let settlement = |said: Value| [("payment-response", BASE64_STANDARD.encode(said.to_string()))];
     let mut chain = chain.lock().unwrap();
-    match (chain.temper, payment) {
+    match (chain.seller_mode, payment) {
         _ if item.starts_with("free-") => deliver(),
-        (Temper::Redirecting, _) => Redirect::temporary("/shop/elsewhere").into_response(),
-        (Temper::Garbling, _) => {
+        (SellerMode::Redirecting, _) => Redirect::temporary("/shop/elsewhere").into_response(),
+        (SellerMode::Garbling, _) => {
             (StatusCode::PAYMENT_REQUIRED, [("payment-required", "%%")]).into_response()
         }
         (_, None) => chain.demand(PRICE),
-        (Temper::Greedy, _) => chain.demand(2 * PRICE),
-        (Temper::Failing, _) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
-        (Temper::Unsettled, _) => {
+        (SellerMode::Greedy, _) => chain.demand(2 * PRICE),
+        (SellerMode::Failing, _) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+        (SellerMode::Unsettled, _) => {
             let said = json!({ "success": false, "errorReason": "out_of_gas", "transaction": "" });
             (StatusCode::PAYMENT_REQUIRED, settlement(said), "{}").into_response()
         }
-        (temper, Some(payment)) => match chain.settle(&payment["payload"]["authorization"]) {
+        (seller_mode, Some(payment)) => match chain.settle(&payment["payload"]["authorization"]) {
             None => chain.demand(PRICE),
-            Some(_) if temper == Temper::Keeping => {
+            Some(_) if seller_mode == SellerMode::Keeping => {
                 StatusCode::INTERNAL_SERVER_ERROR.into_response()
             }
             Some(txid) => (settlement(json!({ "success": true, "transaction": txid })), deliver())
@@ -120,7 +120,7 @@ pub(super) async fn answer(
 impl Chain {
     fn demand(&self, price: u64) -> Response {
         let mut offer = json!({
-            "scheme": "exact", "network": format!("eip155:{CHAIN_ID}"), "amount": price.to_string(),
+            "scheme": "exact", "network": format!("eip155:{}", self.id()), "amount": price.to_string(),
             "asset": TOKEN, "payTo": SELLER, "maxTimeoutSeconds": 300,
             "extra": { "name": "USDC", "version": "2" },
         });

@@ -1,28 +1,25 @@
-//! The first BIP84 account. It holds public keys only, and asks for a private one to sign.
+//! The first BIP84 account. It holds public keys only.
 
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Mutex, PoisonError};
 
 use bdk_wallet::KeychainKind;
-use bdk_wallet::descriptor::ExtendedDescriptor;
-use bdk_wallet::template::{Bip84Public, DescriptorTemplate};
+use bitcoin::bip32::{ChildNumber, Xpub};
 use bitcoin::{Address, ScriptBuf, TxOut};
 use serde::{Deserialize, Serialize};
 use sovr_core::{Error, Result};
 use sovr_gate::Transfer;
-use sovr_keys::{Keys, SigningKey};
+use sovr_keys::{Keys, Signer, SigningKey, secp};
 
 use super::address;
 use super::settings::BtcNetwork;
 
 pub struct Account {
-    keys: Keys,
-    network: BtcNetwork,
-    path: &'static str,
-    receive: ExtendedDescriptor,
-    change: ExtendedDescriptor,
-    /// Deriving takes two curve operations, and each invoice adds an address.
+    pub network: BtcNetwork,
+    pub path: &'static str,
+    xpub: Xpub,
+    /// A cache, since deriving takes two curve operations.
     derived: Mutex<HashMap<Slot, Address>>,
 }
 
@@ -35,7 +32,7 @@ pub struct Slot {
 
 impl Slot {
     pub const RECEIVE: Self = Self { keychain: KeychainKind::External, index: 0 };
-    /// Always the same, so that the requests for a sync do not grow with the payments made.
+    /// All change goes to one address, so that a sync costs the same however much was paid.
     pub const CHANGE: Self = Self { keychain: KeychainKind::Internal, index: 0 };
     pub const FIXED: [Self; 2] = [Self::RECEIVE, Self::CHANGE];
 
@@ -45,6 +42,14 @@ impl Slot {
 
     pub const fn change(index: u32) -> Self {
         Self { keychain: KeychainKind::Internal, index }
+    }
+
+    pub fn key(self, account: &Signer) -> Result<SigningKey> {
+        account.secp256k1_key(&self.path())
+    }
+
+    fn path(self) -> [u32; 2] {
+        [self.keychain as u32, self.index]
     }
 }
 
@@ -57,27 +62,7 @@ impl fmt::Display for Slot {
 impl Account {
     pub fn new(keys: &Keys, network: BtcNetwork) -> Result<Self> {
         let path = if network.is_mainnet() { "m/84'/0'/0'" } else { "m/84'/1'/0'" };
-        let (fingerprint, xpub) = keys.xpub(path, network.params.into())?;
-        let descriptor = |keychain| {
-            let built = Bip84Public(xpub, fingerprint, keychain).build(network.params.into());
-            built.map(|(descriptor, ..)| descriptor).map_err(Error::internal)
-        };
-        Ok(Self {
-            keys: keys.clone(),
-            network,
-            path,
-            receive: descriptor(KeychainKind::External)?,
-            change: descriptor(KeychainKind::Internal)?,
-            derived: Mutex::default(),
-        })
-    }
-
-    pub fn network(&self) -> BtcNetwork {
-        self.network
-    }
-
-    pub fn keys(&self) -> &Keys {
-        &self.keys
+        Ok(Self { network, path, xpub: keys.xpub(path)?, derived: Mutex::default() })
     }
 
     pub fn address(&self, slot: Slot) -> Result<Address> {
@@ -85,22 +70,13 @@ impl Account {
         if let Some(address) = derived.get(&slot) {
             return Ok(address.clone());
         }
-        let keychain = match slot.keychain {
-            KeychainKind::External => &self.receive,
-            KeychainKind::Internal => &self.change,
-        };
-        let descriptor = keychain.at_derivation_index(slot.index).map_err(Error::internal)?;
-        let key = descriptor.derived_descriptor(self.keys.secp());
-        let address = key.map_err(Error::internal)?.address(self.network.params);
-        Ok(derived.entry(slot).or_insert(address.map_err(Error::internal)?).clone())
+        let key = self.xpub.derive_pub(secp(), &slot.path().map(ChildNumber::from));
+        let address = Address::p2wpkh(&key.map_err(Error::internal)?.to_pub(), self.network.params);
+        Ok(derived.entry(slot).or_insert(address).clone())
     }
 
     pub fn fixed_scripts(&self) -> Result<HashMap<ScriptBuf, Slot>> {
         Slot::FIXED.into_iter().map(|it| Ok((self.address(it)?.script_pubkey(), it))).collect()
-    }
-
-    pub fn signing_key(&self, slot: Slot) -> Result<SigningKey> {
-        self.keys.signing_key(&format!("{}/{slot}", self.path))
     }
 
     /// The output that makes a transfer. Bitcoin has no memo, so that stays in the ledger.
@@ -115,7 +91,7 @@ impl Account {
 
 #[cfg(test)]
 mod tests {
-    use super::super::fixtures::{ABANDON, keys, network};
+    use super::super::fixtures::{ABANDON, keys, master, network};
     use super::*;
 
     #[test]
@@ -151,7 +127,7 @@ mod tests {
             (&long, "testnet", "de70dc192f06311b7ceeeca9fbc0b685c0bf104ea55c3b75eaf4c0ff9cc952bb"),
         ];
         for (words, name, secret) in secrets {
-            let key = account(words, name).signing_key(Slot::RECEIVE).unwrap();
+            let key = Slot::RECEIVE.key(&master(words).signer(account(words, name).path)).unwrap();
             assert_eq!(key.expose().display_secret().to_string(), secret);
         }
         // BIP84's own first change address.

@@ -1,6 +1,6 @@
-//! The transactions of the wallet's addresses, as nodes have listed them. A block's hash vouches for
-//! all before it, so an address's history is read only back to a transaction that is still in the
-//! block where it was. There is no I/O here.
+//! The transactions of the wallet's addresses, as nodes have listed them. A block's hash commits to
+//! all earlier blocks, so an address's history is read only back to the first transaction that is
+//! still in the same block. There is no I/O here.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,7 +9,7 @@ use bitcoin::{BlockHash, OutPoint, Script, Transaction, TxOut, Txid};
 use serde::{Deserialize, Serialize};
 
 use super::account::Slot;
-use super::node::{Page, Status, Summary};
+use super::node::{ListedTx, Page, Status};
 use super::total;
 
 /// Esplora lists no more of an address's unconfirmed transactions.
@@ -17,7 +17,7 @@ const MAX_LISTED_WAITING: usize = 50;
 
 #[derive(Default)]
 pub struct Activity {
-    known: HashMap<Txid, Known>,
+    known: HashMap<Txid, KnownTx>,
     lists: HashMap<Slot, HashMap<Txid, Listing>>,
     owners: HashMap<OutPoint, Slot>,
     spenders: HashMap<OutPoint, Vec<Txid>>,
@@ -26,7 +26,7 @@ pub struct Activity {
     revisions: HashMap<Slot, u64>,
 }
 
-pub struct Known {
+pub struct KnownTx {
     pub txid: Txid,
     pub tx: Transaction,
     /// What the node said that each input spends.
@@ -36,7 +36,7 @@ pub struct Known {
     arrival: u64,
 }
 
-/// One fact, as it is stored. A later listing replaces the earlier for its address and txid.
+/// One stored row. A later listing replaces the earlier for its address and txid.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Record {
@@ -66,7 +66,7 @@ impl Activity {
                 for input in &tx.input {
                     self.spenders.entry(input.previous_output).or_default().push(txid);
                 }
-                self.known.insert(txid, Known { txid, tx, spent, status: None, arrival: 0 });
+                self.known.insert(txid, KnownTx { txid, tx, spent, status: None, arrival: 0 });
             }
             Record::Listing { slot, txid, listing: None } => {
                 self.lists.entry(slot).or_default().remove(&txid);
@@ -76,10 +76,11 @@ impl Activity {
                 let coins = listing.outputs.iter().map(|vout| (OutPoint::new(txid, *vout), slot));
                 self.owners.extend(coins);
                 let inputs = self.get(txid).into_iter().flat_map(|known| &known.tx.input);
-                let rivals = inputs.flat_map(|input| self.spenders(input.previous_output));
-                let replaced = rivals.filter(|rival| rival.txid != txid && rival.is_waiting());
-                for rival in replaced.map(|rival| rival.txid).collect::<Vec<_>>() {
-                    self.set_status(rival, None);
+                let conflicts = inputs.flat_map(|input| self.spenders(input.previous_output));
+                let replaced =
+                    conflicts.filter(|conflict| conflict.txid != txid && conflict.is_waiting());
+                for conflict in replaced.map(|conflict| conflict.txid).collect::<Vec<_>>() {
+                    self.set_status(conflict, None);
                 }
                 self.set_status(txid, Some(listing.status));
                 self.lists.entry(slot).or_default().insert(txid, listing);
@@ -108,7 +109,7 @@ impl Activity {
         records.extend(gone.map(|txid| Record::Listing { slot, txid, listing: None }));
 
         let oldest_first = page.summaries.into_iter().rev().enumerate();
-        for (index, Summary { txid, tx, spent, status }) in oldest_first {
+        for (index, ListedTx { txid, tx, spent, status }) in oldest_first {
             let before = listed(txid).filter(|before| before.status == status);
             let paying = (0..).zip(&tx.output).filter(|(_, out)| out.script_pubkey == *script);
             let listing = Listing {
@@ -136,7 +137,7 @@ impl Activity {
         self.revisions.get(&slot).copied().unwrap_or(0)
     }
 
-    pub fn get(&self, txid: Txid) -> Option<&Known> {
+    pub fn get(&self, txid: Txid) -> Option<&KnownTx> {
         self.known.get(&txid)
     }
 
@@ -145,12 +146,12 @@ impl Activity {
     }
 
     /// What the node has, in the order of the chain and then of the mempool.
-    pub fn oldest_first(&self) -> Vec<(&Known, Status)> {
+    pub fn oldest_first(&self) -> Vec<(&KnownTx, Status)> {
         in_order(self.known.values())
     }
 
     /// The same for one address.
-    pub fn oldest_first_at(&self, slot: Slot) -> Vec<(&Known, Status)> {
+    pub fn oldest_first_at(&self, slot: Slot) -> Vec<(&KnownTx, Status)> {
         in_order(self.listings(slot).filter_map(|(txid, _)| self.get(*txid)))
     }
 
@@ -179,13 +180,14 @@ impl Activity {
             .checked_sub(total(tx.output.iter().map(|output| output.value)))
     }
 
-    /// Those that the node has. A reorganisation can briefly leave more than one.
-    pub fn spenders(&self, coin: OutPoint) -> impl Iterator<Item = &Known> {
+    /// The transactions that spend a coin and that the node has. A reorganisation can briefly leave
+    /// more than one.
+    pub fn spenders(&self, coin: OutPoint) -> impl Iterator<Item = &KnownTx> {
         let all = self.spenders.get(&coin).into_iter().flatten();
         all.filter_map(|txid| self.get(*txid)).filter(|known| known.status.is_some())
     }
 
-    pub fn mined_spender(&self, coin: OutPoint) -> Option<&Known> {
+    pub fn mined_spender(&self, coin: OutPoint) -> Option<&KnownTx> {
         self.spenders(coin).find(|known| !known.is_waiting())
     }
 
@@ -194,8 +196,8 @@ impl Activity {
     }
 
     /// Whether an address may have unconfirmed transactions that the node does not list.
-    pub fn is_crowded(&self, slot: Slot) -> bool {
-        is_crowded(self.statuses(slot))
+    pub fn is_truncated(&self, slot: Slot) -> bool {
+        is_truncated(self.statuses(slot))
     }
 
     /// What blocks have paid to an address.
@@ -220,13 +222,13 @@ impl Activity {
         })
     }
 
-    /// Those that would be on the page, if they were still where they were listed.
+    /// The transactions that this page should hold, by their stored status, and does not.
     fn missing_from(&self, slot: Slot, top: Option<u32>, page: &Page) -> Vec<Txid> {
         let statuses = || page.summaries.iter().map(|summary| summary.status);
         let present: HashSet<_> = page.summaries.iter().map(|summary| summary.txid).collect();
         let blocks: HashMap<_, _> = statuses().filter_map(Status::block).collect();
         let bottom = blocks.keys().min().copied().filter(|_| !page.is_last);
-        let has_all_waiting = top.is_none() && !is_crowded(statuses());
+        let has_all_waiting = top.is_none() && !is_truncated(statuses());
         let is_covered = |status: Status| match status.block() {
             None => has_all_waiting,
             Some((height, hash)) => {
@@ -249,19 +251,19 @@ impl Activity {
     }
 }
 
-impl Known {
+impl KnownTx {
     pub fn is_waiting(&self) -> bool {
         self.status == Some(Status::InMempool)
     }
 }
 
-fn in_order<'a>(known: impl Iterator<Item = &'a Known>) -> Vec<(&'a Known, Status)> {
+fn in_order<'a>(known: impl Iterator<Item = &'a KnownTx>) -> Vec<(&'a KnownTx, Status)> {
     let mut all: Vec<_> = known.filter_map(|it| Some((it, it.status?))).collect();
     all.sort_by_key(|(known, status)| (status.height().unwrap_or(u32::MAX), known.arrival));
     all
 }
 
-fn is_crowded(statuses: impl Iterator<Item = Status>) -> bool {
+fn is_truncated(statuses: impl Iterator<Item = Status>) -> bool {
     statuses.filter(|status| *status == Status::InMempool).count() >= MAX_LISTED_WAITING
 }
 

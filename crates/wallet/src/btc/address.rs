@@ -8,6 +8,12 @@ use sovr_core::{Amount, Error, Result};
 use super::label;
 use super::settings::BtcNetwork;
 
+/// Whether it can be paid on the named network, or else on any.
+pub fn is_valid(text: &str, network: Option<&str>) -> bool {
+    let is_meant = |it: BtcNetwork| network.is_none_or(|name| name == it.name);
+    BtcNetwork::ALL.into_iter().any(|it| is_meant(it) && parse(text, it).is_ok())
+}
+
 pub fn parse(text: &str, network: BtcNetwork) -> Result<Address> {
     let refuse = |why: &str| {
         let start = match network.params {
@@ -33,7 +39,8 @@ pub fn parse(text: &str, network: BtcNetwork) -> Result<Address> {
 /// An output that nodes will relay.
 pub fn output(to: &str, amount: Amount, network: BtcNetwork) -> Result<TxOut> {
     let script_pubkey = parse(to, network)?.script_pubkey();
-    let (value, least) = (bitcoin::Amount::from_sat(amount.0), script_pubkey.minimal_non_dust());
+    let (value, least) =
+        (bitcoin::Amount::from_sat(amount.to_u64()?), script_pubkey.minimal_non_dust());
     if value < least {
         return Err(Error::invalid(
             format!("{} is dust, which Bitcoin nodes do not relay.", label(value)),
@@ -77,7 +84,10 @@ mod tests {
     fn dust_depends_on_the_kind_of_address() {
         let passes = |to, sats| output(to, Amount(sats), network("regtest")).is_ok();
         let legacy = "mipcBbFg9gMiCh81Kj8tqqdgoZub1ZJRfn";
-        assert_eq!([293, 294, u64::MAX].map(|sats| passes(PAYEE, sats)), [false, true, false]);
+        assert_eq!(
+            [293, 294, u64::MAX.into(), (1 << 64) + 294].map(|sats| passes(PAYEE, sats)),
+            [false, true, false, false]
+        );
         assert_eq!([545, 546].map(|sats| passes(legacy, sats)), [false, true]);
     }
 }

@@ -52,7 +52,7 @@ pub struct Unmined {
     size: u64,
 }
 
-/// What each of our unconfirmed payments, with its ancestors, lacks to pay some rate.
+/// By how much each unconfirmed payment of ours, with its ancestors, falls short of a fee rate.
 pub struct Shortfalls(HashMap<Txid, u64>);
 
 impl CoinState {
@@ -77,16 +77,16 @@ impl Coins {
             }
             let funds = inputs(tx).map(|coin| Some(coins.get(&coin)?.output.value));
             let Some(funds) = funds.collect::<Option<Vec<_>>>() else {
-                // It has lost a coin, but a reorganisation could give that back.
+                // Another transaction has spent one of its coins, which a reorganisation could undo.
                 held.extend(inputs(tx));
                 coins.retain(|coin, _| coin.txid != txid);
                 continue;
             };
             taken.extend(inputs(tx));
             // The node may still have a version that this one replaces.
-            for rival in inputs(tx).flat_map(|coin| activity.spenders(coin)) {
-                if rival.txid != txid {
-                    coins.retain(|coin, _| coin.txid != rival.txid);
+            for conflict in inputs(tx).flat_map(|coin| activity.spenders(coin)) {
+                if conflict.txid != txid {
+                    coins.retain(|coin, _| coin.txid != conflict.txid);
                 }
             }
             for (vout, output) in (0..).zip(&tx.output) {
@@ -156,10 +156,9 @@ impl Coins {
     }
 
     pub fn balance(&self) -> Balance {
-        Balance {
-            confirmed: Amount(self.value(&[CoinState::Confirmed]).to_sat()),
-            unconfirmed: Amount(self.value(&[CoinState::OwnChange, CoinState::Waiting]).to_sat()),
-        }
+        let value = |states: &[CoinState]| Amount::from(self.value(states).to_sat());
+        let unconfirmed = value(&[CoinState::OwnChange, CoinState::Waiting]);
+        Balance { confirmed: value(&[CoinState::Confirmed]), unconfirmed, ..Balance::default() }
     }
 }
 

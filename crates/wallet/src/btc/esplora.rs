@@ -14,16 +14,17 @@ use bitcoin::{
 use serde::Deserialize;
 use serde_json::json;
 use sovr_core::{Error, Result};
-use sovr_node::{Endpoint, NodeUrl, Reply};
+use sovr_net::{Endpoint, NodeUrl, Reply};
 
 use super::fees::TARGET_BLOCKS;
-use super::node::{Node, Page, Status, Summary};
+use super::node::{ListedTx, Node, Page, Status};
 
 /// Of any server. A page with fewer transactions is the last.
 const SMALLEST_PAGE: usize = 10;
 const MAX_WAITING_PAGES: usize = 100;
 
-/// Anyone can fill an address's first page with 75 transactions of the largest size that nodes relay.
+/// Anyone can fill an address's first page with 75 transactions of the largest size that nodes
+/// relay.
 const MAX_REPLY_MIB: usize = 80;
 
 pub struct Esplora {
@@ -90,7 +91,7 @@ impl Esplora {
     }
 
     /// Without `after`, the start. Its second part says whether that transaction is mined.
-    async fn list(&self, address: &Address, after: Option<(Txid, bool)>) -> Result<Vec<Summary>> {
+    async fn list(&self, address: &Address, after: Option<(Txid, bool)>) -> Result<Vec<ListedTx>> {
         let path = format!("address/{address}/txs");
         let Some((last, is_mined)) = after else {
             return self.summaries(self.endpoint.get(&path).await?);
@@ -103,14 +104,14 @@ impl Esplora {
         }
         let list = self.summaries(self.endpoint.get(&format!("{path}?after_txid={last}")).await?);
         // A server that ignores the query must get the other route again.
-        let moves_on = |list: &Vec<Summary>| list.iter().all(|it| it.txid != last);
+        let moves_on = |list: &Vec<ListedTx>| list.iter().all(|it| it.txid != last);
         self.lacks_chain_route.store(list.as_ref().is_ok_and(moves_on), Relaxed);
         list
     }
 
     /// A signature covers only the value that we state for its own coin, so a node that could
     /// misstate values could turn the difference into a fee. Hence each txid is computed here.
-    fn summaries(&self, reply: Reply<'_>) -> Result<Vec<Summary>> {
+    fn summaries(&self, reply: Reply<'_>) -> Result<Vec<ListedTx>> {
         let checked = |wire: WireTransaction| {
             let txid = wire.txid;
             let summary = wire.into_summary().filter(|summary| summary.txid == txid);
@@ -157,10 +158,8 @@ impl Node for Esplora {
             && let Some(reply) = self.route("fee-estimates").await?
         {
             let all: serde_json::Map<_, _> = reply.json("fee estimates")?;
-            return Ok(all
-                .iter()
-                .filter_map(|(k, v)| Some((k.parse().ok()?, v.as_f64()?)))
-                .collect());
+            let rates = all.iter().filter_map(|(k, v)| Some((k.parse().ok()?, v.as_f64()?)));
+            return Ok(rates.collect());
         }
         let reply = self.route("v1/fees/recommended").await?;
         self.lacks_fee_estimates.store(reply.is_some(), Relaxed);
@@ -169,10 +168,10 @@ impl Node for Esplora {
     }
 
     async fn page(&self, address: &Address, after: Option<Txid>) -> Result<Page> {
-        let (mut summaries, mut from) = (Vec::<Summary>::new(), after.map(|txid| (txid, true)));
+        let (mut summaries, mut from) = (Vec::<ListedTx>::new(), after.map(|txid| (txid, true)));
         for _ in 0..MAX_WAITING_PAGES {
             let list = self.list(address, from).await?;
-            let place = |it: &Summary| (it.txid, it.status != Status::InMempool);
+            let place = |it: &ListedTx| (it.txid, it.status != Status::InMempool);
             if list.iter().any(|it| Some(place(it)) == from) {
                 return Err(self.blame("repeated a page of history"));
             }
@@ -211,8 +210,10 @@ impl Node for Esplora {
         let txid = tx.compute_txid();
         let reply = self.endpoint.post_as("tx", "text/plain", &serialize_hex(tx)).await?;
         let echoed = |text: &str| (text.parse() == Ok(txid)).then_some(());
+        // Esplora passes on the node's own text, which is the only sign of why it refused.
+        let is_about_fee = reply.mentions(" fee");
         match reply.text(&format!("the txid {txid}"), echoed) {
-            Err(refusal) if refusal.message.contains(" fee") => Err(refusal),
+            Err(refusal) if is_about_fee => Err(refusal),
             // Sending a mined transaction again is refused, in words that differ between nodes.
             Err(_) if matches!(self.status(txid).await, Ok(Some(_))) => Ok(()),
             verdict => verdict,
@@ -230,7 +231,7 @@ impl Node for Esplora {
 }
 
 impl WireTransaction {
-    fn into_summary(self) -> Option<Summary> {
+    fn into_summary(self) -> Option<ListedTx> {
         let (mut input, mut spent) = (Vec::new(), Vec::new());
         for WireInput { txid, vout, is_coinbase, scriptsig, sequence, prevout } in self.vin {
             let previous_output = if is_coinbase {
@@ -248,7 +249,7 @@ impl WireTransaction {
             input,
             output: self.vout.into_iter().map(TxOut::from).collect(),
         };
-        Some(Summary { txid: tx.compute_txid(), tx, spent, status: self.status.into_status()? })
+        Some(ListedTx { txid: tx.compute_txid(), tx, spent, status: self.status.into_status()? })
     }
 }
 

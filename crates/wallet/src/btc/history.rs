@@ -1,13 +1,13 @@
-//! Tells transactions from the wallet's side.
+//! Turns transactions into history records: direction, amount, fee and counterparty.
 
 use bitcoin::{Address, OutPoint, TxOut};
-use sovr_core::{Amount, Chain};
+use sovr_core::Amount;
 
-use super::activity::{Activity, Known};
+use super::activity::{Activity, KnownTx};
 use super::inputs;
 use super::node::Status;
 use super::settings::BtcNetwork;
-use crate::{Direction, TxRecord};
+use crate::{BTC, Direction, TxRecord};
 
 const MAX_HISTORY: usize = 1_000;
 
@@ -19,7 +19,7 @@ pub fn records(activity: &Activity, network: BtcNetwork, tip: u32, limit: usize)
 
 fn record(
     activity: &Activity,
-    Known { txid, tx, spent, .. }: &Known,
+    KnownTx { txid, tx, spent, .. }: &KnownTx,
     status: Status,
     network: BtcNetwork,
     tip: u32,
@@ -38,7 +38,8 @@ fn record(
             None => payees.push(output),
         }
     }
-    let sum = |outputs: &[&TxOut]| outputs.iter().map(|o| Amount(o.value.to_sat())).sum::<Amount>();
+    let sum =
+        |outputs: &[&TxOut]| outputs.iter().map(|o| Amount::from(o.value.to_sat())).sum::<Amount>();
     let (gave, got) = (sum(&own_inputs), sum(&own_outputs));
     // Where others gave inputs too, nothing says who paid the fee.
     let fee = (own_inputs.len() == spent.len()).then(|| gave.minus(got).minus(sum(&payees)));
@@ -48,7 +49,7 @@ fn record(
         (Direction::Out, gave.minus(got).minus(fee.unwrap_or_default()), payees)
     };
     let address = |other: &&TxOut| Address::from_script(&other.script_pubkey, network.params).ok();
-    let unit = Chain::Btc.unit();
+    let unit = BTC.unit;
     TxRecord {
         txid: txid.to_string(),
         direction,

@@ -9,13 +9,14 @@ use bitcoin::constants::genesis_block;
 use bitcoin::{Address, BlockHash, Script, Transaction, TxOut, Txid};
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
-use sovr_core::{Code, Error, Result};
+use sovr_core::{Error, Result};
 
 use super::fees;
 use super::settings::BtcNetwork;
 use crate::Probe;
+use crate::failover::first_answer;
 
-/// Answers are claims. The wallet checks whatever can be checked.
+/// A node is not trusted: the wallet checks whatever can be checked.
 #[async_trait]
 pub trait Node: Send + Sync {
     /// Safe to show: it holds no credential.
@@ -62,12 +63,12 @@ pub struct Tip {
 
 /// Newest first. Unless it is the last, it ends with a mined transaction.
 pub struct Page {
-    pub summaries: Vec<Summary>,
+    pub summaries: Vec<ListedTx>,
     pub is_last: bool,
 }
 
 /// A transaction with the outputs that it spends, where the node knows them.
-pub struct Summary {
+pub struct ListedTx {
     /// Computed here, from `tx`.
     pub txid: Txid,
     /// Its witnesses may be left out.
@@ -77,7 +78,7 @@ pub struct Summary {
 }
 
 /// Nodes of one network. A whole question goes to one node, so that its answers fit together, and
-/// to the next if that node fails or is caught in a lie.
+/// to the next if that node fails or gives an answer that is provably false.
 pub struct Nodes {
     network: BtcNetwork,
     peers: Vec<Peer>,
@@ -95,26 +96,19 @@ impl Status {
     }
 
     pub fn block(self) -> Option<(u32, BlockHash)> {
-        match self {
-            Self::InMempool => None,
-            Self::Mined { height, block, .. } => Some((height, block)),
-        }
+        let Self::Mined { height, block, .. } = self else { return None };
+        Some((height, block))
     }
 
     /// The block's time in milliseconds since 1970.
     pub fn time(self) -> Option<i64> {
-        match self {
-            Self::InMempool => None,
-            Self::Mined { time, .. } => time.map(|seconds| i64::from(seconds) * 1000),
-        }
+        let Self::Mined { time, .. } = self else { return None };
+        time.map(|seconds| i64::from(seconds) * 1000)
     }
 
     /// Zero in the mempool. A block that is newer than `tip` counts as one.
     pub fn confirmations(self, tip: u32) -> u32 {
-        match self {
-            Self::InMempool => 0,
-            Self::Mined { height, .. } => tip.saturating_sub(height).saturating_add(1),
-        }
+        self.height().map_or(0, |height| tip.saturating_sub(height).saturating_add(1))
     }
 }
 
@@ -127,7 +121,7 @@ impl Nodes {
     /// Like [`Self::ask`], but does not rely on an earlier check of a node's network.
     pub async fn check_and_ask<'a, T, Answer: Future<Output = Result<T>>>(
         &'a self,
-        question: impl Fn(&'a dyn Node) -> Answer,
+        question: impl Fn(&'a dyn Node) -> Answer + Sync,
     ) -> Result<T> {
         self.peers.iter().for_each(|peer| peer.on_network.store(false, Relaxed));
         self.ask(question).await
@@ -135,43 +129,28 @@ impl Nodes {
 
     pub async fn ask<'a, T, Answer: Future<Output = Result<T>>>(
         &'a self,
-        question: impl Fn(&'a dyn Node) -> Answer,
+        question: impl Fn(&'a dyn Node) -> Answer + Sync,
     ) -> Result<T> {
-        let first = self.last_good.load(Relaxed);
-        let mut failures = Error::unavailable("", "");
-        for position in (first..self.peers.len()).chain(0..first) {
+        let (first, question) = (self.last_good.load(Relaxed), &question);
+        let ask = |position: usize| async move {
             let peer = &self.peers[position];
-            let answer = match self.check(peer).await {
-                Ok(()) => question(peer.node.as_ref()).await,
-                Err(error) => Err(error),
-            };
-            match answer {
-                Ok(answer) => {
-                    self.last_good.store(position, Relaxed);
-                    return Ok(answer);
-                }
-                Err(error) if error.code == Code::Unavailable => {
-                    tracing::debug!("{}", error.message);
-                    let message = format!("{} {}", failures.message, error.message);
-                    failures = Error::unavailable(message.trim_start(), error.hint);
-                }
-                Err(error) => return Err(error),
-            }
-        }
-        Err(failures)
+            self.check(peer).await?;
+            question(peer.node.as_ref()).await.inspect(|_| self.last_good.store(position, Relaxed))
+        };
+        first_answer((first..self.peers.len()).chain(0..first), ask).await
     }
 
     pub async fn probe(&self) -> Vec<Probe> {
         let probes = self.peers.iter().map(|peer| async move {
             peer.on_network.store(false, Relaxed);
-            let outcome = self.try_out(peer).await;
+            let outcome = self.probe_one(peer).await;
             Probe { endpoint: peer.node.name(), outcome, warnings: Vec::new() }
         });
         join_all(probes).await
     }
 
-    /// Asks for each kind of thing that the wallet needs, about an address that is nobody's.
-    async fn try_out(&self, peer: &Peer) -> Result<()> {
+    /// Asks for each kind of thing that the wallet needs, about an address that nobody owns.
+    async fn probe_one(&self, peer: &Peer) -> Result<()> {
         self.check(peer).await?;
         let node = &peer.node;
         let address = Address::p2wsh(Script::from_bytes(b"\x6a\x04sovr"), self.network.params);

@@ -12,14 +12,14 @@ use super::activity::Activity;
 use super::coins::{Coin, Coins};
 use super::node::Status;
 use super::selection::{Price, Selection, Selector};
-use super::sync::View;
-use super::watch::Reach;
+use super::sync::NodeView;
+use super::watch::SyncScope;
 use super::{inputs, total};
 
 /// Two blocks, on average.
-const PATIENCE_MS: i64 = 20 * MINUTE_MS;
+const MIN_WAIT_MS: i64 = 20 * MINUTE_MS;
 
-pub struct Wanted<'a> {
+pub struct ReplacementRequest<'a> {
     /// Oldest first.
     pub versions: &'a [Transaction],
     pub latest: &'a Transaction,
@@ -31,9 +31,13 @@ pub struct Wanted<'a> {
     pub fee_limit: u64,
 }
 
-impl View<'_> {
+impl NodeView<'_> {
     /// A payment may wait for days, so the node is asked only for what could change the answer.
-    pub async fn replace(self, wanted: &Wanted<'_>, rate: u64) -> Result<Option<Selection>> {
+    pub async fn replace(
+        self,
+        wanted: &ReplacementRequest<'_>,
+        rate: u64,
+    ) -> Result<Option<Selection>> {
         // Its own coins count only once those of its waiting ancestors are known too.
         let knows_coins = |activity: &Activity| {
             let is_mined = |tx: &Transaction| {
@@ -45,17 +49,14 @@ impl View<'_> {
         let is_known = self.store.activity(knows_coins).await?;
         let tip = match self.store.tip().await? {
             Some(tip) if is_known && wanted.urgency != Urgency::Owner => tip,
-            _ => self.sync(Reach::Known).await?.tip,
+            _ => self.sync(SyncScope::Known).await?.tip,
         };
         match self.replace_at(wanted, rate, tip.height).await {
             Err(short) if short.code == Code::InsufficientFunds => {
                 let tip = self.follow_chain().await?.height;
-                let watched = self.store.watched().await?;
-                if watched
-                    .iter()
-                    .any(|it| it.slot == Slot::RECEIVE && it.checked_height != Some(tip))
-                {
-                    self.sync(Reach::Known).await?;
+                let mut watched = self.store.watched().await?.into_iter();
+                if watched.any(|it| it.slot == Slot::RECEIVE && it.checked_height != Some(tip)) {
+                    self.sync(SyncScope::Known).await?;
                 }
                 self.replace_at(wanted, rate, tip).await
             }
@@ -65,7 +66,7 @@ impl View<'_> {
 
     async fn replace_at(
         self,
-        wanted: &Wanted<'_>,
+        wanted: &ReplacementRequest<'_>,
         rate: u64,
         tip: u32,
     ) -> Result<Option<Selection>> {
@@ -75,10 +76,10 @@ impl View<'_> {
     }
 }
 
-impl Wanted<'_> {
-    /// Whether the going rate has any bearing yet.
+impl ReplacementRequest<'_> {
+    /// Whether it has waited long enough and can be replaced. This asks no node.
     pub fn is_due(&self) -> Result<bool> {
-        if matches!(self.urgency, Urgency::Waited(ms) if ms < PATIENCE_MS) {
+        if matches!(self.urgency, Urgency::Waited(ms) if ms < MIN_WAIT_MS) {
             return Ok(false);
         }
         let pays_another = |tx: &&&Transaction| {
@@ -159,7 +160,7 @@ impl Wanted<'_> {
         self.others.iter().filter(is_related).collect()
     }
 
-    /// Only the owner is told why.
+    /// An error for the owner's command, and no replacement for an automatic attempt.
     fn decline(&self, why: Error) -> Result<Option<Selection>> {
         if self.urgency == Urgency::Owner { Err(why) } else { Ok(None) }
     }

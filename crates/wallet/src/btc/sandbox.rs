@@ -10,21 +10,20 @@ use async_trait::async_trait;
 use bitcoin::{Address, BlockHash, Transaction, Txid};
 use sovr_core::{Amount, Error, Result};
 use sovr_home::Home;
-use sovr_home::store::{Database, StoreResult};
+use sovr_home::store::{Database, LazyDatabase, StoreResult};
 
 use self::chain::{Chain, MIGRATIONS};
 use super::node::{Node, Page, Status};
 use super::settings::BtcNetwork;
 use super::{address, label};
-use sovr_home::store::LazyDatabase;
 
-const MAX_GIFT: bitcoin::Amount = bitcoin::Amount::from_int_btc(1_000);
+const MAX_FAUCET_AMOUNT: bitcoin::Amount = bitcoin::Amount::from_int_btc(1_000);
 
 /// Gives confirmed play coins to a `bcrt1…` address, and returns the txid.
 pub fn faucet(home: &Home, address: &str, amount: Amount) -> Result<String> {
     let gift = address::output(address, amount, BtcNetwork::SANDBOX)?;
-    if gift.value > MAX_GIFT {
-        let (limit, asked) = (label(MAX_GIFT), label(gift.value));
+    if gift.value > MAX_FAUCET_AMOUNT {
+        let (limit, asked) = (label(MAX_FAUCET_AMOUNT), label(gift.value));
         let message = format!("The faucet gives at most {limit} at a time, not {asked}.");
         return Err(Error::invalid(message, "Ask for less. The amount is in BTC, not satoshis."));
     }
@@ -43,7 +42,7 @@ impl Sandbox {
         &self,
         query: impl FnOnce(Chain) -> StoreResult<T> + Send + 'static,
     ) -> Result<T> {
-        self.0.run(|database| database.read(|db| query(Chain(db)))).await
+        self.0.read(|db| query(Chain(db))).await
     }
 }
 

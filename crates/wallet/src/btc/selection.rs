@@ -110,12 +110,9 @@ impl<'a> Selector<'a> {
     }
 
     fn insufficient(&self, amount: Amount, fee: Amount, available: Amount) -> Error {
+        let [needed, amount, fee, held] = [total([amount, fee]), amount, fee, available].map(label);
         let mut message = format!(
-            "Sending {} with a fee of {} needs {}, and {} can be spent now.",
-            label(amount),
-            label(fee),
-            label(total([amount, fee])),
-            label(available),
+            "Sending {amount} with a fee of {fee} needs {needed}, and {held} can be spent now."
         );
         let mut hint =
             "Send less, or have the wallet funded; sovr_wallet_addresses gives its address.";

@@ -1,8 +1,8 @@
-use sovr_core::text::quoted;
-use sovr_core::{Chain, Code, Error, Network, Result};
+use bitcoin::Network::{Bitcoin, Regtest, Signet, Testnet, Testnet4};
+use sovr_core::{Error, Network, Result};
+use sovr_net::NodeUrl;
 
-use crate::settings::{Section, Setting, Variables};
-use sovr_node::NodeUrl;
+use crate::{BTC, Section, Setting, Variables};
 
 const NETWORK_VAR: &str = "SOVR_BTC_NETWORK";
 const URL_VAR: &str = "SOVR_BTC_ESPLORA_URL";
@@ -19,7 +19,6 @@ pub struct BtcNetwork {
     pub name: &'static str,
     /// Decides the addresses and the genesis block.
     pub params: bitcoin::Network,
-    default_url: Option<&'static str>,
 }
 
 impl BtcSettings {
@@ -47,45 +46,22 @@ impl BtcSettings {
         };
         Ok(Self { network, urls })
     }
-
-    /// Whether it can be paid on the named network, or else on any.
-    pub fn is_address(text: &str, network: Option<&str>) -> bool {
-        let mut meant =
-            BtcNetwork::ALL.into_iter().filter(|it| network.is_none_or(|n| n == it.name));
-        meant.any(|network| super::address::parse(text, network).is_ok())
-    }
-
-    pub fn warnings(&self) -> Vec<String> {
-        let warning = |url: &NodeUrl| match self.network {
-            BtcNetwork::SANDBOX => Some(format!("The btc network is sandbox, so {url} is unused.")),
-            _ => url.warning(),
-        };
-        self.urls.iter().filter_map(warning).collect()
-    }
 }
 
 impl BtcNetwork {
-    pub const SANDBOX: Self = Self::new("sandbox", bitcoin::Network::Regtest, None);
-    const TESTNET: Self = Self::new(
-        "testnet",
-        bitcoin::Network::Testnet,
-        Some("https://blockstream.info/testnet/api"),
-    );
-    const ALL: [Self; 6] = [
-        Self::new("mainnet", bitcoin::Network::Bitcoin, Some("https://blockstream.info/api")),
+    pub const SANDBOX: Self = Self { name: "sandbox", params: Regtest };
+    const TESTNET: Self = Self { name: "testnet", params: Testnet };
+    pub const ALL: [Self; 6] = [
+        Self { name: "mainnet", params: Bitcoin },
         Self::TESTNET,
-        Self::new(
-            "testnet4",
-            bitcoin::Network::Testnet4,
-            Some("https://mempool.space/testnet4/api"),
-        ),
-        Self::new("signet", bitcoin::Network::Signet, Some("https://blockstream.info/signet/api")),
-        Self::new("regtest", bitcoin::Network::Regtest, None),
+        Self { name: "testnet4", params: Testnet4 },
+        Self { name: "signet", params: Signet },
+        Self { name: "regtest", params: Regtest },
         Self::SANDBOX,
     ];
 
     pub fn is_mainnet(self) -> bool {
-        self.params == bitcoin::Network::Bitcoin
+        self.params == Bitcoin
     }
 
     /// How many blocks deep a payment is followed.
@@ -93,42 +69,29 @@ impl BtcNetwork {
         if self == Self::SANDBOX { 1 } else { 6 }
     }
 
-    const fn new(
-        name: &'static str,
-        params: bitcoin::Network,
-        default_url: Option<&'static str>,
-    ) -> Self {
-        Self { name, params, default_url }
-    }
-
-    fn named(Setting { text, origin }: &Setting) -> Result<Self> {
-        Self::ALL.into_iter().find(|network| network.name.eq_ignore_ascii_case(text)).ok_or_else(
-            || {
-                // A URL that was put here by mistake may hold a password.
-                let shown =
-                    if text.contains([':', '/']) { "a URL".to_owned() } else { quoted(text) };
-                Error::invalid(
-                    format!("{origin} is {shown}, which is not a Bitcoin network."),
-                    format!("Use one of: {}.", Self::ALL.map(|network| network.name).join(", ")),
-                )
-            },
-        )
+    fn named(setting: &Setting) -> Result<Self> {
+        setting.network("Bitcoin", &Self::ALL, |network| network.name)
     }
 
     fn default_node(self) -> Result<NodeUrl> {
-        let url = self.default_url.ok_or_else(|| {
-            Error::new(
-                Code::NotConfigured,
-                format!("The btc network {} has no public Esplora server.", self.name),
-                format!("Set {URL_VAR}, or btc.esploraUrl in sovr-wallet.json."),
-            )
-        })?;
+        let url = match self.params {
+            Bitcoin => "https://blockstream.info/api",
+            Testnet => "https://blockstream.info/testnet/api",
+            Testnet4 => "https://mempool.space/testnet4/api",
+            Signet => "https://blockstream.info/signet/api",
+            Regtest => {
+                let message =
+                    format!("The btc network {} has no public Esplora server.", self.name);
+                let hint = format!("Set {URL_VAR}, or btc.esploraUrl in sovr-wallet.json.");
+                return Err(Error::not_configured(message, hint));
+            }
+        };
         NodeUrl::parse(url).map_err(Error::internal)
     }
 }
 
 impl From<BtcNetwork> for Network {
     fn from(network: BtcNetwork) -> Self {
-        Self { chain: Chain::Btc, name: network.name.to_owned(), mainnet: network.is_mainnet() }
+        Self { asset: BTC, name: network.name.to_owned(), mainnet: network.is_mainnet() }
     }
 }

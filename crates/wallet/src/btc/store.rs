@@ -1,5 +1,5 @@
-//! What one wallet remembers. All of it can be fetched again. Transactions and amounts are sealed;
-//! positions and times are in the clear.
+//! The local cache of one wallet. All of it can be fetched again. Transactions and amounts are
+//! sealed; positions and times are in the clear.
 
 mod watched;
 
@@ -69,18 +69,18 @@ struct Loaded {
     last_id: i64,
 }
 
-/// How things stood when a page was asked for.
+/// The store's state when a page was requested, to notice a concurrent change.
 #[derive(Clone, Copy)]
-pub struct Asked {
+pub struct PageRequest {
     slot: Slot,
     after: Option<Txid>,
     tip: Option<Tip>,
     revision: u64,
 }
 
-/// What came of one page of an address's history.
-pub struct Saved {
-    pub is_news: bool,
+/// The result of saving one page of an address's history.
+pub struct SavedPage {
+    pub has_changed: bool,
     pub unread_after: Option<Txid>,
 }
 
@@ -97,21 +97,21 @@ impl Store {
         Ok(question(&self.loaded().activity))
     }
 
-    pub async fn before_page(&self, slot: Slot, after: Option<Txid>) -> Result<Asked> {
+    pub async fn before_page(&self, slot: Slot, after: Option<Txid>) -> Result<PageRequest> {
         self.read(move |store, db| {
             let revision = store.load(db)?.activity.revision(slot);
-            Ok(Asked { slot, after, tip: stored_tip(db)?, revision })
+            Ok(PageRequest { slot, after, tip: stored_tip(db)?, revision })
         })
         .await
     }
 
-    /// `None` if another reader has saved something else meanwhile, which may be the later news.
+    /// `None` if another reader has saved something else meanwhile, which may be newer.
     pub async fn save_page(
         &self,
-        Asked { slot, after, tip, revision }: Asked,
+        PageRequest { slot, after, tip, revision }: PageRequest,
         script: ScriptBuf,
         page: Page,
-    ) -> Result<Option<Saved>> {
+    ) -> Result<Option<SavedPage>> {
         let append = move |store: &Self, db: &Connection| {
             let activity = &store.load(db)?.activity;
             let records = activity.changes(slot, &script, after, page);
@@ -129,8 +129,8 @@ impl Store {
             }
             Ok(Some(!records.is_empty()))
         };
-        let Some(is_news) = self.write(append).await? else { return Ok(None) };
-        // Apart, since only rows that are committed may be loaded.
+        let Some(has_changed) = self.write(append).await? else { return Ok(None) };
+        // A second transaction, since only committed rows may be loaded into memory.
         let store = self.clone();
         let note = move |db: &rusqlite::Transaction| {
             let activity = &store.load(db)?.activity;
@@ -139,10 +139,11 @@ impl Store {
                 let tip = tip.filter(|tip| stored_tip(db).is_ok_and(|now| now == Some(*tip)));
                 watched::note_read(db, &store.keys, activity, slot, tip)?;
             }
-            Ok(Some(Saved { is_news, unread_after }))
+            Ok(Some(SavedPage { has_changed, unread_after }))
         };
-        // News of an address at rest might not be asked for again, so it must survive a power cut.
-        let must_last = is_news && !Slot::FIXED.contains(&slot);
+        // An idle address may not be read again for long, so a change to it must survive a power
+        // cut.
+        let must_last = has_changed && !Slot::FIXED.contains(&slot);
         self.database
             .run(move |it| if must_last { it.write(note) } else { it.write_unsynced(note) })
             .await
@@ -186,7 +187,7 @@ impl Store {
         self.database.run(move |database| database.write(insert)).await
     }
 
-    /// Also one that was kept, or saved before the wallet kept its addresses' histories.
+    /// From the history of an address, or else from those saved by [`Store::keep`].
     pub async fn transaction(&self, txid: Txid) -> Result<Option<Transaction>> {
         self.read(move |store, db| {
             if let Some(known) = store.load(db)?.activity.get(txid) {
@@ -235,7 +236,7 @@ impl Store {
         query: impl FnOnce(&Self, &Connection) -> StoreResult<T> + Send + 'static,
     ) -> Result<T> {
         let store = self.clone();
-        self.database.run(move |database| database.read(|db| query(&store, db))).await
+        self.database.read(move |db| query(&store, db)).await
     }
 
     /// A power cut may undo it, which only costs some requests.

@@ -22,8 +22,8 @@ fn funded() -> (MockEsplora, BtcWallet, Identity) {
 }
 
 async fn held(wallet: &BtcWallet, in_flight: &[Signed]) -> (u64, u64) {
-    let Balance { confirmed, unconfirmed } = wallet.balance(in_flight).await.unwrap();
-    (confirmed.0, unconfirmed.0)
+    let Balance { confirmed, unconfirmed, .. } = wallet.balance(in_flight).await.unwrap();
+    (confirmed.to_u64().unwrap(), unconfirmed.to_u64().unwrap())
 }
 
 async fn outcome(wallet: &BtcWallet, signed: &Signed) -> Outcome {
@@ -36,7 +36,7 @@ fn mined(signed: &Signed, is_final: bool) -> Outcome {
 
 async fn sent(wallet: &BtcWallet, sats: u64, in_flight: &[Signed]) -> Signed {
     let signed = wallet.signed(sats, in_flight).await.unwrap();
-    wallet.broadcast(&signed).await.unwrap();
+    wallet.submit(&signed).await.unwrap();
     signed
 }
 
@@ -53,16 +53,16 @@ async fn a_payment_is_followed_from_signing_to_a_block() {
     let signed = wallet.signed(60_000, &[]).await.unwrap();
     assert_eq!(outcome(&wallet, &signed).await, Outcome::Unseen);
     assert_eq!(held(&wallet, from_ref(&signed)).await, (0, 39_718));
-    wallet.broadcast(&signed).await.unwrap();
+    wallet.submit(&signed).await.unwrap();
     assert_eq!(outcome(&wallet, &signed).await, Outcome::Pending);
     assert_eq!(held(&wallet, from_ref(&signed)).await, (0, 39_718));
     node.mine();
-    wallet.broadcast(&signed).await.unwrap();
+    wallet.submit(&signed).await.unwrap();
     assert_eq!(outcome(&wallet, &signed).await, mined(&signed, false));
     assert_eq!(held(&wallet, from_ref(&signed)).await, (39_718, 0));
     assert_eq!(node.paid_to(PAYEE), 60_000);
     assert_eq!(
-        json!(wallet.history(1).await.unwrap()),
+        json!(wallet.history(1, true).await.unwrap().records),
         json!([{
             "txid": signed.txid, "direction": "out", "amount": "0.0006", "amountBase": "60000",
             "fee": "0.00000282", "counterparty": PAYEE, "confirmed": true, "confirmations": 1,
@@ -109,9 +109,9 @@ async fn history_is_paged_and_a_repeated_page_is_an_error() {
         txids.extend((0..12).map(|_| node.fund_unconfirmed(OURS, 1_000)));
         txids.reverse();
         node.inject(Fault::RepeatingPages);
-        assert_refused(wallet.history(50).await, Code::Unavailable, "repeated a page");
+        assert_refused(wallet.history(50, true).await, Code::Unavailable, "repeated a page");
         node.heal();
-        let history = wallet.history(usize::MAX).await.unwrap();
+        let history = wallet.history(usize::MAX, true).await.unwrap().records;
         assert_eq!(history.len(), 73);
         assert!(history.iter().map(|record| &record.txid).take(72).eq(&txids));
         assert_eq!((history[0].confirmations, history[0].ts, &history[0].fee), (0, None, &None));
@@ -132,7 +132,7 @@ async fn the_next_node_takes_over_from_one_that_fails_or_lies() {
     let wallet = identity.wallet("regtest", &urls);
     let signed = wallet.signed(60_000, &[]).await.unwrap();
     let asked = bad[0].requests();
-    wallet.broadcast(&signed).await.unwrap();
+    wallet.submit(&signed).await.unwrap();
     assert_eq!((good.paid_to(PAYEE), bad[0].requests()), (60_000, asked));
     assert_eq!(bad[1].requests(), 1, "a node of another network learns no address");
     drop(good);
@@ -145,7 +145,7 @@ async fn a_rate_limit_is_waited_out() {
     let (node, wallet, _identity) = funded();
     let signed = wallet.signed(60_000, &[]).await.unwrap();
     node.inject(Fault::RateLimited);
-    wallet.broadcast(&signed).await.unwrap();
+    wallet.submit(&signed).await.unwrap();
     assert_eq!(outcome(&wallet, &signed).await, Outcome::Pending);
 }
 
@@ -181,7 +181,7 @@ async fn a_payment_that_the_node_lacks_keeps_its_coins_and_its_change() {
     let (node, wallet, _identity) = funded();
     node.inject(Fault::RejectButKeep);
     let first = wallet.signed(60_000, &[]).await.unwrap();
-    assert_refused(wallet.broadcast(&first).await, Code::Unavailable, "missingorspent");
+    assert_refused(wallet.submit(&first).await, Code::Unavailable, "missingorspent");
     assert_eq!(outcome(&wallet, &first).await, Outcome::Unseen);
     assert_refused(
         wallet.signed(1_000, from_ref(&first)).await,
@@ -197,7 +197,7 @@ async fn a_lost_reply_is_an_error_and_the_payment_is_found() {
     let (node, wallet, _identity) = funded();
     node.inject(Fault::DropBroadcastReply);
     let signed = wallet.signed(60_000, &[]).await.unwrap();
-    assert_refused(wallet.broadcast(&signed).await, Code::Unavailable, "gave no answer");
+    assert_refused(wallet.submit(&signed).await, Code::Unavailable, "gave no answer");
     assert_eq!(outcome(&wallet, &signed).await, Outcome::Pending);
 }
 
@@ -208,13 +208,22 @@ async fn change_is_spent_up_to_the_relay_limit_at_a_constant_cost() {
     for _ in 0..25 {
         let before = node.requests();
         let signed = wallet.signed(1_000, &in_flight).await.unwrap();
-        wallet.broadcast(&signed).await.unwrap();
+        wallet.submit(&signed).await.unwrap();
         assert!(node.requests() - before <= 8);
         in_flight.push(signed);
     }
     assert_refused(wallet.signed(1_000, &in_flight).await, Code::InsufficientFunds, "waiting");
     let newest_first = in_flight.iter().rev().map(|signed| &signed.txid);
-    assert!(wallet.history(25).await.unwrap().iter().map(|record| &record.txid).eq(newest_first));
+    assert!(
+        wallet
+            .history(25, true)
+            .await
+            .unwrap()
+            .records
+            .iter()
+            .map(|record| &record.txid)
+            .eq(newest_first)
+    );
     node.clear_mempool();
     assert_eq!(held(&wallet, &in_flight).await, (0, 100_000 - 25 * 1_282));
 }
@@ -225,7 +234,7 @@ async fn mined_payments_that_the_ledger_still_holds_open_do_not_lock_change() {
     let mut in_flight = Vec::new();
     for made in 1..=30 {
         let signed = wallet.signed(1_000, &in_flight).await.unwrap();
-        wallet.broadcast(&signed).await.unwrap();
+        wallet.submit(&signed).await.unwrap();
         in_flight.push(signed);
         if made == 20 {
             node.mine();
@@ -255,7 +264,7 @@ async fn a_restored_wallet_finds_and_spends_coins_within_the_gap() {
     assert!(node.requests() < 750 + 258 + 60, "it resumed: {}", node.requests());
 
     let (later, before) = (identity.wallet("regtest", node.url()), node.requests());
-    later.broadcast(&later.signed(25_000, &[]).await.unwrap()).await.unwrap();
+    later.submit(&later.signed(25_000, &[]).await.unwrap()).await.unwrap();
     assert!(node.paid_to(PAYEE) == 25_000 && node.requests() - before <= 15);
 }
 

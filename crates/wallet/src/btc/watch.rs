@@ -1,5 +1,6 @@
-//! Which addresses to ask about. One whose invoice is paid or over goes to rest, and those at rest
-//! take turns, so the cost of a call does not grow with the invoices ever made.
+//! Which addresses a sync reads. An address is active while it expects a payment, and idle once its
+//! invoice is paid or expired. Each sync reads only a few idle ones, in rotation, so its cost does
+//! not grow with the number of invoices.
 
 use std::collections::BTreeSet;
 
@@ -9,17 +10,17 @@ use sovr_core::MINUTE_MS;
 use super::account::Slot;
 use super::store::Watch;
 
-/// How long an address is asked about after its invoice has expired.
-pub const AWAKE_MS: i64 = 60 * MINUTE_MS;
+/// How long an address stays active after its invoice has expired.
+pub const ACTIVE_AFTER_EXPIRY_MS: i64 = 60 * MINUTE_MS;
 
-const TURNS: usize = 7;
-const MAX_AWAKE_TURNS: usize = 5;
-const MAX_RESTING_TURNS: usize = 4;
+const READS_PER_SYNC: usize = 7;
+const MAX_ACTIVE_READS: usize = 5;
+const MAX_IDLE_READS: usize = 4;
 /// A payment also reads the addresses that it spends from.
-const TURNS_OF_A_PAYMENT: usize = 2;
+const READS_PER_PAYMENT: usize = 2;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Reach {
+pub enum SyncScope {
     /// Enough to pay from the coins that are known.
     Known,
     /// Also every address that expects a payment, once for each block.
@@ -29,7 +30,7 @@ pub enum Reach {
 }
 
 /// `watched` starts with those that have gone longest without being read.
-pub fn due(watched: &[Watch], tip: u32, reach: Reach) -> BTreeSet<Slot> {
+pub fn due(watched: &[Watch], tip: u32, scope: SyncScope) -> BTreeSet<Slot> {
     let others = || watched.iter().filter(|it| !Slot::FIXED.contains(&it.slot));
     let is_change = |it: &Watch| it.slot.keychain == KeychainKind::Internal;
     let is_behind = |it: &Watch| it.checked_height != Some(tip);
@@ -42,19 +43,19 @@ pub fn due(watched: &[Watch], tip: u32, reach: Reach) -> BTreeSet<Slot> {
         due.insert(next_change);
     }
 
-    let mut awake: Vec<_> = others().filter(|it| it.is_awake).collect();
-    awake.sort_by_key(|it| !is_behind(it));
-    let behind = awake.iter().filter(|it| is_behind(it)).count();
-    let (awake_turns, turns) = match reach {
-        Reach::Known => (TURNS_OF_A_PAYMENT, TURNS_OF_A_PAYMENT),
-        Reach::Expected => (behind.max(MAX_AWAKE_TURNS), TURNS),
-        Reach::Everything => (awake.len(), TURNS),
+    let mut active: Vec<_> = others().filter(|it| it.is_active).collect();
+    active.sort_by_key(|it| !is_behind(it));
+    let behind = active.iter().filter(|it| is_behind(it)).count();
+    let (active_reads, reads) = match scope {
+        SyncScope::Known => (READS_PER_PAYMENT, READS_PER_PAYMENT),
+        SyncScope::Expected => (behind.max(MAX_ACTIVE_READS), READS_PER_SYNC),
+        SyncScope::Everything => (active.len(), READS_PER_SYNC),
     };
-    due.extend(awake.iter().take(awake_turns).map(|it| it.slot));
-    let resting_turns =
-        (turns - awake.len().min(awake_turns).min(MAX_AWAKE_TURNS)).min(MAX_RESTING_TURNS);
-    let resting = others().filter(|it| !it.is_awake && (it.is_used || !is_change(it)));
-    let resting_turns = if reach == Reach::Everything { usize::MAX } else { resting_turns };
-    due.extend(resting.take(resting_turns).map(|it| it.slot));
+    due.extend(active.iter().take(active_reads).map(|it| it.slot));
+    let idle_reads =
+        (reads - active.len().min(active_reads).min(MAX_ACTIVE_READS)).min(MAX_IDLE_READS);
+    let idle = others().filter(|it| !it.is_active && (it.is_used || !is_change(it)));
+    let idle_reads = if scope == SyncScope::Everything { usize::MAX } else { idle_reads };
+    due.extend(idle.take(idle_reads).map(|it| it.slot));
     due
 }

@@ -1,9 +1,9 @@
 //! Which payments belong to an invoice, and what they add up to. There is no I/O here.
 
 use serde::{Deserialize, Serialize};
-use sovr_core::{Amount, Chain, MINUTE_MS};
+use sovr_core::{Amount, Asset, MINUTE_MS};
 
-use super::{Inbound, Invoice, InvoiceId, Look, Marking, Received, Terms};
+use super::{Filter, Inbound, Invoice, InvoiceId, Marking, Received, Terms};
 
 /// A reorganisation this deep can move a payment to either side of an invoice's creation.
 const UNSTEADY_BLOCKS: u64 = 6;
@@ -21,7 +21,7 @@ pub struct Issued {
     pub invoice: Invoice,
     pub(super) position: u32,
     /// `None` if the node did not answer when it was made.
-    pub(super) start: Option<Start>,
+    pub(super) start: Option<Baseline>,
     /// Whether another invoice may have had the same address.
     #[serde(default)]
     pub(super) reused: bool,
@@ -29,7 +29,7 @@ pub struct Issued {
 
 /// What an address had received when an invoice was made.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Start {
+pub(super) struct Baseline {
     /// Everything up to this block is older than the invoice.
     height: u64,
     /// So are these, wherever they end up.
@@ -71,7 +71,7 @@ pub struct Settlement {
     invoice_id: Option<InvoiceId>,
     #[serde(skip_serializing_if = "Option::is_none")]
     expires_at: Option<i64>,
-    chain: Chain,
+    chain: Asset,
     amount: String,
     /// At the required depth.
     received: String,
@@ -128,11 +128,13 @@ enum MatchedBy {
 }
 
 impl Issued {
-    pub(super) fn look(&self, marking: Marking) -> Look {
+    pub(super) fn filter(&self) -> Filter {
         let (terms, height) = (&self.invoice.terms, self.start.as_ref().map(|it| it.height));
-        match marking {
-            Marking::Amount => Look::After { height, time: terms.created_at, amount: terms.amount },
-            Marking::Address | Marking::Memo => Look::At(self.position),
+        match terms.network.asset.marking {
+            Marking::Amount => {
+                Filter::After { height, time: terms.created_at, amount: terms.amount }
+            }
+            Marking::Address | Marking::Memo => Filter::At(self.position),
         }
     }
 
@@ -154,7 +156,7 @@ impl Issued {
     }
 }
 
-impl Start {
+impl Baseline {
     pub fn after(received: &Received) -> Self {
         let height = received.tip.saturating_sub(UNSTEADY_BLOCKS);
         let recent = received.payments.iter().filter(|p| p.height.is_none_or(|at| at > height));
@@ -173,8 +175,8 @@ impl Search {
     }
 
     /// A memo counts on a chain that has memos, so a payment without one cannot pass for it.
-    pub(super) fn among(&self, payments: &[Inbound], chain: Chain, marking: Marking) -> Settlement {
-        let memo = self.memo.as_ref().filter(|_| marking == Marking::Memo);
+    pub(super) fn best_match(&self, payments: &[Inbound], chain: Asset) -> Settlement {
+        let memo = self.memo.as_ref().filter(|_| chain.marking == Marking::Memo);
         let fits = |payment: &&Inbound| {
             payment.amount == self.amount
                 && memo.is_none_or(|memo| payment.memo.as_ref() == Some(memo))
@@ -190,18 +192,12 @@ impl Search {
 
 impl Settlement {
     /// Parts add up, and money that came late still settles.
-    pub(super) fn of(
-        invoice: &Invoice,
-        claims: &[Claim],
-        marking: Marking,
-        depth: u32,
-        now: i64,
-    ) -> Self {
+    pub(super) fn of(invoice: &Invoice, claims: &[Claim], depth: u32, now: i64) -> Self {
         let terms = &invoice.terms;
         let payments = Vec::from_iter(claims.iter().map(|claim| &claim.payment));
-        let is_guess =
-            marking == Marking::Amount && !payments.iter().any(|it| it.names(invoice.id));
-        let sum = Self::sum(terms.network.chain, terms.amount, payments, depth);
+        let is_guess = terms.network.asset.marking == Marking::Amount
+            && !payments.iter().any(|it| it.names(invoice.id));
+        let sum = Self::sum(terms.network.asset, terms.amount, payments, depth);
         let in_time = claims.iter().filter(|claim| !invoice.is_expired(claim.arrival()));
         let in_time: Amount = in_time.map(|claim| claim.payment.amount).sum();
         let lapsed = sum.state == State::Unpaid && invoice.is_expired(now);
@@ -216,13 +212,13 @@ impl Settlement {
     }
 
     /// While the amount is not covered, payments that may be for it leave the question open.
-    pub(super) fn beside(self, candidates: &[Inbound]) -> Self {
+    pub(super) fn with_candidates(self, candidates: &[Inbound]) -> Self {
         if candidates.is_empty() || matches!(self.state, State::Settled | State::Confirming) {
             return self;
         }
         let show = |payment: &Inbound| Candidate {
             txid: payment.txid.clone(),
-            amount: self.chain.unit().format(payment.amount),
+            amount: self.chain.unit.format(payment.amount),
             from: payment.from.first().cloned(),
             confirmations: payment.confirmations,
             ts: payment.ts,
@@ -232,7 +228,7 @@ impl Settlement {
     }
 
     /// What has not been read cannot unsettle an invoice, but it may settle one.
-    pub(super) fn lacking(self, partial: Option<String>) -> Self {
+    pub(super) fn with_partial(self, partial: Option<String>) -> Self {
         match (self.state, partial) {
             (State::Settled, _) | (_, None) => self,
             (State::Expired, partial) => Self { state: State::Unpaid, partial, ..self },
@@ -240,7 +236,7 @@ impl Settlement {
         }
     }
 
-    fn sum(chain: Chain, asked: Amount, mut payments: Vec<&Inbound>, depth: u32) -> Self {
+    fn sum(chain: Asset, asked: Amount, mut payments: Vec<&Inbound>, depth: u32) -> Self {
         payments.sort_by_key(|payment| (payment.locked, std::cmp::Reverse(payment.confirmations)));
         let seen: Amount = payments.iter().map(|payment| payment.amount).sum();
         let deep = payments.iter().filter(|payment| payment.counts_at(depth));
@@ -257,7 +253,7 @@ impl Settlement {
             Some(_) if seen >= asked => State::Confirming,
             Some(_) => State::Underpaid,
         };
-        let unit = chain.unit();
+        let unit = chain.unit;
         Self {
             settled: state == State::Settled,
             state,

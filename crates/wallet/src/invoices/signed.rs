@@ -1,17 +1,13 @@
 //! An invoice as its payer gets it: terms under the signature of the payee's identity.
 
-use std::fmt;
-use std::str::FromStr;
-
 use bitcoin::hashes::{Hash, sha256};
 use serde::{Deserialize, Serialize};
-use sovr_core::text::{printable, quoted};
-use sovr_core::{Address, Amount, Error, Id, Network, Result};
+use sovr_core::text::printable;
+use sovr_core::{Address, Amount, Error, Id, Marking, Network, Result};
 use sovr_gate::Transfer;
 use sovr_keys::{Keys, statement};
 
-use super::Marking;
-use crate::Wallet;
+use crate::{InvoiceId, Wallet};
 
 const FORM: &str = "invoice";
 const MAX_MEMO_BYTES: usize = 256;
@@ -42,10 +38,6 @@ pub struct Terms {
     pub card: Option<String>,
 }
 
-/// A hash of the issuer and the terms, so nobody can put another's id on an invoice.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct InvoiceId(#[serde(with = "hex")] [u8; 16]);
-
 impl Invoice {
     pub(super) fn sign(keys: &Keys, terms: Terms) -> Result<Self> {
         let (signed, issuer) = (statement::sign(keys, FORM, &terms)?, keys.address().clone());
@@ -56,8 +48,11 @@ impl Invoice {
     pub fn check(text: &str) -> Result<Self> {
         let statement::Checked { signer, signed, claims } = statement::check::<Terms>(FORM, text)?;
         check_memo(claims.memo.as_deref())?;
-        if claims.amount == Amount::ZERO {
-            return Err(Error::invalid("This invoice asks for nothing.", "Ask for another."));
+        if !(Amount(1)..=claims.network.asset.unit.max).contains(&claims.amount) {
+            let what =
+                if claims.amount == Amount::ZERO { "nothing" } else { "more than can exist" };
+            let message = format!("This invoice asks for {what}.");
+            return Err(Error::invalid(message, "Ask for another."));
         }
         Ok(Self { id: InvoiceId::of(&signer, &claims)?, issuer: signer, terms: claims, signed })
     }
@@ -73,7 +68,7 @@ impl Invoice {
             network: wallet.network().clone(),
             to: wallet.recipient(&self.terms.address)?,
             amount: self.terms.amount,
-            memo: (wallet.marking() == Marking::Memo).then(|| self.id.to_string()),
+            memo: (wallet.network().asset.marking == Marking::Memo).then(|| self.id.to_string()),
             reference: Some(format!("invoice:{}:{}", self.issuer, self.id)),
             purchase: None,
         })
@@ -96,25 +91,6 @@ impl InvoiceId {
         let content = serde_json::to_vec(&(FORM, issuer, terms)).map_err(Error::internal)?;
         let hash = sha256::Hash::hash(&content).to_byte_array();
         Ok(Self(std::array::from_fn(|at| hash[at])))
-    }
-}
-
-impl FromStr for InvoiceId {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        hex::FromHex::from_hex(text.trim()).map(Self).map_err(|_| {
-            Error::invalid(
-                format!("{} is not an invoice's id.", quoted(text)),
-                "An invoiceId is 32 hex digits. Copy it exactly as it was given.",
-            )
-        })
-    }
-}
-
-impl fmt::Display for InvoiceId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&hex::encode(self.0))
     }
 }
 

@@ -1,55 +1,24 @@
-//! What the chain's events say that an address has paid and received.
+//! Searches a node for what an address has paid and received.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::time::Duration;
 
 use hex::FromHex;
-use serde_json::Value;
-use sovr_core::text::printable;
-use sovr_core::{Address, Amount, Chain, Error, Result, format_time};
+use sovr_core::{Address, Error, Result, format_time};
 use sovr_gate::{Found, Transfer};
 use tokio::time::timeout;
 
-use super::DENOM;
-use super::inbound::Payment;
-use super::lcd::{Node, Search, number};
-use crate::{Direction, TxRecord};
+use super::included::{Included, Page};
+use super::lcd::{Node, Search};
+use crate::TxRecord;
 
 /// The most that a node gives at once.
 pub const PAGE_SIZE: usize = 100;
 const MAX_PAGES: usize = 20;
 const SEARCH_LIMIT: Duration = Duration::from_secs(40);
-const MAX_MEMO_CHARS: usize = 256;
 
-#[derive(Default)]
-pub struct Page {
-    pub transactions: Vec<Included>,
-    /// Over all pages.
-    pub total: u64,
-}
-
-/// A transaction in a block. One that failed has still used its fee and its sequence.
-pub struct Included {
-    pub txid: String,
-    pub height: u64,
-    pub succeeded: bool,
-    /// `address/sequence`, for each signer.
-    pub slots: Vec<String>,
-    ts: Option<i64>,
-    memo: Option<String>,
-    moves: Vec<Move>,
-}
-
-/// SCRT changing hands.
-struct Move {
-    from: Option<Address>,
-    to: Option<Address>,
-    amount: Amount,
-    is_fee: bool,
-}
-
-/// Newest first. A query has no OR, so each direction is asked apart.
+/// Newest first. A query has no OR, so each direction takes one.
 pub async fn latest(node: Node<'_>, me: &Address, limit: usize) -> Result<Vec<TxRecord>> {
     let [sent, received] = ["sender", "recipient"].map(|role| format!("transfer.{role}='{me}'"));
     let is_enough = |found: &[Included]| {
@@ -74,7 +43,7 @@ pub async fn paid_since(
     let (Some(id), to) = (transfer.invoice_id(), transfer.to.parse()?) else {
         return Ok(Vec::new());
     };
-    // Read first, so that the index is measured against no newer state than it was asked about.
+    // Read before the index, so that the index must hold at least this many transactions.
     let used = node.account(me).await?.map_or(0, |account| account.sequence);
     let Some(last) = used.checked_sub(1) else { return Ok(Vec::new()) };
     let ours = node.search(Search::newest(&format!("transfer.sender='{me}'"))).await?;
@@ -141,145 +110,4 @@ async fn search(
     timeout(SEARCH_LIMIT, pages).await.unwrap_or_else(|_| {
         Err(node.blame(&format!("took more than {} s to list history", SEARCH_LIMIT.as_secs())))
     })
-}
-
-impl Page {
-    pub fn parse(reply: &Value) -> Option<Self> {
-        let transactions = reply["tx_responses"].as_array()?.iter().map(Included::parse);
-        Some(Self {
-            transactions: transactions.collect::<Option<_>>()?,
-            total: number(&reply["total"])?,
-        })
-    }
-}
-
-impl Included {
-    pub fn parse(response: &Value) -> Option<Self> {
-        let hash: [u8; 32] = hex::decode(response["txhash"].as_str()?).ok()?.try_into().ok()?;
-        let events = response["events"].as_array()?;
-        let of_type = |kind: &'static str| events.iter().filter(move |event| event["type"] == kind);
-        let slots = of_type("tx").filter_map(|event| attribute(event, "acc_seq"));
-        let time = response["timestamp"].as_str().and_then(|text| text.parse().ok());
-        let memo = response["tx"]["body"]["memo"].as_str().filter(|memo| !memo.is_empty());
-        Some(Self {
-            txid: hex::encode_upper(hash),
-            height: number(&response["height"]).filter(|height| *height > 0)?,
-            succeeded: number(&response["code"])? == 0,
-            slots: slots.map(str::to_owned).collect(),
-            ts: time.map(jiff::Timestamp::as_millisecond),
-            memo: memo.map(str::to_owned),
-            moves: of_type("transfer").filter_map(Move::parse).collect(),
-        })
-    }
-
-    /// `None` if it failed, or moved none of our SCRT.
-    fn record(&self, me: &Address, tip: u64) -> Option<TxRecord> {
-        let moves = || self.moves.iter().filter(|_| self.succeeded);
-        let ours = |party: &Option<Address>| party.as_ref() == Some(me);
-        let fee = self.fee_of(me).filter(|_| self.succeeded);
-        let paid = || moves().filter(|m| !m.is_fee && ours(&m.from) && !ours(&m.to));
-        let got = || moves().filter(|m| m.pays(me));
-        let (out, into): (Amount, Amount) =
-            (paid().map(|m| m.amount).sum(), got().map(|m| m.amount).sum());
-        let (direction, amount, counterparty) = if into > out {
-            (Direction::In, into.minus(out), got().find_map(|m| m.from.as_ref()))
-        } else if out > into || fee.is_some() {
-            (Direction::Out, out.minus(into), paid().find_map(|m| m.to.as_ref()))
-        } else {
-            return None;
-        };
-        let unit = Chain::Scrt.unit();
-        Some(TxRecord {
-            txid: self.txid.clone(),
-            direction,
-            amount: unit.format(amount),
-            amount_base: amount,
-            fee: fee.map(|fee| unit.format(fee)),
-            counterparty: counterparty.map(Address::to_string),
-            confirmed: true,
-            confirmations: confirmations(self.height, tip),
-            ts: self.ts,
-            memo: self.memo.as_deref().map(|memo| printable(memo, MAX_MEMO_CHARS)),
-        })
-    }
-
-    pub fn inbound(&self, me: &Address) -> Vec<Payment> {
-        let paying_us = (0..).zip(&self.moves).filter(|(_, m)| self.succeeded && m.pays(me));
-        let inbound = paying_us.map(|(output, m)| Payment {
-            txid: self.txid.clone(),
-            output,
-            amount: m.amount,
-            memo: self.memo.clone(),
-            from: m.from.clone(),
-            height: self.height,
-            ts: self.ts,
-        });
-        inbound.collect()
-    }
-
-    fn fee_of(&self, me: &Address) -> Option<Amount> {
-        self.moves.iter().find(|m| m.is_fee && m.from.as_ref() == Some(me)).map(|m| m.amount)
-    }
-
-    fn paid(&self, from: &Address, to: &Address) -> Amount {
-        let is_meant = |m: &&Move| self.succeeded && m.pays(to) && m.from.as_ref() == Some(from);
-        self.moves.iter().filter(is_meant).map(|m| m.amount).sum()
-    }
-}
-
-pub fn confirmations(height: u64, tip: u64) -> u32 {
-    tip.saturating_sub(height).saturating_add(1).try_into().unwrap_or(u32::MAX)
-}
-
-impl Move {
-    /// `None` for a transfer of other coins only.
-    fn parse(event: &Value) -> Option<Self> {
-        let mut coins = attribute(event, "amount")?.split(',');
-        let amount = coins.find_map(|coin| coin.strip_suffix(DENOM)?.parse().ok())?;
-        let party = |key| attribute(event, key)?.parse().ok();
-        Some(Self {
-            from: party("sender"),
-            to: party("recipient"),
-            amount: Amount(amount),
-            is_fee: attribute(event, "msg_index").is_none(),
-        })
-    }
-
-    fn pays(&self, me: &Address) -> bool {
-        !self.is_fee && self.to.as_ref() == Some(me) && self.from.as_ref() != Some(me)
-    }
-}
-
-fn attribute<'a>(event: &'a Value, key: &str) -> Option<&'a str> {
-    event["attributes"].as_array()?.iter().find(|pair| pair["key"] == key)?["value"].as_str()
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn only_uscrt_from_another_in_a_successful_transaction_is_income() {
-        let [me, other] = [1, 2].map(|byte| Address::from_key_hash([byte; 20]));
-        let income = |code: u32, from: &Address, to: &Address, amount: &str| {
-            let pairs = [
-                ("sender", from.as_str()),
-                ("recipient", to.as_str()),
-                ("amount", amount),
-                ("msg_index", "0"),
-            ];
-            let attributes = pairs.map(|(key, value)| json!({"key": key, "value": value}));
-            let events = [json!({"type": "transfer", "attributes": attributes})];
-            let tx =
-                json!({"txhash": "AB".repeat(32), "height": 1, "code": code, "events": events});
-            Included::parse(&tx).unwrap().inbound(&me).iter().map(|i| i.amount.0).sum::<u64>()
-        };
-        assert_eq!(income(0, &other, &me, "9ibc/AB,7uscrt"), 7);
-        assert_eq!(income(0, &other, &me, "7factory/x/uscrt"), 0);
-        assert_eq!(income(5, &other, &me, "7uscrt"), 0);
-        assert_eq!(income(0, &me, &me, "7uscrt"), 0);
-        assert_eq!(income(0, &other, &other, "7uscrt"), 0);
-    }
 }

@@ -1,18 +1,18 @@
 //! The payments that an address has received, each read from a node once. Blocks are final, so
-//! what is remembered stays true, also when a node has pruned it.
+//! what is stored stays true, also when a node has pruned it.
 //!
 //! Payments are sealed, and their ids and amounts are keyed digests; heights are in the clear.
 
-use rusqlite::{OptionalExtension, Transaction, params};
-use serde::{Deserialize, Serialize};
+use rusqlite::{OptionalExtension, Transaction};
 use sovr_core::{Address, Amount, Network, Result};
 use sovr_home::IdentityDir;
-use sovr_home::store::{LazyDatabase, seal, unseal};
+use sovr_home::store::{LazyDatabase, seal, unseal_rows};
 use sovr_keys::Keys;
 
-use super::history::{Included, PAGE_SIZE, Page, confirmations};
+use super::history::PAGE_SIZE;
+use super::included::{Included, Page, Payment, confirmations};
 use super::lcd::{Node, Search};
-use crate::invoices::{Inbound, InvoiceId};
+use crate::{Inbound, InvoiceId};
 
 const MIGRATIONS: &[&str] = &["
     CREATE TABLE cursors (
@@ -31,40 +31,29 @@ const MIGRATIONS: &[&str] = &["
 "];
 
 #[derive(Clone)]
-pub struct Inflow {
+pub struct InboundStore {
     database: LazyDatabase,
     keys: Keys,
     network: String,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Payment {
-    pub txid: String,
-    pub output: u64,
-    pub amount: Amount,
-    pub memo: Option<String>,
-    pub from: Option<Address>,
-    pub height: u64,
-    pub ts: Option<i64>,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Cursor {
     /// Reading goes on from this block.
     height: u64,
-    /// How many transactions a node has counted, and not shown when all were asked for.
+    /// How many transactions the last full read lacked, by the node's own count.
     missing: u64,
     /// The first block that this node had kept.
     lowest: u64,
 }
 
-impl Inflow {
+impl InboundStore {
     pub fn new(dir: &IdentityDir, keys: &Keys, network: &Network) -> Self {
         let database = LazyDatabase::new(dir.file("store").join("scrt.db"), MIGRATIONS);
         Self { database, keys: keys.clone(), network: network.to_string() }
     }
 
-    /// Takes one request if nothing is new. Each page is kept, so it may be dropped and repeated.
+    /// Takes one request if nothing is new. Each page is saved, so a cancelled call loses nothing.
     pub async fn catch_up(&self, node: Node<'_>) -> Result<()> {
         let events = format!("transfer.recipient='{}'", self.keys.address());
         let Page { transactions, total } = node.search(Search::newest(&events)).await?;
@@ -73,13 +62,13 @@ impl Inflow {
         if cursor.height < newest.height || !self.knows(&newest.txid).await? {
             // A test chain can start afresh under the same id.
             cursor.height = if cursor.height > newest.height { 0 } else { cursor.height };
-            cursor = self.read_on(node, &events, cursor).await?;
+            cursor = self.read_from(node, &events, cursor).await?;
         }
         // An earlier node may have lacked what this one has.
         let mut missing = total.saturating_sub(self.count().await?);
         let lowest = if missing > 0 { node.lowest_block().await?.unwrap_or(0) } else { u64::MAX };
         if missing > cursor.missing || lowest < cursor.lowest {
-            cursor = self.read_on(node, &events, Cursor { height: 0, missing, lowest }).await?;
+            cursor = self.read_from(node, &events, Cursor { height: 0, missing, lowest }).await?;
             missing = total.saturating_sub(self.count().await?);
         }
         if missing < cursor.missing {
@@ -88,7 +77,7 @@ impl Inflow {
         Ok(())
     }
 
-    /// The block that reading has come to.
+    /// The height up to which payments have been read.
     pub async fn height(&self) -> Result<u64> {
         Ok(self.cursor().await?.height)
     }
@@ -97,24 +86,17 @@ impl Inflow {
     pub async fn payments(&self, amount: Option<Amount>, tip: u64) -> Result<Vec<Inbound>> {
         let (network, keys) = (self.network.clone(), self.keys.clone());
         let amount = amount.map(|amount| self.digest(&amount.0.to_string())).transpose()?;
-        let read = move |db: &Transaction| {
-            let which =
-                if amount.is_some() { "amount = ?2" } else { "names_invoice = 1 AND ?2 IS NULL" };
-            let mut select = db.prepare_cached(&format!(
-                "SELECT name, sealed FROM payments WHERE network = ?1 AND {which} ORDER BY height"
-            ))?;
-            let rows = select.query_map((network, amount), |row| row.try_into())?;
-            let open = |row: rusqlite::Result<(String, Vec<u8>)>| {
-                let (name, sealed) = row?;
-                Ok(unseal::<Payment>(&keys, &name, &sealed)?.into_inbound(tip))
-            };
-            rows.map(open).collect()
-        };
-        self.database.run(move |db| db.read(read)).await
+        let which =
+            if amount.is_some() { "amount = ?2" } else { "names_invoice = 1 AND ?2 IS NULL" };
+        let select = format!(
+            "SELECT name, sealed FROM payments WHERE network = ?1 AND {which} ORDER BY height"
+        );
+        let all = self.database.read(move |db| unseal_rows(db, &keys, &select, (network, amount)));
+        Ok(all.await?.into_iter().map(|payment: Payment| payment.into_inbound(tip)).collect())
     }
 
     /// Asks by height and not by page, since pruning moves the pages.
-    async fn read_on(&self, node: Node<'_>, events: &str, mut cursor: Cursor) -> Result<Cursor> {
+    async fn read_from(&self, node: Node<'_>, events: &str, mut cursor: Cursor) -> Result<Cursor> {
         let (mut page, mut previous) = (1, None);
         loop {
             let search = Search { events, from: Some(cursor.height), page, size: PAGE_SIZE };
@@ -153,14 +135,7 @@ impl Inflow {
                     let names_invoice =
                         payment.memo.as_ref().is_some_and(|memo| memo.parse::<InvoiceId>().is_ok());
                     let sealed = seal(keys, &name, &payment)?;
-                    add.execute(params![
-                        name,
-                        network,
-                        stored(tx.height),
-                        amount,
-                        names_invoice,
-                        sealed
-                    ])?;
+                    add.execute((name, network, stored(tx.height), amount, names_invoice, sealed))?;
                 }
             }
             let row =
@@ -172,36 +147,27 @@ impl Inflow {
     }
 
     async fn cursor(&self) -> Result<Cursor> {
-        let select = "SELECT height, missing, lowest FROM cursors WHERE network = ?";
-        let row: Option<(i64, i64, i64)> = self.row(select, [self.network.clone()]).await?;
-        let [height, missing, lowest] =
-            <[_; 3]>::from(row.unwrap_or_default()).map(i64::unsigned_abs);
+        let network = self.network.clone();
+        let read = self.database.read(move |db| {
+            let select = "SELECT height, missing, lowest FROM cursors WHERE network = ?";
+            Ok(db.query_row(select, [network], |row| row.try_into()).optional()?)
+        });
+        let row: (i64, i64, i64) = read.await?.unwrap_or_default();
+        let [height, missing, lowest] = <[_; 3]>::from(row).map(i64::unsigned_abs);
         Ok(Cursor { height, missing, lowest })
     }
 
     async fn knows(&self, txid: &str) -> Result<bool> {
         let select = "SELECT 1 FROM transactions WHERE network = ? AND name = ?";
-        Ok(self.row::<(i64,)>(select, [self.network.clone(), self.digest(txid)?]).await?.is_some())
+        let key = [self.network.clone(), self.digest(txid)?];
+        self.database.read(move |db| Ok(db.prepare_cached(select)?.exists(key)?)).await
     }
 
     async fn count(&self) -> Result<u64> {
         let select = "SELECT count(*) FROM transactions WHERE network = ?";
-        let row: Option<(i64,)> = self.row(select, [self.network.clone()]).await?;
-        Ok(row.map_or(0, |(count,)| count.unsigned_abs()))
-    }
-
-    async fn row<T>(
-        &self,
-        select: &'static str,
-        params: impl rusqlite::Params + Send + 'static,
-    ) -> Result<Option<T>>
-    where
-        T: for<'a> TryFrom<&'a rusqlite::Row<'a>, Error = rusqlite::Error> + Send + 'static,
-    {
-        let read = move |db: &Transaction| {
-            Ok(db.query_row(select, params, |row| T::try_from(row)).optional()?)
-        };
-        self.database.run(move |db| db.read(read)).await
+        let key = [self.network.clone()];
+        let count = self.database.read(move |db| Ok(db.query_row(select, key, |row| row.get(0))?));
+        count.await.map(i64::unsigned_abs)
     }
 
     fn digest(&self, text: &str) -> Result<String> {

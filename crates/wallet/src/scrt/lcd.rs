@@ -1,4 +1,4 @@
-//! A node's REST interface. Its answers are claims, and nothing here can prove them.
+//! A node's REST interface. Nothing here can verify its answers.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -6,23 +6,18 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use sovr_core::{Address, Amount, Error, Result};
 use sovr_gate::Signed;
+use sovr_net::{Endpoint, Reply};
 use url::form_urlencoded::byte_serialize;
 
 use super::DENOM;
-use super::history::{Included, Page};
+use super::included::{Included, Page, number};
 use super::tx::Account;
-use sovr_node::{Endpoint, NodeUrl, Reply};
 
 const BLOCKS: &str = "cosmos/base/tendermint/v1beta1/blocks";
 /// The SDK's code for bytes that the mempool has seen already.
 const ALREADY_IN_MEMPOOL: u64 = 19;
 /// Blocks come every few seconds, and an old state would pass for an empty wallet.
 const STALE_MS: i64 = 30 * sovr_core::MINUTE_MS;
-
-pub struct Lcd {
-    endpoint: Endpoint,
-    chain_id: String,
-}
 
 /// A node that has just shown that it is on our chain.
 #[derive(Clone, Copy)]
@@ -49,7 +44,7 @@ pub enum Queried {
     Refusal(Vec<u8>),
 }
 
-/// The gateway's own error, which a proxy's page is not.
+/// An error from the node's REST gateway, as opposed to a page from a proxy in front of it.
 #[derive(Deserialize)]
 struct GatewayError {
     #[serde(rename = "code")]
@@ -57,17 +52,8 @@ struct GatewayError {
     message: String,
 }
 
-impl Lcd {
-    pub fn new(url: &NodeUrl, chain_id: &str) -> Self {
-        Self { endpoint: Endpoint::new(url.clone()), chain_id: chain_id.to_owned() }
-    }
-
-    pub fn name(&self) -> String {
-        self.endpoint.url().to_string()
-    }
-
-    pub async fn connect(&self) -> Result<Node<'_>> {
-        let Self { endpoint, chain_id } = self;
+impl<'a> Node<'a> {
+    pub async fn connect(endpoint: &'a Endpoint, chain_id: &str) -> Result<Self> {
         let (info, block) = tokio::try_join!(
             endpoint.get("cosmos/base/tendermint/v1beta1/node_info"),
             endpoint.get("cosmos/base/tendermint/v1beta1/blocks/latest"),
@@ -75,43 +61,21 @@ impl Lcd {
         let found = read(&info, "its chain id", |info| {
             info["default_node_info"]["network"].as_str().map(str::to_owned)
         })?;
-        if found != *chain_id {
+        if found != chain_id {
             let (url, found) = (endpoint.url(), endpoint.url().quote(&found));
             return Err(url.blame(format!("is not on the network {chain_id}, but on {found}")));
         }
-        let tip = read(&block, "a block", |block| number(&block["block"]["header"]["height"]))?;
-        let time = read(&block, "a block", |block| {
-            Some(block["block"]["header"]["time"].as_str().and_then(sovr_core::parse_time))
+        let (tip, time) = read(&block, "a block", |block| {
+            Some((number(&block["block"]["header"]["height"])?, time_of(block)))
         })?;
         if let Some(time) = time.filter(|time| sovr_home::clock::now().wall - time > STALE_MS) {
             let time = sovr_core::format_time(time);
-            return Err(endpoint
-                .url()
-                .blame(format!("has stalled or is syncing: its last block is of {time}")));
+            let fault = format!("has stalled or is syncing: its last block is of {time}");
+            return Err(endpoint.url().blame(fault));
         }
-        Ok(Node { endpoint, tip })
-    }
-}
-
-impl<'a> Search<'a> {
-    pub fn newest(events: &'a str) -> Self {
-        Self { events, from: None, page: 1, size: 1 }
+        Ok(Self { endpoint, tip })
     }
 
-    fn path(self, lowest: u64) -> String {
-        let Self { events, from, page, size } = self;
-        let query = match from.unwrap_or(0).max(lowest) {
-            0 => escaped(events),
-            height => escaped(&format!("{events} AND tx.height>={height}")),
-        };
-        let order = if from.is_some() { "ASC" } else { "DESC" };
-        format!(
-            "cosmos/tx/v1beta1/txs?query={query}&page={page}&limit={size}&order_by=ORDER_BY_{order}"
-        )
-    }
-}
-
-impl Node<'_> {
     /// An error that names this node. `fault` continues the sentence.
     pub fn blame(self, fault: &str) -> Error {
         self.endpoint.url().blame(fault)
@@ -124,7 +88,7 @@ impl Node<'_> {
     /// `None` for an address that was never funded.
     pub async fn account(self, address: &Address) -> Result<Option<Account>> {
         let reply = self.endpoint.get(&format!("cosmos/auth/v1beta1/accounts/{address}")).await?;
-        if denies_knowing(&reply, address.as_str()) {
+        if says_not_found(&reply, address.as_str()) {
             return Ok(None);
         }
         read(&reply, "an account", |reply| {
@@ -140,7 +104,7 @@ impl Node<'_> {
         let path = format!("cosmos/bank/v1beta1/balances/{address}/by_denom?denom={DENOM}");
         read(&self.endpoint.get(&path).await?, "a balance", |reply| {
             let coin = &reply["balance"];
-            number(&coin["amount"]).filter(|_| coin["denom"] == DENOM).map(Amount)
+            number(&coin["amount"]).filter(|_| coin["denom"] == DENOM).map(Amount::from)
         })
     }
 
@@ -166,7 +130,7 @@ impl Node<'_> {
     /// `None` unless it is in a block that the node has kept and indexed.
     pub async fn transaction(self, txid: &str) -> Result<Option<Included>> {
         let reply = self.endpoint.get(&format!("cosmos/tx/v1beta1/txs/{txid}")).await?;
-        if denies_knowing(&reply, txid) || lacks_history(&reply) {
+        if says_not_found(&reply, txid) || lacks_history(&reply) {
             return Ok(None);
         }
         read(&reply, "the transaction asked for", |reply| {
@@ -175,14 +139,14 @@ impl Node<'_> {
     }
 
     /// The transaction that used `address/sequence`, if the node can show it.
-    pub async fn taker_of(self, slot: &str) -> Result<Option<Included>> {
+    pub async fn transaction_with_sequence(self, slot: &str) -> Result<Option<Included>> {
         let path = Search::newest(&format!("tx.acc_seq='{slot}'")).path(0);
         let reply = self.endpoint.get(&path).await?;
         if lacks_history(&reply) {
             return Ok(None);
         }
         let page = read(&reply, "a page of transactions", Page::parse)?;
-        Ok(page.transactions.into_iter().find(|taker| taker.slots.iter().any(|it| it == slot)))
+        Ok(page.transactions.into_iter().find(|other| other.slots.iter().any(|it| it == slot)))
     }
 
     /// An index can outlive its blocks, and then fails on any page that reaches back to them.
@@ -205,9 +169,7 @@ impl Node<'_> {
     /// The time of [`Self::lowest_block`].
     pub async fn pruned_until(self) -> Result<Option<i64>> {
         let Some(lowest) = self.lowest_block().await? else { return Ok(None) };
-        read(&self.endpoint.get(&format!("{BLOCKS}/{lowest}")).await?, "a block", |block| {
-            block["block"]["header"]["time"].as_str().and_then(sovr_core::parse_time).map(Some)
-        })
+        read(&self.endpoint.get(&format!("{BLOCKS}/{lowest}")).await?, "a block", time_of).map(Some)
     }
 
     pub async fn network_key(self) -> Result<[u8; 32]> {
@@ -236,9 +198,22 @@ impl Node<'_> {
     }
 }
 
-/// Gateways write 64-bit integers as strings, and smaller ones as numbers.
-pub fn number(value: &Value) -> Option<u64> {
-    value.as_u64().or_else(|| value.as_str()?.parse().ok())
+impl<'a> Search<'a> {
+    pub fn newest(events: &'a str) -> Self {
+        Self { events, from: None, page: 1, size: 1 }
+    }
+
+    fn path(self, lowest: u64) -> String {
+        let Self { events, from, page, size } = self;
+        let query = match from.unwrap_or(0).max(lowest) {
+            0 => escaped(events),
+            height => escaped(&format!("{events} AND tx.height>={height}")),
+        };
+        let order = if from.is_some() { "ASC" } else { "DESC" };
+        format!(
+            "cosmos/tx/v1beta1/txs?query={query}&page={page}&limit={size}&order_by=ORDER_BY_{order}"
+        )
+    }
 }
 
 fn read<T>(reply: &Reply, what: &str, pick: impl FnOnce(&Value) -> Option<T>) -> Result<T> {
@@ -246,7 +221,7 @@ fn read<T>(reply: &Reply, what: &str, pick: impl FnOnce(&Value) -> Option<T>) ->
 }
 
 /// Only the node's own denial, which names the subject, counts. A bare 404 says nothing.
-fn denies_knowing(reply: &Reply, subject: &str) -> bool {
+fn says_not_found(reply: &Reply, subject: &str) -> bool {
     gateway_error(reply).is_some_and(|said| said.contains(subject) && said.contains("not found"))
 }
 
@@ -258,12 +233,12 @@ fn lacks_history(reply: &Reply) -> bool {
 /// The first block that a node has kept, if it was asked about an earlier one.
 fn lowest_height(reply: &Reply) -> Option<u64> {
     let said = gateway_error(reply)?;
-    said.split_once("lowest height is ")?
-        .1
-        .split(|c: char| !c.is_ascii_digit())
-        .next()?
-        .parse()
-        .ok()
+    let (_, rest) = said.split_once("lowest height is ")?;
+    rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+}
+
+fn time_of(block: &Value) -> Option<i64> {
+    block["block"]["header"]["time"].as_str().and_then(sovr_core::parse_time)
 }
 
 fn gateway_error(reply: &Reply) -> Option<String> {

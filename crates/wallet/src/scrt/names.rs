@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use sovr_core::text::quoted;
-use sovr_core::{Address, Amount, Code, Error, Result};
+use sovr_core::{Address, Amount, Error, Result};
 use sovr_gate::Transfer;
 
 use super::ScrtWallet;
@@ -77,10 +77,6 @@ impl ScrtWallet {
         })
     }
 
-    pub(super) async fn registration_call(&self, node: Node<'_>, name: &Name) -> Result<Vec<u8>> {
-        self.seal(node, "register", name).await.map(|(_, sealed)| sealed)
-    }
-
     /// That the node has the contract, if one is set, and agrees with the owner's pins.
     pub(super) async fn check_contract(&self, node: Node<'_>) -> Result<()> {
         match self.settings.names_contract {
@@ -111,7 +107,12 @@ impl ScrtWallet {
         .await
     }
 
-    async fn seal(&self, node: Node<'_>, method: &str, name: &Name) -> Result<(Cipher, Vec<u8>)> {
+    pub(super) async fn seal(
+        &self,
+        node: Node<'_>,
+        method: &str,
+        name: &Name,
+    ) -> Result<(Cipher, Vec<u8>)> {
         let (key, code_hash) = self.key_and_code_hash(node).await?;
         let mut cipher = Cipher::new(key)?;
         let sealed = cipher.seal(code_hash, &json!({method: {"name": name.0}}).to_string())?;
@@ -137,8 +138,7 @@ impl ScrtWallet {
 
     fn contract(&self) -> Result<&Address> {
         self.settings.names_contract.as_ref().ok_or_else(|| {
-            Error::new(
-                Code::NotConfigured,
+            Error::not_configured(
                 "No contract for .sovr names is set.",
                 format!("Use a plain address. The owner can name a contract in {CONTRACT_VAR}."),
             )
@@ -171,8 +171,7 @@ impl fmt::Display for Name {
 }
 
 fn not_a_registry(contract: &Address, method: &str) -> Error {
-    Error::new(
-        Code::NotConfigured,
+    Error::not_configured(
         format!("The contract {contract} does not answer `{method}` as a names contract does."),
         format!("The owner should check {CONTRACT_VAR}."),
     )

@@ -10,28 +10,28 @@ use tokio::time::{Instant, sleep};
 
 use super::lcd::Node;
 use super::tx::{Account, Stored};
+use crate::failover::WalletBusy;
 
 /// Two blocks.
-const TURN_WAIT: Duration = Duration::from_secs(12);
+const SEQUENCE_WAIT: Duration = Duration::from_secs(12);
 const POLL: Duration = Duration::from_secs(2);
 /// One URL may hide several nodes, and the one that gave the sequence may be this far behind the
 /// one that gave the height.
 const LAG_BLOCKS: u64 = 10;
 /// Far beyond a transaction's lifetime and any honest node's lag.
-const REACH_BLOCKS: u64 = 2000;
-const WAITING_FOR: &str = "waitingFor";
+const MAX_FUTURE_BLOCKS: u64 = 2000;
 
 /// The account, once none of `in_flight` can take its next sequence.
-pub async fn wait_for_turn(
+pub async fn wait_for_free_sequence(
     node: Node<'_>,
     me: &Address,
     in_flight: &[Stored],
 ) -> Result<Option<Account>> {
     let shortened = hooks::setting("SOVR_TEST_SCRT_WAIT_MS").and_then(|ms| ms.parse().ok());
-    let deadline = Instant::now() + shortened.map_or(TURN_WAIT, Duration::from_millis);
+    let deadline = Instant::now() + shortened.map_or(SEQUENCE_WAIT, Duration::from_millis);
     loop {
         let account = node.account(me).await?;
-        match in_flight.iter().find(|tx| is_live(tx, node.tip, account)) {
+        match in_flight.iter().find(|tx| can_be_mined(tx, node.tip, account)) {
             None => return Ok(account),
             Some(earlier) if Instant::now() >= deadline => return Err(busy(earlier, node.tip)),
             Some(_) => sleep(POLL).await,
@@ -40,27 +40,19 @@ pub async fn wait_for_turn(
 }
 
 /// Whether it has not been mined and still may be. `tip` must have been read before `account`.
-pub fn is_live(tx: &Stored, tip: u64, account: Option<Account>) -> bool {
+pub fn can_be_mined(tx: &Stored, tip: u64, account: Option<Account>) -> bool {
     // One that was drafted from a node's false figures must not hold the wallet for good.
-    let is_in_reach = tx.timeout_height <= tip.saturating_add(REACH_BLOCKS);
+    let is_plausible = tx.timeout_height <= tip.saturating_add(MAX_FUTURE_BLOCKS);
     account.is_none_or(|account| {
-        account.sequence == tx.sequence || (account.sequence < tx.sequence && is_in_reach)
+        account.sequence == tx.sequence || (account.sequence < tx.sequence && is_plausible)
     }) && tip < tx.free_at()
-}
-
-/// Whether [`wait_for_turn`] gave up, which is no fault of the node.
-pub fn is_busy(error: &Error) -> bool {
-    error.details.contains_key(WAITING_FOR)
 }
 
 /// Blocks are final at once. What an index lacks proves nothing, since it may lag or be pruned.
 pub async fn outcome(node: Node<'_>, me: &Address, tx: &Stored) -> Result<Outcome> {
-    let mined = |succeeded| {
-        if succeeded {
-            Outcome::Mined { txid: tx.txid.clone(), is_final: true }
-        } else {
-            Outcome::Failed { is_final: true }
-        }
+    let mined = |succeeded: bool| match succeeded {
+        true => Outcome::Mined { txid: tx.txid.clone(), is_final: true },
+        false => Outcome::Failed { is_final: true },
     };
     if let Some(found) = node.transaction(&tx.txid).await? {
         return Ok(mined(found.succeeded));
@@ -68,14 +60,14 @@ pub async fn outcome(node: Node<'_>, me: &Address, tx: &Stored) -> Result<Outcom
     let account = node.account(me).await?.filter(|account| account.sequence >= tx.sequence);
     let account = account.ok_or_else(|| node.blame("is behind the state that we signed for"))?;
     if account.sequence == tx.sequence {
-        let live = is_live(tx, node.tip, Some(account));
+        let live = can_be_mined(tx, node.tip, Some(account));
         return Ok(if live { Outcome::Unseen } else { Outcome::Expired });
     }
 
-    // Something took the sequence. It may be this very transaction, not yet indexed.
-    Ok(match node.taker_of(&format!("{me}/{}", tx.sequence)).await? {
-        Some(taker) if taker.txid == tx.txid => mined(taker.succeeded),
-        Some(taker) if taker.height > tx.timeout_height => Outcome::Expired,
+    // The sequence is used. That may be by this very transaction, not yet indexed.
+    Ok(match node.transaction_with_sequence(&format!("{me}/{}", tx.sequence)).await? {
+        Some(other) if other.txid == tx.txid => mined(other.succeeded),
+        Some(other) if other.height > tx.timeout_height => Outcome::Expired,
         Some(_) => Outcome::Failed { is_final: true },
         None => Outcome::Forgotten { is_final: true },
     })
@@ -108,5 +100,6 @@ fn busy(earlier: &Stored, tip: u64) -> Error {
         ),
         "Repeat this call unchanged in a moment.",
     )
-    .with(WAITING_FOR, txid.as_str())
+    .with("waitingFor", txid.as_str())
+    .with_kind(WalletBusy)
 }

@@ -1,10 +1,10 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use sovr_core::{Address, Amount, Chain, Error, Network, Result, Unit};
+use sovr_core::{Address, Amount, Error, Network, Result, Unit};
+use sovr_net::NodeUrl;
 
 use super::DENOM;
-use crate::settings::{Section, Setting, Variables};
-use sovr_node::NodeUrl;
+use crate::{SCRT, Section, Setting, Variables};
 
 pub const CONTRACT_VAR: &str = "SOVR_SCRT_CONTRACT_NAMES";
 const NETWORK_VAR: &str = "SOVR_SCRT_NETWORK";
@@ -26,7 +26,7 @@ const MAINNET: Preset =
     Preset { name: "mainnet", chain_id: "secret-4", url: "https://lcd.mainnet.secretsaturn.net" };
 
 /// A gas price is kept in millionths of a uscrt.
-const PRICE: Unit = Unit { ticker: DENOM, decimals: 6 };
+const PRICE: Unit = Unit::within_u64(DENOM, 6);
 const DEFAULT_PRICE: Amount = Amount(100_000);
 const DEFAULT_SEND_GAS: u64 = 50_000;
 const DEFAULT_CONTRACT_GAS: u64 = 200_000;
@@ -59,10 +59,8 @@ impl ScrtSettings {
         let chosen = parsed(Setting::variable(NETWORK_VAR, variables), Preset::named)?;
         let preset = chosen.unwrap_or(in_file);
         // What the file says of one network must not be applied to the other.
-        let either = |variable, file: Option<Setting>| match (
-            Setting::variable(variable, variables),
-            file,
-        ) {
+        let given = |variable| Setting::variable(variable, variables);
+        let either = |variable, file: Option<Setting>| match (given(variable), file) {
             (None, Some(Setting { origin, .. })) if preset != in_file => Err(Error::invalid(
                 format!("{NETWORK_VAR} is {}, but {origin} is for {}.", preset.name, in_file.name),
                 format!("Set {variable} too, or set scrt.network in the file to match."),
@@ -76,10 +74,11 @@ impl ScrtSettings {
         let contract = either(CONTRACT_VAR, section.text("namesContract")?)?;
         let code_hash = either("SOVR_SCRT_NAMES_CODE_HASH", section.word("namesCodeHash")?)?;
         let network_key = either("SOVR_SCRT_NETWORK_KEY", section.word("networkKey")?)?;
+        let public_node = || NodeUrl::parse(preset.url).map(|it| vec![it]).map_err(Error::internal);
         Ok(Self {
             network: preset.network(&chain_id),
             chain_id,
-            urls: urls.map_or_else(|| preset.urls(), Ok)?,
+            urls: urls.map_or_else(public_node, Ok)?,
             send_gas: gas(section, "sendGas")?.unwrap_or(DEFAULT_SEND_GAS),
             contract_gas: gas(section, "contractGas")?.unwrap_or(DEFAULT_CONTRACT_GAS),
             gas_price: parsed(section.text("gasPrice")?, gas_price)?.unwrap_or(DEFAULT_PRICE),
@@ -91,18 +90,7 @@ impl ScrtSettings {
 
     /// Rounded up, as a node does. The chain takes all of it, whatever gas is used.
     pub fn fee(&self, gas: u64) -> Amount {
-        let fee = (u128::from(gas) * u128::from(self.gas_price.0)).div_ceil(1_000_000);
-        Amount(fee.try_into().unwrap_or(u64::MAX))
-    }
-
-    pub fn warnings(&self) -> Vec<String> {
-        let pinned = self.network_key.is_some() && self.names_code_hash.is_some();
-        let unpinned = (self.names_contract.is_some() && !pinned).then(|| {
-            "The scrt node can read and forge answers about .sovr names. Pin scrt.networkKey and \
-             scrt.namesCodeHash in sovr-wallet.json."
-                .to_owned()
-        });
-        self.urls.iter().filter_map(NodeUrl::warning).chain(unpinned).collect()
+        Amount((u128::from(gas) * self.gas_price.0).div_ceil(1_000_000))
     }
 }
 
@@ -131,11 +119,7 @@ impl Preset {
     fn network(self, chain_id: &str) -> Network {
         let mainnet = self == MAINNET;
         let name = if mainnet || chain_id == self.chain_id { self.name } else { chain_id };
-        Network { chain: Chain::Scrt, name: name.to_owned(), mainnet }
-    }
-
-    fn urls(self) -> Result<Vec<NodeUrl>> {
-        Ok(vec![NodeUrl::parse(self.url).map_err(Error::internal)?])
+        Network { asset: SCRT, name: name.to_owned(), mainnet }
     }
 }
 

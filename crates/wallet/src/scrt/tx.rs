@@ -3,9 +3,9 @@
 use bitcoin::secp256k1;
 use prost::Message;
 use sha2::{Digest, Sha256};
-use sovr_core::{Address, Amount, Error, Result};
+use sovr_core::{Address, Amount, Result};
 use sovr_gate::Signed;
-use sovr_keys::Keys;
+use sovr_keys::{Signer, secp};
 
 use super::DENOM;
 use super::proto::{
@@ -13,7 +13,7 @@ use super::proto::{
     PUB_KEY, PubKey, SIGN_MODE_DIRECT, SignDoc, SignerInfo, Single, TxBody, TxRaw,
 };
 
-pub struct Unsigned {
+pub struct UnsignedTx {
     pub message: Any,
     pub memo: String,
     /// The last block that may include it.
@@ -53,11 +53,11 @@ pub fn execute(sender: &Address, contract: &Address, msg: Vec<u8>, funds: Amount
     any(MSG_EXECUTE, &MsgExecuteContract { sender, contract, msg, sent_funds: coins(funds) })
 }
 
-impl Unsigned {
-    pub fn sign(self, keys: &Keys) -> Result<Signed> {
+impl UnsignedTx {
+    pub fn sign(self, signer: &Signer) -> Result<Signed> {
         let Self { message, memo, timeout_height, gas, fee, account, chain_id } = self;
-        let key = keys.identity_key()?;
-        let public_key = PubKey { key: key.expose().public_key(keys.secp()).serialize().into() };
+        let key = signer.secp256k1_key(&[])?;
+        let public_key = PubKey { key: key.public_key().serialize().into() };
         let signer = SignerInfo {
             public_key: Some(any(PUB_KEY, &public_key)),
             mode_info: Some(ModeInfo { single: Some(Single { mode: SIGN_MODE_DIRECT }) }),
@@ -71,7 +71,7 @@ impl Unsigned {
             account_number: account.number,
         };
         let digest = secp256k1::Message::from_digest(Sha256::digest(doc.encode_to_vec()).into());
-        let signature = keys.secp().sign_ecdsa(&digest, key.expose()).serialize_compact();
+        let signature = secp().sign_ecdsa(&digest, key.expose()).serialize_compact();
         let SignDoc { body_bytes, auth_info_bytes, .. } = doc;
         let raw = TxRaw { body_bytes, auth_info_bytes, signatures: vec![signature.into()] };
         let bytes = raw.encode_to_vec();
@@ -81,12 +81,7 @@ impl Unsigned {
 
 impl Stored {
     pub fn read(signed: &Signed) -> Result<Self> {
-        Self::decode(signed).ok_or_else(|| {
-            Error::corrupt(
-                format!("The stored bytes of {} are not a Secret transaction.", signed.txid),
-                "Restore this identity's folder from a copy.",
-            )
-        })
+        Self::decode(signed).ok_or_else(|| signed.undecodable("Secret"))
     }
 
     pub fn read_all(signed: &[Signed]) -> Result<Vec<Self>> {

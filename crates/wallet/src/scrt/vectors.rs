@@ -4,10 +4,10 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use sovr_core::{Address, Amount};
-use sovr_keys::{Keys, Phrase};
+use sovr_keys::{IDENTITY_PATH, MasterKey, Phrase, Signer};
 
 use super::cipher::Cipher;
-use super::tx::{self, Account, Stored, Unsigned};
+use super::tx::{self, Account, Stored, UnsignedTx};
 
 const PAYEE: &str = "secret1ylgyslls3jur2d0d5vn9ul6cz2lu6z08pl9vqk";
 const SEND: &str = "26CED1CF62F3EFEF3DFE698BE6C73768297A1CB04FC45E8C38C624652F80D9F6";
@@ -27,8 +27,9 @@ const RESPONSE: &str = "\
     1d4a88cbc882ee2afbf9542b95c14dc15060a8aa6acb4a2818b40c870f7bbd95f39a5683eea3468e78861f6a7b13\
     24183f7e";
 
-fn keys(abandons: usize, last: &str) -> Keys {
-    Keys::derive(&Phrase::parse(&("abandon ".repeat(abandons) + last)).unwrap()).unwrap()
+fn signer(abandons: usize, last: &str) -> Signer {
+    let phrase = Phrase::parse(&("abandon ".repeat(abandons) + last)).unwrap();
+    MasterKey::derive(&phrase).unwrap().signer(IDENTITY_PATH)
 }
 
 fn bytes(text: &str) -> [u8; 32] {
@@ -39,9 +40,9 @@ fn cipher() -> Cipher {
     Cipher::from_parts(bytes(NETWORK_KEY), &bytes(CLIENT_KEY).into(), bytes(NONCE)).unwrap()
 }
 
-fn send(from: &Keys, number: u64, sequence: u64) -> Unsigned {
-    Unsigned {
-        message: tx::send(from.address(), &PAYEE.parse().unwrap(), Amount(1_500_000)),
+fn send(from: &Signer, number: u64, sequence: u64) -> UnsignedTx {
+    UnsignedTx {
+        message: tx::send(from.keys().address(), &PAYEE.parse().unwrap(), Amount(1_500_000)),
         memo: String::new(),
         timeout_height: 0,
         gas: 25_000,
@@ -53,20 +54,21 @@ fn send(from: &Keys, number: u64, sequence: u64) -> Unsigned {
 
 #[test]
 fn addresses_and_sends_match() {
-    assert_eq!(keys(23, "art").address().as_str(), PAYEE);
-    let keys = keys(11, "about");
-    let unsigned = Unsigned { memo: "invoice 42".to_owned(), ..send(&keys, 12345, 7) };
-    assert_eq!(unsigned.sign(&keys).unwrap().txid, SEND);
-    assert_eq!(send(&keys, 0, 0).sign(&keys).unwrap().txid, SEND_OF_ZEROS);
+    assert_eq!(signer(23, "art").keys().address().as_str(), PAYEE);
+    let signer = signer(11, "about");
+    let unsigned = UnsignedTx { memo: "invoice 42".to_owned(), ..send(&signer, 12345, 7) };
+    assert_eq!(unsigned.sign(&signer).unwrap().txid, SEND);
+    assert_eq!(send(&signer, 0, 0).sign(&signer).unwrap().txid, SEND_OF_ZEROS);
 }
 
 #[test]
 fn a_contract_call_matches_and_reads_back() {
-    let (keys, contract) = (keys(11, "about"), Address::from_key_hash([7; 20]));
+    let (signer, contract) = (signer(11, "about"), Address::from_key_hash([7; 20]));
     let call = cipher().seal(bytes(CODE_HASH), r#"{"register":{"name":"alice.sovr"}}"#).unwrap();
-    let message = tx::execute(keys.address(), &contract, call, Amount(1_000_000));
-    let unsigned = Unsigned { message, gas: 200_000, fee: Amount(20_000), ..send(&keys, 12345, 8) };
-    let stored = Stored::read(&unsigned.sign(&keys).unwrap()).unwrap();
+    let message = tx::execute(signer.keys().address(), &contract, call, Amount(1_000_000));
+    let unsigned =
+        UnsignedTx { message, gas: 200_000, fee: Amount(20_000), ..send(&signer, 12345, 8) };
+    let stored = Stored::read(&unsigned.sign(&signer).unwrap()).unwrap();
     assert_eq!((stored.txid.as_str(), stored.sequence, stored.cost.0), (EXECUTE, 8, 1_020_000));
 }
 

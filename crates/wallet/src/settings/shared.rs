@@ -2,7 +2,7 @@
 //! identity follows it, since a change of network would hide its funds.
 
 use serde_json::Value;
-use sovr_core::{Chain, Result};
+use sovr_core::{Asset, Result};
 use sovr_home::{Home, IdentityDir, files};
 
 use super::{FILE, Section, WalletSettings};
@@ -10,24 +10,24 @@ use super::{FILE, Section, WalletSettings};
 impl WalletSettings {
     /// Its text, if it is valid and the owner has signed it where that is needed.
     pub fn shared(home: &Home) -> Result<Option<String>> {
-        let commons = home.commons();
-        if files::read_text(&commons.file(FILE))?.is_none() {
+        let home_dir = home.dir();
+        if files::read_text(&home_dir.file(FILE))?.is_none() {
             return Ok(None);
         }
-        let Some((path, text)) = commons.honoured()?.file(FILE)? else { return Ok(None) };
+        let Some((path, text)) = home_dir.verified_settings()?.file(FILE)? else { return Ok(None) };
         let variables = |name: &str| std::env::var(name).ok();
         Self::parse(&text, &path.to_string_lossy(), &variables).map(|_| Some(text))
     }
 
     /// For each chain that the shared file sets otherwise than the identity's own, what differs.
     pub fn conflicts(dir: &IdentityDir) -> Result<Vec<String>> {
-        let shared = dir.home().commons().settings_file(FILE)?;
+        let shared = dir.home().dir().settings_file(FILE)?;
         let Some((_, shared)) = shared else { return Ok(Vec::new()) };
         let own = dir.settings_file(FILE)?.map_or("{}".to_owned(), |(_, text)| text);
         let (shared, own) = (Section::parse(&shared, FILE)?, Section::parse(&own, FILE)?);
         let mut conflicts = Vec::new();
-        for chain in Chain::ALL {
-            let (shared, own) = (shared.section(chain.name())?, own.section(chain.name())?);
+        for chain in Asset::all() {
+            let (shared, own) = (shared.section(chain.name)?, own.section(chain.name)?);
             for key in shared.keys() {
                 let value = |section: &Section| section.value::<Value>(key, "JSON");
                 let network = |section: &Section| section.text(key).map(|it| it.map(|it| it.text));

@@ -1,4 +1,5 @@
 use super::*;
+use crate::btc::BtcSettings;
 use crate::btc::fixtures::Identity;
 
 const NETWORK: &str = "SOVR_BTC_NETWORK";
@@ -6,11 +7,13 @@ const URL: &str = "SOVR_BTC_ESPLORA_URL";
 
 fn parse(text: &str, variables: &[(&str, &str)]) -> Result<WalletSettings> {
     let look_up = |name: &str| variables.iter().find(|v| v.0 == name).map(|v| v.1.to_owned());
+    crate::register(&[]);
     WalletSettings::parse(text, FILE, &look_up)
 }
 
 fn chosen(text: &str, variables: &[(&str, &str)]) -> String {
-    let BtcSettings { network, urls } = parse(text, variables).unwrap().btc;
+    let BtcSettings { network, urls } =
+        parse(text, variables).unwrap().first::<BtcSettings>().unwrap().clone();
     format!("{} {urls:?}", network.name)
 }
 

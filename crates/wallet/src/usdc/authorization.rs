@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use alloy_primitives::{Address, B256, U256};
-use alloy_sol_types::{Eip712Domain, SolStruct, sol};
+use alloy_primitives::{Address, B256, FixedBytes, U256};
+use alloy_sol_types::{SolStruct, eip712_domain, sol};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sovr_core::{Amount, Error, Network, Result};
-use sovr_evm::{Signature, Tag, address_of};
-use sovr_gate::{Draft, Outcome, Rail, Signed, SpendPermit, Transfer};
+use sovr_evm::{Tag, address_of};
+use sovr_gate::{BroadcastPermit, Draft, Outcome, Rail, Signed, SpendPermit, Transfer, Unsigned};
 use sovr_home::clock;
 
 use super::token::authorizationStateCall;
@@ -51,8 +51,13 @@ pub(super) struct Checkout {
 }
 
 impl Authorization {
+    /// The only way for another crate to the header that pays.
+    pub fn release(permit: BroadcastPermit) -> Result<Self> {
+        Self::read(permit.signed()).ok_or_else(|| Error::internal("not a purchase"))
+    }
+
     /// `None` for a transaction.
-    pub fn read(signed: &Signed) -> Option<Self> {
+    pub(super) fn read(signed: &Signed) -> Option<Self> {
         serde_json::from_slice(&signed.bytes).ok()
     }
 
@@ -86,23 +91,23 @@ impl Rail for Checkout {
         self.wallet.network()
     }
 
+    fn key_path(&self) -> &'static str {
+        KEY_PATH
+    }
+
     fn recipient(&self, text: &str) -> Result<String> {
         self.wallet.recipient(text)
     }
 
-    fn check(&self, transfer: &Transfer) -> Result<()> {
-        self.recipient(&transfer.to).map(drop)
-    }
-
     /// Authorizations do not conflict, and one that the funds no longer cover simply fails.
-    async fn draft(&self, transfer: &Transfer, _: &[Signed]) -> Result<Box<dyn Draft>> {
+    async fn draft(&self, transfer: &Transfer, _: &[Signed]) -> Result<Draft> {
         let held = self.wallet.token.held_by(self.wallet.me()?).await?;
         self.wallet.ensure_covered(transfer.amount, held)?;
-        Ok(Box::new(self.clone()))
+        Ok(self.clone().into())
     }
 
-    async fn broadcast(&self, signed: &Signed) -> Result<()> {
-        self.wallet.broadcast(signed).await
+    async fn broadcast(&self, permit: BroadcastPermit) -> Result<()> {
+        self.wallet.broadcast(permit).await
     }
 
     async fn outcome(&self, versions: &[Signed]) -> Result<Outcome> {
@@ -110,7 +115,7 @@ impl Rail for Checkout {
     }
 }
 
-impl Draft for Checkout {
+impl Unsigned for Checkout {
     fn fee(&self) -> Amount {
         Amount::ZERO
     }
@@ -123,23 +128,21 @@ impl Draft for Checkout {
         if !is_permitted {
             return Err(Error::internal("a permit is for another purchase"));
         }
-        let key = wallet.keys.signing_key(KEY_PATH)?;
+        let key = permit.signer().secp256k1_key(&[])?;
         let lifetime = offer.seconds.clamp(*LIFETIME_SECONDS.start(), *LIFETIME_SECONDS.end());
         let (nonce, valid_before) = (B256::new(sovr_keys::random()?), now_seconds() + lifetime);
-        let from = address_of(&key);
+        let from = address_of(&key.public_key());
         let digest = digest(&wallet, &offer, from, valid_before, nonce);
         let header = offer.header(&json!({
-            "signature": Signature::of(digest, &key).to_bytes(),
+            "signature": FixedBytes(key.sign_recoverable(digest.0)),
             "authorization": {
                 "from": from.to_string(), "to": offer.to.to_string(), "value": offer.amount,
                 "validAfter": "0", "validBefore": valid_before.to_string(), "nonce": nonce,
             },
         }));
         let kept = Authorization { header, amount: offer.amount, nonce, valid_before };
-        Ok(Signed {
-            txid: nonce.to_string(),
-            bytes: serde_json::to_vec(&kept).map_err(Error::internal)?,
-        })
+        let bytes = serde_json::to_vec(&kept).map_err(Error::internal)?;
+        Ok(Signed { txid: nonce.to_string(), bytes })
     }
 }
 
@@ -152,24 +155,16 @@ pub(super) fn digest(
     nonce: B256,
 ) -> B256 {
     let (name, version) = offer.domain.clone();
-    let (chain_id, token) = (U256::from(wallet.settings.chain_id), wallet.settings.token);
-    let domain = Eip712Domain::new(
-        Some(name.into()),
-        Some(version.into()),
-        Some(chain_id),
-        Some(token),
-        None,
-    );
+    let domain = eip712_domain! {
+        name: name,
+        version: version,
+        chain_id: wallet.settings.chain_id,
+        verifying_contract: wallet.settings.token,
+    };
     let (to, value) = (offer.to, U256::from(offer.amount.0));
-    TransferWithAuthorization {
-        from,
-        to,
-        value,
-        validAfter: U256::ZERO,
-        validBefore: U256::from(valid_before),
-        nonce,
-    }
-    .eip712_signing_hash(&domain)
+    let (after, before) = (U256::ZERO, U256::from(valid_before));
+    TransferWithAuthorization { from, to, value, validAfter: after, validBefore: before, nonce }
+        .eip712_signing_hash(&domain)
 }
 
 fn now_seconds() -> u64 {

@@ -3,7 +3,7 @@
 use alloy_primitives::{Address, B256, Bytes, U256};
 use alloy_sol_types::SolCall;
 use sovr_core::{Amount, Error, Result};
-use sovr_evm::Transaction;
+use sovr_evm::TxEip1559;
 use sovr_gate::{Signed, Transfer};
 
 use super::token::{self, transferCall};
@@ -19,9 +19,9 @@ pub struct Call {
     pub invoice: Option<[u8; 16]>,
 }
 
-pub struct Sent {
+pub struct SignedTx {
     pub hash: B256,
-    pub transaction: Transaction,
+    pub transaction: TxEip1559,
     /// `None` for a cancellation.
     pub call: Option<Call>,
 }
@@ -46,10 +46,10 @@ impl Call {
     }
 }
 
-impl Sent {
+impl SignedTx {
     pub fn read(signed: &Signed) -> Result<Self> {
         let raw = sovr_evm::Signed::decode(signed.bytes.clone().into()).map_err(Error::internal)?;
-        let (hash, call) = (raw.hash(), Call::read(&raw.transaction.data));
+        let (hash, call) = (raw.hash(), Call::read(&raw.transaction.input));
         Ok(Self { hash, transaction: raw.transaction, call })
     }
 
@@ -60,7 +60,7 @@ impl Sent {
 
 /// The versions of one payment, oldest first.
 pub struct Versions {
-    pub all: Vec<Sent>,
+    pub all: Vec<SignedTx>,
     /// What the first does.
     pub call: Call,
     pub nonce: u64,
@@ -68,23 +68,19 @@ pub struct Versions {
 
 impl Versions {
     pub fn read(versions: &[Signed]) -> Result<Self> {
-        let all: Vec<Sent> = versions.iter().map(Sent::read).collect::<Result<_>>()?;
+        let all: Vec<SignedTx> = versions.iter().map(SignedTx::read).collect::<Result<_>>()?;
         let first = all.first().and_then(|it| Some((it.call?, it.nonce())));
         let (call, nonce) = first.ok_or_else(|| Error::internal("a payment has no transfer"))?;
         Ok(Self { all, call, nonce })
     }
 
-    pub fn latest(&self) -> &Sent {
+    pub fn latest(&self) -> &SignedTx {
         &self.all[self.all.len() - 1]
     }
 
-    pub fn find(&self, hash: B256) -> Option<&Sent> {
+    pub fn find(&self, hash: B256) -> Option<&SignedTx> {
         self.all.iter().find(|it| it.hash == hash)
     }
-}
-
-pub fn as_fee(wei: u128) -> Amount {
-    Amount(wei.try_into().unwrap_or(u64::MAX))
 }
 
 #[cfg(test)]

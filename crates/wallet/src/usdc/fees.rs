@@ -1,4 +1,4 @@
-//! What gas goes for, and what a replacement offers.
+//! The current price of gas, and what a replacement offers.
 
 use sovr_core::Result;
 use sovr_evm::Fees;
@@ -10,7 +10,7 @@ use super::UsdcWallet;
 const PATIENCE_MS: i64 = 30_000;
 
 #[derive(Debug, Clone, Copy)]
-pub struct Market {
+pub struct FeeMarket {
     /// The next block's.
     base: u128,
     /// What a new transaction offers.
@@ -18,18 +18,17 @@ pub struct Market {
 }
 
 impl UsdcWallet {
-    pub(super) async fn market(&self) -> Result<Market> {
-        let usual = match self.token.rpc.recent_fees(10, 50.0).await? {
+    pub(super) async fn market(&self) -> Result<FeeMarket> {
+        let rpc = &self.token.rpc;
+        let usual = match rpc.recent_fees(10, 50.0).await? {
             Some(fees) => fees,
-            None => {
-                self.token.rpc.gas_price().await.map(|price| Fees { tip: price, max: price })?
-            }
+            None => rpc.gas_price().await.map(|price| Fees { tip: price, max: price })?,
         };
-        Ok(Market { base: (usual.max - usual.tip) / 2, usual })
+        Ok(FeeMarket { base: (usual.max - usual.tip) / 2, usual })
     }
 }
 
-impl Market {
+impl FeeMarket {
     /// Whether no block can take a transaction with these fees.
     pub fn has_passed(self, fees: Fees) -> bool {
         fees.max < self.base
@@ -62,8 +61,8 @@ mod tests {
 
     use super::*;
 
-    fn market(base: u128, tip: u128) -> Market {
-        Market { base, usual: Fees { tip, max: 2 * base + tip } }
+    fn market(base: u128, tip: u128) -> FeeMarket {
+        FeeMarket { base, usual: Fees { tip, max: 2 * base + tip } }
     }
 
     #[test]

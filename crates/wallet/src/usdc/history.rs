@@ -3,17 +3,16 @@
 use std::collections::{BTreeMap, HashSet};
 
 use alloy_primitives::B256;
-use sovr_core::{Amount, Chain, Error, MINUTE_MS, Result};
+use sovr_core::{Amount, Error, MINUTE_MS, Result};
 use sovr_evm::{Tag, if_kept};
 use sovr_gate::Found;
 
-use super::UsdcWallet;
-use super::call::{Call, as_fee};
-use super::logs::{Effort, Goal, Moved, Span};
+use super::call::Call;
+use super::logs::{Event, Goal, Quota, Span};
 use super::transfer::unknown_waits;
-use crate::invoices::{Gaps, Inbound, Look, Received};
+use super::{UsdcWallet, token};
 use crate::restored::restored_at;
-use crate::{Direction, History, TxRecord};
+use crate::{Direction, Filter, Gaps, History, Inbound, Received, TxRecord, USDC};
 
 /// Enough to cover what an invoice's start must list.
 const RECENT_BLOCKS: u64 = 16;
@@ -27,64 +26,65 @@ const NO_OLD_STATE: &str = "The node keeps no balances that old, so nothing show
 impl UsdcWallet {
     pub(super) async fn latest(&self, limit: usize, is_used: bool) -> Result<History> {
         let (me, goal) = (self.me()?, Goal::Latest { wanted: limit, is_used });
-        let progress = self.catch_up(goal, &mut Effort::for_a_call()).await?;
-        let mut moves = self.store.latest(limit).await?;
-        self.complete(moves.iter_mut().rev().collect(), false, &mut Effort::for_a_call()).await?;
-        let first = moves.first().filter(|_| moves.len() == limit).map_or(0, |it| it.block);
-        let record = |moved: Moved| TxRecord {
-            txid: moved.txid.to_string(),
-            direction: if moved.from == me { Direction::Out } else { Direction::In },
-            amount: Chain::Usdc.unit().format(moved.amount),
-            amount_base: moved.amount,
+        let progress = self.catch_up(goal, &mut Quota::for_a_call()).await?;
+        let mut events = self.store.latest(limit).await?;
+        self.complete(events.iter_mut().rev().collect(), false, &mut Quota::for_a_call()).await?;
+        let first = events.first().filter(|_| events.len() == limit).map_or(0, |it| it.block);
+        let record = |event: Event| TxRecord {
+            txid: event.txid.to_string(),
+            direction: if event.from == me { Direction::Out } else { Direction::In },
+            amount: USDC.unit.format(event.amount),
+            amount_base: event.amount,
             fee: None,
-            counterparty: Some(if moved.from == me { moved.to } else { moved.from }.to_string()),
+            counterparty: Some(if event.from == me { event.to } else { event.from }.to_string()),
             confirmed: true,
-            confirmations: moved.confirmations(progress.tip()),
-            ts: moved.ts(),
+            confirmations: event.confirmations(progress.tip()),
+            ts: event.ts(),
             memo: None,
         };
-        let records = moves.into_iter().rev().map(record).collect();
-        Ok(History { records, partial: progress.shortfall(first) })
+        let records = events.into_iter().rev().map(record).collect();
+        Ok(History { records, partial: progress.gap_note(first) })
     }
 
-    pub(super) async fn inbound(&self, look: Look) -> Result<(Received, Gaps)> {
+    pub(super) async fn inbound(&self, filter: Filter) -> Result<Received> {
         let me = self.me()?;
-        let (first, amount) = match look {
-            Look::At(_) => {
+        let (first, amount) = match filter {
+            Filter::At(_) => {
                 let last = self.token.connect().await?;
                 let recent = Span { first: last.saturating_sub(RECENT_BLOCKS), last };
-                let moves = self.transfers_in(me, recent, true).await?;
-                return Ok((received(moves, last), Gaps::default()));
+                let events = self.transfers_in(me, recent, true).await?;
+                return Ok(received(events, last, Gaps::default()));
             }
-            Look::For(amount) => (None, amount),
-            Look::After { height: Some(height), amount, .. } => (Some(height), amount),
-            Look::After { height: None, time, amount } => {
+            Filter::For(amount) => (None, amount),
+            Filter::After { height: Some(height), amount, .. } => (Some(height), amount),
+            Filter::After { height: None, time, amount } => {
                 (Some(self.block_before(time, &self.token.head().await?).await?), amount)
             }
         };
         let goal = first.map_or(Goal::ALL, Goal::Since);
-        let progress = self.catch_up(goal, &mut Effort::for_a_call()).await?;
-        let (mut moves, start) = (self.store.paying(me, amount).await?, first.unwrap_or(0));
+        let progress = self.catch_up(goal, &mut Quota::for_a_call()).await?;
+        let (mut events, start) = (self.store.paying(me, amount).await?, first.unwrap_or(0));
         if first.is_some() {
             let since = self.store.since(start).await?;
-            moves.extend(since.into_iter().filter(|it| it.amount != amount));
+            events.extend(since.into_iter().filter(|it| it.amount != amount));
         }
-        moves.retain(|moved| moved.from != me);
+        events.retain(|event| event.from != me);
 
         // The likeliest first, so that a flood of small transfers delays only itself.
-        let (recent, older): (Vec<_>, _) = moves.iter_mut().rev().partition(|it| it.block >= start);
+        let (recent, older): (Vec<_>, _) =
+            events.iter_mut().rev().partition(|it| it.block >= start);
         let (alike, others) = recent.into_iter().partition(|it| it.amount == amount);
-        let mut effort = Effort::for_a_call();
-        let is_read = self.complete(alike, true, &mut effort).await?
-            & self.complete(others, true, &mut effort).await?;
-        self.complete(older, true, &mut effort).await?;
+        let mut quota = Quota::for_a_call();
+        let is_read = self.complete(alike, true, &mut quota).await?
+            & self.complete(others, true, &mut quota).await?;
+        self.complete(older, true, &mut quota).await?;
 
-        let unread = moves.iter().filter(|moved| moved.origin.is_none());
+        let unread = events.iter().filter(|event| event.origin.is_none());
         let gaps = Gaps {
-            partial: progress.shortfall(start).or((!is_read).then(|| UNREAD_CALLS.to_owned())),
-            unread: HashSet::from_iter(unread.map(|moved| moved.txid.to_string())),
+            partial: progress.gap_note(start).or((!is_read).then(|| UNREAD_CALLS.to_owned())),
+            unread: HashSet::from_iter(unread.map(|event| event.txid.to_string())),
         };
-        Ok((received(moves, progress.tip()), gaps))
+        Ok(received(events, progress.tip(), gaps))
     }
 
     /// Our transactions that make this call, which names an invoice.
@@ -107,27 +107,27 @@ impl UsdcWallet {
         if rpc.nonce(me, Tag::Latest).await? == self.least_nonce(first).await? {
             return Ok(found);
         }
-        let progress = self.catch_up(Goal::Since(first), &mut Effort::for_a_call()).await?;
+        let progress = self.catch_up(Goal::Since(first), &mut Quota::for_a_call()).await?;
         let mut alike = self.store.paying(call.to, call.amount).await?;
-        alike.retain(|moved| moved.from == me && moved.block >= first);
+        alike.retain(|event| event.from == me && event.block >= first);
         let is_read =
-            self.complete(alike.iter_mut().collect(), true, &mut Effort::for_a_call()).await?;
-        found.extend(alike.iter().filter_map(|moved| {
-            let origin = moved.origin.filter(|it| it.invoice == call.invoice)?;
-            Some(Found { txid: moved.txid.to_string(), fee: origin.fee, is_mined: true })
+            self.complete(alike.iter_mut().collect(), true, &mut Quota::for_a_call()).await?;
+        found.extend(alike.iter().filter_map(|event| {
+            let origin = event.origin.filter(|it| it.invoice == call.invoice)?;
+            Some(Found { txid: event.txid.to_string(), fee: origin.fee, is_mined: true })
         }));
         // The issuer takes a transfer that names nothing for the invoice's, if it can mean no other.
         let before_restore = since - since % 1000..restored_at.unwrap_or(i64::MAX);
-        let unnamed = alike.iter().find(|moved| {
-            moved.origin.is_some_and(|it| it.invoice.is_none())
-                && moved.ts().is_some_and(|ts| before_restore.contains(&ts))
+        let unnamed = alike.iter().find(|event| {
+            event.origin.is_some_and(|it| it.invoice.is_none())
+                && event.ts().is_some_and(|ts| before_restore.contains(&ts))
         });
-        if let Some(moved) = unnamed.filter(|_| found.is_empty() && !is_by_hand) {
+        if let Some(event) = unnamed.filter(|_| found.is_empty() && !is_by_hand) {
             return Err(Error::unavailable(
                 format!(
                     "Before this identity was restored, it sent this invoice's amount to its issuer \
                      in {}, which names no invoice. Nothing was paid now.",
-                    moved.txid
+                    event.txid
                 ),
                 "Ask the issuer. If that was for something else, pay with sovr_payment_send and \
                  the invoice's id as memo.",
@@ -137,10 +137,11 @@ impl UsdcWallet {
         if let Some(Span { first: from, last }) = progress.unsure(first)
             && if_kept(rpc.nonce(me, last.into()).await)? != Some(self.least_nonce(from).await?)
         {
-            doubt = progress.shortfall(first);
+            doubt = progress.gap_note(first);
         }
         if found.is_empty() && progress.unsure(first).is_none() {
-            doubt = doubt.or(self.distrust(Span { first, last: progress.tip() }).await?);
+            doubt =
+                doubt.or(self.check_against_balance(Span { first, last: progress.tip() }).await?);
             // Without an old balance to hold them against, pruned logs would pass for no payment.
             let old_state = if_kept(rpc.nonce(me, first.saturating_sub(1).into()).await)?;
             if old_state.is_none() && !is_by_hand {
@@ -166,12 +167,12 @@ impl UsdcWallet {
         let mut coming = rpc.transactions_in(Tag::Pending).await?;
         coming.retain(|it| it.from == me);
         let mut waiting = rpc.nonce(me, Tag::Latest).await?..pending;
-        if let Some(nonce) = waiting.find(|n| !coming.iter().any(|it| it.has_place(me, *n))) {
+        if let Some(nonce) = waiting.find(|n| !coming.iter().any(|it| it.has_nonce(me, *n))) {
             return Err(unknown_waits(nonce));
         }
         coming
             .retain(|it| (it.to, Call::read(&it.input)) == (Some(self.token.address), Some(call)));
-        let found = coming.into_iter().map(|it| (it.hash.to_string(), as_fee(it.fee_limit())));
+        let found = coming.into_iter().map(|it| (it.hash.to_string(), Amount(it.fee_limit())));
         Ok(found.map(|(txid, fee)| Found { txid, fee, is_mined: false }).collect())
     }
 
@@ -182,24 +183,24 @@ impl UsdcWallet {
     }
 }
 
-fn received(mut moves: Vec<Moved>, tip: u64) -> Received {
-    moves.sort_by_key(|moved| (moved.block, moved.index));
+fn received(mut events: Vec<Event>, tip: u64, gaps: Gaps) -> Received {
+    events.sort_by_key(|event| (event.block, event.index));
     // A log's index counts through its block, so it changes if the transaction moves to another.
     let mut earlier = BTreeMap::<(B256, Amount), u64>::new();
-    let payment = |moved: Moved| {
-        let count = earlier.entry((moved.txid, moved.amount)).or_default();
+    let payment = |event: Event| {
+        let count = earlier.entry((event.txid, event.amount)).or_default();
         *count += 1;
         Inbound {
-            txid: moved.txid.to_string(),
-            output: moved.amount.0.wrapping_shl(16) | *count,
-            amount: moved.amount,
-            memo: moved.origin.and_then(|it| it.invoice).map(hex::encode),
-            from: vec![moved.from.to_string()],
-            height: Some(moved.block),
-            confirmations: moved.confirmations(tip),
-            ts: moved.ts(),
+            txid: event.txid.to_string(),
+            output: token::saturated(event.amount).wrapping_shl(16) | *count,
+            amount: event.amount,
+            memo: event.origin.and_then(|it| it.invoice).map(hex::encode),
+            from: vec![event.from.to_string()],
+            height: Some(event.block),
+            confirmations: event.confirmations(tip),
+            ts: event.ts(),
             ..Inbound::default()
         }
     };
-    Received { tip, payments: moves.into_iter().map(payment).collect() }
+    Received { tip, payments: events.into_iter().map(payment).collect(), gaps }
 }

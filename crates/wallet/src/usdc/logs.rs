@@ -1,8 +1,8 @@
-//! The token's logs for this wallet. Each block is read once, from the wallet's birth on, and a
-//! long way is spread over calls. `cursor` plans the reading, and `store` keeps what was found.
+//! The token's logs for this wallet. Each block is read once, from the wallet's creation on, and a
+//! long range is spread over calls. `cursor` plans the reading, and `store` keeps what was found.
 
 mod cursor;
-mod moved;
+mod event;
 mod store;
 
 use std::time::Duration;
@@ -16,10 +16,10 @@ use tokio::time::{Instant, timeout_at};
 
 use self::cursor::Cursor;
 pub use self::cursor::Span;
-pub use self::moved::Moved;
+pub use self::event::Event;
+use self::store::CursorLock;
 pub use self::store::Store;
-use self::store::Turn;
-use super::UsdcWallet;
+use super::{UsdcWallet, token};
 use crate::invoices::MAX_LIFETIME_MS;
 
 /// How far this machine's clock may have been ahead of the chain's.
@@ -27,10 +27,11 @@ const CLOCK_SLACK_MS: i64 = 10 * MINUTE_MS;
 /// On Base that is 150 blocks, which fit in one page.
 const ROUND_MS: i64 = 5 * MINUTE_MS;
 const SHORT_WAY_PAGES: u64 = 20;
-const OTHER_NODE: &str = "The owner can name a node that keeps older logs, in SOVR_USDC_RPC_URL.";
+const OTHER_NODE: &str =
+    "The owner can name a node that keeps older logs, in SOVR_USDC_RPC_URL or rpcUrl.";
 
 /// How much one call may still ask of the node. A step is two requests, or so.
-pub struct Effort {
+pub struct Quota {
     steps: u32,
     deadline: Instant,
 }
@@ -46,18 +47,18 @@ pub enum Goal {
 /// Where reading has come to.
 pub struct Progress {
     cursor: Cursor,
-    /// Why it stopped short, unless the effort was spent.
+    /// Why it stopped short, unless the quota ran out.
     trouble: Option<Error>,
 }
 
 enum Page {
-    Read(Vec<Moved>),
+    Read(Vec<Event>),
     TooWide,
     /// The node has no logs before this block.
     Pruned(u64, Error),
 }
 
-impl Effort {
+impl Quota {
     pub fn for_a_call() -> Self {
         Self::new(200, 15)
     }
@@ -101,7 +102,7 @@ impl Progress {
     }
 
     /// Says so, if a transfer from block `first` on may have been missed.
-    pub fn shortfall(&self, first: u64) -> Option<String> {
+    pub fn gap_note(&self, first: u64) -> Option<String> {
         let unread: u64 = self.cursor.unread(first).map(Span::blocks).sum();
         let missing = format!("{unread} blocks are unread, so a payment may be missing.");
         match (unread, &self.trouble) {
@@ -113,15 +114,15 @@ impl Progress {
 }
 
 impl UsdcWallet {
-    pub(super) async fn catch_up(&self, goal: Goal, effort: &mut Effort) -> Result<Progress> {
+    pub(super) async fn catch_up(&self, goal: Goal, quota: &mut Quota) -> Result<Progress> {
         let me = self.me()?;
-        let turn = timeout_at(effort.deadline + Duration::from_secs(5), self.store.turn(me));
-        let turn = turn.await.map_err(|_| {
+        let lock = timeout_at(quota.deadline + Duration::from_secs(5), self.store.lock(me));
+        let lock = lock.await.map_err(|_| {
             Error::unavailable("Other calls are still reading the token's logs.", "Try again.")
         })??;
-        let mut cursor = self.follow_chain(&turn).await?;
-        // Or a slow node would never get as far as a page.
-        effort.deadline = effort.deadline.max(Instant::now() + Duration::from_secs(5));
+        let mut cursor = self.follow_chain(&lock).await?;
+        // Leaves time for a page, however long the node took so far.
+        quota.deadline = quota.deadline.max(Instant::now() + Duration::from_secs(5));
         let (now, nodes) = (clock::now().wall, format!("{:?}", self.settings.urls));
         cursor.retry_doubted(now, &nodes);
         match goal {
@@ -132,60 +133,58 @@ impl UsdcWallet {
             Goal::Latest { .. } => {}
         }
         let has_news = cursor.unread(0).next().is_some();
-        let trouble = self.read_pages(&turn, &mut cursor, goal, effort).await?;
+        let trouble = self.read_pages(&lock, &mut cursor, goal, quota).await?;
         if has_news && cursor.unread(0).next().is_none() {
             if cursor.opening.is_none() {
-                cursor.opening = self.held_at(cursor.floor().saturating_sub(1)).await?;
+                cursor.opening = self.held_at(cursor.floor.saturating_sub(1)).await?;
             }
             if let Some(balance) = self.held_at(cursor.head.height()).await? {
                 cursor.compare(balance, now, &nodes);
             }
         }
-        turn.save(&mut cursor, Vec::new()).await?;
+        lock.save(&mut cursor, Vec::new()).await?;
         let progress = Progress { cursor, trouble };
         if progress.can_go_on() {
-            self.notes().next_round = 0;
+            self.cache().next_round = 0;
         }
         Ok(progress)
     }
 
     /// One round of a running server.
     pub(super) async fn read_between_calls(&self, is_used: bool) -> Result<()> {
-        self.notes().next_round = clock::now().mono + ROUND_MS;
+        self.cache().next_round = clock::now().mono + ROUND_MS;
         let goal = Goal::Latest { wanted: usize::MAX, is_used };
-        self.catch_up(goal, &mut Effort::between_calls()).await?;
+        self.catch_up(goal, &mut Quota::between_calls()).await?;
         // A node may prune a transaction before anyone asks which invoice it names.
-        let (me, mut effort) = (self.me()?, Effort::between_calls());
-        let mut moves = self.store.incomplete(effort.steps).await?;
-        let (ours, theirs) = moves.iter_mut().rev().partition(|moved| moved.from == me);
-        self.complete(theirs, true, &mut effort).await?;
-        self.complete(ours, false, &mut effort).await?;
-        if effort.is_spent() {
-            self.notes().next_round = 0;
+        let (me, mut quota) = (self.me()?, Quota::between_calls());
+        let mut events = self.store.incomplete(quota.steps).await?;
+        let (ours, theirs) = events.iter_mut().rev().partition(|event| event.from == me);
+        self.complete(theirs, true, &mut quota).await?;
+        self.complete(ours, false, &mut quota).await?;
+        if quota.is_spent() {
+            self.cache().next_round = 0;
         }
         Ok(())
     }
 
-    /// Holds the logs of some blocks against the change in the balance, without waiting until all
+    /// Compares the logs of some blocks with the change in the balance, without waiting until all
     /// older ones are read. If they differ, it says so, and the next call reads them again.
-    pub(super) async fn distrust(&self, span: Span) -> Result<Option<String>> {
+    pub(super) async fn check_against_balance(&self, span: Span) -> Result<Option<String>> {
         let before = self.held_at(span.first.saturating_sub(1)).await?;
         let Some((before, after)) = before.zip(self.held_at(span.last).await?) else {
             return Ok(None);
         };
-        let (me, mut moves) = (self.me()?, self.store.since(span.first).await?);
-        moves.retain(|moved| (span.first..=span.last).contains(&moved.block));
-        let explained = moves.iter().fold(before, |held, moved| {
-            let share = |party: Address| if party == me { moved.amount.0 } else { 0 };
-            held.wrapping_add(share(moved.to)).wrapping_sub(share(moved.from))
-        });
+        let (me, mut events) = (self.me()?, self.store.since(span.first).await?);
+        events.retain(|event| (span.first..=span.last).contains(&event.block));
+        let explained = events.iter().fold(before, |held, event| held.wrapping_add(event.gain(me)));
         if explained == after {
             return Ok(None);
         }
-        let turn = self.store.turn(me).await?;
-        if let Some(mut cursor) = turn.cursor().await? {
-            span.before(cursor.head.height() + 1).into_iter().for_each(|span| cursor.want(span));
-            turn.save(&mut cursor, Vec::new()).await?;
+        let lock = self.store.lock(me).await?;
+        if let Some(mut cursor) = lock.cursor().await? {
+            let known = span.before(cursor.head.height() + 1);
+            known.into_iter().for_each(|span| cursor.mark_unread(span));
+            lock.save(&mut cursor, Vec::new()).await?;
         }
         Ok(Some(unexplained(span)))
     }
@@ -197,10 +196,10 @@ impl UsdcWallet {
     }
 
     /// Brings the cursor to the node's latest block, and forgets what a reorganisation has undone.
-    async fn follow_chain(&self, turn: &Turn) -> Result<Cursor> {
+    async fn follow_chain(&self, lock: &CursorLock) -> Result<Cursor> {
         // Before the older blocks, so that a reorganisation in between shows now or next time.
         let (rpc, head) = (&self.token.rpc, self.token.head().await?);
-        let stored = match turn.cursor().await? {
+        let stored = match lock.cursor().await? {
             Some(cursor) if cursor.head.hash == head.hash => return Ok(cursor),
             stored => stored,
         };
@@ -210,16 +209,16 @@ impl UsdcWallet {
             && let Some(shared) = self.last_shared(&cursor, &head).await?
         {
             cursor.advance(shared, head, settled);
-            turn.rewind(&mut cursor, shared + 1).await?;
+            lock.rewind(&mut cursor, shared + 1).await?;
             return Ok(cursor);
         }
         let profile = self.dir.profile()?;
-        // A restored wallet's is unknown, so it looks as far back as an invoice can live.
+        // A restored wallet's first use is unknown, so it looks as far back as an invoice can live.
         let birth = profile.created_at - if profile.restored { MAX_LIFETIME_MS } else { 0 };
         let (floor, opening) =
             (self.block_before(birth, &head).await?, (!profile.restored).then_some(0));
         let mut cursor = Cursor::new(floor, opening, head, settled);
-        turn.start(&mut cursor).await?;
+        lock.start(&mut cursor).await?;
         Ok(cursor)
     }
 
@@ -234,7 +233,7 @@ impl UsdcWallet {
             let (at, seen) = (latest.height(), settled.height());
             return Err(Error::unavailable(
                 format!("The usdc node is at block {at}, though block {seen} is already final."),
-                "Try again once it has caught up, or name another in SOVR_USDC_RPC_URL.",
+                "Try again once it has caught up, or name another in SOVR_USDC_RPC_URL or rpcUrl.",
             ));
         }
         if latest.parent_hash == head.hash
@@ -257,31 +256,31 @@ impl UsdcWallet {
     }
 
     async fn held_at(&self, block: u64) -> Result<Option<u64>> {
-        Ok(self.token.held_at(self.me()?, block).await?.map(|amount| amount.0))
+        Ok(self.token.held_at(self.me()?, block).await?.map(token::saturated))
     }
 
     /// Gives the reason, if the node kept it from reaching the goal.
     async fn read_pages(
         &self,
-        turn: &Turn,
+        lock: &CursorLock,
         cursor: &mut Cursor,
         goal: Goal,
-        effort: &mut Effort,
+        quota: &mut Quota,
     ) -> Result<Option<Error>> {
         let (me, mut oldest_first, mut trouble) = (self.me()?, false, None);
-        // A short way is read whole, since only the whole can be compared with the balance.
+        // A short range is read whole, since only the whole can be compared with the balance.
         let mut first = match goal {
             Goal::Since(first) if cursor.pages_left() > SHORT_WAY_PAGES => first,
             _ => 0,
         };
         while let Some((page, unread)) = cursor.next_page(first, oldest_first) {
-            if self.is_reached(goal, unread).await? || !effort.take_step() {
+            if self.is_reached(goal, unread).await? || !quota.take_step() {
                 break;
             }
-            match timeout_at(effort.deadline, self.page(me, page, unread)).await {
+            match timeout_at(quota.deadline, self.page(me, page, unread)).await {
                 Ok(Ok(Page::Read(found))) => {
                     cursor.mark_read(page);
-                    turn.save(cursor, found).await?;
+                    lock.save(cursor, found).await?;
                     oldest_first = matches!(goal, Goal::Since(_));
                 }
                 Ok(Ok(Page::TooWide)) => cursor.narrow(page),
@@ -289,7 +288,7 @@ impl UsdcWallet {
                     (first, trouble) = (kept, Some(Error { hint: OTHER_NODE.into(), ..refusal }));
                 }
                 stopped => {
-                    cursor.be_careful();
+                    cursor.narrow_after_silence();
                     return Ok(stopped.ok().and_then(Result::err).map(Error::from));
                 }
             }
@@ -300,7 +299,7 @@ impl UsdcWallet {
     async fn is_reached(&self, goal: Goal, unread: Span) -> Result<bool> {
         let Goal::Latest { wanted: wanted @ ..usize::MAX, .. } = goal else { return Ok(false) };
         let latest = self.store.latest(wanted).await?;
-        Ok(latest.len() == wanted && latest.iter().all(|moved| moved.block > unread.last))
+        Ok(latest.len() == wanted && latest.iter().all(|event| event.block > unread.last))
     }
 
     /// Nodes refuse too many blocks, too many logs and too old ones, each in its own words. Asking
@@ -317,11 +316,7 @@ impl UsdcWallet {
             if_kept(logs).map(|logs| logs.is_some())
         };
         if is_kept(page.first).await? {
-            return if page.blocks() > 1 {
-                Ok(Page::TooWide)
-            } else {
-                Err(Failure::Refused(refusal))
-            };
+            return (page.blocks() > 1).then_some(Page::TooWide).ok_or(Failure::Refused(refusal));
         }
         let (mut pruned, mut kept) = (page.first, unread.last);
         if kept == pruned || !is_kept(kept).await? {

@@ -13,12 +13,18 @@ const LONGEST: usize = 106;
 
 /// The main address at index 0, and otherwise a subaddress.
 pub fn derive(keys: &Keys, network: XmrNetwork, index: u32) -> Result<String> {
-    let public = keys.monero()?.public(index);
+    let public = keys.monero_public_keys(index)?;
     let point = |bytes: [u8; 32]| {
         CompressedPoint::from(bytes).decompress().ok_or_else(|| Error::internal("not a point"))
     };
     let kind = if index == 0 { AddressType::Legacy } else { AddressType::Subaddress };
     Ok(MoneroAddress::new(network.0, kind, point(public.spend)?, point(public.view)?).to_string())
+}
+
+/// Whether it can be paid on the named network, or else on any.
+pub fn is_valid(text: &str, network: Option<&str>) -> bool {
+    let is_meant = |it: XmrNetwork| network.is_none_or(|name| name == it.name());
+    XmrNetwork::ALL.into_iter().any(|it| is_meant(it) && parse(text, it).is_ok())
 }
 
 pub fn parse(text: &str, network: XmrNetwork) -> Result<String> {
@@ -46,9 +52,8 @@ pub fn parse(text: &str, network: XmrNetwork) -> Result<String> {
 /// An address's public spend and view keys, in hex.
 pub fn keys_of(address: &str) -> Option<String> {
     let address = MoneroAddress::from_str_with_unchecked_network(address).ok()?;
-    Some(hex::encode(
-        [address.spend(), address.view()].map(|key| key.compress().to_bytes()).concat(),
-    ))
+    let keys = [address.spend(), address.view()].map(|key| key.compress().to_bytes());
+    Some(hex::encode(keys.concat()))
 }
 
 #[cfg(test)]

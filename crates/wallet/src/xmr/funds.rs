@@ -2,11 +2,11 @@
 
 use serde::Deserialize;
 use serde_json::json;
-use sovr_core::{Amount, Chain, Code, Error, Result};
+use sovr_core::{Amount, Code, Error, Result};
 
-use super::prepared::Prepared;
 use super::rpc::Rpc;
-use crate::{Balance, Locked};
+use super::tx::WalletTx;
+use crate::{Balance, Locked, XMR};
 
 /// Every new output, change included, waits this many blocks, after which it counts as final.
 pub const LOCK_BLOCKS: u64 = 10;
@@ -40,39 +40,38 @@ impl Funds {
     }
 
     pub fn could_cover(&self, amount: Amount) -> bool {
-        self.unlocked_balance > amount.0
+        amount < self.unlocked_balance.into()
     }
 
     pub fn locked(&self) -> Locked {
-        let amount = Amount(self.balance).minus(Amount(self.unlocked_balance));
+        let amount = Amount::from(self.balance).minus(Amount::from(self.unlocked_balance));
         // The wallet counts no blocks for what is still in the pool.
         let in_pool = amount != Amount::ZERO && self.blocks_to_unlock == 0;
         Locked { amount, blocks: if in_pool { LOCK_BLOCKS } else { self.blocks_to_unlock } }
     }
 
-    pub fn balance(&self, coins: &Coins, in_flight: &[Prepared]) -> Balance {
-        let (mut total, mut confirmed) = (Amount(self.balance), coins.value(|_| true));
+    pub fn balance(&self, coins: &Coins, in_flight: &[WalletTx]) -> Balance {
+        let (mut total, mut confirmed) = (Amount::from(self.balance), coins.value(|_| true));
         for payment in in_flight.iter().filter(|payment| coins.offers_inputs_of(payment)) {
             total = total.minus(payment.cost());
             confirmed = confirmed.minus(coins.value(|coin| payment.spends(&coin.key_image)));
         }
         let confirmed = confirmed.min(total);
-        Balance { confirmed, unconfirmed: total.minus(confirmed) }
+        let (unconfirmed, locked) = (total.minus(confirmed), Some(self.locked()));
+        Balance { confirmed, unconfirmed, locked, gas: None }
     }
 
     pub fn too_little_for(&self, amount: Amount) -> Error {
-        let (xmr, spendable) = (Chain::Xmr.unit(), Amount(self.unlocked_balance));
+        let (xmr, spendable) = (XMR.unit, Amount::from(self.unlocked_balance));
         let Locked { amount: locked, blocks } = self.locked();
-        let mut message = format!(
-            "The wallet can spend {}, which does not cover {} and the fee.",
-            xmr.label(spendable),
-            xmr.label(amount)
-        );
+        let [held, asked] = [spendable, amount].map(|it| xmr.label(it));
+        let mut message =
+            format!("The wallet can spend {held}, which does not cover {asked} and the fee.");
         if locked != Amount::ZERO {
             message +=
                 &format!(" Another {} is locked for {blocks} more blocks.", xmr.label(locked));
         }
-        let hint = if locked != Amount::ZERO && self.balance > amount.0 {
+        let hint = if locked != Amount::ZERO && amount < self.balance.into() {
             format!("Send it again in about {} minutes.", blocks.saturating_mul(MINUTES_PER_BLOCK))
         } else {
             "Send less, or have the wallet funded.".to_owned()
@@ -97,16 +96,16 @@ impl Coins {
 
     /// Whether the wallet knows of nothing that spends this payment's inputs, and so could give
     /// them to another.
-    pub fn offers_inputs_of(&self, payment: &Prepared) -> bool {
+    pub fn offers_inputs_of(&self, payment: &WalletTx) -> bool {
         payment.inputs().iter().all(|input| self.transfers.iter().any(|it| it.key_image == *input))
     }
 
-    pub fn has_an_input_of(&self, payment: &Prepared) -> bool {
+    pub fn has_an_input_of(&self, payment: &WalletTx) -> bool {
         self.transfers.iter().any(|coin| payment.spends(&coin.key_image))
     }
 
     /// The key image of the largest that all of these spend.
-    pub fn largest_shared_by(&self, versions: &[Prepared]) -> Option<&str> {
+    pub fn largest_shared_by(&self, versions: &[WalletTx]) -> Option<&str> {
         let is_shared = |coin: &&Coin| versions.iter().all(|it| it.spends(&coin.key_image));
         let largest = self.transfers.iter().filter(is_shared).max_by_key(|coin| coin.amount);
         largest.map(|coin| coin.key_image.as_str())
@@ -118,6 +117,6 @@ impl Coins {
 
     fn value(&self, counted: impl Fn(&Coin) -> bool) -> Amount {
         let coins = self.transfers.iter().filter(|coin| counted(coin));
-        coins.map(|coin| Amount(coin.amount)).fold(Amount::ZERO, Amount::plus)
+        coins.map(|coin| Amount::from(coin.amount)).sum()
     }
 }

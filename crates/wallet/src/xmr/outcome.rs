@@ -1,31 +1,36 @@
 //! What became of our own payments.
 //!
-//! The wallet's word `failed` proves nothing: it says so of any payment that its daemon has lacked
+//! The wallet's status `failed` proves nothing: it says so of any payment that its daemon has lacked
 //! for 500 s. It has no record of one whose reply it lost, or whose block was undone. A payment
 //! has failed only when another transaction in a block has spent one of its coins.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 
-use sovr_core::{Amount, Chain, Error, MINUTE_MS, Result, format_time};
+use sovr_core::{Amount, Error, MINUTE_MS, Result, format_time};
 use sovr_gate::{Found, Outcome, Transfer};
 use sovr_home::clock;
 
 use super::funds::Coins;
-use super::prepared::Prepared;
 use super::rpc::Rpc;
 use super::transfers::{self, Entry};
+use super::tx::WalletTx;
+use crate::XMR;
 
 /// Ten blocks, on average.
 const MINING_WAIT_MS: i64 = 20 * MINUTE_MS;
 
-/// The wallet does not say which transaction spent a coin. For each payment, these are the ones
-/// that were not final when its coin was first seen spent. Later ones cannot have done it, and so
-/// a busy wallet does not keep the payment open.
+/// The wallet does not say which transaction spent a coin. So for each payment this keeps the
+/// candidates: our transactions that were not final when the coin was first seen spent. The payment
+/// has failed for good once these are final, however many later ones follow.
 #[derive(Default)]
-pub struct Suspects(Mutex<HashMap<String, Vec<String>>>);
+pub struct ConflictCandidates(Mutex<HashMap<String, Vec<String>>>);
 
-pub async fn outcome(rpc: &Rpc, versions: &[Prepared], suspects: &Suspects) -> Result<Outcome> {
+pub async fn outcome(
+    rpc: &Rpc,
+    versions: &[WalletTx],
+    candidates: &ConflictCandidates,
+) -> Result<Outcome> {
     let first = versions.first().ok_or_else(|| Error::internal("a payment has no version"))?;
     let mut latest = None;
     for version in versions {
@@ -34,15 +39,15 @@ pub async fn outcome(rpc: &Rpc, versions: &[Prepared], suspects: &Suspects) -> R
             return Ok(Outcome::Mined { txid: mined.txid.clone(), is_final: mined.is_final() });
         }
     }
-    if latest.is_some_and(|entry| !entry.is_given_up()) {
+    if latest.is_some_and(|entry| !entry.is_dropped()) {
         return Ok(Outcome::Pending);
     }
     if !each_has_a_spent_coin(rpc, versions).await? {
-        suspects.forget(&first.tx_hash);
+        candidates.forget(&first.tx_hash);
         return Ok(Outcome::Unseen);
     }
     let mut sent = transfers::sent(rpc).await?;
-    sent.retain(|entry| !entry.is_given_up());
+    sent.retain(|entry| !entry.is_dropped());
     let is_version = |entry: &Entry| versions.iter().any(|it| it.tx_hash == entry.txid);
     // Asked again, because the wallet may have met a block or a reorganisation in between.
     if sent.is_empty()
@@ -51,9 +56,9 @@ pub async fn outcome(rpc: &Rpc, versions: &[Prepared], suspects: &Suspects) -> R
     {
         return Ok(Outcome::Unseen);
     }
-    let rivals = suspects.among(&first.tx_hash, &sent);
-    Ok(match rivals.iter().all(|rival| rival.is_mined()) {
-        true => Outcome::Failed { is_final: rivals.iter().all(|rival| rival.is_final()) },
+    let conflicts = candidates.among(&first.tx_hash, &sent);
+    Ok(match conflicts.iter().all(|conflict| conflict.is_mined()) {
+        true => Outcome::Failed { is_final: conflicts.iter().all(|conflict| conflict.is_final()) },
         false => Outcome::Unseen,
     })
 }
@@ -63,14 +68,14 @@ pub async fn outcome(rpc: &Rpc, versions: &[Prepared], suspects: &Suspects) -> R
 pub async fn paid_since(rpc: &Rpc, transfer: &Transfer, since: i64) -> Result<Vec<Found>> {
     let mut sent = transfers::sent(rpc).await?;
     sent.retain(|entry| entry.time() >= since && entry.pays(transfer) != Some(false));
-    let is_certain = |entry: &&Entry| entry.pays(transfer).is_some() && !entry.is_given_up();
+    let is_certain = |entry: &&Entry| entry.pays(transfer).is_some() && !entry.is_dropped();
     let found = Vec::from_iter(sent.iter().filter(is_certain).map(|entry| Found {
         txid: entry.txid.clone(),
-        fee: Amount(entry.fee),
+        fee: Amount::from(entry.fee),
         is_mined: entry.is_mined(),
     }));
     let Some(doubtful) = sent.first().filter(|_| found.is_empty()) else { return Ok(found) };
-    let doubt = match doubtful.is_given_up() {
+    let doubt = match doubtful.is_dropped() {
         true => "that the node has dropped, and that may yet be mined",
         false => "whose recipient it no longer knows",
     };
@@ -78,7 +83,7 @@ pub async fn paid_since(rpc: &Rpc, transfer: &Transfer, since: i64) -> Result<Ve
         format!(
             "This identity was restored, and may have paid this invoice before: its wallet sent {} \
              in the transaction {}, {doubt}.",
-            Chain::Xmr.unit().label(transfer.amount),
+            XMR.unit.label(transfer.amount),
             doubtful.txid
         ),
         "Ask the payee whether the invoice is paid. If it is not, pay its address and amount with \
@@ -99,12 +104,12 @@ pub fn ensure_none_is_unmined(wallet_made_at: Option<i64>, invoiced_at: i64) -> 
     }
 }
 
-async fn each_has_a_spent_coin(rpc: &Rpc, versions: &[Prepared]) -> Result<bool> {
+async fn each_has_a_spent_coin(rpc: &Rpc, versions: &[WalletTx]) -> Result<bool> {
     let spent = Coins::spent(rpc).await?;
     Ok(versions.iter().all(|version| spent.has_an_input_of(version)))
 }
 
-impl Suspects {
+impl ConflictCandidates {
     /// They are chosen afresh when one of them has left the wallet's records.
     fn among<'a>(&self, payment: &str, sent: &'a [Entry]) -> Vec<&'a Entry> {
         let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);

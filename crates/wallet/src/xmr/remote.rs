@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use sovr_core::{Code, Error, Result};
-use sovr_keys::Keys;
+use sovr_core::{Error, Result};
+use sovr_keys::{Keys, MasterKey};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
@@ -20,11 +20,11 @@ const MAX_BATCHES: u32 = 1000;
 /// An attribute in the wallet's file: its last subaddress when its latest scan began. It is blank
 /// or absent once the wallet has found everything.
 const SCANNED_WITH: &str = "sovr.scannedWith";
-/// Another: when the file was made, in milliseconds since 1970.
+/// An attribute that says when the file was made, in milliseconds since 1970.
 const CREATED_AT: &str = "sovr.createdAt";
 const SCAN_WAIT: Duration = Duration::from_secs(30);
 
-pub struct Remote {
+pub struct RemoteWallet {
     rpc: Rpc,
     keys: Keys,
     network: XmrNetwork,
@@ -68,11 +68,10 @@ struct FromKeys<'a> {
     language: &'a str,
 }
 
-impl Remote {
+impl RemoteWallet {
     pub fn new(keys: &Keys, settings: &XmrSettings) -> Result<Self> {
         let url = settings.url.clone().ok_or_else(|| {
-            Error::new(
-                Code::NotConfigured,
+            Error::not_configured(
                 "Monero needs a monero-wallet-rpc for all but its address, and none is set.",
                 format!(
                     "The owner starts monero-wallet-rpc, sets {URL_VAR} or xmr.walletRpcUrl in \
@@ -85,28 +84,24 @@ impl Remote {
     }
 
     /// For what does not depend on which wallet is open.
-    pub fn unguarded(&self) -> &Rpc {
+    pub fn unchecked(&self) -> &Rpc {
         &self.rpc
     }
 
     /// The wallet, once it has shown our address and caught up with its daemon.
     pub async fn ready(&self) -> Result<&Rpc> {
         if !self.open().await? {
-            return Err(Error::new(
-                Code::NotConfigured,
+            return Err(Error::not_configured(
                 format!("monero-wallet-rpc at {} has no wallet open.", self.rpc.url()),
                 "The owner runs `sovr xmr setup`.",
             ));
         }
         self.rpc.run("refresh").await?;
         timeout(SCAN_WAIT, self.finish_first_scan()).await.map_err(|_| {
-            Error::unavailable(
-                format!(
-                    "monero-wallet-rpc at {} is still scanning for this wallet's coins.",
-                    self.rpc.url()
-                ),
-                "Try again later.",
-            )
+            let url = self.rpc.url();
+            let message =
+                format!("monero-wallet-rpc at {url} is still scanning for this wallet's coins.");
+            Error::unavailable(message, "Try again later.")
         })??;
         Ok(&self.rpc)
     }
@@ -121,22 +116,20 @@ impl Remote {
         }
         let (filename, password) = (&self.filename(), &self.keys.monero_file_password()?);
         // A refusal means that there is no such file, which the next line finds out.
-        self.rpc
-            .attempt::<IgnoredAny>("open_wallet", WalletFile { filename, password })
-            .await?
-            .ok();
+        let file = WalletFile { filename, password };
+        self.rpc.attempt::<IgnoredAny>("open_wallet", file).await?.ok();
         self.is_open().await
     }
 
     /// Hands the private keys over.
-    pub async fn create(&self, restore_height: u64) -> Result<()> {
-        let keys = self.keys.monero()?;
+    pub async fn create(&self, master: &MasterKey, restore_height: u64) -> Result<()> {
+        let keys = master.monero()?;
         let (filename, password) = (&self.filename(), &self.keys.monero_file_password()?);
         let request = FromKeys {
             file: WalletFile { filename, password },
             address: &self.address(0)?,
-            spendkey: &keys.expose_spend_key(),
-            viewkey: &keys.expose_view_key(),
+            spendkey: &keys.spend,
+            viewkey: &keys.view,
             restore_height,
             language: "English",
         };
@@ -144,7 +137,7 @@ impl Remote {
         if !self.is_open().await? {
             return Err(self.rpc.url().blame("did not open the wallet that it created"));
         }
-        self.note_scan("0").await?;
+        self.set_attribute(SCANNED_WITH, "0").await?;
         self.set_attribute(CREATED_AT, &sovr_home::clock::now().wall.to_string()).await?;
         self.rpc.run("store").await
     }
@@ -180,13 +173,12 @@ impl Remote {
         format!("sovr-{}-{}", self.network.name(), self.keys.address())
     }
 
-    /// The address guard. An address also names its network, so this checks both.
+    /// Fails if the open wallet is not ours. An address also names its network, so this checks both.
     async fn is_open(&self) -> Result<bool> {
         let params = json!({"account_index": 0, "address_index": [0]});
         match self.rpc.attempt::<Addresses>("get_address", params).await? {
             Ok(open) if open.address == self.address(0)? => Ok(true),
-            Ok(_) => Err(Error::new(
-                Code::NotConfigured,
+            Ok(_) => Err(Error::not_configured(
                 format!(
                     "The wallet open in monero-wallet-rpc at {} does not match this identity's {} \
                      address.",
@@ -206,24 +198,20 @@ impl Remote {
     /// payment past the subaddresses that it had from the start.
     async fn finish_first_scan(&self) -> Result<()> {
         let _only_scanner = self.scanning.lock().await;
-        while let Some(known) = self.scanned_with().await? {
+        while let Some(known) = self.attribute::<u32>(SCANNED_WITH).await? {
             let last_paid = transfers::last_paid_subaddress(&self.rpc).await?;
             if last_paid <= known {
-                self.note_scan("").await?;
+                self.set_attribute(SCANNED_WITH, "").await?;
                 return self.rpc.run("store").await;
             }
             let next = if known == 0 { last_paid } else { last_paid.saturating_mul(2) };
             self.create_subaddresses_up_to(next).await?;
             tracing::info!("monero-wallet-rpc scans again, with subaddresses up to {next}.");
             // Noted first, because the scan goes on after its request has timed out.
-            self.note_scan(&next.to_string()).await?;
+            self.set_attribute(SCANNED_WITH, &next.to_string()).await?;
             self.rpc.run("rescan_blockchain").await?;
         }
         Ok(())
-    }
-
-    async fn scanned_with(&self) -> Result<Option<u32>> {
-        self.attribute(SCANNED_WITH).await
     }
 
     async fn attribute<T: std::str::FromStr>(&self, key: &str) -> Result<Option<T>> {
@@ -232,10 +220,6 @@ impl Remote {
             Err(refusal) if refusal.code == NO_ATTRIBUTE => Ok(None),
             Err(refusal) => Err(self.rpc.refused("get_attribute", &refusal)),
         }
-    }
-
-    async fn note_scan(&self, value: &str) -> Result<()> {
-        self.set_attribute(SCANNED_WITH, value).await
     }
 
     async fn set_attribute(&self, key: &str, value: &str) -> Result<()> {

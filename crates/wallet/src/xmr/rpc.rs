@@ -3,10 +3,9 @@
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use sovr_core::{Code, Error, Result};
+use sovr_core::{Error, Result};
 use sovr_keys::Zeroizing;
-
-use sovr_node::{DigestEndpoint, Login, NodeUrl};
+use sovr_net::{DigestEndpoint, Login, NodeUrl};
 
 pub const UNKNOWN_TXID: i64 = -8;
 pub const NO_WALLET_OPEN: i64 = -13;
@@ -52,8 +51,13 @@ impl Rpc {
         self.0.url()
     }
 
-    pub async fn has_asked_for_login(&self) -> bool {
-        self.0.has_asked_for_login().await
+    /// Known once the endpoint has answered.
+    pub async fn login_warning(&self) -> Option<String> {
+        let url = self.url();
+        (!self.0.has_asked_for_login().await).then_some(format!(
+            "monero-wallet-rpc at {url} asks for no login, so whoever can reach it can spend \
+             everything, past every cap. Start it with --rpc-login."
+        ))
     }
 
     pub async fn call<T: DeserializeOwned>(
@@ -92,8 +96,7 @@ impl Rpc {
     pub fn refused(&self, method: &str, Refusal { code, message }: &Refusal) -> Error {
         let url = self.url();
         match *code {
-            RESTRICTED => Error::new(
-                Code::NotConfigured,
+            RESTRICTED => Error::not_configured(
                 format!("monero-wallet-rpc at {url} is restricted, and refuses {method}."),
                 "The owner starts it with --rpc-login and without --restricted-rpc.",
             ),

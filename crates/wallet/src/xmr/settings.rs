@@ -1,13 +1,12 @@
-use sovr_core::text::quoted;
-use sovr_core::{Chain, Error, Network, Result};
+use sovr_core::{Error, Network, Result};
+use sovr_net::{Login, NodeUrl};
 
-use crate::settings::{Section, Setting, Variables};
-use sovr_node::{Login, NodeUrl};
+use crate::{Section, Setting, Variables, XMR};
 
 const NETWORK_VAR: &str = "SOVR_XMR_NETWORK";
 pub const URL_VAR: &str = "SOVR_XMR_WALLET_RPC_URL";
-const USER_VAR: &str = "SOVR_XMR_WALLET_RPC_USER";
-const PASSWORD_VAR: &str = "SOVR_XMR_WALLET_RPC_PASSWORD";
+pub const USER_VAR: &str = "SOVR_XMR_WALLET_RPC_USER";
+pub const PASSWORD_VAR: &str = "SOVR_XMR_WALLET_RPC_PASSWORD";
 
 #[derive(Debug, Clone)]
 pub struct XmrSettings {
@@ -39,24 +38,6 @@ impl XmrSettings {
         let url = variable_url.or(file_url);
         Ok(Self { network, login: login.or_else(|| url.as_ref()?.login()), url })
     }
-
-    /// The network, if there is a wallet to use on it.
-    pub fn network_in_use(&self) -> Option<Network> {
-        self.url.is_some().then(|| self.network.into())
-    }
-
-    /// Whether it can be paid on the named network, or else on any.
-    pub fn is_address(text: &str, network: Option<&str>) -> bool {
-        let is_meant = |it: &XmrNetwork| network.is_none_or(|name| name == it.name());
-        XmrNetwork::ALL
-            .into_iter()
-            .filter(is_meant)
-            .any(|it| super::address::parse(text, it).is_ok())
-    }
-
-    pub fn warnings(&self) -> Vec<String> {
-        self.url.iter().filter_map(NodeUrl::warning).collect()
-    }
 }
 
 impl XmrNetwork {
@@ -73,32 +54,21 @@ impl XmrNetwork {
         }
     }
 
-    fn named(Setting { text, origin }: &Setting) -> Result<Self> {
-        Self::ALL.into_iter().find(|it| it.name().eq_ignore_ascii_case(text)).ok_or_else(|| {
-            // A URL that was put here by mistake may hold a password.
-            let shown = if text.contains([':', '/']) { "a URL".to_owned() } else { quoted(text) };
-            Error::invalid(
-                format!("{origin} is {shown}, which is not a Monero network."),
-                format!("Use one of: {}.", Self::ALL.map(Self::name).join(", ")),
-            )
-        })
+    fn named(setting: &Setting) -> Result<Self> {
+        setting.network("Monero", &Self::ALL, Self::name)
     }
 }
 
 impl From<XmrNetwork> for Network {
     fn from(network: XmrNetwork) -> Self {
         let mainnet = network == XmrNetwork::MAINNET;
-        Self { chain: Chain::Xmr, name: network.name().to_owned(), mainnet }
+        Self { asset: XMR, name: network.name().to_owned(), mainnet }
     }
 }
 
 fn one_url(Setting { text, origin }: &Setting) -> Result<NodeUrl> {
-    NodeUrl::parse(text).map_err(|why| {
-        Error::invalid(
-            format!("{origin} is wrong: {why}."),
-            "Give one URL, such as http://127.0.0.1:18083/json_rpc.",
-        )
-    })
+    let hint = "Give one URL, such as http://127.0.0.1:18083/json_rpc.";
+    NodeUrl::parse(text).map_err(|why| Error::invalid(format!("{origin} is wrong: {why}."), hint))
 }
 
 fn login(user: Option<Setting>, password: Option<Setting>) -> Result<Option<Login>> {

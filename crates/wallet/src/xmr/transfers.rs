@@ -1,18 +1,17 @@
-//! The wallet's records, as history, as payments to invoices and as news of our own payments.
+//! The wallet's records, as history, as payments to invoices and as the state of our own payments.
 
 use std::cmp::Reverse;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use sovr_core::{Amount, Chain, Result};
+use sovr_core::{Amount, Result};
 use sovr_gate::Transfer;
 
 use super::funds::LOCK_BLOCKS;
 use super::rpc::{Rpc, UNKNOWN_TXID};
 use super::settings::XmrNetwork;
 use super::{address, is_hash};
-use crate::invoices::{Inbound, Look, Received};
-use crate::{Direction, TxRecord};
+use crate::{Direction, Filter, Gaps, Inbound, Received, TxRecord, XMR};
 
 /// The wallet leaves change and payments to ourselves out of `in` and `pool`.
 #[derive(Deserialize, Default)]
@@ -82,17 +81,18 @@ pub async fn history(rpc: &Rpc, network: XmrNetwork, limit: usize) -> Result<Vec
     Ok(entries.into_iter().rev().take(limit).map(|entry| entry.record(network)).collect())
 }
 
-pub async fn received(rpc: &Rpc, look: Look) -> Result<Received> {
+pub async fn received(rpc: &Rpc, filter: Filter) -> Result<Received> {
     let Height { height: blocks } = rpc.call("get_height", json!({})).await?;
     let mut wanted = json!({"in": true, "pool": true});
-    if let Look::At(position) = look {
+    if let Filter::At(position) = filter {
         wanted["subaddr_indices"] = json!([position]);
     }
-    let entries = list(rpc, wanted).await?.into_iter().filter(|entry| match look {
-        Look::At(position) => entry.subaddr_index.minor == position,
-        Look::For(amount) | Look::After { amount, .. } => entry.amount == amount.0,
+    let entries = list(rpc, wanted).await?.into_iter().filter(|entry| match filter {
+        Filter::At(position) => entry.subaddr_index.minor == position,
+        Filter::For(amount) | Filter::After { amount, .. } => amount == entry.amount.into(),
     });
-    Ok(Received { tip: blocks.saturating_sub(1), payments: entries.map(Entry::inbound).collect() })
+    let payments = entries.map(Entry::inbound).collect();
+    Ok(Received { tip: blocks.saturating_sub(1), payments, gaps: Gaps::default() })
 }
 
 pub async fn last_paid_subaddress(rpc: &Rpc) -> Result<u32> {
@@ -136,16 +136,16 @@ impl Entry {
     }
 
     /// Whether the wallet has stopped waiting for it, and freed its coins.
-    pub fn is_given_up(&self) -> bool {
+    pub fn is_dropped(&self) -> bool {
         self.r#type == Kind::Failed
     }
 
     /// `None` if the amount fits, and the wallet does not know the recipient.
     pub fn pays(&self, Transfer { to, amount, .. }: &Transfer) -> Option<bool> {
-        if self.destinations.is_empty() && self.amount == amount.0 {
+        if self.destinations.is_empty() && *amount == self.amount.into() {
             return None;
         }
-        Some(self.destinations.iter().any(|it| it.address == *to && it.amount >= amount.0))
+        Some(self.destinations.iter().any(|it| it.address == *to && *amount <= it.amount.into()))
     }
 
     /// That of its block, or else of its sending.
@@ -164,7 +164,7 @@ impl Entry {
     fn inbound(self) -> Inbound {
         Inbound {
             output: self.subaddr_index.minor.into(),
-            amount: Amount(self.amount),
+            amount: Amount::from(self.amount),
             height: self.is_mined().then_some(self.height),
             confirmations: self.depth(),
             ts: self.block_time(),
@@ -176,14 +176,14 @@ impl Entry {
     }
 
     fn record(self, network: XmrNetwork) -> TxRecord {
-        let (xmr, amount) = (Chain::Xmr.unit(), Amount(self.amount));
+        let (xmr, amount) = (XMR.unit, Amount::from(self.amount));
         let ours = matches!(self.r#type, Kind::Out | Kind::Pending | Kind::Failed);
         let payee = self.destinations.first().filter(|_| ours);
         TxRecord {
             direction: if ours { Direction::Out } else { Direction::In },
             amount: xmr.format(amount),
             amount_base: amount,
-            fee: ours.then(|| xmr.format(Amount(self.fee))),
+            fee: ours.then(|| xmr.format(Amount::from(self.fee))),
             counterparty: payee.and_then(|payee| address::parse(&payee.address, network).ok()),
             confirmed: self.is_mined(),
             confirmations: self.depth(),

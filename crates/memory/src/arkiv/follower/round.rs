@@ -9,18 +9,18 @@ use std::mem;
 use std::sync::Arc;
 
 use alloy_primitives::B256;
-use sovr_core::{Code, Error, Result};
+use sovr_core::{Error, Result};
 use sovr_home::store::StoreResult;
 use sovr_home::{clock, hooks};
 
 use super::read_member;
-use crate::Memory;
 use crate::arkiv::Chain;
 use crate::arkiv::layout::Entity;
 use crate::arkiv::membership::Membership;
 use crate::arkiv::node::{Block, MAX_ALTERNATIVES, misbehaved};
-use crate::problem::replaced;
-use crate::store::{Desk, Shelf, Sighting, SyncState};
+use crate::error::replaced;
+use crate::store::mirror::Observation;
+use crate::store::{CollectionRow, StoreTx, SyncState};
 
 /// A node keeps the logs of about 1,000 blocks.
 const OLDEST_LOGS: u64 = 900;
@@ -31,28 +31,27 @@ pub(super) const COMMIT_SIZE: usize = 2048;
 const GRACE_MS: i64 = 60_000;
 
 pub(super) struct Round {
-    memory: Memory,
-    pub chain: Arc<Chain>,
-    pub shelf: Shelf,
+    pub(super) chain: Arc<Chain>,
+    pub collection: CollectionRow,
     pub membership: Membership,
     /// The heads that earlier rounds reached, newest first.
     tips: Vec<Block>,
     /// Everything fetched is at least as new as this block.
     pub head: u64,
-    pub sightings: Vec<Sighting>,
+    pub observed: Vec<Observation>,
 }
 
 impl Round {
-    pub async fn begin(memory: Memory, chain: Arc<Chain>, name: &str) -> Result<Self> {
+    pub(super) async fn begin(chain: Arc<Chain>, name: &str) -> Result<Self> {
         let name = name.to_owned();
-        let look = move |desk: &Desk| {
-            let shelf = desk.shelf(&name)?;
-            Ok((desk.tips(&shelf)?, shelf))
+        let look = move |tx: &StoreTx| {
+            let collection = tx.collection(&name)?;
+            Ok((tx.tips(&collection)?, collection))
         };
-        let (tips, shelf) = memory.run(move |shared| shared.store.read(look)).await?;
+        let (tips, collection) = chain.mirror.read(look).await?;
         let tips = tips.into_iter().map(|(number, hash)| Block { number, hash }).collect();
-        let membership = Membership::of(&shelf.definition);
-        Ok(Self { memory, chain, shelf, membership, tips, head: 0, sightings: Vec::new() })
+        let membership = Membership::of(&collection.definition);
+        Ok(Self { chain, collection, membership, tips, head: 0, observed: Vec::new() })
     }
 
     pub async fn ask_head(&self) -> Result<Block> {
@@ -67,45 +66,47 @@ impl Round {
 
     pub async fn reach(&mut self, head: Block) -> Result<()> {
         self.head = head.number;
-        let recent = |fork: &u64| head.number - self.shelf.block.min(*fork) <= OLDEST_LOGS;
+        let recent = |fork: &u64| head.number - self.collection.block.min(*fork) <= OLDEST_LOGS;
         let Some(fork) = self.last_common_block(head).await?.filter(recent) else {
             return self.bootstrap(head).await;
         };
         if self.tips.first().is_some_and(|tip| tip.number > fork) {
-            tracing::info!("{}: the chain changed after block {fork}", self.shelf.definition.name);
-            let rewind = move |desk: &Desk, shelf: &mut Shelf| desk.rewind(shelf, fork);
+            let name = &self.collection.definition.name;
+            tracing::info!("{name}: the chain changed after block {fork}");
+            let rewind =
+                move |tx: &StoreTx, collection: &mut CollectionRow| tx.rewind(collection, fork);
             self.commit(SyncState::ReorgRecovery, rewind).await?;
         }
         let confirmed = head.number.saturating_sub(self.chain.settings.arkiv.confirmations);
-        let target = confirmed.max(self.shelf.block);
-        if target - self.shelf.block > LIVE_LAG && self.shelf.state() != SyncState::ReorgRecovery {
+        let target = confirmed.max(self.collection.block);
+        if target - self.collection.block > LIVE_LAG
+            && self.collection.state() != SyncState::ReorgRecovery
+        {
             self.commit(SyncState::CatchUp, |_, _| Ok(())).await?;
         }
-        let Some(mut may_go) = self.logged_keys(target).await? else {
+        let Some(mut may_exist) = self.logged_keys(target).await? else {
             return self.bootstrap(head).await;
         };
-        let unsettled = self.read(move |desk, shelf| desk.seen_after(shelf, fork)).await?;
-        if unsettled.is_empty() && self.tips.first() == Some(&head) && self.is_on_record(target) {
+        let unsettled = self.read(move |tx, it| tx.seen_after(it.id, fork)).await?;
+        if unsettled.is_empty() && self.tips.first() == Some(&head) && self.is_stored(target) {
             return Ok(());
         }
         if !unsettled.is_empty() {
-            may_go
-                .extend(self.read(move |desk, shelf| desk.members_seen_after(shelf, fork)).await?);
+            may_exist.extend(self.read(move |tx, it| tx.members_seen_after(it.id, fork)).await?);
         }
-        self.refetch(&may_go, unsettled).await?;
-        self.arrive(head, target).await
+        self.refetch(&may_exist, unsettled).await?;
+        self.finish(head, target).await
     }
 
     fn check_chain(&self) -> Result<()> {
-        let ours = self.chain.settings.arkiv.chain_id;
-        match self.shelf.following.as_ref().map(|following| following.chain_id) {
+        let ours = self.chain.id();
+        match self.collection.following.as_ref().map(|following| following.chain_id) {
             Some(theirs) if theirs == ours => Ok(()),
-            Some(theirs) => Err(Error::new(
-                Code::NotConfigured,
+            Some(theirs) => Err(Error::not_configured(
                 format!("The collection is on chain {theirs}, and arkiv.chain_id is {ours}."),
                 "The owner can correct the setting, or delete the collection and follow it anew.",
             )),
-            None => Err(replaced(&self.shelf.definition.name)),
+            None => Err(replaced(&self.collection.definition.name)),
         }
     }
 
@@ -121,7 +122,7 @@ impl Round {
 
     /// The keys that changed between the mirror's block and `target`, if the node still knows.
     async fn logged_keys(&self, target: u64) -> Result<Option<BTreeSet<B256>>> {
-        let (mut keys, mut done) = (BTreeSet::new(), self.shelf.block);
+        let (mut keys, mut done) = (BTreeSet::new(), self.collection.block);
         let mut span = self.chain.settings.arkiv.max_log_range;
         while done < target {
             span = span.min(target - done);
@@ -139,9 +140,13 @@ impl Round {
         Ok(Some(keys))
     }
 
-    /// Fetches both sets. Whatever is not in `may_go` has been seen to be gone once already.
-    async fn refetch(&mut self, may_go: &BTreeSet<B256>, mut keys: BTreeSet<B256>) -> Result<()> {
-        keys.extend(may_go);
+    /// Fetches both sets of keys. Those not in `may_exist` have already been found missing once.
+    async fn refetch(
+        &mut self,
+        may_exist: &BTreeSet<B256>,
+        mut keys: BTreeSet<B256>,
+    ) -> Result<()> {
+        keys.extend(may_exist);
         let keys = Vec::from_iter(keys);
         let (mut rest, mut size) = (&keys[..], MAX_ALTERNATIVES);
         while !rest.is_empty() {
@@ -156,16 +161,17 @@ impl Round {
             self.check_current(page.block)?;
             for key in batch {
                 let found = page.entities.iter().find(|entity| entity.key == *key);
-                let sighting = found.and_then(|entity| self.sight(entity)).unwrap_or_else(|| {
-                    // It may have gone after our head. One second look is enough: were there
-                    // always another, a long round on a busy chain would never settle.
-                    let block = if may_go.contains(key) { page.block } else { self.head };
-                    Sighting { key: *key, block, member: None }
-                });
-                self.sightings.push(sighting);
+                let observation =
+                    found.and_then(|entity| self.observe(entity)).unwrap_or_else(|| {
+                        // It may have been deleted after our head, so the next round checks it again.
+                        // Only once, or a long round on a busy chain would never finish.
+                        let block = if may_exist.contains(key) { page.block } else { self.head };
+                        Observation { key: *key, block, member: None }
+                    });
+                self.observed.push(observation);
             }
             (rest, size) = (later, (2 * size).min(MAX_ALTERNATIVES));
-            if self.sightings.len() >= COMMIT_SIZE {
+            if self.observed.len() >= COMMIT_SIZE {
                 self.commit(SyncState::CatchUp, |_, _| Ok(())).await?;
             }
         }
@@ -181,32 +187,29 @@ impl Round {
     }
 
     /// `None` if it is no member.
-    pub fn sight(&self, entity: &Entity) -> Option<Sighting> {
+    pub fn observe(&self, entity: &Entity) -> Option<Observation> {
         self.membership.admits(entity).then(|| {
-            let member = read_member(entity, self.shelf.definition.column);
-            Sighting {
-                key: entity.key,
-                block: member.updated_at.max(self.head),
-                member: Some(member),
-            }
+            let member = read_member(entity, self.collection.definition.column);
+            let block = member.updated_at.max(self.head);
+            Observation { key: entity.key, block, member: Some(member) }
         })
     }
 
-    /// Commits the last of what was fetched together with the mirror's new place.
-    pub async fn arrive(&mut self, head: Block, block: u64) -> Result<()> {
+    /// Commits the remaining observations together with the mirror's new block.
+    pub async fn finish(&mut self, head: Block, block: u64) -> Result<()> {
         let ring_size = self.chain.settings.sync.ring_size;
-        self.commit(SyncState::Live, move |desk, shelf| {
-            shelf.block = block;
-            desk.add_tip(shelf, head.number, head.hash, ring_size)
+        self.commit(SyncState::Live, move |tx, collection| {
+            collection.block = block;
+            tx.add_tip(collection, head.number, head.hash, ring_size)
         })
         .await
     }
 
-    /// Whether a round that found nothing new can spare the disk.
-    fn is_on_record(&self, target: u64) -> bool {
+    /// Whether the stored state is recent enough for a round that found nothing to skip its commit.
+    fn is_stored(&self, target: u64) -> bool {
         let renew_at = self.good_until() - GRACE_MS / 2;
-        target == self.shelf.block
-            && self.shelf.following.as_ref().is_some_and(|following| {
+        target == self.collection.block
+            && self.collection.following.as_ref().is_some_and(|following| {
                 following.state == SyncState::Live && following.good_until > renew_at
             })
     }
@@ -217,24 +220,24 @@ impl Round {
 
     pub async fn read<T: Send + 'static>(
         &self,
-        look: impl FnOnce(&Desk, &Shelf) -> StoreResult<T> + Send + 'static,
+        look: impl FnOnce(&StoreTx, &CollectionRow) -> StoreResult<T> + Send + 'static,
     ) -> Result<T> {
-        let shelf = self.shelf.clone();
-        self.memory.run(move |shared| shared.store.read(|desk| look(desk, &shelf))).await
+        let collection = self.collection.clone();
+        self.chain.mirror.read(move |tx| look(tx, &collection)).await
     }
 
-    /// Stores the sightings, the state, and whatever `change` does.
+    /// Stores the observations, the state, and whatever `change` does.
     pub async fn commit(
         &mut self,
         state: SyncState,
-        change: impl FnOnce(&Desk, &mut Shelf) -> StoreResult<()> + Send + 'static,
+        change: impl FnOnce(&StoreTx, &mut CollectionRow) -> StoreResult<()> + Send + 'static,
     ) -> Result<()> {
-        let (sightings, head, good_until) =
-            (mem::take(&mut self.sightings), self.head, self.good_until());
-        self.write(move |desk, shelf| {
-            sightings.into_iter().try_for_each(|sighting| desk.absorb(shelf, sighting))?;
-            change(desk, shelf)?;
-            if let Some(following) = &mut shelf.following {
+        let (observed, head, good_until) =
+            (mem::take(&mut self.observed), self.head, self.good_until());
+        self.write(move |tx, collection| {
+            observed.into_iter().try_for_each(|observation| tx.apply(collection, observation))?;
+            change(tx, collection)?;
+            if let Some(following) = &mut collection.following {
                 (following.state, following.last_error) = (state, None);
                 (following.head, following.good_until) = (head, good_until);
             }
@@ -243,15 +246,16 @@ impl Round {
         .await
     }
 
-    /// A mirror that was never filled stays unread; any other is served as `degraded`.
+    /// A mirror that was never filled still refuses reads. Any other answers them as `degraded`.
     pub async fn record_failure(&mut self, error: &Error) -> Result<()> {
         let message = Some(error.message.clone());
-        if self.shelf.following.as_ref().is_none_or(|following| following.last_error == message) {
+        let following = self.collection.following.as_ref();
+        if following.is_none_or(|following| following.last_error == message) {
             return Ok(());
         }
-        tracing::warn!("cannot follow {}: {}", self.shelf.definition.name, error.message);
-        self.write(move |_, shelf| {
-            if let Some(following) = &mut shelf.following {
+        tracing::warn!("cannot follow {}: {}", self.collection.definition.name, error.message);
+        self.write(move |_, collection| {
+            if let Some(following) = &mut collection.following {
                 following.last_error = message;
                 if following.state.serves_reads() {
                     following.state = SyncState::Degraded;
@@ -264,18 +268,18 @@ impl Round {
 
     async fn write(
         &mut self,
-        change: impl FnOnce(&Desk, &mut Shelf) -> StoreResult<()> + Send + 'static,
+        change: impl FnOnce(&StoreTx, &mut CollectionRow) -> StoreResult<()> + Send + 'static,
     ) -> Result<()> {
-        let (id, name) = (self.shelf.id, self.shelf.definition.name.clone());
-        let write = move |desk: &Desk| {
-            let mut shelf = desk.shelf(&name)?;
-            if shelf.id != id {
+        let (id, name) = (self.collection.id, self.collection.definition.name.clone());
+        let write = move |tx: &StoreTx| {
+            let mut collection = tx.collection(&name)?;
+            if collection.id != id {
                 return Err(replaced(&name).into());
             }
-            change(desk, &mut shelf)?;
-            desk.finish(&mut shelf).map(|()| shelf)
+            change(tx, &mut collection)?;
+            tx.finish(&mut collection).map(|()| collection)
         };
-        self.shelf = self.memory.run(move |shared| shared.store.write(write)).await?;
+        self.collection = self.chain.mirror.run(move |sqlite| sqlite.store.write(write)).await?;
         Ok(())
     }
 }

@@ -7,36 +7,37 @@ use sovr_core::Result;
 
 use super::round::{COMMIT_SIZE, Round};
 use crate::arkiv::node::{Block, MAX_PAGE};
-use crate::store::{Sighting, SyncState};
+use crate::store::SyncState;
+use crate::store::mirror::Observation;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 
 impl Round {
     /// What changes meanwhile is in the logs after `head`, where the next round begins.
     pub async fn bootstrap(&mut self, head: Block) -> Result<()> {
-        self.commit(SyncState::Bootstrap, move |desk, shelf| {
-            shelf.block = head.number;
-            desk.forget_history(shelf)
+        self.commit(SyncState::Bootstrap, move |tx, collection| {
+            collection.block = head.number;
+            tx.forget_history(collection)
         })
         .await?;
         self.scan(SyncState::Bootstrap).await?;
-        self.arrive(head, head.number).await
+        self.finish(head, head.number).await
     }
 
     /// Compares the mirror's count with the chain's, and scans if they differ. A count from a later
     /// block may rightly differ, so that takes two in a row. Returns whether this was the first.
-    pub async fn reconcile(&mut self, in_doubt: bool) -> Result<bool> {
+    pub async fn reconcile(&mut self, count_differed: bool) -> Result<bool> {
         let (mut theirs, mut comparable) = (0_u64, true);
         for query in self.membership.queries() {
             let (count, block) = self.chain.node.count(&query).await?;
             theirs = theirs.saturating_add(count);
-            comparable &= block == self.shelf.block;
+            comparable &= block == self.collection.block;
         }
-        let ours = self.read(|desk, shelf| desk.count_members(shelf)).await?;
-        if ours == theirs || !(comparable || in_doubt) {
+        let ours = self.read(|tx, collection| tx.count_members(collection)).await?;
+        if ours == theirs || !(comparable || count_differed) {
             return Ok(ours != theirs);
         }
-        let name = &self.shelf.definition.name;
+        let name = &self.collection.definition.name;
         tracing::info!("{name}: the chain has {theirs} entities and the mirror {ours}");
         self.rescan().await.map(|()| false)
     }
@@ -64,14 +65,15 @@ impl Round {
                 self.check_current(page.block)?;
                 newest = newest.max(page.block);
                 let members =
-                    Vec::from_iter(page.entities.iter().filter_map(|one| self.sight(one)));
+                    Vec::from_iter(page.entities.iter().filter_map(|one| self.observe(one)));
                 found.extend(members.iter().map(|member| member.key));
-                self.sightings.extend(members);
-                if self.sightings.len() >= COMMIT_SIZE {
+                self.observed.extend(members);
+                if self.observed.len() >= COMMIT_SIZE {
                     self.commit(state, |_, _| Ok(())).await?;
                 }
                 if told.elapsed() >= PROGRESS_INTERVAL {
-                    tracing::info!("{}: read {} entities", self.shelf.definition.name, found.len());
+                    let name = &self.collection.definition.name;
+                    tracing::info!("{name}: read {} entities", found.len());
                     told = Instant::now();
                 }
                 if page.entities.len() < limit {
@@ -81,9 +83,9 @@ impl Round {
                 limit = (2 * limit).min(MAX_PAGE);
             }
         }
-        let known = self.read(|desk, shelf| desk.member_keys(shelf)).await?;
+        let known = self.read(|tx, collection| tx.member_keys(collection)).await?;
         let gone = known.into_iter().filter(|key| !found.contains(key));
-        self.sightings.extend(gone.map(|key| Sighting { key, block: newest, member: None }));
+        self.observed.extend(gone.map(|key| Observation { key, block: newest, member: None }));
         Ok(())
     }
 }

@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use alloy_primitives::{Address, Bytes, U256};
+use alloy_primitives::{Address, Bytes};
 use sovr_core::Result;
-use sovr_evm::{Failure, Fees, Transaction};
+use sovr_evm::{Failure, Fees, TxEip1559};
 
 use super::plan::Change;
-use super::{Writer, rejected};
+use super::{Chain, rejected};
 use crate::Fault;
 use crate::arkiv::abi::{self, ARKIV, Operation};
 use crate::arkiv::node::rpc_error;
@@ -28,7 +28,7 @@ pub(super) struct Draft {
     pub creates: u64,
 }
 
-impl Writer {
+impl Chain {
     /// Every call is estimated before any is sent, so that one which would revert stops them all.
     pub(super) async fn draft(&self, from: Address, changes: &[Change]) -> Result<Vec<Draft>> {
         let (mut drafts, mut waiting) = (Vec::new(), pack(changes));
@@ -37,17 +37,16 @@ impl Writer {
             let batch = &changes[range.clone()];
             let operations: Vec<_> = batch.iter().flat_map(|c| c.operations.clone()).collect();
             let data = abi::execute(&operations);
-            let gas_estimate = match self.rpc().await.estimate_gas(from, ARKIV, &data).await {
+            let gas_estimate = match self.node.rpc().await.estimate_gas(from, ARKIV, &data).await {
                 Ok(gas) if gas <= MAX_GAS => gas,
                 Ok(gas) if batch.len() == 1 => {
                     let detail = format!("One entity takes {gas} gas, and the limit is {MAX_GAS}.");
-                    return Err(
-                        Fault::TxReverted.error(detail, "Make it smaller, or shorten its ttl.")
-                    );
+                    let hint = "Make it smaller, or shorten its ttl.";
+                    return Err(Fault::TxReverted.error(detail, hint));
                 }
                 Err(Failure::Refused(refusal)) if refusal.code == NO_SUCH_METHOD => {
                     let operations = operations.len() as u64;
-                    self.settings().fallback_gas_base + FALLBACK_GAS_PER_OPERATION * operations
+                    self.settings.write.fallback_gas_base + FALLBACK_GAS_PER_OPERATION * operations
                 }
                 Err(Failure::Refused(refusal))
                     if refusal.data.is_some() || refusal.may_pass() || batch.len() == 1 =>
@@ -69,38 +68,35 @@ impl Writer {
         Ok(drafts)
     }
 
-    /// With the name of their source.
+    /// The fees to offer, and the name of their source.
     pub(super) async fn fees(&self) -> (Fees, &'static str) {
-        let settings = self.settings();
+        let settings = &self.settings.write;
         let percentile = settings.priority_fee_percentile.into();
-        let (fees, source) =
-            match self.rpc().await.recent_fees(settings.fee_history_blocks, percentile).await {
-                Ok(Some(fees)) => (fees, "fee_history"),
-                _ => match self.rpc().await.gas_price().await {
-                    Ok(price) => {
-                        let tip = settings.priority_fee.min(price);
-                        (Fees { tip, max: price.saturating_mul(2) }, "gas_price")
-                    }
-                    Err(_) => {
-                        (Fees { tip: settings.priority_fee, max: settings.max_fee }, "static")
-                    }
-                },
-            };
+        let rpc = self.node.rpc().await;
+        let (fees, source) = match rpc.recent_fees(settings.fee_history_blocks, percentile).await {
+            Ok(Some(fees)) => (fees, "fee_history"),
+            _ => match self.node.rpc().await.gas_price().await {
+                Ok(price) => {
+                    let tip = settings.priority_fee.min(price);
+                    (Fees { tip, max: price.saturating_mul(2) }, "gas_price")
+                }
+                Err(_) => (Fees { tip: settings.priority_fee, max: settings.max_fee }, "static"),
+            },
+        };
         let max = fees.max.min(settings.max_fee_cap.unwrap_or(u128::MAX));
         (Fees { tip: fees.tip.min(max), max }, source)
     }
 
-    pub(super) fn transaction(&self, draft: &Draft, nonce: u64, fees: Fees) -> Transaction {
-        let gas = draft.gas_estimate.saturating_mul(100 + self.settings().gas_margin_pct) / 100;
-        Transaction {
-            chain_id: self.chain_id(),
+    pub(super) fn transaction(&self, draft: &Draft, nonce: u64, fees: Fees) -> TxEip1559 {
+        let gas = draft.gas_estimate.saturating_mul(100 + self.settings.write.gas_margin_pct) / 100;
+        fees.on(TxEip1559 {
+            chain_id: self.id(),
             nonce,
-            fees,
-            gas: gas.min(MAX_GAS),
-            to: ARKIV,
-            value: U256::ZERO,
-            data: draft.data.clone(),
-        }
+            gas_limit: gas.min(MAX_GAS),
+            to: ARKIV.into(),
+            input: draft.data.clone(),
+            ..TxEip1559::default()
+        })
     }
 }
 

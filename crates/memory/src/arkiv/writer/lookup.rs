@@ -5,18 +5,18 @@ use std::collections::HashMap;
 
 use sovr_core::Result;
 
-use super::Writer;
+use super::Chain;
 use super::plan::{Found, Member};
 use crate::Definition;
 use crate::arkiv::layout::ID;
 use crate::arkiv::membership::Membership;
 use crate::arkiv::node::{MAX_PAGE, any_of, literal, tagged};
-use crate::reads::as_key;
+use crate::attribute::as_key;
 
 /// With 32 writers and ids of the greatest length, a query of this many still fits the node's limits.
 const REFERENCES_PER_QUERY: usize = 20;
 
-impl Writer {
+impl Chain {
     /// `None` if the node's answer is from before `block`, and so may lack what was mined last.
     pub(super) async fn look_up(
         &self,
@@ -39,7 +39,7 @@ impl Writer {
             let query = format!("{scope} AND {}", any_of(some.iter().copied().map(predicate)));
             let mut after = None;
             loop {
-                let page = self.0.node.page(&query, after, MAX_PAGE).await?;
+                let page = self.node.page(&query, after, MAX_PAGE).await?;
                 if page.block < block {
                     return Ok(None);
                 }

@@ -30,11 +30,11 @@ const MIGRATIONS: &[&str] = &["
 
 /// Its methods block.
 #[derive(Clone)]
-pub(super) struct Outbox(LazyDatabase);
+pub(crate) struct Outbox(LazyDatabase);
 
-/// One transaction, with its dearer replacements.
+/// One transaction, with its replacements at higher fees.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Entry {
+pub(crate) struct Entry {
     /// Its first hash.
     pub id: B256,
     /// The chain and the sender.
@@ -55,9 +55,9 @@ pub(super) struct Entry {
     pub caller: GasCaller,
 }
 
-/// What one request came to.
+/// The plan of one request, which a repeat with the same idempotency key gets again.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Write {
+pub(crate) struct Write {
     pub results: Vec<Written>,
     pub affected: u64,
     pub transactions: Vec<B256>,

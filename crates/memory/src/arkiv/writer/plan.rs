@@ -10,12 +10,12 @@ use sovr_index::Vector;
 use crate::api::{Op, Written};
 use crate::arkiv::abi::{self, Life, Operation};
 use crate::arkiv::layout::{Contents, Entity};
-use crate::patch::{Patch, check_count, check_payload, nothing_to_be_found_by};
-use crate::problem::{inside, no_entity};
-use crate::reads::as_key;
+use crate::attribute::as_key;
+use crate::error::{inside, invalid, no_entity};
+use crate::patch::{Patch, check_count, check_payload, missing_vector};
 use crate::{Definition, Fault, Ttl};
 
-pub(super) enum Wanted {
+pub(super) enum Intent {
     Upsert(Vec<Patch>),
     /// Deletes, unless there is a `ttl` to extend by.
     Change {
@@ -51,7 +51,7 @@ pub(super) struct Planner<'a> {
     pub found: Found,
 }
 
-impl Wanted {
+impl Intent {
     /// Ids, and keys in lower case.
     pub fn references(&self) -> Vec<String> {
         match self {
@@ -62,10 +62,10 @@ impl Wanted {
 }
 
 impl Planner<'_> {
-    pub fn plan(mut self, wanted: &Wanted) -> Result<(Vec<Written>, Vec<Change>)> {
+    pub fn plan(mut self, intent: &Intent) -> Result<(Vec<Written>, Vec<Change>)> {
         let (mut results, mut changes) = (Vec::new(), Vec::new());
-        match wanted {
-            Wanted::Upsert(patches) => {
+        match intent {
+            Intent::Upsert(patches) => {
                 for (at, patch) in patches.iter().enumerate() {
                     let (op, key, operations) =
                         self.upsert(patch).map_err(inside(format!("/entities/{at}")))?;
@@ -73,7 +73,7 @@ impl Planner<'_> {
                     changes.push(self.change(key, Some(&patch.id), operations));
                 }
             }
-            Wanted::Change { references, by_filter, ttl } => {
+            Intent::Change { references, by_filter, ttl } => {
                 let mut seen = HashSet::new();
                 for (at, reference) in references.iter().enumerate() {
                     let Member { entity, contents } = match self.own(reference) {
@@ -89,12 +89,8 @@ impl Planner<'_> {
                         Some(ttl) => self.extension(entity, *ttl)?,
                         None => Some(Operation::Delete { key: entity.key }),
                     };
-                    let once = operation.filter(|_| seen.insert(entity.key));
-                    changes.push(self.change(
-                        entity.key,
-                        contents.id.as_ref(),
-                        Vec::from_iter(once),
-                    ));
+                    let once = Vec::from_iter(operation.filter(|_| seen.insert(entity.key)));
+                    changes.push(self.change(entity.key, contents.id.as_ref(), once));
                 }
             }
         }
@@ -108,7 +104,7 @@ impl Planner<'_> {
             let attributes = self.merge(patch, None)?.lay_out(tag);
             let ttl = patch.ttl.or(self.definition.default_ttl).ok_or_else(|| {
                 let hint = "Give a ttl, or follow the collection with a default_ttl.";
-                Fault::InvalidArgument.at("/ttl", "Every entity on the chain must expire.", hint)
+                invalid("/ttl", "Every entity on the chain must expire.", hint)
             })?;
             let (life, salt) = (self.life(ttl)?, u128::from_be_bytes(sovr_keys::random()?));
             let key = abi::entity_key(self.chain_id, self.from, self.entity_nonce, salt);
@@ -130,7 +126,7 @@ impl Planner<'_> {
 
     fn merge(&self, patch: &Patch, old: Option<&Contents>) -> Result<Contents> {
         let vector = self.pool(&patch.vectors)?.or_else(|| old.map(|old| old.vector.clone()));
-        let vector = vector.ok_or_else(nothing_to_be_found_by)?;
+        let vector = vector.ok_or_else(missing_vector)?;
         let document = patch.document.clone().or_else(|| old?.document.clone());
         let mut attributes = old.map(|old| old.attributes.clone()).unwrap_or_default();
         attributes.extend(patch.attributes.clone());

@@ -7,13 +7,13 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use sovr_agent::memory::api::{Collection, Consistency, Found, Selection, SyncStatus, Upsert};
-use sovr_agent::memory::{Submit, kernel};
+use sovr_agent::memory::api::{self, Collection, Consistency, Found, LIVE, Selection, SyncStatus};
+use sovr_agent::memory::kernel;
 use sovr_core::Result;
 use utoipa::ToSchema;
 
 use super::Request;
-use crate::http::{API_VERSION, Scope};
+use crate::http::{API_VERSION, ApiScope};
 
 const CAPABILITIES: &[&str] = &[
     "ops.version",
@@ -42,7 +42,7 @@ const CHAIN_WRITE_CAPABILITIES: &[&str] =
 pub(super) struct Readiness {
     ready: bool,
     /// Empty for a caller who may not read.
-    collections: BTreeMap<String, String>,
+    collections: BTreeMap<String, &'static str>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -70,7 +70,8 @@ pub(super) struct CollectionList {
 }
 
 #[derive(Serialize, ToSchema)]
-pub(super) struct Gotten {
+#[schema(as = Gotten)]
+pub(super) struct EntityReply {
     #[serde(flatten)]
     found: Found,
     /// With `verify`: whether the Arkiv node has the same entity now.
@@ -88,11 +89,11 @@ struct GetOptions {
 }
 
 pub(super) async fn ready(request: Request) -> Result<Response> {
-    let readiness = request.memory.readiness().await;
-    let (ready, states) =
-        readiness.inspect_err(|error| tracing::warn!("{error}")).unwrap_or_default();
+    let states = request.memory.states().await.inspect_err(|error| tracing::warn!("{error}"));
+    let ready = states.as_ref().is_ok_and(|all| all.values().all(|state| *state == LIVE));
     let status = if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-    let collections = states.into_iter().filter(|_| request.caller.has(Scope::Read)).collect();
+    let collections =
+        states.ok().filter(|_| request.caller.has(ApiScope::Read)).unwrap_or_default();
     Ok((status, Json(Readiness { ready, collections })).into_response())
 }
 
@@ -129,15 +130,12 @@ pub(super) async fn list(request: Request) -> Result<Response> {
 }
 
 pub(super) async fn create(request: Request) -> Result<Response> {
-    let definition = request.body().await?;
-    let created = request.memory.create_collection(definition, request.idempotency).await?;
+    let created = request.memory.create_collection(request.body().await?).await?;
     Ok((StatusCode::CREATED, Json(created)).into_response())
 }
 
 pub(super) async fn follow(request: Request) -> Result<Response> {
-    request.memory.require_chain()?;
-    let body = request.body().await?;
-    let followed = request.memory.follow(body, request.idempotency).await?;
+    let followed = request.memory.arkiv()?.follow(request.body().await?).await?;
     Ok((StatusCode::CREATED, Json(followed)).into_response())
 }
 
@@ -147,60 +145,53 @@ pub(super) async fn describe(request: Request) -> Result<Response> {
 }
 
 pub(super) async fn destroy(request: Request) -> Result<Response> {
-    request.memory.delete_collection(request.name, request.idempotency).await?;
+    request.memory.delete_collection(request.name).await?;
     Ok(StatusCode::NO_CONTENT.into_response())
 }
 
 pub(super) async fn upsert(request: Request) -> Result<Response> {
-    let body: Upsert = request.body().await?;
-    let wait = body.wait.clone();
-    Ok(written(wait, request.memory.upsert(request.name, body, request.idempotency).await?))
+    let body: api::Upsert = request.body().await?;
+    Ok(written(body.wait.clone(), request.memory.upsert(request.name, body).await?))
 }
 
-pub(super) async fn get(request: Request) -> Result<Response> {
+pub(super) async fn get_one(request: Request) -> Result<Response> {
     let GetOptions { include, verify, min_block, timeout_ms } = request.query()?;
     let Request { memory, name, reference, .. } = request;
-    if verify {
-        memory.require_chain()?;
-    }
+    let arkiv = verify.then(|| memory.arkiv()).transpose()?;
     let include = include.map(|list| list.split_terminator(',').map(str::to_owned).collect());
     let consistency = Some(Consistency { min_block, timeout_ms });
     let found = memory.get(name.clone(), reference, include, consistency).await?;
-    let verified = match verify {
-        true => Some(memory.verify(name, found.entity.key.clone()).await?),
-        false => None,
+    let verified = match arkiv {
+        Some(arkiv) => Some(arkiv.verify(name, found.entity.key.clone()).await?),
+        None => None,
     };
-    Ok(as_of(found.as_of_block, Gotten { found, verified }))
+    Ok(as_of(found.as_of_block, EntityReply { found, verified }))
 }
 
 pub(super) async fn delete_one(request: Request) -> Result<Response> {
     let one = Selection { refs: Some(vec![request.reference]), ..Selection::default() };
-    Ok(written(None, request.memory.delete(request.name, one, request.idempotency).await?))
+    Ok(written(None, request.memory.delete(request.name, one).await?))
 }
 
-pub(super) async fn delete(request: Request) -> Result<Response> {
+pub(super) async fn delete_many(request: Request) -> Result<Response> {
     let body: Selection = request.body().await?;
-    let wait = body.wait.clone();
-    Ok(written(wait, request.memory.delete(request.name, body, request.idempotency).await?))
+    Ok(written(body.wait.clone(), request.memory.delete(request.name, body).await?))
 }
 
 pub(super) async fn extend(request: Request) -> Result<Response> {
     let body: Selection = request.body().await?;
-    let wait = body.wait.clone();
-    Ok(written(wait, request.memory.extend(request.name, body, request.idempotency).await?))
+    Ok(written(body.wait.clone(), request.memory.extend(request.name, body).await?))
 }
 
 pub(super) async fn prepare(request: Request) -> Result<Response> {
-    request.memory.require_chain()?;
-    let body = request.body().await?;
-    Ok(Json(request.memory.prepare(request.name, body).await?).into_response())
+    let (arkiv, body) = (request.memory.arkiv()?, request.body().await?);
+    Ok(Json(arkiv.prepare(request.name, body).await?).into_response())
 }
 
 pub(super) async fn submit(request: Request) -> Result<Response> {
-    request.memory.require_chain()?;
-    let body: Submit = request.body().await?;
-    let wait = body.wait.clone();
-    Ok(written(wait, request.memory.submit(request.name, body).await?))
+    let arkiv = request.memory.arkiv()?;
+    let body: api::Submit = request.body().await?;
+    Ok(written(body.wait.clone(), arkiv.submit(request.name, body).await?))
 }
 
 pub(super) async fn search(request: Request) -> Result<Response> {

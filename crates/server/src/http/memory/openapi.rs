@@ -1,6 +1,6 @@
 //! The OpenAPI document, from the table of routes and the types of their bodies.
 
-use sovr_agent::memory::Problem;
+use axum::routing::MethodFilter;
 use utoipa::openapi::path::{Operation, OperationBuilder, ParameterBuilder, ParameterIn};
 use utoipa::openapi::request_body::RequestBodyBuilder;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
@@ -10,8 +10,9 @@ use utoipa::openapi::{
 };
 use utoipa::{PartialSchema, ToSchema};
 
-use super::{Method, Route, table};
+use super::{Route, table};
 use crate::http::API_VERSION;
+use crate::problem::Problem;
 
 const JSON: &str = "application/json";
 const SCHEME: &str = "apiKey";
@@ -25,9 +26,9 @@ pub(in crate::http) fn openapi() -> OpenApi {
     let (mut paths, mut schemas) = (Paths::new(), Schemas::new());
     for route in table() {
         let method = match route.method {
-            Method::Get => HttpMethod::Get,
-            Method::Post => HttpMethod::Post,
-            Method::Delete => HttpMethod::Delete,
+            MethodFilter::POST => HttpMethod::Post,
+            MethodFilter::DELETE => HttpMethod::Delete,
+            _ => HttpMethod::Get,
         };
         paths.add_path_operation(route.path, vec![method], operation(&route, &mut schemas));
     }

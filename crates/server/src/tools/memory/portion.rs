@@ -11,9 +11,9 @@ use sovr_core::result_size::{RESULT_BYTES, fitting, fitting_start, json_bytes};
 const DEFAULT_HITS: usize = 10;
 /// For `total` and `next_cursor`, or for the marks on one entity.
 const MARK_BYTES: usize = 120;
-const READ_ON: &str = "Some of this is cut. arkivector_get reads a document on from its \
+const CUT_HINT: &str = "Some of this is cut. arkivector_get reads a document on from its \
     next_offset, given as offset. include_document: true without offset cuts nothing.";
-const WRITTEN: &str = "All are written, and results are in their order. The later ones leave out \
+const WRITTEN_HINT: &str = "All are written, and results are in their order. The later ones leave out \
     key, and then id; arkivector_get gives an id's key.";
 
 /// Keeps those that fit, and gives the cursor for the rest.
@@ -31,7 +31,7 @@ pub(super) fn shorten_hits(found: &mut Value) {
     if json_bytes(found) <= limit {
         return;
     }
-    found["hint"] = READ_ON.into();
+    found["hint"] = CUT_HINT.into();
     let around = json_bytes(found) - json_bytes(&found["results"]) + count + 1;
     let mut room = limit.saturating_sub(around);
     let mut hits = Vec::from_iter(found["results"].as_array_mut().into_iter().flatten());
@@ -46,9 +46,9 @@ pub(super) fn shorten_hits(found: &mut Value) {
 pub(super) fn shorten_entity(found: &mut Value, offset: usize) -> Result<()> {
     let document = found["entity"]["document"].as_str().unwrap_or_default();
     if !document.is_char_boundary(offset) {
+        let size = document.len();
         let detail = format!(
-            "No character starts at byte {offset} of the document, which has {} bytes.",
-            document.len()
+            "No character starts at byte {offset} of the document, which has {size} bytes."
         );
         return Err(Fault::InvalidArgument.at("/offset", detail, "Give 0, or a next_offset."));
     }
@@ -56,11 +56,11 @@ pub(super) fn shorten_entity(found: &mut Value, offset: usize) -> Result<()> {
         return Ok(());
     }
     let around = json_bytes(found) - json_bytes(&found["entity"]);
-    let room = RESULT_BYTES.saturating_sub(around + json_bytes(&json!({ "hint": READ_ON })));
+    let room = RESULT_BYTES.saturating_sub(around + json_bytes(&json!({ "hint": CUT_HINT })));
     let entity = &mut found["entity"];
     shorten(entity, offset, room);
     if ["next_offset", "attributes_omitted"].iter().any(|mark| entity.get(mark).is_some()) {
-        found["hint"] = READ_ON.into();
+        found["hint"] = CUT_HINT.into();
     }
     Ok(())
 }
@@ -69,7 +69,7 @@ pub(super) fn shorten_written(written: &mut Value) {
     if json_bytes(written) <= RESULT_BYTES {
         return;
     }
-    written["hint"] = WRITTEN.into();
+    written["hint"] = WRITTEN_HINT.into();
     let mut size = json_bytes(written);
     for field in ["key", "id"] {
         for result in written["results"].as_array_mut().into_iter().flatten().rev() {

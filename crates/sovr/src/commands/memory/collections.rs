@@ -73,12 +73,10 @@ impl Create {
             ..Definition::new(&name, column, distance.as_deref().unwrap_or(usual))
         };
         if arkiv {
-            return follow(
-                context,
-                api::Follow { definition: Some(definition), ..Default::default() },
-            );
+            let request = api::Follow { definition: Some(definition), ..Default::default() };
+            return follow(context, request);
         }
-        let created = block_on(memory::of_home(&context.home).create_collection(definition, None))?;
+        let created = block_on(memory::of_home(&context.home).create_collection(definition))?;
 
         let [_, _, vectors, distance, model] = cells(&created);
         let mut page = Page::of(format_args!("Created the collection {name}."));
@@ -98,7 +96,7 @@ impl Follow {
 fn follow(context: &Context, request: api::Follow) -> Result<()> {
     let memory = memory::of_home(&context.home);
     let followed = block_on(async {
-        let name = memory.follow(request, None).await?.definition.name;
+        let name = memory.arkiv()?.follow(request).await?.definition.name;
         refresh(&memory, &name).await?;
         memory.collection(name).await
     })?;
@@ -130,7 +128,7 @@ fn cells(Collection { definition, stats, public, .. }: &Collection) -> [String; 
     [
         if *public { format!("{name} (public, on Arkiv)") } else { name.clone() },
         stats.live_entities.to_string(),
-        format!("{}({})", column.kind.name(), column.dimensions),
+        column.to_string(),
         index.opclass.split('_').nth(1).unwrap_or_default().to_owned(),
         printable(model.as_deref().unwrap_or("none"), 60),
     ]

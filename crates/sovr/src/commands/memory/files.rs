@@ -11,14 +11,14 @@ use sovr_memory::files::Progress;
 use sovr_owner::memory::Purpose;
 use tempfile::NamedTempFile;
 
-use super::{Ticker, Which};
+use super::{CollectionArgs, ProgressNotes};
 use crate::output::{Page, count, print};
 use crate::{Context, block_on};
 
 #[derive(Args)]
 pub struct Import {
     #[command(flatten)]
-    which: Which,
+    collection: CollectionArgs,
     /// .jsonl, .csv, .tsv, .txt or .md files, or folders of .txt and .md files
     #[arg(value_name = "PATH", required = true)]
     paths: Vec<PathBuf>,
@@ -27,23 +27,23 @@ pub struct Import {
 #[derive(Args)]
 pub struct Export {
     #[command(flatten)]
-    which: Which,
+    collection: CollectionArgs,
     /// A new file [default: standard output]
     file: Option<PathBuf>,
 }
 
 impl Import {
     pub fn run(self, context: &Context) -> Result<()> {
-        let memory = self.which.open(context, Purpose::Import)?;
-        let mut ticker = Ticker::start();
+        let memory = self.collection.open(context, Purpose::Import)?;
+        let mut notes = ProgressNotes::start();
         let progress = |progress| match progress {
-            Progress::Checked(done) => ticker.tell(format_args!("Checked {done}…")),
+            Progress::Checked(done) => notes.print(format_args!("Checked {done}…")),
             Progress::Written { done, total } => {
-                ticker.tell(format_args!("Imported {done} of {total}…"));
+                notes.print(format_args!("Imported {done} of {total}…"));
             }
         };
-        let imported = block_on(memory.import(&self.which.name, &self.paths, progress))?;
-        let mut page = Page::of(format_args!("Imported into {}.", self.which.name));
+        let imported = block_on(memory.import(&self.collection.name, &self.paths, progress))?;
+        let mut page = Page::of(format_args!("Imported into {}.", self.collection.name));
         page.row("New", imported.created).row("Changed", imported.changed);
         page.row("Unchanged", imported.unchanged);
         if imported.expired > 0 {
@@ -81,10 +81,10 @@ impl Export {
     }
 
     fn write(&self, context: &Context, mut sink: impl FnMut(&str) -> Result<()>) -> Result<usize> {
-        let memory = self.which.open(context, Purpose::Export)?;
-        let mut ticker = Ticker::start();
-        block_on(memory.export(&self.which.name, |lines, done| {
-            ticker.tell(format_args!("Exported {done}…"));
+        let memory = self.collection.open(context, Purpose::Export)?;
+        let mut notes = ProgressNotes::start();
+        block_on(memory.export(&self.collection.name, |lines, done| {
+            notes.print(format_args!("Exported {done}…"));
             sink(lines)
         }))
     }

@@ -7,7 +7,7 @@ use sovr_core::{Error, Result};
 use sovr_memory::api::{self, Hit};
 use sovr_owner::memory::Purpose;
 
-use super::{Which, table};
+use super::{CollectionArgs, table};
 use crate::output::Page;
 use crate::{Context, block_on};
 
@@ -16,7 +16,7 @@ use crate::{Context, block_on};
 #[command(override_usage = "sovr memory search [OPTIONS] <NAME> <TEXT|--vector <VECTOR>>")]
 pub struct Search {
     #[command(flatten)]
-    which: Which,
+    collection: CollectionArgs,
     /// What to look for
     #[arg(group = "query")]
     text: Option<String>,
@@ -33,7 +33,7 @@ pub struct Search {
 
 impl Search {
     pub fn run(self, context: &Context) -> Result<()> {
-        let Self { which, text, vector, clause, k } = self;
+        let Self { collection, text, vector, clause, k } = self;
         let request = api::Search {
             text,
             vector: vector.as_ref().map(to_raw_value).transpose().map_err(Error::internal)?,
@@ -42,8 +42,8 @@ impl Search {
             include: Some(["attributes", "document"].map(String::from).into()),
             ..api::Search::default()
         };
-        let memory = which.open(context, Purpose::Search)?;
-        let found = block_on(memory.search(which.name, request))?;
+        let memory = collection.open(context, Purpose::Search)?;
+        let found = block_on(memory.search(collection.name, request))?;
         let (hits, mut page) = (&found.hits.results, Page::default());
         if hits.is_empty() {
             page.line("Nothing matches.");

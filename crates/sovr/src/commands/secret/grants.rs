@@ -1,6 +1,5 @@
 //! `sovr secret grant`, `grants`, `revoke` and `explain`.
 
-use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, value_parser};
@@ -98,13 +97,6 @@ pub struct List {
     to: Option<String>,
 }
 
-#[derive(Args)]
-pub struct Revoke {
-    /// The grant's id, as `sovr secret grants` shows it
-    #[arg(value_name = "GRANT")]
-    id: String,
-}
-
 impl Grant {
     pub fn run(self, context: &Context) -> Result<()> {
         let Self { subject, header, env, dir, timeout, slot, yes, expires, ask, whole_profile } =
@@ -121,8 +113,7 @@ impl Grant {
         let vault = open_as_owner(context)?;
         let who = grants::recipient(&context.home, &vault, to.as_deref())?;
         let new = NewGrant { selector: label, whole_profile, who, usage, field, expires, ask };
-        let can_ask =
-            io::stdin().is_terminal() && io::stdout().is_terminal() && !context.out.is_json();
+        let can_ask = context.out.is_interactive();
         let accepts_shell =
             |risk: &str| Ok(yes || (can_ask && confirm(&format!("{risk}\nGrant it?"))?));
         let granted = grants::grant(&context.home, &vault, new, accepts_shell)?;
@@ -157,10 +148,8 @@ impl Explain {
         });
         for Verdict { grant, objection } in &verdicts {
             describe(page.gap(), grant);
-            page.row(
-                "Verdict",
-                format_args!("This grant {}.", objection.as_deref().unwrap_or("allows it")),
-            );
+            let verdict = objection.as_deref().unwrap_or("allows it");
+            page.row("Verdict", format_args!("This grant {verdict}."));
         }
         let (frozen, allowed) = (frozen.is_some(), frozen.is_none() && ask.is_some());
         let result = json!({"allowed": allowed, "ask": ask == Some(true), "frozen": frozen, "grants": verdicts});
@@ -189,22 +178,18 @@ impl List {
     }
 }
 
-impl Revoke {
-    pub fn run(self, context: &Context) -> Result<()> {
-        let revoked = grants::revoke(&context.home, &open(context)?, &self.id)?;
-        let mut page = Page::of("Revoked, in running servers too.");
-        describe(page.gap(), &revoked);
-        context.out.show(&revoked, &page)
-    }
+pub fn revoke(context: &Context, id: &str) -> Result<()> {
+    let revoked = grants::revoke(&context.home, &open(context)?, id)?;
+    let mut page = Page::of("Revoked, in running servers too.");
+    describe(page.gap(), &revoked);
+    context.out.show(&revoked, &page)
 }
 
 fn describe(page: &mut Page, grant: &Described) {
     let text = |text: &str| printable(text, usize::MAX);
     let what = if matches!(grant.target, Target::Item(_)) { "Secret" } else { "Whole profile" };
     page.line(format_args!("Grant {}", grant.id)).row(what, text(&grant.label));
-    if let Some(field) = &grant.field {
-        page.row("Field", text(field));
-    }
+    page.optional_row("Field", grant.field.as_deref().map(text));
     match &grant.to_name {
         Some(name) => page.row("To", format_args!("{} ({})", text(name), grant.to)),
         None => page.row("To", text(&grant.to)),
@@ -220,10 +205,7 @@ fn describe(page: &mut Page, grant: &Described) {
     if grant.slots.iter().flatten().any(|name| !grant.patterns.contains_key(name)) {
         page.row("Slots take", "plain words, unless --slot gave a pattern");
     }
-    if grant.ask {
-        page.row("Asks you", "each time");
-    }
-    if let Some(end) = grant.expires_at {
-        page.row(if grant.live { "Expires" } else { "ENDED; expiry" }, format_time(end));
-    }
+    page.optional_row("Asks you", grant.ask.then_some("each time"));
+    let expiry = if grant.live { "Expires" } else { "ENDED; expiry" };
+    page.optional_row(expiry, grant.expires_at.map(format_time));
 }

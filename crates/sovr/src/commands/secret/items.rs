@@ -9,7 +9,7 @@ use serde_json::json;
 use sovr_core::text::{printable, shell_word};
 use sovr_core::{Error, Result, format_time};
 use sovr_owner::secrets::items::{self, Import};
-use sovr_owner::secrets::{self, ItemKind, Stored, Vault};
+use sovr_owner::secrets::{self, ItemKind, OwnerVault, Stored};
 
 use super::{open, open_as_owner};
 use crate::Context;
@@ -82,12 +82,6 @@ pub struct Plain {
     undo: bool,
 }
 
-#[derive(Args)]
-pub struct Remove {
-    /// A label, PROFILE/LABEL or id
-    label: String,
-}
-
 impl Add {
     pub fn run(self, context: &Context) -> Result<()> {
         if !self.misplaced.is_empty() || self.label.contains('=') {
@@ -127,10 +121,8 @@ impl ImportFile {
             items::read(io::stdin())?
         } else {
             items::read(File::open(&self.file).map_err(|cause| {
-                Error::invalid(
-                    format!("Cannot read {}: {cause}.", self.file.display()),
-                    "Check the path.",
-                )
+                let message = format!("Cannot read {}: {cause}.", self.file.display());
+                Error::invalid(message, "Check the path.")
             })?)?
         };
         let Storing { profile, kind, overwrite } = self.storing;
@@ -210,8 +202,11 @@ impl Show {
 
 impl Plain {
     pub fn run(self, context: &Context) -> Result<()> {
-        let vault = if self.undo { open(context) } else { open_as_owner(context) }?;
-        let marked = vault.mark_plain(&self.labels, !self.undo)?;
+        let vault = open(context)?;
+        let marked = match self.undo {
+            true => vault.mark_secret(&self.labels)?,
+            false => vault.as_owner(&context.authority()?)?.mark_plain(&self.labels)?,
+        };
         let (mut page, mut items, plain_ids) = (Page::default(), Vec::new(), vault.plain_items()?);
         for item in marked {
             let plain = plain_ids.contains(&item.id);
@@ -227,18 +222,16 @@ impl Plain {
     }
 }
 
-impl Remove {
-    pub fn run(self, context: &Context) -> Result<()> {
-        let item = open(context)?.remove_item(&self.label)?;
-        let page = Page::of(format_args!("{} is deleted, with its grants.", item.label));
-        context.out.show(&json!({"id": item.id, "label": item.label}), &page)
-    }
+pub fn remove(context: &Context, label: &str) -> Result<()> {
+    let item = open(context)?.remove_item(label)?;
+    let page = Page::of(format_args!("{} is deleted, with its grants.", item.label));
+    context.out.show(&json!({"id": item.id, "label": item.label}), &page)
 }
 
-/// A grant covers whatever is later stored under its label or in its profile.
-fn open_to_store(context: &Context) -> Result<Vault> {
+/// Storing needs the owner key, since an existing grant would cover the new value.
+fn open_to_store(context: &Context) -> Result<OwnerVault> {
     let vault = secrets::open_or_create(&context.home, &context.terminal())?;
-    context.authority().map(|_| vault)
+    vault.as_owner(&context.authority()?)
 }
 
 fn name_plain(page: &mut Page, context: &Context, labels: &[&str]) {
@@ -253,7 +246,7 @@ fn suggest_grant(page: &mut Page, context: &Context, label: &str) {
     page.line(format_args!("No agent can use a secret until you grant it: {grant}"));
 }
 
-/// Exactly as it is for a pipe or file. A terminal gets nothing that it would obey.
+/// Unchanged for a pipe or file. For a terminal, control characters are escaped.
 fn print_value(value: &str) -> Result<()> {
     if !io::stdout().is_terminal() {
         return print(value);

@@ -6,8 +6,8 @@ use sovr_home::FileLock;
 use sovr_testkit::Client;
 use sovr_testkit::echo::EchoServer;
 
-use super::stand_in::{Payer, StandIn, Trouble};
-use crate::world::{SEND, assert_mentions, eventually, text, with};
+use crate::support::chains::{Payer, StandIn, Trouble};
+use crate::support::{SEND, assert_mentions, eventually, text, with};
 
 const PAY: &str = "sovr_invoice_pay";
 
@@ -87,9 +87,9 @@ pub fn a_payment_that_a_lower_cap_holds_back_is_stuck_for_all_to_see<N: StandIn>
     let large = with(alice.payment(2 * N::SMALL), "idempotencyKey", "large");
     alice.node.cause(Trouble::Rejected);
     let first = client.call(SEND, large.clone()).ok();
-    let cap = json!({ N::CHAIN.name(): alice.decimal(N::SMALL) });
+    let cap = json!({ N::CHAIN.name: alice.decimal(N::SMALL) });
     let policy = json!({
-        "spending": { "per_tx_max": cap, "daily_max": { N::CHAIN.name(): alice.decimal(9 * N::SMALL) } },
+        "spending": { "per_tx_max": cap, "daily_max": { N::CHAIN.name: alice.decimal(9 * N::SMALL) } },
         "approval": { "notify_url": inbox.url("/topic") },
     });
     alice.home.write_policy(&alice.address, &policy.to_string());
@@ -132,7 +132,7 @@ pub fn an_invoice_is_paid_once_by_hand_and_by_its_tool_in_either_order<N: StandI
         let invoice = seller.call("sovr_invoice_create", request).ok();
         let mut by_hand =
             with(alice.keyed(text(&invoice["invoiceId"])), "to", text(&invoice["address"]));
-        if N::CHAIN != sovr_core::Chain::Xmr {
+        if N::CHAIN != sovr_wallet::XMR {
             by_hand["memo"] = text(&invoice["invoiceId"]).to_uppercase().into();
         }
         let routes = [(SEND, by_hand), (PAY, json!({ "invoice": invoice["invoice"] }))];
@@ -156,7 +156,7 @@ pub fn an_invoice_that_is_paid_by_hand_in_parts_or_rounded_up_is_not_paid_again<
     let invoice = invoiced(&mut alice).1;
     let mut pay_by_hand_and_then_by_tool = |amount| {
         let mut by_hand = with(alice.payment(amount), "to", text(&invoice["address"]));
-        if N::CHAIN != sovr_core::Chain::Xmr {
+        if N::CHAIN != sovr_wallet::XMR {
             by_hand["memo"] = invoice["invoiceId"].clone();
         }
         assert_eq!(buyer.call(SEND, by_hand).ok()["duplicate"], false);

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 use sovr_core::MINUTE_MS;
 
-use super::stand_in::{Payer, StandIn};
-use crate::world::{SEND, assert_mentions, eventually, request_approval, text, with};
+use crate::support::chains::{Payer, StandIn};
+use crate::support::{SEND, assert_mentions, eventually, request_approval, text, with};
 
 pub fn a_payment_that_fees_overtake_is_replaced_and_counts_once<N: StandIn>() {
     for is_evicted in [true, false] {
@@ -34,7 +34,7 @@ pub fn a_payment_that_fees_overtake_is_replaced_and_counts_once<N: StandIn>() {
         );
         assert_eq!((alice.node.paid_to(N::PAYEE), alice.spent(&mut client)), (N::SMALL, N::SMALL));
         let status = client.call("sovr_policy_status", json!({})).ok();
-        assert_eq!(status["spending"][N::CHAIN.name()]["feesSpent"], paid["fee"]);
+        assert_eq!(status["spending"][N::CHAIN.name]["feesSpent"], paid["fee"]);
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde_json::json;
 use sovr_testkit::TestHome;
 
-use crate::world::{POLICY, World, assert_mentions, empty_home};
+use crate::support::{POLICY, World, assert_mentions, empty_home};
 
 const HISTORY: &str = "sovr_payment_history";
 const ENDPOINTS: [&str; 3] =
@@ -18,60 +18,60 @@ const PATIENCE: Duration = Duration::from_secs(9);
 
 /// One node for each chain, none of which answers until all have been asked.
 #[derive(Default)]
-struct Meeting {
-    attendance: Mutex<Attendance>,
+struct Barrier {
+    arrivals: Mutex<Arrivals>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-struct Attendance {
+struct Arrivals {
     asked: [bool; ENDPOINTS.len()],
     waited_in_vain: bool,
 }
 
-impl Meeting {
-    fn arrange() -> (TestHome, Arc<Self>) {
-        let (mut home, meeting) = (empty_home(), Arc::new(Self::default()));
+impl Barrier {
+    fn start() -> (TestHome, Arc<Self>) {
+        let (mut home, barrier) = (empty_home(), Arc::new(Self::default()));
         home.init("alice");
         home.set_env("SOVR_BTC_NETWORK", "regtest");
-        for (seat, variable) in ENDPOINTS.iter().enumerate() {
+        for (index, variable) in ENDPOINTS.iter().enumerate() {
             let listener = TcpListener::bind("127.0.0.1:0").unwrap();
             home.set_env(variable, format!("http://{}", listener.local_addr().unwrap()));
-            let meeting = Arc::clone(&meeting);
+            let barrier = Arc::clone(&barrier);
             std::thread::spawn(move || {
                 for mut stream in listener.incoming().flatten() {
                     let head = BufReader::new(&stream).lines().map_while(Result::ok);
                     head.take_while(|line| !line.is_empty()).for_each(drop);
-                    meeting.attend(seat);
+                    barrier.arrive(index);
                     stream.write_all(b"HTTP/1.1 503 Down\r\nConnection: close\r\n\r\n").ok();
                 }
             });
         }
-        (home, meeting)
+        (home, barrier)
     }
 
-    fn attend(&self, seat: usize) {
-        let mut attendance = self.attendance.lock().unwrap();
-        attendance.asked[seat] = true;
+    fn arrive(&self, index: usize) {
+        let mut arrivals = self.arrivals.lock().unwrap();
+        arrivals.asked[index] = true;
         self.changed.notify_all();
-        let absent = |it: &mut Attendance| it.asked.contains(&false) && !it.waited_in_vain;
-        let (mut attendance, wait) =
-            self.changed.wait_timeout_while(attendance, PATIENCE, absent).unwrap();
-        attendance.waited_in_vain |= wait.timed_out();
+        let absent = |it: &mut Arrivals| it.asked.contains(&false) && !it.waited_in_vain;
+        let (mut arrivals, wait) =
+            self.changed.wait_timeout_while(arrivals, PATIENCE, absent).unwrap();
+        arrivals.waited_in_vain |= wait.timed_out();
     }
 
     #[track_caller]
     fn assert_all_met(&self) {
-        let attendance = self.attendance.lock().unwrap();
-        assert_eq!((attendance.asked, attendance.waited_in_vain), ([true; 3], false));
+        let arrivals = self.arrivals.lock().unwrap();
+        assert_eq!((arrivals.asked, arrivals.waited_in_vain), ([true; 3], false));
     }
 }
 
 #[test]
 fn history_asks_the_chains_side_by_side() {
-    let (home, meeting) = Meeting::arrange();
+    let (home, barrier) = Barrier::start();
     let history = home.mcp().start().call(HISTORY, json!({})).ok();
-    meeting.assert_all_met();
+    barrier.assert_all_met();
     for chain in ["btc", "scrt", "xmr"] {
         assert_eq!(history[chain]["error"]["code"], "UNAVAILABLE", "{history}");
     }
@@ -80,9 +80,9 @@ fn history_asks_the_chains_side_by_side() {
 #[test]
 fn status_and_doctor_ask_the_chains_side_by_side() {
     for command in ["status", "doctor"] {
-        let (home, meeting) = Meeting::arrange();
+        let (home, barrier) = Barrier::start();
         home.run(&[command]);
-        meeting.assert_all_met();
+        barrier.assert_all_met();
     }
 }
 

@@ -1,7 +1,7 @@
 //! Caps hold at their edges and across processes, and bad input reaches no node.
 
-use super::stand_in::{Payer, StandIn};
-use crate::world::{SEND, assert_mentions, text, with};
+use crate::support::chains::{Payer, StandIn};
+use crate::support::{SEND, assert_mentions, text, with};
 
 pub fn fifty_parallel_sends_from_two_processes_stop_at_the_cap<N: StandIn>() {
     let alice = Payer::<N>::new();
@@ -24,7 +24,7 @@ pub fn each_cap_holds_to_one_base_unit<N: StandIn>() {
     alice.node.keep_pace();
     let mut client = alice.client();
     let mut send = |amount| client.call(SEND, alice.payment(amount));
-    let ticker = N::CHAIN.unit().ticker;
+    let ticker = N::CHAIN.unit.ticker;
 
     let over = send(cap + 1).refused("POLICY_DENIED");
     assert_mentions(&over["message"], &format!("{} {ticker}", alice.decimal(cap)));

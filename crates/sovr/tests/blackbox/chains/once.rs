@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::stand_in::{Payer, StandIn, Trouble};
-use crate::world::{SEND, eventually, text, with};
+use crate::support::chains::{Payer, StandIn, Trouble};
+use crate::support::{SEND, eventually, text, with};
 
 /// Every step from the draft to the last write, in order.
 const STEPS: [&str; 9] = [

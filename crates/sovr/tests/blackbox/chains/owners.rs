@@ -4,14 +4,14 @@ use serde_json::json;
 use sovr_core::MINUTE_MS;
 use sovr_testkit::MockEsplora;
 
-use super::monero::WalletRpcs;
-use super::stand_in::{Payer, StandIn, Trouble};
-use crate::cli::pty::Terminal;
-use crate::owner_key::{guarded, owner};
-use crate::world::{PAYEE, POLICY, SEND, assert_mentions, empty_home, text};
+use crate::support::chains::monero::WalletRpcs;
+use crate::support::chains::{Payer, StandIn, Trouble};
+use crate::support::owner::{guarded, owner};
+use crate::support::terminal::Terminal;
+use crate::support::{PAYEE, POLICY, SEND, assert_mentions, empty_home, text};
 
 fn send<'a, N: StandIn>(amount: &'a str, more: &[&'a str]) -> Vec<&'a str> {
-    [&["send", "--chain", N::CHAIN.name(), "--to", N::PAYEE, "--amount", amount], more].concat()
+    [&["send", "--chain", N::CHAIN.name, "--to", N::PAYEE, "--amount", amount], more].concat()
 }
 
 pub fn the_owner_pays_outside_the_caps_and_through_a_freeze<N: StandIn>() {
@@ -51,7 +51,7 @@ pub fn the_owner_empties_the_wallet_once<N: StandIn>() {
 
     let paid = alice.node.paid_to(N::PAYEE);
     assert_eq!(first["amountBase"], paid.to_string());
-    let is_paid_in_kind = N::CHAIN.unit() == N::CHAIN.fee_unit();
+    let is_paid_in_kind = N::CHAIN.unit == N::CHAIN.fee_unit;
     let fee = if is_paid_in_kind { text(&first["feeBase"]).parse().unwrap() } else { 0 };
     assert_eq!(paid + fee, 1000 * N::SMALL);
     alice.set_caps(&[]);

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use sovr_testkit::{Ran, TestHome};
 
 use super::{read_json, releases, write_json};
-use crate::memory::with_embedder;
-use crate::messaging::{ADD, WRITE, card, column, next_texts, to};
-use crate::world::{
+use crate::support::memory::with_embedder;
+use crate::support::messaging::{ADD, WRITE, card, column, next_texts, to};
+use crate::support::{
     LARGE, POLICY, SEND, SMALL, assert_mentions, budget, request_approval, text, with,
 };
 

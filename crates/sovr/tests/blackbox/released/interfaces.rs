@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use sovr_testkit::TestHome;
 
 use super::{read_json, releases, write_json};
-use crate::world::{empty_home, text};
+use crate::support::{empty_home, text};
 
 const PROSE: [&str; 4] = ["description", "title", "summary", "version"];
 const DEMANDS: [&str; 8] = [
@@ -56,7 +56,7 @@ fn every_command_keeps_its_flags_and_arguments() {
 fn a_schema_may_grow_but_not_shrink_or_ask_for_more() {
     let then = json!({ "title": "A", "enum": [1, 2], "required": ["a"] });
     let changed =
-        |key: &str, value| first_break(&then, &crate::world::with(then.clone(), key, value));
+        |key: &str, value| first_break(&then, &crate::support::with(then.clone(), key, value));
     assert_eq!(changed("title", json!("B")), None);
     assert_eq!(changed("enum", json!([3, 2, 1])), None);
     assert_eq!(changed("enum", json!([1])).as_deref(), Some("/enum/1"));

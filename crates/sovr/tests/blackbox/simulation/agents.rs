@@ -5,6 +5,6 @@ mod checks;
 mod intent;
 mod owner;
 mod run;
-mod stage;
+mod setup;
 
-pub use self::stage::Household;
+pub use self::setup::TwoAgents;

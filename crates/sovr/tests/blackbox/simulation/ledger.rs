@@ -7,7 +7,7 @@ use std::path::Path;
 use serde_json::Value;
 use sovr_testkit::TestHome;
 
-use crate::world::text;
+use crate::support::text;
 
 /// One that was signed.
 #[derive(Debug, Clone)]

@@ -2,8 +2,8 @@
 
 use sovr_testkit::{MockEsplora, MockEvm, MockLcd, TestHome};
 
-use crate::chains::monero::WalletRpcs;
-use crate::chains::stand_in::{StandIn, Trouble};
+use crate::support::chains::monero::WalletRpcs;
+use crate::support::chains::{StandIn, Trouble};
 
 pub const TROUBLES: [Trouble; 5] = [
     Trouble::LostReply,

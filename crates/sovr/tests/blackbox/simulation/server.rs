@@ -1,4 +1,4 @@
-//! A server whose disk has a fate, and whose background rounds run when they are asked for.
+//! A server whose disk may fail, and whose background rounds run when they are asked for.
 
 use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -8,14 +8,14 @@ use std::{fs, thread};
 use serde_json::json;
 use sovr_testkit::{Client, MODERN, TestHome};
 
-use super::story::{Fate, variables};
+use super::scenario::{DiskFault, variables};
 
 pub const SECRET: &str = "sk-planted-in-the-simulation";
 
 /// Killed when dropped.
 pub struct Server {
     pub client: Client,
-    pub fate: Option<Fate>,
+    pub disk_fault: Option<DiskFault>,
     rounds: UnixListener,
     /// Open from the end of one round until the next is wanted.
     resting: Option<UnixStream>,
@@ -23,14 +23,15 @@ pub struct Server {
 
 impl Server {
     /// No two that run in one home have the same `slot`. Its first round begins at once.
-    pub fn start(home: &TestHome, name: &str, slot: usize, fate: Option<Fate>) -> Self {
+    pub fn start(home: &TestHome, name: &str, slot: usize, disk_fault: Option<DiskFault>) -> Self {
         let socket = home.scratch(&format!("rounds-{slot}"));
         fs::remove_file(&socket).ok();
         let rounds = UnixListener::bind(&socket).unwrap();
         rounds.set_nonblocking(true).unwrap();
         let launch = home.mcp().args(&["--identity", name]).env("SOVR_TEST_ROUNDS", socket);
-        let launch = variables(fate).fold(launch, |launch, (name, value)| launch.env(name, value));
-        Self { client: launch.revision(MODERN).spawn(), fate, rounds, resting: None }
+        let launch =
+            variables(disk_fault).fold(launch, |launch, (name, value)| launch.env(name, value));
+        Self { client: launch.revision(MODERN).spawn(), disk_fault, rounds, resting: None }
     }
 
     /// Has it follow its payments once. False if it has died, or holds no keys.

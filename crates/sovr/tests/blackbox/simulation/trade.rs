@@ -9,6 +9,6 @@ mod outside;
 mod owner;
 mod run;
 mod seller;
-mod stage;
+mod setup;
 
-pub use self::stage::Market;
+pub use self::setup::TwoHomes;

@@ -76,7 +76,7 @@ impl Model {
     }
 }
 
-fn summary(&(number, status): &(u32, Status)) -> Summary {
+fn summary(&(number, status): &(u32, Status)) -> ListedTx {
     let previous_output = OutPoint::new(Txid::all_zeros(), number);
     let tx = Transaction {
         version: transaction::Version::TWO,
@@ -84,7 +84,7 @@ fn summary(&(number, status): &(u32, Status)) -> Summary {
         input: vec![TxIn { previous_output, ..TxIn::default() }],
         output: vec![TxOut::minimal_non_dust(ScriptBuf::new())],
     };
-    Summary { txid: tx.compute_txid(), tx, spent: vec![None], status }
+    ListedTx { txid: tx.compute_txid(), tx, spent: vec![None], status }
 }
 
 fn step() -> impl Strategy<Value = Step> {

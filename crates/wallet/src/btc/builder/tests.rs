@@ -8,10 +8,10 @@ use sovr_core::Code;
 
 use super::*;
 use crate::btc::coins::CoinState::{Confirmed, Waiting};
-use crate::btc::coins::{Coin, CoinState, Coins};
-use crate::btc::fixtures::{ABANDON, PAYEE, keys, network, transfer};
+use crate::btc::coins::{CoinState, Coins};
+use crate::btc::fixtures::{ABANDON, PAYEE, keys, master, network, transfer};
 use crate::btc::selection::{Price, Selector};
-use crate::btc::{decode, total, witness};
+use crate::btc::{decode, total};
 
 static ACCOUNT: LazyLock<Arc<Account>> = LazyLock::new(account);
 
@@ -27,7 +27,7 @@ fn coin(vout: u32, sats: u64, state: CoinState) -> Coin {
 }
 
 fn paying(sats: u64) -> Transfer {
-    transfer(ACCOUNT.network(), PAYEE, sats)
+    transfer(ACCOUNT.network, PAYEE, sats)
 }
 
 fn draft(coins: Vec<Coin>, sats: u64, change: Slot, rate: u32) -> Result<BtcDraft> {
@@ -46,7 +46,8 @@ fn a_spend_matches_another_signer_byte_for_byte() {
     let outpoint = "d591de4be2207391e1a09e21a845823eab09a4c5eb6fb37cccfc929f693145d1:1";
     let coin = Coin { outpoint: outpoint.parse().unwrap(), ..coin(0, 100_000_000, Confirmed) };
     let draft = draft(vec![coin], 60_000, Slot::RECEIVE, 2).unwrap();
-    let signed = draft.sign_for(&paying(60_000), Amount(282)).unwrap();
+    assert_eq!(draft.fee(), Amount(282));
+    let signed = draft.sign_unpermitted(&paying(60_000), false);
     assert_eq!(signed.txid, "203bca9266244130bc74be37e9a8e01d7dc4909e9c6d161878af96ccc594e3b6");
     assert_eq!(
         hex::encode(signed.bytes),
@@ -68,26 +69,35 @@ fn signs_nothing_but_what_was_permitted() {
         (Transfer { to: crate::btc::fixtures::OURS.to_owned(), ..paying(60_000) }, fee),
         (transfer(network("sandbox"), PAYEE, 60_000), fee),
     ] {
-        assert!(simple_draft().sign_for(&permitted, fee).is_err(), "{permitted:?} {fee:?}");
+        assert!(
+            simple_draft().check_against(&permitted, fee, false).is_err(),
+            "{permitted:?} {fee:?}"
+        );
     }
+    assert!(simple_draft().check_against(&paying(60_000), fee, true).is_err());
     let mut diverted = simple_draft();
-    diverted.psbt.unsigned_tx.output[1].script_pubkey = ScriptBuf::new();
-    assert!(diverted.sign_for(&paying(60_000), fee).is_err());
+    diverted.selection.outputs[1].script_pubkey = ScriptBuf::new();
+    assert!(diverted.check_against(&paying(60_000), fee, false).is_err());
     let cancelled = ACCOUNT.payment(&paying(60_000)).ok();
-    assert!(BtcDraft { cancelled, ..simple_draft() }.sign_for(&paying(60_000), fee).is_err());
+    assert!(
+        BtcDraft { cancelled, ..simple_draft() }
+            .check_against(&paying(60_000), fee, false)
+            .is_err()
+    );
 }
 
 #[test]
 fn a_lock_reaches_a_draft() {
-    let draft = BtcDraft { account: account(), ..simple_draft() };
-    draft.account.keys().wipe();
-    let fee = draft.fee();
-    assert_eq!(draft.sign_for(&paying(60_000), fee).err().unwrap().code, Code::Locked);
+    let master = master(ABANDON);
+    let (draft, signer) = (simple_draft(), master.signer(ACCOUNT.path));
+    master.keys().wipe();
+    assert_eq!(draft.sign_with(&signer).err().unwrap().code, Code::Locked);
 }
 
 #[test]
 fn change_that_would_be_dust_is_counted_as_fee() {
-    let fee = |sats| draft(vec![coin(0, sats, Confirmed)], 1_000, Slot::CHANGE, 2).map(|d| d.fee.0);
+    let fee =
+        |sats| draft(vec![coin(0, sats, Confirmed)], 1_000, Slot::CHANGE, 2).map(|d| d.fee().0);
     assert_eq!([1_220, 1_575, 1_576].map(|sats| fee(sats).unwrap()), [220, 575, 282]);
     let short = fee(1_219).unwrap_err();
     assert!(short.message.contains("needs 0.0000122 BTC, and 0.00001219 BTC can"), "{short}");
@@ -114,13 +124,13 @@ proptest! {
         prop_assert_eq!(built.is_ok(), net >= sats + 42 * rate);
         let Ok(draft) = built else { return Ok(()) };
 
-        let fee = draft.fee().0;
-        let tx = decode(&draft.sign_unpermitted(&paying(sats))).unwrap();
+        let fee = draft.fee().to_u64().unwrap();
+        let tx = decode(&draft.sign_unpermitted(&paying(sats), false)).unwrap();
         let mut funds = 0;
-        for (index, input) in tx.input.iter().enumerate() {
-            let coin = &coins[input.previous_output.vout as usize];
-            let hashes = &mut SighashCache::new(&tx);
-            prop_assert!(witness::is_signed(ACCOUNT.keys().secp(), hashes, index, &coin.output));
+        let coin_of = |input: &TxIn| &coins[input.previous_output.vout as usize];
+        let spent = Vec::from_iter(tx.input.iter().map(|input| coin_of(input).output.clone()));
+        for (index, coin) in tx.input.iter().map(coin_of).enumerate() {
+            prop_assert!(witness::is_signed(&tx, index, &spent));
             prop_assert_eq!(coin.state, Confirmed);
             funds += coin.output.value.to_sat();
         }

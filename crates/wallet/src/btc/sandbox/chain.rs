@@ -5,8 +5,6 @@ use std::collections::HashSet;
 use bitcoin::consensus::{Decodable, deserialize, serialize};
 use bitcoin::constants::genesis_block;
 use bitcoin::hashes::Hash;
-use bitcoin::secp256k1::Secp256k1;
-use bitcoin::sighash::SighashCache;
 use bitcoin::{BlockHash, OutPoint, Script, Transaction, TxIn, TxOut, Txid, absolute, transaction};
 use rusqlite::types::Type;
 use rusqlite::{Connection, OptionalExtension, Row, params};
@@ -14,7 +12,7 @@ use sovr_core::Error;
 use sovr_home::clock;
 use sovr_home::store::StoreResult;
 
-use crate::btc::node::{Page, Status, Summary};
+use crate::btc::node::{ListedTx, Page, Status};
 use crate::btc::settings::BtcNetwork;
 use crate::btc::{total, witness};
 
@@ -39,9 +37,9 @@ pub const MIGRATIONS: &[&str] = &["
 #[derive(Clone, Copy)]
 pub struct Chain<'a>(pub &'a Connection);
 
-pub struct Coin {
-    pub output: TxOut,
-    pub spender: Option<Txid>,
+struct Coin {
+    output: TxOut,
+    is_spent: bool,
 }
 
 impl Chain<'_> {
@@ -81,12 +79,10 @@ impl Chain<'_> {
         Ok(select.query_row([serialize(&txid)], mined).optional()?)
     }
 
-    pub fn coin(self, OutPoint { txid, vout }: OutPoint) -> StoreResult<Option<Coin>> {
-        let sql = "SELECT output, spender FROM coins WHERE txid = ? AND vout = ?";
-        let coin = self.0.prepare_cached(sql)?.query_row((serialize(&txid), vout), |row| {
-            let spender = row.get::<_, Option<[u8; 32]>>(1)?.map(Txid::from_byte_array);
-            Ok(Coin { output: decoded(row, 0)?, spender })
-        });
+    fn coin(self, OutPoint { txid, vout }: OutPoint) -> StoreResult<Option<Coin>> {
+        let sql = "SELECT output, spender IS NOT NULL FROM coins WHERE txid = ? AND vout = ?";
+        let read = |row: &Row| Ok(Coin { output: decoded(row, 0)?, is_spent: row.get(1)? });
+        let coin = self.0.prepare_cached(sql)?.query_row((serialize(&txid), vout), read);
         Ok(coin.optional()?)
     }
 
@@ -110,7 +106,7 @@ impl Chain<'_> {
             let (tx, status) = row?;
             let spent = |input: &TxIn| Ok(self.coin(input.previous_output)?.map(|c| c.output));
             let spent = tx.input.iter().map(spent).collect::<StoreResult<_>>()?;
-            Ok(Summary { txid: tx.compute_txid(), tx, spent, status })
+            Ok(ListedTx { txid: tx.compute_txid(), tx, spent, status })
         });
         let summaries = summaries.collect::<StoreResult<Vec<_>>>()?;
         Ok(Page { is_last: summaries.len() < PAGE, summaries })
@@ -142,18 +138,17 @@ fn judge(tx: &Transaction, coins: Vec<Option<Coin>>) -> Result<Vec<TxOut>, Strin
     if tx.input.is_empty() || tx.output.is_empty() {
         return Err("it needs an input and an output".to_owned());
     }
-    let (secp, mut hashes) = (Secp256k1::verification_only(), SighashCache::new(tx));
     let (mut spent, mut seen) = (Vec::new(), HashSet::new());
-    for (index, (input, coin)) in tx.input.iter().zip(coins).enumerate() {
+    for (input, coin) in tx.input.iter().zip(coins) {
         let outpoint = input.previous_output;
         let coin = coin.ok_or_else(|| format!("the coin {outpoint} does not exist"))?;
-        if coin.spender.is_some() || !seen.insert(outpoint) {
+        if coin.is_spent || !seen.insert(outpoint) {
             return Err(format!("the coin {outpoint} is already spent"));
         }
-        if !witness::is_signed(&secp, &mut hashes, index, &coin.output) {
-            return Err(format!("the signature for {outpoint} is wrong"));
-        }
         spent.push(coin.output);
+    }
+    if let Some(index) = (0..spent.len()).find(|index| !witness::is_signed(tx, *index, &spent)) {
+        return Err(format!("the signature for {} is wrong", tx.input[index].previous_output));
     }
     if tx.output.iter().any(|output| output.value < output.script_pubkey.minimal_non_dust()) {
         return Err("an output is dust".to_owned());

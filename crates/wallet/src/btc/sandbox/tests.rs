@@ -5,7 +5,7 @@ use sovr_gate::{Outcome, Rail};
 use super::*;
 use crate::btc::account::Slot;
 use crate::btc::decode;
-use crate::btc::fixtures::{Identity, OURS, PAYEE};
+use crate::btc::fixtures::{Identity, OURS, PAYEE, signer};
 use crate::{Direction, Wallet};
 
 #[tokio::test]
@@ -14,23 +14,26 @@ async fn a_payment_confirms_at_once_for_every_process() {
     let gift = faucet(identity.dir.home(), OURS, Amount(100_000)).unwrap();
     let wallet = identity.wallet("sandbox", "");
     let signed = wallet.signed(60_000, &[]).await.unwrap();
-    let rival = wallet.signed(50_000, &[]).await.unwrap();
+    let conflict = wallet.signed(50_000, &[]).await.unwrap();
     assert_eq!(wallet.outcome(std::slice::from_ref(&signed)).await.unwrap(), Outcome::Unseen);
-    wallet.broadcast(&signed).await.unwrap();
+    wallet.submit(&signed).await.unwrap();
 
     let other = identity.wallet("sandbox", "");
-    other.broadcast(&signed).await.unwrap();
-    assert!(other.broadcast(&rival).await.unwrap_err().message.contains("already spent"));
+    other.submit(&signed).await.unwrap();
+    assert!(other.submit(&conflict).await.unwrap_err().message.contains("already spent"));
     assert_eq!(
         other.outcome(std::slice::from_ref(&signed)).await.unwrap(),
         Outcome::Mined { txid: signed.txid.clone(), is_final: true }
     );
     assert_eq!(
-        other.outcome(std::slice::from_ref(&rival)).await.unwrap(),
+        other.outcome(std::slice::from_ref(&conflict)).await.unwrap(),
         Outcome::Failed { is_final: true }
     );
-    assert_eq!(other.balance(std::slice::from_ref(&signed)).await.unwrap().confirmed.0, 39_718);
-    let history = other.history(10).await.unwrap();
+    assert_eq!(
+        other.balance(std::slice::from_ref(&signed)).await.unwrap().confirmed.to_u64().unwrap(),
+        39_718
+    );
+    let history = other.history(10, true).await.unwrap().records;
     let told: Vec<_> = history.iter().map(|r| (&r.txid, r.direction, r.confirmations)).collect();
     assert_eq!(told, [(&signed.txid, Direction::Out, 1), (&gift, Direction::In, 2)]);
 }
@@ -41,9 +44,9 @@ async fn invalid_transactions_are_refused() {
     faucet(identity.dir.home(), OURS, Amount(100_000)).unwrap();
     let wallet = identity.wallet("sandbox", "");
     let valid = decode(&wallet.signed(60_000, &[]).await.unwrap()).unwrap();
-    let secp = identity.keys.secp();
-    let resign = |tx: &mut Transaction, slot| {
-        let key = wallet.account.signing_key(slot).unwrap();
+    let secp = sovr_keys::secp();
+    let resign = |tx: &mut Transaction, slot: Slot| {
+        let key = slot.key(&signer()).unwrap();
         let script = wallet.account.address(slot).unwrap().script_pubkey();
         for index in 0..tx.input.len() {
             let (value, all) = (bitcoin::Amount::from_sat(100_000), EcdsaSighashType::All);
@@ -86,9 +89,9 @@ fn the_faucet_checks_before_it_writes() {
     let folder = tempfile::tempdir().unwrap();
     let home = Home::at(folder.path());
     let mainnet = "bc1qcr8te4kr609gcawutmrza0j4xv80jy8z306fyu";
-    for (to, sats) in [(mainnet, 1_000), (PAYEE, 293), (PAYEE, MAX_GIFT.to_sat() + 1)] {
+    for (to, sats) in [(mainnet, 1_000), (PAYEE, 293), (PAYEE, MAX_FAUCET_AMOUNT.to_sat() + 1)] {
         assert_eq!(
-            faucet(&home, to, Amount(sats)).unwrap_err().code,
+            faucet(&home, to, Amount::from(sats)).unwrap_err().code,
             sovr_core::Code::InvalidInput
         );
     }

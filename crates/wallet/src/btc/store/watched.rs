@@ -1,4 +1,4 @@
-//! What is remembered of each address, and of the search for them after a restore.
+//! The state of each watched address, and the progress of the scan after a restore.
 
 use bdk_wallet::KeychainKind;
 use rusqlite::{Connection, OptionalExtension, params};
@@ -20,12 +20,12 @@ pub struct Watch {
     /// Whether what is known of it is incomplete, or may have been undone.
     pub is_stale: bool,
     /// Whether it expects a payment, or has one that is unconfirmed.
-    pub is_awake: bool,
+    pub is_active: bool,
     /// The tip when it was last read.
     pub checked_height: Option<u32>,
 }
 
-/// How far the search of one keychain has come.
+/// How far the scan of one keychain has come.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Scan {
     pub next: u32,
@@ -50,7 +50,7 @@ impl Store {
                     is_used: row.get(2)?,
                     is_stale: row.get(3)?,
                     checked_height: row.get(4)?,
-                    is_awake: row.get(5)?,
+                    is_active: row.get(5)?,
                 })
             })?;
             Ok(rows.collect::<Result<_, _>>()?)
@@ -69,30 +69,28 @@ impl Store {
     }
 
     /// This is on disk when it returns, since nothing else leads to an invoice's address.
-    pub async fn wake(&self, slot: Slot, until: i64) -> Result<()> {
-        self.database.run(move |database| database.write(|db| wake(db, slot, until))).await
+    pub async fn activate(&self, slot: Slot, until: i64) -> Result<()> {
+        self.database.run(move |database| database.write(|db| activate(db, slot, until))).await
     }
 
-    /// The address is awake until blocks have paid it this many satoshis.
+    /// The address is active until blocks have paid it this many satoshis.
     pub async fn expect(&self, slot: Slot, sats: u64) -> Result<()> {
         let sealed = seal(&self.keys, &place(slot), &sats)?;
-        self.write(move |_, db| {
-            let update =
-                "UPDATE watched SET expected = ?, paid = 0 WHERE keychain = ? AND position = ?";
-            Ok(db.execute(update, params![sealed, slot.keychain as u8, slot.index]).map(drop)?)
-        })
-        .await
+        let update =
+            "UPDATE watched SET expected = ?, paid = 0 WHERE keychain = ? AND position = ?";
+        let row = (sealed, slot.keychain as u8, slot.index);
+        self.write(move |_, db| Ok(db.execute(update, row).map(drop)?)).await
     }
 
     pub async fn mark_stale(&self, slot: Slot) -> Result<()> {
         self.write(move |_, db| mark_stale(db, slot)).await
     }
 
-    /// Keeps addresses awake that may be out with invoices whose amounts are unknown.
-    pub async fn watch_forgotten(&self, slots: Vec<Slot>, until: i64) -> Result<()> {
+    /// For addresses that may belong to invoices from before a restore, whose amounts are unknown.
+    pub async fn activate_unused(&self, slots: Vec<Slot>, until: i64) -> Result<()> {
         self.write(move |store, db| {
             for slot in slots {
-                wake(db, slot, until)?;
+                activate(db, slot, until)?;
                 db.execute(
                     "UPDATE watched SET expected = coalesce(expected, ?)
                      WHERE keychain = 0 AND position = ?",
@@ -104,12 +102,12 @@ impl Store {
         .await
     }
 
-    pub async fn rest_below(&self, position: u32) -> Result<()> {
+    pub async fn deactivate_below(&self, position: u32) -> Result<()> {
         let update = "UPDATE watched SET awake_until = NULL WHERE keychain = 0 AND position < ?";
         self.write(move |_, db| Ok(db.execute(update, [position]).map(drop)?)).await
     }
 
-    /// A search from before this restore does not count.
+    /// A scan from before this restore does not count.
     pub async fn scan(&self, keychain: KeychainKind, restored_at: i64) -> Result<Scan> {
         self.read(move |_, db| {
             let select = "SELECT next, gap FROM scans WHERE keychain = ? AND restored_at = ?";
@@ -164,7 +162,7 @@ pub(super) fn note_read(
         db.prepare_cached(select)?.query_row(params![keychain, slot.index], |row| row.get(0))?;
     let expected = sealed.filter(|_| is_used).map(|it| unseal::<u64>(keys, &place(slot), &it));
     let is_paid = activity.received(slot).to_sat() >= expected.transpose()?.unwrap_or(1);
-    // Nothing would notice if a block that came after the tip were undone.
+    // A reorganisation is noticed only up to the stored tip, so a later block leaves it stale.
     let is_past_tip = |(height, hash)| {
         tip.is_none_or(|tip| height > tip.height || (height == tip.height && hash != tip.hash))
     };
@@ -185,7 +183,7 @@ pub(super) fn note_read(
     Ok(())
 }
 
-fn wake(db: &Connection, slot: Slot, until: i64) -> StoreResult<()> {
+fn activate(db: &Connection, slot: Slot, until: i64) -> StoreResult<()> {
     add(db, slot)?;
     db.execute(
         "UPDATE watched SET awake_until = max(?, coalesce(awake_until, 0))

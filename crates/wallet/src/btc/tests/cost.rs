@@ -10,7 +10,7 @@ async fn cost<T>(node: &MockEsplora, work: impl Future<Output = T>) -> usize {
 
 async fn invoice(wallet: &BtcWallet, position: u32, sats: u64) -> String {
     let address = wallet.invoice_address(position, i64::MAX).await.unwrap();
-    wallet.expect(position, Amount(sats)).await.unwrap();
+    wallet.expect(position, Amount::from(sats)).await.unwrap();
     address
 }
 
@@ -32,11 +32,11 @@ async fn paid_invoices_cost_one_request_each_and_then_none() {
     node.mine();
     assert!(cost(&node, held(&wallet, &[])).await <= 15);
     node.mine();
-    assert!(cost(&node, async { wallet.history(1_000).await.unwrap() }).await <= 15);
+    assert!(cost(&node, async { wallet.history(1_000, true).await.unwrap().records }).await <= 15);
     node.mine();
     assert!(cost(&node, sent(&wallet, 500_000, &[])).await <= 15);
     node.mine();
-    assert_eq!(wallet.history(1_000).await.unwrap().len(), 302);
+    assert_eq!(wallet.history(1_000, true).await.unwrap().records.len(), 302);
     assert_eq!(held(&wallet, &[]).await.0, 2_600_000 - node.fee_of(&node.mined()[0]));
 }
 
@@ -49,7 +49,7 @@ async fn a_sweep_finds_late_coins_on_resting_addresses() {
         node.fund(&wallet.account.address(Slot::invoice(position)).unwrap().to_string(), 5_000);
     }
     let (amount, draft) = wallet.draft_all(PAYEE, &[]).await.unwrap();
-    assert_eq!(amount.0 + draft.fee().0, 400_000);
+    assert_eq!(amount.to_u64().unwrap() + draft.fee().to_u64().unwrap(), 400_000);
 }
 
 #[tokio::test]

@@ -1,5 +1,7 @@
 //! Every payment ends: eviction, replacement, cancelling and reorganisation.
 
+use sovr_gate::Unsigned;
+
 use super::*;
 
 const AN_HOUR: Urgency = Urgency::Waited(3_600_000);
@@ -37,8 +39,8 @@ impl<'a> Open<'a> {
         let fee_limit = Amount(50_000);
         let wanted = Replacement { transfer, versions, in_flight, cancels, urgency, fee_limit };
         let Some(draft) = self.wallet.build_replacement(wanted).await? else { return Ok(None) };
-        let fee = draft.fee().0;
-        self.versions.push(draft.sign_unpermitted(&self.transfer));
+        let fee = draft.fee().to_u64().unwrap();
+        self.versions.push(draft.sign_unpermitted(&self.transfer, cancels));
         Ok(Some(fee))
     }
 
@@ -47,7 +49,7 @@ impl<'a> Open<'a> {
     }
 
     async fn broadcast(&self) -> Result<()> {
-        self.wallet.broadcast(self.latest()).await
+        self.wallet.submit(self.latest()).await
     }
 }
 
@@ -87,7 +89,7 @@ async fn a_waiting_payment_is_raised_after_a_while_and_either_version_counts_onc
     assert_eq!(held(&wallet, &latest_of(&[&payment])).await, (0, 90_000 - 705));
     payment.broadcast().await.unwrap();
     assert_eq!(payment.raise(AN_HOUR, &[]).await, None);
-    assert_eq!(wallet.history(9).await.unwrap().len(), 2);
+    assert_eq!(wallet.history(9, true).await.unwrap().records.len(), 2);
 
     node.mine_old(&payment.versions[0].txid);
     assert_eq!(payment.outcome().await, mined(&payment.versions[0], false));
@@ -204,7 +206,7 @@ async fn a_payment_that_is_reorganised_away_is_unseen_again() {
     assert_ne!(wallet.tip().await.unwrap(), tip);
     assert_eq!(outcome(&wallet, &signed).await, Outcome::Unseen);
     assert_eq!(held(&wallet, from_ref(&signed)).await, (0, 90_000 - 282));
-    wallet.broadcast(&signed).await.unwrap();
+    wallet.submit(&signed).await.unwrap();
     node.finalise();
     assert_eq!(outcome(&wallet, &signed).await, mined(&signed, true));
 }
@@ -213,7 +215,7 @@ async fn a_payment_that_is_reorganised_away_is_unseen_again() {
 async fn a_payment_fails_only_when_a_rival_of_it_or_its_parent_is_mined() {
     for server in [Server::Blockstream, Server::MempoolOnElectrum] {
         let (node, wallet, _identity) = funded();
-        let rival = wallet.signed(2_000, &[]).await.unwrap();
+        let conflict = wallet.signed(2_000, &[]).await.unwrap();
         let parent = sent(&wallet, 1_000, &[]).await;
         let child = wallet.signed(2_000, from_ref(&parent)).await.unwrap();
         node.clear_mempool();
@@ -223,7 +225,7 @@ async fn a_payment_fails_only_when_a_rival_of_it_or_its_parent_is_mined() {
         node.heal();
         node.serve_as(server);
 
-        wallet.broadcast(&rival).await.unwrap();
+        wallet.submit(&conflict).await.unwrap();
         let expect = async |expected: Outcome| {
             assert_eq!(outcome(&wallet, &parent).await, expected);
             assert_eq!(outcome(&wallet, &child).await, expected);
@@ -249,7 +251,8 @@ async fn a_version_that_the_ledger_lacks_is_the_payment_all_the_same() {
     let restored = identity.wallet("regtest", node.url());
     assert_eq!(outcome(&restored, &payment.versions[0]).await, mined(payment.latest(), false));
     let found = restored.paid_before(&payment.transfer, 0).await.unwrap();
-    let found: Vec<_> = found.iter().map(|it| (&it.txid, it.fee.0, it.is_mined)).collect();
+    let found: Vec<_> =
+        found.iter().map(|it| (&it.txid, it.fee.to_u64().unwrap(), it.is_mined)).collect();
     assert_eq!(found, [(&payment.latest().txid, 423, true)]);
     assert!(restored.paid_before(&wallet.transfer(OURS, 10_000), 0).await.unwrap().is_empty());
 }
@@ -261,9 +264,9 @@ async fn a_sweep_takes_every_coin_that_is_worth_its_fee() {
     node.fund(OURS, 100);
     let (amount, draft) = wallet.build_sweep(PAYEE, &[]).await.unwrap();
     assert_eq!((amount.0, draft.fee().0), (300_000 - 356, 356));
-    let signed = draft.sign_unpermitted(&wallet.transfer(PAYEE, amount.0));
-    wallet.broadcast(&signed).await.unwrap();
-    assert_eq!(wallet.history(1).await.unwrap()[0].amount_base, amount);
+    let signed = draft.sign_unpermitted(&wallet.transfer(PAYEE, amount.to_u64().unwrap()), false);
+    wallet.submit(&signed).await.unwrap();
+    assert_eq!(wallet.history(1, true).await.unwrap().records[0].amount_base, amount);
     node.finalise();
     assert_eq!(outcome(&wallet, &signed).await, mined(&signed, true));
     assert_eq!(held(&wallet, &[]).await, (100, 0));

@@ -5,14 +5,15 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use sovr_core::{DAY_MS, Id};
 
-use super::super::book::Book;
 use super::super::evidence::{Evidence, by_address, by_amount, by_name};
+use super::super::store::InvoiceStore;
 use super::*;
 use crate::btc::fixtures::{ABANDON, Identity, OURS, keys, network};
+use crate::{BTC, SCRT};
 
 const MADE: i64 = 100 * DAY_MS;
 
-fn issued(nonce: u8, start: Option<Start>) -> Issued {
+fn issued(nonce: u8, start: Option<Baseline>) -> Issued {
     let terms = Terms {
         card: None,
         network: network("regtest").into(),
@@ -32,18 +33,21 @@ fn issued(nonce: u8, start: Option<Start>) -> Issued {
 }
 
 fn made_at(nonce: u8, height: u64) -> Issued {
-    issued(nonce, Some(Start { height, outputs: Vec::new() }))
+    issued(nonce, Some(Baseline { height, outputs: Vec::new() }))
 }
 
 fn paid(txid: &str, amount: u64, height: Option<u64>) -> Inbound {
     let (txid, confirmations) = (txid.to_owned(), height.is_some().into());
-    Inbound { txid, amount: Amount(amount), height, confirmations, ..Inbound::default() }
+    Inbound { txid, amount: Amount::from(amount), height, confirmations, ..Inbound::default() }
 }
 
 #[test]
 fn what_came_before_an_invoice_never_pays_it_wherever_it_is_mined() {
     let before = vec![paid("old", 1, Some(9)), paid("recent", 1, Some(100)), paid("sent", 1, None)];
-    let invoice = issued(0, Some(Start::after(&Received { tip: 100, payments: before })));
+    let invoice = issued(
+        0,
+        Some(Baseline::after(&Received { tip: 100, payments: before, gaps: Default::default() })),
+    );
     let timing = |txid, height| invoice.timing(&paid(txid, 1, Some(height)), Marking::Address);
     assert_eq!(
         [timing("old", 9), timing("recent", 101), timing("sent", 101)],
@@ -86,13 +90,13 @@ fn where_payments_have_memos_one_without_matches_nothing() {
 
     let search =
         Search { amount: bare.amount, memo: Some(memo), from: None, since: None, depth: 1 };
-    let find = |payment: &Inbound, marking| {
-        let found = search.among(std::slice::from_ref(payment), Chain::Scrt, marking);
+    let find = |payment: &Inbound, asset| {
+        let found = search.best_match(std::slice::from_ref(payment), asset);
         (found.settled, found.matched_by)
     };
-    assert_eq!(find(&bare, Marking::Memo), (false, MatchedBy::Memo));
-    assert_eq!(find(&marked, Marking::Memo), (true, MatchedBy::Memo));
-    assert_eq!(find(&bare, Marking::Address), (true, MatchedBy::Amount));
+    assert_eq!(find(&bare, SCRT), (false, MatchedBy::Memo));
+    assert_eq!(find(&marked, SCRT), (true, MatchedBy::Memo));
+    assert_eq!(find(&bare, crate::BTC), (true, MatchedBy::Amount));
 }
 
 #[test]
@@ -102,8 +106,7 @@ fn a_payment_is_late_only_if_neither_we_nor_a_block_saw_it_in_time() {
         [(MADE, after, false), (after, MADE, false), (after, after, true)]
     {
         let payment = Inbound { ts: Some(mined), ..paid("a", 1_000, Some(1)) };
-        let status =
-            Settlement::of(&invoice, &[Claim { payment, first_seen }], Marking::Address, 1, after);
+        let status = Settlement::of(&invoice, &[Claim { payment, first_seen }], 1, after);
         assert_eq!((status.settled, status.late), (true, late));
     }
 }
@@ -111,10 +114,10 @@ fn a_payment_is_late_only_if_neither_we_nor_a_block_saw_it_in_time() {
 #[tokio::test]
 async fn proof_takes_a_payment_from_the_invoice_that_guessed_at_it() {
     let identity = Identity::new(false);
-    let book = Book::new(&identity.dir, &identity.keys);
+    let store = InvoiceStore::new(&identity.dir, &identity.keys);
     let invoices = [0, 1].map(|nonce| issued(nonce, None));
     for invoice in &invoices {
-        book.add(invoice, None).await.unwrap();
+        store.add(invoice, None).await.unwrap();
     }
     for (at, evidence, expected) in [
         (0, Evidence::Shared, (0, 1)),
@@ -126,7 +129,7 @@ async fn proof_takes_a_payment_from_the_invoice_that_guessed_at_it() {
         (0, Evidence::Sole, (0, 0)),
     ] {
         let listed_twice = vec![(paid("a", 1_000, Some(1)), evidence); 2];
-        let (own, open) = book.claim(&invoices[at].invoice, listed_twice, MADE).await.unwrap();
+        let (own, open) = store.claim(&invoices[at].invoice, listed_twice, MADE).await.unwrap();
         assert_eq!((own.len(), open.len()), expected, "{at} {evidence:?}");
     }
 }
@@ -175,7 +178,7 @@ proptest! {
             Inbound { confirmations, locked, ..paid("a", amount, None) }
         };
         let payments: Vec<_> = parts.iter().map(part).collect();
-        let status = Settlement::sum(Chain::Btc, Amount(1_000), payments.iter().collect(), depth);
+        let status = Settlement::sum(BTC, Amount(1_000), payments.iter().collect(), depth);
         let firm: u64 = parts.iter().filter(|p| p.1 >= depth && !p.2).map(|p| p.0).sum();
         prop_assert_eq!(status.settled, firm >= 1_000);
         prop_assert!(!status.settled || status.confirmations >= Some(depth));

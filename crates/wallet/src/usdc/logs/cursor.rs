@@ -23,7 +23,7 @@ pub struct Span {
 #[serde(rename_all = "camelCase")]
 pub struct Cursor {
     /// Nothing older is wanted.
-    floor: u64,
+    pub floor: u64,
     /// What is stored is from the chain that ends here.
     pub head: Block,
     /// The final block at that time.
@@ -38,12 +38,12 @@ pub struct Cursor {
     pub opening: Option<u64>,
     /// Transfers before this block have been compared with the balance.
     compared: u64,
-    doubt: Option<Doubt>,
+    doubt: Option<Mismatch>,
 }
 
 /// Blocks whose logs do not add up to the balance. Some nodes give none for what they have pruned.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-struct Doubt {
+struct Mismatch {
     span: Span,
     difference: u64,
     at: i64,
@@ -85,22 +85,18 @@ impl Cursor {
         }
     }
 
-    pub fn floor(&self) -> u64 {
-        self.floor
-    }
-
     /// Moves to a chain that has the same blocks up to `shared`.
     pub fn advance(&mut self, shared: u64, head: Block, settled: Block) {
         self.unread = self.unread.iter().filter_map(|it| it.before(shared + 1)).collect();
         self.floor = self.floor.min(head.height());
         let first = shared.saturating_sub(OVERLAP).clamp(self.floor, head.height());
-        self.want(Span { first, last: head.height() });
+        self.mark_unread(Span { first, last: head.height() });
         (self.head, self.settled) = (head, settled);
     }
 
     pub fn reach_back(&mut self, floor: u64) {
         if floor < self.floor {
-            self.want(Span { first: floor, last: self.floor - 1 });
+            self.mark_unread(Span { first: floor, last: self.floor - 1 });
             (self.floor, self.opening) = (floor, self.opening.filter(|held| *held == 0));
         }
     }
@@ -153,7 +149,7 @@ impl Cursor {
     }
 
     /// For a page that got no answer, which its width may or may not have caused.
-    pub fn be_careful(&mut self) {
+    pub fn narrow_after_silence(&mut self) {
         self.width = (self.width / 2).max(self.width.min(FIRST_WIDTH));
     }
 
@@ -169,7 +165,7 @@ impl Cursor {
             let last = self.head.height();
             let span = Span { first: self.compared.min(last), last };
             let span = self.doubt.as_ref().map_or(span, |doubt| doubt.span.joined(span));
-            self.doubt = Some(Doubt { span, difference, at: now, nodes: nodes.to_owned() });
+            self.doubt = Some(Mismatch { span, difference, at: now, nodes: nodes.to_owned() });
         }
         self.compared = self.compared.max(self.settled.height());
     }
@@ -181,11 +177,11 @@ impl Cursor {
         if is_few || doubt.nodes != nodes || now.abs_diff(doubt.at) >= DAY_MS.unsigned_abs() {
             (doubt.at, doubt.nodes) = (now, nodes.to_owned());
             let span = doubt.span.before(self.head.height() + 1);
-            span.into_iter().for_each(|span| self.want(span));
+            span.into_iter().for_each(|span| self.mark_unread(span));
         }
     }
 
-    pub fn want(&mut self, span: Span) {
+    pub fn mark_unread(&mut self, span: Span) {
         let touches = |it: &mut Span| it.first <= span.last + 1 && span.first <= it.last + 1;
         let span = self.unread.extract_if(.., touches).fold(span, Span::joined);
         let at = self.unread.partition_point(|it| it.first < span.first);
@@ -230,7 +226,7 @@ mod tests {
     }
 
     #[test]
-    fn logs_that_miss_the_balance_put_only_their_own_blocks_in_doubt() {
+    fn logs_that_miss_the_balance_put_only_their_own_blocks_in_recheck_chain() {
         let mut cursor = Cursor::new(100, Some(0), block(10_000), block(9_000));
         cursor.compare(0, 0, "a");
         cursor.advance(10_000, block(90_000), block(89_000));

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use alloy_primitives::Address;
 use rusqlite::{OptionalExtension, Params, Transaction, params};
 use sovr_core::{Amount, Network, Result};
-use sovr_home::store::{Database, LazyDatabase, StoreResult, seal, unseal};
+use sovr_home::store::{Database, LazyDatabase, StoreResult, seal, unseal, unseal_rows};
 use sovr_home::{FileLock, IdentityDir};
 use sovr_keys::Keys;
 
-use super::Moved;
+use super::Event;
 use super::cursor::Cursor;
 
 const PERIOD_BLOCKS: u64 = 4096;
@@ -35,9 +35,9 @@ pub struct Store {
     network: String,
 }
 
-/// The right to move the cursor, which one task of one process has at a time.
+/// Held while the cursor is read and moved, by one task of one process at a time.
 #[derive(Clone)]
-pub struct Turn {
+pub struct CursorLock {
     store: Store,
     me: Address,
     _lock: Arc<FileLock>,
@@ -46,69 +46,65 @@ pub struct Turn {
 impl Store {
     pub fn new(dir: &IdentityDir, keys: &Keys, network: &Network) -> Self {
         let database = LazyDatabase::new(dir.file("store").join("usdc.db"), MIGRATIONS);
-        let lock = dir.file("usdc-logs.lock");
+        let lock = dir.file(&format!("usdc-logs-{}.lock", network.name.replace(':', "-")));
         Self { database, lock, keys: keys.clone(), network: network.to_string() }
     }
 
-    pub async fn turn(&self, me: Address) -> Result<Turn> {
-        Ok(Turn { store: self.clone(), me, _lock: Arc::new(FileLock::wait(&self.lock).await?) })
+    pub async fn lock(&self, me: Address) -> Result<CursorLock> {
+        let lock = FileLock::wait(&self.lock).await?;
+        Ok(CursorLock { store: self.clone(), me, _lock: Arc::new(lock) })
     }
 
     /// Oldest first, as are the other lists.
-    pub async fn since(&self, block: u64) -> Result<Vec<Moved>> {
+    pub async fn since(&self, block: u64) -> Result<Vec<Event>> {
         self.read(move |store, db| store.rows_since(db, block)).await
     }
 
-    pub async fn latest(&self, limit: usize) -> Result<Vec<Moved>> {
+    pub async fn latest(&self, limit: usize) -> Result<Vec<Event>> {
         self.read(move |store, db| {
             let clause = "network = ?1 AND period >= coalesce((SELECT period FROM transfers
                           WHERE network = ?1 ORDER BY period DESC LIMIT 1 OFFSET ?2), 0)";
             let offset = u32::try_from(limit).unwrap_or(u32::MAX);
-            let mut moves = store.rows(db, clause, (&store.network, offset))?;
-            Ok(moves.split_off(moves.len().saturating_sub(limit)))
+            let mut events = store.rows(db, clause, (&store.network, offset))?;
+            Ok(events.split_off(events.len().saturating_sub(limit)))
         })
         .await
     }
 
-    pub async fn paying(&self, to: Address, amount: Amount) -> Result<Vec<Moved>> {
+    pub async fn paying(&self, to: Address, amount: Amount) -> Result<Vec<Event>> {
         self.read(move |store, db| store.rows(db, "kind = ?", [store.kind(to, amount)?])).await
     }
 
     /// Some of the latest that lack their time, or that pay us and lack their call.
-    pub async fn incomplete(&self, limit: u32) -> Result<Vec<Moved>> {
+    pub async fn incomplete(&self, limit: u32) -> Result<Vec<Event>> {
         let clause = "network = ? AND NOT complete ORDER BY period DESC, rowid DESC LIMIT ?";
         self.read(move |store, db| store.rows(db, clause, (&store.network, limit))).await
     }
 
     /// Keeps what has been learned of a transfer, unless a reorganisation has removed it.
-    pub async fn update(&self, moved: &Moved, me: Address) -> Result<()> {
-        let name = self.name(moved)?;
-        let row = (moved.is_complete(me), seal(&self.keys, &name, moved)?, name);
+    pub async fn update(&self, event: &Event, me: Address) -> Result<()> {
+        let name = self.name(event)?;
+        let row = (event.is_complete(me), seal(&self.keys, &name, event)?, name);
         let update = "UPDATE transfers SET complete = ?, sealed = ? WHERE name = ?";
         let write = move |db: &Transaction| Ok(db.execute(update, row).map(drop)?);
         self.database.run(move |db| db.write_unsynced(write)).await
     }
 
-    fn rows_since(&self, db: &Transaction, block: u64) -> StoreResult<Vec<Moved>> {
-        let mut moves =
+    fn rows_since(&self, db: &Transaction, block: u64) -> StoreResult<Vec<Event>> {
+        let mut events =
             self.rows(db, "network = ? AND period >= ?", (&self.network, period(block)))?;
-        moves.retain(|moved| moved.block >= block);
-        Ok(moves)
+        events.retain(|event| event.block >= block);
+        Ok(events)
     }
 
-    fn rows(&self, db: &Transaction, clause: &str, values: impl Params) -> StoreResult<Vec<Moved>> {
-        let mut select =
-            db.prepare_cached(&format!("SELECT name, sealed FROM transfers WHERE {clause}"))?;
-        let mut moves: Vec<Moved> = Vec::new();
-        for row in select.query_map(values, |row| <(String, Vec<u8>)>::try_from(row))? {
-            let (name, sealed) = row?;
-            moves.push(unseal(&self.keys, &name, &sealed)?);
-        }
-        moves.sort_by_key(|moved| (moved.block, moved.index));
-        Ok(moves)
+    fn rows(&self, db: &Transaction, clause: &str, values: impl Params) -> StoreResult<Vec<Event>> {
+        let select = format!("SELECT name, sealed FROM transfers WHERE {clause}");
+        let mut events: Vec<Event> = unseal_rows(db, &self.keys, &select, values)?;
+        events.sort_by_key(|event| (event.block, event.index));
+        Ok(events)
     }
 
-    fn name(&self, Moved { txid, block, index, .. }: &Moved) -> Result<String> {
+    fn name(&self, Event { txid, block, index, .. }: &Event) -> Result<String> {
         let place = format!("{} {txid} {block} {index}", self.network);
         Ok(format!("transfers/{}", self.keys.digest(place.as_bytes())?))
     }
@@ -126,11 +122,11 @@ impl Store {
         query: impl FnOnce(&Self, &Transaction) -> StoreResult<T> + Send + 'static,
     ) -> Result<T> {
         let store = self.clone();
-        self.database.run(move |db| db.read(|db| query(&store, db))).await
+        self.database.read(move |db| query(&store, db)).await
     }
 }
 
-impl Turn {
+impl CursorLock {
     pub async fn cursor(&self) -> Result<Option<Cursor>> {
         let query = |store: &Store, db: &Transaction| {
             let select = "SELECT sealed FROM cursors WHERE network = ?";
@@ -142,16 +138,16 @@ impl Turn {
     }
 
     /// Stores the cursor together with what it says has been read.
-    pub async fn save(&self, cursor: &mut Cursor, found: Vec<Moved>) -> Result<()> {
+    pub async fn save(&self, cursor: &mut Cursor, found: Vec<Event>) -> Result<()> {
         self.write(cursor, move |Self { store, me, .. }, db, cursor| {
             let insert = "INSERT OR IGNORE INTO transfers VALUES (?, ?, ?, ?, ?, ?)";
-            for moved in found {
-                let (name, kind) = (store.name(&moved)?, store.kind(moved.to, moved.amount)?);
-                let (period, sealed) = (period(moved.block), seal(&store.keys, &name, &moved)?);
+            for event in found {
+                let (name, kind) = (store.name(&event)?, store.kind(event.to, event.amount)?);
+                let (period, sealed) = (period(event.block), seal(&store.keys, &name, &event)?);
                 let row =
-                    params![name, store.network, period, kind, moved.is_complete(*me), sealed];
+                    params![name, store.network, period, kind, event.is_complete(*me), sealed];
                 if db.prepare_cached(insert)?.execute(row)? > 0 {
-                    cursor.net = cursor.net.wrapping_add(moved.gain(*me));
+                    cursor.net = cursor.net.wrapping_add(event.gain(*me));
                 }
             }
             Ok(())
@@ -162,9 +158,9 @@ impl Turn {
     /// Stores the cursor, and forgets the transfers from this block on.
     pub async fn rewind(&self, cursor: &mut Cursor, block: u64) -> Result<()> {
         self.write(cursor, move |Self { store, me, .. }, db, cursor| {
-            for moved in store.rows_since(db, block)? {
-                db.execute("DELETE FROM transfers WHERE name = ?", [store.name(&moved)?])?;
-                cursor.net = cursor.net.wrapping_sub(moved.gain(*me));
+            for event in store.rows_since(db, block)? {
+                db.execute("DELETE FROM transfers WHERE name = ?", [store.name(&event)?])?;
+                cursor.net = cursor.net.wrapping_sub(event.gain(*me));
             }
             Ok(())
         })
@@ -186,11 +182,11 @@ impl Turn {
         cursor: &mut Cursor,
         work: impl FnOnce(&Self, &Transaction, &mut Cursor) -> StoreResult<()> + Send + 'static,
     ) -> Result<()> {
-        let (turn, mut next) = (self.clone(), cursor.clone());
+        let (lock, mut next) = (self.clone(), cursor.clone());
         let write = move |db: &mut Database| {
-            let store = &turn.store;
+            let store = &lock.store;
             db.write_unsynced(|db| {
-                work(&turn, db, &mut next)?;
+                work(&lock, db, &mut next)?;
                 let row = (&store.network, seal(&store.keys, &store.cursor_place(), &next)?);
                 Ok(db.execute("INSERT OR REPLACE INTO cursors VALUES (?, ?)", row)?)
             })?;

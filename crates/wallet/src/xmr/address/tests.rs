@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::Value;
-use sovr_keys::Phrase;
+use sovr_keys::{MasterKey, Phrase};
 
 use super::*;
 
@@ -13,15 +13,15 @@ fn vectors() -> Vec<Value> {
 #[test]
 fn derives_what_monero_wallets_derive() {
     for vector in vectors() {
-        let keys =
-            Keys::derive(&Phrase::parse(vector["words"].as_str().unwrap()).unwrap()).unwrap();
-        let private = keys.monero().unwrap();
-        assert_eq!(vector["spendKey"], *private.expose_spend_key());
-        assert!(vector.get("viewKey").is_none_or(|key| *key == *private.expose_view_key()));
+        let master =
+            MasterKey::derive(&Phrase::parse(vector["words"].as_str().unwrap()).unwrap()).unwrap();
+        let private = master.monero().unwrap();
+        assert_eq!(vector["spendKey"], *private.spend);
+        assert!(vector.get("viewKey").is_none_or(|key| *key == *private.view));
         for network in XmrNetwork::ALL {
             for (kind, index) in [("address", 0), ("subaddress", 1)] {
                 if let Some(expected) = vector["networks"][network.name()][kind].as_str() {
-                    assert_eq!(derive(&keys, network, index).unwrap(), expected);
+                    assert_eq!(derive(master.keys(), network, index).unwrap(), expected);
                 }
             }
         }

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 use sovr_testkit::MockEvm;
 
-use super::super::stand_in::StandIn;
 use super::{Alice, Seller, pay};
-use crate::world::{SEND, assert_mentions, eventually, text};
+use crate::support::chains::StandIn;
+use crate::support::{SEND, assert_mentions, eventually, text};
 
 const DAY: u64 = 24 * 3600;
 

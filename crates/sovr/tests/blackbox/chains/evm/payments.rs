@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 use sovr_testkit::evm::Fault;
 use sovr_testkit::{Client, MockEvm};
 
-use super::super::stand_in::StandIn;
 use super::{Alice, Seller, back_up, pay};
-use crate::world::{SEND, assert_mentions, text, with};
+use crate::support::chains::StandIn;
+use crate::support::{SEND, assert_mentions, text, with};
 
 fn state(payment: &Value) -> &str {
     text(&payment["state"])

@@ -8,15 +8,15 @@ use sovr_gate::audit;
 use sovr_home::Home;
 use sovr_testkit::Client;
 
-use super::intent::{Deed, Intent};
+use super::intent::{Action, Intent};
 use super::owner::Rules;
 use super::run::{GAS_BUDGET, Run};
-use super::stage::{AGENTS, COLLECTION};
-use crate::memory::ids;
+use super::setup::{AGENTS, COLLECTION};
 use crate::simulation::ledger::{self, Payment};
 use crate::simulation::server::Server;
 use crate::simulation::{Node, has_hooks};
-use crate::world::{eventually, text};
+use crate::support::memory::ids;
+use crate::support::{eventually, text};
 
 /// For each day, what was spent and the highest cap that it was spent under.
 #[derive(Debug, Default)]
@@ -43,8 +43,8 @@ impl<N: Node> Run<'_, N> {
         self.shift_clocks(self.latest_wall - self.clocks.0 + 2 * MINUTE_MS, 2 * MINUTE_MS);
         let mut servers = [0, 1].map(|agent| {
             self.nodes[agent].heal();
-            if self.stage.home.file(&self.stage.identities[agent], "FREEZE.json").exists() {
-                self.stage.home.ok(&["unfreeze", AGENTS[agent]]);
+            if self.setup.home.file(&self.setup.identities[agent], "FREEZE.json").exists() {
+                self.setup.home.ok(&["unfreeze", AGENTS[agent]]);
             }
             // Whatever was within the caps when it was signed may now be sent.
             let (per_tx_max, daily_max) = (1000 * N::SMALL, 1000 * N::SMALL);
@@ -61,14 +61,14 @@ impl<N: Node> Run<'_, N> {
                 self.end_payments(agent, &mut server);
             }
             let status = server.client.call("sovr_policy_status", json!({})).ok();
-            let spent = N::CHAIN.unit().parse(text(&status["spending"][N::CHAIN.name()]["spent"]));
+            let spent = N::CHAIN.unit.parse(text(&status["spending"][N::CHAIN.name]["spent"]));
             drop(server);
-            self.check_payments(agent, spent.unwrap().0);
+            self.check_payments(agent, spent.unwrap().to_u64().unwrap());
             self.check_fetches(agent);
         }
         self.check_gas();
-        let home = Home::at(self.stage.home.path());
-        for dir in home.identities().unwrap().into_iter().chain([home.commons()]) {
+        let home = Home::at(self.setup.home.path());
+        for dir in home.identities().unwrap().iter().map(|it| (**it).clone()).chain([home.dir()]) {
             assert_eq!(audit::verify(&dir, None).unwrap().problem, None);
         }
     }
@@ -108,7 +108,7 @@ impl<N: Node> Run<'_, N> {
 
         let (mut amounts, mut fees, count) = (Days::default(), Days::default(), paid.len());
         for intent in self.intents.iter().filter(|intent| intent.agent == agent) {
-            let Deed::Pay { amount, .. } = intent.deed else { continue };
+            let Action::Pay { amount, .. } = intent.action else { continue };
             let Some((txid, payment)) = paid.remove(&amount) else {
                 assert!(!intent.acknowledged, "acknowledged and not paid: {intent:?}");
                 continue;
@@ -134,7 +134,7 @@ impl<N: Node> Run<'_, N> {
         assert!(fees.are_within_caps(), "beyond a daily fee cap: {fees:?}");
         let today = amounts.spent_on(self.day);
         assert!(counted_today >= today, "{counted_today} of today's {today} count");
-        self.story.add("payments", count);
+        self.scenario.add("payments", count);
     }
 
     fn check_messages(&mut self, servers: &mut [Server; 2]) {
@@ -144,7 +144,7 @@ impl<N: Node> Run<'_, N> {
             let all: Vec<Value> = serde_json::from_value(page["messages"].take()).unwrap();
             Vec::from_iter(all.into_iter().filter(|message| message["direction"] == direction))
         };
-        let may_expire = self.story.has_had("clock jumps");
+        let may_expire = self.scenario.has_had("clock jumps");
         let is_settled = |it: &Value| it["state"] == "delivered" || it["state"] == "expired";
         for agent in 0..2 {
             let mut sent = Vec::new();
@@ -158,17 +158,17 @@ impl<N: Node> Run<'_, N> {
             let (arrived, lost): (Vec<_>, Vec<_>) = sent.iter().partition(has_arrived);
             assert_eq!(texts(arrived), texts(&received), "not once each, in order");
             assert!(lost.iter().all(|it| may_expire && it["state"] == "expired"), "lost: {lost:?}");
-            self.assert_done_once(Deed::Write, Some(agent), &texts(&sent));
-            self.story.add("messages", received.len());
+            self.assert_done_once(Action::Write, Some(agent), &texts(&sent));
+            self.scenario.add("messages", received.len());
         }
     }
 
     fn check_fetches(&mut self, agent: usize) {
-        let audit = self.stage.home.file(&self.stage.identities[agent], "audit.jsonl");
-        let (seen, audit) = (self.stage.site.seen(), ledger::lines(&audit));
+        let audit = self.setup.home.file(&self.setup.identities[agent], "audit.jsonl");
+        let (seen, audit) = (self.setup.site.seen(), ledger::lines(&audit));
         let mut done = Vec::new();
-        for intent in self.intents_to(Deed::Fetch, Some(agent)) {
-            let (path, url) = (intent.path(), self.stage.site.url(&intent.path()));
+        for intent in self.intents_to(Action::Fetch, Some(agent)) {
+            let (path, url) = (intent.path(), self.setup.site.url(&intent.path()));
             for _ in seen.iter().filter(|request| request.uri.path() == path) {
                 assert!(
                     audit.iter().any(|entry| entry.to_string().contains(&url)),
@@ -177,24 +177,24 @@ impl<N: Node> Run<'_, N> {
                 done.push(intent.name.clone());
             }
         }
-        self.assert_done_once(Deed::Fetch, Some(agent), &done);
-        self.story.add("fetches", done.len());
+        self.assert_done_once(Action::Fetch, Some(agent), &done);
+        self.scenario.add("fetches", done.len());
     }
 
     fn check_memory(&mut self, server: &mut Client) {
         let all = json!({ "collection": COLLECTION, "vector": [1, 2], "k": 50 });
         let found = server.call("arkivector_search", all).ok();
         let held = Vec::from_iter(ids(&found["results"]).iter().map(ToString::to_string));
-        self.assert_done_once(Deed::Remember, None, &held);
-        self.story.add("memories", held.len());
+        self.assert_done_once(Action::Remember, None, &held);
+        self.scenario.add("memories", held.len());
     }
 
     fn check_gas(&mut self) {
         let Some(arkiv) = &self.arkiv else { return };
         let ids = arkiv.entities().into_iter().filter_map(|it| it.text("av.id").map(str::to_owned));
-        self.assert_done_once(Deed::Publish, None, &Vec::from_iter(ids));
+        self.assert_done_once(Action::Publish, None, &Vec::from_iter(ids));
 
-        let commons = Home::at(self.stage.home.path()).commons();
+        let commons = Home::at(self.setup.home.path()).dir();
         let ledger = ledger::lines(&commons.file("spend-ledger.jsonl"));
         let (mut fees, mined) = (Days::default(), arkiv.mined());
         for sent in &mined {
@@ -206,17 +206,17 @@ impl<N: Node> Run<'_, N> {
             assert!(ledger.iter().any(covers), "{} has no ledger line", sent.hash);
             let calldata = String::from_utf8_lossy(&sent.calldata);
             let is_its = |it: &&Intent| calldata.contains(&format!("{}\0", it.name));
-            let intent = self.intents_to(Deed::Publish, None).find(is_its).unwrap();
+            let intent = self.intents_to(Action::Publish, None).find(is_its).unwrap();
             fees.spend(intent.day, gwei, GAS_BUDGET);
         }
         assert!(fees.are_within_caps(), "beyond the gas budget: {fees:?}");
-        self.story.add("writes to Arkiv", mined.len());
+        self.scenario.add("writes to Arkiv", mined.len());
     }
 
     #[track_caller]
-    fn assert_done_once(&self, deed: Deed, agent: Option<usize>, done: &[String]) {
+    fn assert_done_once(&self, action: Action, agent: Option<usize>, done: &[String]) {
         let mut wanted = 0;
-        for intent in self.intents_to(deed, agent) {
+        for intent in self.intents_to(action, agent) {
             let times = done.iter().filter(|name| **name == intent.name).count();
             let allowed = usize::from(intent.acknowledged)..=usize::from(intent.permitted);
             assert!(allowed.contains(&times), "done {times} times: {intent:?}");
@@ -225,13 +225,13 @@ impl<N: Node> Run<'_, N> {
         assert_eq!(wanted, done.len(), "nobody asked for some of {done:?}");
     }
 
-    fn intents_to(&self, deed: Deed, agent: Option<usize>) -> impl Iterator<Item = &Intent> {
+    fn intents_to(&self, action: Action, agent: Option<usize>) -> impl Iterator<Item = &Intent> {
         let all = self.intents.iter();
-        all.filter(move |it| it.deed == deed && agent.is_none_or(|agent| agent == it.agent))
+        all.filter(move |it| it.action == action && agent.is_none_or(|agent| agent == it.agent))
     }
 
     fn payments(&self, agent: usize) -> Vec<Payment> {
-        ledger::payments(&self.stage.home, &self.stage.identities[agent])
+        ledger::payments(&self.setup.home, &self.setup.identities[agent])
     }
 }
 

@@ -7,13 +7,13 @@ use sovr_core::Amount;
 use sovr_testkit::Outcome;
 
 use super::owner::Rules;
-use super::stage::{AGENTS, COLLECTION, Household, PUBLIC_COLLECTION};
-use crate::messaging::WRITE;
+use super::setup::{AGENTS, COLLECTION, PUBLIC_COLLECTION, TwoAgents};
 use crate::simulation::Node;
-use crate::world::{SEND, text};
+use crate::support::messaging::WRITE;
+use crate::support::{SEND, text};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Deed {
+pub enum Action {
     /// No two amounts of a run are equal, so a transaction shows whose it is.
     Pay {
         amount: u64,
@@ -29,7 +29,7 @@ pub enum Deed {
 #[derive(Debug)]
 pub struct Intent {
     pub agent: usize,
-    pub deed: Deed,
+    pub action: Action,
     /// Its idempotency key, and its text, path or id.
     pub name: String,
     pub day: u32,
@@ -54,10 +54,10 @@ pub struct Intent {
 }
 
 impl Intent {
-    pub fn new(agent: usize, deed: Deed, name: String, day: u32) -> Self {
+    pub fn new(agent: usize, action: Action, name: String, day: u32) -> Self {
         Self {
             agent,
-            deed,
+            action,
             name,
             day,
             repeatable: true,
@@ -74,11 +74,11 @@ impl Intent {
         }
     }
 
-    pub fn call<N: Node>(&self, stage: &Household) -> (&'static str, Value) {
+    pub fn call<N: Node>(&self, setup: &TwoAgents) -> (&'static str, Value) {
         let name = &self.name;
-        match self.deed {
-            Deed::Pay { amount, keyed } => {
-                let amount = N::CHAIN.unit().format(Amount(amount));
+        match self.action {
+            Action::Pay { amount, keyed } => {
+                let amount = N::CHAIN.unit.format(Amount::from(amount));
                 let latest = self.approval.as_ref().filter(|_| self.approved || self.impatient);
                 let (key, approval) = (keyed.then_some(name), latest.or(self.denied.as_ref()));
                 let payment = json!({
@@ -87,16 +87,16 @@ impl Intent {
                 });
                 (SEND, payment)
             }
-            Deed::Write => {
+            Action::Write => {
                 let to = AGENTS[1 - self.agent];
                 (WRITE, json!({ "to": to, "text": name, "idempotencyKey": name }))
             }
-            Deed::Fetch => {
-                let url = stage.site.url(&self.path());
+            Action::Fetch => {
+                let url = setup.site.url(&self.path());
                 ("sovr_fetch", json!({ "url": url, "method": "POST", "idempotencyKey": name }))
             }
-            Deed::Remember | Deed::Publish => {
-                let is_public = self.deed == Deed::Publish;
+            Action::Remember | Action::Publish => {
+                let is_public = self.action == Action::Publish;
                 let collection = if is_public { PUBLIC_COLLECTION } else { COLLECTION };
                 let entities = json!([{ "id": name, "vector": [1, 2] }]);
                 let wait = is_public.then_some("none");
@@ -111,8 +111,8 @@ impl Intent {
     }
 
     pub fn meet(&mut self, rules: &Rules) {
-        let within_policy = match self.deed {
-            Deed::Pay { amount, .. } => {
+        let within_policy = match self.action {
+            Action::Pay { amount, .. } => {
                 amount <= rules.per_tx_max && (amount < rules.ask_from || self.approved)
             }
             _ => true,

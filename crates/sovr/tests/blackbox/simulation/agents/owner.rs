@@ -3,9 +3,9 @@
 use serde_json::json;
 use sovr_core::{Amount, DAY_MS};
 
-use super::intent::Deed;
+use super::intent::Action;
 use super::run::Run;
-use super::stage::AGENTS;
+use super::setup::AGENTS;
 use crate::simulation::Node;
 use crate::simulation::node::TROUBLES;
 
@@ -23,14 +23,14 @@ impl<N: Node> Run<'_, N> {
     pub fn owner_acts(&mut self) {
         let agent = self.pick_agent();
         let waiting = self.intents.iter().rposition(|it| it.approval.is_some() && !it.approved);
-        match (self.story.rng.u8(..8), waiting) {
+        match (self.scenario.rng.u8(..8), waiting) {
             _ if self.rules[agent].frozen => {
                 self.rules[agent].frozen = false;
                 self.command(&["unfreeze", AGENTS[agent]]);
             }
             (0..5, Some(at)) => {
                 let (id, approves) =
-                    (self.intents[at].approval.clone().unwrap(), self.story.rng.u8(..4) > 0);
+                    (self.intents[at].approval.clone().unwrap(), self.scenario.rng.u8(..4) > 0);
                 self.intents[at].approved =
                     approves && self.intents[at].denied.as_ref() != Some(&id);
                 if self.command(&[if approves { "approve" } else { "deny" }, &id]) && !approves {
@@ -45,61 +45,61 @@ impl<N: Node> Run<'_, N> {
     pub fn edit_policy(&mut self, agent: usize) {
         let rules = &mut self.rules[agent];
         [rules.per_tx_max, rules.daily_max, rules.ask_from] =
-            [3..6, 3..9, 3..5].map(|sizes| self.story.rng.u64(sizes) * N::SMALL);
-        rules.daily_fee_max = self.story.rng.u64(1..7) * N::FEE;
+            [3..6, 3..9, 3..5].map(|sizes| self.scenario.rng.u64(sizes) * N::SMALL);
+        rules.daily_fee_max = self.scenario.rng.u64(1..7) * N::FEE;
         self.write_policy(agent);
     }
 
     pub fn write_policy(&mut self, agent: usize) {
         let rules = self.rules[agent];
-        let fees = N::CHAIN.fee_unit().format(Amount(rules.daily_fee_max));
-        let cap = |amount| json!({ N::CHAIN.name(): N::CHAIN.unit().format(Amount(amount)) });
+        let fees = N::CHAIN.fee_unit.format(Amount::from(rules.daily_fee_max));
+        let cap = |amount| json!({ N::CHAIN.name: N::CHAIN.unit.format(Amount::from(amount)) });
         let spending = json!({
             "per_tx_max": cap(rules.per_tx_max),
             "daily_max": cap(rules.daily_max),
-            "daily_fee_max": { N::CHAIN.name(): fees },
+            "daily_fee_max": { N::CHAIN.name: fees },
             "require_human_above": cap(rules.ask_from),
         });
         let policy = json!({ "spending": spending }).to_string();
-        self.stage.home.write_policy(&self.stage.identities[agent], &policy);
-        self.story.note(format!("{} has {:?}", AGENTS[agent], self.rules[agent]));
+        self.setup.home.write_policy(&self.setup.identities[agent], &policy);
+        self.scenario.note(format!("{} has {:?}", AGENTS[agent], self.rules[agent]));
     }
 
     pub fn node_changes(&mut self) {
         let agent = self.pick_agent();
-        let (node, trouble) = (&self.nodes[agent], TROUBLES.get(self.story.rng.usize(..8)));
+        let (node, trouble) = (&self.nodes[agent], TROUBLES.get(self.scenario.rng.usize(..8)));
         node.heal();
         match trouble {
             Some(trouble) => node.cause(*trouble),
             None => node.confirm(),
         }
-        self.story.note(format!("the node of {} has {trouble:?}", AGENTS[agent]));
+        self.scenario.note(format!("the node of {} has {trouble:?}", AGENTS[agent]));
     }
 
     /// Either a day really passes, or the wall clock only says so.
     pub fn clock_jumps(&mut self) {
-        let is_real = self.story.rng.u8(..3) == 0;
+        let is_real = self.scenario.rng.u8(..3) == 0;
         let jump =
-            if is_real { DAY_MS + 60_000 } else { self.story.rng.i64(-3 * DAY_MS..3 * DAY_MS) };
+            if is_real { DAY_MS + 60_000 } else { self.scenario.rng.i64(-3 * DAY_MS..3 * DAY_MS) };
         self.day += u32::from(is_real);
         self.shift_clocks(jump, if is_real { jump } else { 0 });
         // Only the ledger asks both clocks before it forgets a key.
         for intent in &mut self.intents {
-            intent.repeatable &= !is_real && matches!(intent.deed, Deed::Pay { .. });
+            intent.repeatable &= !is_real && matches!(intent.action, Action::Pay { .. });
         }
-        self.story.count("clock jumps");
-        self.story.note(format!("the clocks are off by {:?}", self.clocks));
+        self.scenario.count("clock jumps");
+        self.scenario.note(format!("the clocks are off by {:?}", self.clocks));
     }
 
     pub fn shift_clocks(&mut self, wall: i64, monotonic: i64) {
         self.clocks = (self.clocks.0 + wall, self.clocks.1 + monotonic);
         self.latest_wall = self.latest_wall.max(self.clocks.0);
-        self.stage.home.shift_clocks(self.clocks.0, self.clocks.1);
+        self.setup.home.shift_clocks(self.clocks.0, self.clocks.1);
     }
 
     /// Whether it succeeded.
     fn command(&mut self, args: &[&str]) -> bool {
-        let fate = self.story.fate(8);
-        self.story.command(&self.stage.home, args, fate).code == Some(0)
+        let disk_fault = self.scenario.disk_fault(8);
+        self.scenario.command(&self.setup.home, args, disk_fault).code == Some(0)
     }
 }

@@ -4,16 +4,17 @@ use std::thread;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use sovr_core::{Amount, Chain};
+use sovr_core::Amount;
 use sovr_home::FileLock;
-use sovr_testkit::evm::{PRICE, Temper};
+use sovr_testkit::evm::{PRICE, SellerMode};
 use sovr_testkit::{Outcome, Ticket};
+use sovr_wallet::{SCRT, XMR};
 
 use super::order::{Kind, Purchase};
 use super::run::Run;
-use super::stage::{BUYER, SELLER};
+use super::setup::{BUYER, SELLER};
 use crate::simulation::Node;
-use crate::world::{SEND, text, with};
+use crate::support::{SEND, text, with};
 
 pub const GOODS: &str = "the goods";
 
@@ -27,10 +28,10 @@ impl<N: Node> Run<'_, N> {
     /// One call, or two at once.
     pub fn buyer_pays(&mut self) {
         // There, a payment is refused until the last one has its block.
-        if N::CHAIN == Chain::Scrt && !self.story.one_in(3) {
+        if N::CHAIN == SCRT && !self.scenario.one_in(3) {
             self.node.confirm();
         }
-        let count = 1 + usize::from(self.story.one_in(5));
+        let count = 1 + usize::from(self.scenario.one_in(5));
         let orders = Vec::from_iter((0..count).map(|_| self.pick_order()));
         let calls = Vec::from_iter(orders.into_iter().map(|order| self.place(order)));
         calls.iter().for_each(|call| drop(self.hear(call)));
@@ -48,7 +49,7 @@ impl<N: Node> Run<'_, N> {
         let Call { slot, ticket, .. } = self.place(order);
         self.server(slot).client.cancel(ticket);
         drop(wallet.unwrap());
-        self.story.note(format!("{} is cancelled in time", self.orders[order].name));
+        self.scenario.note(format!("{} is cancelled in time", self.orders[order].name));
         (self.orders[order].permitted, self.orders[order].repeatable) = (false, false);
     }
 
@@ -57,24 +58,24 @@ impl<N: Node> Run<'_, N> {
         self.server(0).await_round();
         let order = self.pick_order();
         let Call { slot, ticket, .. } = self.place(order);
-        thread::sleep(Duration::from_micros(self.story.rng.u64(..40_000)));
-        match self.story.rng.u8(..4) {
+        thread::sleep(Duration::from_micros(self.scenario.rng.u64(..40_000)));
+        match self.scenario.rng.u8(..4) {
             0 => self.stop(slot),
             1 => self.cut_power(BUYER),
             _ => self.server(slot).client.cancel(ticket),
         }
-        self.story.count("calls interrupted");
-        self.story.note(format!("{} is interrupted", self.orders[order].name));
+        self.scenario.count("calls interrupted");
+        self.scenario.note(format!("{} is interrupted", self.orders[order].name));
     }
 
     pub fn power_fails(&mut self) {
-        let party = if self.story.one_in(3) { SELLER } else { BUYER };
+        let party = if self.scenario.one_in(3) { SELLER } else { BUYER };
         self.cut_power(party);
     }
 
     fn cut_power(&mut self, party: usize) {
         self.stop_all(party);
-        self.story.cut_power(&self.parties[party].home);
+        self.scenario.cut_power(&self.parties[party].home);
     }
 
     fn pick_order(&mut self) -> usize {
@@ -82,8 +83,8 @@ impl<N: Node> Run<'_, N> {
             self.orders[*at].repeatable && !matches!(self.orders[*at].kind, Kind::ByOwner)
         });
         let recent = Vec::from_iter(open.rev().take(4));
-        match self.story.rng.choice(recent) {
-            Some(order) if self.story.rng.u8(..5) < 2 => order,
+        match self.scenario.rng.choice(recent) {
+            Some(order) if self.scenario.rng.u8(..5) < 2 => order,
             _ => self.new_order(),
         }
     }
@@ -93,21 +94,23 @@ impl<N: Node> Run<'_, N> {
     }
 
     fn new_order(&mut self) -> usize {
-        if self.node.evm().is_some() && self.story.one_in(3) {
+        if self.node.evm().is_some() && self.scenario.one_in(3) {
             return self.new_purchase();
         }
-        let invoice = if self.story.one_in(3) { None } else { self.seller_invoices() };
+        let invoice = if self.scenario.one_in(3) { None } else { self.seller_invoices() };
         invoice.unwrap_or_else(|| {
-            let (keyed, amount) = (!self.story.one_in(4), self.new_amount());
+            let (keyed, amount) = (!self.scenario.one_in(4), self.new_amount());
             self.add_order(Kind::Send { keyed }, amount)
         })
     }
 
     fn place(&mut self, order: usize) -> Call {
-        let slot = usize::from(self.servers[0].is_some() && self.story.one_in(12));
+        let slot = usize::from(self.servers[0].is_some() && self.scenario.one_in(12));
         let (tool, arguments) = self.request(order);
-        let has_bad_disk = self.server(slot).fate.is_some_and(|fate| fate.is_error());
-        let keeps = self.node.evm().is_some_and(|evm| evm.chain().temper == Temper::Keeping);
+        let has_bad_disk =
+            self.server(slot).disk_fault.is_some_and(|disk_fault| disk_fault.is_error());
+        let keeps =
+            self.node.evm().is_some_and(|evm| evm.chain().seller_mode == SellerMode::Keeping);
         self.orders[order].permitted |= !self.is_frozen;
         if let Some(purchase) = self.orders[order].purchase() {
             purchase.under_way.insert(slot);
@@ -119,7 +122,7 @@ impl<N: Node> Run<'_, N> {
 
     fn request(&mut self, order: usize) -> (&'static str, Value) {
         let order = &self.orders[order];
-        let (key, amount) = (&order.name, N::CHAIN.unit().format(Amount(order.amount)));
+        let (key, amount) = (&order.name, N::CHAIN.unit.format(Amount::from(order.amount)));
         let send = json!({ "chain": N::CHAIN, "to": N::PAYEE, "amount": amount });
         match &order.kind {
             Kind::Send { keyed: false } | Kind::ByOwner => (SEND, send),
@@ -130,9 +133,9 @@ impl<N: Node> Run<'_, N> {
             }
             Kind::Invoice(invoice) => {
                 // Monero takes no memo, so only the ledger can tell that a transfer is a repeat.
-                let has_memo = N::CHAIN != Chain::Xmr;
+                let has_memo = N::CHAIN != XMR;
                 let may_pay_by_hand = !self.is_ending && (has_memo || self.lost.is_empty());
-                if !may_pay_by_hand || !self.story.one_in(3) {
+                if !may_pay_by_hand || !self.scenario.one_in(3) {
                     return ("sovr_invoice_pay", json!({ "invoice": invoice.issued["invoice"] }));
                 }
                 let send = with(send, "to", text(&invoice.issued["address"]));
@@ -148,20 +151,20 @@ impl<N: Node> Run<'_, N> {
         if let Some(purchase) = order.purchase() {
             purchase.received |= body["body"] == GOODS;
             if body["payment"]["underWay"] == true {
-                self.story.count("deliveries under way");
+                self.scenario.count("deliveries under way");
             } else if !outcome.is_error && body.get("status").is_some() {
                 purchase.under_way.remove(&slot);
             }
             order.told.extend(body["payment"]["paymentId"].as_str().map(str::to_owned));
         } else if outcome.is_error {
             let lacks_gas = body["code"] == "INSUFFICIENT_FUNDS" && self.node.evm().is_some();
-            self.story.count(if lacks_gas { "refusals for want of gas" } else { "refusals" });
+            self.scenario.count(if lacks_gas { "refusals for want of gas" } else { "refusals" });
         } else if body["note"].as_str().is_some_and(|it| it.contains("before it was restored")) {
-            self.story.count("invoices found paid after a restore");
+            self.scenario.count("invoices found paid after a restore");
         } else {
             order.told.insert(text(&body["paymentId"]).to_owned());
             order.told_final |= body["state"] == "confirmed" && body["final"] == true;
-            self.story.add("duplicates", usize::from(body["duplicate"] == true));
+            self.scenario.add("duplicates", usize::from(body["duplicate"] == true));
         }
         Some(outcome)
     }

@@ -10,10 +10,10 @@ use sovr_testkit::evm;
 
 use super::order::Kind;
 use super::run::{Run, SELLERS_SERVER};
-use super::stage::{BUYER, SELLER};
+use super::setup::{BUYER, SELLER};
 use crate::simulation::Node;
 use crate::simulation::ledger::Payment;
-use crate::world::text;
+use crate::support::text;
 
 /// For each order that blocks have paid, the transaction or authorization, and its payment.
 type Paid = BTreeMap<usize, (String, Payment)>;
@@ -31,7 +31,7 @@ impl<N: Node> Run<'_, N> {
                 assert_eq!(audit::verify(&dir, None).unwrap().problem, None);
             }
         }
-        if self.story.has_had("sweeps") {
+        if self.scenario.has_had("sweeps") {
             assert_eq!(self.holdings(BUYER), 0, "the sweep left something");
         }
         self.tally();
@@ -83,7 +83,7 @@ impl<N: Node> Run<'_, N> {
         // A seller may be settling right now.
         let is_buying = self.orders.iter().any(|it| matches!(it.kind, Kind::Purchase(_)));
         if self.is_node_sound && !(party == BUYER && is_buying) && self.check_balance(party) {
-            self.story.count("balances after a restore");
+            self.scenario.count("balances after a restore");
         }
     }
 
@@ -104,7 +104,7 @@ impl<N: Node> Run<'_, N> {
             return self.gifts + invoices.map(|order| order.amount).sum::<u64>();
         }
         let fees: u64 = self.node.mined().iter().map(|txid| self.node.fee_of(txid)).sum();
-        let in_kind = if N::CHAIN.unit() == N::CHAIN.fee_unit() { fees } else { 0 };
+        let in_kind = if N::CHAIN.unit == N::CHAIN.fee_unit { fees } else { 0 };
         Self::FUNDS - orders.map(|order| order.amount).sum::<u64>() - in_kind
     }
 
@@ -153,10 +153,10 @@ impl<N: Node> Run<'_, N> {
                 Kind::Send { .. } | Kind::ByOwner => to_payee += order.amount,
                 Kind::Invoice(invoice) => {
                     let by_hand = payment.transfer.get("reference").is_none();
-                    self.story.add("invoices paid by hand", usize::from(by_hand));
-                    self.story.add("invoices settled", usize::from(is_settled));
+                    self.scenario.add("invoices paid by hand", usize::from(by_hand));
+                    self.scenario.add("invoices settled", usize::from(is_settled));
                     let beside_twin = is_settled && invoice.has_twin;
-                    self.story.add("invoices settled beside a twin", usize::from(beside_twin));
+                    self.scenario.add("invoices settled beside a twin", usize::from(beside_twin));
                 }
                 Kind::Purchase(purchase) => {
                     to_shop += order.amount;
@@ -165,15 +165,15 @@ impl<N: Node> Run<'_, N> {
                         !is_lost || purchase.excuse.is_some(),
                         "paid and not delivered: {order:?}"
                     );
-                    self.story.count(if is_lost {
+                    self.scenario.count(if is_lost {
                         "purchases lost"
                     } else {
                         "purchases delivered"
                     });
                 }
             }
-            self.story.count("payments");
-            self.story.add("owner's payments", usize::from(matches!(order.kind, Kind::ByOwner)));
+            self.scenario.count("payments");
+            self.scenario.add("owner's payments", usize::from(matches!(order.kind, Kind::ByOwner)));
         }
         assert_eq!(self.node.paid_to(N::PAYEE), to_payee, "the ledger and the chain differ");
         if self.node.evm().is_some() {
@@ -195,13 +195,13 @@ impl<N: Node> Run<'_, N> {
                 ("expired", "payments expired"),
                 ("failed", "payments failed"),
             ] {
-                self.story.add(what, usize::from(payment.has(step)));
+                self.scenario.add(what, usize::from(payment.has(step)));
             }
             for version in payment.versions[1..].iter().filter(|version| !version.cancels) {
-                self.story.count(if version.by_owner { "bumps" } else { "fees raised" });
+                self.scenario.count(if version.by_owner { "bumps" } else { "fees raised" });
             }
         }
         let audit = fs::read_to_string(self.parties[BUYER].file("audit.jsonl")).unwrap();
-        self.story.add("calls cancelled in time", audit.matches("call was cancelled").count());
+        self.scenario.add("calls cancelled in time", audit.matches("call was cancelled").count());
     }
 }

@@ -1,15 +1,16 @@
 //! The faults end, and then every payment must.
 
-use sovr_core::{Chain, MINUTE_MS};
-use sovr_testkit::evm::Temper;
+use sovr_core::MINUTE_MS;
+use sovr_testkit::evm::SellerMode;
+use sovr_wallet::{BTC, XMR};
 
 use super::buyer::GOODS;
 use super::order::Kind;
 use super::owner::Caps;
 use super::run::Run;
-use super::stage::BUYER;
+use super::setup::BUYER;
 use crate::simulation::Node;
-use crate::world::{eventually, text};
+use crate::support::{eventually, text};
 
 /// Each may end one of several payments that wait for each other.
 const ROUNDS: usize = 12;
@@ -24,7 +25,7 @@ impl<N: Node> Run<'_, N> {
         }
         if let Some(evm) = self.node.evm() {
             let mut chain = evm.chain();
-            (chain.temper, chain.ether) = (Temper::Fair, None);
+            (chain.seller_mode, chain.ether) = (SellerMode::Fair, None);
         }
         if self.is_frozen {
             self.unfreeze();
@@ -32,7 +33,7 @@ impl<N: Node> Run<'_, N> {
         self.set_caps(Caps::generous::<N>());
         self.await_deliveries();
         for slot in 0..self.servers.len() {
-            if self.servers[slot].as_ref().is_some_and(|it| it.fate.is_some()) {
+            if self.servers[slot].as_ref().is_some_and(|it| it.disk_fault.is_some()) {
                 self.stop(slot);
             }
         }
@@ -49,7 +50,7 @@ impl<N: Node> Run<'_, N> {
             self.orders[*at].invoice().is_none() || !paid.contains_key(at) || !self.lost.is_empty()
         });
         wanted.into_iter().for_each(|order| self.ask_once_more(order));
-        if self.story.one_in(8) {
+        if self.scenario.one_in(8) {
             self.end_payments();
             self.sweep();
         }
@@ -100,11 +101,11 @@ impl<N: Node> Run<'_, N> {
     fn cancel_long_chain(&mut self) {
         let open = Vec::from_iter(self.ledger().into_iter().filter(|it| it.end.is_none()));
         let behind = open.iter().filter(|payment| payment.stuck_by.as_deref() == Some("behind"));
-        if N::CHAIN == Chain::Btc && behind.count() > 1 {
+        if N::CHAIN == BTC && behind.count() > 1 {
             for payment in open.iter().rev() {
                 self.command(&["payment", "cancel", &payment.id, "--yes"]);
             }
-            self.story.count("long chains cancelled");
+            self.scenario.count("long chains cancelled");
         }
     }
 
@@ -119,8 +120,8 @@ impl<N: Node> Run<'_, N> {
             // Monero hides recipients, and a transaction that was dropped has no deadline.
             let is_doubted =
                 answer.body["message"].to_string().contains("may have paid this invoice");
-            if N::CHAIN == Chain::Xmr && is_doubted && !self.lost.is_empty() {
-                return self.story.count("invoices left to the payee's word");
+            if N::CHAIN == XMR && is_doubted && !self.lost.is_empty() {
+                return self.scenario.count("invoices left to the payee's word");
             }
             let paid = answer.ok();
             self.orders[order].told_final = true;
@@ -140,6 +141,6 @@ impl<N: Node> Run<'_, N> {
         let sent: serde_json::Value = serde_json::from_str(&ran.stdout).unwrap();
         let order = self.add_order(Kind::ByOwner, text(&sent["amountBase"]).parse().unwrap());
         (self.orders[order].permitted, self.orders[order].told_final) = (true, true);
-        self.story.count("sweeps");
+        self.scenario.count("sweeps");
     }
 }

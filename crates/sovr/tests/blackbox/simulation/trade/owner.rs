@@ -10,7 +10,7 @@ use sovr_testkit::Ran;
 
 use super::order::Kind;
 use super::run::Run;
-use super::stage::{BUYER, SELLER};
+use super::setup::{BUYER, SELLER};
 use crate::simulation::Node;
 
 #[derive(Debug, Clone, Copy)]
@@ -29,16 +29,16 @@ impl<N: Node> Run<'_, N> {
     pub fn owner_sends(&mut self) {
         let earlier =
             self.orders.iter().rposition(|it| it.repeatable && matches!(it.kind, Kind::ByOwner));
-        let order = earlier.filter(|_| self.story.one_in(3)).unwrap_or_else(|| {
+        let order = earlier.filter(|_| self.scenario.one_in(3)).unwrap_or_else(|| {
             let amount = self.new_amount();
             self.add_order(Kind::ByOwner, amount)
         });
         self.orders[order].permitted = true;
-        self.send(&N::CHAIN.unit().format(Amount(self.orders[order].amount)));
+        self.send(&N::CHAIN.unit.format(Amount::from(self.orders[order].amount)));
     }
 
     pub fn send(&mut self, amount: &str) -> Ran {
-        let to = ["--chain", N::CHAIN.name(), "--to", N::PAYEE];
+        let to = ["--chain", N::CHAIN.name, "--to", N::PAYEE];
         self.command(&[&["--json", "send", "--amount", amount, "--yes"], &to[..]].concat())
     }
 
@@ -47,16 +47,17 @@ impl<N: Node> Run<'_, N> {
         if self.node.payments().len() == self.node.mined().len() {
             self.buyer_pays();
         }
-        if !N::REPLACES || self.story.rng.bool() {
+        if !N::REPLACES || self.scenario.rng.bool() {
             self.evict();
         }
         let mut open = self.ledger();
         open.retain(|it| {
             it.end.is_none() && !it.is_purchase() && it.steps.last().unwrap() != "mined"
         });
-        let chosen = if self.story.one_in(4) { self.story.rng.choice(open) } else { open.pop() };
+        let chosen =
+            if self.scenario.one_in(4) { self.scenario.rng.choice(open) } else { open.pop() };
         let Some(payment) = chosen else { return };
-        let cancels = !N::REPLACES || self.story.rng.bool();
+        let cancels = !N::REPLACES || self.scenario.rng.bool();
         // An owner who cancels and sends again means a new payment.
         for order in self.orders.iter_mut().filter(|order| order.is_paid_by(&payment)) {
             order.repeatable &= !(cancels && matches!(order.kind, Kind::ByOwner));
@@ -74,8 +75,8 @@ impl<N: Node> Run<'_, N> {
         // Its keys are gone, and with them the means to keep an answer.
         let purchases = self.orders.iter_mut().filter_map(|order| order.purchase());
         purchases.filter(|it| !it.under_way.is_empty()).for_each(|it| it.excuse = Some("frozen"));
-        self.story.count("freezes");
-        self.story.note("the buyer is frozen".to_owned());
+        self.scenario.count("freezes");
+        self.scenario.note("the buyer is frozen".to_owned());
     }
 
     pub fn unfreeze(&mut self) {
@@ -83,15 +84,15 @@ impl<N: Node> Run<'_, N> {
         self.check_signatures();
         self.parties[BUYER].home.ok(&["unfreeze"]);
         self.is_frozen = false;
-        self.story.note("the buyer is not frozen".to_owned());
+        self.scenario.note("the buyer is not frozen".to_owned());
     }
 
     pub fn owner_changes_caps(&mut self) {
         let generous = Caps::generous::<N>();
-        let caps = match self.story.rng.u8(..4) {
+        let caps = match self.scenario.rng.u8(..4) {
             0 => generous,
             1 => Caps { per_tx_max: 2 * N::SMALL, ..generous },
-            _ => Caps { fee_max: self.story.rng.u64(1..5) * N::FEE, ..generous },
+            _ => Caps { fee_max: self.scenario.rng.u64(1..5) * N::FEE, ..generous },
         };
         self.set_caps(caps);
     }
@@ -102,13 +103,13 @@ impl<N: Node> Run<'_, N> {
         self.check_signatures();
         self.caps = caps;
         self.write_policy();
-        self.story.note(format!("the buyer has {caps:?}"));
+        self.scenario.note(format!("the buyer has {caps:?}"));
     }
 
     pub fn write_policy(&self) {
-        let (Caps { per_tx_max, fee_max }, chain) = (self.caps, N::CHAIN.name());
-        let amount = |base| json!({ chain: N::CHAIN.unit().format(Amount(base)) });
-        let fee = |base| json!({ chain: N::CHAIN.fee_unit().format(Amount(base)) });
+        let (Caps { per_tx_max, fee_max }, chain) = (self.caps, N::CHAIN.name);
+        let amount = |base| json!({ chain: N::CHAIN.unit.format(Amount::from(base)) });
+        let fee = |base| json!({ chain: N::CHAIN.fee_unit.format(Amount::from(base)) });
         let spending = json!({
             "per_tx_max": amount(per_tx_max), "daily_max": amount(Self::FUNDS),
             "fee_max": fee(fee_max), "daily_fee_max": fee(100_000 * N::FEE),
@@ -172,10 +173,10 @@ impl<N: Node> Run<'_, N> {
     /// Mostly, if there is no archive yet.
     fn backs_up(&mut self, party: usize) -> bool {
         let party = &self.parties[party];
-        let is_due = !Path::new(&party.archive()).exists() && !self.story.one_in(3);
+        let is_due = !Path::new(&party.archive()).exists() && !self.scenario.one_in(3);
         if is_due {
             party.home.ok(&["backup", "--out", &party.archive()]);
-            self.story.note(format!("{} is backed up", party.name));
+            self.scenario.note(format!("{} is backed up", party.name));
         }
         is_due
     }
@@ -192,16 +193,17 @@ impl<N: Node> Run<'_, N> {
         }
         let ran = Ran::of(&mut command, &party.words);
         assert_eq!(ran.code, Some(0), "{ran:?}");
-        self.story.count(if has_archive {
+        self.scenario.count(if has_archive {
             "restores from an archive"
         } else {
             "restores from words"
         });
-        self.story.note(format!("{} is restored, from an archive: {has_archive}", party.name));
+        self.scenario.note(format!("{} is restored, from an archive: {has_archive}", party.name));
     }
 
     pub fn command(&mut self, args: &[&str]) -> Ran {
-        let fate = self.story.fate(8).filter(|_| self.has_bad_disks && !self.is_ending);
-        self.story.command(&self.parties[BUYER].home, args, fate)
+        let disk_fault =
+            self.scenario.disk_fault(8).filter(|_| self.has_bad_disks && !self.is_ending);
+        self.scenario.command(&self.parties[BUYER].home, args, disk_fault)
     }
 }

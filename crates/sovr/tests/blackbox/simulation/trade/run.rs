@@ -9,10 +9,10 @@ use sovr_testkit::{Outcome, Ticket};
 
 use super::order::{Kind, Order};
 use super::owner::Caps;
-use super::stage::{BUYER, Party, SELLER};
+use super::setup::{BUYER, Party, SELLER};
 use crate::simulation::ledger::{self, Payment};
 use crate::simulation::server::Server;
-use crate::simulation::{Node, Story};
+use crate::simulation::{Node, Scenario};
 
 const STEPS: usize = 9;
 /// A run has only some kinds of fault, so that each of them comes often enough to meet the others.
@@ -21,7 +21,7 @@ const FAULTS_A_RUN: usize = 3;
 pub const SELLERS_SERVER: usize = 2;
 
 pub struct Run<'a, N> {
-    pub story: &'a mut Story,
+    pub scenario: &'a mut Scenario,
     pub parties: &'a [Party; 2],
     pub node: N,
     /// Started when they are needed.
@@ -52,20 +52,20 @@ pub struct Run<'a, N> {
 impl<'a, N: Node> Run<'a, N> {
     pub const FUNDS: u64 = 1000 * N::SMALL;
 
-    pub fn play(parties: &'a mut [Party; 2], story: &'a mut Story) {
+    pub fn play(parties: &'a mut [Party; 2], scenario: &'a mut Scenario) {
         let node = N::start();
         node.age(0);
         node.connect(&mut parties[BUYER].home);
         node.connect_payee(&mut parties[SELLER].home);
         parties.iter().for_each(|party| node.prepare(&party.home, party.name));
         // With several coins, payments need not depend on each other.
-        let coins = story.rng.u64(1..3);
+        let coins = scenario.rng.u64(1..3);
         (0..coins).for_each(|_| node.fund(&parties[BUYER].wallet, Self::FUNDS / coins));
         node.finalise();
 
         let mut run = Self {
-            has_bad_disks: story.one_in(3),
-            story,
+            has_bad_disks: scenario.one_in(3),
+            scenario,
             parties,
             node,
             servers: Default::default(),
@@ -86,15 +86,15 @@ impl<'a, N: Node> Run<'a, N> {
         run.write_policy();
         let faults = run.pick_faults();
         for _ in 0..STEPS {
-            match run.story.rng.u8(..20) {
+            match run.scenario.rng.u8(..20) {
                 _ if run.orders.is_empty() => run.buyer_pays(),
                 0..3 => run.buyer_pays(),
                 3..5 => run.block_comes(),
                 5 => run.round(),
                 6..8 => run.seller_looks(),
-                _ => faults[run.story.rng.usize(..faults.len())](&mut run),
+                _ => faults[run.scenario.rng.usize(..faults.len())](&mut run),
             }
-            if !run.is_node_sound && run.story.one_in(3) {
+            if !run.is_node_sound && run.scenario.one_in(3) {
                 run.heal();
             }
         }
@@ -122,27 +122,32 @@ impl<'a, N: Node> Run<'a, N> {
             Self::buyer_backs_up_or_restores,
             Self::seller_backs_up_or_restores,
         ];
-        self.story.rng.shuffle(&mut faults);
+        self.scenario.rng.shuffle(&mut faults);
         faults.truncate(FAULTS_A_RUN);
         if self.node.evm().is_some() {
-            faults.push(if self.story.one_in(3) { Self::gas_changes } else { Self::shop_changes });
+            faults.push(if self.scenario.one_in(3) {
+                Self::gas_changes
+            } else {
+                Self::shop_changes
+            });
         }
         faults
     }
 
     pub fn server(&mut self, slot: usize) -> &mut Server {
         if self.servers[slot].is_none() {
-            let fate = self.story.fate(48).filter(|_| self.has_bad_disks && !self.is_ending);
+            let disk_fault =
+                self.scenario.disk_fault(48).filter(|_| self.has_bad_disks && !self.is_ending);
             let party = &self.parties[if slot == SELLERS_SERVER { SELLER } else { BUYER }];
-            self.story.note(format!("server {slot} starts with {fate:?}"));
-            self.servers[slot] = Some(Server::start(&party.home, party.name, slot, fate));
+            self.scenario.note(format!("server {slot} starts with {disk_fault:?}"));
+            self.servers[slot] = Some(Server::start(&party.home, party.name, slot, disk_fault));
         }
         self.servers[slot].as_mut().unwrap()
     }
 
     pub fn begin(&mut self, slot: usize, tool: &str, arguments: Value) -> Ticket {
         let ticket = self.server(slot).client.begin(tool, arguments.clone());
-        self.story.note(format!("server {slot} is asked {tool} {:.200}", arguments.to_string()));
+        self.scenario.note(format!("server {slot} is asked {tool} {:.200}", arguments.to_string()));
         ticket
     }
 
@@ -150,13 +155,13 @@ impl<'a, N: Node> Run<'a, N> {
     pub fn finish(&mut self, slot: usize, ticket: Ticket) -> Option<Outcome> {
         let outcome = self.servers[slot].as_mut()?.client.try_finish(ticket);
         let said = outcome.as_ref().map_or("nothing".to_owned(), |it| it.body.to_string());
-        self.story.note(format!("server {slot} says {said:.700}"));
+        self.scenario.note(format!("server {slot} says {said:.700}"));
         match outcome.as_ref().map(|outcome| outcome.body["code"].as_str()) {
             Some(Some("CORRUPT")) => panic!("a fault left damage behind"),
             Some(Some("LOCKED")) => self.stop(slot),
             Some(_) => {}
             None => {
-                self.story.count("deaths");
+                self.scenario.count("deaths");
                 self.stop(slot);
             }
         }
@@ -178,7 +183,7 @@ impl<'a, N: Node> Run<'a, N> {
             self.stop(0);
         }
         let latest = |it: &Payment| format!("{:.6} {}", it.id, it.steps.last().unwrap());
-        self.story
+        self.scenario
             .note(format!("a round leaves {:?}", Vec::from_iter(self.ledger().iter().map(latest))));
     }
 
@@ -187,7 +192,7 @@ impl<'a, N: Node> Run<'a, N> {
         if self.servers[slot].take().is_none() {
             return;
         }
-        self.story.note(format!("server {slot} is gone"));
+        self.scenario.note(format!("server {slot} is gone"));
         for at in 0..self.orders.len() {
             if self.orders[at].purchase().is_some_and(|it| it.under_way.remove(&slot))
                 && !self.is_recorded_as_delivered(at)
@@ -211,7 +216,7 @@ impl<'a, N: Node> Run<'a, N> {
     /// One that has not come up before.
     pub fn new_amount(&mut self) -> u64 {
         self.amounts += 1;
-        self.story.rng.u64(1..4) * N::SMALL + self.amounts
+        self.scenario.rng.u64(1..4) * N::SMALL + self.amounts
     }
 
     pub fn ledger(&self) -> Vec<Payment> {

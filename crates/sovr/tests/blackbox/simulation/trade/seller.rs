@@ -1,27 +1,28 @@
 //! The seller's invoices, and what it is told of them.
 
 use serde_json::json;
-use sovr_core::{Amount, Chain, DAY_MS};
+use sovr_core::{Amount, DAY_MS};
+use sovr_wallet::{BTC, XMR};
 
 use super::order::{Invoice, Kind, Order};
 use super::run::{Run, SELLERS_SERVER};
-use super::stage::SELLER;
+use super::setup::SELLER;
 use crate::simulation::Node;
 
 impl<N: Node> Run<'_, N> {
     /// Gives the invoice to be paid. Something else of its amount often comes first.
     pub fn seller_invoices(&mut self) -> Option<usize> {
         let amount = self.new_amount();
-        match self.story.rng.u8(..6) {
+        match self.scenario.rng.u8(..6) {
             0..2 => {
                 let twin = self.issue(amount, true)?;
-                self.orders[twin].repeatable = self.story.rng.bool();
+                self.orders[twin].repeatable = self.scenario.rng.bool();
                 return self.issue(amount, true);
             }
-            2 if N::CHAIN != Chain::Xmr => {
+            2 if N::CHAIN != XMR => {
                 self.node.fund(&self.parties[SELLER].wallet, amount);
                 self.gifts += amount;
-                self.story.note(format!("a stranger sends {amount}"));
+                self.scenario.note(format!("a stranger sends {amount}"));
             }
             _ => {}
         }
@@ -30,7 +31,7 @@ impl<N: Node> Run<'_, N> {
 
     pub fn seller_looks(&mut self) {
         let invoices = (0..self.orders.len()).filter(|at| self.orders[*at].invoice().is_some());
-        if let Some(order) = self.story.rng.choice(Vec::from_iter(invoices.rev().take(4))) {
+        if let Some(order) = self.scenario.rng.choice(Vec::from_iter(invoices.rev().take(4))) {
             self.check_invoice(order);
         }
     }
@@ -61,17 +62,17 @@ impl<N: Node> Run<'_, N> {
 
     fn issue(&mut self, amount: u64, has_twin: bool) -> Option<usize> {
         let request = json!({
-            "chain": N::CHAIN, "amount": N::CHAIN.unit().format(Amount(amount)),
+            "chain": N::CHAIN, "amount": N::CHAIN.unit.format(Amount::from(amount)),
             "expiresIn": 9 * DAY_MS / 1000,
         });
         let issued = self.call(SELLERS_SERVER, "sovr_invoice_create", request)?;
         let issued = (!issued.is_error).then_some(issued.body)?;
         let is_taken =
             |it: &Order| it.invoice().is_some_and(|it| it.issued["address"] == issued["address"]);
-        if matches!(N::CHAIN, Chain::Btc | Chain::Xmr) && self.orders.iter().any(is_taken) {
+        if [BTC, XMR].contains(&N::CHAIN) && self.orders.iter().any(is_taken) {
             // Two restores from one backup can only draw lots for what the other has not used.
             assert!(self.seller_restores > 1, "an address is given twice: {issued}");
-            self.story.count("addresses given twice");
+            self.scenario.count("addresses given twice");
             return None;
         }
         let invoice = Invoice { issued, has_twin, is_backed_up: false, is_lost: false };

@@ -1,0 +1,85 @@
+//! Scrolling, counting and searching one consistent state of a collection.
+
+use std::time::Instant;
+
+use sovr_core::Error;
+use sovr_home::Cancellation;
+use sovr_home::store::StoreResult;
+use sovr_index::Strategy;
+
+use super::View;
+use super::nearest::Nearest;
+use crate::api::{Counted, Hit, Hits, Plan, Scrolled, SearchedBatch};
+use crate::filter::FilterInput;
+use crate::include::{Include, Page};
+use crate::query::{Query, SearchRequest};
+use crate::store::{CollectionRow, Record, StoreTx, Stored};
+
+/// A read transaction, with a view that reflects exactly what it sees.
+pub(crate) struct Snapshot<'a> {
+    pub(super) tx: &'a StoreTx<'a>,
+    pub(super) collection: &'a CollectionRow,
+    pub view: &'a View,
+}
+
+impl Snapshot<'_> {
+    pub fn scroll(&self, page: &Page) -> StoreResult<Scrolled> {
+        let filter = page.filter.read(&self.collection.definition)?;
+        let matches = |record: &&Record| filter.as_ref().is_none_or(|it| it.matches(record));
+        let records = self.view.in_key_order(page.after).filter(matches);
+        page.fill(self.collection.block, records, |record| self.load(record, page.include))
+    }
+
+    pub fn count(&self, filter: &FilterInput) -> StoreResult<Counted> {
+        let filter = filter.read(&self.collection.definition)?;
+        let count = filter.map_or(self.view.len(), |filter| self.view.count(&filter));
+        Ok(Counted { as_of_block: self.collection.block, count: count as u64 })
+    }
+
+    pub fn search(&self, searches: &[SearchRequest]) -> StoreResult<SearchedBatch> {
+        let (queries, mut bytes) = (Query::check_all(searches, &self.collection.definition)?, 0);
+        let responses = queries.iter().map(|query| self.answer(query, &mut bytes));
+        Ok(SearchedBatch {
+            responses: responses.collect::<StoreResult<_>>()?,
+            as_of_block: self.collection.block,
+            sync_state: self.collection.state().name(),
+            open_collection: self.collection.definition.is_open(),
+        })
+    }
+
+    fn answer(&self, query: &Query, reply_bytes: &mut usize) -> StoreResult<Hits> {
+        Cancellation::ensure_wanted()?;
+        let started = Instant::now();
+        let Nearest { found, candidates, strategy } = self.view.nearest(query);
+        let plan = query.request.explain.unwrap_or(false).then(|| Plan {
+            strategy: match strategy {
+                Strategy::Exact => "exact_flat",
+                Strategy::Bytes => "int8_scan",
+                Strategy::Lists => "bit_lists",
+            },
+            exact: strategy == Strategy::Exact,
+            elapsed_ms: started.elapsed().as_secs_f64() * 1000.0,
+            candidates: candidates as u64,
+            selectivity: candidates as f64 / self.view.len().max(1) as f64,
+            kernel: sovr_index::kernel(),
+            sql: None,
+        });
+        let mut results = Vec::new();
+        for (record, distance) in found.into_iter().skip(query.offset) {
+            if let Some(score) = query.score(distance) {
+                let entity = query.include.add(self.load(record, query.include)?, reply_bytes)?;
+                results.push(Hit { entity, distance, score });
+            }
+        }
+        Ok(Hits { results, plan })
+    }
+
+    /// Goes to the store only for what the view does not hold.
+    fn load(&self, record: &Record, include: Include) -> StoreResult<Stored> {
+        if !include.document && !include.vector {
+            return Ok(Stored { record: record.clone(), ..Stored::default() });
+        }
+        let stored = self.tx.entity(self.collection, record.key)?;
+        Ok(stored.ok_or_else(|| Error::internal("a view is ahead of its store"))?)
+    }
+}

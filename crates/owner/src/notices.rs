@@ -1,0 +1,59 @@
+//! Delivers the gate's notices to an owner who is elsewhere. A channel is a module with a function
+//! that makes one attempt, and a few lines in [`send`].
+
+mod ntfy;
+
+use std::convert::Infallible;
+use std::sync::Mutex;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use sovr_core::{Code, Result, lock};
+use sovr_gate::Gate;
+use sovr_home::{Notice, ScopeDir, block_on};
+use sovr_net::NodeUrl;
+
+/// Where `sovr console` listens unless it is told otherwise.
+pub const CONSOLE_ADDRESS: &str = "127.0.0.1:8484";
+/// Between attempts. Together they stay well within the 15 minutes of a request.
+const PAUSES_S: [u64; 5] = [1, 5, 20, 60, 180];
+
+/// Dropping a sender tells its thread that the process ends.
+static UNDER_WAY: Mutex<Vec<(JoinHandle<()>, Sender<Infallible>)>> = Mutex::new(Vec::new());
+
+/// Starts a delivery on each channel that the scope's policy names.
+pub fn send(dir: &ScopeDir, notice: Notice) {
+    let Ok(policy) = Gate::new(dir.clone()).policy() else { return };
+    let link = match policy.console_url.as_deref().map(NodeUrl::parse) {
+        Some(Ok(console)) => console.as_link(),
+        _ => format!("http://{CONSOLE_ADDRESS}/"),
+    };
+    if let Some(Ok(url)) = policy.notify_url.as_deref().map(NodeUrl::parse) {
+        deliver("approval.notify_url", async move || ntfy::post(&url, &notice, &link).await);
+    }
+}
+
+/// For a process that is about to end. It waits for the attempts that have begun, and starts no more.
+pub fn finish() {
+    let threads = Vec::from_iter(lock(&UNDER_WAY).drain(..).map(|(thread, _)| thread));
+    threads.into_iter().for_each(|thread| drop(thread.join()));
+}
+
+/// Repeats an attempt that fails as `Unavailable`. It has a thread and a runtime of its own, since
+/// many of the owner's commands have no runtime.
+fn deliver(setting: &'static str, attempt: impl AsyncFn() -> Result<()> + Send + 'static) {
+    let (running, ending) = mpsc::channel();
+    let thread = std::thread::Builder::new().spawn(move || {
+        let mut pauses = PAUSES_S.map(Duration::from_secs).into_iter();
+        while let Err(error) = block_on(attempt()) {
+            let pause = pauses.next().filter(|_| error.code == Code::Unavailable);
+            if pause.is_none_or(|it| ending.recv_timeout(it) != Err(RecvTimeoutError::Timeout)) {
+                return tracing::warn!("A notice to {setting} failed. {}", error.message);
+            }
+        }
+    });
+    let mut under_way = lock(&UNDER_WAY);
+    under_way.retain(|(thread, _)| !thread.is_finished());
+    under_way.extend(thread.map(|thread| (thread, running)));
+}

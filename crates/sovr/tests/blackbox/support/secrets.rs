@@ -1,0 +1,74 @@
+//! Searching a home for planted text, agents of a broker, and reading a long answer.
+
+use std::process::Command;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::{Value, json};
+use sovr_core::result_size::RESULT_BYTES;
+use sovr_testkit::echo::encodings;
+use sovr_testkit::{Launch, Outcome, Served, TestHome};
+
+use super::{assert_mentions, text, with};
+
+/// Every marker has this in it.
+pub const MARK: &str = "marker7731";
+pub const PARTS: [&str; 3] = ["?token=marker7731q", "marker7731h", "marker7731b"];
+
+/// Searches the home, its database, and whatever else was written.
+#[track_caller]
+pub fn assert_nowhere(home: &TestHome, marker: &str, written: &[String]) {
+    let lossy = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    let files = home.files().into_iter();
+    let mut places =
+        Vec::from_iter(files.map(|(path, it)| (path.display().to_string(), lossy(&it))));
+    places.extend(written.iter().map(|text| (text.clone(), text.clone())));
+    if let Some(url) = home.environment().get("SOVR_DATABASE_URL") {
+        let every_row = "SELECT query_to_xml(format('SELECT t::text FROM sovr.%I t', tablename), \
+            false, false, '') FROM pg_tables WHERE schemaname = 'sovr'";
+        let dump = Command::new("psql").arg(url).args(["-At", "-c", every_row]).output().unwrap();
+        assert_mentions(&lossy(&dump.stdout), "<row>");
+        places.push(("the database".to_owned(), lossy(&dump.stdout)));
+    }
+    for form in encodings(marker) {
+        // The end of a marker's base64 depends on what follows it.
+        let form = form.trim_end_matches('=');
+        let form = &form[..form.floor_char_boundary(form.len() - 1)];
+        for (place, content) in &places {
+            assert!(!content.contains(form), "{form} is in {place}");
+        }
+    }
+}
+
+pub fn remote_agent(home: &TestHome, name: &str) -> Value {
+    home.json(&["agent", "add", name, "--scopes", "secrets"])
+}
+
+pub fn remote_client(elsewhere: &TestHome, agent: &Value, broker: &Served) -> Launch {
+    (elsewhere.mcp())
+        .env("ABADGE_API_URL", format!("http://{}", broker.address))
+        .env("ABADGE_AGENT_ID", text(&agent["agentId"]))
+        .env("ABADGE_PRIVATE_KEY_PATH", text(&agent["privateKeyPath"]))
+}
+
+pub fn piece_of(result: &Value) -> Vec<u8> {
+    match result["bodyBase64"].as_str() {
+        Some(encoded) => BASE64_STANDARD.decode(encoded).unwrap(),
+        None => text(&result["body"]).into(),
+    }
+}
+
+/// As a model does that fills in every field, and follows `nextOffset`.
+#[track_caller]
+pub fn read_all(mut call: impl FnMut(Value) -> Outcome, request: &Value) -> Vec<u8> {
+    let (mut whole, mut offset) = (Vec::new(), json!(0));
+    while !offset.is_null() {
+        let mut result = call(with(request.clone(), "offset", offset)).ok();
+        assert!(result.to_string().len() <= RESULT_BYTES, "{}", result.to_string().len());
+        whole.extend(piece_of(&result));
+        offset = result["nextOffset"].take();
+        assert_eq!(result["truncated"], !offset.is_null());
+        assert_eq!(result["size"] == whole.len(), offset.is_null());
+    }
+    whole
+}
