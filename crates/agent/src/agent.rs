@@ -29,9 +29,20 @@ pub struct Agent {
     home: Home,
     /// Set by `--identity`: the only identity that this server will open.
     pin: Option<IdentityDir>,
+    pub(crate) unlocking: Unlocking,
     /// Held while creating, unlocking or locking. Calls wait on it.
     changing: Arc<tokio::sync::Mutex<()>>,
     state: Mutex<State>,
+}
+
+/// The ways in which keys may come into a server.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Unlocking {
+    AnyWay,
+    /// By a tool or `sovr unlock`, and not at the start.
+    WhenAsked,
+    /// Only by [`Agent::unlock_with`].
+    OwnerOnly,
 }
 
 #[derive(Default)]
@@ -40,7 +51,8 @@ struct State {
     /// Every identity that this server has held, the present one last. Locking forgets none, so
     /// that a model cannot escape a freeze by switching to another identity.
     held: Vec<IdentityDir>,
-    self_unlock_failure: Option<Error>,
+    /// Why it is locked, if it tried not to be.
+    failure: Option<Error>,
     guesses: guesses::Guesses,
     background: JoinSet<()>,
 }
@@ -59,21 +71,26 @@ pub struct Locked {
 
 impl Agent {
     /// Returns at once. Self-unlock goes on in the background, and calls wait for it.
-    pub fn start(home: Home, pin: Option<&str>) -> Result<Arc<Self>> {
+    pub fn start(home: Home, pin: Option<&str>, unlocking: Unlocking) -> Result<Arc<Self>> {
         let pin = pin.map(|selector| home.find(Some(selector))).transpose()?;
         let state = State { held: pin.iter().cloned().collect(), ..State::default() };
-        let agent = Arc::new(Self { home, pin, changing: Arc::default(), state: state.into() });
+        let agent =
+            Arc::new(Self { home, pin, unlocking, changing: Arc::default(), state: state.into() });
 
         let changing = agent.changing.clone().try_lock_owned().map_err(Error::internal)?;
         let starting = agent.clone();
         let mut state = agent.state();
         state.background.spawn(async move {
-            starting.self_unlock().await;
+            if unlocking == Unlocking::AnyWay {
+                starting.self_unlock().await;
+            }
             drop(changing);
         });
         state.background.spawn(watch_freeze(Arc::downgrade(&agent)));
-        let (target, unlock) = (Arc::downgrade(&agent), Self::unlock_for_owner);
-        state.background.spawn(listen(&agent.home, AGENT_SUFFIX, target, unlock));
+        if unlocking != Unlocking::OwnerOnly {
+            let target = Arc::downgrade(&agent);
+            state.background.spawn(listen(&agent.home, AGENT_SUFFIX, target, Self::obey));
+        }
         drop(state);
         Ok(agent)
     }
@@ -83,11 +100,35 @@ impl Agent {
         DeliveryGuard::finish_all().await;
         let mut background = std::mem::take(&mut self.state().background);
         background.shutdown().await;
+        self.drain().await;
+        self.state().unlocked = None;
+    }
+
+    /// As [`Self::lock`], once sends have finished. Purchases go on arriving.
+    pub async fn close(&self) -> Result<()> {
+        self.drain().await;
+        self.lock().await.map(drop)
+    }
+
+    async fn drain(&self) {
         if let Some(session) = self.current() {
             let _ = tokio::time::timeout(DRAIN_LIMIT, session.gate.drain()).await;
             let _ = tokio::time::timeout(DRAIN_LIMIT, session.sign_checkpoint()).await;
         }
-        self.state().unlocked = None;
+    }
+
+    pub fn is_unlocked(&self) -> bool {
+        self.current().is_some()
+    }
+
+    /// The identity that it is pinned to, or last had unlocked.
+    pub fn address(&self) -> Option<Address> {
+        self.held().map(|dir| dir.address().clone())
+    }
+
+    /// What calls are told while it is locked.
+    pub fn explain_lock(&self, why: Error) {
+        self.state().failure = Some(why);
     }
 
     /// The unlocked identity, or `FROZEN` or `LOCKED`.
@@ -113,14 +154,14 @@ impl Agent {
                 tracing::warn!("{error}");
             }
         }
-        Ok(Locked { unlocked: false, address: self.held().map(|dir| dir.address().clone()) })
+        Ok(Locked { unlocked: false, address: self.address() })
     }
 
     pub async fn status(&self, caller: ClientUser) -> Result<Status> {
         drop(self.changing.lock().await);
         // A freeze is something to report here, not a reason to refuse.
         let _ = self.enforce_freeze();
-        let failure = self.state().self_unlock_failure.clone();
+        let failure = self.state().failure.clone();
         let (held, session) = (self.held(), self.current());
         Status::read(&self.home, held.as_ref(), session.as_deref(), failure.as_ref(), caller)
     }
@@ -136,13 +177,14 @@ impl Agent {
     }
 
     fn why_locked(&self) -> Error {
-        if let Some(Error { message, hint, .. }) = self.state().self_unlock_failure.clone() {
-            return Error::new(Code::Locked, format!("Self-unlock failed. {message}"), hint);
+        if let Some(Error { message, hint, .. }) = self.state().failure.clone() {
+            return Error::new(Code::Locked, message, hint);
         }
         let all = self.held().map_or_else(|| self.home.identities(), |held| Ok(vec![held]));
         let needs_owner =
             |dir: &IdentityDir| dir.profile().is_ok_and(|it| it.custody == Custody::Human);
         let hint = match all {
+            _ if self.unlocking == Unlocking::OwnerOnly => ASK_THE_OWNER,
             Ok(all) if all.is_empty() => {
                 "There is none yet. Ask the owner to run `sovr init`, or call sovr_identity_create."
             }
@@ -160,7 +202,7 @@ impl Agent {
         background.spawn(session.messenger.clone().run());
         let mut state = self.state();
         state.hold(session.dir());
-        state.self_unlock_failure = None;
+        state.failure = None;
         state.unlocked = Some(Unlocked { session: session.clone(), _background: background });
         session
     }

@@ -5,7 +5,7 @@ use futures_util::future::join_all;
 use sovr_core::{Address, Result, lock};
 use sovr_home::Home;
 
-use crate::Agent;
+use crate::{Agent, Unlocking};
 
 /// One pinned [`Agent`] for each identity that a key acts as, started when first asked for.
 pub struct Agents {
@@ -23,7 +23,7 @@ impl Agents {
         if let Some(agent) = started.get(address) {
             return Ok(Arc::clone(agent));
         }
-        let agent = Agent::start(self.home.clone(), Some(address.as_str()))?;
+        let agent = Agent::start(self.home.clone(), Some(address.as_str()), Unlocking::AnyWay)?;
         started.insert(address.clone(), Arc::clone(&agent));
         Ok(agent)
     }

@@ -6,7 +6,7 @@ use sovr_core::{Id, Result};
 use sovr_gate::Gate;
 use sovr_gate::approval::{Answer, Answered, Form, Gated, Pending, Status};
 use sovr_home::hooks;
-use tokio::time::{Instant, sleep};
+use tokio::time::{sleep, timeout};
 
 const OWNER_WAIT: Duration = Duration::from_secs(25);
 const OWNER_POLL: Duration = Duration::from_millis(100);
@@ -36,6 +36,23 @@ impl ApprovalForms {
     pub async fn answer(self, state: String, answer: Answer) -> Result<Answered> {
         self.0.commit_async(move |commit| commit.answer_form(&state, answer)).await
     }
+
+    /// Whether a console runs, and the owner is meant to decide there and not in a form.
+    pub fn leads_to_console(&self, is_jailed: bool) -> bool {
+        let home = self.0.dir().home();
+        (is_jailed || matches!(home.owner(), Ok(Some(_)))) && home.console_address().is_some()
+    }
+
+    /// Ends once the request no longer waits, whatever became of it.
+    pub async fn decided(self, pending: &Pending) -> Result<()> {
+        decided(&self.0, pending.id()).await
+    }
+}
+
+/// How long a call waits for an owner who has been shown nothing in its client.
+pub fn owner_wait() -> Duration {
+    let shortened = hooks::setting("SOVR_TEST_OWNER_WAIT_MS").and_then(|ms| ms.parse().ok());
+    shortened.map_or(OWNER_WAIT, Duration::from_millis)
 }
 
 /// If a call names an approval that is still pending, this gives the owner a little time to answer
@@ -48,14 +65,17 @@ pub(crate) async fn retry_once_answered<T>(
 ) -> Result<Gated<T>> {
     let (Gated::NeedsApproval(_), Some(id)) = (&outcome, named) else { return Ok(outcome) };
     hooks::point("approval.waiting")?;
-    let shortened = hooks::setting("SOVR_TEST_OWNER_WAIT_MS").and_then(|ms| ms.parse().ok());
-    let deadline = Instant::now() + shortened.map_or(OWNER_WAIT, Duration::from_millis);
-    while Instant::now() < deadline {
+    let Ok(waited) = timeout(owner_wait(), decided(gate, id)).await else { return Ok(outcome) };
+    waited?;
+    retry.await
+}
+
+async fn decided(gate: &Gate, id: Id) -> Result<()> {
+    loop {
         sleep(OWNER_POLL).await;
         let approval = gate.commit_async(move |commit| commit.approval(id)).await?;
         if approval.is_none_or(|approval| approval.status != Status::Pending) {
-            return retry.await;
+            return Ok(());
         }
     }
-    Ok(outcome)
 }

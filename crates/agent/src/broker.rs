@@ -10,7 +10,7 @@ pub use sovr_secrets::{
     AgentKind, AuditPage, AuditQuery, Content, DownloadEvent, DownloadRequest, Granted, HandedOver,
     Item, KeypairAgent, Refusal, Target, Token, page_size,
 };
-use sovr_secrets::{AgentPublicKey, Challenge, Proof, Runner, SESSION_PREFIX};
+use sovr_secrets::{AgentPublicKey, Challenge, Place, Proof, Runner, SESSION_PREFIX};
 
 pub use crate::agent_session::{AgentSession, HandoverRequest, REST};
 use crate::delivery_guard::DeliveryGuard;
@@ -24,7 +24,7 @@ pub struct Broker {
 
 impl Broker {
     pub fn start(vault: VaultHandle) -> Self {
-        Self { runner: Runner::start(vault.home()), vault }
+        Self { runner: Runner::start(vault.home(), Place::of_this_process()), vault }
     }
 
     /// Gives the agent, and the time.

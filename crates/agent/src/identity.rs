@@ -76,7 +76,7 @@ pub fn create(
             .with("custody", custody.to_string())
             .with("by", if by_model { "agent" } else { "owner" });
         JsonlAuditSink::new(draft).append(now.wall, &event)?;
-        keys = Some(open(draft, &passphrase)?);
+        keys = Some(keys_of(draft, &draft.open_keystore(&passphrase)?)?);
         extra_files(draft)
     })?;
     Ok((dir, keys.ok_or_else(|| Error::internal("a new identity has no keys"))?))
@@ -100,9 +100,9 @@ pub fn sealing_passphrase(
     }
 }
 
-/// Decrypts the keystore and derives the keys. This blocks for a fraction of a second.
-pub fn open(dir: &IdentityDir, passphrase: &Passphrase) -> Result<SpendingKeys> {
-    let spending = SpendingKeys::derive(&dir.open_keystore(passphrase)?)?;
+/// Fails if the words from this folder's keystore are another identity's.
+pub(crate) fn keys_of(dir: &IdentityDir, phrase: &Phrase) -> Result<SpendingKeys> {
+    let spending = SpendingKeys::derive(phrase)?;
     let keys = spending.keys();
     if keys.address() != dir.address() {
         return Err(Error::corrupt(

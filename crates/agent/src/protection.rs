@@ -13,6 +13,7 @@ pub enum Protection {
     #[default]
     Model,
     OwnerKey,
+    Jail,
     SeparateUser,
 }
 
@@ -22,6 +23,8 @@ pub enum ClientUser {
     Unknown,
     User(u32),
     OtherMachine,
+    /// Under `sovr run`.
+    Jailed,
 }
 
 impl Protection {
@@ -29,13 +32,14 @@ impl Protection {
     pub fn of(home: &Home, agent: ClientUser) -> Self {
         let folder = home.root().metadata().ok().filter(|folder| folder.mode() & 0o077 == 0);
         let is_shut_out = folder.is_some_and(|folder| match agent {
-            ClientUser::Unknown => false,
+            ClientUser::Unknown | ClientUser::Jailed => false,
             ClientUser::User(user) => {
                 ![ROOT, folder.uid(), rustix::process::geteuid().as_raw()].contains(&user)
             }
             ClientUser::OtherMachine => true,
         });
         match home.owner() {
+            _ if agent == ClientUser::Jailed => Self::Jail,
             _ if is_shut_out => Self::SeparateUser,
             Ok(Some(_)) => Self::OwnerKey,
             _ => Self::Model,
@@ -46,6 +50,7 @@ impl Protection {
         match self {
             Self::Model => "model",
             Self::OwnerKey => "owner-key",
+            Self::Jail => "jail",
             Self::SeparateUser => "separate-user",
         }
     }
@@ -58,8 +63,13 @@ impl Protection {
                  approve, raise caps and unfreeze."
             }
             Self::OwnerKey => {
-                "Loosening needs the owner's passphrase. A shell as this user can still get at \
-                 the keys, put back older files, and replace this program."
+                "Loosening needs the owner's passphrase. Outside `sovr run`, a shell as this user \
+                 can still put back older files, replace this program, and get at keys that are not \
+                 in human custody."
+            }
+            Self::Jail => {
+                "The agent's shell sees its project, and no key, secret or outside process. It can \
+                 still spend within the caps, use its grants, and change code that the owner runs."
             }
             Self::SeparateUser => {
                 "The agent runs as another user or on another machine, and cannot reach the home. \

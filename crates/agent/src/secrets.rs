@@ -11,11 +11,12 @@ use serde_json::Value;
 use sovr_core::{Code, Error, Id, Result};
 use sovr_gate::approval::Gated;
 use sovr_home::{Home, blocking};
+use sovr_keys::Phrase;
 use sovr_secrets::{
     AuditPage, AuditQuery, Caller, Download, FetchResponse, Granted, Mounted, OutputPage, Ran,
     Released, Remote, RemoteSettings, Runner, Vault,
 };
-pub use sovr_secrets::{FetchRequest, MountRequest, OutputPortion, RunRequest};
+pub use sovr_secrets::{FetchRequest, MountRequest, OutputPortion, Place, RunRequest};
 use tokio::sync::mpsc::Receiver;
 
 pub use self::brokered::RemoteMcp;
@@ -71,9 +72,35 @@ impl Secrets {
     pub fn start(agent: &Arc<Agent>, home: &Home, broker: Option<RemoteSettings>) -> Self {
         let source = match broker {
             Some(settings) => Source::Broker(Remote::start(settings), agent.clone()),
-            None => Source::Vault(VaultHandle::new(home.clone()), Asker::OnStdio(agent.clone())),
+            None => {
+                let vault = VaultHandle::start(home.clone(), agent.unlocking);
+                Source::Vault(vault, Asker::OnStdio(agent.clone()))
+            }
         };
-        Self { source, runner: Runner::start(home), home: home.clone() }
+        Self { source, runner: Runner::start(home, Place::of_this_process()), home: home.clone() }
+    }
+
+    /// For one of several clients, with commands and mounted files of its own.
+    pub fn for_client(&self, place: Place) -> Self {
+        Self { runner: Runner::start(&self.home, place), ..self.clone() }
+    }
+
+    pub fn is_jailed(&self) -> bool {
+        self.runner.is_jailed()
+    }
+
+    /// Opens the vault with what the owner's command read from its keystore.
+    pub async fn unlock_vault(&self, phrase: Phrase) -> Result<()> {
+        match &self.source {
+            Source::Vault(handle, _) => handle.unlock_with(phrase).await,
+            Source::Broker(..) => Ok(()),
+        }
+    }
+
+    pub fn lock_vault(&self) {
+        if let Source::Vault(handle, _) = &self.source {
+            handle.lock();
+        }
     }
 
     pub(crate) fn in_vault(vault: VaultHandle, runner: Runner, asker: Asker) -> Self {
@@ -240,7 +267,9 @@ impl Secrets {
     /// is checked again, since it can end while a call waits for the owner.
     async fn open(&self) -> Result<Open> {
         let (handle, agent, surface, may_run_any_command) = match &self.source {
-            Source::Vault(handle, Asker::OnStdio(agent)) => (handle, agent, "stdio", true),
+            Source::Vault(handle, Asker::OnStdio(agent)) => {
+                (handle, agent, "stdio", !self.is_jailed())
+            }
             Source::Vault(handle, Asker::ByKey(agent)) => (handle, agent, "mcp", false),
             Source::Vault(handle, Asker::Keypair { session, surface }) => {
                 session.ensure_live().await?;

@@ -39,6 +39,8 @@ pub struct PublicProfile {
 }
 
 impl Session {
+    pub const LINK_FORM: &str = "console-link";
+
     /// Fails on a malformed policy or wallet file, so that a mistake shows before money moves.
     pub fn open(dir: IdentityDir, spending: SpendingKeys) -> Result<Self> {
         let keys = spending.keys().clone();
@@ -88,6 +90,11 @@ impl Session {
             messaging_pubkey: self.keys.messaging_pubkey().to_owned(),
             name: self.dir().profile()?.name,
         })
+    }
+
+    /// Shows `sovr console` that a link comes from a process which has this identity's keys.
+    pub fn vouch_for_link(&self, nonce: &str, link: &str) -> Result<String> {
+        sovr_keys::statement::sign(&self.keys, Self::LINK_FORM, &(nonce, link))
     }
 
     pub(crate) async fn sign_checkpoint(&self) -> Result<()> {

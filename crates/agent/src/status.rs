@@ -70,7 +70,7 @@ impl Status {
             unlocked: session.is_some(),
             ..Self::default()
         };
-        status.warnings.extend(unlock_failure.map(|error| format!("Self-unlock failed. {error}")));
+        status.warnings.extend(unlock_failure.map(Error::to_string));
         let networks = session.map(|session| session.settings.networks()).unwrap_or_default();
 
         for dir in home.identities()? {
@@ -101,7 +101,11 @@ impl Status {
             match session.gate.policy() {
                 Ok(policy) => {
                     status.autonomy_mode = Some(policy.mode);
-                    status.policy = Some(policy.report());
+                    let mut report = policy.report();
+                    if caller == ClientUser::Jailed {
+                        report["approvalPrompt"] = false.into();
+                    }
+                    status.policy = Some(report);
                     status.warnings.extend(sovr_wallet::policy_warnings(&policy, &networks));
                 }
                 Err(error) => status.warnings.push(error.to_string()),

@@ -1,62 +1,60 @@
-//! How `sovr unlock` reaches running servers, so that a passphrase never passes through a model.
+//! How `sovr unlock` and `sovr lock` reach servers that hold keys themselves, such as `sovr serve`.
 //!
 //! Each server listens on a socket in the home's private `run/` folder for its identity, and on
 //! another for the vault. A request is a JSON object, ended by closing the stream, and so is the
-//! reply.
+//! reply. Any process of this user can listen there too, so the owner's passphrase never goes this way.
 
-use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use sovr_core::{Address, Error, Result, Scope};
-use sovr_home::{Home, files};
+use sovr_home::{Home, files, sockets};
 use sovr_keys::{Passphrase, Zeroizing};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 
-const FOLDER: &str = "run";
 pub(crate) const AGENT_SUFFIX: &str = "sock";
 pub(crate) const VAULT_SUFFIX: &str = "vault";
 const MAX_MESSAGE_BYTES: usize = 16 << 10;
 const TIME_LIMIT: Duration = Duration::from_secs(60);
-/// A socket's address holds 104 bytes on macOS and 108 on Linux.
-const MAX_SOCKET_PATH: usize = 100;
 
-/// What one server did with the passphrase.
+/// What one server did with a request.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Reply {
-    Unlocked,
+    #[serde(rename = "unlocked")]
+    Done,
     /// It holds another identity, and keeps it.
     OtherIdentity,
     Failed(String),
 }
 
-/// Unlocks what a socket is for. It gives `false` if that holds another identity.
-type Unlock<T, F> = fn(Arc<T>, Address, Passphrase) -> F;
+/// Unlocks what a socket is for or, without a passphrase, locks it. It gives `false` if that holds another identity.
+type Unlock<T, F> = fn(Arc<T>, Address, Option<Passphrase>) -> F;
 
 #[derive(Serialize, Deserialize)]
 struct Request<P> {
     address: Address,
-    passphrase: P,
+    passphrase: Option<P>,
 }
 
-/// Offers the passphrase to every server that runs on this home. This blocks.
-pub fn unlock_running(home: &Home, scope: &Scope, passphrase: &Passphrase) -> Result<Vec<Reply>> {
+/// Offers the passphrase to every server that runs on this home. `None` locks them. This blocks.
+pub fn tell_running(
+    home: &Home,
+    scope: &Scope,
+    passphrase: Option<&Passphrase>,
+) -> Result<Vec<Reply>> {
+    let passphrase = passphrase.map(Passphrase::expose);
     let mut request = Zeroizing::new(Vec::with_capacity(MAX_MESSAGE_BYTES));
-    let fields = Request { address: scope.clone().into(), passphrase: passphrase.expose() };
+    let fields = Request { address: scope.clone().into(), passphrase };
     serde_json::to_writer(&mut *request, &fields).map_err(Error::internal)?;
 
     let mut replies = Vec::new();
-    let suffix = if *scope == Scope::Home { VAULT_SUFFIX } else { AGENT_SUFFIX };
-    let mut sockets = files::list(&home.root().join(FOLDER))?;
-    sockets.retain(|path| path.extension().is_some_and(|extension| extension == suffix));
-    for socket in sockets {
+    for socket in sockets_for(home, scope)? {
         match ask(&socket, &request) {
             Ok(reply) => replies.push(reply),
             // Left by a server that was killed.
@@ -68,6 +66,11 @@ pub fn unlock_running(home: &Home, scope: &Scope, passphrase: &Passphrase) -> Re
         }
     }
     Ok(replies)
+}
+
+/// Those that were killed count too.
+pub fn count_running(home: &Home, scope: &Scope) -> Result<usize> {
+    sockets_for(home, scope).map(|all| all.len())
 }
 
 /// Serves until it is dropped. A server that cannot listen still works in every other way.
@@ -102,12 +105,18 @@ impl Drop for SocketFile {
     }
 }
 
+fn sockets_for(home: &Home, scope: &Scope) -> Result<Vec<PathBuf>> {
+    let suffix = if *scope == Scope::Home { VAULT_SUFFIX } else { AGENT_SUFFIX };
+    let mut all = files::list(&home.run_folder())?;
+    all.retain(|path| path.extension().is_some_and(|extension| extension == suffix));
+    Ok(all)
+}
+
 fn bind(home: &Home, suffix: &str) -> Result<(UnixListener, SocketFile)> {
-    let folder = home.root().join(FOLDER);
+    let folder = home.run_folder();
     files::create_dir(&folder)?;
     let path = folder.join(format!("{}.{suffix}", sovr_keys::random_id()?));
-    let listener = via_short_path(&path, |path| UnixListener::bind(path));
-    Ok((listener.map_err(files::failed("listen on", &path))?, SocketFile(path)))
+    Ok((sockets::listen(&path)?, SocketFile(path)))
 }
 
 async fn answer<T, F: Future<Output = Result<bool>>>(
@@ -120,7 +129,7 @@ async fn answer<T, F: Future<Output = Result<bool>>>(
     let Request::<Passphrase> { address, passphrase } = serde_json::from_slice(&request)?;
     let target = target.upgrade().ok_or(ErrorKind::NotConnected)?;
     let reply = match unlock(target, address, passphrase).await {
-        Ok(true) => Reply::Unlocked,
+        Ok(true) => Reply::Done,
         Ok(false) => Reply::OtherIdentity,
         Err(error) => Reply::Failed(error.to_string()),
     };
@@ -128,22 +137,9 @@ async fn answer<T, F: Future<Output = Result<bool>>>(
 }
 
 fn ask(socket: &Path, request: &[u8]) -> io::Result<Reply> {
-    let mut stream = via_short_path(socket, |path| std::os::unix::net::UnixStream::connect(path))?;
+    let mut stream = sockets::connect(socket)?;
     stream.set_read_timeout(Some(TIME_LIMIT))?;
     stream.write_all(request)?;
     stream.shutdown(std::net::Shutdown::Write)?;
     Ok(serde_json::from_reader(stream.take(MAX_MESSAGE_BYTES as u64))?)
-}
-
-/// On Linux, reaches a socket in a deep folder through a descriptor of that folder.
-fn via_short_path<T>(path: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
-    match (path.parent(), path.file_name()) {
-        (Some(folder), Some(name))
-            if cfg!(target_os = "linux") && path.as_os_str().len() > MAX_SOCKET_PATH =>
-        {
-            let folder = File::open(folder)?;
-            act(&Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(name))
-        }
-        _ => act(path),
-    }
 }

@@ -11,7 +11,7 @@ use sovr_keys::{Custody, Keys, PASSPHRASE_VAR, Passphrase, Phrase};
 use sovr_secrets::{Tables, Vault, VaultAdmin};
 use tokio::task::JoinSet;
 
-use crate::agent::{FREEZE_POLL, from_custody};
+use crate::agent::{FREEZE_POLL, Unlocking, from_custody};
 use crate::unlock_socket::{VAULT_SUFFIX, listen};
 
 /// Opens the vault when it is first needed. A process makes one, and clones it. It goes to the
@@ -36,12 +36,17 @@ struct Unlocked {
 impl VaultHandle {
     /// Opens nothing yet. Inside a runtime it watches for a freeze and listens for `sovr unlock`.
     pub fn new(home: Home) -> Self {
+        Self::start(home, Unlocking::AnyWay)
+    }
+
+    pub(crate) fn start(home: Home, unlocking: Unlocking) -> Self {
         Self(Arc::new_cyclic(|shared| {
             let mut background = JoinSet::new();
             if tokio::runtime::Handle::try_current().is_ok() {
                 background.spawn(watch_freeze(shared.clone()));
-                let unlock = Shared::unlock_for_owner;
-                background.spawn(listen(&home, VAULT_SUFFIX, shared.clone(), unlock));
+                if unlocking != Unlocking::OwnerOnly {
+                    background.spawn(listen(&home, VAULT_SUFFIX, shared.clone(), Shared::obey));
+                }
             }
             Shared {
                 home_dir: home.dir(),
@@ -83,7 +88,18 @@ impl VaultHandle {
         let home = self.home().clone();
         let custody = blocking(move || Self::custody(&home)).await?;
         let passphrase = from_custody(&self.0.home_dir, custody).await;
-        self.0.unlock(passphrase.map_err(|cause| locked(custody, cause))?, "self").await
+        let passphrase = passphrase.map_err(|cause| locked(custody, cause))?;
+        self.0.unlock(move |dir| dir.open_keystore(&passphrase), "self").await
+    }
+
+    /// With what the owner's command read from the keystore.
+    pub async fn unlock_with(&self, phrase: Phrase) -> Result<()> {
+        let _opening = self.0.opening.lock().await;
+        self.0.unlock(|_| Ok(phrase), "owner").await.map(drop)
+    }
+
+    pub(crate) fn lock(&self) {
+        *self.0.unlocked() = None;
     }
 
     /// Who holds the vault's passphrase.
@@ -125,20 +141,25 @@ impl VaultHandle {
 }
 
 impl Shared {
-    /// The owner's `sovr unlock`.
-    async fn unlock_for_owner(self: Arc<Self>, _: Address, passphrase: Passphrase) -> Result<bool> {
+    /// The owner's `sovr unlock` or, without a passphrase, `sovr lock`.
+    async fn obey(self: Arc<Self>, _: Address, passphrase: Option<Passphrase>) -> Result<bool> {
         let _opening = self.opening.lock().await;
+        let Some(passphrase) = passphrase else { return Ok(self.unlocked().take().is_some()) };
         if self.current().await?.is_none() {
-            self.unlock(passphrase, "owner").await?;
+            self.unlock(move |dir| dir.open_keystore(&passphrase), "owner").await?;
         }
         Ok(true)
     }
 
     /// Logs the attempt either way. `by` says who asked.
-    async fn unlock(&self, passphrase: Passphrase, by: &'static str) -> Result<VaultAdmin> {
+    async fn unlock(
+        &self,
+        read: impl FnOnce(&ScopeDir) -> Result<Phrase> + Send + 'static,
+        by: &'static str,
+    ) -> Result<VaultAdmin> {
         let home_dir = self.home_dir.clone();
         let unlocked = blocking(move || {
-            let keys = home_dir.open_keystore(&passphrase).and_then(|phrase| Keys::derive(&phrase));
+            let keys = read(&home_dir).and_then(|phrase| Keys::derive(&phrase));
             let event = match &keys {
                 Ok(_) => Event::new("vault.unlocked"),
                 Err(error) => Event::new("vault.unlock_failed").because(error),

@@ -44,11 +44,25 @@ pub struct Pending {
     summary: String,
     expires_at: i64,
     home_flag: String,
+    link: String,
     /// As the call that asks has it, which lets that call's form show it without keys.
     sealed: Option<Sealed>,
 }
 
 impl Pending {
+    pub fn id(&self) -> Id {
+        self.id
+    }
+
+    pub fn summary(&self) -> &str {
+        &self.summary
+    }
+
+    /// To this request in the console. It approves nothing.
+    pub fn link(&self) -> &str {
+        &self.link
+    }
+
     /// The refusal for a call that ends with the owner still to answer.
     pub fn required(&self) -> Error {
         let Self { id, summary, .. } = self;
@@ -67,15 +81,16 @@ impl Pending {
     }
 
     fn refusal(&self, code: Code, message: String) -> Error {
-        let Self { id, home_flag, expires_at, .. } = self;
+        let Self { id, home_flag, link, expires_at, .. } = self;
         let hint = format!(
-            "Nothing was done. Ask the owner to run `sovr-mcp-approve {home_flag} --id {id} \
-             --approve`, or to decide in `sovr console {home_flag}`, before {}. Then repeat this call \
-             with approvalId \"{id}\".",
+            "Nothing was done. Ask the owner to decide at {link} (`sovr console {home_flag}` logs in \
+             there), or to run `sovr-mcp-approve {home_flag} --id {id} --approve`, before {}. Then \
+             repeat this call with approvalId \"{id}\".",
             sovr_core::format_time(*expires_at)
         );
         Error::new(code, message, hint)
             .with("approvalId", id.to_string())
+            .with("approvalUrl", link.as_str())
             .with("expiresAt", *expires_at)
     }
 }
@@ -137,6 +152,7 @@ impl Commit<'_> {
             summary,
             expires_at: approval.expires_at(),
             home_flag: self.dir().home().flag(),
+            link: self.console_link(Some(approval.id)),
             sealed: approval.subject.sealed().cloned(),
         }
     }

@@ -69,7 +69,7 @@ impl Commit<'_> {
 
     pub(crate) fn auto_freeze(&mut self, reason: &str) -> Result<()> {
         Freeze::write(self.dir(), FrozenBy::Auto, reason)?;
-        self.notify("Frozen", &format!("was frozen after {reason}"));
+        self.notify("Frozen", &format!("was frozen after {reason}"), None);
         self.finish_freeze(FrozenBy::Auto, reason)
     }
 

@@ -32,6 +32,8 @@ pub struct Home {
 pub struct Notice {
     pub title: &'static str,
     pub text: String,
+    /// Into the console.
+    pub link: String,
 }
 
 /// Starts the delivery of a notice about a scope. It is called under a lock, and must not wait.

@@ -3,6 +3,7 @@
 mod cancellation;
 pub mod clock;
 pub mod config;
+pub mod consoles;
 mod documents;
 pub mod files;
 mod home;
@@ -12,6 +13,7 @@ mod lock;
 mod owner;
 pub mod postgres;
 pub mod settings;
+pub mod sockets;
 pub mod store;
 
 pub use cancellation::Cancellation;

@@ -22,6 +22,12 @@ impl FileLock {
         Ok(Self { _file: file })
     }
 
+    /// Whether some process holds it now.
+    pub fn is_held(path: &Path) -> bool {
+        File::open(path)
+            .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
     /// Waits without blocking a thread. For locks that are held across network calls.
     pub async fn wait(path: &Path) -> Result<Self> {
         let file = open_private(path)?;

@@ -64,6 +64,14 @@ impl Home {
         }
     }
 
+    /// Whether it opens the owner key. This takes as long as opening that.
+    pub fn is_owner_passphrase(&self, passphrase: &Passphrase) -> Result<bool> {
+        match Authority::new(self, || Ok(passphrase.clone())) {
+            Err(error) if error.code == Code::Locked => Ok(false),
+            opened => opened.map(|authority| authority.0.is_some()),
+        }
+    }
+
     /// The stored file, by which the console notices a new key or passphrase.
     pub fn owner_file_text(&self) -> Result<Option<String>> {
         files::read_text(&self.root().join(FILE))
@@ -75,7 +83,8 @@ impl Home {
         files::write_json(&self.root().join(FILE), &stored)
     }
 
-    pub(crate) fn expect_owner(&self, expected: OwnerPublicKey) -> Result<()> {
+    /// From now on this process trusts no other key.
+    pub fn expect_owner(&self, expected: OwnerPublicKey) -> Result<()> {
         self.owner()?;
         if *self.owner.get_or_init(|| expected) == expected {
             return Ok(());

@@ -104,7 +104,7 @@ impl ScopeDir {
         self.settings_files().try_for_each(|name| verified.file(name).map(drop))
     }
 
-    fn settings_files(&self) -> impl Iterator<Item = &'static str> {
+    pub fn settings_files(&self) -> impl Iterator<Item = &'static str> + use<> {
         let own: &[_] = if self.is_home() {
             &[WALLET_FILE, EMBEDDING_FILE, ARKIV_FILE]
         } else {
@@ -115,18 +115,7 @@ impl ScopeDir {
 
     /// This process's variables that are settings of this folder, blank ones too.
     pub fn given_variables(&self) -> impl Iterator<Item = (String, String)> {
-        let prefixes: Vec<String> = if self.is_home() {
-            HOME_VARIABLES.iter().map(ToString::to_string).collect()
-        } else {
-            let of_wallets = Asset::all().iter().map(|asset| asset.variable_prefix());
-            of_wallets.chain([RELAY_VARIABLE.to_owned()]).collect()
-        };
-        std::env::vars_os().filter_map(move |(name, value)| {
-            let name = name.into_string().ok()?;
-            let is_setting = prefixes.iter().any(|prefix| name.starts_with(prefix))
-                && !credential_variables().any(|credential| credential == name);
-            is_setting.then(|| (name, value.to_string_lossy().trim().to_owned()))
-        })
+        given_variables(if self.is_home() { home_prefixes() } else { identity_prefixes() })
     }
 
     fn unsigned(&self, what: &str) -> Error {
@@ -173,7 +162,30 @@ impl VerifiedSettings<'_> {
     }
 }
 
+/// This process's variables that are settings of any folder, blank ones too.
+pub fn all_given_variables() -> impl Iterator<Item = (String, String)> {
+    given_variables([home_prefixes(), identity_prefixes()].concat())
+}
+
 /// They need no signature: they loosen nothing, and are better not copied into a file.
 pub fn credential_variables() -> impl Iterator<Item = &'static str> {
     Asset::all().iter().flat_map(|asset| asset.0.credentials).copied().chain(HOME_CREDENTIALS)
+}
+
+fn given_variables(prefixes: Vec<String>) -> impl Iterator<Item = (String, String)> {
+    std::env::vars_os().filter_map(move |(name, value)| {
+        let name = name.into_string().ok()?;
+        let is_setting = prefixes.iter().any(|prefix| name.starts_with(prefix))
+            && !credential_variables().any(|credential| credential == name);
+        is_setting.then(|| (name, value.to_string_lossy().trim().to_owned()))
+    })
+}
+
+fn home_prefixes() -> Vec<String> {
+    HOME_VARIABLES.iter().map(ToString::to_string).collect()
+}
+
+fn identity_prefixes() -> Vec<String> {
+    let of_wallets = Asset::all().iter().map(|asset| asset.variable_prefix());
+    of_wallets.chain([RELAY_VARIABLE.to_owned()]).collect()
 }

@@ -2,6 +2,7 @@
 
 mod document;
 mod entry;
+pub mod seed;
 mod variables;
 
 use std::path::{Path, PathBuf};
@@ -71,6 +72,22 @@ impl Client {
                 .filter(|file| file.exists())
                 .unwrap_or_else(|| config.join("opencode/opencode.json")),
         })
+    }
+
+    /// Whether its model can run commands, which get the client's environment.
+    pub fn has_shell(self) -> bool {
+        self != Self::ClaudeDesktop
+    }
+
+    /// The command that starts it, if it runs in a terminal.
+    pub fn program(self) -> Option<&'static str> {
+        match self {
+            Self::ClaudeCode => Some("claude"),
+            Self::Codex => Some("codex"),
+            Self::Gemini => Some("gemini"),
+            Self::Opencode => Some("opencode"),
+            Self::ClaudeDesktop | Self::Cursor | Self::Vscode | Self::VscodePortable => None,
+        }
     }
 
     /// The client whose format this file has.

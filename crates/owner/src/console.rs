@@ -15,15 +15,16 @@ mod visit;
 mod widgets;
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use axum::extract::DefaultBodyLimit;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::{get, post};
 use axum::{Router, middleware};
-use sovr_core::{Error, Result};
+use sovr_core::{Error, Result, lock};
 use sovr_home::Home;
+use sovr_home::consoles::Listing;
 use tokio::net::TcpListener;
 use url::Url;
 
@@ -37,7 +38,13 @@ const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Console {
     listener: TcpListener,
+    running: Running,
+}
+
+/// Ends the logins when dropped, since open connections outlive the console.
+struct Running {
     shared: Arc<Shared>,
+    _listing: Listing,
 }
 
 /// Makes links that log in once.
@@ -48,7 +55,7 @@ struct Shared {
     logins: Logins,
     address: SocketAddr,
     /// The origin of the owner's proxy.
-    public: Option<String>,
+    public: Mutex<Option<String>>,
 }
 
 impl Console {
@@ -61,15 +68,7 @@ impl Console {
                 "Listen on 127.0.0.1, put a proxy with TLS in front, and name that with --url.",
             ));
         }
-        let origin = |text: &str| {
-            let url =
-                Url::parse(text).ok().filter(|url| url.scheme() == "https" && url.path() == "/");
-            url.map(|url| url.origin().ascii_serialization()).ok_or_else(|| {
-                let message = "--url is not an https origin.";
-                Error::invalid(message, "Give it as https://HOST, with no path.")
-            })
-        };
-        let public = public.map(origin).transpose()?;
+        let public = Mutex::new(public.map(origin).transpose()?);
         let failed = |cause| {
             let message = format!("Cannot listen on {listen}: {cause}.");
             Error::unavailable(message, "Give --listen a free port.")
@@ -77,20 +76,21 @@ impl Console {
         let listener = TcpListener::bind(listen).await.map_err(failed)?;
         crate::logins::remove_abandoned(&home)?;
         let (address, logins) = (listener.local_addr().map_err(failed)?, Logins::new(home.clone()));
+        let _listing = home.list_console(address)?;
         let shared = Arc::new(Shared { reader: HomeReader::new(home), logins, address, public });
-        Ok(Self { listener, shared })
+        Ok(Self { listener, running: Running { shared, _listing } })
     }
 
     pub fn links(&self) -> Links {
-        Links(self.shared.clone())
+        Links(self.running.shared.clone())
     }
 
     pub async fn serve(self) -> Result<()> {
-        let shared = self.shared.clone();
+        let Self { listener, running } = self;
+        let (shared, swept) = (running.shared.clone(), Arc::downgrade(&running.shared));
         tokio::spawn(async move {
-            loop {
+            while swept.upgrade().map(|shared| shared.forget_ended_logins()).is_some() {
                 tokio::time::sleep(SWEEP_INTERVAL).await;
-                shared.forget_ended_logins();
             }
         });
         let asset = |kind: &'static str, text: &'static str| {
@@ -100,6 +100,8 @@ impl Console {
             .route("/", page(overview::page))
             .route("/parts/balances", part(overview::balances))
             .route("/parts/pending", part(pending::part))
+            .route("/requests/{id}", page(pending::page))
+            .route("/parts/requests/{id}", part(pending::part_of_one))
             .route("/agents/{agent}", page(agent_page::page))
             .route("/agents/{agent}/wallets", part(agent_page::wallets))
             .route("/agents/{agent}/grants", part(agent_page::grants))
@@ -107,7 +109,7 @@ impl Console {
             .route("/agents/{agent}/unfreeze", page(unfreeze_page::page))
             .route("/logins", page(logins_page::page))
             .route("/do/{action}", post(actions::act))
-            .route_layer(middleware::from_fn_with_state(self.shared.clone(), guard::logged_in));
+            .route_layer(middleware::from_fn_with_state(shared.clone(), guard::logged_in));
         let routes = private
             .route("/login", get(logins::form).post(logins::submit))
             .route("/console.css", asset("text/css", include_str!("console/console.css")))
@@ -117,9 +119,16 @@ impl Console {
             .route("/parts.js", asset("text/javascript", include_str!("console/parts.js")))
             .route("/icon.svg", asset("image/svg+xml", include_str!("console/icon.svg")))
             .layer(DefaultBodyLimit::max(MAX_FORM_BYTES))
-            .layer(middleware::from_fn_with_state(self.shared.clone(), guard::same_site))
-            .with_state(self.shared);
-        axum::serve(self.listener, routes).await.map_err(Error::internal)
+            .layer(middleware::from_fn_with_state(shared.clone(), guard::same_site))
+            .with_state(shared);
+        axum::serve(listener, routes).await.map_err(Error::internal)
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.shared.logins.drop_all();
+        self.shared.reader.lock();
     }
 }
 
@@ -135,7 +144,28 @@ impl Shared {
 impl Links {
     /// A new link, which makes the previous one invalid.
     pub fn fresh(&self) -> Result<String> {
-        let origin = self.0.public.clone().unwrap_or_else(|| format!("http://{}", self.0.address));
+        self.fresh_at(lock(&self.0.public).clone())
+    }
+
+    /// Through the proxy at `public`, which is admitted from now on, or else on loopback.
+    pub fn fresh_through(&self, public: Option<&str>) -> Result<String> {
+        let public = public.map(origin).transpose()?;
+        if public.is_some() {
+            lock(&self.0.public).clone_from(&public);
+        }
+        self.fresh_at(public)
+    }
+
+    fn fresh_at(&self, origin: Option<String>) -> Result<String> {
+        let origin = origin.unwrap_or_else(|| format!("http://{}", self.0.address));
         Ok(format!("{origin}/login?link={}", self.0.logins.new_link()?))
     }
+}
+
+/// The origin of a proxy's URL.
+pub fn origin(text: &str) -> Result<String> {
+    let url = Url::parse(text).ok().filter(|url| url.scheme() == "https" && url.path() == "/");
+    url.map(|url| url.origin().ascii_serialization()).ok_or_else(|| {
+        Error::invalid("--url is not an https origin.", "Give it as https://HOST, with no path.")
+    })
 }

@@ -22,7 +22,23 @@ pub trait Prompt {
     /// Call it after opening any keystore that the command needs: a keystore names the owner key,
     /// even if that key's file has been hidden.
     fn authority(&self, home: &Home) -> Result<Authority> {
-        Authority::new(home, || self.owner_passphrase())
+        let known = self.known_passphrase().and_then(|it| Authority::new(home, || Ok(it)).ok());
+        known.map_or_else(|| Authority::new(home, || self.owner_passphrase()), Ok)
+    }
+    /// The last one that this command was given. By default one opens everything, so it is tried
+    /// before the owner is asked for another.
+    fn known_passphrase(&self) -> Option<Passphrase> {
+        None
+    }
+    /// For a home that has an owner key.
+    fn checked_owner_passphrase(&self, home: &Home) -> Result<Passphrase> {
+        match self.known_passphrase() {
+            Some(known) if home.is_owner_passphrase(&known)? => Ok(known),
+            _ => {
+                let typed = self.owner_passphrase()?;
+                home.open_owner_key(|| Ok(typed.clone())).map(|_| typed)
+            }
+        }
     }
     fn new_owner_passphrase(&self) -> Result<Passphrase> {
         self.new_passphrase()
@@ -65,6 +81,9 @@ pub fn open(dir: &ScopeDir, prompt: &dyn Prompt) -> Result<Opened> {
     require_keystore(dir)?;
     match open_unattended(dir) {
         Err(error) if error.code == Code::Corrupt => Err(error),
+        Err(_) if let Some(Ok(opened)) = prompt.known_passphrase().map(|it| try_open(dir, it)) => {
+            Ok(opened)
+        }
         Err(error) if passphrase_is_set() => {
             let hint = format!("{} To be asked for it, unset {PASSPHRASE_VAR}.", error.hint);
             Err(Error { hint, ..error })
@@ -85,7 +104,7 @@ pub fn change_passphrase(
     custody: Option<Custody>,
     prompt: &dyn Prompt,
 ) -> Result<PassphraseChange> {
-    let Opened { phrase, passphrase: old } = open(dir, prompt)?;
+    let opened = open(dir, prompt)?;
     prompt.authority(dir.home())?;
     let custody = custody.unwrap_or(dir.profile()?.custody);
     // An entry that the keychain already has is never removed: another home may depend on it.
@@ -93,8 +112,28 @@ pub fn change_passphrase(
         Custody::Keychain => keychain::provision(dir.scope())?,
         Custody::Human | Custody::Env => prompt.new_passphrase()?,
     };
-    let passphrase_changed = new.expose() != old.expose();
+    if custody == Custody::Env {
+        ensure_not_owners(dir.home(), Some(&new))?;
+    }
+    reseal(dir, &opened, custody, &new)
+}
 
+/// For a passphrase that servers get in their environment.
+pub(crate) fn ensure_not_owners(home: &Home, passphrase: Option<&Passphrase>) -> Result<()> {
+    if passphrase.map(|it| home.is_owner_passphrase(it)).transpose()? == Some(true) {
+        let message = "That is the owner's passphrase, which no server may be given.";
+        return Err(Error::invalid(message, "Choose another for env custody."));
+    }
+    Ok(())
+}
+
+pub(crate) fn reseal(
+    dir: &ScopeDir,
+    opened: &Opened,
+    custody: Custody,
+    new: &Passphrase,
+) -> Result<PassphraseChange> {
+    let passphrase_changed = new.expose() != opened.passphrase.expose();
     Gate::new(dir.clone()).commit(|commit| {
         // The keystore may have been wiped during the prompts, and must not be written back.
         require_keystore(dir)?;
@@ -109,7 +148,7 @@ pub fn change_passphrase(
             dir.write_profile(&profile)?;
         }
         hooks::point("passwd.before_keystore")?;
-        dir.write_keystore(&phrase, &new)?;
+        dir.write_keystore(&opened.phrase, new)?;
         hooks::point("passwd.after_keystore")?;
         profile.passphrase_seen_by_model &= !passphrase_changed;
         dir.write_profile(&profile)?;
@@ -118,7 +157,7 @@ pub fn change_passphrase(
     })
 }
 
-pub(crate) fn passphrase_is_set() -> bool {
+pub fn passphrase_is_set() -> bool {
     std::env::var_os(PASSPHRASE_VAR).is_some_and(|value| !value.is_empty())
 }
 

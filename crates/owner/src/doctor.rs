@@ -78,10 +78,19 @@ pub fn examine_protection(home: &Home, protection: Protection) -> Finding {
     let finding = Finding::ok(CHECK, format!("{}. {}", protection.name(), protection.note()));
     match (home.check_owner_file().and_then(|()| home.dir().ensure_signed()), protection) {
         (Err(error), _) => Finding::problem(CHECK, error),
-        (_, Protection::Model) => {
-            finding.advise("If your agent has a shell, run `sovr owner init`.")
-        }
+        (_, Protection::Model) => finding.advise(
+            "If your agent has a shell, run `sovr setup` in a terminal, or `sovr owner init`.",
+        ),
         _ => finding,
+    }
+}
+
+/// Builds a real jail. Not everyone uses one, so its lack is only a warning.
+pub fn examine_jail() -> Finding {
+    const CHECK: &str = "jail";
+    match sovr_jail::probe() {
+        Ok(()) => Finding::ok(CHECK, "`sovr run` can build one."),
+        Err(error) => Finding::warning(CHECK, error.message).advise(error.hint),
     }
 }
 

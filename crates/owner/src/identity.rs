@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use serde::Serialize;
 use sovr_agent::Status;
 use sovr_agent::identity::{NewIdentity, Origin, create, sealing_passphrase};
-use sovr_core::{Address, Error, Result};
+use sovr_core::{Address, Error, Result, Scope};
 use sovr_gate::audit::Event;
 use sovr_gate::policy::POLICY_FILE;
 use sovr_gate::{Freeze, Gate, Policy};
 use sovr_home::settings::{Settings, WALLET_FILE};
 use sovr_home::{Home, IdentityDir, Profile, files};
-use sovr_keys::{Custody, Keys, PASSPHRASE_VAR, Passphrase, Phrase, keychain};
+use sovr_keys::{Custody, Keys, PASSPHRASE_VAR, Passphrase, Phrase, keychain, passphrase_from_env};
 use sovr_wallet::{BTC, WalletSettings, Wallets, policy_warnings};
 
 use crate::custody::{self, Prompt};
@@ -25,6 +25,8 @@ pub struct Setup {
     pub name: Option<String>,
     pub custody: Option<Custody>,
     pub sandbox: bool,
+    /// Whether human custody takes the owner key's passphrase, and not one of its own.
+    pub shares_passphrase: bool,
 }
 
 /// An identity as `init` and `restore` leave it.
@@ -66,7 +68,7 @@ pub fn restore(home: &Home, phrase: Phrase, setup: Setup, prompt: &dyn Prompt) -
     prompt.authority(home)?;
     let custody = setup.custody.or(readable_profile(&dir)?.map(|profile| profile.custody));
     let custody = custody.unwrap_or_else(default_custody);
-    let passphrase = sealing_passphrase(custody, dir.scope(), typed(custody, prompt)?)
+    let passphrase = sealing_passphrase(custody, dir.scope(), setup.typed(home, custody, prompt)?)
         .map_err(with_alternatives)?;
 
     Gate::new(dir.clone()).commit(|commit| {
@@ -116,6 +118,28 @@ pub fn sandbox_address(dir: &IdentityDir, prompt: &dyn Prompt) -> Result<String>
     Wallets::open(dir, &keys, &settings)?.get(BTC, None)?.address()
 }
 
+impl Setup {
+    /// The passphrase that the owner gives, for the one custody that has no other source.
+    fn typed(
+        &self,
+        home: &Home,
+        custody: Custody,
+        prompt: &dyn Prompt,
+    ) -> Result<Option<Passphrase>> {
+        match custody {
+            Custody::Human if self.shares_passphrase => {
+                prompt.checked_owner_passphrase(home).map(Some)
+            }
+            Custody::Human => prompt.new_passphrase().map(Some),
+            Custody::Env => {
+                custody::ensure_not_owners(home, passphrase_from_env(&Scope::Home).as_ref())
+                    .map(|()| None)
+            }
+            Custody::Keychain => Ok(None),
+        }
+    }
+}
+
 impl Identity {
     fn read(dir: &IdentityDir, keys: &Keys) -> Result<Self> {
         let (profile, settings) = (dir.profile()?, WalletSettings::load(dir)?);
@@ -152,7 +176,8 @@ pub(crate) fn make(
     // An archive brings its own settings, and with them its network.
     let is_blank = settings.files.is_empty();
     let custody = setup.custody.unwrap_or_else(default_custody);
-    let (auto_unlock, passphrase) = (custody != Custody::Human, typed(custody, prompt)?);
+    let (auto_unlock, passphrase) =
+        (custody != Custody::Human, setup.typed(home, custody, prompt)?);
     let new =
         NewIdentity { name: setup.name, custody, auto_unlock, passphrase: passphrase.clone() };
     let made = create(home, new, origin, |draft| {
@@ -184,11 +209,6 @@ pub(crate) fn make(
 
 fn default_custody() -> Custody {
     if custody::passphrase_is_set() { Custody::Env } else { Custody::Keychain }
-}
-
-/// The passphrase that the owner chooses, for the one custody that has no other source.
-fn typed(custody: Custody, prompt: &dyn Prompt) -> Result<Option<Passphrase>> {
-    (custody == Custody::Human).then(|| prompt.new_passphrase()).transpose()
 }
 
 /// Suggests other kinds of custody, since servers and containers often have no keychain.

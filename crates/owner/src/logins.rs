@@ -3,7 +3,7 @@
 //! Each is a file in `run/logins/`, which its console keeps locked. It holds no secret and lets
 //! nobody in. Deleting it ends the login, so that takes no key, no answer and no free disk space.
 
-use std::fs::{self, File, TryLockError};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -80,7 +80,7 @@ pub fn end_all(home: &Home) -> Result<Vec<Id>> {
 
 /// Removes what consoles that no longer run have left.
 pub(crate) fn remove_abandoned(home: &Home) -> Result<()> {
-    let mut abandoned = paths(home)?.into_iter().filter(|path| !is_locked(path));
+    let mut abandoned = paths(home)?.into_iter().filter(|path| !FileLock::is_held(path));
     abandoned.try_for_each(|path| files::remove(&path).map(drop))
 }
 
@@ -133,16 +133,11 @@ fn path_of(home: &Home, id: Id, suffix: &str) -> PathBuf {
 
 fn id_of_live_login(path: &Path) -> Option<Id> {
     let id = path.file_stem()?.to_str()?.parse().ok()?;
-    (has_suffix(path, LOGIN_SUFFIX) && is_locked(path)).then_some(id)
+    (has_suffix(path, LOGIN_SUFFIX) && FileLock::is_held(path)).then_some(id)
 }
 
 fn has_suffix(path: &Path, suffix: &str) -> bool {
     path.extension().is_some_and(|extension| extension == suffix)
-}
-
-fn is_locked(path: &Path) -> bool {
-    File::open(path)
-        .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
 /// A `User-Agent` also names the browsers and systems that it imitates, so the order matters.

@@ -1,6 +1,7 @@
 //! Delivers the gate's notices to an owner who is elsewhere. A channel is a module with a function
 //! that makes one attempt, and a few lines in [`send`].
 
+pub mod desktop;
 mod ntfy;
 
 use std::convert::Infallible;
@@ -14,23 +15,22 @@ use sovr_gate::Gate;
 use sovr_home::{Notice, ScopeDir, block_on};
 use sovr_net::NodeUrl;
 
-/// Where `sovr console` listens unless it is told otherwise.
-pub const CONSOLE_ADDRESS: &str = "127.0.0.1:8484";
 /// Between attempts. Together they stay well within the 15 minutes of a request.
 const PAUSES_S: [u64; 5] = [1, 5, 20, 60, 180];
 
 /// Dropping a sender tells its thread that the process ends.
 static UNDER_WAY: Mutex<Vec<(JoinHandle<()>, Sender<Infallible>)>> = Mutex::new(Vec::new());
 
-/// Starts a delivery on each channel that the scope's policy names.
+/// Starts a delivery on the desktop, and on each channel that the scope's policy names.
 pub fn send(dir: &ScopeDir, notice: Notice) {
+    // Under an owner key no form tells the owner.
+    if matches!(dir.home().owner(), Ok(Some(_))) {
+        desktop::turn_on();
+    }
+    desktop::show(notice.clone());
     let Ok(policy) = Gate::new(dir.clone()).policy() else { return };
-    let link = match policy.console_url.as_deref().map(NodeUrl::parse) {
-        Some(Ok(console)) => console.as_link(),
-        _ => format!("http://{CONSOLE_ADDRESS}/"),
-    };
     if let Some(Ok(url)) = policy.notify_url.as_deref().map(NodeUrl::parse) {
-        deliver("approval.notify_url", async move || ntfy::post(&url, &notice, &link).await);
+        deliver("approval.notify_url", async move || ntfy::post(&url, &notice).await);
     }
 }
 

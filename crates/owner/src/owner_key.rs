@@ -10,10 +10,10 @@ use sovr_gate::audit::Event;
 use sovr_gate::{Freeze, Gate, Policy};
 use sovr_home::settings::{POLICY_FILE, Settings};
 use sovr_home::{Authority, Home, ScopeDir, files};
-use sovr_keys::{OwnerKey, OwnerPublicKey, Passphrase};
+use sovr_keys::{Custody, OwnerKey, OwnerPublicKey, Passphrase};
 use sovr_wallet::WalletSettings;
 
-use crate::custody::{self, Prompt};
+use crate::custody::{self, Opened, Prompt};
 use crate::{api_keys, logins};
 
 /// A folder's settings as they are now. Exactly these are shown, and then signed.
@@ -46,17 +46,28 @@ pub fn init(
     show: impl FnOnce(&[Proposal]) -> Result<()>,
 ) -> Result<NewOwnerKey> {
     ensure_no_owner(home)?;
-    let (dirs, mut keystores) = (folders(home)?, Vec::new());
-    for dir in &dirs {
-        if dir.has_keystore()? {
-            keystores.push((dir, custody::open(dir, prompt)?.passphrase));
-        }
-    }
+    let keystores = open_keystores(home, prompt)?;
+    let (made, _) = create(home, &keystores, prompt, show)?;
+    keystores.iter().try_for_each(|(dir, opened)| custody::bind(dir, &opened.passphrase))?;
+    Ok(made)
+}
+
+/// Also gives the key's passphrase. The caller binds the keystores.
+pub(crate) fn create(
+    home: &Home,
+    keystores: &[(ScopeDir, Opened)],
+    prompt: &dyn Prompt,
+    show: impl FnOnce(&[Proposal]) -> Result<()>,
+) -> Result<(NewOwnerKey, Passphrase)> {
     ensure_no_owner(home)?;
-    let signed = dirs.iter().map(Proposal::of).collect::<Result<Vec<_>>>()?;
+    let signed = folders(home)?.iter().map(Proposal::of).collect::<Result<Vec<_>>>()?;
     show(&signed)?;
     let passphrase = prompt.new_owner_passphrase()?;
-    ensure_unshared(home, &passphrase, keystores.iter().map(|(_, held)| held))?;
+    let is_owners_alone = |dir: &ScopeDir| {
+        dir.profile().is_ok_and(|it| it.custody == Custody::Human && !it.passphrase_seen_by_model)
+    };
+    let exposed = keystores.iter().filter(|(dir, _)| !is_owners_alone(dir));
+    ensure_unshared(home, &passphrase, exposed.map(|(_, opened)| &opened.passphrase))?;
     let key = OwnerKey::generate()?;
     // A passphrase that is too short must fail before anything is written.
     key.seal(&passphrase)?;
@@ -77,18 +88,46 @@ pub fn init(
     }
     let api_keys = api_keys::sign_all(home, &key)?;
     home.write_owner_key(&key, &passphrase)?;
-    keystores.iter().try_for_each(|(dir, held)| custody::bind(dir, held))?;
     logins::end_all(home)?;
-    Ok(NewOwnerKey { owner_key: key.public(), signed, api_keys })
+    Ok((NewOwnerKey { owner_key: key.public(), signed, api_keys }, passphrase))
 }
 
-/// The key stays the same, and so do its signatures. Logins to the console end.
-pub fn change_passphrase(home: &Home, prompt: &dyn Prompt) -> Result<()> {
-    let authority = prompt.authority(home)?;
-    let (key, passphrase) = (authority.key(home)?.ok_or_else(no_owner)?, prompt.new_passphrase()?);
-    ensure_unshared(home, &passphrase, [].iter())?;
-    home.write_owner_key(key, &passphrase)?;
-    logins::end_all(home).map(drop)
+/// The key stays the same, and so do its signatures. Logins to the console end. Keystores that shared
+/// the passphrase get the new one too, and are named.
+pub fn change_passphrase(home: &Home, prompt: &dyn Prompt) -> Result<Vec<ScopeDir>> {
+    ensure_owner(home)?;
+    let old = prompt.owner_passphrase()?;
+    let (key, new) = (home.open_owner_key(|| Ok(old.clone()))?, prompt.new_passphrase()?);
+    ensure_unshared(home, &new, [].iter())?;
+    // The key's file comes last, so that the old passphrase can finish what was cut short.
+    let mut shared = Vec::new();
+    for dir in keystores(home)? {
+        if dir.profile().is_ok_and(|profile| profile.custody == Custody::Human)
+            && let Ok(phrase) = dir.open_keystore(&old)
+        {
+            custody::reseal(
+                &dir,
+                &Opened { phrase, passphrase: old.clone() },
+                Custody::Human,
+                &new,
+            )?;
+            shared.push(dir);
+        }
+    }
+    home.write_owner_key(&key, &new)?;
+    logins::end_all(home).map(|_| shared)
+}
+
+/// The folders that have a keystore.
+pub(crate) fn keystores(home: &Home) -> Result<Vec<ScopeDir>> {
+    let with_keystore =
+        |dir: ScopeDir| dir.has_keystore().map(|has| has.then_some(dir)).transpose();
+    folders(home)?.into_iter().filter_map(with_keystore).collect()
+}
+
+pub(crate) fn open_keystores(home: &Home, prompt: &dyn Prompt) -> Result<Vec<(ScopeDir, Opened)>> {
+    let open = |dir: ScopeDir| custody::open(&dir, prompt).map(|opened| (dir, opened));
+    keystores(home)?.into_iter().map(open).collect()
 }
 
 /// Every identity, and then `@home`.
@@ -114,6 +153,11 @@ impl Proposal {
             difference => difference,
         };
         Ok(Self { address: dir.selector().to_owned(), difference, dir: dir.clone(), settings })
+    }
+
+    /// Whether no file or variable sets anything.
+    pub fn is_default(&self) -> bool {
+        self.settings == Settings::default()
     }
 
     pub fn sign(&self, authority: &Authority) -> Result<()> {
@@ -178,7 +222,8 @@ fn ensure_unshared<'a>(
     if sovr_keys::passphrase_from_env(home.dir().scope()).is_some_and(|it| is_same(&it))
         || held.any(is_same)
     {
-        let message = "That passphrase also opens a keystore, so servers get to see it.";
+        let message =
+            "That passphrase also opens a keystore, and servers or a model get to see it.";
         return Err(Error::invalid(message, "Choose another for the owner key."));
     }
     Ok(())

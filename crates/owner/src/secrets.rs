@@ -30,19 +30,23 @@ pub fn open_existing(home: &Home, prompt: &dyn Prompt) -> Result<Option<VaultAdm
     }
 }
 
-/// A new vault takes the custody of the home's first identity.
 pub fn open_or_create(home: &Home, prompt: &dyn Prompt) -> Result<VaultAdmin> {
-    if let Some(vault) = open_existing(home, prompt)? {
-        return Ok(vault);
-    }
+    open_existing(home, prompt)?.map_or_else(|| create(home, usual_custody(home)?, prompt), Ok)
+}
+
+/// A new vault takes the custody of the home's first identity.
+pub fn usual_custody(home: &Home) -> Result<Custody> {
     let profiles = home.identities()?.into_iter().filter_map(|dir| dir.profile().ok());
-    let custody = match profiles.min_by_key(|profile| profile.created_at) {
+    Ok(match profiles.min_by_key(|profile| profile.created_at) {
         // Replicas share no keychain.
         _ if home.database().is_some() && custody::passphrase_is_set() => Custody::Env,
         Some(first) => first.custody,
         None if custody::passphrase_is_set() => Custody::Env,
         None => Custody::Human,
-    };
+    })
+}
+
+pub fn create(home: &Home, custody: Custody, prompt: &dyn Prompt) -> Result<VaultAdmin> {
     if custody == Custody::Env && !custody::passphrase_is_set() {
         return Err(Error::not_configured(
             format!("A vault here takes env custody, but {PASSPHRASE_VAR} is not set."),
@@ -50,7 +54,9 @@ pub fn open_or_create(home: &Home, prompt: &dyn Prompt) -> Result<VaultAdmin> {
         ));
     }
     let typed = (custody == Custody::Human).then(|| prompt.new_vault_passphrase()).transpose()?;
-    VaultHandle::create(home, custody, &sealing_passphrase(custody, home.dir().scope(), typed)?)
+    let passphrase = sealing_passphrase(custody, home.dir().scope(), typed)?;
+    custody::ensure_not_owners(home, Some(&passphrase).filter(|_| custody == Custody::Env))?;
+    VaultHandle::create(home, custody, &passphrase)
 }
 
 /// Whether there is anything to say about `@home`.

@@ -1,4 +1,5 @@
 # What this agent may spend. Changes hold from its next action.
+# Under an owner key, run `sovr policy sign` after each one.
 # `sovr policy check` shows how this file is understood.
 spending:
   # The most for one payment. No approval can lift it.

@@ -1,5 +1,7 @@
 //! An identity, or the home, at a glance. What cannot be read is reported in its place.
 
+use std::collections::HashMap;
+
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
@@ -8,7 +10,7 @@ use sovr_core::{Address, Asset, Code, Error, HOME_NAME, Network, Result};
 use sovr_gate::ledger::Payment;
 use sovr_gate::{Freeze, Gate, SpendingKeys};
 use sovr_home::{Home, IdentityDir, blocking};
-use sovr_keys::{Custody, Keys, PASSPHRASE_VAR};
+use sovr_keys::{Custody, Keys, PASSPHRASE_VAR, Phrase};
 use sovr_secrets::VaultAdmin;
 use sovr_wallet::{WalletSettings, Wallets};
 
@@ -66,9 +68,10 @@ pub struct HomeOverview {
 
 impl Overview {
     /// Never prompts. Without balances, it opens no keystore and asks no node.
-    async fn read(dir: &IdentityDir, with_balances: bool) -> Self {
-        let own = dir.clone();
-        let open = move || SpendingKeys::derive(&custody::open_unattended(&own)?.phrase);
+    async fn read(dir: &IdentityDir, with_balances: bool, opened: Option<&Phrase>) -> Self {
+        let (own, given) = (dir.clone(), opened.map(SpendingKeys::derive));
+        let unattended = move || SpendingKeys::derive(&custody::open_unattended(&own)?.phrase);
+        let open = move || given.unwrap_or_else(unattended);
         let keys = match with_balances {
             true => blocking(open).await,
             false => Err(Error::new(Code::Locked, TOO_MANY, "")),
@@ -150,14 +153,18 @@ impl HomeOverview {
     }
 }
 
-/// Gives each overview to `show` in order, while the next few wait for their nodes.
+/// Gives each overview to `show` in order, while the next few wait for their nodes. `opened` has
+/// the words of those whose passphrase the owner has typed.
 pub async fn read_each(
     dirs: &[IdentityDir],
+    opened: &HashMap<Address, Phrase>,
     always_balances: bool,
     mut show: impl FnMut(&IdentityDir, Overview) -> Result<()>,
 ) -> Result<()> {
     let has_balances = always_balances || dirs.len() <= MAX_WITH_BALANCES;
-    let read = |dir| async move { (dir, Overview::read(dir, has_balances).await) };
+    let read = |dir| async move {
+        (dir, Overview::read(dir, has_balances, opened.get(IdentityDir::address(dir))).await)
+    };
     let mut overviews = stream::iter(dirs).map(read).buffered(CONCURRENT_READS);
     while let Some((dir, overview)) = overviews.next().await {
         show(dir, overview)?;

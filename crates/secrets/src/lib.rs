@@ -51,7 +51,8 @@ pub use refusal::Refusal;
 use refusal::{denied, invalid};
 pub use remote::{Delivered, Remote, RemoteReply, RemoteSettings, Source};
 pub use run::{
-    MountRequest, Mounted, OutputPage, OutputPortion, Outputs, Ran, Released, RunRequest, Runner,
+    MountRequest, Mounted, OutputPage, OutputPortion, Outputs, Place, Ran, Released, RunRequest,
+    Runner,
 };
 pub use scrub::{Cut, Scrubber};
 pub use sessions::{Challenge, Proof, SESSION_PREFIX};

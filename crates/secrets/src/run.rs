@@ -5,6 +5,7 @@ mod job;
 mod lease;
 mod mounts;
 mod outputs;
+mod place;
 mod process;
 mod watchdog;
 mod wire;
@@ -23,6 +24,7 @@ use self::job::Job;
 pub(crate) use self::lease::SecretLease;
 use self::mounts::{Mounts, file_name};
 pub use self::outputs::{OutputPage, OutputPortion, Outputs};
+pub use self::place::Place;
 pub use self::wire::{MountRequest, Mounted, Ran, Released, RunRequest};
 use crate::{Caller, Delivered, Request, Source, Vault, Want, check_variable, denied, invalid};
 
@@ -36,12 +38,18 @@ pub struct Runner {
     pub outputs: Arc<Outputs>,
     /// The home's, for values that a broker delivers.
     gate: Gate,
+    place: Arc<Place>,
 }
 
 impl Runner {
     /// Removes the files that dead servers left.
-    pub fn start(home: &Home) -> Self {
-        Self { mounts: Mounts::open(home), outputs: Arc::default(), gate: Gate::new(home.dir()) }
+    pub fn start(home: &Home, place: Place) -> Self {
+        let (mounts, gate) = (Mounts::open(home), Gate::new(home.dir()));
+        Self { mounts, outputs: Arc::default(), gate, place: place.into() }
+    }
+
+    pub fn is_jailed(&self) -> bool {
+        matches!(*self.place, Place::Jail(_))
     }
 
     /// A freeze of this home holds even where the vault is another's.
@@ -59,7 +67,7 @@ impl Runner {
         let files = self.mounts.named_in(&caller.who, &request.args)?;
         let (vault, caller) = (vault.clone(), caller.clone());
         Ok(match blocking(move || authorise(&vault, &caller, request, files)).await? {
-            Gated::Done(job) => Gated::Done(job.run().await?),
+            Gated::Done(job) => Gated::Done(job.run(self.place.clone()).await?),
             Gated::NeedsApproval(pending) => Gated::NeedsApproval(pending),
         })
     }
@@ -128,7 +136,7 @@ impl Runner {
                 "Name one item as itemId.",
             ));
         }
-        Job { request, secrets, files }.run().await
+        Job { request, secrets, files }.run(self.place.clone()).await
     }
 
     pub async fn mount_delivered(

@@ -1,12 +1,15 @@
-//! The three routes to the owner's approval, for every tool that can need one.
+//! The routes to the owner's approval, for every tool that can need one.
 //!
 //! | The client | Route |
 //! |---|---|
 //! | shows forms, before 2026-07-28 | a form inside the call |
 //! | shows forms, from 2026-07-28 | the call returns the form, and is repeated with the answer |
 //! | shows none | the record waits for the owner's command |
+//! | is jailed, or under an owner key | a link to the console, where the call waits for a tap |
 //!
 //! Whoever holds an API key can play the client, so over HTTP a form needs a key that allows it.
+
+mod link;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -21,7 +24,7 @@ use rmcp::service::{PeerRequestOptions, RequestContext};
 use serde_json::{Value, json};
 use sovr_agent::secrets::Secrets;
 use sovr_agent::{
-    Agent, Answer, Answered, ApprovalForms, ClientUser, Form, Gated, Receipt, Session,
+    Agent, Answer, Answered, ApprovalForms, ClientUser, Form, Gated, Pending, Receipt, Session,
 };
 use sovr_core::{Error, Result};
 
@@ -50,6 +53,8 @@ pub(crate) enum Forms {
     /// Without a session, the answer to a request of ours would have no way back.
     ByRetry,
     Never,
+    /// Any process in a jail can play the client.
+    Jailed,
 }
 
 /// Whose approvals a request is recorded with. The session is fetched at each step: no keys are held while
@@ -67,8 +72,22 @@ enum Route {
     Record,
 }
 
+enum Asked {
+    /// With the approval's id.
+    Answered(String),
+    /// The call returns this, and is repeated with the state.
+    ByRetry(Box<ElicitRequest>, String),
+}
+
 impl Client {
+    pub(crate) fn is_jailed(&self) -> bool {
+        self.forms == Forms::Jailed
+    }
+
     pub(crate) fn client_user(&self) -> ClientUser {
+        if self.is_jailed() {
+            return ClientUser::Jailed;
+        }
         let ends = self.context.extensions.get::<Parts>().and_then(|head| head.extensions.get());
         ends.copied().map_or(ClientUser::Unknown, Ends::client_user)
     }
@@ -114,37 +133,57 @@ impl Client {
         attempt: impl Fn(Option<String>) -> F,
         reply: impl FnOnce(T) -> Reply,
     ) -> Reply {
-        let route = self.route();
-        let (state, answer) = match &self.request_state {
-            Some(state) if route == Route::Retry => {
-                (state.clone(), read_answer(self.responses.get(FORM_KEY).unwrap_or(&Value::Null)))
+        let (route, state) = (self.route(), self.request_state.as_deref());
+        let linked = state.and_then(|state| state.strip_prefix(link::STATE_PREFIX));
+        let approval = match (state, linked) {
+            (_, Some(id)) => id.to_owned(),
+            (Some(state), None) if route == Route::Retry => {
+                let answer = read_answer(self.responses.get(FORM_KEY).unwrap_or(&Value::Null));
+                asking.answer(state.to_owned(), answer).await?
             }
-            _ => {
-                // A call that names an approval has already waited, and has no time for a form.
-                let may_ask = route != Route::Record && named.is_none();
-                let pending = match attempt(named).await? {
-                    Gated::Done(result) => return reply(result),
-                    Gated::NeedsApproval(pending) if may_ask => pending,
-                    Gated::NeedsApproval(pending) => return Err(pending.required()),
-                };
-                let form = asking.forms().await?.open(pending.clone()).await?;
-                let Form { state, message } = form.ok_or_else(|| pending.required())?;
-                let request = form_request(message)?;
-                if route == Route::Retry {
-                    let inputs = [(FORM_KEY.to_owned(), InputRequest::Elicitation(request))];
-                    return Ok(InputRequiredResult::new(Some(inputs.into()), Some(state)).into());
-                }
-                (state, self.show(request).await.ok_or_else(|| pending.required())?)
-            }
-        };
-
-        match asking.forms().await?.answer(state, answer).await? {
-            Answered::Dismissed(pending) => Err(pending.dismissed()),
-            Answered::Approved(id) => match attempt(Some(id.to_string())).await? {
-                Gated::Done(result) => reply(result),
-                Gated::NeedsApproval(pending) => Err(pending.required()),
+            // A call that names an approval waits for it, and then has no time for a form.
+            _ if let Some(named) = named => named,
+            _ => match attempt(None).await? {
+                Gated::Done(result) => return reply(result),
+                Gated::NeedsApproval(pending) => match self.ask(asking, route, &pending).await? {
+                    Asked::Answered(approval) => approval,
+                    Asked::ByRetry(request, state) => {
+                        let inputs = [(FORM_KEY.to_owned(), InputRequest::Elicitation(*request))];
+                        return Ok(
+                            InputRequiredResult::new(Some(inputs.into()), Some(state)).into()
+                        );
+                    }
+                },
             },
+        };
+        match attempt(Some(approval)).await? {
+            Gated::Done(result) => reply(result),
+            Gated::NeedsApproval(pending) => Err(pending.required()),
         }
+    }
+
+    async fn ask(&self, asking: Asking<'_>, route: Route, pending: &Pending) -> Result<Asked> {
+        if route != Route::Record
+            && let Some(Form { state, message }) =
+                asking.forms().await?.open(pending.clone()).await?
+        {
+            let request = form_request(message)?;
+            if route == Route::Retry {
+                return Ok(Asked::ByRetry(request.into(), state));
+            }
+            let answer = self.show(request).await.ok_or_else(|| pending.required())?;
+            return asking.answer(state, answer).await.map(Asked::Answered);
+        }
+        let is_local = matches!(self.forms, Forms::Any | Forms::Jailed);
+        let forms = asking.forms().await.ok();
+        let forms = forms.filter(|forms| is_local && forms.leads_to_console(self.is_jailed()));
+        let (forms, id) = (forms.ok_or_else(|| pending.required())?, pending.id());
+        if self.opens_links() && self.answers_by_retry() {
+            let state = format!("{}{id}", link::STATE_PREFIX);
+            return Ok(Asked::ByRetry(link::link_request(pending).into(), state));
+        }
+        let is_decided = self.await_decision(forms, pending).await;
+        if is_decided { Ok(Asked::Answered(id.to_string())) } else { Err(pending.required()) }
     }
 
     /// Ends when the client gives the call up, or goes away.
@@ -158,12 +197,16 @@ impl Client {
         if !elicitation.is_some_and(|modes| modes.form.is_some() || modes.url.is_none()) {
             return Route::Record;
         }
-        match (self.forms, self.context.protocol_version()) {
-            (Forms::Never, _) => Route::Record,
-            (_, Some(revision)) if !revision.has_initialize() => Route::Retry,
-            (Forms::ByRetry, _) => Route::Record,
-            _ => Route::InCall,
+        match self.forms {
+            Forms::Never | Forms::Jailed => Route::Record,
+            _ if self.answers_by_retry() => Route::Retry,
+            Forms::ByRetry => Route::Record,
+            Forms::Any => Route::InCall,
         }
+    }
+
+    fn answers_by_retry(&self) -> bool {
+        self.context.protocol_version().is_some_and(|revision| !revision.has_initialize())
     }
 
     /// `None` when the client fails, takes too long or cancels the call. The form is then
@@ -187,6 +230,14 @@ impl Client {
 }
 
 impl Asking<'_> {
+    /// Gives the approval's id, unless the form was refused or dismissed.
+    async fn answer(self, state: String, answer: Answer) -> Result<String> {
+        match self.forms().await?.answer(state, answer).await? {
+            Answered::Dismissed(pending) => Err(pending.dismissed()),
+            Answered::Approved(id) => Ok(id.to_string()),
+        }
+    }
+
     async fn forms(self) -> Result<ApprovalForms> {
         match self {
             Self::Identity(agent) => Ok(agent.session().await?.forms()),

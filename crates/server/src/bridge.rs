@@ -17,7 +17,7 @@ use sovr_core::{Code, Error, Result};
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::abadge;
-use crate::stdio::{LAST_WRITES, Lines, with_lines};
+use crate::stdio::{LAST_WRITES, Lines, streams};
 
 const MAX_IN_FLIGHT: usize = 64;
 
@@ -28,11 +28,11 @@ struct Bridge {
 
 /// Serves one client until it closes standard input.
 pub async fn bridge_stdio(remote: RemoteMcp) -> Result<()> {
-    with_lines(async |lines| {
-        Bridge { remote, outbox: lines.outbox() }.run(lines).await;
-        Ok(())
-    })
-    .await
+    let (input, output, _modes_restored_on_return) = streams::open()?;
+    let (lines, writer) = Lines::new(input, output);
+    Bridge { remote, outbox: lines.outbox() }.run(lines).await;
+    writer.finish().await;
+    Ok(())
 }
 
 impl Bridge {

@@ -13,7 +13,7 @@ use crate::groups::{Group, ToolGroups};
 
 #[allow(clippy::large_enum_variant, reason = "there is only one for each client or request")]
 pub(crate) enum Connection {
-    /// The client started this process.
+    /// The client started this process, or one that forwards to it.
     Local { agent: Arc<Agent>, memory: MemoryService, secrets: Secrets, groups: ToolGroups },
     /// One request over HTTP.
     Remote { shared: Arc<Services>, caller: Caller },
@@ -82,6 +82,9 @@ impl Connection {
 
     pub(crate) fn forms(&self) -> Forms {
         match self.caller() {
+            None if matches!(self, Self::Local { secrets, .. } if secrets.is_jailed()) => {
+                Forms::Jailed
+            }
             None => Forms::Any,
             Some(caller) if caller.rights().is_some_and(|rights| rights.forms) => Forms::ByRetry,
             Some(_) => Forms::Never,

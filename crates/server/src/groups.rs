@@ -2,13 +2,15 @@
 
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
 use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
 
 use crate::api_keys::ApiScope;
 
 /// The groups that a server offers. The default is all of them.
-#[derive(Debug, Clone, PartialEq, Eq, derive_more::Display)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
+#[serde(try_from = "String", into = "String")]
 #[display("{}", Vec::from_iter(self.0.iter().map(|group| group.name)).join(","))]
 pub struct ToolGroups(Vec<Group>);
 
@@ -22,6 +24,12 @@ pub(crate) struct Group {
 impl ToolGroups {
     pub(crate) fn contains(&self, group: Group) -> bool {
         self.0.contains(&group)
+    }
+
+    /// Those that are in both.
+    pub fn within(mut self, limit: &Self) -> Self {
+        self.0.retain(|group| limit.contains(*group));
+        self
     }
 
     /// What a key needs for every tool of these groups.
@@ -57,6 +65,21 @@ impl FromStr for ToolGroups {
             return Err(Error::missing_feature("memory", "that group of tools"));
         }
         Ok(Self(groups))
+    }
+}
+
+impl TryFrom<String> for ToolGroups {
+    type Error = Error;
+
+    /// Reads only what [`Self::to_string`] wrote, so that every build has each name.
+    fn try_from(text: String) -> Result<Self> {
+        text.split_terminator(',').map(Group::named).collect::<Result<_>>().map(Self)
+    }
+}
+
+impl From<ToolGroups> for String {
+    fn from(groups: ToolGroups) -> Self {
+        groups.to_string()
     }
 }
 

@@ -32,4 +32,5 @@ pub use bridge::bridge_stdio;
 pub use caller::Caller;
 pub use groups::ToolGroups;
 pub use http::{HttpConfig, HttpServer, Limits, Rate};
-pub use stdio::serve_stdio;
+pub use stdio::{LocalServer, stop_signal, streams};
+pub use wire::MAX_MEBIBYTES;

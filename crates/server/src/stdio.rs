@@ -1,8 +1,9 @@
-//! MCP on standard input and output: one message per line.
+//! MCP on standard input and output, or streams like them: one message per line.
 
-mod streams;
+pub mod streams;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{future, io, mem};
 
@@ -16,6 +17,7 @@ use sovr_core::{Error, Result};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
+use tokio::task::JoinSet;
 
 use self::streams::{Input, Output};
 use crate::ToolGroups;
@@ -27,53 +29,90 @@ use crate::wire::{Decoded, Frame};
 /// How long a client that has closed our input may take to read the last answers.
 pub(crate) const LAST_WRITES: Duration = Duration::from_secs(5);
 
-/// Serves one client until it closes standard input or sends SIGTERM, then shuts the agent down.
-pub async fn serve_stdio(
-    agent: Arc<Agent>,
-    memory: MemoryService,
-    secrets: Secrets,
-    groups: ToolGroups,
-) -> Result<()> {
-    // A mistake in the Arkiv settings must not stop the wallet and the messages from working.
-    if groups.contains(Group::MEMORY)
-        && let Err(error) = memory.home().start_following()
-    {
-        tracing::warn!("{error}");
+/// What serves a client on this machine.
+#[derive(Clone)]
+pub struct LocalServer {
+    pub agent: Arc<Agent>,
+    pub memory: MemoryService,
+    pub secrets: Secrets,
+    pub groups: ToolGroups,
+}
+
+/// Writes the queued lines, until it is dropped.
+pub(crate) struct Writer(JoinSet<io::Result<()>>);
+
+/// Cancels a client's calls when dropped.
+struct Calls(Arc<AtomicBool>);
+
+impl LocalServer {
+    /// Serves one client until it closes standard input or sends a signal, then shuts down.
+    pub async fn serve_stdio(self) -> Result<()> {
+        let (input, output, _modes_restored_on_return) = streams::open()?;
+        let stop = stop_signal()?;
+        let served = tokio::select! {
+            served = self.serve(input, output) => served,
+            () = stop => Ok(()),
+        };
+        self.shutdown().await;
+        served
     }
-    // Clients follow the end of input with SIGTERM, which must not cut a paid delivery short.
+
+    /// Serves one client until its input ends.
+    pub async fn serve(&self, input: Input, output: Output) -> Result<()> {
+        let Self { agent, memory, secrets, groups } = self.clone();
+        // A mistake in the Arkiv settings must not stop the wallet and the messages from working.
+        if groups.contains(Group::MEMORY)
+            && let Err(error) = memory.home().start_following()
+        {
+            tracing::warn!("{error}");
+        }
+        let (calls, (lines, writer)) = (Calls(Arc::default()), Lines::new(input, output));
+        let connection = Connection::Local { agent, memory, secrets, groups };
+        let served = match Server::new(connection, Arc::clone(&calls.0)).serve(lines).await {
+            Ok(running) => running.waiting().await.map(drop).map_err(Error::internal),
+            Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
+            Err(cause) => Err(broken(cause)),
+        };
+        writer.finish().await;
+        served
+    }
+
+    /// Lets purchases arrive and sends finish, then wipes the keys.
+    pub async fn shutdown(&self) {
+        self.secrets.shutdown().await;
+        self.agent.shutdown().await;
+    }
+}
+
+/// Resolves at SIGINT or SIGTERM, which from now on no longer end the process. Clients send both on
+/// quitting, and neither must cut a paid delivery short.
+pub fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::internal)?;
     let mut terminate = signal(SignalKind::terminate()).map_err(Error::internal)?;
-    let connection =
-        Connection::Local { agent: Arc::clone(&agent), memory, secrets: secrets.clone(), groups };
-    let served = tokio::select! {
-        served = serve(Server::new(connection, Arc::default())) => served,
-        _ = terminate.recv() => Ok(()),
-    };
-    secrets.shutdown().await;
-    agent.shutdown().await;
-    served
-}
-
-async fn serve(server: Server) -> Result<()> {
-    with_lines(async |lines| match server.serve(lines).await {
-        Ok(running) => running.waiting().await.map(drop).map_err(Error::internal),
-        Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
-        Err(cause) => Err(broken(cause)),
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
     })
-    .await
 }
 
-/// Runs `talk` on the standard streams, and then lets the client read what is still queued.
-pub(crate) async fn with_lines(talk: impl AsyncFnOnce(Lines) -> Result<()>) -> Result<()> {
-    let (input, output, _modes_restored_on_return) = streams::open().map_err(broken)?;
-    let (outbox, queued) = mpsc::unbounded_channel();
-    let writer = tokio::spawn(write_lines(queued, output));
-    let lines =
-        Lines { input: BufReader::new(input), frame: Frame::default(), outbox, has_asked: false };
-    let served = talk(lines).await;
-    if !matches!(tokio::time::timeout(LAST_WRITES, writer).await, Ok(Ok(Ok(())))) {
-        tracing::warn!("the client left without reading every answer");
+impl Writer {
+    /// Lets the client read what is still queued.
+    pub(crate) async fn finish(mut self) {
+        if !matches!(
+            tokio::time::timeout(LAST_WRITES, self.0.join_next()).await,
+            Ok(Some(Ok(Ok(()))))
+        ) {
+            tracing::warn!("the client left without reading every answer");
+        }
     }
-    served
+}
+
+impl Drop for Calls {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::SeqCst);
+    }
 }
 
 /// The only writer, so that a cancelled call can never leave half a line.
@@ -106,6 +145,13 @@ pub(crate) struct Lines {
 }
 
 impl Lines {
+    pub(crate) fn new(input: Input, output: Output) -> (Self, Writer) {
+        let ((outbox, queued), mut writer) = (mpsc::unbounded_channel(), JoinSet::new());
+        writer.spawn(write_lines(queued, output));
+        let input = BufReader::new(input);
+        (Self { input, frame: Frame::default(), outbox, has_asked: false }, Writer(writer))
+    }
+
     /// The queue of whole lines for the client.
     pub(crate) fn outbox(&self) -> mpsc::UnboundedSender<Vec<u8>> {
         self.outbox.clone()

@@ -12,7 +12,7 @@ use sovr_core::Error;
 use crate::args::{EXACT_DIGITS, significant_digits};
 use crate::json_size::{JsonSize, MAX_DEPTH, MAX_VALUES};
 
-pub(crate) const MAX_MEBIBYTES: usize = 32;
+pub const MAX_MEBIBYTES: usize = 32;
 const MAX_OUTLINE_BYTES: usize = 4096;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 

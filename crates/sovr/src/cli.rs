@@ -1,6 +1,8 @@
 //! The three command lines.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
@@ -13,7 +15,7 @@ use crate::{Context, demo};
 /// Identity, encrypted messages and policy-gated wallets for AI agents, over MCP
 #[derive(Parser)]
 #[command(name = "sovr", version = VERSION.as_str())]
-#[command(after_help = "New here? Run `sovr demo`, then `sovr init`.")]
+#[command(after_help = "New here? Run `sovr demo`, then `sovr init`, `sovr setup` and `sovr run`.")]
 pub struct Sovr {
     #[command(flatten)]
     pub(crate) globals: Globals,
@@ -79,6 +81,8 @@ pub(crate) enum Command {
     Init(identity::Init),
     /// Print an MCP client's configuration, or add it to the client's file
     Setup(setup::Setup),
+    /// Start a coding agent in a jail, where its shell cannot reach the keys
+    Run(run::Run),
     /// Approve, watch and freeze your agents on a web page
     Console(console::Console),
     /// Keep an agent with your shell from approving itself
@@ -123,8 +127,10 @@ pub(crate) enum Command {
     Freeze(freeze::Freeze),
     /// End a freeze
     Unfreeze(Who),
-    /// Unlock running servers, so that no model sees the passphrase
-    Unlock(Who),
+    /// Keep an identity and the vault unlocked in the background, for every client
+    Unlock(unlock::Unlock),
+    /// Wipe an identity's keys from memory, or every identity's
+    Lock(Who),
     /// Change the passphrase or custody of an identity, or with @home the vault's
     Passwd(identity::Passwd),
     /// Show an identity's recovery words on the terminal, or write an encrypted archive
@@ -158,6 +164,10 @@ pub(crate) enum Command {
     Completions { shell: clap_complete::Shell },
     /// Write a man page for each command into a folder
     Manual { folder: PathBuf },
+    #[command(hide = true, name = sovr_holder::COMMAND)]
+    Holder,
+    #[command(hide = true, name = sovr_jail::init::COMMAND)]
+    JailInit { setup: String, command: Vec<OsString> },
 }
 
 #[derive(Subcommand)]
@@ -173,8 +183,13 @@ enum ApproveCommand {
 }
 
 impl Command {
-    pub fn run(self, context: &Context) -> Result<()> {
-        match self {
+    pub fn run(self, context: &Context) -> Result<ExitCode> {
+        let done = match self {
+            Self::Run(command) => return command.run(context),
+            Self::JailInit { setup, command } => {
+                return Ok(sovr_jail::init::run(&setup, &command)?.code());
+            }
+            Self::Holder => sovr_holder::hold(&context.home, &context.program()),
             Self::Demo => demo::run(context.out),
             Self::Init(command) => command.run(context),
             Self::Setup(command) => command.run(context),
@@ -200,7 +215,8 @@ impl Command {
             Self::Policy(command) => command.run(context),
             Self::Freeze(command) => command.run(context),
             Self::Unfreeze(who) => freeze::unfreeze(context, &who),
-            Self::Unlock(who) => identity::unlock(context, &who),
+            Self::Unlock(command) => command.run(context),
+            Self::Lock(who) => unlock::lock(context, &who),
             Self::Passwd(command) => command.run(context),
             Self::Backup(command) => command.run(context),
             Self::Restore(command) => command.run(context),
@@ -214,12 +230,21 @@ impl Command {
             Self::Ledger(command) => command.run(context),
             #[cfg(feature = "relay-server")]
             Self::Relay(command) => command.run(context),
-        }
+        };
+        done.map(|()| ExitCode::SUCCESS)
     }
 
-    /// Whether stdout carries MCP, so that errors must go to stderr.
+    /// Whether it works in a jail, which has no home.
+    pub fn needs_no_home(&self) -> bool {
+        matches!(
+            self,
+            Self::Mcp(_) | Self::JailInit { .. } | Self::Completions { .. } | Self::Manual { .. }
+        )
+    }
+
+    /// Whether stdout carries MCP or is a client's, so that errors must go to stderr.
     pub fn owns_stdout(&self) -> bool {
-        matches!(self, Self::Mcp(_))
+        matches!(self, Self::Mcp(_) | Self::Run(_))
     }
 }
 

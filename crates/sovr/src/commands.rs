@@ -9,6 +9,7 @@ pub mod contact;
 pub mod doctor;
 pub mod faucet;
 pub mod freeze;
+pub mod guarding;
 pub mod identity;
 pub mod key;
 pub mod ledger;
@@ -23,24 +24,26 @@ pub mod payment;
 pub mod policy;
 #[cfg(feature = "relay-server")]
 pub mod relay;
+pub mod run;
 pub mod secret;
 pub mod serve;
 pub mod setup;
 pub mod statement;
 pub mod status;
+pub mod unlock;
 pub mod xmr;
 
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use sovr_core::text::shell_word;
-use sovr_core::{Error, HOME_NAME, Result};
+use sovr_core::{HOME_NAME, Result};
 use sovr_home::{Authority, Home, IdentityDir, ScopeDir};
 use sovr_keys::PASSPHRASE_VAR;
 use sovr_owner::custody::Prompt;
 use sovr_owner::secrets::home_is_in_use;
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::Context;
+use crate::features::VERSION;
 use crate::terminal::Terminal;
 
 #[derive(Args)]
@@ -89,6 +92,11 @@ impl Context {
         Terminal { new_passphrase_var: PASSPHRASE_VAR, owner_passphrase_file }
     }
 
+    pub fn program(&self) -> sovr_holder::Program {
+        let (version, database_flag) = (VERSION.clone(), self.database_flag.clone());
+        sovr_holder::Program { version, database_flag }
+    }
+
     pub fn authority(&self) -> Result<Authority> {
         self.terminal().authority(&self.home)
     }
@@ -113,17 +121,5 @@ fn one_of<T: Copy + Send + Sync>(
     PossibleValuesParser::new(table.iter().map(|(name, _)| *name)).try_map(|given| {
         let found = table.iter().find(|(name, _)| name.eq_ignore_ascii_case(&given));
         found.map(|(_, value)| *value).ok_or("it is not one of the possible values")
-    })
-}
-
-/// Resolves at SIGINT or SIGTERM, which from now on no longer end the process.
-fn stop_signal() -> Result<impl Future<Output = ()>> {
-    let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::internal)?;
-    let mut terminate = signal(SignalKind::terminate()).map_err(Error::internal)?;
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
     })
 }

@@ -14,7 +14,7 @@ use std::process::ExitCode;
 use cli::{Command, Globals};
 pub use cli::{Program, Sovr, SovrMcp, SovrMcpApprove};
 use output::Output;
-use sovr_core::{Error, Result};
+use sovr_core::{Code, Error, Result};
 use sovr_home::postgres::{DATABASE_URL_VAR, PASSWORD_VAR, has_password};
 use sovr_home::{Home, block_on};
 use sovr_owner::notices;
@@ -41,7 +41,11 @@ pub fn run<P: Program>() -> ExitCode {
     let out = Output::new(globals.json && !command.owns_stdout());
     let outcome = protected.and_then(|()| {
         logging::start();
-        let home = locate(&globals)?;
+        let home = match sovr_jail::sockets_if_inside() {
+            Some(sockets) if command.needs_no_home() => Home::new(sockets, notices::send),
+            Some(_) => return Err(jailed()),
+            None => locate(&globals)?,
+        };
         // Any build can stop this machine, as it can while the database is down.
         if home.database().is_some() && !matches!(command, Command::Freeze(_)) {
             features::require("postgres", "this home's database")?;
@@ -50,10 +54,15 @@ pub fn run<P: Program>() -> ExitCode {
         command.run(&Context { home, database_flag, owner_passphrase_file, out })
     });
     notices::finish();
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => out.fail(&error),
-    }
+    outcome.unwrap_or_else(|error| out.fail(&error))
+}
+
+fn jailed() -> Error {
+    Error::new(
+        Code::PolicyDenied,
+        "This is the jail of `sovr run`, where the owner's commands do not work.",
+        "An agent uses sovr's MCP tools. The owner runs this in a terminal outside the jail.",
+    )
 }
 
 /// Prints help, the version, or what is wrong with the command line.

@@ -3,9 +3,10 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
 use std::path::PathBuf;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use sovr_core::{Code, Error, Result};
+use sovr_core::{Code, Error, Result, lock};
 use sovr_home::{ScopeDir, files};
 use sovr_keys::{PASSPHRASE_VAR, Passphrase, Phrase, Zeroizing};
 use sovr_owner::custody::Prompt;
@@ -18,6 +19,7 @@ const OWNER_FLAG: &str = "pass --owner-passphrase-file";
 const MAX_WORDS_BYTES: usize = 4096;
 
 static WAS_TYPED: AtomicBool = AtomicBool::new(false);
+static LAST_TYPED: Mutex<Option<Passphrase>> = Mutex::new(None);
 
 /// Asks for passphrases, unless the environment supplies them.
 pub struct Terminal {
@@ -40,6 +42,10 @@ impl Prompt for Terminal {
 
     fn owner_passphrase(&self) -> Result<Passphrase> {
         self.owner_file().unwrap_or_else(|| hidden("Owner's passphrase: ", OWNER_FLAG))
+    }
+
+    fn known_passphrase(&self) -> Option<Passphrase> {
+        lock(&LAST_TYPED).clone().or_else(|| self.owner_file()?.ok())
     }
 
     fn new_owner_passphrase(&self) -> Result<Passphrase> {
@@ -114,7 +120,12 @@ pub fn read_value() -> Result<Zeroizing<Vec<u8>>> {
 
 /// Asks until the answer is yes or no. An empty line and the end of input are no.
 pub fn confirm(question: &str) -> Result<bool> {
-    yes_or_no(io::stdin().lock(), || crate::output::print(format_args!("{question} [y/N] ")))
+    yes_or_no(io::stdin().lock(), false, || crate::output::print(format_args!("{question} [y/N] ")))
+}
+
+/// As [`confirm`], but an empty line is yes.
+pub fn confirm_unless_no(question: &str) -> Result<bool> {
+    yes_or_no(io::stdin().lock(), true, || crate::output::print(format_args!("{question} [Y/n] ")))
 }
 
 /// Shows a page and asks on the controlling terminal, even if the standard streams are redirected.
@@ -124,7 +135,7 @@ pub fn confirm_at_terminal(page: &Page, question: &str) -> Result<bool> {
     };
     let terminal = File::options().read(true).write(true).open("/dev/tty").map_err(unusable)?;
     write!(&terminal, "{page}").map_err(unusable)?;
-    yes_or_no(BufReader::new(&terminal), || {
+    yes_or_no(BufReader::new(&terminal), false, || {
         write!(&terminal, "{question} [y/N] ").map_err(unusable)
     })
 }
@@ -134,12 +145,18 @@ pub fn was_passphrase_typed() -> bool {
     WAS_TYPED.load(Ordering::Relaxed)
 }
 
-fn yes_or_no(mut input: impl BufRead, ask: impl Fn() -> Result<()>) -> Result<bool> {
+/// For a command that goes on for long after it has asked.
+pub fn forget_typed() {
+    *lock(&LAST_TYPED) = None;
+}
+
+fn yes_or_no(mut input: impl BufRead, usual: bool, ask: impl Fn() -> Result<()>) -> Result<bool> {
     loop {
         ask()?;
         let mut answer = String::new();
         input.read_line(&mut answer).map_err(unreadable)?;
         match answer.trim().to_lowercase().as_str() {
+            "" if answer.ends_with('\n') => return Ok(usual),
             "y" | "yes" => return Ok(true),
             "" | "n" | "no" => return Ok(false),
             _ => note("Answer y or n."),
@@ -157,7 +174,8 @@ fn hidden(question: &str, otherwise: &str) -> Result<Passphrase> {
         ));
     }
     WAS_TYPED.store(true, Ordering::Relaxed);
-    rpassword::prompt_password(question).map(Passphrase::from).map_err(unreadable)
+    let typed = rpassword::prompt_password(question).map_err(unreadable)?;
+    Ok(lock(&LAST_TYPED).insert(typed.into()).clone())
 }
 
 fn unreadable(cause: io::Error) -> Error {

@@ -9,10 +9,10 @@ use sovr_gate::audit::Event;
 use sovr_gate::{Freeze, Gate};
 use sovr_home::settings::WALLET_FILE;
 use sovr_home::{IdentityDir, Profile, ScopeDir, blocking, files};
-use sovr_keys::{Custody, Passphrase, passphrase_var};
+use sovr_keys::{Custody, Passphrase, Phrase, passphrase_var};
 use sovr_wallet::WalletSettings;
 
-use super::{ASK_THE_OWNER, Agent};
+use super::{ASK_THE_OWNER, Agent, Unlocking};
 use crate::identity::{self, NewIdentity, Origin};
 use crate::{Session, Status};
 
@@ -76,17 +76,20 @@ impl Agent {
         self.ensure_no_freeze_is_escaped()?;
         let custody = dir.profile()?.custody;
         let current = self.current().filter(|session| session.dir().address() == dir.address());
+        let is_owners = self.unlocking == Unlocking::OwnerOnly;
         let passphrase = match (passphrase, current) {
+            (None, Some(session)) if is_owners => return Opened::of(&session),
+            _ if is_owners => {
+                let message = "Only the owner unlocks this server, and no tool takes a passphrase.";
+                return Err(Error::new(Code::Locked, message, ASK_THE_OWNER));
+            }
             (Some(_), _) if custody != Custody::Human => {
                 return Err(identity::passphrase_not_wanted(custody));
             }
             (Some(passphrase), _) => {
                 self.state().guesses.admit()?;
-                let session = open(&dir, Ok(passphrase), "agent").await;
-                let session = session.map_err(|error| match error.code {
-                    Code::Locked => Error { hint: ASK_THE_OWNER.to_owned(), ..error },
-                    _ => error,
-                })?;
+                let session =
+                    open(&dir, move |dir| read_for_tool(dir, &passphrase), "agent").await?;
                 self.state().guesses = Default::default();
                 session.gate.commit_async(|commit| note_exposure(commit.dir())).await?;
                 return Opened::of(&self.install(session));
@@ -94,15 +97,31 @@ impl Agent {
             (None, Some(session)) if custody == Custody::Human => return Opened::of(&session),
             (None, _) => from_custody(&dir, custody).await,
         };
-        Opened::of(&self.install(open(&dir, passphrase, "agent").await?))
+        Opened::of(
+            &self.install(open(&dir, move |dir| dir.open_keystore(&passphrase?), "agent").await?),
+        )
     }
 
-    /// The owner's `sovr unlock`. A server that holds another identity keeps it.
-    pub(crate) async fn unlock_for_owner(
+    /// Unlocks the pinned identity with what the owner's command read from its keystore.
+    pub async fn unlock_with(&self, phrase: Phrase) -> Result<()> {
+        let _changing = self.changing.lock().await;
+        let dir = self.pin.as_ref().ok_or_else(|| Error::internal("no identity is pinned"))?;
+        self.ensure_may_open(dir)?;
+        self.install(open(dir, |_| Ok(phrase), "owner").await?);
+        Ok(())
+    }
+
+    /// The owner's `sovr unlock` or, without a passphrase, `sovr lock`. A server that holds another
+    /// identity keeps it.
+    pub(crate) async fn obey(
         self: Arc<Self>,
         address: Address,
-        passphrase: Passphrase,
+        passphrase: Option<Passphrase>,
     ) -> Result<bool> {
+        let Some(passphrase) = passphrase else {
+            let has_keys = self.is_unlocked() && self.address() == Some(address);
+            return if has_keys { self.lock().await.map(|_| true) } else { Ok(false) };
+        };
         let _changing = self.changing.lock().await;
         if self.held().is_some_and(|held| *held.address() != address) {
             return Ok(false);
@@ -110,16 +129,18 @@ impl Agent {
         let dir = self.home.find(Some(address.as_str()))?;
         self.ensure_may_open(&dir)?;
         if self.current().is_none() {
-            self.install(open(&dir, Ok(passphrase), "owner").await?);
+            self.install(open(&dir, move |dir| dir.open_keystore(&passphrase), "owner").await?);
         }
         Ok(true)
     }
 
     pub(super) async fn self_unlock(&self) {
         if let Err(error) = self.try_self_unlock().await {
-            tracing::warn!("Self-unlock failed. {error}");
+            let error =
+                Error { message: format!("Self-unlock failed. {}", error.message), ..error };
+            tracing::warn!("{error}");
             // A freeze is read afresh at each call, and may have been lifted by then.
-            self.state().self_unlock_failure = (error.code != Code::Frozen).then_some(error);
+            self.state().failure = (error.code != Code::Frozen).then_some(error);
         }
     }
 
@@ -138,7 +159,8 @@ impl Agent {
         let mut outcome = Ok(());
         for (profile, dir) in candidates {
             Freeze::ensure_none(&dir).inspect_err(|_| self.state().hold(&dir))?;
-            match open(&dir, from_custody(&dir, profile.custody).await, "self").await {
+            let passphrase = from_custody(&dir, profile.custody).await;
+            match open(&dir, move |dir| dir.open_keystore(&passphrase?), "self").await {
                 Ok(session) => {
                     self.install(session);
                     return Ok(());
@@ -204,13 +226,13 @@ impl Opened {
 /// Opens a session, and logs the attempt either way. `by` says who asked.
 async fn open(
     dir: &IdentityDir,
-    passphrase: Result<Passphrase>,
+    read: impl FnOnce(&IdentityDir) -> Result<Phrase> + Send + 'static,
     by: &'static str,
 ) -> Result<Session> {
     let dir = dir.clone();
     blocking(move || {
-        let session = passphrase
-            .and_then(|passphrase| identity::open(&dir, &passphrase))
+        let session = read(&dir)
+            .and_then(|phrase| identity::keys_of(&dir, &phrase))
             .and_then(|keys| Session::open(dir.clone(), keys));
         let event = match &session {
             Ok(_) => Event::new("identity.unlocked"),
@@ -220,6 +242,19 @@ async fn open(
         session.and_then(|session| logged.map(|()| session))
     })
     .await
+}
+
+/// The owner's passphrase gets the answer of a wrong one, in the same time, so that a tool can
+/// neither use it nor confirm a guess at it.
+fn read_for_tool(dir: &IdentityDir, passphrase: &Passphrase) -> Result<Phrase> {
+    let read = dir.open_keystore(passphrase);
+    if dir.home().is_owner_passphrase(passphrase)?
+        || read.as_ref().is_err_and(|it| it.code == Code::Locked)
+    {
+        let message = "The passphrase is wrong, or it is the owner's, which no tool takes.";
+        return Err(Error::new(Code::Locked, message, ASK_THE_OWNER));
+    }
+    read
 }
 
 pub(crate) async fn from_custody(dir: &ScopeDir, custody: Custody) -> Result<Passphrase> {

@@ -5,6 +5,7 @@ use sovr_core::result_size::fitting_start;
 use sovr_core::text::printable;
 use sovr_core::{Amount, Id};
 use sovr_gate::ledger::Payment;
+use sovr_jail::Jail;
 use sovr_keys::Keys;
 use sovr_secrets::FetchResponse;
 use sovr_wallet::USDC;
@@ -100,6 +101,16 @@ pub struct PurchaseRecord {
 }
 
 impl Fetched {
+    /// With the path that its file has under `sovr run`.
+    pub fn seen_from_jail(mut self) -> Self {
+        if let Some(file) = self.extent.as_mut().and_then(|extent| extent.file.as_mut())
+            && let Some((folder, name)) = file.rsplit_once('/')
+        {
+            *file = Jail::purchases_inside(folder.as_ref()).join(name).display().to_string();
+        }
+        self
+    }
+
     /// Without the answer itself.
     pub(super) fn unpaid(answer: &FetchResponse, offer: Option<&Offer>, why: &str) -> Self {
         let unpaid = Unpaid {

@@ -91,6 +91,10 @@ pub fn remove_bought_files(dir: &ScopeDir) -> Result<()> {
     }
 }
 
+pub fn bought_files_folder(dir: &ScopeDir) -> PathBuf {
+    dir.file(FOLDER)
+}
+
 pub fn has_bought_files(dir: &ScopeDir) -> bool {
     files::list(&dir.file(FOLDER)).is_ok_and(|all| !all.is_empty())
 }

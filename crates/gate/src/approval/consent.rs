@@ -98,7 +98,8 @@ impl Commit<'_> {
         self.audit(approval.event("approval.requested"))?;
         self.save_approval(&approval)?;
         let summary = self.pending(&approval).summary;
-        self.notify("Approval needed", &format!("waits for your approval of {summary}"));
+        let what = format!("waits for your approval of {summary}");
+        self.notify("Approval needed", &what, Some(approval.id));
         Ok(approval)
     }
 }

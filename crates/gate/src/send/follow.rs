@@ -258,7 +258,7 @@ impl Commit<'_> {
         {
             let what = after.transfer.summary();
             let text = format!("has a stuck payment of {what}. {} {remedy}", obstacle.why);
-            self.notify("Payment stuck", text.trim_end_matches('.'));
+            self.notify("Payment stuck", text.trim_end_matches('.'), None);
         }
         Ok(after)
     }

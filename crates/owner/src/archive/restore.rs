@@ -54,7 +54,7 @@ pub fn restore(home: &Home, from: &Path, setup: Setup, prompt: &dyn Prompt) -> R
     let vault = words.vault.as_deref().map(|words| Phrase::parse(words)).transpose()?;
     // An identity in human custody stays so, unless the owner chooses another.
     let custody = setup.custody.or((profile.custody == Custody::Human).then_some(Custody::Human));
-    let setup = Setup { name: setup.name.or(Some(profile.name)), custody, sandbox: false };
+    let setup = Setup { name: setup.name.or(Some(profile.name)), custody, sandbox: false, ..setup };
     let variables = Vec::from_iter(settings.variables.keys().cloned());
     let fill = |draft: &IdentityDir| {
         files::remove(&draft.file("audit.mark"))?;

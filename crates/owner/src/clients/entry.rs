@@ -85,6 +85,28 @@ impl Entry {
         Self::new(client, name, server)
     }
 
+    /// Also takes any passphrase out of the client's file.
+    pub fn without_passphrases(mut self, dir: &IdentityDir) -> Result<Self> {
+        if let Server::Stdio { variables, .. } = &mut self.server {
+            variables::remove_passphrases(variables, dir)?;
+        }
+        Ok(self)
+    }
+
+    /// For a jail's home. The client passes on `variable`, where it is set.
+    pub(super) fn jailed(
+        client: Client,
+        name: &str,
+        program: &Path,
+        args: Vec<String>,
+        variable: &str,
+    ) -> Result<Self> {
+        let variables =
+            (client == Client::Codex).then(|| (variable.to_owned(), Variable::Optional));
+        let (program, variables) = (text_of(program)?.to_owned(), variables.into_iter().collect());
+        Self::new(client, name, Server::Stdio { program, args, variables })
+    }
+
     /// Connects to `remote`, with the key that the client finds in `key_variable`.
     pub fn http(
         client: Client,
@@ -229,6 +251,15 @@ impl Entry {
         let reference = json!(self.client.reference(name));
         match (how, entry.get(&[env, name])) {
             (Variable::Written(value), _) => return put(entry, &[env], name, json!(value)),
+            (Variable::Removed { is_obsolete }, old) => {
+                let is_reference = |it: &Value| it.as_str().is_some_and(|it| it.contains(name));
+                if old.is_some_and(|old| *is_obsolete || is_reference(&old)) {
+                    entry.remove(&[env], name)?;
+                }
+                let Some(Value::Array(mut names)) = entry.get(&["env_vars"]) else { return Ok(()) };
+                names.retain(|it| it != name);
+                return put(entry, &[], "env_vars", names.into());
+            }
             (Variable::Withheld, Some(old)) if old != reference => entry.remove(&[env], name)?,
             _ => {}
         }

@@ -38,6 +38,9 @@ pub(super) enum Variable {
     Secret,
     /// The client passes it on whenever it has one.
     Optional,
+    /// A passphrase that the client must not have. A value in the file may be its only copy, and
+    /// so stays for as long as it opens anything.
+    Removed { is_obsolete: bool },
 }
 
 pub(super) fn for_server(client: Client, dir: &IdentityDir) -> Result<BTreeMap<String, Variable>> {
@@ -74,6 +77,17 @@ pub(super) fn for_server(client: Client, dir: &IdentityDir) -> Result<BTreeMap<S
 
     all.extend(secrets(dir)?.into_iter().map(|name| (name, Variable::Secret)));
     Ok(all)
+}
+
+/// For a client whose shell would inherit them.
+pub(super) fn remove_passphrases(
+    all: &mut BTreeMap<String, Variable>,
+    dir: &IdentityDir,
+) -> Result<()> {
+    let is_obsolete = crate::one_passphrase::exposed(dir.home())?.is_empty();
+    let names = [PASSPHRASE_VAR.to_owned(), passphrase_var(dir.scope())];
+    all.extend(names.map(|name| (name, Variable::Removed { is_obsolete })));
+    Ok(())
 }
 
 /// The settings that are not written down. Without one, a server would use a public default.

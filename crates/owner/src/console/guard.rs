@@ -56,7 +56,8 @@ pub(super) async fn logged_in(
 }
 
 pub(super) fn not_logged_in() -> Response {
-    let advice = "Open the link that `sovr console` printed. Press Enter there for a new one.";
+    let advice = "Run `sovr console` in a terminal, and open the link that it prints. Give your \
+                  passphrase to no page that you reached in another way.";
     notice(StatusCode::UNAUTHORIZED, "You are not logged in", advice)
 }
 
@@ -70,7 +71,7 @@ impl Shared {
         let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
         let local = [self.address.to_string(), format!("localhost:{}", self.address.port())];
         let mut origins = local.map(|host| format!("http://{host}")).to_vec();
-        origins.extend(self.public.clone());
+        origins.extend(sovr_core::lock(&self.public).clone());
         let is_ours = |host: &str| {
             origins.iter().any(|it| {
                 it.split_once("://").is_some_and(|(_, ours)| ours.eq_ignore_ascii_case(host))

@@ -86,11 +86,18 @@ impl Logins {
         held.by_cookie.len() < before
     }
 
+    pub fn drop_all(&self) {
+        *self.held() = Held::default();
+    }
+
+    fn is_good_link(&self, text: &str) -> bool {
+        self.held().link.as_ref().is_some_and(|link| link.opens_with(text))
+    }
+
     /// A guess is counted before it is tried, so that parallel ones gain nothing.
     fn spend_guess(&self, text: &str) -> bool {
         let mut held = self.held();
-        let link =
-            held.link.as_mut().filter(|it| it.secret == fingerprint(text) && it.guesses_left > 0);
+        let link = held.link.as_mut().filter(|link| link.opens_with(text));
         link.map(|link| link.guesses_left -= 1).is_some()
     }
 
@@ -120,18 +127,26 @@ impl Logins {
     }
 }
 
+impl Link {
+    fn opens_with(&self, text: &str) -> bool {
+        self.secret == fingerprint(text) && self.guesses_left > 0
+    }
+}
+
 impl Login {
     pub fn has_token(&self, text: &str) -> bool {
         self.token == fingerprint(text)
     }
 }
 
-/// Uses nothing up, since chat programs and browsers fetch links unasked.
+/// Uses nothing up, since chat programs and browsers fetch links unasked. A link that a model made
+/// up must not lead to a passphrase prompt.
 pub(super) async fn form(
     State(shared): State<Arc<Shared>>,
     Query(attempt): Query<Attempt>,
 ) -> PageResult {
-    login_page(&shared, &attempt.link, None)
+    let is_good = shared.logins.is_good_link(&attempt.link);
+    if is_good { login_page(&shared, &attempt.link, None) } else { Ok(spent()) }
 }
 
 pub(super) async fn submit(
@@ -145,13 +160,15 @@ pub(super) async fn submit(
     }
     let (home, passphrase) =
         (shared.reader.home.clone(), passphrase.unwrap_or(String::new().into()));
-    let authority = match blocking(move || Authority::new(&home, || Ok(passphrase))).await {
+    let typed = passphrase.clone();
+    let authority = match blocking(move || Authority::new(&home, || Ok(typed))).await {
         Ok(authority) => authority,
         Err(error) => return login_page(&shared, &link, Some(&error.message)),
     };
     let user_agent = headers.get(header::USER_AGENT).and_then(|it| it.to_str().ok());
     let begun = shared.logins.begin(&link, authority, user_agent.unwrap_or_default())?;
     let Some((cookie, token)) = begun else { return Ok(spent()) };
+    shared.reader.note_login(passphrase);
     let is_tls = headers.get(header::ORIGIN).is_some_and(|it| it.as_bytes().starts_with(b"https:"));
     // Lax, so that the link in a notice arrives logged in.
     let cookie = format!(
@@ -184,7 +201,7 @@ fn login_page(shared: &Shared, link: &str, refusal: Option<&str>) -> PageResult 
 }
 
 fn spent() -> Response {
-    let advice = "Press Enter where `sovr console` runs, or start it again, for a new one.";
+    let advice = "For a new one, run `sovr console` again, or press Enter where it runs.";
     notice(StatusCode::FORBIDDEN, "This link is used up or has expired", advice)
 }
 

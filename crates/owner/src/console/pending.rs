@@ -3,11 +3,11 @@
 
 use maud::{Markup, html};
 use sovr_core::text::{printable, quoted_up_to};
-use sovr_core::{Error, Result};
+use sovr_core::{Error, Id, Result};
 use sovr_gate::Commit;
 use sovr_gate::approval::{Approval, ApprovalView, PaymentView, Status, Subject, SubjectView};
 
-use super::layout::{button, error_note, locked};
+use super::layout::{self, button, error_note, locked};
 use super::logins::Login;
 use super::outcome::Outcome;
 use super::reader::{HomeReader, name_of};
@@ -22,6 +22,7 @@ struct Requests {
     /// Oldest first.
     all: Vec<Request>,
     unreadable: Vec<Error>,
+    is_only_one: bool,
 }
 
 struct Request {
@@ -35,12 +36,32 @@ struct Request {
 
 /// A closed request comes without its details: a page that shows it keeps what the owner read.
 pub(super) fn part(Visit { reader, login, agent }: Visit) -> Result<Markup> {
-    let requests = Requests::read(reader, login, agent)?;
-    Ok(html! { @for request in &requests.all { (request.card(agent)) } (requests.status()) })
+    Ok(Requests::read(reader, login, agent, None)?.list(agent))
+}
+
+/// Where a link from a refusal or a notice leads. A model could have written that link, so this
+/// page never asks for a passphrase.
+pub(super) fn page(visit: Visit) -> Result<Markup> {
+    let (id, list) = (visit.agent, part_of_one(visit)?);
+    let body = html! {
+        section {
+            div.title {
+                h1 { "Waiting for you" span #waiting {} }
+                a href="/" { "All agents" }
+                a #clear href="/" hidden {}
+            }
+            div #pending aria-live="polite" data-live={ "/parts/requests/" (id) } { (list) }
+        }
+    };
+    Ok(layout::page("Request", &body))
+}
+
+pub(super) fn part_of_one(Visit { reader, login, agent: id }: Visit) -> Result<Markup> {
+    Ok(Requests::read(reader, login, "", Some(id.parse()?))?.list(""))
 }
 
 pub(super) fn section(reader: &HomeReader, login: &Login, agent: &str) -> Result<Markup> {
-    let requests = Requests::read(reader, login, agent)?;
+    let requests = Requests::read(reader, login, agent, None)?;
     let (open, closed): (Vec<_>, Vec<_>) = requests.all.iter().partition(|it| it.view.is_some());
     Ok(html! {
         section {
@@ -63,15 +84,16 @@ pub(super) fn section(reader: &HomeReader, login: &Login, agent: &str) -> Result
 }
 
 impl Requests {
-    fn read(reader: &HomeReader, login: &Login, agent: &str) -> Result<Self> {
+    fn read(reader: &HomeReader, login: &Login, agent: &str, only: Option<Id>) -> Result<Self> {
         let dirs = match agent {
             "" => approvals::folders(&reader.home)?,
             _ => vec![reader.find(agent)?],
         };
-        let mut requests = Self::default();
+        let mut requests = Self { is_only_one: only.is_some(), ..Self::default() };
         for dir in dirs {
             let read = reader.gate(&dir).commit(|commit| {
-                let approvals = commit.approvals()?.into_iter();
+                let approvals =
+                    commit.approvals()?.into_iter().filter(|it| only.is_none_or(|id| it.id == id));
                 approvals.map(|it| Request::read(commit, it)).collect::<Result<Vec<_>>>()
             });
             match read {
@@ -83,11 +105,20 @@ impl Requests {
             if let Some(view) = view
                 && let Err(error) = reader.unseal(view, &login.authority)
             {
-                *sealed = Some(locked(&view.keystore(&reader.home), agent, &error));
+                *sealed = Some(match only {
+                    Some(id) => {
+                        html! { p { "To read it, run " code { "sovr approve " (id) } " in a terminal." } }
+                    }
+                    None => locked(&view.keystore(&reader.home), agent, &error),
+                });
             }
         }
         requests.all.sort_by_key(|request| request.approval.created.wall);
         Ok(requests)
+    }
+
+    fn list(&self, back: &str) -> Markup {
+        html! { @for request in &self.all { (request.card(back)) } (self.status()) }
     }
 
     fn status(&self) -> Markup {
@@ -95,7 +126,9 @@ impl Requests {
         html! {
             div.status {
                 @for error in &self.unreadable { (error_note(error)) }
-                @if !waits && self.unreadable.is_empty() { p.card.empty { "Nothing needs your approval." } }
+                @if !waits && self.unreadable.is_empty() {
+                    p.card.empty { @if self.is_only_one { "This request does not wait any more." } @else { "Nothing needs your approval." } }
+                }
             }
         }
     }

@@ -31,6 +31,8 @@ pub(super) struct HomeReader {
     gates: Mutex<HashMap<String, Gate>>,
     /// Those of keystores in human custody that the owner has opened here.
     passphrases: Mutex<HashMap<String, Passphrase>>,
+    /// The owner's, from a login. By default it opens the keystores too.
+    owner_passphrase: Mutex<Option<Passphrase>>,
     /// Held while a keystore opens, which takes 128 MiB.
     opening: Mutex<()>,
     wallets: Mutex<HashMap<String, (Instant, Arc<Overview>)>>,
@@ -56,8 +58,8 @@ pub(super) struct Spending {
 
 impl HomeReader {
     pub fn new(home: Home) -> Self {
-        let (gates, passphrases, opening, wallets, unsealed) = Default::default();
-        Self { home, gates, passphrases, opening, wallets, unsealed }
+        let (gates, passphrases, owner_passphrase, opening, wallets, unsealed) = Default::default();
+        Self { home, gates, passphrases, owner_passphrase, opening, wallets, unsealed }
     }
 
     pub fn find(&self, selector: &str) -> Result<ScopeDir> {
@@ -110,8 +112,17 @@ impl HomeReader {
             (lock(&self.opening), lock(&self.passphrases).get(dir.selector()).cloned());
         SpendingKeys::derive(&match typed {
             Some(passphrase) => dir.open_keystore(&passphrase)?,
-            None => custody::open_unattended(dir)?.phrase,
+            None => {
+                custody::open_unattended(dir).map(|opened| opened.phrase).or_else(|refusal| {
+                    let owners = lock(&self.owner_passphrase).clone();
+                    owners.and_then(|owners| dir.open_keystore(&owners).ok()).ok_or(refusal)
+                })?
+            }
         })
+    }
+
+    pub fn note_login(&self, passphrase: Passphrase) {
+        *lock(&self.owner_passphrase) = Some(passphrase).filter(|it| !it.expose().is_empty());
     }
 
     /// Decrypts a request with the login's owner key, or else the keystore. Hold no commit lock.
@@ -145,6 +156,7 @@ impl HomeReader {
 
     pub fn lock(&self) {
         lock(&self.passphrases).clear();
+        *lock(&self.owner_passphrase) = None;
         lock(&self.wallets).clear();
         lock(&self.unsealed).clear();
     }

@@ -20,7 +20,7 @@ use super::reader::HomeReader;
 pub(super) struct Visit<'a> {
     pub reader: &'a HomeReader,
     pub login: &'a Login,
-    /// From the path, or else the query. Empty if neither names one.
+    /// From the path, or else the query. Empty if neither names one. On a request's page, its id.
     pub agent: &'a str,
 }
 

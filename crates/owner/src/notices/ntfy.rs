@@ -12,7 +12,8 @@ const ADD_LOGIN: &str =
     " Put a login in the URL, as in https://USER:PASSWORD@HOST/TOPIC or https://:TOKEN@HOST/TOPIC.";
 const MEND_URL: &str = " For ntfy, the URL is https://HOST/TOPIC, with no slash at its end.";
 
-pub(super) async fn post(url: &NodeUrl, notice: &Notice, link: &str) -> Result<()> {
+pub(super) async fn post(url: &NodeUrl, notice: &Notice) -> Result<()> {
+    let link = notice.link.as_str();
     let (endpoint, text) = (Endpoint::new(url.clone()), format!("{}\n{link}", notice.text));
     let plain = ("Content-Type", "text/plain; charset=utf-8");
     let headers = [plain, ("Title", notice.title), ("Click", link), ("Priority", "high")];

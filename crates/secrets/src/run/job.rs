@@ -7,18 +7,14 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
-use sovr_home::postgres::PASSWORD_VAR;
-use tokio::process::Command;
 
 use super::lease::SecretLease;
 use super::mounts::MountedFile;
+use super::place::Place;
 use super::process::{Captured, End, Finished, supervise};
 use super::wire::{Output, PerStream, Ran, RunRequest};
 use crate::{CommandRule, DEFAULT_VARIABLE, Scrubber, Use, check_variable, denied, invalid};
 
-const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
-/// The server's own settings, among them its passphrase and its private key.
-const OWN_PREFIXES: [&str; 5] = ["SOVR_", "ABADGE_", "ARKIV_", "ARKIVECTOR_", PASSWORD_VAR];
 const ANY_COMMAND_SECONDS: u64 = 120;
 const ANY_COMMAND_VALUE_BYTES: usize = 4096;
 const COUNTED_BYTES: usize = 8192;
@@ -32,23 +28,24 @@ pub(super) struct Job {
 
 impl Job {
     /// A cancelled call kills the command, and its outcome is logged all the same.
-    pub async fn run(self) -> Result<Ran> {
+    pub async fn run(self, place: Arc<Place>) -> Result<Ran> {
         let work = async move {
-            let ran = self.attempt().await;
+            let ran = self.attempt(&place).await;
             SecretLease::finish_all(self.secrets, outcome(&ran)).await;
             ran
         };
         sovr_home::Cancellation::spawn(work).await.map_err(Error::internal)?
     }
 
-    async fn attempt(&self) -> Result<Ran> {
+    async fn attempt(&self, place: &Place) -> Result<Ran> {
         let rule = self.rule()?;
-        let mut command = match rule {
-            Some(rule) => owners_command(rule),
-            None => any_command(&self.request.command),
+        let paths = Vec::from_iter(self.files.iter().map(|file| file.path.as_path()));
+        let mut launch = match rule {
+            Some(rule) => place.owners_command(rule, &paths)?,
+            None => place.any_command(&self.request.command)?,
         };
-        command.envs(self.variables(rule)?);
-        command.args(self.request.args.iter().map(|arg| self.with_path(arg)));
+        launch.command.envs(self.variables(rule)?);
+        launch.command.args(self.request.args.iter().map(|arg| self.with_path(arg)));
 
         let mounted = self.files.iter().map(|file| &file.lease);
         let lease: Vec<_> = self.secrets.iter().chain(mounted).cloned().collect();
@@ -62,7 +59,7 @@ impl Job {
             SecretLease::finish_all(files, outcome).await;
         }
         let Finished { end, duration, stdout, stderr } =
-            supervise(command, seconds, kept, &lease).await?;
+            supervise(launch, seconds, kept, &lease).await?;
 
         let (timed_out, exited) = (matches!(end, End::TimedOut), matches!(end, End::Exited(_)));
         let (exit_code, hint) = match (end, rule) {
@@ -155,21 +152,6 @@ impl Job {
         });
         replaced.unwrap_or_else(|| arg.into())
     }
-}
-
-fn owners_command(rule: &CommandRule) -> Command {
-    let mut command = Command::new(&rule.program);
-    command.current_dir(&rule.directory).env_clear().env("PATH", PATH);
-    command
-}
-
-fn any_command(program: &str) -> Command {
-    let is_own = |name: &OsString| {
-        OWN_PREFIXES.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
-    };
-    let mut command = Command::new(program);
-    command.env_clear().envs(std::env::vars_os().filter(|(name, _)| !is_own(name)));
-    command
 }
 
 /// A stream as text, and whether it was cut. Scrubbing comes first, so no cut halves a secret.

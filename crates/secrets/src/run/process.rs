@@ -8,6 +8,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process_group};
 use sovr_core::{Error, Result};
 use sovr_home::{Cancellation, clock};
+use sovr_jail::Launch;
 use sovr_keys::Zeroizing;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
@@ -44,11 +45,12 @@ pub(super) struct Captured {
 }
 
 pub(super) async fn supervise(
-    mut command: Command,
+    launch: Launch,
     seconds: u64,
     kept_bytes: usize,
     lease: &[Arc<SecretLease>],
 ) -> Result<Finished> {
+    let (mut command, descriptors) = (Command::from(launch.command), launch.descriptors);
     let watchdog = Watchdog::killing_its_group()?;
     let group = watchdog.group()?;
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -56,7 +58,7 @@ pub(super) async fn supervise(
     SecretLease::ensure_all_allowed(lease).await?;
     let (started, spawned) =
         (Instant::now(), command.process_group(group).kill_on_drop(true).spawn());
-    drop(command);
+    drop((command, descriptors));
     let (mut stdout, mut stderr) = (Captured::new(kept_bytes), Captured::new(kept_bytes));
     let mut child = match spawned {
         Ok(child) => child,

@@ -12,16 +12,20 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe;
 
-pub(super) type Input = Box<dyn AsyncRead + Send + Unpin>;
-pub(super) type Output = Box<dyn AsyncWrite + Send + Unpin>;
+pub type Input = Box<dyn AsyncRead + Send + Unpin>;
+pub type Output = Box<dyn AsyncWrite + Send + Unpin>;
 
 /// Undoes non-blocking mode when dropped, since other programs may share the pipe.
-pub(super) struct SavedMode {
+pub struct SavedMode {
     fd: OwnedFd,
     flags: OFlags,
 }
 
-pub(super) fn open() -> io::Result<(Input, Output, [SavedMode; 2])> {
+pub fn open() -> sovr_core::Result<(Input, Output, [SavedMode; 2])> {
+    try_open().map_err(super::broken)
+}
+
+fn try_open() -> io::Result<(Input, Output, [SavedMode; 2])> {
     let modes = [SavedMode::of(io::stdin().as_fd())?, SavedMode::of(io::stdout().as_fd())?];
     let (stdin, stdout) = (modes[0].fd.try_clone()?, modes[1].fd.try_clone()?);
     let input: Input = match file_type(&stdin)? {

@@ -76,6 +76,9 @@ async fn fetch(Call { connection, client, .. }: Call, args: Fetch) -> Reply {
 }
 
 fn reply_with_image(mut fetched: Fetched, client: &Client) -> Reply {
+    if client.is_jailed() {
+        fetched = fetched.seen_from_jail();
+    }
     let Some(Image { base64, media_type }) = fetched.image.take() else { return reply(fetched) };
     let mut result = CallToolResult::structured(json!(fetched));
     result.content.push(ContentBlock::image(base64, media_type));

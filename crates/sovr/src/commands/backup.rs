@@ -85,10 +85,13 @@ impl Backup {
 
 impl Restore {
     pub fn run(self, context: &Context) -> Result<()> {
-        let (home, setup, prompt) = (&context.home, self.identity.setup(), context.terminal());
+        let (home, prompt, setup) =
+            (&context.home, context.terminal(), || self.identity.setup(context));
         let identity = match &self.from {
-            Some(from) => archive::restore(home, from, setup, &prompt)?,
-            None => sovr_owner::identity::restore(home, terminal::read_words()?, setup, &prompt)?,
+            Some(from) => archive::restore(home, from, setup()?, &prompt)?,
+            None => {
+                sovr_owner::identity::restore(home, terminal::read_words()?, setup()?, &prompt)?
+            }
         };
         let mut page = Page::of("Restored the identity.");
         describe(&mut page, &identity);

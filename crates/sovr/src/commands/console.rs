@@ -6,18 +6,18 @@ use std::net::SocketAddr;
 use clap::{Args, Subcommand};
 use serde_json::json;
 use sovr_core::{Id, Result, format_time};
-use sovr_owner::console::{self, Links};
+use sovr_home::consoles::USUAL_ADDRESS;
+use sovr_owner::console;
 use sovr_owner::logins;
-use sovr_owner::notices::CONSOLE_ADDRESS;
 
 use crate::output::{Output, Page, count, note};
 use crate::{Context, block_on};
 
 #[derive(Args)]
 pub struct Console {
-    /// A loopback address and port; port 0 takes a free one
-    #[arg(long, value_name = "ADDR", default_value = CONSOLE_ADDRESS)]
-    listen: SocketAddr,
+    /// A loopback address and port; port 0 takes a free one [default: the holder's, else 127.0.0.1:8484]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<SocketAddr>,
     /// The https address of your proxy in front of it
     #[arg(long, value_name = "URL")]
     url: Option<String>,
@@ -51,16 +51,25 @@ impl Console {
 
     fn serve(&self, context: &Context) -> Result<()> {
         block_on(async {
+            let (home, url) = (&context.home, self.url.as_deref());
+            if self.listen.is_none()
+                && let Some(link) = sovr_holder::login_link(home, url).await?
+            {
+                return announce(&link, context.out);
+            }
             let console =
-                console::Console::bind(context.home.clone(), self.listen, self.url.as_deref())
+                console::Console::bind(home.clone(), self.listen.unwrap_or(USUAL_ADDRESS), url)
                     .await?;
             let (links, out) = (console.links(), context.out);
-            announce(&links, out)?;
+            announce(&links.fresh()?, out)?;
             if io::stdin().is_terminal() {
                 note("Enter gives a new link, and Ctrl-C ends the console.");
             }
             std::thread::spawn(move || {
-                io::stdin().lines().map_while(Result::ok).try_for_each(|_| announce(&links, out))
+                io::stdin()
+                    .lines()
+                    .map_while(Result::ok)
+                    .try_for_each(|_| announce(&links.fresh()?, out))
             });
             console.serve().await
         })
@@ -91,8 +100,7 @@ fn log_out(context: &Context, id: Option<Id>) -> Result<()> {
     context.out.show(&json!({ "ended": ended }), &page)
 }
 
-fn announce(links: &Links, out: Output) -> Result<()> {
-    let link = links.fresh()?;
+fn announce(link: &str, out: Output) -> Result<()> {
     let mut page = Page::of("Open this within 15 minutes. It works once:");
-    out.show(&json!({ "link": link }), page.indented(&link))
+    out.show(&json!({ "link": link }), page.indented(link))
 }

@@ -37,7 +37,8 @@ impl Doctor {
 
         let agent = self.agent_uid.map_or(ClientUser::Unknown, ClientUser::User);
         let protection = Protection::of(&context.home, agent);
-        let boundary = [doctor::examine_protection(&context.home, protection)];
+        let boundary =
+            [doctor::examine_jail(), doctor::examine_protection(&context.home, protection)];
         context.out.say(&describe(&boundary))?;
         findings.extend(boundary);
 

@@ -87,14 +87,14 @@ pub fn unfreeze(context: &Context, who: &Who) -> Result<()> {
     if dir.is_home() {
         if was_frozen && dir.profile().is_ok_and(|vault| !vault.auto_unlock) {
             let unlock = context.command(format_args!("unlock {HOME_NAME}"));
-            page.line(format_args!("To unlock the vault in a running server: {unlock}"));
+            page.line(format_args!("To unlock the vault again: {unlock}"));
         }
     } else if !dir.has_keystore()? {
         let restore = context.command("restore");
         page.line(format_args!("Its keystore is gone. With the recovery words: {restore}"));
     } else if was_frozen {
         let unlock = context.command(format_args!("unlock {}", dir.scope()));
-        page.line(format_args!("To unlock it in a running server: {unlock}"));
+        page.line(format_args!("To unlock it again: {unlock}"));
     }
     if matches!(sovr_gate::Freeze::find(&context.home.dir()), Ok(Some(_))) {
         let unfreeze = context.command(format_args!("unfreeze {HOME_NAME}"));

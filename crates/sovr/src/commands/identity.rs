@@ -1,17 +1,16 @@
-//! `sovr init`, `sovr unlock` and `sovr passwd`.
+//! `sovr init` and `sovr passwd`.
 
 use clap::Args;
-use serde_json::json;
 use sovr_core::Result;
 use sovr_core::text::{printable, shell_word};
 use sovr_keys::{Custody, PASSPHRASE_VAR, passphrase_var};
-use sovr_owner::custody;
 use sovr_owner::identity::{self, Identity, Setup};
-use sovr_owner::unlock::{self, Unlocked};
+use sovr_owner::{custody, one_passphrase};
 
 use super::Who;
+use super::guarding::{Guarding, is_attended};
 use crate::Context;
-use crate::output::{Page, count};
+use crate::output::Page;
 use crate::terminal::{NEW_PASSPHRASE_VAR, Terminal, confirm};
 
 #[derive(Args)]
@@ -19,10 +18,8 @@ pub struct Init {
     /// A short name, which commands take in place of the address
     #[arg(long)]
     name: Option<String>,
-    /// Who holds the passphrase: keychain, env or human [default: env if SOVR_PASSPHRASE is set,
-    /// else keychain]
-    #[arg(long)]
-    custody: Option<Custody>,
+    #[command(flatten)]
+    guarding: Guarding,
     /// Use play money on the offline sandbox chain
     #[arg(long)]
     sandbox: bool,
@@ -40,12 +37,17 @@ pub struct Passwd {
 
 impl Init {
     pub fn run(self, context: &Context) -> Result<()> {
-        let identity = identity::init(&context.home, self.setup(), &context.terminal())?;
-        let id = shell_word(&identity.name);
+        let (home, prompt, guarding) = (&context.home, context.terminal(), self.guarding);
+        let (is_sandbox, setup) = (self.sandbox, self.setup(context)?);
+        let shares_passphrase = setup.shares_passphrase;
+        let identity = identity::init(home, setup, &prompt)?;
+        if shares_passphrase && let Err(error) = one_passphrase::ensure_vault(home, &prompt) {
+            tracing::warn!("{error}");
+        }
+        let (id, is_unguarded) = (shell_word(&identity.name), home.owner()?.is_none());
         let mut page = Page::of("Created an identity.");
         describe(&mut page, &identity);
         page.gap().line("Next:");
-        let is_unguarded = context.home.owner()?.is_none();
         let mut step = |what: &str, words: String| {
             page.row(what, context.command(words));
         };
@@ -54,44 +56,35 @@ impl Init {
             step("Give it play money", format!("faucet {id} 0.01"));
         }
         step("Add it to your MCP client", format!("setup CLIENT {id} --write"));
-        step("Or have a client start", format!("mcp --identity {}", identity.address));
-        if is_unguarded {
-            step("If the agent has a shell", "owner init".to_owned());
-        }
+        step("Start the client in a jail", format!("run --identity {id} -- claude"));
         if identity.custody == Custody::Human {
-            step("Unlock it once that runs", format!("unlock {id}"));
+            step("Or, for a client without one", format!("unlock {id}"));
+        }
+        if is_unguarded {
+            step("If a shell runs outside the jail", "owner init".to_owned());
         }
         if identity.custody == Custody::Env {
-            page.gap().line(format_args!("The client must pass {PASSPHRASE_VAR} to the server."));
+            page.gap().line(format_args!("Its servers need {PASSPHRASE_VAR}."));
         }
         context.out.show(&identity, &page)?;
         let offer =
             "\nAn agent with a shell could approve its own payments. Make an owner key now?";
-        if is_unguarded && context.out.is_interactive() && confirm(offer)? {
+        let is_unasked = is_unguarded && !is_sandbox && !guarding.no_owner_key;
+        if is_unasked && context.out.is_interactive() && confirm(offer)? {
             super::owner::init(context)
         } else {
             Ok(())
         }
     }
 
-    pub fn setup(self) -> Setup {
-        Setup { name: self.name, custody: self.custody, sandbox: self.sandbox }
+    /// At a terminal, this first sets up the owner's passphrase.
+    pub fn setup(self, context: &Context) -> Result<Setup> {
+        let Self { name, guarding, sandbox } = self;
+        let shares_passphrase = guarding.prepare(context, !sandbox)?;
+        let is_typed = shares_passphrase || (is_attended(context) && !sandbox);
+        let custody = guarding.custody.or(is_typed.then_some(Custody::Human));
+        Ok(Setup { name, custody, sandbox, shares_passphrase })
     }
-}
-
-pub fn unlock(context: &Context, who: &Who) -> Result<()> {
-    let dir = who.find_or_home(context)?;
-    let Unlocked { identity, vault } = unlock::unlock(&dir, &context.terminal())?;
-    let running = |servers| count(servers, "running server", "running servers");
-    let mut page = Page::default();
-    if !dir.is_home() {
-        page.line(format_args!("Unlocked {} in {}.", dir.label(), running(identity)));
-    }
-    if vault > 0 {
-        page.line(format_args!("Unlocked the vault in {}.", running(vault)));
-    }
-    let result = json!({"address": dir.selector(), "unlocked": identity, "vault": vault});
-    context.out.show(&result, &page)
 }
 
 impl Passwd {
@@ -113,10 +106,16 @@ impl Passwd {
                 passphrase_var(dir.scope())
             )),
             Custody::Human => page.line(format_args!(
-                "Whenever a server starts, run: {}",
+                "To use it, run: {}",
                 context.command(format_args!("unlock {address}"))
             )),
         };
+        if context.home.owner()?.is_some() {
+            let command = context.command("owner passwd");
+            page.line(format_args!(
+                "The owner's passphrase is as it was. `{command}` changes that."
+            ));
+        }
         context.out.show(&change, &page)
     }
 }

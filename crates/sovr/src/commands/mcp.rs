@@ -3,11 +3,10 @@
 use std::io::{self, IsTerminal};
 
 use clap::Args;
-use sovr_agent::secrets::{RemoteMcp, Secrets};
-use sovr_agent::{Agent, MemoryService};
+use sovr_agent::secrets::RemoteMcp;
 use sovr_core::{Error, Result};
 use sovr_secrets::RemoteSettings;
-use sovr_server::{ToolGroups, bridge_stdio, serve_stdio};
+use sovr_server::{ToolGroups, bridge_stdio};
 
 use crate::output::note;
 use crate::{Context, block_on};
@@ -33,7 +32,11 @@ impl Mcp {
         if io::stdin().is_terminal() {
             note("Serving MCP on stdin and stdout, for an MCP client. Ctrl-D ends it.");
         }
-        let is_unset = |name: &&String| std::env::var_os(name).is_none_or(|value| value.is_empty());
+        let jail = sovr_jail::sockets_if_inside();
+        // A jail gets none of sovr's variables: those of `sovr run` count.
+        let is_unset = |name: &&String| {
+            jail.is_none() && std::env::var_os(name).is_none_or(|it| it.is_empty())
+        };
         if let Some(name) = self.needs.iter().find(is_unset) {
             return Err(Error::not_configured(
                 format!(
@@ -53,13 +56,13 @@ impl Mcp {
             let settings = RemoteSettings::load_for(url)?;
             return block_on(async { bridge_stdio(RemoteMcp::start(settings)).await });
         }
-        let broker = RemoteSettings::load()?;
-        block_on(async {
-            let agent = Agent::start(context.home.clone(), pin)?;
-            let secrets = Secrets::start(&agent, &context.home, broker);
-            let memory = MemoryService::open(&context.home);
-            serve_stdio(agent, memory, secrets, self.tools.unwrap_or_default()).await
-        })
+        let (program, tools) = (context.program(), self.tools.unwrap_or_default());
+        match jail {
+            Some(sockets) => {
+                block_on(sovr_holder::mcp::serve_jailed(&program, &sockets, pin, tools))
+            }
+            None => block_on(sovr_holder::mcp::serve(&program, &context.home, pin, tools)),
+        }
     }
 }
 

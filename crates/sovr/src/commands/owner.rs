@@ -26,11 +26,17 @@ impl OwnerCommand {
             Self::Passwd => {
                 let prompt =
                     Terminal { new_passphrase_var: NEW_PASSPHRASE_VAR, ..context.terminal() };
-                owner_key::change_passphrase(&context.home, &prompt)?;
-                let page = Page::of(
+                let shared = owner_key::change_passphrase(&context.home, &prompt)?;
+                let mut page = Page::of(
                     "The owner key has a new passphrase. Every login to the console has ended.",
                 );
-                context.out.show(&json!({ "passphraseChanged": true }), &page)
+                for dir in &shared {
+                    page.line(format_args!("{} has the new one too.", dir.label()));
+                }
+                let keystores = Vec::from_iter(shared.iter().map(|dir| dir.selector()));
+                context
+                    .out
+                    .show(&json!({ "passphraseChanged": true, "keystores": keystores }), &page)
             }
         }
     }
@@ -72,7 +78,7 @@ pub fn sign(context: &Context, who: &Who) -> Result<()> {
     context.out.show(&json!({ "signed": proposals }), &page)
 }
 
-fn show(context: &Context, proposals: &[Proposal]) -> Result<()> {
+pub fn show(context: &Context, proposals: &[Proposal]) -> Result<()> {
     let mut page = Page::default();
     for proposal in proposals {
         page.line(proposal.dir.label()).indented(&proposal.difference).line("");

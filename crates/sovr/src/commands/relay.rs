@@ -78,7 +78,7 @@ impl Relay {
         // Unlike other commands, this one has work for every core: checking signatures.
         let runtime = tokio::runtime::Runtime::new().map_err(Error::internal)?;
         runtime.block_on(async {
-            let stop = super::stop_signal()?;
+            let stop = sovr_server::stop_signal()?;
             let relay = sovr_relay::Relay::bind(config).await?;
             let url = format!("ws://{}", relay.address());
             let mut page = Page::of(format_args!("Listening on {url}"));

@@ -11,13 +11,15 @@ use sovr_agent::broker::Broker;
 #[cfg(not(feature = "memory"))]
 use sovr_agent::memory::{ArkivSettings, resync};
 use sovr_agent::{Agents, MemoryService, VaultHandle};
-use sovr_core::{Error, Result};
+use sovr_core::{Error, Result, Scope};
 use sovr_home::config::{Config, invalid_setting};
+use sovr_keys::Phrase;
 #[cfg(feature = "memory")]
 use sovr_memory::{ArkivSettings, resync};
 use sovr_server::api_keys::ApiKeys;
 use sovr_server::{HttpConfig, HttpServer, Limits, Rate};
 
+use super::Who;
 use crate::Context;
 use crate::output::Page;
 
@@ -34,6 +36,9 @@ pub struct Serve {
     /// Read every collection on Arkiv afresh
     #[arg(long)]
     resync: bool,
+    /// Ask at the start for the passphrase of this identity, or of @home; may repeat
+    #[arg(long, value_name = "ID")]
+    unlock: Vec<String>,
     /// Turn memory writes off
     #[arg(long)]
     read_only: bool,
@@ -66,12 +71,14 @@ impl Serve {
         let (server, arkiv) = Config::load(&context.home, file.as_deref(), |config| {
             Ok((self.settings(config)?, ArkivSettings::read(config)?))
         })?;
+        let opened = self.unlock.iter().map(|name| open(context, name)).collect::<Result<_>>()?;
+        crate::terminal::forget_typed();
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         if let Some(threads) = server.threads {
             runtime.worker_threads(threads);
         }
         let runtime = runtime.enable_all().build().map_err(Error::internal)?;
-        let served = runtime.block_on(self.serve(context, server, arkiv));
+        let served = runtime.block_on(self.serve(context, server, arkiv, opened));
         // Dropping the runtime would wait for threads that are blocked on the keychain.
         runtime.shutdown_background();
         served
@@ -82,11 +89,18 @@ impl Serve {
         context: &Context,
         settings: ServerSettings,
         arkiv: ArkivSettings,
+        opened: Vec<(Scope, Phrase)>,
     ) -> Result<()> {
-        let stop = super::stop_signal()?;
+        let stop = sovr_server::stop_signal()?;
         let (home, ServerSettings { http: config, keys_file, .. }) = (&context.home, settings);
         let keys = ApiKeys::new(ApiKeyStore::new(home), keys_file);
         let (agents, vault) = (Agents::new(home.clone()), VaultHandle::new(home.clone()));
+        for (scope, phrase) in opened {
+            match scope.address() {
+                Some(address) => agents.get(address)?.unlock_with(phrase).await?,
+                None => vault.unlock_with(phrase).await?,
+            }
+        }
         let service = MemoryService::with_arkiv(home, arkiv);
         let memory = service.home().clone();
         let server =
@@ -130,6 +144,11 @@ impl Serve {
         };
         Ok(ServerSettings { http, keys_file: self.keys_file.clone().or(keys_file), threads })
     }
+}
+
+fn open(context: &Context, name: &str) -> Result<(Scope, Phrase)> {
+    let dir = Who { identity: Some(name.to_owned()) }.find_or_home(context)?;
+    Ok((dir.scope().clone(), sovr_holder::unlock::open(&dir, &context.terminal())?.phrase))
 }
 
 fn announce(context: &Context, server: &HttpServer) -> Result<()> {

@@ -6,17 +6,21 @@ use clap::Args;
 use serde_json::json;
 use sovr_core::text::shell_word;
 use sovr_core::{Error, Result};
+use sovr_home::IdentityDir;
+use sovr_keys::Custody;
 use sovr_owner::clients::{Client, Entry, Remote};
 use sovr_server::ToolGroups;
 use sovr_server::api_keys::Rights;
 
-use super::{Who, one_of};
+use super::{Who, guarding, one_of};
 use crate::Context;
 use crate::output::{Page, note};
 
 const DEFAULT_NAME: &str = "sovr";
 const DEFAULT_URL: &str = "http://127.0.0.1:8080/mcp";
 const KEY_VAR: &str = "SOVR_API_KEY";
+const WITHHELD: &str = "This client has a shell, so it must not get SOVR_PASSPHRASE. Set that only \
+                        for `sovr run` or `sovr unlock`.";
 
 #[derive(Args)]
 pub struct Setup {
@@ -45,6 +49,7 @@ impl Setup {
     pub fn run(self, context: &Context) -> Result<()> {
         let file = self.file.clone().map_or_else(|| self.client.file(&self.name), Ok)?;
         let client = self.client.reading(&file);
+        let mut next = vec![];
         let (entry, label, mut warnings) = match &self.http {
             Some(url) => {
                 let (entry, advice) = self.over_http(context, client, Remote::parse(url)?)?;
@@ -56,9 +61,16 @@ impl Setup {
                 let flags = [("--tools", &tools), ("--database-url", &context.database_flag)];
                 let flags =
                     flags.into_iter().filter_map(|(flag, value)| Some([flag, value.as_deref()?]));
+                let guards_shell = client.has_shell() && context.out.is_interactive();
+                if guards_shell {
+                    guarding::offer_upgrade(context)?;
+                }
                 let entry =
                     Entry::stdio(client, &self.name, &dir, &Vec::from_iter(flags.flatten()))?;
-                (entry, dir.label(), Vec::new())
+                let entry = if guards_shell { entry.without_passphrases(&dir)? } else { entry };
+                let is_withheld = guards_shell && dir.profile()?.custody == Custody::Env;
+                next = self.next_steps(context, &dir, is_withheld)?;
+                (entry, dir.label(), Vec::from_iter(is_withheld.then(|| WITHHELD.to_owned())))
             }
         };
         warnings.extend(entry.warnings());
@@ -67,7 +79,9 @@ impl Setup {
         if self.write {
             entry.write(&file)?;
             let mut page = Page::of(format_args!("Added {label} to {}.", file.display()));
-            return context.out.show(&result, page.line("Restart the client.").warnings(&warnings));
+            page.line("Restart the client.");
+            next.into_iter().for_each(|(what, command)| _ = page.row(what, command));
+            return context.out.show(&result, page.warnings(&warnings));
         }
         // Only the configuration is on stdout, so that it can be piped.
         if !context.out.is_json() {
@@ -75,6 +89,28 @@ impl Setup {
             warnings.iter().for_each(|warning| note(format_args!("Warning: {warning}")));
         }
         context.out.show(&result, &Page::of(text.trim_end()))
+    }
+
+    fn next_steps(
+        &self,
+        context: &Context,
+        dir: &IdentityDir,
+        is_withheld: bool,
+    ) -> Result<Vec<(&'static str, String)>> {
+        let profile = dir.profile()?;
+        let id = shell_word(&profile.name);
+        let jailed = self.client.program().map(|program| {
+            (
+                "To start it in a jail",
+                context.command(format_args!("run --identity {id} -- {program}")),
+            )
+        });
+        let what = if jailed.is_some() { "Without the jail, first" } else { "Before you use it" };
+        let unlock = (what, context.command(format_args!("unlock {id}")));
+        Ok(jailed
+            .into_iter()
+            .chain((is_withheld || !profile.auto_unlock).then_some(unlock))
+            .collect())
     }
 
     /// Over HTTP the key decides the identity and the tools, so this also says which key to make.

@@ -1,19 +1,24 @@
 //! `sovr status`.
 
+use std::collections::{BTreeMap, HashMap};
+
 use clap::Args;
 use serde_json::json;
 use sovr_agent::{ChainBalance, ChainBudget, ClientUser, PolicyStatus, Protection};
 use sovr_core::text::printable;
-use sovr_core::{Amount, Asset, HOME_NAME, Result};
+use sovr_core::{Amount, Asset, Code, HOME_NAME, Result};
 use sovr_gate::ledger::State;
 use sovr_gate::policy::Mode;
 use sovr_gate::{Freeze, FrozenBy};
+use sovr_holder::Held;
 use sovr_home::IdentityDir;
+use sovr_keys::Custody;
 use sovr_owner::approvals::Request;
 use sovr_owner::autonomy::mode_name;
+use sovr_owner::custody;
 use sovr_owner::status::{Funds, HomeOverview, Overview, read_each};
 
-use super::{Who, payment};
+use super::{Who, payment, unlock};
 use crate::output::Page;
 use crate::{Context, block_on};
 
@@ -22,18 +27,32 @@ use crate::{Context, block_on};
 pub struct Status {
     #[command(flatten)]
     who: Who,
-    /// Ask for every balance, also in a home of over 20 identities
+    /// Ask for every balance, even if that takes your passphrase, or the home has over 20 identities
     #[arg(long)]
     balances: bool,
 }
 
 impl Status {
     pub fn run(self, context: &Context) -> Result<()> {
-        let mut overviews = Vec::new();
+        let (dirs, mut overviews, mut holders) =
+            (self.who.or_all(context)?, Vec::new(), BTreeMap::new());
+        block_on(async {
+            for dir in &dirs {
+                holders.extend(sovr_holder::held(dir).await.map(|held| (dir.selector(), held)));
+            }
+            Ok(())
+        })?;
+        let mut opened = HashMap::new();
+        for dir in dirs.iter().filter(|_| self.balances && context.out.is_interactive()) {
+            if dir.profile().is_ok_and(|profile| profile.custody == Custody::Human) {
+                opened
+                    .insert(dir.address().clone(), custody::open(dir, &context.terminal())?.phrase);
+            }
+        }
         // Each is printed as it is ready, since a node can take seconds.
-        block_on(read_each(&self.who.or_all(context)?, self.balances, |dir, overview| {
+        block_on(read_each(&dirs, &opened, self.balances, |dir, overview| {
             let mut page = if overviews.is_empty() { Page::default() } else { Page::of("") };
-            describe(&mut page, context, dir, &overview);
+            describe(&mut page, context, dir, &overview, holders.get(dir.selector()));
             overviews.push(overview);
             context.out.say(&page)
         }))?;
@@ -57,24 +76,37 @@ impl Status {
         }
         let result = json!({
             "home": home, "protection": protection, "protectionNote": protection.note(),
-            "identities": overviews, "commons": of_home,
+            "identities": overviews, "commons": of_home, "holders": holders,
         });
         context.out.show(&result, &page)
     }
 }
 
-fn describe(page: &mut Page, context: &Context, dir: &IdentityDir, overview: &Overview) {
+fn describe(
+    page: &mut Page,
+    context: &Context,
+    dir: &IdentityDir,
+    overview: &Overview,
+    held: Option<&Held>,
+) {
     page.line(dir.label());
     if let Some(freeze) = &overview.frozen {
         describe_freeze(page, context, dir.selector(), freeze);
     }
     page.optional_row("Custody", overview.custody);
+    page.optional_row("Unlocked", held.map(|held| unlock::describe(held.lifetime)));
     page.optional_row("Mode", overview.policy.as_ref().map(|it| mode_name(it.autonomy_mode)));
     for wallet in &overview.wallets {
         page.row("Network", format_args!("{} {}", wallet.chain, wallet.network));
         page.optional_row("Receives at", wallet.address.as_ref());
         match &wallet.funds {
             Funds::Balance(balance) => page.row("Balance", describe_balance(balance)),
+            Funds::Error(error)
+                if error.code == Code::Locked && overview.custody == Some(Custody::Human) =>
+            {
+                let command = context.command("status --balances");
+                page.row("Balance", format_args!("unknown without your passphrase: {command}"))
+            }
             Funds::Error(error) => page.row("Balance", format_args!("unknown: {}", error.message)),
             Funds::Skipped(reason) => page.row("Balance", format_args!("not asked for: {reason}")),
         };

@@ -6,13 +6,17 @@ use std::path::PathBuf;
 
 use clap::Args;
 use serde_json::json;
+use sovr_agent::VaultHandle;
 use sovr_core::text::{printable, shell_word};
 use sovr_core::{Error, Result, format_time};
+use sovr_keys::Custody;
+use sovr_owner::one_passphrase;
 use sovr_owner::secrets::items::{self, Import};
-use sovr_owner::secrets::{self, ItemKind, OwnerVault, Stored};
+use sovr_owner::secrets::{self, ItemKind, OwnerVault, Stored, VaultAdmin};
 
 use super::{open, open_as_owner};
 use crate::Context;
+use crate::commands::guarding::Guarding;
 use crate::output::{Page, count, print};
 use crate::terminal;
 
@@ -54,6 +58,8 @@ struct Storing {
     /// Replace the value under a label that exists; its grants stay
     #[arg(long)]
     overwrite: bool,
+    #[command(flatten)]
+    guarding: Guarding,
 }
 
 #[derive(Args)]
@@ -95,10 +101,10 @@ impl Add {
         } else {
             items::read(io::stdin())?
         };
-        let Storing { profile, kind, overwrite } = self.storing;
+        let Storing { profile, kind, overwrite, guarding } = self.storing;
         let content =
             if self.fields { items::several(&input, kind) } else { items::single(&input, kind) }?;
-        let vault = open_to_store(context)?;
+        let vault = open_to_store(context, guarding)?;
         let mut stored =
             vault.put_items(profile.as_deref(), vec![(self.label, content)], overwrite)?;
         let (item, outcome) = stored.pop().ok_or_else(|| Error::internal("nothing was stored"))?;
@@ -125,7 +131,7 @@ impl ImportFile {
                 Error::invalid(message, "Check the path.")
             })?)?
         };
-        let Storing { profile, kind, overwrite } = self.storing;
+        let Storing { profile, kind, overwrite, guarding } = self.storing;
         let import = Import::parse(&input, kind)?;
         let found = count(import.items.len(), "secret", "secrets");
         if self.dry_run {
@@ -138,7 +144,7 @@ impl ImportFile {
             return context.out.show(&result, &page);
         }
 
-        let (vault, Import { items, warnings }) = (open_to_store(context)?, import);
+        let (vault, Import { items, warnings }) = (open_to_store(context, guarding)?, import);
         let outcomes = vault.put_items(profile.as_deref(), items, overwrite)?;
         let (mut page, plain_ids) =
             (Page::of(format_args!("Imported {found}.")), vault.plain_items()?);
@@ -229,9 +235,28 @@ pub fn remove(context: &Context, label: &str) -> Result<()> {
 }
 
 /// Storing needs the owner key, since an existing grant would cover the new value.
-fn open_to_store(context: &Context) -> Result<OwnerVault> {
-    let vault = secrets::open_or_create(&context.home, &context.terminal())?;
+fn open_to_store(context: &Context, guarding: Guarding) -> Result<OwnerVault> {
+    let (home, prompt) = (&context.home, context.terminal());
+    let vault = match secrets::open_existing(home, &prompt)? {
+        Some(_) if guarding.custody.is_some_and(|it| VaultHandle::custody(home) != Ok(it)) => {
+            let hint = "Leave out --custody. `sovr passwd @home` changes that.";
+            return Err(Error::invalid("The vault exists, in another custody.", hint));
+        }
+        Some(vault) => vault,
+        None => create_vault(context, guarding)?,
+    };
     vault.as_owner(&context.authority()?)
+}
+
+fn create_vault(context: &Context, guarding: Guarding) -> Result<VaultAdmin> {
+    let (home, prompt) = (&context.home, context.terminal());
+    let shares_passphrase = guarding.prepare(context, !one_passphrase::is_declined(home)?)?;
+    match guarding.custody.map_or_else(|| secrets::usual_custody(home), Ok)? {
+        Custody::Human if shares_passphrase => {
+            one_passphrase::ensure_vault(home, &prompt).and_then(|()| secrets::open(home, &prompt))
+        }
+        custody => secrets::create(home, custody, &prompt),
+    }
 }
 
 fn name_plain(page: &mut Page, context: &Context, labels: &[&str]) {

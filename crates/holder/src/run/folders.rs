@@ -1,0 +1,82 @@
+//! What `sovr run` keeps on disk: for each project, and for each run.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use sovr_core::Result;
+use sovr_home::{FileLock, Home, IdentityDir, files};
+use sovr_jail::Access;
+
+const SAVED: &str = "projects";
+const RUNS: &str = "jails";
+const LOCK: &str = "lock";
+
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    /// For whoever reads the file.
+    project: PathBuf,
+    access: Access,
+}
+
+/// One run's sockets. It is removed when dropped, or else by a later run.
+pub(super) struct RunFolder {
+    pub path: PathBuf,
+    _lock: FileLock,
+}
+
+pub(super) fn saved_access(home: &Home, project: &Path) -> Result<Access> {
+    let saved = files::read_json::<Saved>(&saved_file(home, project), "Add --forget to drop it.")?;
+    Ok(saved.map(|saved| saved.access).unwrap_or_default())
+}
+
+pub(super) fn save_access(home: &Home, project: &Path, access: &Access) -> Result<()> {
+    let file = saved_file(home, project);
+    if *access == Access::default() {
+        return files::remove(&file).map(drop);
+    }
+    files::create_dir(&home.root().join(SAVED))?;
+    files::write_json(&file, &Saved { project: project.to_owned(), access: access.clone() })
+}
+
+/// Where every jail's home is. They hold caches and are not sovr's own, so they lie outside its home.
+pub(super) fn private_homes(user_home: &Path) -> PathBuf {
+    let data = std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
+    data.unwrap_or_else(|| user_home.join(".local/share")).join("sovr/jails")
+}
+
+pub(super) fn private_home(user_home: &Path, dir: &IdentityDir, project: &Path) -> PathBuf {
+    private_homes(user_home).join(dir.address().as_str()).join(name_of(project))
+}
+
+impl RunFolder {
+    pub fn new(home: &Home) -> Result<Self> {
+        let all = home.run_folder().join(RUNS);
+        files::create_dir(&all)?;
+        let _one_at_a_time = FileLock::acquire(&all.with_extension(LOCK))?;
+        for abandoned in files::list(&all)?.iter().filter(|it| !FileLock::is_held(&it.join(LOCK))) {
+            let _ = fs::remove_dir_all(abandoned);
+        }
+        let path = all.join(sovr_keys::random_id()?.to_string());
+        files::create_dir(&path)?;
+        Ok(Self { _lock: FileLock::acquire(&path.join(LOCK))?, path })
+    }
+}
+
+impl Drop for RunFolder {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.path);
+    }
+}
+
+fn saved_file(home: &Home, project: &Path) -> PathBuf {
+    home.root().join(SAVED).join(name_of(project) + ".json")
+}
+
+fn name_of(project: &Path) -> String {
+    let name = project.file_name().unwrap_or_default().to_string_lossy();
+    let plain = name.chars().filter(|it| it.is_ascii_alphanumeric() || *it == '-').take(32);
+    let digest = Sha256::digest(project.as_os_str().as_encoded_bytes());
+    format!("{}-{}", String::from_iter(plain), hex::encode(&digest[..12]))
+}

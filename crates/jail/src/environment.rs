@@ -1,0 +1,75 @@
+//! The variables that pass into a jail. Any other may be a credential.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use sovr_home::postgres::PASSWORD_VAR;
+
+/// sovr's settings, among them passphrases and private keys.
+const OWN_PREFIXES: [&str; 5] = ["SOVR_", "ABADGE_", "ARKIV_", "ARKIVECTOR_", PASSWORD_VAR];
+/// A name that ends in `_` stands for all that begin so.
+const PLAIN: &str = "PATH USER LOGNAME SHELL TERM COLORTERM TERM_PROGRAM TERM_PROGRAM_VERSION \
+    NO_COLOR FORCE_COLOR LANG LANGUAGE LC_ TZ EDITOR VISUAL PAGER CI RUSTUP_TOOLCHAIN RUSTFLAGS \
+    RUST_BACKTRACE CC CXX CFLAGS CXXFLAGS LDFLAGS MAKEFLAGS PKG_CONFIG_PATH PYENV_VERSION GOPATH \
+    GOFLAGS GIT_AUTHOR_NAME GIT_AUTHOR_EMAIL GIT_COMMITTER_NAME GIT_COMMITTER_EMAIL";
+/// These pass unless they hold a login.
+const MIRRORS: &str = "GOPROXY PIP_INDEX_URL UV_INDEX_URL UV_DEFAULT_INDEX NPM_CONFIG_REGISTRY \
+    npm_config_registry COREPACK_NPM_REGISTRY";
+/// The jail also shows what these name.
+const PATHS: &str = "RUSTUP_HOME JAVA_HOME GOROOT PYENV_ROOT VIRTUAL_ENV CONDA_PREFIX TERMINFO \
+    SSL_CERT_FILE SSL_CERT_DIR CURL_CA_BUNDLE REQUESTS_CA_BUNDLE GIT_SSL_CAINFO PIP_CERT \
+    NODE_EXTRA_CA_CERTS CARGO_HTTP_CAINFO AWS_CA_BUNDLE NIX_SSL_CERT_FILE";
+/// Each client gets its own model's key, and no other.
+const OF_CLIENTS: [(&str, &str); 4] = [
+    ("claude", "ANTHROPIC_ CLAUDE_CODE_ MCP_TIMEOUT MCP_TOOL_TIMEOUT ENABLE_TOOL_SEARCH DISABLE_"),
+    ("codex", "OPENAI_ CODEX_API_KEY CODEX_CA_CERTIFICATE"),
+    ("gemini", "GEMINI_API_KEY GEMINI_MODEL GOOGLE_API_KEY GOOGLE_GEMINI_ GOOGLE_CLOUD_PROJECT"),
+    (
+        "opencode",
+        "OPENCODE_DISABLE_ OPENCODE_API_KEY ANTHROPIC_ OPENAI_ GEMINI_API_KEY OPENROUTER_",
+    ),
+];
+/// No key to sign with is in the jail, and a commit must not fail for that.
+const UNSIGNED_GIT: [(&str, &str); 5] = [
+    ("GIT_CONFIG_COUNT", "2"),
+    ("GIT_CONFIG_KEY_0", "commit.gpgSign"),
+    ("GIT_CONFIG_VALUE_0", "false"),
+    ("GIT_CONFIG_KEY_1", "tag.gpgSign"),
+    ("GIT_CONFIG_VALUE_1", "false"),
+];
+
+/// Whether a variable is sovr's own, and so for no program that it starts.
+pub fn is_own_variable(name: &OsStr) -> bool {
+    OWN_PREFIXES.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+}
+
+/// `named` are those that the owner passes on.
+pub(crate) fn for_client(client: &Path, named: &BTreeSet<String>) -> BTreeMap<OsString, OsString> {
+    let of_client = OF_CLIENTS.iter().find(|(name, _)| client.ends_with(name)).map(|it| it.1);
+    let passes = |(name, value): &(OsString, OsString)| {
+        let text = name.to_str().unwrap_or_default();
+        let is_listed = [PLAIN, PATHS].into_iter().chain(of_client).any(|list| lists(list, text));
+        let is_open_mirror = lists(MIRRORS, text) && !value.as_encoded_bytes().contains(&b'@');
+        (is_listed || is_open_mirror || named.contains(text)) && !is_own_variable(name)
+    };
+    let fixed = UNSIGNED_GIT.map(|(name, value)| (name.into(), value.into()));
+    fixed.into_iter().chain(std::env::vars_os().filter(passes)).collect()
+}
+
+pub(crate) fn named_paths() -> impl Iterator<Item = PathBuf> {
+    let values = PATHS.split_whitespace().filter_map(std::env::var_os);
+    values.map(PathBuf::from).filter(|path| path.is_absolute())
+}
+
+/// In both cases, since tools differ in which they read.
+pub(crate) fn for_proxy(url: &str) -> Vec<(&'static str, &str)> {
+    let through =
+        ["HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy"].map(|name| (name, url));
+    let around = ["NO_PROXY", "no_proxy"].map(|name| (name, "localhost,127.0.0.1,::1"));
+    through.into_iter().chain(around).chain([("NODE_USE_ENV_PROXY", "1")]).collect()
+}
+
+fn lists(list: &str, name: &str) -> bool {
+    list.split_whitespace().any(|it| it == name || (it.ends_with('_') && name.starts_with(it)))
+}

@@ -1,0 +1,205 @@
+//! One run's jail: what it shows, and the commands that start something in it.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use serde::{Deserialize, Serialize};
+use sovr_core::text::printable;
+use sovr_core::{Code, Error, Result};
+use sovr_home::files;
+
+use crate::tree::{Mount, Tree};
+use crate::{Access, Project, bubblewrap, init, project, seatbelt, toolchains};
+
+pub const MCP_SOCKET: &str = "mcp.sock";
+/// Names the folder of sockets on macOS. On Linux its place is fixed, since clients filter variables.
+pub const SOCKETS_VAR: &str = "SOVR_JAIL";
+/// Where a Linux jail has `sovr`, the sockets and the purchases.
+pub(crate) const INSIDE: &str = "/run/sovr-jail";
+/// Whether the jail has its own mounts and loopback.
+pub(crate) const HAS_NAMESPACES: bool = cfg!(target_os = "linux");
+
+/// What a jail is planned from.
+pub struct Plan<'a> {
+    pub project: &'a Project,
+    pub access: &'a Access,
+    pub user_home: &'a Path,
+    /// sovr's own folders.
+    pub private: &'a [PathBuf],
+    pub client: &'a Path,
+    /// An empty folder for this run, which no jail can write to.
+    pub sockets: &'a Path,
+}
+
+/// A holder is given this, to run granted commands in a second jail like the client's.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Jail {
+    pub(crate) tree: Tree,
+    pub(crate) sockets: PathBuf,
+    pub(crate) ports: BTreeSet<u16>,
+    pub(crate) published: BTreeSet<u16>,
+    pub(crate) writable: Vec<PathBuf>,
+}
+
+/// A command, with the descriptors that must be open when it starts.
+pub struct Launch {
+    pub command: Command,
+    pub descriptors: Vec<OwnedFd>,
+}
+
+/// What a jail has beside its tree, by their paths outside.
+pub(crate) struct Folders<'a> {
+    pub sockets: &'a Path,
+    pub program: &'a Path,
+    pub directory: &'a Path,
+    /// Without one, the home is empty.
+    pub home: Option<&'a Path>,
+    pub purchases: Option<&'a Path>,
+}
+
+/// The supervisor's sockets, if this process is in a jail.
+pub fn sockets_if_inside() -> Option<PathBuf> {
+    match HAS_NAMESPACES {
+        true => Some(Path::new(INSIDE).join("sockets")).filter(|folder| folder.exists()),
+        false => std::env::var_os(SOCKETS_VAR).map(PathBuf::from),
+    }
+}
+
+/// Builds a real jail, and runs a shell that does nothing in it.
+pub fn probe() -> Result<()> {
+    let scratch = files::private_temp_dir(&std::env::temp_dir())?;
+    let (home, sockets) = (scratch.path().join("home"), scratch.path().join("sockets"));
+    let project = home.join("project");
+    [&project.join(".vscode"), &sockets].into_iter().try_for_each(|it| files::create_dir(it))?;
+    let mut tree = Tree::new(&home, &[])?;
+    tree.open(&project, Mount::Write)?;
+    project::protect(&mut tree, &project, false);
+    let (ports, published, writable) = Default::default();
+    let jail = Jail { tree, sockets, ports, published, writable };
+    let mut launch = jail.granted(Path::new("/bin/sh"), &project, &[])?;
+    let output = launch.command.args(["-c", ":"]).stdin(Stdio::null()).output();
+    let output = output.map_err(|cause| not_built(&cause.to_string()))?;
+    let said = String::from_utf8_lossy(&output.stderr);
+    if output.status.success() { Ok(()) } else { Err(not_built(said.trim())) }
+}
+
+impl From<Command> for Launch {
+    fn from(command: Command) -> Self {
+        Self { command, descriptors: Vec::new() }
+    }
+}
+
+impl Jail {
+    /// Refuses rather than show less, or more, than was asked for.
+    pub fn plan(plan: &Plan) -> Result<Self> {
+        let Plan { project, access, .. } = plan;
+        let builder = if HAS_NAMESPACES { bubblewrap::find()? } else { seatbelt::PROGRAM.into() };
+        let mut tree = Tree::new(plan.user_home, plan.private)?;
+        project.open(&mut tree)?;
+        access.write.iter().try_for_each(|path| tree.open(path, Mount::Write))?;
+        // Each is judged again, now that all that is writable is known.
+        access.write.iter().try_for_each(|path| tree.open(path, Mount::Write))?;
+        access.read.iter().try_for_each(|path| tree.open(path, Mount::Read))?;
+        let program = own_program()?;
+        if let Some(exposed) = [&builder, &program].into_iter().find(|it| tree.can_replace(it)) {
+            return Err(Error::invalid(
+                format!("The jail could replace {}, which runs outside it.", exposed.display()),
+                "Install that program outside the project, and run it from there.",
+            ));
+        }
+        // The client's own settings name sovr by this path.
+        tree.offer(&program);
+        toolchains::offer_all(&mut tree);
+        toolchains::offer_program(&mut tree, plan.client);
+        let writable =
+            project.folders().chain(&access.write).filter_map(|it| it.canonicalize().ok());
+        let writable = Vec::from_iter(writable);
+        writable.iter().for_each(|folder| project::protect(&mut tree, folder, access.git_config));
+        project::mask_sockets(&mut tree, writable.iter().chain(&access.read));
+        let (ports, published) = (access.ports.clone(), access.published.clone());
+        Ok(Self { tree, sockets: plan.sockets.to_owned(), ports, published, writable })
+    }
+
+    /// A second jail, whose processes and home the agent cannot see, for a command that gets a
+    /// secret. `files` are the mounted secrets that it is passed. Add its arguments and variables.
+    pub fn granted(&self, program: &Path, directory: &Path, files: &[&Path]) -> Result<Launch> {
+        if self.tree.can_replace(program) {
+            return Err(Error::new(
+                Code::PolicyDenied,
+                format!("The jail can change {}, so it gets no secret.", program.display()),
+                "The owner can grant a program that lies outside the project.",
+            ));
+        }
+        let mut jail = self.clone();
+        jail.published.clear();
+        toolchains::offer_program(&mut jail.tree, program);
+        jail.tree.offer(directory);
+        files.iter().for_each(|file| jail.tree.force(file, Mount::Read));
+        let real = directory.canonicalize().map_err(files::failed("find", directory))?;
+        if !jail.tree.shows(&real) && !jail.tree.user_home.starts_with(&real) {
+            return Err(Error::new(
+                Code::PolicyDenied,
+                format!("A jail cannot have {}, where this command runs.", directory.display()),
+                "The owner can grant it with another --dir.",
+            ));
+        }
+        let (sockets, own) = (&self.sockets, &own_program()?);
+        let folders =
+            Folders { sockets, program: own, directory: &real, home: None, purchases: None };
+        let mut launch = jail.launch(&folders, false)?;
+        launch.command.arg(program);
+        Ok(launch)
+    }
+
+    /// Where the jail finds the folder of purchases.
+    pub fn purchases_inside(outside: &Path) -> PathBuf {
+        if HAS_NAMESPACES { Path::new(INSIDE).join("purchases") } else { outside.to_owned() }
+    }
+
+    /// The path by which a client in any jail starts `sovr`.
+    pub fn program_inside() -> Result<PathBuf> {
+        if HAS_NAMESPACES { Ok(Path::new(INSIDE).join("bin/sovr")) } else { own_program() }
+    }
+
+    /// It lacks only the program to start.
+    pub(crate) fn launch(&self, folders: &Folders, is_supervised: bool) -> Result<Launch> {
+        let ports = Vec::from_iter(self.ports.iter().copied());
+        let (mut launch, setup) = if HAS_NAMESPACES {
+            let sockets = Path::new(INSIDE).join("sockets");
+            let setup = init::Setup { sockets, ports, proxy_port: 0, is_supervised };
+            (bubblewrap::launch(&self.tree, folders)?, setup)
+        } else {
+            let free = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|it| it.local_addr());
+            let (proxy_port, sockets) =
+                (free.map_err(Error::internal)?.port(), self.sockets.clone());
+            let bound = Vec::from_iter(self.published.iter().copied().chain([proxy_port]));
+            let setup = init::Setup { sockets, ports: Vec::new(), proxy_port, is_supervised };
+            (seatbelt::launch(&self.tree, folders, &ports, &bound), setup)
+        };
+        let setup = serde_json::to_string(&setup).map_err(Error::internal)?;
+        launch.command.env_clear().args([init::COMMAND, &setup, "--"].map(OsStr::new));
+        Ok(launch)
+    }
+}
+
+/// After an upgrade, Linux adds a mark to the path of a program that still runs.
+pub(crate) fn own_program() -> Result<PathBuf> {
+    let path = std::env::current_exe().map_err(Error::internal)?;
+    Ok(path
+        .to_str()
+        .and_then(|it| it.strip_suffix(" (deleted)"))
+        .map_or(path.clone(), PathBuf::from))
+}
+
+pub(crate) fn not_built(cause: &str) -> Error {
+    let hint = match HAS_NAMESPACES {
+        true => bubblewrap::remedy(),
+        false => "The jail is untried on macOS. Use `sovr unlock`, and start the client yourself.",
+    };
+    let cause = printable(cause.trim_end_matches('.'), 500);
+    Error::unavailable(format!("The jail cannot be built: {cause}."), hint)
+}

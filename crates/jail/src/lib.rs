@@ -1,0 +1,36 @@
+//! Runs a program where it sees one project and little else.
+//!
+//! A *supervisor* outside plans a [`Jail`] and starts it. Inside, `sovr` is the first process
+//! ([`init`]), and starts the client. The two share a folder of sockets, which is the only way out.
+
+mod access;
+mod bubblewrap;
+mod changes;
+mod control;
+mod environment;
+#[cfg(target_os = "linux")]
+mod filter;
+pub mod init;
+mod jail;
+mod ports;
+pub mod programs;
+mod project;
+mod proxy;
+mod seatbelt;
+mod supervise;
+mod terminal;
+mod toolchains;
+mod tree;
+
+pub use access::Access;
+pub use changes::Changes;
+pub use control::Exit;
+pub use environment::is_own_variable;
+pub use jail::{Jail, Launch, MCP_SOCKET, Plan, SOCKETS_VAR, probe, sockets_if_inside};
+pub use project::Project;
+pub use supervise::{Client, Ended, supervise};
+
+/// Keeps descriptors that this process inherited from passing to its children.
+pub fn withhold_inherited_descriptors() {
+    close_fds::set_fds_cloexec_threadsafe(3, &[]);
+}

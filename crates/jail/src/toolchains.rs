@@ -1,0 +1,105 @@
+//! Which of the user's own programs and settings a jail shows, read-only. The folders beside them
+//! often hold credentials, so each is named.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use crate::programs::{is_executable, search_path};
+use crate::tree::{Route, Tree};
+
+const IN_HOME: &[&str] = &[
+    ".rustup",
+    ".pyenv",
+    ".rbenv",
+    ".asdf",
+    ".tool-versions",
+    ".volta",
+    ".nvm/versions",
+    ".sdkman/candidates",
+    ".ghcup",
+    ".local/share/mise",
+    ".config/mise/config.toml",
+    ".local/share/uv/python",
+    ".local/share/pnpm/global",
+    ".gitconfig",
+    ".gitignore_global",
+    ".config/git/config",
+    ".config/git/ignore",
+    ".config/git/attributes",
+    ".claude/CLAUDE.md",
+    ".claude/agents",
+    ".claude/commands",
+    ".claude/skills",
+    ".codex/AGENTS.md",
+    ".codex/prompts",
+    ".gemini/GEMINI.md",
+];
+const GIT_SETTINGS: [&str; 2] = [".gitconfig", ".config/git/config"];
+/// A folder with one of these is an installation, and nothing else.
+const PREFIX_MARKS: [&str; 4] = ["conda-meta", "pyvenv.cfg", "VERSION", "release"];
+const BESIDE_BIN: [&str; 4] = ["lib", "lib64", "libexec", "include"];
+
+pub(crate) fn offer_all(tree: &mut Tree) {
+    let home = tree.user_home.clone();
+    IN_HOME.iter().for_each(|name| tree.offer(&home.join(name)));
+    for file in GIT_SETTINGS.map(|name| home.join(name)) {
+        included_by(&file, &home).iter().for_each(|included| tree.offer(included));
+    }
+    crate::environment::named_paths().for_each(|path| tree.offer(&path));
+    for folder in search_path() {
+        let Ok(route) = Route::of(&folder) else { continue };
+        // Another project's agent may have made a link of a folder on PATH.
+        if !route.links.is_empty() && !is_bin(&route.end) && !tree.shows(&route.end) {
+            continue;
+        }
+        offer_installation(tree, &route.end);
+        let is_covered = tree.shows(&route.end);
+        tree.offer(&folder);
+        if !is_covered && tree.shows(&route.end) {
+            let entries = route.end.read_dir().into_iter().flatten().flatten();
+            let links = entries.filter(|entry| entry.file_type().is_ok_and(|it| it.is_symlink()));
+            links.for_each(|link| offer_program(tree, &link.path()));
+        }
+    }
+}
+
+/// The program, and what it was installed with.
+pub(crate) fn offer_program(tree: &mut Tree, program: &Path) {
+    let Ok(Route { end, .. }) = Route::of(program) else { return };
+    if !is_executable(&end) || tree.can_replace(program) {
+        return;
+    }
+    tree.offer(program);
+    match end.ancestors().filter(|folder| folder.ends_with("node_modules")).last() {
+        Some(packages) => tree.offer(packages),
+        None => end.parent().into_iter().for_each(|folder| offer_installation(tree, folder)),
+    }
+}
+
+fn offer_installation(tree: &mut Tree, bin: &Path) {
+    let Some(prefix) = bin.parent().filter(|prefix| is_bin(bin) && !tree.shows(prefix)) else {
+        return;
+    };
+    if PREFIX_MARKS.iter().any(|mark| prefix.join(mark).exists()) {
+        return tree.offer(prefix);
+    }
+    let beside = BESIDE_BIN.map(|name| prefix.join(name));
+    beside.iter().filter(|path| !path.is_symlink()).for_each(|path| tree.offer(path));
+}
+
+fn is_bin(folder: &Path) -> bool {
+    folder.file_name() == Some(OsStr::new("bin"))
+}
+
+/// The files that a git settings file includes, where people often keep their name.
+fn included_by(file: &Path, home: &Path) -> Vec<PathBuf> {
+    let text = std::fs::read_to_string(file).unwrap_or_default();
+    let named = text.lines().filter_map(|line| {
+        let (key, value) = line.split_once('=')?;
+        let is_file = ["path", "excludesfile"].iter().any(|it| key.trim().eq_ignore_ascii_case(it));
+        let value = value.trim().trim_matches('"');
+        let path = value.strip_prefix("~/").map_or(file.with_file_name(value), |it| home.join(it));
+        (is_file && path.is_file()).then_some(path)
+    });
+    named.collect()
+}

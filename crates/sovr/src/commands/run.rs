@@ -1,0 +1,154 @@
+//! `sovr run`.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::{Args, value_parser};
+use sovr_core::text::printable;
+use sovr_core::{Error, Result};
+use sovr_holder::run::{self, Options};
+use sovr_jail::{Access, Ended};
+use sovr_server::ToolGroups;
+
+use crate::output::{Page, note};
+use crate::{Context, notices};
+
+const FILES_NAMED: usize = 20;
+
+#[derive(Args)]
+#[command(after_help = "Run it in your project, as in: sovr run -- claude")]
+pub struct Run {
+    /// The identity's address or name; may be left out when the home has only one
+    #[arg(long, value_name = "ID", env = "SOVR_IDENTITY")]
+    identity: Option<String>,
+    /// Offer only these groups of tools: identity, contacts, messaging, wallet, secrets, memory
+    #[arg(long, value_name = "GROUP,..")]
+    tools: Option<ToolGroups>,
+    /// Let it read and write this file or folder too; may repeat
+    #[arg(long, value_name = "PATH")]
+    allow: Vec<PathBuf>,
+    /// Let it read this file or folder; may repeat
+    #[arg(long, value_name = "PATH")]
+    allow_read: Vec<PathBuf>,
+    /// Let it dial this port of localhost, such as a database's; may repeat
+    #[arg(long, value_name = "PORT", value_delimiter = ',', value_parser = value_parser!(u16).range(1..))]
+    allow_port: Vec<u16>,
+    /// Let you dial this port of the jail, such as a development server's; may repeat
+    #[arg(long, value_name = "PORT", value_delimiter = ',', value_parser = value_parser!(u16).range(1..))]
+    publish: Vec<u16>,
+    /// Let it reach this host although its address is private, or with '*' any such; may repeat
+    #[arg(long, value_name = "HOST", value_parser = host)]
+    allow_host: Vec<String>,
+    /// Let it change .git/config, as `git remote add` does; git runs what that file says
+    #[arg(long)]
+    allow_git_config: bool,
+    /// Pass this variable on; may repeat
+    #[arg(long, value_name = "NAME")]
+    env: Vec<String>,
+    /// Remember what is allowed, published and passed on, for this project
+    #[arg(long)]
+    save: bool,
+    /// Drop what was saved for this project
+    #[arg(long)]
+    forget: bool,
+    /// The program to run in the jail, and its arguments
+    #[arg(value_name = "CLIENT", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+impl Run {
+    pub fn run(self, context: &Context) -> Result<ExitCode> {
+        let dir = context.home.find(self.identity.as_deref().filter(|name| !name.is_empty()))?;
+        let paths = |all: Vec<PathBuf>| all.iter().map(|it| absolute(it)).collect::<Result<_>>();
+        let access = Access {
+            write: paths(self.allow)?,
+            read: paths(self.allow_read)?,
+            ports: self.allow_port.into_iter().collect(),
+            published: self.publish.into_iter().collect(),
+            hosts: self.allow_host.into_iter().collect(),
+            variables: self.env.into_iter().collect(),
+            git_config: self.allow_git_config,
+        };
+        let (mut words, tools) = (self.command.into_iter(), self.tools.unwrap_or_default());
+        let (program, args) = (words.next().unwrap_or_default(), words.collect());
+        let options =
+            Options { program, args, tools, access, forget: self.forget, save: self.save };
+        let mut run = run::Run::plan(&context.program(), dir, options)?;
+        announce(&run);
+        run.unlock(&context.program(), &context.terminal())?;
+        crate::terminal::forget_typed();
+        let ended = run.start()?;
+        report(&ended);
+        notices::finish();
+        Ok(ended.exit.imitate())
+    }
+}
+
+fn announce(run: &run::Run) {
+    if let Some((home, left_out)) = &run.new_home {
+        note(format_args!(
+            "sovr: The jail can write to {}. It has a home of its own, so log in to your client \
+             once there. That home is kept in {}.",
+            shown(&run.project),
+            shown(home)
+        ));
+        if !left_out.is_empty() {
+            let names = left_out.join(", ");
+            note(format_args!(
+                "sovr: These MCP servers may have a token, and were left out: {names}."
+            ));
+        }
+    }
+    if run.saved != Access::default() {
+        note(format_args!("sovr: Saved for this project: {}", printable(&run.saved.flags(), 2000)));
+    }
+}
+
+fn report(Ended { changes, refused_hosts, .. }: &Ended) {
+    let mut page = Page::default();
+    let mut list = |title: &str, paths: &[PathBuf]| {
+        if !paths.is_empty() {
+            page.line(title);
+        }
+        paths.iter().take(FILES_NAMED).for_each(|path| _ = page.indented(&shown(path)));
+        if let Some(more @ 1..) = paths.len().checked_sub(FILES_NAMED) {
+            page.indented(&format!("and {more} more"));
+        }
+    };
+    list(
+        "sovr: These files changed, and can run outside the jail. Read them before you run git or an editor:",
+        &changes.files,
+    );
+    list(
+        "sovr: These folders changed and cannot be read, so they may hide such files:",
+        &changes.unread,
+    );
+    for host in refused_hosts {
+        page.line(format_args!(
+            "sovr: {host} was refused, since its address is private. --allow-host opens it."
+        ));
+    }
+    page.to_string().lines().for_each(note);
+}
+
+fn shown(path: &Path) -> String {
+    printable(&path.to_string_lossy(), 500)
+}
+
+/// A shell does not expand `~` in `--allow=~/data`.
+fn absolute(path: &Path) -> Result<PathBuf> {
+    let in_home =
+        path.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    std::path::absolute(in_home.as_deref().unwrap_or(path)).map_err(|cause| {
+        Error::invalid(format!("A path is not usable: {cause}."), "Name a file or folder.")
+    })
+}
+
+fn host(text: &str) -> Result<String, &'static str> {
+    let name = text.trim().trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase();
+    let is_name =
+        !name.is_empty() && name.chars().all(|it| it.is_ascii_alphanumeric() || "-._".contains(it));
+    let is_good = is_name || name == "*" || name.parse::<std::net::IpAddr>().is_ok();
+    is_good.then_some(name).ok_or("give a host's name or address, with no scheme or port")
+}
