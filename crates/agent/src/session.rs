@@ -93,8 +93,8 @@ impl Session {
     }
 
     /// Shows `sovr console` that a link comes from a process which has this identity's keys.
-    pub fn vouch_for_link(&self, nonce: &str, link: &str) -> Result<String> {
-        sovr_keys::statement::sign(&self.keys, Self::LINK_FORM, &(nonce, link))
+    pub fn vouch_for_link(&self, request: &str, link: &str) -> Result<String> {
+        sovr_keys::statement::sign(&self.keys, Self::LINK_FORM, &(request, link))
     }
 
     pub(crate) async fn sign_checkpoint(&self) -> Result<()> {

@@ -11,6 +11,7 @@ use std::time::Duration;
 use sovr_agent::secrets::Secrets;
 use sovr_agent::{Agent, MemoryService, Unlocking};
 use sovr_core::{Code, Error, Moment, Result, lock};
+use sovr_gate::Freeze;
 use sovr_home::{Home, IdentityDir, clock, files, sockets};
 use sovr_keys::Phrase;
 use sovr_secrets::RemoteSettings;
@@ -122,7 +123,10 @@ impl Holder {
             }
         }
         drop(socket);
-        self.console.stop().await;
+        let is_frozen = !self.server.agent.is_unlocked() && Freeze::read(&self.dir).is_some();
+        if !is_frozen {
+            self.console.stop().await;
+        }
         self.server.secrets.lock_vault();
         if !self.server.agent.is_unlocked() {
             let _ =
@@ -140,7 +144,22 @@ impl Holder {
             let dir = self.dir.clone();
             let _ = sovr_home::blocking(move || crate::unlock::lock_servers(&dir)).await;
         }
+        if is_frozen {
+            tokio::select! {
+                () = self.outlast_logins() => {}
+                () = &mut stop => {}
+            }
+            self.console.stop().await;
+        }
         self.server.shutdown().await;
+    }
+
+    /// With no keys left. An owner who froze from the console, or is told of a freeze, needs it still.
+    async fn outlast_logins(&self) {
+        let is_replaced = || protocol::socket_of(&self.dir).exists();
+        while self.console.has_logins().await && !is_replaced() && !self.has_lapsed() {
+            sleep(LOOK_EVERY).await;
+        }
     }
 
     fn is_over(&self) -> bool {
@@ -194,9 +213,16 @@ impl Holder {
                 self.server.secrets.lock_vault();
                 answer(&mut connection, &Ok(())).await;
             }
-            Request::ConsoleLink { nonce, public } => {
-                let link = self.console.vouched_link(&self.server.agent, &nonce, public.as_deref());
-                answer(&mut connection, &link.await).await;
+            Request::ConsoleLink(wanted) => {
+                answer(
+                    &mut connection,
+                    &self.console.vouched_link(&self.server.agent, &wanted).await,
+                )
+                .await;
+            }
+            Request::YieldConsole => {
+                self.console.stop().await;
+                answer(&mut connection, &Ok(())).await;
             }
         }
     }
@@ -211,9 +237,14 @@ impl Holder {
     async fn serve_client(&self, Client { tools, place }: Client, connection: Connection) {
         let secrets = self.server.secrets.for_client(place);
         let server = LocalServer { secrets, groups: tools, ..self.server.clone() };
-        let (input, output) = tokio::io::split(connection);
-        if let Err(error) = server.serve(Box::new(input), Box::new(output)).await {
-            tracing::debug!("{error}");
+        let (gone, (input, output)) =
+            (protocol::hung_up(&connection), tokio::io::split(connection));
+        // The calls of a client that was killed are cancelled, as they would have died with it.
+        tokio::select! {
+            served = server.serve(Box::new(input), Box::new(output)) => {
+                served.unwrap_or_else(|error| tracing::debug!("{error}"));
+            }
+            () = gone => {}
         }
         server.secrets.shutdown().await;
     }

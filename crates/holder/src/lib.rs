@@ -12,7 +12,7 @@ mod settings;
 mod start;
 pub mod unlock;
 
-pub use holder::console::login_link;
+pub use holder::console::{free_console_address, login_link};
 pub use holder::{COMMAND, hold};
 pub use protocol::{Held, Lifetime, held};
 

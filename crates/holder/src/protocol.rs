@@ -4,9 +4,11 @@
 //! anything, and none holds a passphrase or a key.
 
 use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -23,6 +25,7 @@ use crate::settings::Claim;
 const MAX_LINE_BYTES: u64 = 8 << 20;
 /// Longer than a holder takes to let its sends finish.
 const TIME_LIMIT: Duration = Duration::from_secs(15);
+const HANG_UP_POLL: Duration = Duration::from_millis(100);
 pub(crate) const UNLOCK_AGAIN: &str =
     "Ask the owner to run `sovr unlock` again in a terminal. Do not ask for the passphrase.";
 
@@ -39,10 +42,14 @@ pub(crate) enum Request {
     /// It is answered once the keys are wiped.
     End,
     LockVault,
-    ConsoleLink {
-        nonce: String,
-        public: Option<String>,
-    },
+    ConsoleLink(LinkRequest),
+    YieldConsole,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct LinkRequest {
+    pub nonce: String,
+    pub public: Option<String>,
 }
 
 /// The second part of [`Request::Serve`], which is read only once the versions agree.
@@ -137,6 +144,20 @@ pub(crate) async fn receive<T: DeserializeOwned>(connection: &mut Connection) ->
 pub(crate) async fn answer<T: Serialize>(connection: &mut Connection, answer: &Result<T>) {
     // Whoever asked may have gone.
     let _ = send(connection, answer).await;
+}
+
+/// Ends once the other side has closed both directions. One that has only ended its input still
+/// waits for answers.
+pub(crate) fn hung_up(connection: &Connection) -> impl Future<Output = ()> + use<> {
+    let socket = connection.get_ref().as_fd().try_clone_to_owned();
+    async move {
+        let Ok(socket) = socket else { return std::future::pending().await };
+        while poll(&mut [PollFd::new(&socket, PollFlags::empty())], Some(&Timespec::default()))
+            != Ok(1)
+        {
+            tokio::time::sleep(HANG_UP_POLL).await;
+        }
+    }
 }
 
 async fn send(connection: &mut Connection, message: &impl Serialize) -> io::Result<()> {

@@ -3,7 +3,6 @@
 mod folders;
 
 use std::ffi::OsString;
-use std::future::pending;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -49,7 +48,7 @@ pub struct Run {
     pub project: PathBuf,
     /// What was saved for the project before this run.
     pub saved: Access,
-    /// The jail's home, if this run made it, and the MCP servers that were left out of it.
+    /// The jail's home, if this run made it, and the settings that were left out of it.
     pub new_home: Option<(PathBuf, Vec<String>)>,
     access: Access,
     client: sovr_jail::Client,
@@ -215,9 +214,9 @@ impl Door {
         let Ok(greeting) = protocol::receive(&mut connection).await else { return Ok(()) };
         let servers = self.servers_for(greeting);
         answer(&mut connection, &servers.as_ref().map(drop).map_err(Error::clone)).await;
-        let mut servers = servers?;
+        let (mut servers, gone) = (servers?, protocol::hung_up(&connection));
         let (holder, (input, output)) = (servers.holder().await, tokio::io::split(connection));
-        forward(servers, holder, (Box::new(input), Box::new(output)), pending()).await
+        forward(servers, holder, (Box::new(input), Box::new(output)), gone).await
     }
 
     fn servers_for(&self, Greeting { mut claim, identity, tools }: Greeting) -> Result<Servers> {
@@ -229,6 +228,7 @@ impl Door {
             ));
         }
         claim.variables = self.claim.variables.clone().into_iter().chain(claim.variables).collect();
+        claim.credentials.extend(self.claim.credentials.clone());
         let client = Client {
             tools: tools.within(&self.tools),
             place: Place::Jail(self.jail.clone().into()),

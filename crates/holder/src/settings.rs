@@ -1,17 +1,18 @@
 //! Whether a client would get from the holder what it would get from a server of its own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use sovr_core::text::printable;
 use sovr_core::{Code, Error, Result};
-use sovr_home::settings::{POLICY_FILE, all_given_variables};
+use sovr_home::settings::{POLICY_FILE, all_given_variables, credential_variables};
 use sovr_home::{Home, IdentityDir, hooks};
 
 use crate::Program;
 
 /// Those that name a broker. Its keys are left out, like every credential.
 const BROKER_VARIABLES: [&str; 3] = ["ABADGE_API_URL", "ABADGE_AGENT_ID", "ABADGE_MCP_AGENT_ID"];
+const GAS_KEY: &str = "ARKIV_PRIVATE_KEY";
 const DATABASE: &str = "database";
 
 /// What a process was started with. It is compared, and never put into effect.
@@ -19,12 +20,15 @@ const DATABASE: &str = "database";
 pub(crate) struct Claim {
     pub version: String,
     pub variables: BTreeMap<String, String>,
+    /// The names of the endpoints' logins and keys that are set.
+    pub credentials: BTreeSet<String>,
 }
 
 /// All that a server reads only at its start, by name.
 pub(crate) struct Settings {
     version: String,
     values: BTreeMap<String, String>,
+    credentials: BTreeSet<String>,
 }
 
 impl Claim {
@@ -35,9 +39,15 @@ impl Claim {
         let database =
             home.and_then(Home::database).map(|it| (DATABASE.to_owned(), it.to_string()));
         let all = all_given_variables().chain(broker.into_iter().flatten()).chain(database);
+        let is_set = |name: &&str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
         Self {
             version: hooks::setting("SOVR_TEST_VERSION").unwrap_or_else(|| program.version.clone()),
             variables: all.filter(|(_, value)| !value.is_empty()).collect(),
+            credentials: credential_variables()
+                .chain([GAS_KEY])
+                .filter(is_set)
+                .map(Into::into)
+                .collect(),
         }
     }
 }
@@ -56,7 +66,7 @@ impl Settings {
             }
         }
         values.extend(claim.variables.clone());
-        Ok(Self { version: claim.version.clone(), values })
+        Ok(Self { version: claim.version.clone(), values, credentials: claim.credentials.clone() })
     }
 
     /// The error names no value, since a URL may hold a key.
@@ -71,7 +81,9 @@ impl Settings {
         }
         let theirs = Self::read(dir, claim)?.values;
         let mut names = self.values.keys().chain(theirs.keys());
-        let Some(name) = names.find(|name| self.values.get(*name) != theirs.get(*name)) else {
+        let differing = names.find(|name| self.values.get(*name) != theirs.get(*name));
+        let Some(name) = differing.or(claim.credentials.difference(&self.credentials).next())
+        else {
             return Ok(());
         };
         Err(Error::new(

@@ -5,7 +5,6 @@ use sovr_agent::unlock_socket::{Reply, count_running, tell_running};
 use sovr_core::{Code, Error, Result};
 use sovr_gate::Freeze;
 use sovr_home::{Home, IdentityDir, ScopeDir, block_on, files};
-use sovr_keys::Passphrase;
 use sovr_owner::custody::{self, Opened, Prompt};
 
 use crate::Program;
@@ -22,46 +21,69 @@ pub struct Unlocked {
     /// How many other running servers took the identity, and how many the vault.
     pub unlocked: usize,
     pub vault: usize,
-    /// Whether running servers were passed over, since the passphrase is the owner's.
-    #[serde(skip)]
-    pub was_withheld: bool,
+    /// Whether running servers were not sent the passphrase.
+    pub withheld: bool,
 }
 
-/// Starts a holder for an identity and the vault, and unlocks both in servers that run.
-pub fn unlock(
-    program: &Program,
-    dir: &IdentityDir,
-    lifetime: Lifetime,
-    prompt: &dyn Prompt,
-) -> Result<Unlocked> {
-    let (identity, vault) = open_both(dir, prompt)?;
-    let mut unlocked = Unlocked::default();
-    unlocked.unlocked = unlocked.offer(dir, &identity.passphrase)?;
-    if let Some(vault) = &vault {
-        (unlocked.vault, unlocked.vault_holders) =
-            (unlocked.offer(&dir.home().dir(), &vault.passphrase)?, 1);
-    }
-    unlocked.holder = Some(replace(program, dir, &identity, vault.as_ref(), lifetime)?);
-    Ok(unlocked)
+pub struct Unlocker<'a> {
+    pub program: &'a Program,
+    pub prompt: &'a dyn Prompt,
+    /// Whether, under an owner key, a typed passphrase may go to running servers.
+    pub trusts_servers: bool,
 }
 
-/// No key goes to a holder that runs, so each is started afresh, for the time that it has left.
-pub fn unlock_vault(program: &Program, home: &Home, prompt: &dyn Prompt) -> Result<Unlocked> {
-    let (vault, mut unlocked) = (open(&home.dir(), prompt)?, Unlocked::default());
-    unlocked.vault = unlocked.offer(&home.dir(), &vault.passphrase)?;
-    for dir in home.identities()? {
-        if let Some(Held { lifetime, .. }) = block_on(async { Ok(held(&dir).await) })? {
-            replace(program, &dir, &open(&dir, prompt)?, Some(&vault), lifetime)?;
-            unlocked.vault_holders += 1;
+impl Unlocker<'_> {
+    /// Starts a holder for an identity and the vault, and unlocks both in servers that run.
+    pub fn identity(&self, dir: &IdentityDir, lifetime: Lifetime) -> Result<Unlocked> {
+        let ((identity, vault), mut unlocked) = (open_both(dir, self.prompt)?, Unlocked::default());
+        unlocked.unlocked = self.offer(dir, &identity, &mut unlocked.withheld)?;
+        if let Some(vault) = &vault {
+            unlocked.vault = self.offer(&dir.home().dir(), vault, &mut unlocked.withheld)?;
+            unlocked.vault_holders = 1;
         }
+        unlocked.holder = Some(replace(self.program, dir, &identity, vault.as_ref(), lifetime)?);
+        Ok(unlocked)
     }
-    if unlocked.vault + unlocked.vault_holders == 0 {
-        return Err(Error::not_found(
-            format!("Nothing that runs on {} took the vault.", home.root().display()),
-            "`sovr unlock ID` opens it with an identity, and `sovr serve --unlock @home` for a server.",
-        ));
+
+    /// No key goes to a holder that runs, so each is started afresh, for the time that it has left.
+    pub fn vault(&self, home: &Home) -> Result<Unlocked> {
+        let (vault, mut unlocked) = (open(&home.dir(), self.prompt)?, Unlocked::default());
+        unlocked.vault = self.offer(&home.dir(), &vault, &mut unlocked.withheld)?;
+        for dir in home.identities()? {
+            if let Some(Held { lifetime, .. }) = block_on(async { Ok(held(&dir).await) })? {
+                replace(self.program, &dir, &open(&dir, self.prompt)?, Some(&vault), lifetime)?;
+                unlocked.vault_holders += 1;
+            }
+        }
+        if unlocked.vault + unlocked.vault_holders == 0 {
+            return Err(Error::not_found(
+                format!("Nothing that runs on {} took the vault.", home.root().display()),
+                "`sovr unlock ID` opens it with an identity, and `sovr serve --unlock @home` for a server.",
+            ));
+        }
+        Ok(unlocked)
     }
-    Ok(unlocked)
+
+    /// A shell can pose as a server. It can also damage `owner-key.json`, so a passphrase that does
+    /// not open that may be the owner's all the same.
+    fn offer(&self, dir: &ScopeDir, opened: &Opened, withheld: &mut bool) -> Result<usize> {
+        let (home, passphrase) = (dir.home(), &opened.passphrase);
+        if count_running(home, dir.scope())? == 0 {
+            return Ok(0);
+        }
+        let is_guarded = home.owner()?.is_some() && !opened.is_unattended && !self.trusts_servers;
+        if is_guarded || home.is_owner_passphrase(passphrase)? {
+            *withheld = true;
+            return Ok(0);
+        }
+        let replies = tell_running(home, dir.scope(), Some(passphrase))?;
+        for reply in &replies {
+            if let Reply::Failed(cause) = reply {
+                tracing::warn!("A server stays locked. {cause}");
+            }
+        }
+        Ok(replies.iter().filter(|reply| **reply == Reply::Done).count())
+    }
 }
 
 /// Ends the identity's holder, and locks it and the vault in other servers. Says whether any had it.
@@ -121,26 +143,6 @@ pub fn open(dir: &ScopeDir, prompt: &dyn Prompt) -> Result<Opened> {
         if error.code == Code::Frozen { Error { hint, ..error } } else { error }
     })?;
     custody::open(dir, prompt)
-}
-
-impl Unlocked {
-    fn offer(&mut self, dir: &ScopeDir, passphrase: &Passphrase) -> Result<usize> {
-        let home = dir.home();
-        if count_running(home, dir.scope())? == 0 {
-            return Ok(0);
-        }
-        if home.is_owner_passphrase(passphrase)? {
-            self.was_withheld = true;
-            return Ok(0);
-        }
-        let replies = tell_running(home, dir.scope(), Some(passphrase))?;
-        for reply in &replies {
-            if let Reply::Failed(cause) = reply {
-                tracing::warn!("A server stays locked. {cause}");
-            }
-        }
-        Ok(replies.iter().filter(|reply| **reply == Reply::Done).count())
-    }
 }
 
 /// A vault that does not open leaves the identity of use all the same.

@@ -3,27 +3,14 @@
 //! A mount protects only what exists, so this also finds what is new. It goes by each file's change
 //! time, which no program can set.
 
-use std::ffi::OsString;
-use std::fs::{FileType, Metadata};
+use std::collections::HashSet;
+use std::fs::Metadata;
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::project::{GENERATED, GIT_SETTINGS, PROTECTED};
-
-/// Tools run these as well, but editing them is ordinary work, so they stay writable.
-const WATCHED: &[&str] = &[
-    ".git",
-    ".gitmodules",
-    ".githooks",
-    ".husky",
-    ".pre-commit-config.yaml",
-    "lefthook.yml",
-    ".cargo",
-    ".idea",
-    ".devcontainer",
-    "mise.toml",
-    ".mise.toml",
-];
+use crate::programs;
+use crate::survey::Survey;
 
 /// Git's own files first.
 #[derive(Debug, Default)]
@@ -33,18 +20,18 @@ pub struct Changes {
     pub unread: Vec<PathBuf>,
 }
 
+/// How things stood before the jail started.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Watch {
+    folders: Vec<PathBuf>,
+    named: Vec<PathBuf>,
+    /// With their inodes.
+    known: HashSet<(PathBuf, u64)>,
+}
+
 /// A change time, in seconds and nanoseconds.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(crate) struct Stamp(i64, i64);
-
-#[derive(Clone, Copy, PartialEq)]
-enum Within {
-    Project,
-    /// Only repositories matter here.
-    Generated,
-    /// Every file matters here.
-    Sensitive,
-}
 
 impl Stamp {
     pub fn of(file: &Metadata) -> Self {
@@ -52,49 +39,54 @@ impl Stamp {
     }
 }
 
-impl Changes {
-    pub(crate) fn since(start: Stamp, folders: &[PathBuf]) -> Self {
-        let is_new = |path: &Path| path.symlink_metadata().is_ok_and(|it| Stamp::of(&it) >= start);
-        let mut changes = Self::default();
-        let mut unvisited = Vec::from_iter(folders.iter().map(|it| (it.clone(), Within::Project)));
-        while let Some((folder, within)) = unvisited.pop() {
-            let Ok(entries) = list(&folder) else {
-                changes.unread.extend(Some(folder).filter(|it| it.is_dir() && is_new(it)));
-                continue;
-            };
-            let has = |wanted: &str| entries.iter().any(|(name, _)| name == wanted);
-            let is_git = has("HEAD") && (has("objects") || has("commondir"));
-            for (name, kind) in &entries {
-                let name_is = |names: &[&str]| names.iter().any(|it| name == it);
-                let within = match within {
-                    Within::Sensitive => within,
-                    _ if is_git && (name_is(&GIT_SETTINGS) || name == "hooks") => Within::Sensitive,
-                    _ if name == ".git" && kind.is_dir() => Within::Generated,
-                    _ if name == ".git" => Within::Sensitive,
-                    Within::Project if name_is(PROTECTED) || name_is(WATCHED) => Within::Sensitive,
-                    _ if name_is(&GENERATED) => Within::Generated,
-                    _ => within,
-                };
-                if kind.is_dir() {
-                    unvisited.push((folder.join(name), within));
-                } else if within == Within::Sensitive
-                    && !name.as_encoded_bytes().ends_with(b".sample")
-                {
-                    changes.files.extend(Some(folder.join(name)).filter(|path| is_new(path)));
-                }
-            }
-        }
-        changes.files.sort_by_key(|path| (!path.iter().any(|part| part == ".git"), path.clone()));
-        changes.files.dedup();
-        changes
+impl Watch {
+    /// Also gives the sockets that it came across.
+    pub fn start(folders: Vec<PathBuf>, named: Vec<PathBuf>) -> (Self, Vec<PathBuf>) {
+        let Survey { sensitive, sockets, .. } = Survey::quick(&folders, &named);
+        (
+            Self { folders, named, known: sensitive.into_iter().filter_map(with_inode).collect() },
+            sockets,
+        )
+    }
+
+    pub fn changes_since(&self, start: Stamp) -> Changes {
+        let is_late = |file: io::Result<Metadata>| file.is_ok_and(|it| Stamp::of(&it) >= start);
+        let is_new = |path: &Path| is_late(path.symlink_metadata());
+        // Renaming a folder changes no file in it.
+        let was_moved = |path: &Path| {
+            with_inode(path.to_owned()).is_some_and(|file| !self.known.contains(&file))
+                && path.ancestors().take_while(|it| self.holds(it)).any(is_new)
+        };
+        let leads_to_new = |path: &Path| path.is_symlink() && is_late(path.metadata());
+        let Survey { sensitive: mut files, mut unread, .. } =
+            Survey::whole(&self.folders, &self.named);
+        files.retain(|path| is_new(path) || leads_to_new(path) || was_moved(path));
+        files.extend(self.shadowing_programs().filter(|path| is_new(path)));
+        files.sort_by_key(|path| (!path.iter().any(|part| part == ".git"), path.clone()));
+        files.dedup();
+        unread.retain(|folder| is_new(folder));
+        Changes { files, unread }
+    }
+
+    /// Those in a writable folder on `PATH` that take the place of one outside, such as `sovr`.
+    fn shadowing_programs(&self) -> impl Iterator<Item = PathBuf> {
+        let is_inside = |folder: &PathBuf| self.folders.iter().any(|it| folder.starts_with(it));
+        let (inside, outside): (Vec<_>, Vec<_>) =
+            programs::search_path().into_iter().partition(is_inside);
+        let entries =
+            inside.into_iter().flat_map(|folder| folder.read_dir().into_iter().flatten().flatten());
+        entries
+            .filter(move |it| outside.iter().any(|folder| folder.join(it.file_name()).exists()))
+            .map(|it| it.path())
+    }
+
+    fn holds(&self, path: &Path) -> bool {
+        self.folders.iter().any(|folder| path.starts_with(folder) && path != folder)
     }
 }
 
-fn list(folder: &Path) -> std::io::Result<Vec<(OsString, FileType)>> {
-    folder
-        .read_dir()?
-        .map(|entry| entry.and_then(|it| Ok((it.file_name(), it.file_type()?))))
-        .collect()
+fn with_inode(path: PathBuf) -> Option<(PathBuf, u64)> {
+    path.symlink_metadata().ok().map(|file| (path, file.ino()))
 }
 
 #[cfg(test)]
@@ -102,6 +94,15 @@ mod tests {
     use std::fs;
 
     use super::*;
+
+    fn project<'a>(files: impl Iterator<Item = &'a str>) -> tempfile::TempDir {
+        let project = tempfile::tempdir().unwrap();
+        for path in files.map(|it| project.path().join(it)) {
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, "").unwrap();
+        }
+        project
+    }
 
     #[test]
     fn only_what_would_run_outside_is_named() {
@@ -112,18 +113,29 @@ mod tests {
             "node_modules/x/.git/config",
             ".claude/settings.json",
             "bare/config",
+            "own-hooks/pre-push",
             "src/.envrc",
         ];
         let others = ".git/HEAD .git/index .git/hooks/update.sample bare/HEAD bare/objects/x \
             node_modules/x/.git/HEAD node_modules/x/.git/objects/x node_modules/x/.vscode/x \
             src/config src/hooks/use.js";
-        let project = tempfile::tempdir().unwrap();
-        for path in named.into_iter().chain(others.split(' ')).map(|it| project.path().join(it)) {
-            fs::create_dir_all(path.parent().unwrap()).unwrap();
-            fs::write(path, "").unwrap();
-        }
-        let since = |seconds| Changes::since(Stamp(seconds, 0), &[project.path().to_owned()]).files;
+        let project = project(named.into_iter().chain(others.split(' ')));
+        let (watch, _) =
+            Watch::start(vec![project.path().into()], vec![project.path().join("own-hooks")]);
+        let since = |seconds| watch.changes_since(Stamp(seconds, 0)).files;
         assert_eq!(since(0), named.map(|name| project.path().join(name)));
         assert_eq!(since(i64::MAX), Vec::<PathBuf>::new());
+    }
+
+    #[test]
+    fn an_old_file_is_named_if_its_folder_is_moved_into_place() {
+        let project = project(["kept/.envrc", "prepared/config"].into_iter());
+        let at = |name| project.path().join(name);
+        let (watch, _) = Watch::start(vec![project.path().into()], Vec::new());
+        let stamp = |name| Stamp::of(&at(name).metadata().unwrap());
+        // Change times move in steps.
+        while fs::write(at("clock"), "x").is_ok() && stamp("clock") <= stamp("prepared/config") {}
+        fs::rename(at("prepared"), at("kept/.git")).unwrap();
+        assert_eq!(watch.changes_since(stamp("clock")).files, [at("kept/.git/config")]);
     }
 }

@@ -11,7 +11,7 @@ const OWN_PREFIXES: [&str; 5] = ["SOVR_", "ABADGE_", "ARKIV_", "ARKIVECTOR_", PA
 /// A name that ends in `_` stands for all that begin so.
 const PLAIN: &str = "PATH USER LOGNAME SHELL TERM COLORTERM TERM_PROGRAM TERM_PROGRAM_VERSION \
     NO_COLOR FORCE_COLOR LANG LANGUAGE LC_ TZ EDITOR VISUAL PAGER CI RUSTUP_TOOLCHAIN RUSTFLAGS \
-    RUST_BACKTRACE CC CXX CFLAGS CXXFLAGS LDFLAGS MAKEFLAGS PKG_CONFIG_PATH PYENV_VERSION GOPATH \
+    RUST_BACKTRACE CC CXX CFLAGS CXXFLAGS LDFLAGS MAKEFLAGS PKG_CONFIG_PATH PYENV_VERSION \
     GOFLAGS GIT_AUTHOR_NAME GIT_AUTHOR_EMAIL GIT_COMMITTER_NAME GIT_COMMITTER_EMAIL";
 /// These pass unless they hold a login.
 const MIRRORS: &str = "GOPROXY PIP_INDEX_URL UV_INDEX_URL UV_DEFAULT_INDEX NPM_CONFIG_REGISTRY \
@@ -22,7 +22,10 @@ const PATHS: &str = "RUSTUP_HOME JAVA_HOME GOROOT PYENV_ROOT VIRTUAL_ENV CONDA_P
     NODE_EXTRA_CA_CERTS CARGO_HTTP_CAINFO AWS_CA_BUNDLE NIX_SSL_CERT_FILE";
 /// Each client gets its own model's key, and no other.
 const OF_CLIENTS: [(&str, &str); 4] = [
-    ("claude", "ANTHROPIC_ CLAUDE_CODE_ MCP_TIMEOUT MCP_TOOL_TIMEOUT ENABLE_TOOL_SEARCH DISABLE_"),
+    (
+        "claude",
+        "ANTHROPIC_ CLAUDE_CODE_ MCP_TIMEOUT MCP_TOOL_TIMEOUT BASH_DEFAULT_TIMEOUT_MS BASH_MAX_ MAX_THINKING_TOKENS ENABLE_TOOL_SEARCH DISABLE_",
+    ),
     ("codex", "OPENAI_ CODEX_API_KEY CODEX_CA_CERTIFICATE"),
     ("gemini", "GEMINI_API_KEY GEMINI_MODEL GOOGLE_API_KEY GOOGLE_GEMINI_ GOOGLE_CLOUD_PROJECT"),
     (
@@ -30,6 +33,7 @@ const OF_CLIENTS: [(&str, &str); 4] = [
         "OPENCODE_DISABLE_ OPENCODE_API_KEY ANTHROPIC_ OPENAI_ GEMINI_API_KEY OPENROUTER_",
     ),
 ];
+const INSTALLED: &str = ".installed";
 /// No key to sign with is in the jail, and a commit must not fail for that.
 const UNSIGNED_GIT: [(&str, &str); 5] = [
     ("GIT_CONFIG_COUNT", "2"),
@@ -42,6 +46,23 @@ const UNSIGNED_GIT: [(&str, &str); 5] = [
 /// Whether a variable is sovr's own, and so for no program that it starts.
 pub fn is_own_variable(name: &OsStr) -> bool {
     OWN_PREFIXES.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+}
+
+/// Whether some client's jail gets it unasked.
+pub fn is_listed_variable(name: &str) -> bool {
+    [PLAIN, PATHS, MIRRORS]
+        .into_iter()
+        .chain(OF_CLIENTS.map(|it| it.1))
+        .any(|list| lists(list, name))
+}
+
+/// The owner's own folders for programs are read-only, so installers are given one in the jail's
+/// home. It also gives that folder, for `PATH`.
+pub(crate) fn for_installers(home: &Path) -> (Vec<(&'static str, PathBuf)>, PathBuf) {
+    let (prefix, bin) = (home.join(INSTALLED), home.join(INSTALLED).join("bin"));
+    let prefixes = ["CARGO_INSTALL_ROOT", "NPM_CONFIG_PREFIX"].map(|name| (name, prefix.clone()));
+    let bins = ["GOBIN", "PIPX_BIN_DIR", "UV_TOOL_BIN_DIR"].map(|name| (name, bin.clone()));
+    ([&prefixes[..], &bins].concat(), bin)
 }
 
 /// `named` are those that the owner passes on.

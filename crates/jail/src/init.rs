@@ -2,9 +2,8 @@
 //! between it and the supervisor. When it ends, the kernel kills every other process in the jail.
 
 use std::ffi::{OsStr, OsString};
-use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::io::{self, ErrorKind, Write};
 use std::net::Ipv4Addr;
-use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
@@ -116,14 +115,11 @@ async fn start(setup: Setup, mut client: Command) -> Result<Exit> {
 }
 
 /// Makes the supervisor's new terminal the controlling one of a session that holds only the jail.
-fn take_terminal() -> Option<OwnedFd> {
+/// Not so if the input is a pipe: no keys are relayed then, and reading `/dev/tty` would never end.
+fn take_terminal() -> Option<io::Stdin> {
     // Bubblewrap has made the session already.
     let _ = process::setsid();
-    let (input, output, errors) = (io::stdin(), io::stdout(), io::stderr());
-    let streams = [input.as_fd(), output.as_fd(), errors.as_fd()];
-    let terminal = streams.into_iter().find(IsTerminal::is_terminal)?;
-    process::ioctl_tiocsctty(terminal).ok()?;
-    terminal.try_clone_to_owned().ok()
+    process::ioctl_tiocsctty(io::stdin()).ok().map(|()| io::stdin())
 }
 
 /// Orphans become this process's children too.
@@ -142,9 +138,14 @@ fn reap(client: Pid) -> Option<Report> {
 /// What a terminal sends goes to the whole job.
 fn pass_on(number: i32, client: Pid) {
     let _ = match Signal::from_named_raw(number) {
-        Some(signal @ (Signal::INT | Signal::QUIT | Signal::HUP | Signal::CONT)) => {
-            process::kill_process_group(client, signal)
-        }
+        Some(
+            signal @ (Signal::INT
+            | Signal::QUIT
+            | Signal::HUP
+            | Signal::TSTP
+            | Signal::CONT
+            | Signal::WINCH),
+        ) => process::kill_process_group(client, signal),
         Some(signal) => process::kill_process(client, signal),
         None => Ok(()),
     };

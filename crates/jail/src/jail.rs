@@ -6,14 +6,17 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use sovr_core::text::printable;
 use sovr_core::{Code, Error, Result};
 use sovr_home::files;
 
+use crate::changes::Watch;
+use crate::survey::Survey;
 use crate::tree::{Mount, Tree};
-use crate::{Access, Project, bubblewrap, init, project, seatbelt, toolchains};
+use crate::{Access, Project, bubblewrap, init, programs, project, seatbelt, toolchains};
 
 pub const MCP_SOCKET: &str = "mcp.sock";
 /// Names the folder of sockets on macOS. On Linux its place is fixed, since clients filter variables.
@@ -42,7 +45,8 @@ pub struct Jail {
     pub(crate) sockets: PathBuf,
     pub(crate) ports: BTreeSet<u16>,
     pub(crate) published: BTreeSet<u16>,
-    pub(crate) writable: Vec<PathBuf>,
+    #[serde(skip)]
+    pub(crate) watch: Arc<Watch>,
 }
 
 /// A command, with the descriptors that must be open when it starts.
@@ -78,8 +82,8 @@ pub fn probe() -> Result<()> {
     let mut tree = Tree::new(&home, &[])?;
     tree.open(&project, Mount::Write)?;
     project::protect(&mut tree, &project, false);
-    let (ports, published, writable) = Default::default();
-    let jail = Jail { tree, sockets, ports, published, writable };
+    let (ports, published, watch) = Default::default();
+    let jail = Jail { tree, sockets, ports, published, watch };
     let mut launch = jail.granted(Path::new("/bin/sh"), &project, &[])?;
     let output = launch.command.args(["-c", ":"]).stdin(Stdio::null()).output();
     let output = output.map_err(|cause| not_built(&cause.to_string()))?;
@@ -105,7 +109,10 @@ impl Jail {
         access.write.iter().try_for_each(|path| tree.open(path, Mount::Write))?;
         access.read.iter().try_for_each(|path| tree.open(path, Mount::Read))?;
         let program = own_program()?;
-        if let Some(exposed) = [&builder, &program].into_iter().find(|it| tree.can_replace(it)) {
+        let on_path = programs::find("sovr".as_ref(), &project.root);
+        if let Some(exposed) =
+            [&builder, &program].into_iter().chain(&on_path).find(|it| tree.can_replace(it))
+        {
             return Err(Error::invalid(
                 format!("The jail could replace {}, which runs outside it.", exposed.display()),
                 "Install that program outside the project, and run it from there.",
@@ -117,11 +124,22 @@ impl Jail {
         toolchains::offer_program(&mut tree, plan.client);
         let writable =
             project.folders().chain(&access.write).filter_map(|it| it.canonicalize().ok());
-        let writable = Vec::from_iter(writable);
-        writable.iter().for_each(|folder| project::protect(&mut tree, folder, access.git_config));
-        project::mask_sockets(&mut tree, writable.iter().chain(&access.read));
+        let (writable, mut named) =
+            (Vec::from_iter(writable), Vec::from_iter(project::linked_from_home(&tree)));
+        for folder in &writable {
+            named.extend(project::protect(&mut tree, folder, access.git_config));
+        }
+        let (watch, mut sockets) = Watch::start(writable, named);
+        sockets.extend(Survey::quick(&Vec::from_iter(access.read.iter().cloned()), &[]).sockets);
+        project::mask_sockets(&mut tree, sockets);
+        // A holder is told the tree as JSON.
+        serde_json::to_vec(&(&tree, plan.sockets)).map_err(|_| {
+            let odd = tree.mounts().map(|(path, _)| path).find(|path| path.to_str().is_none());
+            let odd = printable(&odd.unwrap_or(plan.sockets).to_string_lossy(), 500);
+            Error::invalid(format!("A jail needs {odd}, whose name is not UTF-8."), "Rename it.")
+        })?;
         let (ports, published) = (access.ports.clone(), access.published.clone());
-        Ok(Self { tree, sockets: plan.sockets.to_owned(), ports, published, writable })
+        Ok(Self { tree, sockets: plan.sockets.to_owned(), ports, published, watch: watch.into() })
     }
 
     /// A second jail, whose processes and home the agent cannot see, for a command that gets a

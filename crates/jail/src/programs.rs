@@ -21,9 +21,17 @@ pub fn find(program: &OsStr, directory: &Path) -> Option<PathBuf> {
     folders.iter().map(|folder| folder.join(program)).find(|path| is_executable(path))
 }
 
-/// For what sovr itself runs. The system's copy comes first, since `PATH` may lead into a project.
+/// For what sovr itself runs. The system's copy comes first, and none is taken from a folder on
+/// `PATH` that lies in a project, where an agent could have put it.
 pub fn find_trusted(name: &str) -> Option<PathBuf> {
-    let folders = SYSTEM_FOLDERS.map(PathBuf::from).into_iter().chain(search_path());
+    let home = std::env::home_dir().unwrap_or_default();
+    let here = std::env::current_dir().unwrap_or_default();
+    let is_in_project = |folder: &PathBuf| {
+        let mut below_home = folder.ancestors().take_while(|it| !home.starts_with(it));
+        below_home.any(|it| it == here || it.join(".git").exists())
+    };
+    let others = search_path().into_iter().filter(|folder| !is_in_project(folder));
+    let folders = SYSTEM_FOLDERS.map(PathBuf::from).into_iter().chain(others);
     folders.map(|folder| folder.join(name)).find(|path| is_executable(path))
 }
 

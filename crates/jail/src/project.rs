@@ -1,11 +1,13 @@
 //! The folder that a jail may write to, and the files in it that programs outside would run.
 
-use std::collections::VecDeque;
+use std::collections::BTreeSet;
 use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use sovr_core::Result;
 
+use crate::git;
 use crate::tree::{Mount, Tree};
 
 /// Clients, editors and shells run what these say, with no further step by the owner.
@@ -23,10 +25,6 @@ pub(crate) const PROTECTED: &[&str] = &[
 ];
 /// In git's folder. A `commondir` lends it another folder's settings.
 pub(crate) const GIT_SETTINGS: [&str; 3] = ["config", "config.worktree", "commondir"];
-/// Large, and filled by tools.
-pub(crate) const GENERATED: [&str; 4] = ["node_modules", "target", ".venv", "venv"];
-/// The search for sockets must not hold up the start.
-const ENTRIES_SEARCHED: usize = 20_000;
 
 pub struct Project {
     pub root: PathBuf,
@@ -41,7 +39,9 @@ impl Project {
         let mut folders = directory.ancestors().take_while(|folder| !user_home.starts_with(folder));
         let is_repository = |git: PathBuf| git.is_file() || git.join("HEAD").exists();
         let root = folders.find(|folder| is_repository(folder.join(".git"))).unwrap_or(directory);
-        Self { main_git: main_git_of(root), root: root.to_owned() }
+        let root =
+            git::superproject_of(root).filter(|it| !user_home.starts_with(it)).unwrap_or(root);
+        Self { main_git: git::repository_of_worktree(root), root: root.to_owned() }
     }
 
     pub(crate) fn folders(&self) -> impl Iterator<Item = &PathBuf> {
@@ -53,19 +53,27 @@ impl Project {
     }
 }
 
-/// Makes those that exist read-only. The others are for [`crate::Changes`] to report.
-pub(crate) fn protect(tree: &mut Tree, folder: &Path, allows_git_config: bool) {
+/// Makes those that exist read-only, and gives further paths that would run outside. What is not
+/// read-only is for [`crate::Changes`] to report.
+pub(crate) fn protect(tree: &mut Tree, folder: &Path, allows_git_config: bool) -> Vec<PathBuf> {
     PROTECTED.iter().for_each(|name| tree.protect(&folder.join(name)));
-    let git = if folder.ends_with(".git") { folder.to_owned() } else { folder.join(".git") };
-    if git.is_file() {
-        return tree.protect(&git);
+    let (home, dot_git) = (tree.user_home.clone(), folder.join(".git"));
+    let is_bare =
+        !dot_git.exists() && folder.join("objects").is_dir() && folder.join("config").exists();
+    let top = if is_bare { folder.to_owned() } else { dot_git };
+    if top.is_file() {
+        tree.protect(&top);
     }
-    // A submodule's name may have several parts, so not every folder here is git's.
-    let mut unvisited = Vec::from_iter(Some(git).filter(|git| !git.is_symlink()));
+    let mut unvisited = Vec::from_iter(Some(top.clone()).filter(|top| !top.is_symlink()));
     while let Some(git) = unvisited.pop() {
-        if !git.join("HEAD").exists() {
+        // A submodule's name may have several parts, so not every folder here is git's.
+        if git != top && !["HEAD", "config"].iter().any(|name| git.join(name).is_file()) {
             unvisited.extend(folders_in(&git));
             continue;
+        }
+        // `git worktree prune` would take a worktree that it cannot see for one that is gone.
+        if git::worktree_of(&git).is_some_and(|worktree| !tree.is_writable(&worktree)) {
+            tree.protect(&git);
         }
         let settings =
             GIT_SETTINGS.iter().filter(|name| !(allows_git_config && **name == "config"));
@@ -73,42 +81,43 @@ pub(crate) fn protect(tree: &mut Tree, folder: &Path, allows_git_config: bool) {
         let nested = ["modules", "worktrees"].map(|name| git.join(name));
         unvisited.extend(nested.into_iter().filter(|path| !path.is_symlink()));
     }
+    let mut named = git::paths_in(&top.join("config"), "path", &top, &home);
+    named.iter().for_each(|included| tree.protect(included));
+    for settings in
+        git::USER_SETTINGS.map(|name| home.join(name)).into_iter().chain([top.join("config")])
+    {
+        named.extend(git::paths_in(&settings, "hooksPath", folder, &home));
+    }
+    named.retain(|path| path.starts_with(folder) && path != folder);
+    named
+}
+
+/// In a repository of dotfiles, what the owner's shell and programs read at their start.
+pub(crate) fn linked_from_home(tree: &Tree) -> impl Iterator<Item = PathBuf> {
+    let folders = [tree.user_home.clone(), tree.user_home.join(".config")];
+    let entries = folders.into_iter().flat_map(|it| it.read_dir().into_iter().flatten().flatten());
+    let links =
+        entries.filter(|it| it.file_type().is_ok_and(|kind| kind.is_symlink())).map(|it| it.path());
+    let hidden = links.filter(|it| {
+        it.strip_prefix(&tree.user_home).is_ok_and(|it| it.to_string_lossy().starts_with('.'))
+    });
+    hidden.filter_map(|link| link.canonicalize().ok()).filter(|end| tree.is_writable(end))
 }
 
 /// The kernel lists the sockets of this network namespace, by the names that they were bound with.
-/// A search of the nearest folders finds others.
-pub(crate) fn mask_sockets<'a>(tree: &mut Tree, folders: impl Iterator<Item = &'a PathBuf>) {
-    use std::os::unix::fs::FileTypeExt;
-
+/// Of those that were `found`, one that is dead stays, so that a server can make it anew.
+pub(crate) fn mask_sockets(tree: &mut Tree, found: Vec<PathBuf>) {
     let table = fs::read("/proc/net/unix").unwrap_or_default();
     let table = String::from_utf8_lossy(&table);
-    let bound = table.lines().filter_map(|line| line.find(" /").map(|at| &line[at + 1..]));
-    for path in std::collections::BTreeSet::from_iter(bound) {
-        tree.mask_socket(Path::new(path));
-    }
-    let (mut unvisited, mut seen) = (VecDeque::from_iter(folders.cloned()), 0);
-    while let Some(folder) = unvisited.pop_front().filter(|_| seen < ENTRIES_SEARCHED) {
-        for entry in folder.read_dir().into_iter().flatten().flatten() {
-            seen += 1;
-            let is_large =
-                || GENERATED.iter().chain(&["objects"]).any(|it| entry.file_name() == *it);
-            match entry.file_type() {
-                Ok(kind) if kind.is_socket() => tree.mask_socket(&entry.path()),
-                Ok(kind) if kind.is_dir() && !is_large() => unvisited.push_back(entry.path()),
-                _ => {}
-            }
-        }
-    }
-}
-
-/// An agent can write any `.git` file, so it counts only if the repository names this worktree.
-fn main_git_of(root: &Path) -> Option<PathBuf> {
-    let read = |file: &Path| sovr_home::files::read_text(file).ok().flatten();
-    let pointer = Some(root.join(".git")).filter(|pointer| pointer.is_file())?;
-    let own = root.join(read(&pointer)?.strip_prefix("gitdir:")?.trim()).canonicalize().ok()?;
-    let named = own.join(read(&own.join("gitdir"))?.trim()).canonicalize().ok()?;
-    let main = own.parent().filter(|parent| parent.ends_with("worktrees"))?.parent()?;
-    (named == pointer && !main.starts_with(root)).then(|| main.to_owned())
+    let bound =
+        table.lines().filter_map(|line| line.find(" /").map(|at| Path::new(&line[at + 1..])));
+    let bound = BTreeSet::from_iter(bound);
+    let is_dead = |path: &Path| {
+        sovr_home::sockets::connect(path).is_err_and(|it| it.kind() == ErrorKind::ConnectionRefused)
+    };
+    let others =
+        found.iter().map(PathBuf::as_path).filter(|it| !bound.contains(it) && !is_dead(it));
+    bound.iter().copied().chain(others).for_each(|path| tree.mask_socket(path));
 }
 
 fn folders_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {

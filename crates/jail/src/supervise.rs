@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::io::{self, IsTerminal};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
-use rustix::process::{Signal, getpid, kill_process};
+use rustix::process::{Signal, getpid, kill_current_process_group, kill_process};
 use sovr_core::{Error, Result, lock};
 use sovr_home::{files, sockets};
 use tokio::signal::unix::{SignalKind, signal};
@@ -54,7 +55,7 @@ pub async fn supervise(jail: &Jail, access: &Access, client: &Client) -> Result<
     let socket = jail.sockets.join(control::SOCKET);
     let listener = sockets::listen(&socket)?;
     let start = Stamp::of(&socket.metadata().map_err(files::failed("read", &socket))?);
-    for kind in PASSED_ON.map(Signal::as_raw) {
+    for kind in signals_to_pass_on() {
         let mut arrivals = signal(SignalKind::from_raw(kind)).map_err(Error::internal)?;
         let orders = orders.clone();
         tasks.spawn(async move {
@@ -78,9 +79,14 @@ pub async fn supervise(jail: &Jail, access: &Access, client: &Client) -> Result<
     let exit = attend(control, queued, terminal.as_ref()).await;
     // Only now has the kernel ended every process in the jail.
     builder.wait().await.map_err(Error::internal)?;
+    let was_interrupted = terminal.as_ref().is_some_and(Terminal::saw_interrupt);
     drop(terminal);
+    if was_interrupted && exit == Exit::Signal(Signal::INT.as_raw()) {
+        // A script that started us would have had the signal too.
+        let _ = kill_current_process_group(Signal::INT);
+    }
     let refused_hosts = lock(&proxy.refused).clone();
-    Ok(Ended { exit, changes: Changes::since(start, &jail.writable), refused_hosts })
+    Ok(Ended { exit, changes: jail.watch.changes_since(start), refused_hosts })
 }
 
 async fn open_network(
@@ -114,14 +120,17 @@ fn launch(jail: &Jail, access: &Access, client: &Client) -> Result<Launch> {
         Folders { sockets, program, directory, home: Some(home), purchases: Some(purchases) };
     let mut launch = jail.launch(&folders, true)?;
     let own_folder = Jail::program_inside()?.parent().map(Path::to_owned);
-    let path = std::env::join_paths(own_folder.into_iter().chain(programs::search_path()));
+    let home_inside = if HAS_NAMESPACES { &jail.tree.user_home } else { home };
+    let (for_installers, installed) = environment::for_installers(home_inside);
+    let path = std::env::join_paths(
+        own_folder.into_iter().chain(programs::search_path()).chain([installed]),
+    );
     let command = &mut launch.command;
     command.envs(environment::for_client(&client.program, &access.variables));
     command.env("PATH", path.map_err(Error::internal)?).env("PWD", directory);
-    if HAS_NAMESPACES {
-        command.env("HOME", &jail.tree.user_home);
-    } else {
-        command.env("HOME", home).env("TMPDIR", home).env(SOCKETS_VAR, sockets);
+    command.env("HOME", home_inside).envs(for_installers);
+    if !HAS_NAMESPACES {
+        command.env("TMPDIR", home).env(SOCKETS_VAR, sockets);
     }
     // Signals from the owner's terminal come to us, and not to what holds the jail up.
     command.arg(&client.program).args(&client.args).process_group(0);
@@ -140,19 +149,38 @@ async fn attend(
                 Some(Report::Ended(exit)) => return exit,
                 Some(Report::Stopped) => {
                     // The owner's shell sees its job stop, and goes on from here at `fg`.
-                    let stop = || _ = kill_process(getpid(), Signal::TSTP);
                     terminal.map_or_else(stop, |terminal| terminal.released_during(stop));
                     Order::Signal(Signal::CONT.as_raw())
                 }
                 None => return Exit::Code(1),
             },
         };
-        match (&order, terminal) {
-            (Order::Signal(number), Some(terminal)) if *number == Signal::WINCH.as_raw() => {
-                terminal.resize();
-            }
-            // If it has gone, the next report says so.
-            _ => drop(control.send(&order).await),
+        if matches!(order, Order::Signal(number) if number == Signal::WINCH.as_raw()) {
+            terminal.into_iter().for_each(Terminal::resize);
         }
+        // If it has gone, the next report says so.
+        let _ = control.send(&order).await;
     }
+}
+
+/// One that is ignored, as under `nohup`, stays so for the client.
+fn signals_to_pass_on() -> impl Iterator<Item = i32> {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let ignored = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0);
+    // With the keyboard relayed, Ctrl-Z reaches the client as a key.
+    let stop = (!io::stdin().is_terminal()).then_some(Signal::TSTP);
+    PASSED_ON
+        .into_iter()
+        .chain(stop)
+        .map(Signal::as_raw)
+        .filter(move |it| ignored >> (it - 1) & 1 == 0)
+}
+
+/// Returns once this process is continued, or at once if no shell could do that.
+fn stop() {
+    let _ = match io::stdin().is_terminal() {
+        true => kill_current_process_group(Signal::TSTP),
+        false => kill_process(getpid(), Signal::STOP),
+    };
 }

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
@@ -14,6 +15,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::termios::{self, OptionalActions, OutputModes, Termios};
 use sovr_core::lock;
 
+const CTRL_C: u8 = 3;
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 /// The last output, unless a process that outlived the client holds the terminal open.
 const LAST_OUTPUT: Duration = Duration::from_secs(5);
@@ -28,6 +30,7 @@ struct Shared {
     outer: File,
     inner: Pty,
     mode: Mutex<Mode>,
+    saw_interrupt: AtomicBool,
 }
 
 enum Mode {
@@ -67,7 +70,12 @@ impl Terminal {
         stream(errors.as_fd())?.map(|stream| command.stderr(stream));
 
         let outer = File::from(outer.try_clone_to_owned()?);
-        let shared = Arc::new(Shared { outer, inner, mode: Mutex::new(Mode::Untouched) });
+        let shared = Arc::new(Shared {
+            outer,
+            inner,
+            mode: Mutex::new(Mode::Untouched),
+            saw_interrupt: false.into(),
+        });
         let (typing, showing, (done, drained)) = (shared.clone(), shared.clone(), mpsc::channel());
         let terminal = Self { shared, drained };
         terminal.resize();
@@ -82,6 +90,11 @@ impl Terminal {
             done.send(())
         })?;
         Ok(Some(terminal))
+    }
+
+    /// Whether the last key was Ctrl-C.
+    pub fn saw_interrupt(&self) -> bool {
+        self.shared.saw_interrupt.load(Ordering::SeqCst)
     }
 
     pub fn resize(&self) {
@@ -141,7 +154,10 @@ impl Shared {
             {
                 match rustix::io::retry_on_intr(|| rustix::io::read(&input, &mut typed))? {
                     0 => break,
-                    length => (&self.inner).write_all(&typed[..length])?,
+                    length => {
+                        self.saw_interrupt.store(typed[length - 1] == CTRL_C, Ordering::SeqCst);
+                        (&self.inner).write_all(&typed[..length])?;
+                    }
                 }
             }
         }

@@ -2,8 +2,9 @@
 //! often hold credentials, so each is named.
 
 use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use crate::git;
 use crate::programs::{is_executable, search_path};
 use crate::tree::{Route, Tree};
 
@@ -34,22 +35,25 @@ const IN_HOME: &[&str] = &[
     ".codex/prompts",
     ".gemini/GEMINI.md",
 ];
-const GIT_SETTINGS: [&str; 2] = [".gitconfig", ".config/git/config"];
-/// A folder with one of these is an installation, and nothing else.
-const PREFIX_MARKS: [&str; 4] = ["conda-meta", "pyvenv.cfg", "VERSION", "release"];
+/// A folder with one of these is an installation of conda, Python, Go or Java, and nothing else.
+const PREFIX_MARKS: [&str; 4] = ["conda-meta", "pyvenv.cfg", "pkg/tool", "lib/jrt-fs.jar"];
 const BESIDE_BIN: [&str; 4] = ["lib", "lib64", "libexec", "include"];
 
 pub(crate) fn offer_all(tree: &mut Tree) {
     let home = tree.user_home.clone();
     IN_HOME.iter().for_each(|name| tree.offer(&home.join(name)));
-    for file in GIT_SETTINGS.map(|name| home.join(name)) {
-        included_by(&file, &home).iter().for_each(|included| tree.offer(included));
+    // People often keep their name in a file that is included.
+    for file in git::USER_SETTINGS.map(|name| home.join(name)) {
+        let base = file.parent().unwrap_or(&home);
+        let included = ["path", "excludesFile"].map(|key| git::paths_in(&file, key, base, &home));
+        included.concat().iter().filter(|it| it.is_file()).for_each(|it| tree.offer(it));
     }
     crate::environment::named_paths().for_each(|path| tree.offer(&path));
     for folder in search_path() {
         let Ok(route) = Route::of(&folder) else { continue };
         // Another project's agent may have made a link of a folder on PATH.
-        if !route.links.is_empty() && !is_bin(&route.end) && !tree.shows(&route.end) {
+        let is_odd_link = !route.links.is_empty() && !is_bin(&route.end) && !tree.shows(&route.end);
+        if is_odd_link || tree.can_replace(&folder) {
             continue;
         }
         offer_installation(tree, &route.end);
@@ -77,9 +81,8 @@ pub(crate) fn offer_program(tree: &mut Tree, program: &Path) {
 }
 
 fn offer_installation(tree: &mut Tree, bin: &Path) {
-    let Some(prefix) = bin.parent().filter(|prefix| is_bin(bin) && !tree.shows(prefix)) else {
-        return;
-    };
+    let is_wanted = |prefix: &&Path| !tree.shows(prefix) && !prefix.join(".git").exists();
+    let Some(prefix) = bin.parent().filter(|_| is_bin(bin)).filter(is_wanted) else { return };
     if PREFIX_MARKS.iter().any(|mark| prefix.join(mark).exists()) {
         return tree.offer(prefix);
     }
@@ -89,17 +92,4 @@ fn offer_installation(tree: &mut Tree, bin: &Path) {
 
 fn is_bin(folder: &Path) -> bool {
     folder.file_name() == Some(OsStr::new("bin"))
-}
-
-/// The files that a git settings file includes, where people often keep their name.
-fn included_by(file: &Path, home: &Path) -> Vec<PathBuf> {
-    let text = std::fs::read_to_string(file).unwrap_or_default();
-    let named = text.lines().filter_map(|line| {
-        let (key, value) = line.split_once('=')?;
-        let is_file = ["path", "excludesfile"].iter().any(|it| key.trim().eq_ignore_ascii_case(it));
-        let value = value.trim().trim_matches('"');
-        let path = value.strip_prefix("~/").map_or(file.with_file_name(value), |it| home.join(it));
-        (is_file && path.is_file()).then_some(path)
-    });
-    named.collect()
 }

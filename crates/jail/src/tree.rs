@@ -171,10 +171,9 @@ impl Tree {
             Some("it overlaps sovr's own files")
         } else if end.starts_with("/proc") || end == Path::new("/dev") {
             Some("the jail has its own")
-        } else if leaves_by_link && !self.is_writable(end) {
-            Some("the way there is a link that the agent can change")
         } else {
-            end.to_str().is_none().then_some("its name is not UTF-8")
+            (leaves_by_link && !self.is_writable(end))
+                .then_some("the way there is a link that the agent can change")
         }
     }
 

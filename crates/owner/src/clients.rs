@@ -1,5 +1,6 @@
 //! The MCP clients that `sovr setup` knows, and where each keeps its servers.
 
+mod credentials;
 mod document;
 mod entry;
 pub mod seed;

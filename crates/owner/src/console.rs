@@ -24,7 +24,7 @@ use axum::routing::{get, post};
 use axum::{Router, middleware};
 use sovr_core::{Error, Result, lock};
 use sovr_home::Home;
-use sovr_home::consoles::Listing;
+use sovr_home::consoles::{Listing, USUAL_ADDRESS};
 use tokio::net::TcpListener;
 use url::Url;
 
@@ -79,6 +79,14 @@ impl Console {
         let _listing = home.list_console(address)?;
         let shared = Arc::new(Shared { reader: HomeReader::new(home), logins, address, public });
         Ok(Self { listener, running: Running { shared, _listing } })
+    }
+
+    /// On the usual port or, if that is taken, on a free one.
+    pub async fn bind_usual(home: &Home, public: Option<&str>) -> Result<Self> {
+        match Self::bind(home.clone(), USUAL_ADDRESS, public).await {
+            Err(_) => Self::bind(home.clone(), (USUAL_ADDRESS.ip(), 0).into(), public).await,
+            bound => bound,
+        }
     }
 
     pub fn links(&self) -> Links {
@@ -154,6 +162,10 @@ impl Links {
             lock(&self.0.public).clone_from(&public);
         }
         self.fresh_at(public)
+    }
+
+    pub fn has_logins(&self) -> bool {
+        self.0.logins.any()
     }
 
     fn fresh_at(&self, origin: Option<String>) -> Result<String> {

@@ -53,6 +53,8 @@ pub trait Prompt {
 pub struct Opened {
     pub phrase: Phrase,
     pub passphrase: Passphrase,
+    /// Whether it came from the environment or the keychain, and not from the owner.
+    pub is_unattended: bool,
 }
 
 #[derive(Serialize)]
@@ -73,6 +75,7 @@ pub fn open_unattended(dir: &ScopeDir) -> Result<Opened> {
         Some(passphrase) => try_open(dir, passphrase),
         None => Err(refusal),
     })
+    .map(|opened| Opened { is_unattended: true, ..opened })
 }
 
 /// Opens the keystore, and asks if nothing else does. An interrupted [`change_passphrase`] can leave
@@ -175,7 +178,7 @@ fn try_open(dir: &ScopeDir, passphrase: Passphrase) -> Result<Opened> {
     if !is_bound && dir.home().owner()?.is_some() {
         bind(dir, &passphrase)?;
     }
-    Ok(Opened { phrase, passphrase })
+    Ok(Opened { phrase, passphrase, is_unattended: false })
 }
 
 /// Seals the owner key's public half into a keystore.

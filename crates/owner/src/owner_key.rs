@@ -107,7 +107,7 @@ pub fn change_passphrase(home: &Home, prompt: &dyn Prompt) -> Result<Vec<ScopeDi
         {
             custody::reseal(
                 &dir,
-                &Opened { phrase, passphrase: old.clone() },
+                &Opened { phrase, passphrase: old.clone(), is_unattended: false },
                 Custody::Human,
                 &new,
             )?;

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use sovr_core::{Code, Error, Result, lock};
 use sovr_home::{ScopeDir, files};
-use sovr_keys::{PASSPHRASE_VAR, Passphrase, Phrase, Zeroizing};
+use sovr_keys::{Custody, PASSPHRASE_VAR, Passphrase, Phrase, Zeroizing};
 use sovr_owner::custody::Prompt;
 
 use crate::output::{Page, note};
@@ -30,7 +30,11 @@ pub struct Terminal {
 
 impl Prompt for Terminal {
     fn current_passphrase(&self, dir: &ScopeDir) -> Result<Passphrase> {
-        hidden(&format!("Passphrase of {}: ", dir.label()), &format!("set {PASSPHRASE_VAR}"))
+        // It may be the owner's, which must not go into an environment that a shell inherits.
+        let is_guarded = dir.home().owner()?.is_some() && dir.profile()?.custody == Custody::Human;
+        let otherwise =
+            if is_guarded { OWNER_FLAG.to_owned() } else { format!("set {PASSPHRASE_VAR}") };
+        hidden(&format!("Passphrase of {}: ", dir.label()), &otherwise)
     }
 
     fn new_passphrase(&self) -> Result<Passphrase> {
@@ -123,20 +127,17 @@ pub fn confirm(question: &str) -> Result<bool> {
     yes_or_no(io::stdin().lock(), false, || crate::output::print(format_args!("{question} [y/N] ")))
 }
 
-/// As [`confirm`], but an empty line is yes.
-pub fn confirm_unless_no(question: &str) -> Result<bool> {
-    yes_or_no(io::stdin().lock(), true, || crate::output::print(format_args!("{question} [Y/n] ")))
-}
-
 /// Shows a page and asks on the controlling terminal, even if the standard streams are redirected.
-pub fn confirm_at_terminal(page: &Page, question: &str) -> Result<bool> {
+/// An empty line gives `usual`.
+pub fn confirm_at_terminal(page: &Page, question: &str, usual: bool) -> Result<bool> {
     let unusable = |cause: io::Error| {
         Error::invalid(format!("Cannot ask at the terminal: {cause}."), "Run the command in one.")
     };
     let terminal = File::options().read(true).write(true).open("/dev/tty").map_err(unusable)?;
     write!(&terminal, "{page}").map_err(unusable)?;
-    yes_or_no(BufReader::new(&terminal), false, || {
-        write!(&terminal, "{question} [y/N] ").map_err(unusable)
+    let choices = if usual { "[Y/n]" } else { "[y/N]" };
+    yes_or_no(BufReader::new(&terminal), usual, || {
+        write!(&terminal, "{question} {choices} ").map_err(unusable)
     })
 }
 

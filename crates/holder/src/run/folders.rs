@@ -1,11 +1,13 @@
 //! What `sovr run` keeps on disk: for each project, and for each run.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use sovr_core::Result;
+use sovr_core::text::printable;
+use sovr_core::{Error, Result};
 use sovr_home::{FileLock, Home, IdentityDir, files};
 use sovr_jail::Access;
 
@@ -28,7 +30,19 @@ pub(super) struct RunFolder {
 
 pub(super) fn saved_access(home: &Home, project: &Path) -> Result<Access> {
     let saved = files::read_json::<Saved>(&saved_file(home, project), "Add --forget to drop it.")?;
-    Ok(saved.map(|saved| saved.access).unwrap_or_default())
+    let access = saved.map(|saved| saved.access).unwrap_or_default();
+    // Another project's agent may have put a link there.
+    let has_moved = |path: &&PathBuf| !path.canonicalize().is_ok_and(|real| real == **path);
+    if let Some(path) = access.write.iter().chain(&access.read).find(has_moved) {
+        let path = printable(&path.to_string_lossy(), 500);
+        let message =
+            format!("{path} was saved for this project, and is gone or has become a link.");
+        return Err(Error::invalid(
+            message,
+            "Put it back, or add --forget and allow what is needed.",
+        ));
+    }
+    Ok(access)
 }
 
 pub(super) fn save_access(home: &Home, project: &Path, access: &Access) -> Result<()> {
@@ -37,7 +51,15 @@ pub(super) fn save_access(home: &Home, project: &Path, access: &Access) -> Resul
         return files::remove(&file).map(drop);
     }
     files::create_dir(&home.root().join(SAVED))?;
-    files::write_json(&file, &Saved { project: project.to_owned(), access: access.clone() })
+    let real = |paths: &BTreeSet<PathBuf>| {
+        paths
+            .iter()
+            .map(|it| it.canonicalize().map_err(files::failed("find", it)))
+            .collect::<Result<_>>()
+    };
+    let access =
+        Access { write: real(&access.write)?, read: real(&access.read)?, ..access.clone() };
+    files::write_json(&file, &Saved { project: project.to_owned(), access })
 }
 
 /// Where every jail's home is. They hold caches and are not sovr's own, so they lie outside its home.

@@ -117,7 +117,7 @@ fn secrets(dir: &IdentityDir) -> Result<Vec<String>> {
 }
 
 /// Whether a URL, or one of a list, has a login, a query or what looks like a key.
-fn has_credential(value: &str) -> bool {
+pub(super) fn has_credential(value: &str) -> bool {
     value.split([',', ' ']).filter_map(|one| Url::parse(one).ok()).any(|url| {
         let has_key = url.path().split('/').any(|part| part.len() >= KEY_BYTES);
         url.has_host() && (has_key || url.query().is_some() || url.authority().contains('@'))

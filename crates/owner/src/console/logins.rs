@@ -86,6 +86,10 @@ impl Logins {
         held.by_cookie.len() < before
     }
 
+    pub fn any(&self) -> bool {
+        !self.held().by_cookie.is_empty()
+    }
+
     pub fn drop_all(&self) {
         *self.held() = Held::default();
     }

@@ -54,7 +54,7 @@ pub fn approve(context: &Context, id: Id) -> Result<()> {
     // A passphrase that was typed before the request was shown does not approve it, so ask.
     if !was_passphrase_typed() {
         context.out.say(Page::of(&view).gap())?;
-    } else if !confirm_at_terminal(Page::of(&view).gap(), "Approve it?")? {
+    } else if !confirm_at_terminal(Page::of(&view).gap(), "Approve it?", false)? {
         let hint = format!("It still waits. `sovr deny {id}` refuses it.");
         return Err(Error::invalid("Nothing was approved.", hint));
     }

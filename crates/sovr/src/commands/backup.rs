@@ -1,5 +1,6 @@
 //! `sovr backup` and `sovr restore`.
 
+use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
@@ -7,6 +8,7 @@ use clap::Args;
 use serde::Serialize;
 use serde_json::json;
 use sovr_core::{Address, Error, Result};
+use sovr_home::files;
 use sovr_owner::archive;
 
 use super::Who;
@@ -88,7 +90,11 @@ impl Restore {
         let (home, prompt, setup) =
             (&context.home, context.terminal(), || self.identity.setup(context));
         let identity = match &self.from {
-            Some(from) => archive::restore(home, from, setup()?, &prompt)?,
+            Some(from) => {
+                // Before anything is set up for it.
+                File::open(from).map_err(files::failed("read", from))?;
+                archive::restore(home, from, setup()?, &prompt)?
+            }
             None => {
                 sovr_owner::identity::restore(home, terminal::read_words()?, setup()?, &prompt)?
             }

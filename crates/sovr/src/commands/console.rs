@@ -57,9 +57,14 @@ impl Console {
             {
                 return announce(&link, context.out);
             }
-            let console =
-                console::Console::bind(home.clone(), self.listen.unwrap_or(USUAL_ADDRESS), url)
-                    .await?;
+            // A proxy leads to one port, so no other will do for it.
+            let console = match self.listen.or(url.map(|_| USUAL_ADDRESS)) {
+                Some(address) => {
+                    sovr_holder::free_console_address(home, address).await?;
+                    console::Console::bind(home.clone(), address, url).await?
+                }
+                None => console::Console::bind_usual(home, None).await?,
+            };
             let (links, out) = (console.links(), context.out);
             announce(&links.fresh()?, out)?;
             if io::stdin().is_terminal() {

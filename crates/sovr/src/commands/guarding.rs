@@ -11,7 +11,7 @@ use sovr_owner::{one_passphrase, owner_key};
 use super::owner::show;
 use crate::Context;
 use crate::output::Page;
-use crate::terminal::confirm_unless_no;
+use crate::terminal::confirm_at_terminal;
 
 #[derive(Args, Clone, Copy)]
 pub struct Guarding {
@@ -25,34 +25,36 @@ pub struct Guarding {
 
 impl Guarding {
     /// Makes the owner key if that is wanted. Says whether the new keystore shares its passphrase.
-    pub fn prepare(self, context: &Context, is_wanted: bool) -> Result<bool> {
+    pub fn prepare(self, context: &Context, is_attended: bool, is_wanted: bool) -> Result<bool> {
         let (home, shares) = (&context.home, self.custody.is_none_or(|it| it == Custody::Human));
         let has_owner = home.owner()?.is_some();
         if self.no_owner_key && !has_owner {
             return one_passphrase::decline(home).map(|()| false);
         }
-        if !is_attended(context) || !(has_owner || is_wanted) {
+        if !is_attended || !(has_owner || (is_wanted && !one_passphrase::is_declined(home)?)) {
             return Ok(false);
         }
-        match (has_owner, shares) {
-            (true, _) => {}
-            (false, true) => adopt(context)?,
-            (false, false) => {
-                context
-                    .out
-                    .say(&Page::of("Choose a passphrase for approving. No agent gets it."))?;
-                owner_key::init(home, &context.terminal(), |all| show_if_any(context, all))?;
-            }
+        if has_owner {
+            return Ok(shares);
+        }
+        let question = "Put these under your passphrase too, out of a shell's reach?";
+        let (exposed, is_any) = list_exposed(context)?;
+        if shares && (!is_any || confirm_at_terminal(&exposed, question, true)?) {
+            adopt(context)?;
+        } else {
+            context.out.say(&Page::of("Choose a passphrase for approving. No agent gets it."))?;
+            owner_key::init(home, &context.terminal(), |all| show_if_any(context, all))?;
         }
         Ok(shares)
     }
 }
 
-/// A script names its passphrase in a variable, and replicas of a database need it there.
-pub fn is_attended(context: &Context) -> bool {
-    let is_seen =
-        io::stdout().is_terminal() && (io::stdin().is_terminal() || io::stderr().is_terminal());
-    is_seen && !context.out.is_json() && !passphrase_is_set() && context.home.database().is_none()
+/// Whether a person runs this. A script names its passphrase in a variable, and replicas of a database
+/// need it there. With `reads_value`, standard input may be a pipe.
+pub fn is_attended(context: &Context, reads_value: bool) -> bool {
+    let has_keyboard = io::stdin().is_terminal() || (reads_value && io::stderr().is_terminal());
+    let is_seen = has_keyboard && io::stdout().is_terminal() && !context.out.is_json();
+    is_seen && !passphrase_is_set() && context.home.database().is_none()
 }
 
 /// For a home in which a shell could approve, or open a keystore.
@@ -64,14 +66,15 @@ pub fn offer_upgrade(context: &Context) -> Result<()> {
     {
         return Ok(());
     }
-    let danger = match (home.owner()?, one_passphrase::exposed(home)?.is_empty()) {
-        (Some(_), true) => return Ok(()),
-        (Some(_), false) => "get at the keys",
-        (None, _) => "read your secrets and approve its own payments",
+    let (exposed, is_any) = list_exposed(context)?;
+    let danger = match home.owner()? {
+        Some(_) if !is_any => return Ok(()),
+        Some(_) => "get at the keys",
+        None => "read your secrets and approve its own payments",
     };
     let offer =
         format!("This client's shell could {danger}. Put the home under one passphrase now?");
-    if !confirm_unless_no(&offer)? {
+    if !confirm_at_terminal(&exposed, &offer, true)? {
         return Ok(());
     }
     adopt(context)?;
@@ -88,11 +91,17 @@ fn adopt(context: &Context) -> Result<()> {
     page.line(
         "Keep it safe: without it, only recovery words bring funds back, and secrets are lost.",
     );
-    for dir in one_passphrase::exposed(&context.home)? {
-        page.line(format_args!("{} will no longer unlock itself.", dir.label()));
-    }
     context.out.say(&page)?;
     one_passphrase::adopt(&context.home, &context.terminal(), |all| show_if_any(context, all))
+}
+
+/// Also says whether there are any.
+fn list_exposed(context: &Context) -> Result<(Page, bool)> {
+    let (exposed, mut page) = (one_passphrase::exposed(&context.home)?, Page::default());
+    for dir in &exposed {
+        page.line(format_args!("{} unlocks itself now, and would then wait for you.", dir.label()));
+    }
+    Ok((page, !exposed.is_empty()))
 }
 
 /// A new home has only the defaults.

@@ -37,7 +37,7 @@ pub struct Passwd {
 
 impl Init {
     pub fn run(self, context: &Context) -> Result<()> {
-        let (home, prompt, guarding) = (&context.home, context.terminal(), self.guarding);
+        let (home, prompt) = (&context.home, context.terminal());
         let (is_sandbox, setup) = (self.sandbox, self.setup(context)?);
         let shares_passphrase = setup.shares_passphrase;
         let identity = identity::init(home, setup, &prompt)?;
@@ -69,7 +69,7 @@ impl Init {
         context.out.show(&identity, &page)?;
         let offer =
             "\nAn agent with a shell could approve its own payments. Make an owner key now?";
-        let is_unasked = is_unguarded && !is_sandbox && !guarding.no_owner_key;
+        let is_unasked = is_unguarded && !is_sandbox && !one_passphrase::is_declined(home)?;
         if is_unasked && context.out.is_interactive() && confirm(offer)? {
             super::owner::init(context)
         } else {
@@ -80,8 +80,9 @@ impl Init {
     /// At a terminal, this first sets up the owner's passphrase.
     pub fn setup(self, context: &Context) -> Result<Setup> {
         let Self { name, guarding, sandbox } = self;
-        let shares_passphrase = guarding.prepare(context, !sandbox)?;
-        let is_typed = shares_passphrase || (is_attended(context) && !sandbox);
+        let is_attended = is_attended(context, false);
+        let shares_passphrase = guarding.prepare(context, is_attended, !sandbox)?;
+        let is_typed = shares_passphrase || (is_attended && !sandbox);
         let custody = guarding.custody.or(is_typed.then_some(Custody::Human));
         Ok(Setup { name, custody, sandbox, shares_passphrase })
     }

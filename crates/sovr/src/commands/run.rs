@@ -96,7 +96,7 @@ fn announce(run: &run::Run) {
         if !left_out.is_empty() {
             let names = left_out.join(", ");
             note(format_args!(
-                "sovr: These MCP servers may have a token, and were left out: {names}."
+                "sovr: These settings and MCP servers may hold a credential, and were left out: {names}."
             ));
         }
     }

@@ -4,8 +4,9 @@ use clap::Args;
 use serde_json::json;
 use sovr_core::{Error, HOME_NAME, Result, format_time, parse_span};
 use sovr_holder::Lifetime;
-use sovr_holder::unlock::{self, Unlocked};
+use sovr_holder::unlock::{self, Unlocked, Unlocker};
 use sovr_home::clock;
+use sovr_owner::logins;
 
 use super::Who;
 use crate::Context;
@@ -18,14 +19,19 @@ pub struct Unlock {
     /// Lock again after this long, such as 30m, 8h or 7d [default: at `sovr lock`, or a reboot]
     #[arg(long = "for", value_name = "SPAN", value_parser = span)]
     span: Option<i64>,
+    /// Under an owner key, also send an identity's own passphrase to whatever listens as a server
+    #[arg(long)]
+    servers: bool,
 }
 
 impl Unlock {
     pub fn run(self, context: &Context) -> Result<()> {
         let (dir, program, prompt) =
             (self.who.find_or_home(context)?, context.program(), context.terminal());
+        let unlocker =
+            Unlocker { program: &program, prompt: &prompt, trusts_servers: self.servers };
         let unlocked = match (dir.scope().address(), self.span) {
-            (None, None) => unlock::unlock_vault(&program, &context.home, &prompt)?,
+            (None, None) => unlocker.vault(&context.home)?,
             (None, Some(_)) => {
                 let hint = "Name an identity, which unlocks the vault too.";
                 return Err(Error::invalid(format!("--for does not go with {HOME_NAME}."), hint));
@@ -33,10 +39,10 @@ impl Unlock {
             (Some(address), span) => {
                 let until = span.map(|ms| Lifetime::Until(clock::now().wall + ms));
                 let lifetime = until.unwrap_or(Lifetime::UntilLocked);
-                unlock::unlock(&program, &context.home.identity(address), lifetime, &prompt)?
+                unlocker.identity(&context.home.identity(address), lifetime)?
             }
         };
-        let Unlocked { holder, vault_holders, unlocked: servers, vault, was_withheld } = unlocked;
+        let Unlocked { holder, vault_holders, unlocked: servers, vault, withheld } = unlocked;
         let mut page = match holder {
             Some(held) => {
                 let with = if vault_holders > 0 { " and the vault" } else { "" };
@@ -52,8 +58,10 @@ impl Unlock {
             let running = count(servers.max(vault), "running server", "running servers");
             page.line(format_args!("The passphrase also went to {running}."));
         }
-        if was_withheld {
-            page.line("Clients that run will find it. `sovr serve` needs its own --unlock.");
+        if withheld {
+            page.line(
+                "Running clients change over by themselves. For `sovr serve`, see its --unlock.",
+            );
         }
         if context.home.owner()?.is_some() && holder.is_some() {
             page.row("To approve with a tap, log in", context.command("console"));
@@ -64,7 +72,7 @@ impl Unlock {
     }
 }
 
-/// Without an identity, it locks all.
+/// Without an identity, it locks all, and ends the console's logins.
 pub fn lock(context: &Context, who: &Who) -> Result<()> {
     let dirs = who.or_all(context)?;
     // One that fails must not keep the rest from being locked.
@@ -73,7 +81,10 @@ pub fn lock(context: &Context, who: &Who) -> Result<()> {
     if who.covers_home(context) {
         outcomes.push((HOME_NAME, "the vault".to_owned(), unlock::lock_vault(&context.home)));
     }
-    let (mut page, mut locked, mut failure) = (Page::default(), Vec::new(), None);
+    // A login holds the owner's passphrase, which opens every keystore that shares it.
+    let logins = who.identity.is_none().then(|| logins::end_all(&context.home));
+    let (mut page, mut locked, mut failure) =
+        (Page::default(), Vec::new(), logins.and_then(Result::err));
     for (selector, label, outcome) in outcomes {
         match outcome {
             Ok(true) => {

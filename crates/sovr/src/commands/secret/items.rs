@@ -16,7 +16,7 @@ use sovr_owner::secrets::{self, ItemKind, OwnerVault, Stored, VaultAdmin};
 
 use super::{open, open_as_owner};
 use crate::Context;
-use crate::commands::guarding::Guarding;
+use crate::commands::guarding::{Guarding, is_attended};
 use crate::output::{Page, count, print};
 use crate::terminal;
 
@@ -250,7 +250,7 @@ fn open_to_store(context: &Context, guarding: Guarding) -> Result<OwnerVault> {
 
 fn create_vault(context: &Context, guarding: Guarding) -> Result<VaultAdmin> {
     let (home, prompt) = (&context.home, context.terminal());
-    let shares_passphrase = guarding.prepare(context, !one_passphrase::is_declined(home)?)?;
+    let shares_passphrase = guarding.prepare(context, is_attended(context, true), true)?;
     match guarding.custody.map_or_else(|| secrets::usual_custody(home), Ok)? {
         Custody::Human if shares_passphrase => {
             one_passphrase::ensure_vault(home, &prompt).and_then(|()| secrets::open(home, &prompt))

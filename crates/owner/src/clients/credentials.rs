@@ -1,0 +1,118 @@
+//! Takes what may be a credential out of a client's or a package manager's settings.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Map, Value};
+use sovr_core::text::printable;
+use sovr_jail::{is_listed_variable, is_own_variable};
+
+use super::variables::has_credential;
+
+const WORDS: [&str; 6] = ["token", "password", "secret", "auth", "key", "credential"];
+/// These only name a variable.
+const HARMLESS: [&str; 2] = ["env_key", "bearer_token_env_var"];
+const VARIABLE_TABLES: [&str; 3] = ["env", "environment", "set"];
+const LOGIN_TABLES: [&str; 4] = ["headers", "http_headers", "query_params", "oauth"];
+
+/// The names of what was taken out, less sovr's own variables.
+#[derive(Default)]
+pub(super) struct LeftOut(pub BTreeSet<String>);
+
+impl LeftOut {
+    pub fn clean(&mut self, settings: &mut Map<String, Value>) {
+        settings.retain(|name, value| {
+            if let Some(table) =
+                value.as_object_mut().filter(|_| VARIABLE_TABLES.contains(&&**name))
+            {
+                table.retain(|name, _| self.keeps(name, is_listed_variable(name)));
+            }
+            let is_clean = match value {
+                Value::Object(table) if LOGIN_TABLES.contains(&&**name) => table.is_empty(),
+                Value::String(text) => !is_credential(name, text),
+                Value::Object(table) => {
+                    self.clean(table);
+                    true
+                }
+                Value::Array(items) => {
+                    items.iter_mut().filter_map(Value::as_object_mut).for_each(|it| self.clean(it));
+                    true
+                }
+                _ => true,
+            };
+            self.keeps(name, is_clean)
+        });
+    }
+
+    /// For files of `NAME=VALUE` lines.
+    pub fn clean_lines(&mut self, text: &str) -> String {
+        let keeps = |line: &&str| {
+            let (name, value) = line.split_once('=').unwrap_or(("", line));
+            let name = name.rsplit(':').next().unwrap_or_default().trim();
+            self.keeps(name, !is_credential(name, value.trim()))
+        };
+        text.split_inclusive('\n').filter(keeps).collect()
+    }
+
+    /// A server goes whole, since it would not work without its token.
+    pub fn keeps_server(&mut self, name: &str, server: &Value, words: &[String]) -> bool {
+        let mut fields =
+            VARIABLE_TABLES.iter().chain(&LOGIN_TABLES).filter_map(|it| server.get(it));
+        let has_table = fields.any(|table| table.as_object().is_none_or(|it| !it.is_empty()));
+        let is_login =
+            |word: &String| has_credential(word) || (!word.contains('/') && is_so_named(word));
+        self.keeps(name, !has_table && !words.iter().any(is_login))
+    }
+
+    fn keeps(&mut self, name: &str, is_clean: bool) -> bool {
+        if !is_clean && !name.is_empty() && !is_own_variable(name.as_ref()) {
+            self.0.insert(printable(name, 64));
+        }
+        is_clean
+    }
+}
+
+fn is_credential(name: &str, value: &str) -> bool {
+    let is_named = is_so_named(name) && !HARMLESS.contains(&name) && !name.ends_with("_TOKENS");
+    is_named || is_own_variable(name.as_ref()) || (has_credential(value) && name != "$schema")
+}
+
+fn is_so_named(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    WORDS.iter().any(|word| name.contains(word))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn credentials_go_at_any_depth_and_the_rest_stays() {
+        let mut settings = json!({
+            "env": { "GH_PAT": "x", "ANTHROPIC_API_KEY": "x", "ANTHROPIC_MODEL": "m", "SOVR_PASSPHRASE": "x" },
+            "provider": { "a": { "options": { "apiKey": "x" }, "env_key": "K", "headers": { "h": "x" } } },
+            "registries": { "monkey": { "index": "https://r.example/", "token": "x" } },
+            "index": [{ "url": "https://user:x@r.example/" }],
+        });
+        let mut left_out = LeftOut::default();
+        left_out.clean(settings.as_object_mut().unwrap());
+        let kept = json!({
+            "env": { "ANTHROPIC_MODEL": "m" },
+            "provider": { "a": { "options": {}, "env_key": "K" } },
+            "registries": { "monkey": { "index": "https://r.example/" } },
+            "index": [{}],
+        });
+        assert_eq!(settings, kept);
+        assert_eq!(
+            Vec::from_iter(left_out.0).join(" "),
+            "ANTHROPIC_API_KEY GH_PAT apiKey headers token url"
+        );
+
+        let lines = "[monkey]\nregistry=https://r.example/\n//r.example/:_authToken=x\n  https://u:x@r.example\n";
+        assert_eq!(
+            LeftOut::default().clean_lines(lines),
+            "[monkey]\nregistry=https://r.example/\n"
+        );
+    }
+}
