@@ -28,8 +28,8 @@ pub struct Unlocked {
 pub struct Unlocker<'a> {
     pub program: &'a Program,
     pub prompt: &'a dyn Prompt,
-    /// Whether, under an owner key, a typed passphrase may go to running servers.
-    pub trusts_servers: bool,
+    /// The owner means running servers, and no holder. Even a typed passphrase then goes to them.
+    pub is_for_servers: bool,
 }
 
 impl Unlocker<'_> {
@@ -39,8 +39,14 @@ impl Unlocker<'_> {
         unlocked.unlocked = self.offer(dir, &identity, &mut unlocked.withheld)?;
         if let Some(vault) = &vault {
             unlocked.vault = self.offer(&dir.home().dir(), vault, &mut unlocked.withheld)?;
-            unlocked.vault_holders = 1;
         }
+        if self.is_for_servers {
+            return unlocked.if_any_took(
+                dir,
+                "Start the server first. One that holds another identity keeps it.",
+            );
+        }
+        unlocked.vault_holders = vault.iter().count();
         unlocked.holder = Some(replace(self.program, dir, &identity, vault.as_ref(), lifetime)?);
         Ok(unlocked)
     }
@@ -49,19 +55,13 @@ impl Unlocker<'_> {
     pub fn vault(&self, home: &Home) -> Result<Unlocked> {
         let (vault, mut unlocked) = (open(&home.dir(), self.prompt)?, Unlocked::default());
         unlocked.vault = self.offer(&home.dir(), &vault, &mut unlocked.withheld)?;
-        for dir in home.identities()? {
+        for dir in home.identities()?.into_iter().filter(|_| !self.is_for_servers) {
             if let Some(Held { lifetime, .. }) = block_on(async { Ok(held(&dir).await) })? {
                 replace(self.program, &dir, &open(&dir, self.prompt)?, Some(&vault), lifetime)?;
                 unlocked.vault_holders += 1;
             }
         }
-        if unlocked.vault + unlocked.vault_holders == 0 {
-            return Err(Error::not_found(
-                format!("Nothing that runs on {} took the vault.", home.root().display()),
-                "`sovr unlock ID` opens it with an identity, and `sovr serve --unlock @home` for a server.",
-            ));
-        }
-        Ok(unlocked)
+        unlocked.if_any_took(&home.dir(), "`sovr unlock ID` opens the vault with an identity.")
     }
 
     /// A shell can pose as a server. It can also damage `owner-key.json`, so a passphrase that does
@@ -71,7 +71,7 @@ impl Unlocker<'_> {
         if count_running(home, dir.scope())? == 0 {
             return Ok(0);
         }
-        let is_guarded = home.owner()?.is_some() && !opened.is_unattended && !self.trusts_servers;
+        let is_guarded = home.owner()?.is_some() && !opened.is_unattended && !self.is_for_servers;
         if is_guarded || home.is_owner_passphrase(passphrase)? {
             *withheld = true;
             return Ok(0);
@@ -83,6 +83,21 @@ impl Unlocker<'_> {
             }
         }
         Ok(replies.iter().filter(|reply| **reply == Reply::Done).count())
+    }
+}
+
+impl Unlocked {
+    fn if_any_took(self, dir: &ScopeDir, hint: &str) -> Result<Self> {
+        if self.unlocked + self.vault + self.vault_holders > 0 {
+            return Ok(self);
+        }
+        let hint = if self.withheld {
+            "No socket gets this passphrase. Start `sovr serve` with --unlock."
+        } else {
+            hint
+        };
+        let home = dir.home().root().display();
+        Err(Error::not_found(format!("Nothing that runs on {home} took {}.", dir.label()), hint))
     }
 }
 

@@ -21,6 +21,8 @@ use crate::{Access, Project, bubblewrap, init, programs, project, seatbelt, tool
 pub const MCP_SOCKET: &str = "mcp.sock";
 /// Names the folder of sockets on macOS. On Linux its place is fixed, since clients filter variables.
 pub const SOCKETS_VAR: &str = "SOVR_JAIL";
+/// A copy of `PATH`, for login shells, which set their own.
+pub const PATH_VAR: &str = "SOVR_JAIL_PATH";
 /// Where a Linux jail has `sovr`, the sockets and the purchases.
 pub(crate) const INSIDE: &str = "/run/sovr-jail";
 /// Whether the jail has its own mounts and loopback.

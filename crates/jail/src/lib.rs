@@ -28,7 +28,7 @@ pub use access::Access;
 pub use changes::Changes;
 pub use control::Exit;
 pub use environment::{is_listed_variable, is_own_variable};
-pub use jail::{Jail, Launch, MCP_SOCKET, Plan, SOCKETS_VAR, probe, sockets_if_inside};
+pub use jail::{Jail, Launch, MCP_SOCKET, PATH_VAR, Plan, SOCKETS_VAR, probe, sockets_if_inside};
 pub use project::Project;
 pub use supervise::{Client, Ended, supervise};
 

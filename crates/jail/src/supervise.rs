@@ -18,7 +18,7 @@ use crate::control::{self, Control, Exit, Order, Report};
 use crate::jail::{Folders, HAS_NAMESPACES, Launch, not_built, own_program};
 use crate::proxy::{self, Proxy};
 use crate::terminal::Terminal;
-use crate::{Access, Changes, Jail, SOCKETS_VAR, environment, ports, programs};
+use crate::{Access, Changes, Jail, PATH_VAR, SOCKETS_VAR, environment, ports, programs};
 
 const PASSED_ON: [Signal; 7] = [
     Signal::INT,
@@ -127,7 +127,8 @@ fn launch(jail: &Jail, access: &Access, client: &Client) -> Result<Launch> {
     );
     let command = &mut launch.command;
     command.envs(environment::for_client(&client.program, &access.variables));
-    command.env("PATH", path.map_err(Error::internal)?).env("PWD", directory);
+    let path = path.map_err(Error::internal)?;
+    command.env("PATH", &path).env(PATH_VAR, &path).env("PWD", directory);
     command.env("HOME", home_inside).envs(for_installers);
     if !HAS_NAMESPACES {
         command.env("TMPDIR", home).env(SOCKETS_VAR, sockets);

@@ -35,11 +35,13 @@ pub fn adopt(
     prompt: &dyn Prompt,
     show: impl FnOnce(&[Proposal]) -> Result<()>,
 ) -> Result<()> {
-    // All are opened first, so that one which does not open leaves the home as it was.
+    // Asked first, since it opens those that an earlier try has sealed.
+    let existing = home.owner()?.map(|_| prompt.checked_owner_passphrase(home)).transpose()?;
+    // All are opened before any is sealed, so that one which does not open leaves the home as it was.
     let keystores = owner_key::open_keystores(home, prompt)?;
-    let passphrase = match home.owner()? {
+    let passphrase = match existing {
         None => owner_key::create(home, &keystores, prompt, show)?.1,
-        Some(_) => prompt.checked_owner_passphrase(home)?,
+        Some(passphrase) => passphrase,
     };
     let reseal =
         |(dir, opened)| custody::reseal(dir, opened, Custody::Human, &passphrase).map(drop);

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value, json};
 use sovr_core::{Error, Result};
 use sovr_home::{IdentityDir, files};
-use sovr_jail::{Jail, SOCKETS_VAR};
+use sovr_jail::{Jail, PATH_VAR, SOCKETS_VAR};
 
 use super::credentials::LeftOut;
 use super::{Client, Entry};
@@ -31,6 +31,8 @@ const KEPT_OF_CLAUDE: [&str; 6] = [
     "customApiKeyResponses",
 ];
 const CLAUDE_SETTINGS: &str = ".claude/settings.json";
+/// Codex runs each command in a login shell.
+const LOGIN_SCRIPTS: [&str; 2] = [".profile", ".zprofile"];
 /// These name mirrors.
 const PACKAGE_SETTINGS: [&str; 5] =
     [".cargo/config.toml", ".npmrc", ".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml"];
@@ -64,6 +66,9 @@ pub fn create(home: &Path, dir: &IdentityDir, project: &Path) -> Result<Option<V
         CLAUDE_SETTINGS,
         read(&moved.unwrap_or_else(|| user_home.join(CLAUDE_SETTINGS))),
     )?;
+    for name in LOGIN_SCRIPTS {
+        draft.put(name, &format!("export PATH=\"${{{PATH_VAR}:-$PATH}}\"\n"))?;
+    }
     for name in PACKAGE_SETTINGS {
         let Ok(Some(text)) = files::read_text(&user_home.join(name)) else { continue };
         if is_toml(name.as_ref()) {

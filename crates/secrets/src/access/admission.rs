@@ -220,7 +220,8 @@ impl UseSecrets<'_> {
 
 fn no_remote_shell() -> Error {
     Refusal::InvalidCapability.error(
-        "A grant for any command is a shell as the server's user, so it does not hold over HTTP.",
+        "A grant for any command is a shell as the server's user, so it does not hold over HTTP \
+         or under `sovr run`.",
         "The owner can grant the one command with `sovr secret grant LABEL --run`.",
     )
 }

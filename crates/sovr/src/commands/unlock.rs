@@ -19,8 +19,8 @@ pub struct Unlock {
     /// Lock again after this long, such as 30m, 8h or 7d [default: at `sovr lock`, or a reboot]
     #[arg(long = "for", value_name = "SPAN", value_parser = span)]
     span: Option<i64>,
-    /// Under an owner key, also send an identity's own passphrase to whatever listens as a server
-    #[arg(long)]
+    /// Start no holder; send the passphrase, unless it is the owner's, to whatever listens as a server
+    #[arg(long, conflicts_with = "span")]
     servers: bool,
 }
 
@@ -29,7 +29,7 @@ impl Unlock {
         let (dir, program, prompt) =
             (self.who.find_or_home(context)?, context.program(), context.terminal());
         let unlocker =
-            Unlocker { program: &program, prompt: &prompt, trusts_servers: self.servers };
+            Unlocker { program: &program, prompt: &prompt, is_for_servers: self.servers };
         let unlocked = match (dir.scope().address(), self.span) {
             (None, None) => unlocker.vault(&context.home)?,
             (None, Some(_)) => {
@@ -52,11 +52,12 @@ impl Unlock {
                     describe(held.lifetime)
                 ))
             }
+            None if servers > 0 => Page::of(format_args!("Unlocked {}.", dir.label())),
             None => Page::of("Unlocked the vault."),
         };
         if servers.max(vault) > 0 {
             let running = count(servers.max(vault), "running server", "running servers");
-            page.line(format_args!("The passphrase also went to {running}."));
+            page.line(format_args!("The passphrase went to {running}."));
         }
         if withheld {
             page.line(
