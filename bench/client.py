@@ -46,7 +46,7 @@ class Session:
         return content
 
     def memory_mib(self, field: str) -> float:
-        """`VmRSS` is what is resident now, `VmHWM` the most that ever was."""
+        """`VmRSS` is what is resident now, `VmHWM` the most that ever was, `RssAnon` its data."""
         lines = Path(f"/proc/{self._pid}/status").read_text().splitlines()
         return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
 

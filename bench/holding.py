@@ -22,6 +22,7 @@ PASSPHRASE = {"SOVR_PASSPHRASE": "a benchmark's passphrase"}
 FORWARDING = [
     Row("answered", "Spawn to the first call's answer, ms", 1 / 20),
     Row("peak", "Peak memory, MiB", 1 / 10),
+    Row("own", "Resident memory that no other process shares, MiB"),
     Row("call", "Trivial call, ms"),
 ]
 JAILING = [Row("ran", "Running `true` in a jail, ms", 1 / 5)]

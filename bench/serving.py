@@ -86,6 +86,7 @@ def idle(command: list[str], env: dict[str, str], tool: str, expected: Json) -> 
         sample["answered"] = session.since_spawn
         sample["resident"] = session.memory_mib("VmRSS")
         sample["peak"] = session.memory_mib("VmHWM")
+        sample["own"] = session.memory_mib("RssAnon")
         times = []
         for _ in range(CALLS):
             session.call(tool)
