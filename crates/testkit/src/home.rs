@@ -207,6 +207,16 @@ impl TestHome {
     }
 }
 
+/// A holder would end by itself once the home is gone, but might write there again first.
+impl Drop for TestHome {
+    fn drop(&mut self) {
+        let mut entries = fs::read_dir(self.path().join("run")).into_iter().flatten().flatten();
+        if entries.any(|entry| entry.path().extension().is_some_and(|it| it == "holder")) {
+            self.command("sovr").arg("lock").output().ok();
+        }
+    }
+}
+
 fn files_under(folder: PathBuf) -> BTreeMap<PathBuf, Vec<u8>> {
     let read = |path: PathBuf| fs::read(&path).ok().map(|content| (path, content));
     paths_under(folder).into_iter().filter_map(read).collect()

@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::process::terminate;
-use crate::{MODERN, Outcome, TestHome};
+use crate::{MODERN, Outcome, TestHome, signal};
 
 /// Killed when dropped.
 pub struct Served {
@@ -80,17 +79,13 @@ impl Served {
     }
 
     pub fn client(&self) -> HttpClient {
-        HttpClient { address: self.address.clone(), headers: BTreeMap::new() }
-            .header("host", &self.address)
-            .header("content-type", "application/json")
-            .header("connection", "close")
+        HttpClient::to(&self.address)
     }
 
     pub fn with_key(&self, key: &str) -> HttpClient {
         self.client().header("authorization", &format!("Bearer {key}"))
     }
 
-    /// Sends SIGTERM.
     /// In bytes, on Linux.
     pub fn peak_memory(&self) -> u64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
@@ -98,8 +93,9 @@ impl Served {
         kib.parse::<u64>().unwrap() << 10
     }
 
+    /// Sends SIGTERM.
     pub fn terminate(&self) {
-        terminate(&self.child);
+        signal(self.child.id(), "TERM");
     }
 
     pub fn exit_code(mut self) -> Option<i32> {
@@ -115,6 +111,13 @@ impl Drop for Served {
 }
 
 impl HttpClient {
+    pub fn to(address: &str) -> Self {
+        Self { address: address.to_owned(), headers: BTreeMap::new() }
+            .header("host", address)
+            .header("content-type", "application/json")
+            .header("connection", "close")
+    }
+
     pub fn header(&self, name: &str, value: &str) -> Self {
         let mut client = self.clone();
         client.headers.insert(name.to_ascii_lowercase(), value.to_owned());

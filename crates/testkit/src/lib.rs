@@ -26,5 +26,5 @@ pub use http::{HttpClient, HttpReply, Served};
 pub use lcd::MockLcd;
 pub use mcp::{Client, Form, LEGACY, Launch, MODERN, Outcome, Route, Ticket};
 pub use monero::MockWalletRpc;
-pub use process::Ran;
+pub use process::{Ran, signal};
 pub use toy::MockToy;

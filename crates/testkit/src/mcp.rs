@@ -58,6 +58,8 @@ pub struct Outcome {
 pub struct Form {
     pub message: String,
     pub schema: Value,
+    /// Where the client is to send the owner, in place of showing fields.
+    pub url: Option<String>,
     pub route: Route,
 }
 
@@ -93,6 +95,11 @@ impl Launch {
     /// Declares that the client shows forms.
     pub fn forms(self) -> Self {
         self.capabilities(json!({ "elicitation": { "form": {} } }))
+    }
+
+    /// Declares that the client shows forms, and opens links.
+    pub fn links(self) -> Self {
+        self.capabilities(json!({ "elicitation": { "form": {}, "url": {} } }))
     }
 
     #[track_caller]
@@ -199,13 +206,20 @@ impl Client {
         };
         assert_eq!(request["method"], "elicitation/create", "expected a form: {got}");
         let message = request["params"]["message"].as_str().unwrap().to_owned();
-        Form { message, schema: request["params"]["requestedSchema"].clone(), route }
+        let url = request["params"]["url"].as_str().map(str::to_owned);
+        Form { message, schema: request["params"]["requestedSchema"].clone(), url, route }
     }
 
     /// Answers a form, with [`Form::accept`] for instance, and waits for the call's outcome.
     #[track_caller]
     pub fn answer(&mut self, form: &Form, answer: Value) -> Outcome {
-        let ticket = match form.route.clone() {
+        let ticket = self.begin_answer(form, answer);
+        self.finish(ticket)
+    }
+
+    /// Answers a form without waiting for the call.
+    pub fn begin_answer(&mut self, form: &Form, answer: Value) -> Ticket {
+        match form.route.clone() {
             Route::InCall { call, form_id } => {
                 self.write(&json!({ "jsonrpc": "2.0", "id": form_id, "result": answer }));
                 call
@@ -214,8 +228,7 @@ impl Client {
                 params["inputResponses"] = json!({ key: answer });
                 self.send("tools/call", params)
             }
-        };
-        self.finish(ticket)
+        }
     }
 
     /// Any method; gives the whole response.
@@ -260,7 +273,11 @@ impl Client {
 
     /// Sends SIGTERM.
     pub fn terminate(&self) {
-        crate::process::terminate(&self.child);
+        self.signal("TERM");
+    }
+
+    pub fn signal(&self, name: &str) {
+        crate::signal(self.child.id(), name);
     }
 
     /// Closes the server's input and waits for it to end. `stdout` is all that it ever wrote.

@@ -1,7 +1,7 @@
 //! Running a program to its end, and ending one.
 
 use std::io::Write;
-use std::process::{Child, Command};
+use std::process::Command;
 
 /// A command that has ended.
 #[derive(Debug)]
@@ -28,7 +28,8 @@ impl Ran {
     }
 }
 
-pub(crate) fn terminate(child: &Child) {
-    let kill = Command::new("sh").args(["-c", &format!("kill {}", child.id())]).status();
+/// `name` is one such as `TERM`.
+pub fn signal(pid: u32, name: &str) {
+    let kill = Command::new("sh").args(["-c", &format!("kill -s {name} {pid}")]).status();
     assert!(kill.unwrap().success());
 }

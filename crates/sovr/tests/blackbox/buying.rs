@@ -1,6 +1,8 @@
 //! A purchase signs once, and only for what the owner and the agent both allow.
 
 mod goods;
+#[cfg(target_os = "linux")]
+mod jail;
 mod sealed;
 mod waiting;
 

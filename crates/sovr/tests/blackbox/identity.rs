@@ -2,5 +2,6 @@
 
 mod first_network;
 mod large_homes;
+mod one_passphrase;
 mod passphrase;
 mod restore;

@@ -4,8 +4,11 @@
 
 mod buying;
 mod chains;
+mod holder;
 mod identity;
 mod invoices;
+#[cfg(target_os = "linux")]
+mod jail;
 mod memory;
 mod messaging;
 mod owner;

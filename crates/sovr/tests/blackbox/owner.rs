@@ -10,3 +10,4 @@ mod manual;
 mod owner_key;
 mod reach;
 mod setup;
+mod upgrade;

@@ -1,6 +1,7 @@
 //! The gate that a payment passes: caps, approvals, freezes and repeats.
 
 mod approval_binding;
+mod approval_link;
 mod approval_prompt;
 mod approval_routes;
 mod caps;

@@ -4,6 +4,9 @@
 pub mod chains;
 pub mod console;
 mod database;
+pub mod holder;
+#[cfg(target_os = "linux")]
+pub mod jail;
 pub mod memory;
 pub mod messaging;
 pub mod owner;
@@ -14,6 +17,7 @@ pub mod terminal;
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use serde_json::{Value, json};
 use sovr_testkit::esplora::MockEsplora;
@@ -155,6 +159,15 @@ pub fn eventually(what: &str, mut happened: impl FnMut() -> bool) {
         std::thread::sleep(std::time::Duration::from_millis(10));
     }
     panic!("gave up waiting until {what}");
+}
+
+pub fn has_ended(pid: &str) -> bool {
+    let state = match fs::read_to_string(format!("/proc/{pid}/stat")) {
+        Ok(stat) => return stat.contains(") Z "),
+        Err(_) if Path::new("/proc/self").exists() => return true,
+        Err(_) => Command::new("ps").args(["-o", "state=", "-p", pid]).output().unwrap().stdout,
+    };
+    matches!(state.trim_ascii(), [] | [b'Z', ..])
 }
 
 /// What Claude Code shows of a form in a window of 80 columns.

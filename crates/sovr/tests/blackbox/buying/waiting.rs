@@ -150,6 +150,36 @@ fn a_delivery_outlives_its_call_a_lock_the_end_of_input_and_sigterm() {
 }
 
 #[test]
+fn a_delivery_outlives_sigint() {
+    let (alice, mut client) = buyer();
+    let leaving = alice.begin_slow_purchase(alice.order());
+    leaving.signal("INT");
+    eventually("it waits", || leaving.log().contains("Waiting for a purchase"));
+    alice.node.chain().seller_mode = SellerMode::Fair;
+    assert_eq!(leaving.close().code, Some(0));
+
+    assert_eq!(client.call(FETCH, alice.order()).ok()["body"], "the goods");
+    assert_eq!(alice.paid_requests(), 1);
+}
+
+#[test]
+fn with_a_holder_a_delivery_outlives_a_client_that_is_killed() {
+    let (alice, _) = buyer();
+    alice.home.ok(&["unlock"]);
+    alice.node.chain().seller_mode = SellerMode::Slow;
+    let mut killed = alice.client();
+    let call = killed.begin(FETCH, alice.order());
+    eventually("the seller has the payment", || alice.paid_requests() == 1);
+    killed.signal("KILL");
+    assert!(killed.try_finish(call).is_none());
+    alice.node.chain().seller_mode = SellerMode::Fair;
+    alice.await_log("payment.delivered");
+
+    assert_eq!(alice.client().call(FETCH, alice.order()).ok()["body"], "the goods");
+    assert_eq!(alice.paid_requests(), 1);
+}
+
+#[test]
 fn what_was_delivered_survives_a_power_cut() {
     let (mut alice, _) = buyer();
     alice.home.set_env("SOVR_TEST_POWER_CUTS", "1");

@@ -140,8 +140,8 @@ fn an_approval_and_an_auto_freeze_are_announced_without_authority() {
     world.home.ok(&["deny", &id]);
     let [asked, frozen] = inbox.seen().try_into().ok().unwrap();
     assert_mentions(&asked.body, &format!("0.0006 BTC to {PAYEE}"));
-    assert_eq!(asked.headers["click"], "https://console.example/");
-    assert!(!asked.body.contains(&id) && !asked.body.contains("img"), "{}", asked.body);
+    assert_eq!(asked.headers["click"], format!("https://console.example/requests/{id}"));
+    assert!(!asked.body.contains("login") && !asked.body.contains("img"), "{}", asked.body);
     assert_eq!(frozen.headers["title"], "Frozen");
 
     world.home.ok(&["unfreeze"]);

@@ -78,7 +78,9 @@ fn anything_but_a_clear_answer_neither_pays_nor_counts_against_the_agent() {
             let form = client.ask(SEND, request.clone());
             let declined = client.answer(&form, answer.clone()).refused("APPROVAL_DECLINED");
             assert_mentions(&declined["message"], "still open");
-            assert_mentions(&declined["hint"], "--approve`, or to decide in `sovr console --home");
+            for route in [text(&declined["approvalUrl"]), "`sovr console --home", "--approve`"] {
+                assert_mentions(&declined["hint"], route);
+            }
             // A record gets one form, so repeating the call cannot wear the owner down.
             assert_eq!(request_approval(&mut client, request.clone()), declined["approvalId"]);
             last = with(request, "approvalId", declined["approvalId"].clone());

@@ -10,6 +10,7 @@ use sovr_testkit::{Ran, TestHome};
 use super::{read_json, releases, write_json};
 use crate::support::memory::with_embedder;
 use crate::support::messaging::{ADD, WRITE, card, column, next_texts, to};
+use crate::support::owner::{owner, upgrade};
 use crate::support::{
     LARGE, POLICY, SEND, SMALL, assert_mentions, budget, request_approval, text, with,
 };
@@ -19,46 +20,79 @@ const SECRET: &str = "a value that only this test knows";
 #[test]
 fn a_released_home_opens_whole() {
     for release in releases(record) {
-        let ((home, _embedder), facts) = (with_embedder(), read_json(&release.join("facts.json")));
-        home.restore_from(&release.join("home"));
-        // Budgets and approvals last only so long.
-        let back = facts["at"].as_i64().unwrap() - now_ms();
-        home.shift_clocks(back, back);
-        let [mut alice, mut bob] = agents(&home);
+        let (home, _embedder) = with_embedder();
+        assert_whole(&home, &restore(&home, &release));
+    }
+}
 
-        let again = alice.call(SEND, facts["payment"].clone()).ok();
-        assert_eq!((&again["txid"], &again["duplicate"]), (&facts["txid"], &json!(true)));
-        assert_eq!(budget(&mut alice)["spent"], facts["spent"]);
-        assert_eq!(
-            bob.call("sovr_invoice_status", json!({ "invoiceId": facts["invoiceId"] })).ok()["state"],
-            facts["invoiceState"]
-        );
-        assert_mentions(&home.ok(&["approvals"]), text(&facts["approvalId"]));
-
-        // The relay goes by the real clock, and would refuse a message from then as expired.
-        home.shift_clocks(0, 0);
-        let thread = alice.call("sovr_thread_history", json!({ "peer": "bob" })).ok();
-        assert_eq!(column(&thread, "text"), ["before"]);
-        alice.call(WRITE, to("bob", "after")).ok();
-        assert_eq!(next_texts(&mut bob, 1), ["after"]);
-
-        assert_eq!(home.ok(&["secret", "show", "api"]), SECRET);
-        let items = alice.call("list_items", json!({})).ok()["items"].take();
-        for part in ["/0/id", "/0/label", "/0/profileId", "/0/grants/0/use", "/1"] {
-            assert_eq!(items.pointer(part), facts["items"].pointer(part));
+#[test]
+fn a_released_home_goes_under_one_passphrase_with_nothing_lost() {
+    for release in releases(|_| ()) {
+        let (mut home, _embedder) = with_embedder();
+        let facts = restore(&home, &release);
+        let wallets = |home: &TestHome| {
+            agents(home).map(|mut agent| {
+                let addresses = agent.call("sovr_wallet_addresses", json!({})).ok();
+                (addresses, agent.call("sovr_wallet_balance", json!({ "chain": "btc" })).ok())
+            })
+        };
+        let before = wallets(&home);
+        upgrade(&home, &["claude-code", "alice", "--write"]).finish(0);
+        assert_eq!(home.run(&["secret", "show", "api"]).code, Some(1));
+        home.unset_env("SOVR_PASSPHRASE");
+        for name in ["alice", "bob"] {
+            owner(&home, &["unlock", name]);
         }
-        let server = home.serve(&[]);
-        let count = server
-            .with_key(text(&facts["key"]))
-            .call("arkivector_count", json!({ "collection": "notes" }));
-        assert_eq!(count.ok()["count"], 1);
-        let recalled =
-            alice.call("arkivector_search", json!({ "collection": "memory", "text": "tea" })).ok();
-        assert_eq!(recalled["results"][0]["document"], "Bob likes tea");
+        assert_eq!(wallets(&home), before);
+        assert_whole(&home, &facts);
+    }
+}
 
-        for name in ["alice", "bob", "@home"] {
-            home.ok(&["audit", "verify", name]);
-        }
+/// Gives the release's facts.
+fn restore(home: &TestHome, release: &Path) -> Value {
+    let facts = read_json(&release.join("facts.json"));
+    home.restore_from(&release.join("home"));
+    // Budgets and approvals last only so long.
+    let back = facts["at"].as_i64().unwrap() - now_ms();
+    home.shift_clocks(back, back);
+    facts
+}
+
+fn assert_whole(home: &TestHome, facts: &Value) {
+    let [mut alice, mut bob] = agents(home);
+
+    let again = alice.call(SEND, facts["payment"].clone()).ok();
+    assert_eq!((&again["txid"], &again["duplicate"]), (&facts["txid"], &json!(true)));
+    assert_eq!(budget(&mut alice)["spent"], facts["spent"]);
+    assert_eq!(
+        bob.call("sovr_invoice_status", json!({ "invoiceId": facts["invoiceId"] })).ok()["state"],
+        facts["invoiceState"]
+    );
+    assert_mentions(&home.ok(&["approvals"]), text(&facts["approvalId"]));
+
+    // The relay goes by the real clock, and would refuse a message from then as expired.
+    home.shift_clocks(0, 0);
+    let thread = alice.call("sovr_thread_history", json!({ "peer": "bob" })).ok();
+    assert_eq!(column(&thread, "text"), ["before"]);
+    alice.call(WRITE, to("bob", "after")).ok();
+    assert_eq!(next_texts(&mut bob, 1), ["after"]);
+
+    assert_eq!(owner(home, &["secret", "show", "api"]), SECRET);
+    let items = alice.call("list_items", json!({})).ok()["items"].take();
+    for part in ["/0/id", "/0/label", "/0/profileId", "/0/grants/0/use", "/1"] {
+        assert_eq!(items.pointer(part), facts["items"].pointer(part));
+    }
+    let server = home.serve(&[]);
+    let count = server
+        .with_key(text(&facts["key"]))
+        .call("arkivector_count", json!({ "collection": "notes" }));
+    assert_eq!(count.ok()["count"], 1);
+    let recalled =
+        alice.call("arkivector_search", json!({ "collection": "memory", "text": "tea" })).ok();
+    assert_eq!(recalled["results"][0]["document"], "Bob likes tea");
+
+    for name in ["alice", "bob", "@home"] {
+        home.ok(&["audit", "verify", name]);
     }
 }
 

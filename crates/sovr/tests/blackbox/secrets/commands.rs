@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use sovr_testkit::echo::encodings;
 use sovr_testkit::{Client, Form, LEGACY, MODERN, Ran, Served, TestHome};
 
-use crate::support::{assert_mentions, empty_home, eventually, text, with};
+use crate::support::{assert_mentions, empty_home, eventually, has_ended, text, with};
 
 const USE: &str = "use_secret";
 const MOUNT: &str = "mount_secret";
@@ -95,15 +95,6 @@ fn lingering(home: &TestHome) -> String {
     let note = home.scratch("script.pid");
     eventually("the command runs", || note.exists());
     fs::read_to_string(note).unwrap().trim().to_owned()
-}
-
-fn has_ended(pid: &str) -> bool {
-    let state = match fs::read_to_string(format!("/proc/{pid}/stat")) {
-        Ok(stat) => return stat.contains(") Z "),
-        Err(_) if Path::new("/proc/self").exists() => return true,
-        Err(_) => Command::new("ps").args(["-o", "state=", "-p", pid]).output().unwrap().stdout,
-    };
-    matches!(state.trim_ascii(), [] | [b'Z', ..])
 }
 
 #[track_caller]

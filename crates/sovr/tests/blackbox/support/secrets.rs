@@ -7,8 +7,9 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 use sovr_core::result_size::RESULT_BYTES;
 use sovr_testkit::echo::encodings;
-use sovr_testkit::{Launch, Outcome, Served, TestHome};
+use sovr_testkit::{Launch, Outcome, Ran, Served, TestHome};
 
+use super::owner::{owner, owner_flag};
 use super::{assert_mentions, text, with};
 
 /// Every marker has this in it.
@@ -38,6 +39,15 @@ pub fn assert_nowhere(home: &TestHome, marker: &str, written: &[String]) {
             assert!(!content.contains(form), "{form} is in {place}");
         }
     }
+}
+
+/// Stores [`MARK`] as `api`, and grants it with these flags.
+#[track_caller]
+pub fn add_and_grant(home: &TestHome, flags: &[&str]) {
+    let add = ["secret", "add", "api", &owner_flag(home)];
+    let added = Ran::of(home.command("sovr").args(add), MARK);
+    assert_eq!(added.code, Some(0), "{added:?}");
+    owner(home, &[&["secret", "grant", "api"], flags].concat());
 }
 
 pub fn remote_agent(home: &TestHome, name: &str) -> Value {

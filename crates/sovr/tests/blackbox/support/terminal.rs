@@ -52,18 +52,42 @@ impl Terminal {
 
     #[track_caller]
     pub fn answer(&mut self, question: &str, line: &str) {
-        while !String::from_utf8_lossy(&self.screen[self.answered_up_to..]).contains(question) {
-            assert!(self.read(), "never asked {question:?}: {}", self.text());
+        self.await_text(question);
+        self.press(&format!("{line}\n"));
+    }
+
+    #[track_caller]
+    pub fn await_text(&mut self, text: &str) {
+        while !String::from_utf8_lossy(&self.screen[self.answered_up_to..]).contains(text) {
+            assert!(self.read(), "never showed {text:?}: {}", self.text());
         }
         self.answered_up_to = self.screen.len();
-        writeln!(&*self.pty, "{line}").unwrap();
+    }
+
+    pub fn press(&self, keys: &str) {
+        (&*self.pty).write_all(keys.as_bytes()).unwrap();
+    }
+
+    #[cfg(target_os = "linux")]
+    pub fn resize(&self, rows: u16, columns: u16) {
+        self.pty.resize(pty_process::Size::new(rows, columns)).unwrap();
     }
 
     /// Waits for this exit status, and gives everything that was shown.
     #[track_caller]
-    pub fn finish(mut self, code: i32) -> String {
+    pub fn finish(self, code: i32) -> String {
+        self.finish_with(Some(code))
+    }
+
+    #[track_caller]
+    pub fn finish_by_signal(self) -> String {
+        self.finish_with(None)
+    }
+
+    #[track_caller]
+    fn finish_with(mut self, code: Option<i32>) -> String {
         while self.read() {}
-        assert_eq!(self.child.wait().unwrap().code(), Some(code), "{}", self.text());
+        assert_eq!(self.child.wait().unwrap().code(), code, "{}", self.text());
         self.text()
     }
 

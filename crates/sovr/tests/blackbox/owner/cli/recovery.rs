@@ -116,19 +116,10 @@ fn human_custody_is_typed_twice_and_unlocked_from_the_terminal() {
     let mut home = home();
     home.unset_env("SOVR_PASSPHRASE");
     for (second, code) in [("a slip of the finger", 1), (PASSPHRASE, 0)] {
-        let mut terminal = Terminal::run(&home, &["init", "--custody", "human"]);
+        let mut terminal = Terminal::run(&home, &["init", "--custody", "human", "--no-owner-key"]);
         terminal.answer("New passphrase", PASSPHRASE);
         terminal.answer("again", second);
-        if code == 0 {
-            terminal.answer("Make an owner key now?", "y");
-            for question in ["Passphrase of", "Choose the owner's", "again"] {
-                terminal.answer(
-                    question,
-                    if question == "Passphrase of" { PASSPHRASE } else { "the owner's own" },
-                );
-            }
-        }
-        assert_eq!(terminal.finish(code).contains("Made the owner key"), code == 0);
+        terminal.finish(code);
     }
     let mut agent = home.mcp().start();
     agent.call("sovr_wallet_addresses", json!({})).refused("LOCKED");

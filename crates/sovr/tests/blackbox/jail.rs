@@ -1,0 +1,11 @@
+//! `sovr run`, with real jails. They need bubblewrap, git, curl and perl, so they run only when
+//! asked for: `cargo test --workspace --test blackbox -- --ignored jail::`.
+
+mod files;
+mod grants;
+mod keys;
+mod network;
+mod private_home;
+mod processes;
+mod refusals;
+mod repository;
