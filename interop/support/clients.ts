@@ -107,7 +107,7 @@ export class User {
     this.home = home;
     this.model = model;
     this.folder = dirname(home.dir);
-    this.env = { HOME: this.folder, SOVR_PASSPHRASE: PASSPHRASE };
+    this.env = { HOME: this.folder };
   }
 
   /** `env` is in the terminal from which both sovr and the client are run. */
@@ -115,6 +115,11 @@ export class User {
     const home = await Home.create({ SOVR_PASSPHRASE: PASSPHRASE, SOVR_BTC_NETWORK: "", SOVR_BTC_ESPLORA_URL: "", ...env });
     await home.run("sovr", ["init", "--sandbox", "--name", AGENT]);
     await home.run("sovr", ["faucet", AGENT, "0.01"]);
+    return User.of(client, home, { SOVR_PASSPHRASE: PASSPHRASE, ...env });
+  }
+
+  /** Leaves the home as it is. */
+  static async of(client: Client, home: Home, env: Env): Promise<User> {
     const model = await ScriptedModel.start();
     const user = new User(client, home, model);
     const settings = client.settings(model.url, user.project);

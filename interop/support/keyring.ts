@@ -1,7 +1,6 @@
 // A real gnome-keyring on a private message bus. Nothing on that bus can show an unlock prompt.
 import assert from "node:assert/strict";
-import { writeFile } from "node:fs/promises";
-import { join } from "node:path";
+import { send, startBus } from "./bus.ts";
 import { daemon, run, tempDir, type Env } from "./system.ts";
 
 const SERVICE = "sovr-mcp";
@@ -14,24 +13,14 @@ export class Keyring {
   readonly #dir: string;
   #stop = () => Promise.resolve();
 
-  private constructor(dir: string) {
+  private constructor(dir: string, env: Env) {
     this.#dir = dir;
-    this.env = { DBUS_SESSION_BUS_ADDRESS: `unix:path=${join(dir, "bus")}` };
+    this.env = env;
   }
 
   static async start(): Promise<Keyring> {
     const dir = await tempDir("keyring");
-    const keyring = new Keyring(dir);
-    const config = join(dir, "bus.conf");
-    await writeFile(
-      config,
-      `<busconfig><type>session</type><listen>unix:path=${join(dir, "bus")}</listen>
-        <policy context="default"><allow send_destination="*"/><allow receive_sender="*"/><allow own="*"/></policy>
-      </busconfig>`,
-    );
-    await daemon("dbus-daemon", ["--nofork", `--config-file=${config}`], {
-      ready: () => keyring.#send("org.freedesktop.DBus", "/", "org.freedesktop.DBus.GetId"),
-    });
+    const keyring = new Keyring(dir, await startBus(dir));
     await keyring.logIn();
     return keyring;
   }
@@ -49,7 +38,8 @@ export class Keyring {
   }
 
   async lock(): Promise<void> {
-    await this.#send(
+    await send(
+      this.env,
       SECRETS,
       "/org/freedesktop/secrets",
       "org.freedesktop.Secret.Service.Lock",
@@ -72,14 +62,7 @@ export class Keyring {
 
   async #locked(): Promise<boolean> {
     const property = ["string:org.freedesktop.Secret.Collection", "string:Locked"];
-    return (await this.#send(SECRETS, LOGIN, "org.freedesktop.DBus.Properties.Get", ...property)).includes("true");
-  }
-
-  async #send(destination: string, ...call: string[]): Promise<string> {
-    const args = ["--session", "--print-reply", `--dest=${destination}`, ...call];
-    const { status, stdout, stderr } = await run("dbus-send", args, this.env);
-    assert.equal(status, 0, stderr);
-    return stdout;
+    return (await send(this.env, SECRETS, LOGIN, "org.freedesktop.DBus.Properties.Get", ...property)).includes("true");
   }
 }
 

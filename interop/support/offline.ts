@@ -10,4 +10,5 @@ if (!process.env[INSIDE]) {
   process.execve?.("/usr/bin/env", ["env", ...unshare, ...inside], { ...process.env, [INSIDE]: "1" });
 }
 assert.ok(process.env[INSIDE], "this Node cannot replace its process");
-assert.deepEqual(Object.keys(networkInterfaces()), ["lo"]);
+// unprivileged.sh adds a link to a second namespace, which leads no further.
+assert.deepEqual(Object.keys(networkInterfaces()).filter((name) => name !== "neighbour"), ["lo"]);

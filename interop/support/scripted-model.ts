@@ -53,11 +53,17 @@ export class ScriptedModel {
     }
   }
 
-  async call<T = Json>(tool: string, args: object = {}): Promise<Seen<T>> {
+  /** Calls any tool, such as the client's own. */
+  async use(tool: string, args: object): Promise<Omit<Seen<never>, "body">> {
     const offered = await this.tools();
     const name = offered.find(({ name }) => name.endsWith(tool));
     assert.ok(name, `the client offers no ${tool}, only ${offered.map(({ name }) => name).join(", ")}`);
-    const { text, images } = await this.#play(name, args);
+    return this.#play(name, args);
+  }
+
+  /** Calls a tool that answers in JSON. */
+  async call<T = Json>(tool: string, args: object = {}): Promise<Seen<T>> {
+    const { text, images } = await this.use(tool, args);
     try {
       return { text, images, body: JSON.parse(text.slice(text.indexOf("{"), text.lastIndexOf("}") + 1)) as T };
     } catch (cause) {
@@ -74,6 +80,11 @@ export class ScriptedModel {
   fail(error: Error): void {
     this.#failure ??= error;
     this.#wake?.();
+  }
+
+  /** Makes it ready for a client's next conversation. */
+  restart(): void {
+    [this.#turn, this.#failure, this.#calls] = [undefined, undefined, 0];
   }
 
   async #play(tool: ToolName, args: object): Promise<{ text: string; images: string[] }> {

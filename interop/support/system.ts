@@ -32,9 +32,11 @@ interface DaemonOptions {
 
 const releases: (() => Promise<unknown>)[] = [];
 
-after(async () => {
-  for (const release of releases.reverse()) await release();
-});
+after(releaseAll);
+
+export async function releaseAll(): Promise<void> {
+  for (const release of releases.splice(0).reverse()) await release();
+}
 
 export function atEnd(release: () => Promise<unknown>): void {
   releases.push(release);

@@ -1,21 +1,35 @@
-// A client in a window of 80 columns and 24 rows, on a tmux server of its own.
+// A program in a window of 80 columns and 24 rows, on a tmux server of its own.
 import assert from "node:assert/strict";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import type { User } from "./clients.ts";
 import { eventually, run } from "./system.ts";
 
+let opened = 0;
+
 export class Terminal {
+  /** Of its tmux server. */
+  readonly socket: string;
   readonly #user: User;
+  /** Precedes the exit status. A client may print another window's. */
+  readonly #end = `Window ${++opened} ended with`;
   #marks = 0;
 
   private constructor(user: User) {
     this.#user = user;
+    this.socket = join(user.folder, `tmux-${opened}`);
   }
 
   /** `User.endProcesses` closes it. */
-  static async open(user: User, args: string[]): Promise<Terminal> {
+  static open(user: User, args: string[]): Promise<Terminal> {
+    return Terminal.run(user, [user.client.program, ...args]);
+  }
+
+  /** The same for any command. The window outlasts it. */
+  static async run(user: User, command: string[]): Promise<Terminal> {
     const terminal = new Terminal(user);
-    await terminal.#tmux("new-session", "-d", "-x", "80", "-y", "24", "-c", user.project, "env", user.client.program, ...args);
+    const shell = ["sh", "-c", '"$@"; echo "$0 $?."; exec sleep infinity', terminal.#end];
+    await terminal.#tmux("new-session", "-d", "-x", "80", "-y", "24", "-c", user.project, ...shell, ...command);
     return terminal;
   }
 
@@ -36,6 +50,38 @@ export class Terminal {
     await this.#tmux("send-keys", ...keys);
   }
 
+  /** Presses the key again each second that it has no effect. */
+  pressUntil(key: string, shown: string): Promise<void> {
+    return eventually(async () => {
+      await this.press(key);
+      await sleep(1000);
+      const screen = await this.screen();
+      assert.ok(screen.includes(shown), `no ${shown} in:\n${screen}`);
+    });
+  }
+
+  /** Types a line once the question shows. */
+  async answer(question: string | RegExp, line: string): Promise<void> {
+    await this.shows(question);
+    await this.press("-l", `${line}\r`);
+  }
+
+  /** Waits for the command's end, however long, and gives all that it showed. */
+  async ended(): Promise<string> {
+    for (;;) {
+      const shown = await this.#tmux("capture-pane", "-p", "-J", "-S", "-");
+      if (shown.includes(this.#end)) return shown;
+      await sleep(200);
+    }
+  }
+
+  async succeeds(): Promise<string> {
+    await this.shows(this.#end);
+    const shown = await this.ended();
+    assert.ok(shown.includes(`${this.#end} 0.`), shown);
+    return shown;
+  }
+
   /** Returns once the client has read every key, so that none lands on what it shows next. */
   async drain(): Promise<void> {
     const mark = `mark${++this.#marks}`;
@@ -48,8 +94,7 @@ export class Terminal {
   }
 
   async #tmux(...args: string[]): Promise<string> {
-    const { folder, env } = this.#user;
-    const { status, stdout, stderr } = await run("tmux", ["-u", "-f", "/dev/null", "-S", join(folder, "tmux"), ...args], { ...env, LANG: "C.UTF-8" });
+    const { status, stdout, stderr } = await run("tmux", ["-u", "-f", "/dev/null", "-S", this.socket, ...args], { ...this.#user.env, LANG: "C.UTF-8" });
     assert.equal(status, 0, `tmux ${args.join(" ")}: ${stderr}`);
     return stdout;
   }

@@ -39,10 +39,10 @@ test("an approval and an auto-freeze arrive with their title, priority, link and
   await ntfy.read("asks", 1);
   await home.run("sovr", ["deny", id]);
   const notices = (await ntfy.read("asks", 2)).map(({ title, priority, click, message }) => ({ title, priority, click, message }));
-  const common = { priority: HIGH, click: "https://console.example/" };
+  const [overview, request] = ["https://console.example/", `https://console.example/requests/${id}`];
   assert.deepEqual(notices, [
-    { ...common, title: "Approval needed", message: `${NAME} (${address}) waits for your approval of sending 0.0008 BTC to ${to} on btc sandbox.\n${common.click}` },
-    { ...common, title: "Frozen", message: `${NAME} (${address}) was frozen after 1 denials in a row.\n${common.click}` },
+    { priority: HIGH, click: request, title: "Approval needed", message: `${NAME} (${address}) waits for your approval of sending 0.0008 BTC to ${to} on btc sandbox.\n${request}` },
+    { priority: HIGH, click: overview, title: "Frozen", message: `${NAME} (${address}) was frozen after 1 denials in a row.\n${overview}` },
   ]);
 });
 
@@ -68,8 +68,8 @@ test("a secret's use shows its label, and no value, path, query, header or body"
   const { approvalId = "" } = await agent.refusal("APPROVAL_REQUIRED", "sovr_fetch", request);
   const [notice] = await ntfy.read("secrets", 1);
   assert.match(notice?.message ?? "", /using the secret "Schlüssel-鍵"/);
-  assert.equal(notice?.click, "https://xn--bcher-kva.example/%C3%BCbersicht");
-  assert.doesNotMatch(JSON.stringify(notice), new RegExp(`planted|${approvalId}`));
+  assert.equal(notice?.click, `https://xn--bcher-kva.example/%C3%BCbersicht/requests/${approvalId}`);
+  assert.doesNotMatch(JSON.stringify(notice), /planted/);
 });
 
 test("a protected topic takes a password or a token, and a refusal says so", async () => {
