@@ -16,7 +16,7 @@ jobs:
     # It keeps real clients in a network namespace and mounts a small disk, which takes these options.
     container:
       image: rust:1.95-bookworm
-      options: --cap-add SYS_ADMIN --cap-add NET_ADMIN --security-opt apparmor=unconfined
+      options: --cap-add SYS_ADMIN --cap-add NET_ADMIN --security-opt apparmor=unconfined --security-opt seccomp=unconfined --security-opt systempaths=unconfined
     steps:
       - uses: actions/checkout@v4
         with:

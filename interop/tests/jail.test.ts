@@ -59,6 +59,14 @@ async function isPaid(owner: Owner, call: Promise<Seen<Payment>>): Promise<void>
   assert.deepEqual([body.state, await owner.user.paid()], ["submitted", ["0.0006"]], text);
 }
 
+async function paysByNotification(owner: Owner, desktop: { shown(): string }): Promise<void> {
+  const page = await logIn(owner);
+  const call = owner.user.model.call<Payment>(SEND, payment("0.0006"));
+  const link = await eventually(() => Promise.resolve(REQUEST_LINK.exec(desktop.shown())?.[0] ?? assert.fail(`no link in: ${desktop.shown()}`)));
+  await tap(owner, page, link);
+  await isPaid(owner, call);
+}
+
 for (const client of [CLAUDE_CODE, CODEX]) {
   test(`${client.name} in the jail`, async (t) => {
     const desktop = await startDesktop();
@@ -79,13 +87,7 @@ for (const client of [CLAUDE_CODE, CODEX]) {
         assert.match(await owner.outside("git show HEAD:sum.mjs"), /a \+ b/);
       });
 
-      await t.test("a desktop notification links to its payment, and a tap there completes the same call", async () => {
-        const page = await logIn(owner);
-        const call = owner.user.model.call<Payment>(SEND, payment("0.0006"));
-        const link = await eventually(() => Promise.resolve(REQUEST_LINK.exec(desktop.shown())?.[0] ?? assert.fail(`no link in: ${desktop.shown()}`)));
-        await tap(owner, page, link);
-        await isPaid(owner, call);
-      });
+      await t.test("a desktop notification links to its payment, and a tap there completes the same call", () => paysByNotification(owner, desktop));
     };
     await owner.session([...owner.jail, ...owner.client], script, { asks: true });
     await t.test("the holder ends with it", () => owner.hasNoHolder());
@@ -119,6 +121,16 @@ test("claude-code draws its screen in the jail, and shows the link to a request"
   await terminal.pressUntil("Right", "❯ I'm done");
   await terminal.pressUntil("Enter", "esc to interrupt");
   await isPaid(owner, call);
+});
+
+test("claude-code on a desktop needs only the tap, and no key in its terminal", async (t) => {
+  const desktop = await startDesktop();
+  const owner = await Owner.create(CLAUDE_CODE, { ...desktop.env, DISPLAY: ":99" });
+  t.after(() => owner.user.endProcesses());
+  const terminal = await Terminal.run(owner.user, [...owner.jail, "claude", PROMPT, "--permission-mode", "default", "--allowedTools", "mcp__sovr"]);
+  await terminal.answer(ASKED, PASSPHRASE);
+  await terminal.shows("Claude Code", `❯ ${PROMPT}`);
+  await paysByNotification(owner, desktop);
 });
 
 // It declares URL elicitation, but shows no http link.

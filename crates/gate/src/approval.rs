@@ -45,6 +45,7 @@ pub struct Pending {
     expires_at: i64,
     home_flag: String,
     link: String,
+    was_announced: bool,
     /// As the call that asks has it, which lets that call's form show it without keys.
     sealed: Option<Sealed>,
 }
@@ -56,6 +57,11 @@ impl Pending {
 
     pub fn summary(&self) -> &str {
         &self.summary
+    }
+
+    /// Whether this call has just sent the owner a notice.
+    pub fn was_announced(&self) -> bool {
+        self.was_announced
     }
 
     /// To this request in the console. It approves nothing.
@@ -152,6 +158,7 @@ impl Commit<'_> {
             summary,
             expires_at: approval.expires_at(),
             home_flag: self.dir().home().flag(),
+            was_announced: self.has_told_owner.get(),
             link: self.console_link(Some(approval.id)),
             sealed: approval.subject.sealed().cloned(),
         }

@@ -1,3 +1,4 @@
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -21,6 +22,8 @@ pub struct Gate(Arc<Shared>);
 /// commit ends, and whatever is written is durable when the call returns.
 pub struct Commit<'a> {
     pub(crate) now: Moment,
+    /// Whether a notice from this commit is on its way to where the owner looks.
+    pub(crate) has_told_owner: Cell<bool>,
     gate: &'a Gate,
     ledger: &'a mut Ledger,
 }
@@ -83,7 +86,12 @@ impl Gate {
                 self.0.ledger.clear_poison();
                 ledger
             });
-            work(&mut Commit { now: clock::now(), gate: self, ledger: &mut ledger })
+            work(&mut Commit {
+                now: clock::now(),
+                has_told_owner: Cell::default(),
+                gate: self,
+                ledger: &mut ledger,
+            })
         })
     }
 

@@ -11,7 +11,7 @@ impl Commit<'_> {
     pub(crate) fn notify(&self, title: &'static str, what: &str, request: Option<Id>) {
         let dir = self.dir();
         let (text, link) = (format!("{} {what}.", dir.label()), self.console_link(request));
-        (dir.home().send_notice)(dir, Notice { title, text, link });
+        self.has_told_owner.set((dir.home().send_notice)(dir, Notice { title, text, link }));
     }
 
     /// To one request, or else to the first page. It holds no secret, and logs nobody in.

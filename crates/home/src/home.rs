@@ -36,8 +36,9 @@ pub struct Notice {
     pub link: String,
 }
 
-/// Starts the delivery of a notice about a scope. It is called under a lock, and must not wait.
-pub type NoticeSender = fn(&ScopeDir, Notice);
+/// Starts the delivery of a notice about a scope, and says whether the owner is likely to see it. It
+/// is called under a lock, and must not wait.
+pub type NoticeSender = fn(&ScopeDir, Notice) -> bool;
 
 #[derive(Serialize, Deserialize)]
 struct DatabaseFile {
@@ -53,7 +54,7 @@ impl Home {
     /// For tests: it drops notices. A release build lacks it.
     #[cfg(debug_assertions)]
     pub fn at(root: impl Into<PathBuf>) -> Self {
-        Self::new(root.into(), |_, _| {})
+        Self::new(root.into(), |_, _| false)
     }
 
     /// The flag, else `SOVR_MCP_HOME`, else `~/.sovr-mcp`. Desktop clients pass `~` unexpanded.

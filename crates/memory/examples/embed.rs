@@ -10,7 +10,7 @@ use sovr_memory::embed;
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let embedder = embed::configured(&Home::new(Home::locate(None)?, |_, _| {}));
+    let embedder = embed::configured(&Home::new(Home::locate(None)?, |_, _| false));
     for text in io::stdin().lines() {
         let began = Instant::now();
         let vector = embedder.embed_query(text?).await?;

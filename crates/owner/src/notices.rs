@@ -22,16 +22,18 @@ const PAUSES_S: [u64; 5] = [1, 5, 20, 60, 180];
 static UNDER_WAY: Mutex<Vec<(JoinHandle<()>, Sender<Infallible>)>> = Mutex::new(Vec::new());
 
 /// Starts a delivery on the desktop, and on each channel that the scope's policy names.
-pub fn send(dir: &ScopeDir, notice: Notice) {
+pub fn send(dir: &ScopeDir, notice: Notice) -> bool {
     // Under an owner key no form tells the owner.
     if matches!(dir.home().owner(), Ok(Some(_))) {
         desktop::turn_on();
     }
-    desktop::show(notice.clone());
-    let Ok(policy) = Gate::new(dir.clone()).policy() else { return };
-    if let Some(Ok(url)) = policy.notify_url.as_deref().map(NodeUrl::parse) {
-        deliver("approval.notify_url", async move || ntfy::post(&url, &notice).await);
-    }
+    let is_on_screen = desktop::show(notice.clone());
+    let policy = Gate::new(dir.clone()).policy().ok();
+    let Some(url) = policy.and_then(|it| NodeUrl::parse(it.notify_url.as_ref()?).ok()) else {
+        return is_on_screen;
+    };
+    deliver("approval.notify_url", async move || ntfy::post(&url, &notice).await);
+    true
 }
 
 /// For a process that is about to end. It waits for the attempts that have begun, and starts no more.

@@ -178,12 +178,15 @@ impl Client {
         let forms = asking.forms().await.ok();
         let forms = forms.filter(|forms| is_local && forms.leads_to_console(self.is_jailed()));
         let (forms, id) = (forms.ok_or_else(|| pending.required())?, pending.id());
-        if self.opens_links() && self.answers_by_retry() {
-            let state = format!("{}{id}", link::STATE_PREFIX);
-            return Ok(Asked::ByRetry(link::link_request(pending).into(), state));
+        let returns_link = self.opens_links() && self.answers_by_retry();
+        // A link that is returned holds the call until the owner also answers the client, so a notice
+        // gets its chance first.
+        if (!returns_link || pending.was_announced()) && self.await_decision(forms, pending).await {
+            return Ok(Asked::Answered(id.to_string()));
         }
-        let is_decided = self.await_decision(forms, pending).await;
-        if is_decided { Ok(Asked::Answered(id.to_string())) } else { Err(pending.required()) }
+        let request =
+            returns_link.then(|| link::link_request(pending)).ok_or_else(|| pending.required())?;
+        Ok(Asked::ByRetry(request.into(), format!("{}{id}", link::STATE_PREFIX)))
     }
 
     /// Ends when the client gives the call up, or goes away.

@@ -74,11 +74,12 @@ impl Calls {
         let Head { id, method } = Head::of(&line);
         match (method.as_deref(), id) {
             (None, Some(id)) => {
-                if let Some(at) = self.repeated.iter().position(|it| *it == id.to_string()) {
+                let key = id.to_string();
+                if let Some(at) = self.repeated.iter().position(|it| *it == key) {
                     self.repeated.remove(at);
                     return None;
                 }
-                self.unanswered.remove(&id.to_string());
+                self.unanswered.remove(&key);
                 // What was refused has set nothing up.
                 if self.session.iter().any(|(it, _)| it.id.as_ref() == Some(&id))
                     && parse(&line)["result"].is_null()
@@ -185,6 +186,12 @@ fn to_line(message: &Value) -> Line {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::VecDeque;
+
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
 
     fn request(id: u64, method: &str) -> Line {
@@ -209,6 +216,39 @@ mod tests {
         assert_eq!(Vec::from_iter(for_client.iter().map(|it| parse(it)["id"].take())), [4]);
         assert_eq!([1, 2].map(|id| calls.for_client(response(id)).is_some()), [false, true]);
         assert!(calls.is_idle());
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        /// Steps 0 to 3 are requests, 4 and 5 the server's answers, and 6 a new server.
+        #[test]
+        fn every_request_is_answered_once_and_no_call_reaches_two_servers(steps in vec(0..7_usize, 0..60)) {
+            let methods = ["initialize", "resources/subscribe", LISTEN, "tools/call"];
+            let (mut calls, mut at_server) = (Calls::default(), VecDeque::new());
+            let (mut asked, mut answers) = (Vec::new(), Vec::new());
+            let answer = |calls: &mut Calls, line: Line| calls.for_client(response(parse(&line)["id"].take()));
+            for (id, step) in (0..).zip(steps) {
+                match step {
+                    0..4 => {
+                        asked.push(id);
+                        at_server.extend(calls.for_server(request(id, methods[step])));
+                    }
+                    4 => answers.extend(at_server.pop_front().and_then(|line| answer(&mut calls, line))),
+                    5 => answers.extend(at_server.pop_back().and_then(|line| answer(&mut calls, line))),
+                    _ => {
+                        let (for_client, for_server) = calls.change_server();
+                        prop_assert!(for_server.iter().all(|line| parse(line)["method"] != "tools/call"));
+                        answers.extend(for_client);
+                        at_server = for_server.into();
+                    }
+                }
+            }
+            answers.extend(at_server.into_iter().filter_map(|line| answer(&mut calls, line)));
+            let mut answered = Vec::from_iter(answers.iter().filter_map(|line| parse(line)["id"].as_u64()));
+            answered.sort_unstable();
+            prop_assert_eq!(answered, asked);
+        }
     }
 
     #[test]

@@ -50,7 +50,7 @@ impl LeftOut {
             let name = name.rsplit(':').next().unwrap_or_default().trim();
             self.keeps(name, !is_credential(name, value.trim()))
         };
-        text.split_inclusive('\n').filter(keeps).collect()
+        text.split_inclusive(['\n', '\r']).filter(keeps).collect()
     }
 
     /// A server goes whole, since it would not work without its token.

@@ -52,7 +52,7 @@ pub fn create(home: &Path, dir: &IdentityDir, project: &Path) -> Result<Option<V
     let folder = files::private_temp_dir(parent)?;
     let mut draft = Draft { folder: folder.path(), left_out: LeftOut::default() };
     for (client, name, list) in CLIENTS {
-        let settings = read(&client.file(NAME)?);
+        let settings = draft.read(&client.file(NAME)?);
         let mut settings =
             if client == Client::ClaudeCode { for_project(settings, project) } else { settings };
         let servers = settings.get_mut(list).and_then(Value::as_object_mut);
@@ -62,17 +62,16 @@ pub fn create(home: &Path, dir: &IdentityDir, project: &Path) -> Result<Option<V
     let user_home = std::env::home_dir().unwrap_or_default();
     let moved =
         std::env::var_os("CLAUDE_CONFIG_DIR").map(|it| PathBuf::from(it).join("settings.json"));
-    draft.put_settings(
-        CLAUDE_SETTINGS,
-        read(&moved.unwrap_or_else(|| user_home.join(CLAUDE_SETTINGS))),
-    )?;
+    let settings = draft.read(&moved.unwrap_or_else(|| user_home.join(CLAUDE_SETTINGS)));
+    draft.put_settings(CLAUDE_SETTINGS, settings)?;
     for name in LOGIN_SCRIPTS {
         draft.put(name, &format!("export PATH=\"${{{PATH_VAR}:-$PATH}}\"\n"))?;
     }
     for name in PACKAGE_SETTINGS {
         let Ok(Some(text)) = files::read_text(&user_home.join(name)) else { continue };
         if is_toml(name.as_ref()) {
-            draft.put_settings(name, read(&user_home.join(name)))?;
+            let settings = draft.read(&user_home.join(name));
+            draft.put_settings(name, settings)?;
         } else {
             let text = draft.left_out.clean_lines(&text);
             draft.put(name, &text)?;
@@ -88,12 +87,19 @@ pub fn create(home: &Path, dir: &IdentityDir, project: &Path) -> Result<Option<V
 /// The variables in which Codex's own settings say that its model's key is.
 pub fn key_variables(program: &Path) -> Vec<String> {
     let file = Client::Codex.file(NAME).ok().filter(|_| program.ends_with("codex"));
-    let providers = file.and_then(|file| read(&file).remove("model_providers"));
+    let providers = file.and_then(|file| read(&file)?.remove("model_providers"));
     let providers = providers.iter().filter_map(Value::as_object).flat_map(Map::values);
     providers.filter_map(|provider| Some(provider["env_key"].as_str()?.to_owned())).collect()
 }
 
 impl Draft<'_> {
+    fn read(&mut self, path: &Path) -> Settings {
+        read(path).unwrap_or_else(|| {
+            self.left_out.0.insert(format!("all of {}, which does not parse", path.display()));
+            Settings::new()
+        })
+    }
+
     /// Removes the servers that may have a token, and sovr's own, whose names and words it gives.
     fn take_servers(&mut self, servers: &mut Settings) -> Vec<(String, Vec<String>)> {
         let mut own = Vec::new();
@@ -163,12 +169,13 @@ fn own_entry(
     Entry::jailed(client, &name, &Jail::program_inside()?, args, SOCKETS_VAR)
 }
 
-/// A file that its program could not read either counts as empty.
-fn read(path: &Path) -> Settings {
-    let text = files::read_text_up_to(path, MAX_FILE_BYTES).ok().flatten().unwrap_or_default();
-    match is_toml(path) {
-        true => toml_edit::de::from_str(&text).unwrap_or_default(),
-        false => jsonc_parser::parse_to_serde_value(&text, &Default::default()).unwrap_or_default(),
+/// `None` if it is there and cannot be read.
+fn read(path: &Path) -> Option<Settings> {
+    match files::read_text_up_to(path, MAX_FILE_BYTES).ok()?.filter(|text| !text.trim().is_empty())
+    {
+        None => Some(Settings::new()),
+        Some(text) if is_toml(path) => toml_edit::de::from_str(&text).ok(),
+        Some(text) => jsonc_parser::parse_to_serde_value(&text, &Default::default()).ok(),
     }
 }
 

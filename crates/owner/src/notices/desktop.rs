@@ -10,6 +10,7 @@ use sovr_jail::programs::find_trusted;
 
 /// As long as a request lasts.
 const SHOWN_MS: &str = "900000";
+const SCREENS: [&str; 2] = ["WAYLAND_DISPLAY", "DISPLAY"];
 const APPLE_SCRIPT: &str = "on run words\n\
     display notification (item 2 of words) with title (item 1 of words)\nend run";
 
@@ -22,9 +23,9 @@ pub fn turn_on() {
     PROGRAMS.get_or_init(|| [notifier, "xdg-open"].map(find_trusted));
 }
 
-/// Nothing waits for it, and a machine without a desktop shows nothing.
-pub(super) fn show(notice: Notice) {
-    let Some([Some(notifier), opener]) = PROGRAMS.get() else { return };
+/// Nothing waits for it, and it says whether there seems to be a desktop.
+pub(super) fn show(notice: Notice) -> bool {
+    let Some([Some(notifier), opener]) = PROGRAMS.get() else { return false };
     let Notice { title, text, link } = notice;
     let (title, body) = (format!("sovr: {title}"), format!("{text}\n{link}"));
     let deliver = move || {
@@ -41,9 +42,9 @@ pub(super) fn show(notice: Notice) {
             _ => None,
         }
     };
-    if let Err(cause) = std::thread::Builder::new().spawn(deliver) {
-        tracing::debug!(%cause, "cannot show a notice");
-    }
+    let has_screen =
+        cfg!(target_os = "macos") || SCREENS.iter().any(|it| std::env::var_os(it).is_some());
+    std::thread::Builder::new().spawn(deliver).is_ok() && has_screen
 }
 
 /// Its output, if it succeeds.

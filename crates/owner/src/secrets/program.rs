@@ -1,6 +1,5 @@
 //! From the command line that an owner grants to the program that will run.
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use sovr_core::text::quoted;
@@ -17,24 +16,13 @@ pub fn split(line: &str) -> Result<(String, Vec<String>)> {
     Ok((program, words.collect()))
 }
 
-/// The absolute path, from `directory` or this terminal's `PATH`. Links stay as they are, since
-/// some programs go by the name they were called by.
+/// The absolute path, from `directory` or this terminal's `PATH`.
 pub fn locate(program: &str, directory: &Path) -> Result<PathBuf> {
-    let folders: Vec<_> = if program.contains('/') {
-        vec![directory.to_owned()]
-    } else {
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        std::env::split_paths(&path).filter(|folder| folder.is_absolute()).collect()
-    };
-    let can_run = |path: &PathBuf| {
-        path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-    };
-    let found =
-        folders.iter().map(|folder| folder.join(program)).find(can_run).ok_or_else(|| {
-            // Not quoted in full: `NAME=value program` is a habit from the shell.
-            let name = program.split('=').next().unwrap_or_default();
-            let hint = "Begin with a program on PATH, or its path. No shell reads the command.";
-            Error::invalid(format!("There is no executable program {}.", quoted(name)), hint)
-        })?;
+    let found = sovr_jail::programs::find(program.as_ref(), directory).ok_or_else(|| {
+        // Not quoted in full: `NAME=value program` is a habit from the shell.
+        let name = program.split('=').next().unwrap_or_default();
+        let hint = "Begin with a program on PATH, or its path. No shell reads the command.";
+        Error::invalid(format!("There is no executable program {}.", quoted(name)), hint)
+    })?;
     std::path::absolute(&found).map_err(files::failed("find", &found))
 }

@@ -37,6 +37,7 @@ impl Client {
         let (unprompted, peer) = (within(owner_wait()), &self.context.peer);
         let request = ServerRequest::ElicitRequest(link_request(pending));
         if self.opens_links()
+            && !self.answers_by_retry()
             && let Ok(mut shown) =
                 peer.send_cancellable_request(request, PeerRequestOptions::default()).await
         {

@@ -58,6 +58,18 @@ fn a_client_that_opens_links_is_given_the_request_and_the_tap_completes_its_call
 }
 
 #[test]
+fn after_a_notice_the_tap_alone_completes_a_call_that_would_have_returned_its_link() {
+    let inbox = EchoServer::start();
+    let policy = format!("{POLICY}approval: {{ notify_url: '{}' }}\n", inbox.url("/topic"));
+    let (world, browser) = attended(&policy, PATIENT);
+    let mut client = world.home.mcp().revision(MODERN).links().start();
+    let call = client.begin(SEND, payment(LARGE));
+    browser.tap("approve");
+    client.finish(call).ok();
+    assert_eq!(world.payments(), 1);
+}
+
+#[test]
 fn a_tap_after_the_client_has_gone_pays_nothing() {
     let (world, browser) = attended(POLICY, PATIENT);
     let mut killed = world.home.mcp().links().start();
