@@ -13,7 +13,7 @@ use sovr_core::text::{printable, quoted};
 use sovr_core::{Code, Error, Result};
 use sovr_home::consoles::USUAL_ADDRESS;
 use sovr_home::{IdentityDir, block_on, files, sockets};
-use sovr_jail::{Access, Ended, Jail, Plan, Project, programs};
+use sovr_jail::{Access, Changes, Ended, Jail, Plan, Project, programs};
 use sovr_owner::clients::seed;
 use sovr_owner::custody::Prompt;
 use sovr_server::ToolGroups;
@@ -22,6 +22,7 @@ use tokio::net::UnixListener;
 use tokio::time::sleep;
 
 use self::folders::RunFolder;
+pub use self::folders::Unreported;
 use crate::Program;
 use crate::forward::{Servers, forward};
 use crate::mcp::Greeting;
@@ -55,6 +56,12 @@ pub struct Run {
     door: Door,
     folder: RunFolder,
     lease: Option<Lease>,
+}
+
+pub struct Outcome {
+    pub ended: Ended,
+    pub changes: Changes,
+    pub unreported: Unreported,
 }
 
 /// All that the jail's MCP socket leads to. It is fixed before the client starts.
@@ -139,15 +146,16 @@ impl Run {
         })
     }
 
-    /// Starts a holder for this run, unless the identity has one.
-    pub fn unlock(&mut self, program: &Program, prompt: &dyn Prompt) -> Result<()> {
+    /// Starts a holder for this run, unless the identity has one. A freeze does not stop the client,
+    /// and is given back.
+    pub fn unlock(&mut self, program: &Program, prompt: &dyn Prompt) -> Result<Option<Error>> {
         let door = &self.door;
         self.lease = match block_on(door.lease())? {
             None => {
                 // A jail that cannot be built must not cost a passphrase first.
                 sovr_jail::probe()?;
                 match crate::unlock::start_for_run(program, &door.dir, prompt) {
-                    Err(error) if error.code == Code::Frozen => tracing::warn!("{error}"),
+                    Err(error) if error.code == Code::Frozen => return Ok(Some(error)),
                     Err(error) if error.code == Code::Locked => {
                         let hint =
                             format!("{} After `sovr unlock`, this asks for nothing.", error.hint);
@@ -159,18 +167,30 @@ impl Run {
             }
             lease => lease,
         };
-        Ok(())
+        Ok(None)
     }
 
-    /// Runs the client to its end.
-    pub fn start(self) -> Result<Ended> {
-        let door = Arc::new(self.door);
-        block_on(async {
+    /// Runs the client to its end. `warn` is first given what an earlier run could not report.
+    pub fn start(self, warn: impl FnOnce(&Changes)) -> Result<Outcome> {
+        let (unreported, door) =
+            (Unreported::begin(self.door.dir.home(), &self.project)?, Arc::new(self.door));
+        let earlier =
+            unreported.earlier_start.as_ref().map(|start| door.jail.earlier_changes(start));
+        if let Some(changes) = &earlier {
+            warn(changes);
+        }
+        let ended = block_on(async {
             let listener = sockets::listen(&self.folder.path.join(sovr_jail::MCP_SOCKET))?;
             tokio::spawn(door.clone().keep_leased(self.lease));
             tokio::spawn(door.clone().serve(listener));
             sovr_jail::supervise(&door.jail, &self.access, &self.client).await
-        })
+        })?;
+        // A client that fills the screen hides the warning, so the report covers the earlier run too.
+        let changes = match &unreported.earlier_start {
+            Some(start) => door.jail.earlier_changes(start),
+            None => door.jail.changes(&unreported.start),
+        };
+        Ok(Outcome { ended, changes, unreported })
     }
 }
 

@@ -49,6 +49,11 @@ impl Watch {
         )
     }
 
+    /// For a time before this watch began.
+    pub fn without_past(&self) -> Self {
+        Self { known: HashSet::new(), ..self.clone() }
+    }
+
     pub fn changes_since(&self, start: Stamp) -> Changes {
         let is_late = |file: io::Result<Metadata>| file.is_ok_and(|it| Stamp::of(&it) >= start);
         let is_new = |path: &Path| is_late(path.symlink_metadata());

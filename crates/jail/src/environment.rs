@@ -34,13 +34,12 @@ const OF_CLIENTS: [(&str, &str); 4] = [
     ),
 ];
 const INSTALLED: &str = ".installed";
-/// No key to sign with is in the jail, and a commit must not fail for that.
-const UNSIGNED_GIT: [(&str, &str); 5] = [
-    ("GIT_CONFIG_COUNT", "2"),
-    ("GIT_CONFIG_KEY_0", "commit.gpgSign"),
-    ("GIT_CONFIG_VALUE_0", "false"),
-    ("GIT_CONFIG_KEY_1", "tag.gpgSign"),
-    ("GIT_CONFIG_VALUE_1", "false"),
+/// No key to sign with is in the jail, and cleaning up would write to other worktrees' folders.
+const GIT: [(&str, &str); 4] = [
+    ("commit.gpgSign", "false"),
+    ("tag.gpgSign", "false"),
+    ("gc.auto", "0"),
+    ("maintenance.auto", "false"),
 ];
 
 /// Whether a variable is sovr's own, and so for no program that it starts.
@@ -74,8 +73,16 @@ pub(crate) fn for_client(client: &Path, named: &BTreeSet<String>) -> BTreeMap<Os
         let is_open_mirror = lists(MIRRORS, text) && !value.as_encoded_bytes().contains(&b'@');
         (is_listed || is_open_mirror || named.contains(text)) && !is_own_variable(name)
     };
-    let fixed = UNSIGNED_GIT.map(|(name, value)| (name.into(), value.into()));
-    fixed.into_iter().chain(std::env::vars_os().filter(passes)).collect()
+    let git = GIT.iter().enumerate().flat_map(|(at, (key, value))| {
+        [
+            (format!("GIT_CONFIG_KEY_{at}"), key.to_string()),
+            (format!("GIT_CONFIG_VALUE_{at}"), value.to_string()),
+        ]
+    });
+    let git = git.chain([("GIT_CONFIG_COUNT".to_owned(), GIT.len().to_string())]);
+    git.map(|(name, value)| (name.into(), value.into()))
+        .chain(std::env::vars_os().filter(passes))
+        .collect()
 }
 
 pub(crate) fn named_paths() -> impl Iterator<Item = PathBuf> {

@@ -15,6 +15,15 @@ pub(crate) fn paths_in(file: &Path, key: &str, base: &Path, home: &Path) -> Vec<
     values.map(|it| it.strip_prefix("~/").map_or(base.join(it), |rest| home.join(rest))).collect()
 }
 
+/// Where any of a work tree's settings say that its hooks are.
+pub(crate) fn hook_folders(root: &Path, home: &Path) -> Vec<PathBuf> {
+    let own = folder_named_in(root).unwrap_or_else(|| root.join(".git"));
+    let shared = root.join(".git").is_file().then(|| own.join("../../config"));
+    let files = USER_SETTINGS.map(|name| home.join(name)).into_iter().chain(shared);
+    let files = files.chain(["config", "config.worktree"].map(|name| own.join(name)));
+    files.flat_map(|file| paths_in(&file, "hooksPath", root, home)).collect()
+}
+
 /// For a linked worktree, its repository's folder. An agent can write any `.git` file, so one counts
 /// only if the repository names this worktree.
 pub(crate) fn repository_of_worktree(root: &Path) -> Option<PathBuf> {

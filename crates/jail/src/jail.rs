@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
+use std::fs::Metadata;
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -13,7 +14,7 @@ use sovr_core::text::printable;
 use sovr_core::{Code, Error, Result};
 use sovr_home::files;
 
-use crate::changes::Watch;
+use crate::changes::{Changes, Stamp, Watch};
 use crate::survey::Survey;
 use crate::tree::{Mount, Tree};
 use crate::{Access, Project, bubblewrap, init, programs, project, seatbelt, toolchains};
@@ -48,7 +49,7 @@ pub struct Jail {
     pub(crate) ports: BTreeSet<u16>,
     pub(crate) published: BTreeSet<u16>,
     #[serde(skip)]
-    pub(crate) watch: Arc<Watch>,
+    watch: Arc<Watch>,
 }
 
 /// A command, with the descriptors that must be open when it starts.
@@ -173,6 +174,16 @@ impl Jail {
         let mut launch = jail.launch(&folders, false)?;
         launch.command.arg(program);
         Ok(launch)
+    }
+
+    /// Since `marker` was made, at the start of this run.
+    pub fn changes(&self, marker: &Metadata) -> Changes {
+        self.watch.changes_since(Stamp::of(marker))
+    }
+
+    /// Since `marker` was made, at the start of an earlier run.
+    pub fn earlier_changes(&self, marker: &Metadata) -> Changes {
+        self.watch.without_past().changes_since(Stamp::of(marker))
     }
 
     /// Where the jail finds the folder of purchases.

@@ -37,8 +37,11 @@ impl Project {
     /// user's home does not count. Both paths are without links.
     pub fn around(directory: &Path, user_home: &Path) -> Self {
         let mut folders = directory.ancestors().take_while(|folder| !user_home.starts_with(folder));
-        let is_repository = |git: PathBuf| git.is_file() || git.join("HEAD").exists();
-        let root = folders.find(|folder| is_repository(folder.join(".git"))).unwrap_or(directory);
+        // The search ends at a damaged one too, or an agent could widen its next jail by damaging it.
+        let nearest = folders.find(|folder| folder.join(".git").symlink_metadata().is_ok());
+        let is_whole =
+            |folder: &&Path| folder.join(".git").is_file() || folder.join(".git/HEAD").exists();
+        let root = nearest.filter(is_whole).unwrap_or(directory);
         let root =
             git::superproject_of(root).filter(|it| !user_home.starts_with(it)).unwrap_or(root);
         Self { main_git: git::repository_of_worktree(root), root: root.to_owned() }
@@ -64,6 +67,7 @@ pub(crate) fn protect(tree: &mut Tree, folder: &Path, allows_git_config: bool) -
     if top.is_file() {
         tree.protect(&top);
     }
+    let mut hooks = git::hook_folders(folder, &home);
     let mut unvisited = Vec::from_iter(Some(top.clone()).filter(|top| !top.is_symlink()));
     while let Some(git) = unvisited.pop() {
         // A submodule's name may have several parts, so not every folder here is git's.
@@ -78,16 +82,17 @@ pub(crate) fn protect(tree: &mut Tree, folder: &Path, allows_git_config: bool) -
         let settings =
             GIT_SETTINGS.iter().filter(|name| !(allows_git_config && **name == "config"));
         settings.chain(&["hooks"]).for_each(|name| tree.protect(&git.join(name)));
+        for submodule in git::paths_in(&git.join("config"), "worktree", &git, &home) {
+            hooks.extend(
+                submodule.canonicalize().iter().flat_map(|it| git::hook_folders(it, &home)),
+            );
+        }
         let nested = ["modules", "worktrees"].map(|name| git.join(name));
         unvisited.extend(nested.into_iter().filter(|path| !path.is_symlink()));
     }
     let mut named = git::paths_in(&top.join("config"), "path", &top, &home);
     named.iter().for_each(|included| tree.protect(included));
-    for settings in
-        git::USER_SETTINGS.map(|name| home.join(name)).into_iter().chain([top.join("config")])
-    {
-        named.extend(git::paths_in(&settings, "hooksPath", folder, &home));
-    }
+    named.extend(hooks);
     named.retain(|path| path.starts_with(folder) && path != folder);
     named
 }
@@ -130,6 +135,16 @@ mod tests {
     use super::*;
 
     #[test]
+    fn damaging_a_repository_does_not_make_the_one_around_it_the_project() {
+        let home = tempfile::tempdir().unwrap();
+        let inner = home.path().join("outer/inner");
+        fs::create_dir_all(inner.join(".git")).unwrap();
+        fs::create_dir(home.path().join("outer/.git")).unwrap();
+        fs::write(home.path().join("outer/.git/HEAD"), "").unwrap();
+        assert_eq!(Project::around(&inner, home.path()).root, inner);
+    }
+
+    #[test]
     fn a_git_file_opens_only_a_repository_that_names_the_worktree() {
         let scratch = tempfile::tempdir().unwrap();
         let home = scratch.path().canonicalize().unwrap();
@@ -145,6 +160,8 @@ mod tests {
         let folders =
             |from| Vec::from_iter(Project::around(&home.join(from), &home).folders().cloned());
         assert_eq!(folders("side/src"), [home.join("side"), home.join("main/.git")]);
+        fs::write(home.join("main/.git/config"), "[core]\n\thooksPath = tools\n").unwrap();
+        assert_eq!(git::hook_folders(&home.join("side"), &home), [home.join("side/tools")]);
         assert_eq!(folders("other"), [home.join("other")]);
     }
 }

@@ -13,12 +13,11 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::JoinSet;
 
-use crate::changes::Stamp;
 use crate::control::{self, Control, Exit, Order, Report};
 use crate::jail::{Folders, HAS_NAMESPACES, Launch, not_built, own_program};
 use crate::proxy::{self, Proxy};
 use crate::terminal::Terminal;
-use crate::{Access, Changes, Jail, PATH_VAR, SOCKETS_VAR, environment, ports, programs};
+use crate::{Access, Jail, PATH_VAR, SOCKETS_VAR, environment, ports, programs};
 
 const PASSED_ON: [Signal; 7] = [
     Signal::INT,
@@ -43,7 +42,6 @@ pub struct Client {
 
 pub struct Ended {
     pub exit: Exit,
-    pub changes: Changes,
     /// Those with private addresses, which the proxy refused.
     pub refused_hosts: BTreeSet<String>,
 }
@@ -54,7 +52,6 @@ pub async fn supervise(jail: &Jail, access: &Access, client: &Client) -> Result<
     let proxy = open_network(jail, access, client, &orders, &mut tasks).await?;
     let socket = jail.sockets.join(control::SOCKET);
     let listener = sockets::listen(&socket)?;
-    let start = Stamp::of(&socket.metadata().map_err(files::failed("read", &socket))?);
     for kind in signals_to_pass_on() {
         let mut arrivals = signal(SignalKind::from_raw(kind)).map_err(Error::internal)?;
         let orders = orders.clone();
@@ -86,7 +83,7 @@ pub async fn supervise(jail: &Jail, access: &Access, client: &Client) -> Result<
         let _ = kill_current_process_group(Signal::INT);
     }
     let refused_hosts = lock(&proxy.refused).clone();
-    Ok(Ended { exit, changes: jail.watch.changes_since(start), refused_hosts })
+    Ok(Ended { exit, refused_hosts })
 }
 
 async fn open_network(

@@ -1,7 +1,7 @@
 //! What `sovr run` keeps on disk: for each project, and for each run.
 
 use std::collections::BTreeSet;
-use std::fs;
+use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -13,6 +13,7 @@ use sovr_jail::Access;
 
 const SAVED: &str = "projects";
 const RUNS: &str = "jails";
+const UNREPORTED: &str = "unreported";
 const LOCK: &str = "lock";
 
 #[derive(Serialize, Deserialize)]
@@ -25,6 +26,15 @@ struct Saved {
 /// One run's sockets. It is removed when dropped, or else by a later run.
 pub(super) struct RunFolder {
     pub path: PathBuf,
+    _lock: FileLock,
+}
+
+/// Marks a run whose changes the owner has not been told of, as when its terminal was closed.
+pub struct Unreported {
+    pub(super) start: Metadata,
+    /// Of the first earlier run that left its mark.
+    pub(super) earlier_start: Option<Metadata>,
+    marks: Vec<PathBuf>,
     _lock: FileLock,
 }
 
@@ -83,6 +93,30 @@ impl RunFolder {
         let path = all.join(sovr_keys::random_id()?.to_string());
         files::create_dir(&path)?;
         Ok(Self { _lock: FileLock::acquire(&path.join(LOCK))?, path })
+    }
+}
+
+impl Unreported {
+    pub(super) fn begin(home: &Home, project: &Path) -> Result<Self> {
+        let (folder, name) = (home.run_folder().join(UNREPORTED), name_of(project));
+        files::create_dir(&folder)?;
+        let mut marks = files::list(&folder)?;
+        marks.retain(|mark| {
+            mark.file_stem().is_some_and(|stem| *stem == *name) && !FileLock::is_held(mark)
+        });
+        let earlier_start =
+            marks.iter().filter_map(|it| it.metadata().ok()).min_by_key(|it| it.modified().ok());
+        let own = folder.join(format!("{name}.{}", sovr_keys::random_id()?));
+        let _lock = FileLock::acquire(&own)?;
+        let start = own.metadata().map_err(files::failed("read", &own))?;
+        marks.push(own);
+        Ok(Self { start, earlier_start, marks, _lock })
+    }
+
+    /// The owner has been told.
+    pub fn clear(self) {
+        // One that stays only repeats a report.
+        self.marks.iter().for_each(|mark| _ = fs::remove_file(mark));
     }
 }
 

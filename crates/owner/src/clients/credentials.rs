@@ -34,6 +34,7 @@ impl LeftOut {
                     true
                 }
                 Value::Array(items) => {
+                    items.retain(|it| self.keeps(name, !it.as_str().is_some_and(holds_login)));
                     items.iter_mut().filter_map(Value::as_object_mut).for_each(|it| self.clean(it));
                     true
                 }
@@ -59,7 +60,7 @@ impl LeftOut {
             VARIABLE_TABLES.iter().chain(&LOGIN_TABLES).filter_map(|it| server.get(it));
         let has_table = fields.any(|table| table.as_object().is_none_or(|it| !it.is_empty()));
         let is_login =
-            |word: &String| has_credential(word) || (!word.contains('/') && is_so_named(word));
+            |word: &String| holds_login(word) || (!word.contains('/') && is_so_named(word));
         self.keeps(name, !has_table && !words.iter().any(is_login))
     }
 
@@ -73,7 +74,17 @@ impl LeftOut {
 
 fn is_credential(name: &str, value: &str) -> bool {
     let is_named = is_so_named(name) && !HARMLESS.contains(&name) && !name.ends_with("_TOKENS");
-    is_named || is_own_variable(name.as_ref()) || (has_credential(value) && name != "$schema")
+    is_named || is_own_variable(name.as_ref()) || (holds_login(value) && name != "$schema")
+}
+
+/// Anywhere in a text, such as a command line.
+fn holds_login(text: &str) -> bool {
+    let is_scheme =
+        |word: &str| ["bearer", "authorization:"].iter().any(|it| word.eq_ignore_ascii_case(it));
+    let is_assigned = |word: &str| word.split_once('=').is_some_and(|(name, _)| is_so_named(name));
+    let mut words = text.split([' ', '"', '\'', '(', ')']);
+    let urls = |word: &str| has_credential(word) || word.split('=').any(has_credential);
+    words.any(|word| is_assigned(word) || urls(word) || (is_scheme(word) && word != text))
 }
 
 fn is_so_named(name: &str) -> bool {
@@ -93,6 +104,7 @@ mod tests {
             "env": { "GH_PAT": "x", "ANTHROPIC_API_KEY": "x", "ANTHROPIC_MODEL": "m", "SOVR_PASSPHRASE": "x" },
             "provider": { "a": { "options": { "apiKey": "x" }, "env_key": "K", "headers": { "h": "x" } } },
             "registries": { "monkey": { "index": "https://r.example/", "token": "x" } },
+            "allow": ["Bash(ls)", "Bash(curl -H 'Authorization: Bearer x')", "Bash(TOKEN=x make)"],
             "index": [{ "url": "https://user:x@r.example/" }],
         });
         let mut left_out = LeftOut::default();
@@ -101,13 +113,19 @@ mod tests {
             "env": { "ANTHROPIC_MODEL": "m" },
             "provider": { "a": { "options": {}, "env_key": "K" } },
             "registries": { "monkey": { "index": "https://r.example/" } },
+            "allow": ["Bash(ls)"],
             "index": [{}],
         });
         assert_eq!(settings, kept);
         assert_eq!(
             Vec::from_iter(left_out.0).join(" "),
-            "ANTHROPIC_API_KEY GH_PAT apiKey headers token url"
+            "ANTHROPIC_API_KEY GH_PAT allow apiKey headers token url"
         );
+
+        let keeps = |word: &str| LeftOut::default().keeps_server("s", &json!({}), &[word.into()]);
+        let logins =
+            ["--dsn=postgres://u:x@db/a", "--token=a/b", "Authorization: Bearer a/b==", "--key"];
+        assert!(!logins.into_iter().any(keeps) && keeps("/opt/monkey/server.js"));
 
         let lines = "[monkey]\nregistry=https://r.example/\n//r.example/:_authToken=x\n  https://u:x@r.example\n";
         assert_eq!(

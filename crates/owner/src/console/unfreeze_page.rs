@@ -25,6 +25,7 @@ pub(super) fn page(Visit { reader, agent, .. }: Visit) -> Result<Markup> {
                 Some(freeze) => {
                     h1 { "Unfreeze " (name) "?" }
                     p { (effect) }
+                    p { "The freeze wiped the keys from memory, so then run " code { "sovr unlock" } " in a terminal." }
                     p.muted {
                         "Frozen" @if freeze.at > 0 { " " (time(freeze.at)) }
                         @if !freeze.reason.is_empty() { ": " (freeze.reason) }

@@ -105,7 +105,8 @@ impl Restore {
             let unfreeze = context.command(format_args!("unfreeze {}", identity.address));
             page.gap().line(format_args!("It is still frozen. To end that: {unfreeze}"));
         }
-        page.gap().line(format_args!("To see its balance: {}", context.command("status")));
+        page.gap()
+            .line(format_args!("To see its balance: {}", context.command("status --balances")));
         context.out.show(&identity, &page)
     }
 }

@@ -1,20 +1,23 @@
 //! `sovr run`.
 
 use std::ffi::OsString;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Args, value_parser};
 use sovr_core::text::printable;
 use sovr_core::{Error, Result};
-use sovr_holder::run::{self, Options};
-use sovr_jail::{Access, Ended};
+use sovr_holder::run::{self, Options, Outcome};
+use sovr_jail::{Access, Changes};
 use sovr_server::ToolGroups;
 
 use crate::output::{Page, note};
 use crate::{Context, notices};
 
-const FILES_NAMED: usize = 20;
+const CHANGED: &str = "sovr: These files changed, and can run outside the jail. Read them before you \
+                       run git or an editor:";
+const UNREAD: &str = "sovr: These folders changed and cannot be read, so they may hide such files:";
 
 #[derive(Args)]
 #[command(after_help = "Run it in your project, as in: sovr run -- claude")]
@@ -76,16 +79,28 @@ impl Run {
             Options { program, args, tools, access, forget: self.forget, save: self.save };
         let mut run = run::Run::plan(&context.program(), dir, options)?;
         announce(&run);
-        run.unlock(&context.program(), &context.terminal())?;
+        if let Some(frozen) = run.unlock(&context.program(), &context.terminal())? {
+            note(format_args!("sovr: {frozen}"));
+        }
         crate::terminal::forget_typed();
-        let ended = run.start()?;
-        report(&ended);
+        let Outcome { ended, changes, unreported } = run.start(|earlier| _ = report(earlier))?;
+        for host in &ended.refused_hosts {
+            note(format_args!(
+                "sovr: {host} was refused, since its address is private. --allow-host opens it."
+            ));
+        }
+        if report(&changes).is_ok() {
+            unreported.clear();
+        }
         notices::finish();
         Ok(ended.exit.imitate())
     }
 }
 
 fn announce(run: &run::Run) {
+    if cfg!(target_os = "macos") {
+        note("sovr: The jail is untried on macOS. Do not rely on it for real money.");
+    }
     if let Some((home, left_out)) = &run.new_home {
         note(format_args!(
             "sovr: The jail can write to {}. It has a home of its own, so log in to your client \
@@ -105,31 +120,15 @@ fn announce(run: &run::Run) {
     }
 }
 
-fn report(Ended { changes, refused_hosts, .. }: &Ended) {
+/// Fails if there is something to say, and the terminal has gone.
+fn report(changes: &Changes) -> io::Result<()> {
     let mut page = Page::default();
-    let mut list = |title: &str, paths: &[PathBuf]| {
+    for (title, paths) in [(CHANGED, &changes.files), (UNREAD, &changes.unread)] {
         if !paths.is_empty() {
-            page.line(title);
+            paths.iter().fold(page.line(title), |page, path| page.indented(&shown(path)));
         }
-        paths.iter().take(FILES_NAMED).for_each(|path| _ = page.indented(&shown(path)));
-        if let Some(more @ 1..) = paths.len().checked_sub(FILES_NAMED) {
-            page.indented(&format!("and {more} more"));
-        }
-    };
-    list(
-        "sovr: These files changed, and can run outside the jail. Read them before you run git or an editor:",
-        &changes.files,
-    );
-    list(
-        "sovr: These folders changed and cannot be read, so they may hide such files:",
-        &changes.unread,
-    );
-    for host in refused_hosts {
-        page.line(format_args!(
-            "sovr: {host} was refused, since its address is private. --allow-host opens it."
-        ));
     }
-    page.to_string().lines().for_each(note);
+    write!(io::stderr(), "{page}")
 }
 
 fn shown(path: &Path) -> String {

@@ -1,6 +1,7 @@
 //! `sovr status`.
 
 use std::collections::{BTreeMap, HashMap};
+use std::io::{self, IsTerminal};
 
 use clap::Args;
 use serde_json::json;
@@ -42,8 +43,10 @@ impl Status {
             }
             Ok(())
         })?;
+        let can_ask =
+            io::stderr().is_terminal() && !context.out.is_json() && !custody::passphrase_is_set();
         let mut opened = HashMap::new();
-        for dir in dirs.iter().filter(|_| self.balances && context.out.is_interactive()) {
+        for dir in dirs.iter().filter(|_| self.balances && can_ask) {
             if dir.profile().is_ok_and(|profile| profile.custody == Custody::Human) {
                 opened
                     .insert(dir.address().clone(), custody::open(dir, &context.terminal())?.phrase);
@@ -95,6 +98,9 @@ fn describe(
     }
     page.optional_row("Custody", overview.custody);
     page.optional_row("Unlocked", held.map(|held| unlock::describe(held.lifetime)));
+    if held.is_none() && overview.custody == Some(Custody::Human) && overview.frozen.is_none() {
+        page.row("To unlock it", context.command(format_args!("unlock {}", dir.selector())));
+    }
     page.optional_row("Mode", overview.policy.as_ref().map(|it| mode_name(it.autonomy_mode)));
     for wallet in &overview.wallets {
         page.row("Network", format_args!("{} {}", wallet.chain, wallet.network));

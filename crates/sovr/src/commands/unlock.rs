@@ -73,19 +73,19 @@ impl Unlock {
     }
 }
 
-/// Without an identity, it locks all, and ends the console's logins.
+/// Without an identity, it locks all.
 pub fn lock(context: &Context, who: &Who) -> Result<()> {
     let dirs = who.or_all(context)?;
+    // A login holds the owner's passphrase, which opens every keystore that shares it.
+    let logins = logins::end_all(&context.home);
     // One that fails must not keep the rest from being locked.
     let mut outcomes =
         Vec::from_iter(dirs.iter().map(|dir| (dir.selector(), dir.label(), unlock::lock(dir))));
     if who.covers_home(context) {
         outcomes.push((HOME_NAME, "the vault".to_owned(), unlock::lock_vault(&context.home)));
     }
-    // A login holds the owner's passphrase, which opens every keystore that shares it.
-    let logins = who.identity.is_none().then(|| logins::end_all(&context.home));
-    let (mut page, mut locked, mut failure) =
-        (Page::default(), Vec::new(), logins.and_then(Result::err));
+    let ended = logins.as_ref().map_or(0, Vec::len);
+    let (mut page, mut locked, mut failure) = (Page::default(), Vec::new(), logins.err());
     for (selector, label, outcome) in outcomes {
         match outcome {
             Ok(true) => {
@@ -96,7 +96,9 @@ pub fn lock(context: &Context, who: &Who) -> Result<()> {
             Err(error) => failure = Some(error),
         }
     }
-    if locked.is_empty() && failure.is_none() {
+    if ended > 0 {
+        page.line(format_args!("Ended {} to the console.", count(ended, "login", "logins")));
+    } else if locked.is_empty() && failure.is_none() {
         page.line("Nothing was unlocked.");
     }
     context.out.conclude(json!({ "locked": locked }), &page, failure)

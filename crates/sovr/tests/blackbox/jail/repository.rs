@@ -68,6 +68,17 @@ fn the_end_of_a_run_names_the_changed_files_that_would_run_outside() {
 
 #[test]
 #[ignore = "needs bubblewrap"]
+fn a_report_that_nobody_could_read_comes_with_the_next_run() {
+    let home = with_repository();
+    let mut unread = jailed(&home, &[], "cat; touch .mcp.json").spawn().unwrap();
+    drop(unread.stderr.take());
+    assert!(unread.wait().unwrap().success());
+    assert_mentions(&run(&home, &[], "true").stderr, "project/.mcp.json");
+    assert_eq!(run(&home, &[], "true").stderr, "");
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
 fn the_report_names_a_repository_that_was_moved_and_hooks_that_lie_elsewhere() {
     let home = with_repository();
     outside(
