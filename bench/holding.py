@@ -30,9 +30,8 @@ JAILING = [Row("ran", "Running `true` in a jail, ms", 1 / 5)]
 
 def run_true(command: list[str], env: dict[str, str], project: Path) -> Sample:
     began = time.perf_counter()
-    subprocess.run(
-        [*command, "true"], env=env, cwd=project, stdin=subprocess.DEVNULL, check=True, timeout=60
-    )
+    # With a time limit, Python would poll for the end, and round the time up.
+    subprocess.run([*command, "true"], env=env, cwd=project, stdin=subprocess.DEVNULL, check=True)
     return {"ran": (time.perf_counter() - began) * 1e3}
 
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use sovr_agent::secrets::{Place, Secrets};
 use sovr_agent::{Agent, MemoryService, Unlocking};
 use sovr_core::{Error, Result};
-use sovr_home::{Home, IdentityDir};
+use sovr_home::{Home, IdentityDir, block_on};
 use sovr_secrets::RemoteSettings;
 use sovr_server::{LocalServer, ToolGroups, stop_signal, streams};
 use tokio::io::AsyncWriteExt;
@@ -24,8 +24,22 @@ pub(crate) struct Greeting {
     pub tools: ToolGroups,
 }
 
-/// Serves one client until it closes standard input or sends a signal.
-pub async fn serve(
+/// Serves one client until it closes standard input or sends a signal. `jail` is the supervisor's
+/// folder of sockets, if this process is in one.
+pub fn serve(
+    program: &Program,
+    home: &Home,
+    jail: Option<&Path>,
+    pin: Option<&str>,
+    tools: ToolGroups,
+) -> Result<()> {
+    match jail {
+        Some(sockets) => block_on(serve_jailed(program, sockets, pin, tools)),
+        None => block_on(serve_unjailed(program, home, pin, tools)),
+    }
+}
+
+async fn serve_unjailed(
     program: &Program,
     home: &Home,
     pin: Option<&str>,
@@ -56,8 +70,7 @@ pub async fn serve(
     LocalServer { agent, memory, secrets, groups: tools }.serve_stdio().await
 }
 
-/// In a jail, whose supervisor has the folder `sockets`.
-pub async fn serve_jailed(
+async fn serve_jailed(
     program: &Program,
     sockets: &Path,
     pin: Option<&str>,

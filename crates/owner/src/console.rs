@@ -22,6 +22,7 @@ use axum::extract::DefaultBodyLimit;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::{get, post};
 use axum::{Router, middleware};
+use futures_util::future::BoxFuture;
 use sovr_core::{Error, Result, lock};
 use sovr_home::Home;
 use sovr_home::consoles::{Listing, USUAL_ADDRESS};
@@ -93,7 +94,12 @@ impl Console {
         Links(self.running.shared.clone())
     }
 
-    pub async fn serve(self) -> Result<()> {
+    /// Boxed, or each crate that awaits it would compile every route again.
+    pub fn serve(self) -> BoxFuture<'static, Result<()>> {
+        Box::pin(self.run())
+    }
+
+    async fn run(self) -> Result<()> {
         let Self { listener, running } = self;
         let (shared, swept) = (running.shared.clone(), Arc::downgrade(&running.shared));
         tokio::spawn(async move {

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{future, io, mem};
 
+use futures_util::future::BoxFuture;
 use rmcp::model::{ClientJsonRpcMessage, JsonRpcMessage, ServerJsonRpcMessage};
 use rmcp::service::ServerInitializeError;
 use rmcp::transport::Transport;
@@ -57,8 +58,13 @@ impl LocalServer {
         served
     }
 
-    /// Serves one client until its input ends.
-    pub async fn serve(&self, input: Input, output: Output) -> Result<()> {
+    /// Serves one client until its input ends. Boxed, or each crate that awaits it would compile the
+    /// whole server again.
+    pub fn serve(&self, input: Input, output: Output) -> BoxFuture<'_, Result<()>> {
+        Box::pin(self.talk(input, output))
+    }
+
+    async fn talk(&self, input: Input, output: Output) -> Result<()> {
         let Self { agent, memory, secrets, groups } = self.clone();
         // A mistake in the Arkiv settings must not stop the wallet and the messages from working.
         if groups.contains(Group::MEMORY)

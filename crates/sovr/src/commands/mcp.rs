@@ -57,12 +57,7 @@ impl Mcp {
             return block_on(async { bridge_stdio(RemoteMcp::start(settings)).await });
         }
         let (program, tools) = (context.program(), self.tools.unwrap_or_default());
-        match jail {
-            Some(sockets) => {
-                block_on(sovr_holder::mcp::serve_jailed(&program, &sockets, pin, tools))
-            }
-            None => block_on(sovr_holder::mcp::serve(&program, &context.home, pin, tools)),
-        }
+        sovr_holder::mcp::serve(&program, &context.home, jail.as_deref(), pin, tools)
     }
 }
 
