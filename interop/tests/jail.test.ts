@@ -140,7 +140,9 @@ test("codex draws its screen in the jail, and its model gets the link in the ref
   t.after(() => owner.user.endProcesses());
   const terminal = await Terminal.run(owner.user, [...owner.jail, "codex", PROMPT]);
   await terminal.answer(ASKED, PASSPHRASE);
-  await terminal.answer(/trust/i, "");
+  await terminal.shows("Trust this folder?");
+  // It discards what is typed just after it has drawn that question.
+  await terminal.pressUntil("Enter", `› ${PROMPT}`);
   await terminal.shows("OpenAI Codex", `› ${PROMPT}`);
   const page = await logIn(owner);
   const { body, text } = await model.call<Refusal & { approvalUrl?: string }>(SEND, payment("0.0006"));
