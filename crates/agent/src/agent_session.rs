@@ -126,6 +126,7 @@ impl AgentSession {
             purpose: asked.purpose.clone(),
             approval_id: asked.approval_id,
             particulars: Vec::new(),
+            among: None,
         })
     }
 }

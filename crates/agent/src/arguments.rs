@@ -71,6 +71,8 @@ pub enum Format {
     Choice(fn() -> Vec<&'static str>),
     /// Whole units as decimal text.
     Amount,
+    /// Text. An object or a list is taken as its JSON.
+    Body,
     Flag,
     Count,
     /// A list of texts.
@@ -123,7 +125,7 @@ impl Param {
     pub const fn with_format(self, format: Format) -> Self {
         assert!(matches!(
             (self.format, format),
-            (Format::Text, Format::Amount | Format::Choice(_))
+            (Format::Text, Format::Amount | Format::Body | Format::Choice(_))
         ));
         Self { format, ..self }
     }

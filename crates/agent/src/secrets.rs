@@ -7,11 +7,13 @@ mod reader;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use serde_json::Value;
 use sovr_core::{Code, Error, Id, Result};
 use sovr_gate::approval::Gated;
 use sovr_home::{Home, blocking};
 use sovr_keys::Phrase;
+use sovr_secrets::proxy::{self, Opened, Placeholders, ProxyClient, Stream, Wanted};
 use sovr_secrets::{
     AuditPage, AuditQuery, Caller, Download, FetchResponse, Granted, Mounted, OutputPage, Ran,
     Released, Remote, RemoteSettings, Runner, Vault,
@@ -248,6 +250,25 @@ impl Secrets {
         Ok(self.runner.release(&who, mount_id).await)
     }
 
+    /// For a run that is about to start. There are none without a vault here.
+    pub async fn placeholders(&self, wanted: Wanted) -> Result<Placeholders> {
+        if wanted.profile.is_none() && self.lacks_vault().await? {
+            return Ok(Placeholders::default());
+        }
+        let (vault, caller) = self.open_for_proxy().await?;
+        blocking(move || vault.placeholders(&caller.who, &wanted)).await
+    }
+
+    /// Answers the requests of one connection to a run's proxy.
+    pub fn serve_proxy(&self, io: Box<dyn Stream>, client: ProxyClient) -> BoxFuture<'static, ()> {
+        let secrets = Arc::new(self.clone());
+        let open = move || -> BoxFuture<'static, Opened> {
+            let secrets = secrets.clone();
+            Box::pin(async move { secrets.open_for_proxy().await })
+        };
+        proxy::serve(io, client, Arc::new(open))
+    }
+
     pub async fn forms(&self) -> Result<ApprovalForms> {
         match self.open().await? {
             Open::Vault(_, caller) => Ok(ApprovalForms(caller.gate)),
@@ -289,6 +310,16 @@ impl Secrets {
         let (who, gate) = (session.dir().address().to_string(), session.gate.clone());
         let caller = Caller { who, gate, may_run_any_command, surface };
         Ok(Open::Vault(handle.open().await?.vault(), caller))
+    }
+
+    async fn open_for_proxy(&self) -> Opened {
+        match self.open().await? {
+            Open::Vault(vault, caller) => Ok((vault, caller)),
+            Open::Broker(_) => Err(Error::not_configured(
+                "The secrets are at a broker, which the proxy does not use.",
+                "Use sovr_fetch.",
+            )),
+        }
     }
 
     async fn attempt<T, F: Future<Output = Result<Gated<T>>>>(

@@ -4,8 +4,8 @@
 pub use url::Url;
 
 const MAX_URL_BYTES: usize = 8192;
-/// Servers differ on whether these end a segment, so a prefix cannot be judged past one.
-const DISGUISES: [&str; 6] = ["%2f", "%5c", "%00", "%252e", "%252f", "%255c"];
+/// A path that is still escaped after this many decodings could mean anything.
+const MAX_DECODINGS: usize = 4;
 
 /// The one spelling in which a URL is judged, logged and requested.
 pub fn normalise(text: &str) -> Result<Url, String> {
@@ -39,14 +39,28 @@ pub fn covers(prefix: &Url, url: &Url) -> Result<(), &'static str> {
     let base = prefix.path().trim_end_matches('/');
     let rest =
         url.path().strip_prefix(base).filter(|rest| rest.is_empty() || rest.starts_with('/'));
-    let rest = rest.ok_or("does not cover that path")?.to_ascii_lowercase();
-    let climbs = |segment: &str| segment.replace("%2e", ".").starts_with("..");
-    if !base.is_empty()
-        && (DISGUISES.iter().any(|code| rest.contains(code)) || rest.split('/').any(climbs))
-    {
-        return Err("does not cover a path with an encoded slash or a disguised \"..\"");
+    let rest = rest.ok_or("does not cover that path")?;
+    if !base.is_empty() && could_climb(rest) {
+        return Err("does not cover a path with a disguised \"..\"");
     }
     Ok(())
+}
+
+/// Servers differ in how often they decode a path, and in whether an encoded slash ends a segment.
+fn could_climb(path: &str) -> bool {
+    let mut path = path.as_bytes().to_vec();
+    for _ in 0..=MAX_DECODINGS {
+        let mut segments = path.split(|byte| b"/\\".contains(byte));
+        if path.contains(&0) || segments.any(|it| it.trim_ascii_start().starts_with(b"..")) {
+            return true;
+        }
+        let decoded = Vec::from_iter(percent_encoding::percent_decode(&path));
+        if decoded == path {
+            return false;
+        }
+        path = decoded;
+    }
+    true
 }
 
 /// Whether the host is an address that is not public, or `localhost`. Where any other name leads

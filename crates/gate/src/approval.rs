@@ -76,6 +76,11 @@ impl Pending {
         self.refusal(Code::ApprovalRequired, message)
     }
 
+    /// As [`Self::required`], for a program that cannot name the approval.
+    pub fn required_of_a_program(&self) -> Error {
+        Error { hint: self.hint("send the same request again"), ..self.required() }
+    }
+
     /// The refusal for a form that was closed without an answer, perhaps without being shown.
     pub fn dismissed(&self) -> Error {
         let Self { id, summary, .. } = self;
@@ -86,15 +91,18 @@ impl Pending {
         self.refusal(Code::ApprovalDeclined, message)
     }
 
-    fn refusal(&self, code: Code, message: String) -> Error {
+    fn hint(&self, then: &str) -> String {
         let Self { id, home_flag, link, expires_at, .. } = self;
-        let hint = format!(
+        format!(
             "Nothing was done. Ask the owner to decide at {link} (`sovr console {home_flag}` logs in \
-             there), or to run `sovr-mcp-approve {home_flag} --id {id} --approve`, before {}. Then \
-             repeat this call with approvalId \"{id}\".",
+             there), or to run `sovr-mcp-approve {home_flag} --id {id} --approve`, before {}. Then {then}.",
             sovr_core::format_time(*expires_at)
-        );
-        Error::new(code, message, hint)
+        )
+    }
+
+    fn refusal(&self, code: Code, message: String) -> Error {
+        let Self { id, link, expires_at, .. } = self;
+        Error::new(code, message, self.hint(&format!("repeat this call with approvalId \"{id}\"")))
             .with("approvalId", id.to_string())
             .with("approvalUrl", link.as_str())
             .with("expiresAt", *expires_at)

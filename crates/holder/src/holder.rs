@@ -183,9 +183,7 @@ impl Holder {
         let Ok(request) = protocol::receive(&mut connection).await else { return };
         match request {
             Request::Serve(claim, client) => {
-                let client = self
-                    .admit(&claim)
-                    .and_then(|()| serde_json::from_value(client).map_err(Error::internal));
+                let client = self.admit(&claim).and_then(|()| read(client));
                 answer(&mut connection, &client.as_ref().map(drop).map_err(Error::clone)).await;
                 if let Ok(client) = client {
                     self.serve_client(client, connection).await;
@@ -201,6 +199,21 @@ impl Holder {
                 }
                 refused => answer(&mut connection, &refused).await,
             },
+            Request::Placeholders(version, wanted) => {
+                let wanted = self.settings.ensure_version(&version).and_then(|()| read(wanted));
+                let found = async { self.server.secrets.placeholders(wanted?).await };
+                answer(&mut connection, &found.await).await;
+            }
+            Request::Proxy(version, client) => {
+                let client = self.settings.ensure_version(&version).and_then(|()| read(client));
+                answer(&mut connection, &client.as_ref().map(drop).map_err(Error::clone)).await;
+                if let Ok(client) = client {
+                    self.server
+                        .secrets
+                        .serve_proxy(Box::new(connection.into_inner()), client)
+                        .await;
+                }
+            }
             Request::Status => {
                 let held = Held { pid: std::process::id(), lifetime: self.lifetime };
                 answer(&mut connection, &Ok(held)).await;
@@ -248,6 +261,11 @@ impl Holder {
         }
         server.secrets.shutdown().await;
     }
+}
+
+/// Only once the versions agree.
+fn read<T: serde::de::DeserializeOwned>(part: serde_json::Value) -> Result<T> {
+    serde_json::from_value(part).map_err(Error::internal)
 }
 
 impl Socket {

@@ -15,6 +15,7 @@ pub mod unlock;
 pub use holder::console::{free_console_address, login_link};
 pub use holder::{COMMAND, hold};
 pub use protocol::{Held, Lifetime, held};
+pub use start::withhold_passphrases;
 
 /// What a holder must share with the program that starts it, or that it serves.
 #[derive(Clone)]

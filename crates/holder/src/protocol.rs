@@ -1,4 +1,4 @@
-//! What is said on a holder's socket: one line of JSON each way and then, for a client, MCP.
+//! What is said on a holder's socket: one line of JSON each way and then, for a client, MCP or HTTP.
 //!
 //! Any process of this user can dial the socket, or listen in its place. So no request loosens
 //! anything, and none holds a passphrase or a key.
@@ -44,6 +44,10 @@ pub(crate) enum Request {
     LockVault,
     ConsoleLink(LinkRequest),
     YieldConsole,
+    /// With the asker's version, and what it wants.
+    Placeholders(String, Value),
+    /// With the asker's version, and its run. HTTP follows.
+    Proxy(String, Value),
 }
 
 #[derive(Serialize, Deserialize)]

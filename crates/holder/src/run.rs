@@ -1,50 +1,56 @@
-//! `sovr run`: a jail around a client, whose only way to the keys is MCP.
+//! `sovr run`: a jail around a client, whose only ways to the keys are MCP and the proxy.
 
+mod door;
 mod folders;
+mod keys;
+mod proxy;
+mod unjailed;
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
-use sovr_agent::Unlocking;
-use sovr_agent::secrets::Place;
 use sovr_core::text::{printable, quoted};
 use sovr_core::{Code, Error, Result};
 use sovr_home::consoles::USUAL_ADDRESS;
-use sovr_home::{IdentityDir, block_on, files, sockets};
-use sovr_jail::{Access, Changes, Ended, Jail, Plan, Project, programs};
+use sovr_home::{Home, IdentityDir, block_on, files, sockets};
+use sovr_jail::{Access, Changes, Exit, HAS_NAMESPACES, Jail, Plan, Project, programs};
 use sovr_owner::clients::seed;
 use sovr_owner::custody::Prompt;
+use sovr_owner::secrets::imported::EnvFile;
+pub use sovr_proxy::Refused;
+use sovr_proxy::{Proxy, Settings, loopback_ports};
+use sovr_secrets::proxy::{Network, Placeholders, ProxyClient, Wanted};
 use sovr_server::ToolGroups;
-use tokio::io::AsyncReadExt;
-use tokio::net::UnixListener;
-use tokio::time::sleep;
 
+use self::door::Door;
 use self::folders::RunFolder;
 pub use self::folders::Unreported;
+use self::keys::{HolderLink, Lease};
+use self::unjailed::Wrapping;
+pub use self::unjailed::{Unjailed, become_server};
 use crate::Program;
-use crate::forward::{Servers, forward};
-use crate::mcp::Greeting;
-use crate::protocol::{self, Client, Connection, Crashed, Request, answer, ask};
-use crate::settings::Claim;
 
-const RETRY: Duration = Duration::from_millis(500);
-
-/// A connection that keeps a holder running. It outlasts the runtime that it was made in.
-type Lease = std::os::unix::net::UnixStream;
+/// A program that was found, with its arguments.
+pub struct Target {
+    pub program: PathBuf,
+    pub args: Vec<OsString>,
+    directory: PathBuf,
+}
 
 pub struct Options {
-    pub program: OsString,
-    pub args: Vec<OsString>,
+    pub target: Target,
     pub tools: ToolGroups,
     pub access: Access,
+    /// The one whose secrets and plain values the client gets.
+    pub profile: Option<String>,
     /// Whether what was saved for the project is dropped.
     pub forget: bool,
     pub save: bool,
 }
 
-/// A jail that is ready to start.
+/// A jail that is planned.
 pub struct Run {
     pub project: PathBuf,
     /// What was saved for the project before this run.
@@ -52,44 +58,71 @@ pub struct Run {
     /// The jail's home, if this run made it, and the settings that were left out of it.
     pub new_home: Option<(PathBuf, Vec<String>)>,
     access: Access,
+    profile: Option<String>,
     client: sovr_jail::Client,
     door: Door,
     folder: RunFolder,
+}
+
+/// A jail that is ready to start.
+pub struct Ready {
+    run: Run,
     lease: Option<Lease>,
+    proxy: Arc<Proxy>,
+}
+
+/// What the owner should know before the client starts.
+pub enum Notice {
+    /// Why the client has no placeholders.
+    NoSecrets(Error),
+    /// Variables that several profiles could fill.
+    Ambiguous(Vec<String>),
+    /// A `.env` file is shown with placeholders, of which these have no grant.
+    EnvFile(PathBuf, Vec<String>),
+    /// Settings of wrapped MCP servers that may hold a key.
+    LeftOut(Vec<String>),
 }
 
 pub struct Outcome {
-    pub ended: Ended,
+    pub exit: Exit,
+    pub refused: Refused,
     pub changes: Changes,
     pub unreported: Unreported,
 }
 
-/// All that the jail's MCP socket leads to. It is fixed before the client starts.
-struct Door {
-    dir: IdentityDir,
-    claim: Claim,
-    tools: ToolGroups,
-    jail: Jail,
+impl Target {
+    pub fn find(command: Vec<OsString>) -> Result<Self> {
+        let directory = std::env::current_dir().map_err(files::failed("find", ".".as_ref()))?;
+        let mut words = command.into_iter();
+        let name = words.next().unwrap_or_default();
+        let program = programs::find(&name, &directory).ok_or_else(|| {
+            let message = format!("There is no program {}.", quoted(&name.to_string_lossy()));
+            Error::not_found(message, "Name one on PATH, or its path, after --.")
+        })?;
+        Ok(Self { program, args: words.collect(), directory })
+    }
+
+    /// The folder, around this one or the program, that an agent under `sovr run` could write to.
+    pub fn agents_folder(&self, home: &Home) -> Result<Option<PathBuf>> {
+        let (project, program) = (self.project()?, self.program.canonicalize().unwrap_or_default());
+        let git = project.root.join(".git");
+        let own = [&self.directory, &program, &git].into_iter().chain(project.folders());
+        Ok(own
+            .flat_map(|path| path.ancestors())
+            .find(|it| folders::was_used(home, it))
+            .map(Path::to_owned))
+    }
+
+    fn project(&self) -> Result<Project> {
+        Ok(Project::around(&self.directory, &user_home()?))
+    }
 }
 
 impl Run {
     /// Asks for no passphrase, so that a mistake shows before the owner has typed one.
     pub fn plan(program: &Program, dir: IdentityDir, options: Options) -> Result<Self> {
-        let home = dir.home();
-        let user_home =
-            std::env::home_dir().and_then(|it| it.canonicalize().ok()).ok_or_else(|| {
-                Error::not_configured(
-                    "This user has no home folder.",
-                    "Set HOME to one that exists.",
-                )
-            })?;
-        let directory = std::env::current_dir().map_err(files::failed("find", ".".as_ref()))?;
-        let project = Project::around(&directory, &user_home);
-        let client = programs::find(&options.program, &directory).ok_or_else(|| {
-            let message =
-                format!("There is no program {}.", quoted(&options.program.to_string_lossy()));
-            Error::not_found(message, "Name one on PATH, or its path: `sovr run -- claude`.")
-        })?;
+        let Options { target, tools, profile, .. } = options;
+        let (home, user_home, project) = (dir.home(), user_home()?, target.project()?);
         let saved = if options.forget {
             Access::default()
         } else {
@@ -107,7 +140,7 @@ impl Run {
             access: &access,
             user_home,
             private: &private,
-            client: &client,
+            client: &target.program,
             sockets,
         };
         let jail = Jail::plan(&plan)?;
@@ -115,152 +148,164 @@ impl Run {
             let kept = if options.save { &access } else { &saved };
             folders::save_access(home, &project.root, kept)?;
         }
-        access.variables.extend(seed::key_variables(&client));
+        folders::mark_used(home, project.folders().chain(&access.write))?;
+        access.variables.extend(seed::key_variables(&target.program));
         let (private_home, purchases) = (
             folders::private_home(user_home, &dir, &project.root),
             sovr_agent::bought_files_folder(&dir),
         );
         let left_out = seed::create(&private_home, &dir, &project.root)?;
         files::create_dir(&purchases)?;
+        let Target { program: client, args, directory } = target;
         Ok(Self {
             project: project.root,
             saved,
             new_home: left_out.map(|servers| (private_home.clone(), servers)),
             access,
+            profile,
             client: sovr_jail::Client {
                 program: client,
-                args: options.args,
+                args,
                 directory,
                 home: private_home,
                 purchases,
-                proxy_password: hex::encode(sovr_keys::random::<16>()?),
+                variables: Default::default(),
+                git_file: None,
             },
-            door: Door {
-                claim: Claim::of_this_process(program, Some(home)),
-                dir,
-                tools: options.tools,
-                jail,
-            },
+            door: Door { holder: HolderLink::new(program, dir), tools, jail },
             folder,
-            lease: None,
         })
     }
 
-    /// Starts a holder for this run, unless the identity has one. A freeze does not stop the client,
-    /// and is given back.
-    pub fn unlock(&mut self, program: &Program, prompt: &dyn Prompt) -> Result<Option<Error>> {
-        let door = &self.door;
-        self.lease = match block_on(door.lease())? {
-            None => {
-                // A jail that cannot be built must not cost a passphrase first.
-                sovr_jail::probe()?;
-                match crate::unlock::start_for_run(program, &door.dir, prompt) {
-                    Err(error) if error.code == Code::Frozen => return Ok(Some(error)),
-                    Err(error) if error.code == Code::Locked => {
-                        let hint =
-                            format!("{} After `sovr unlock`, this asks for nothing.", error.hint);
-                        return Err(Error { hint, ..error });
-                    }
-                    started => started?,
-                }
-                block_on(door.lease())?
-            }
-            lease => lease,
-        };
-        Ok(None)
+    /// Starts a holder for this run, unless the identity has one, and the proxy. A freeze does not stop
+    /// the client, and is among the notices.
+    pub fn unlock(
+        mut self,
+        program: &Program,
+        prompt: &dyn Prompt,
+    ) -> Result<(Ready, Vec<Notice>)> {
+        let (holder, mut notices) = (self.door.holder.clone(), Vec::new());
+        // A jail that cannot be built must not cost a passphrase first.
+        let (lease, frozen) = unless_frozen(holder.unlock(program, prompt, sovr_jail::probe))?;
+        let usual = [&self.project, &self.client.directory];
+        let env_files = EnvFile::all(holder.dir.home(), &usual, |path| self.door.jail.shows(path))?;
+        let labels = env_files.iter().flat_map(EnvFile::names).map(str::to_owned).collect();
+        let wanted = Wanted { profile: self.profile.clone(), labels };
+        let mut placeholders = placeholders_or_notice(&holder, &wanted, frozen, &mut notices)?;
+        if !self.door.tools.has_secrets() {
+            placeholders.withdraw_grants();
+        }
+        for (count, file) in env_files.into_iter().enumerate() {
+            let Some((text, ungranted)) = file.with(&placeholders)? else { continue };
+            let stand_in = self.folder.path.join(format!("{count}.env"));
+            put(&stand_in, &text)?;
+            self.door.jail.show_in_place_of(&file.path, stand_in);
+            notices.push(Notice::EnvFile(file.path, ungranted));
+        }
+        let left_out = seed::offer_wrapped_servers(&self.folder.path, &self.project)?;
+        notices.extend((!left_out.is_empty()).then_some(Notice::LeftOut(left_out)));
+        let (variables, ambiguous) = placeholders.variables(self.profile.as_deref());
+        notices.extend(Notice::of_ambiguous(ambiguous));
+        self.client.variables = variables;
+        let proxy = self.start_proxy(&placeholders)?;
+        Ok((Ready { run: self, lease, proxy }, notices))
     }
 
+    fn start_proxy(&mut self, placeholders: &Placeholders) -> Result<Arc<Proxy>> {
+        let (Door { holder, jail, .. }, folder) = (&mut self.door, &self.folder.path);
+        let network = Network {
+            hosts: self.access.hosts.clone(),
+            ports: self.access.ports.clone(),
+            is_jailed: true,
+        };
+        let (client, sites) = (
+            ProxyClient { placeholders: placeholders.clone(), network },
+            loopback_ports(placeholders),
+        );
+        let (proxy, port) = match HAS_NAMESPACES {
+            true => (proxy::start_for_jail(holder, client, folder)?, jail.free_port(&sites)),
+            false => proxy::start_on_loopback(holder, client)?,
+        };
+        let settings = Settings {
+            port,
+            folder,
+            folder_inside: &jail.sockets_inside(),
+            has_own_loopback: HAS_NAMESPACES,
+        };
+        let variables = settings.variables(&proxy)?;
+        self.client.git_file = settings.git_file(placeholders, true)?;
+        Wrapping::write(folder, &variables, placeholders)?;
+        jail.use_proxy(port, sites, variables);
+        Ok(proxy)
+    }
+}
+
+impl Ready {
     /// Runs the client to its end. `warn` is first given what an earlier run could not report.
     pub fn start(self, warn: impl FnOnce(&Changes)) -> Result<Outcome> {
+        let Self { run, lease, proxy } = self;
         let (unreported, door) =
-            (Unreported::begin(self.door.dir.home(), &self.project)?, Arc::new(self.door));
-        let earlier =
-            unreported.earlier_start.as_ref().map(|start| door.jail.earlier_changes(start));
-        if let Some(changes) = &earlier {
-            warn(changes);
+            (Unreported::begin(run.door.holder.dir.home(), &run.project)?, Arc::new(run.door));
+        if let Some(start) = &unreported.earlier_start {
+            warn(&door.jail.earlier_changes(start));
         }
-        let ended = block_on(async {
-            let listener = sockets::listen(&self.folder.path.join(sovr_jail::MCP_SOCKET))?;
-            tokio::spawn(door.clone().keep_leased(self.lease));
+        let exit = block_on(async {
+            let listener = sockets::listen(&run.folder.path.join(sovr_jail::MCP_SOCKET))?;
+            tokio::spawn(door.holder.clone().keep_leased(lease));
             tokio::spawn(door.clone().serve(listener));
-            sovr_jail::supervise(&door.jail, &self.access, &self.client).await
+            sovr_jail::supervise(&door.jail, &run.access, &run.client).await
         })?;
         // A client that fills the screen hides the warning, so the report covers the earlier run too.
         let changes = match &unreported.earlier_start {
             Some(start) => door.jail.earlier_changes(start),
             None => door.jail.changes(&unreported.start),
         };
-        Ok(Outcome { ended, changes, unreported })
+        Ok(Outcome { exit, refused: proxy.refused(), changes, unreported })
     }
 }
 
-impl Door {
-    /// `None` if there is no holder.
-    async fn lease(&self) -> Result<Option<Lease>> {
-        let granted = match ask::<()>(&self.dir, &Request::Lease(self.claim.clone())).await {
-            Err(error) if error.is(Crashed) => None,
-            Err(error) => {
-                return Err(Error {
-                    hint: "Run `sovr unlock` here, or `sovr lock`.".into(),
-                    ..error
-                });
-            }
-            Ok(granted) => granted,
-        };
-        granted.map(|((), it)| it.into_inner().into_std()).transpose().map_err(Error::internal)
+impl Notice {
+    fn of_ambiguous(names: BTreeSet<String>) -> Option<Self> {
+        (!names.is_empty()).then(|| Self::Ambiguous(names.into_iter().collect()))
     }
+}
 
-    /// A holder may be replaced while the run goes on.
-    async fn keep_leased(self: Arc<Self>, mut lease: Option<Lease>) {
-        loop {
-            if let Some(Ok(mut lease)) = lease.map(tokio::net::UnixStream::from_std) {
-                let _ = lease.read_u8().await;
-            }
-            sleep(RETRY).await;
-            lease = self.lease().await.ok().flatten();
+fn unless_frozen(lease: Result<Option<Lease>>) -> Result<(Option<Lease>, Option<Error>)> {
+    match lease {
+        Err(error) if error.code == Code::Frozen => Ok((None, Some(error))),
+        lease => Ok((lease?, None)),
+    }
+}
+
+/// A vault that is locked or frozen does not stop the client. A profile that is not there does.
+fn placeholders_or_notice(
+    holder: &HolderLink,
+    wanted: &Wanted,
+    frozen: Option<Error>,
+    notices: &mut Vec<Notice>,
+) -> Result<Placeholders> {
+    match frozen.map_or_else(|| block_on(holder.placeholders(wanted)), Err) {
+        Err(error)
+            if wanted.profile.is_none()
+                || !matches!(error.code, Code::NotFound | Code::NotConfigured) =>
+        {
+            notices.push(Notice::NoSecrets(error));
+            Ok(Placeholders::default())
         }
+        found => found,
     }
+}
 
-    async fn serve(self: Arc<Self>, listener: UnixListener) {
-        loop {
-            match listener.accept().await {
-                Ok((stream, _)) => drop(tokio::spawn(self.clone().attend(Connection::new(stream)))),
-                Err(_) => sleep(RETRY).await,
-            }
-        }
-    }
+/// For a run's folder, which need not outlast a power cut.
+fn put(path: &Path, text: &str) -> Result<()> {
+    std::fs::write(path, text).map_err(files::failed("write", path))
+}
 
-    async fn attend(self: Arc<Self>, mut connection: Connection) -> Result<()> {
-        let Ok(greeting) = protocol::receive(&mut connection).await else { return Ok(()) };
-        let servers = self.servers_for(greeting);
-        answer(&mut connection, &servers.as_ref().map(drop).map_err(Error::clone)).await;
-        let (mut servers, gone) = (servers?, protocol::hung_up(&connection));
-        let (holder, (input, output)) = (servers.holder().await, tokio::io::split(connection));
-        forward(servers, holder, (Box::new(input), Box::new(output)), gone).await
-    }
-
-    fn servers_for(&self, Greeting { mut claim, identity, tools }: Greeting) -> Result<Servers> {
-        if let Some(other) = identity.filter(|name| !self.dir.answers_to(name)) {
-            return Err(Error::new(
-                Code::PolicyDenied,
-                format!("This jail acts as {}, and not as {}.", self.dir.address(), quoted(&other)),
-                "The owner chooses that with `sovr run --identity`.",
-            ));
-        }
-        claim.variables = self.claim.variables.clone().into_iter().chain(claim.variables).collect();
-        claim.credentials.extend(self.claim.credentials.clone());
-        let client = Client {
-            tools: tools.within(&self.tools),
-            place: Place::Jail(self.jail.clone().into()),
-        };
-        Ok(Servers::new(
-            self.dir.home(),
-            Some(self.dir.clone()),
-            claim,
-            client,
-            Unlocking::OwnerOnly,
-        ))
-    }
+fn user_home() -> Result<PathBuf> {
+    let found = std::env::home_dir().and_then(|it| it.canonicalize().ok());
+    found.ok_or_else(|| {
+        Error::not_configured("This user has no home folder.", "Set HOME to one that exists.")
+    })
 }
 
 fn check(access: &Access) -> Result<()> {

@@ -69,16 +69,21 @@ impl Settings {
         Ok(Self { version: claim.version.clone(), values, credentials: claim.credentials.clone() })
     }
 
+    pub fn ensure_version(&self, version: &str) -> Result<()> {
+        if version == self.version {
+            return Ok(());
+        }
+        let (held, asking) = (&self.version, printable(version, 100));
+        Err(Error::new(
+            Code::Locked,
+            format!("The keys are held by sovr {held}, and this is sovr {asking}."),
+            "Ask the owner to run `sovr unlock` with this version, or to restart the client.",
+        ))
+    }
+
     /// The error names no value, since a URL may hold a key.
     pub fn ensure_same_for(&self, dir: &IdentityDir, claim: &Claim) -> Result<()> {
-        if claim.version != self.version {
-            let (held, asking) = (&self.version, printable(&claim.version, 100));
-            return Err(Error::new(
-                Code::Locked,
-                format!("The keys are held by sovr {held}, and this is sovr {asking}."),
-                "Ask the owner to run `sovr unlock` with this version, or to restart the client.",
-            ));
-        }
+        self.ensure_version(&claim.version)?;
         let theirs = Self::read(dir, claim)?.values;
         let mut names = self.values.keys().chain(theirs.keys());
         let differing = names.find(|name| self.values.get(*name) != theirs.get(*name));

@@ -48,11 +48,7 @@ pub(crate) fn start(
     let mut command = Command::new(std::env::current_exe().map_err(Error::internal)?);
     command.arg(COMMAND).arg("--home").arg(home.root());
     command.args(program.database_flag.iter().flat_map(|url| ["--database-url", url]));
-    for (name, _) in std::env::vars_os() {
-        if name.to_str().is_some_and(|it| it.starts_with("SOVR_") && it.contains("PASSPHRASE")) {
-            command.env_remove(name);
-        }
-    }
+    withhold_passphrases(&mut command);
     // In env custody, it also opens a vault that is made or unfrozen later.
     if dir.profile()?.custody == sovr_keys::Custody::Env {
         command.envs(std::env::var_os(PASSPHRASE_VAR).map(|value| (PASSPHRASE_VAR, value)));
@@ -87,6 +83,14 @@ pub(crate) fn start(
         .and_then(|()| ours.shutdown(std::net::Shutdown::Write))
         .map_err(failed)?;
     next_answer().map(|()| Held { pid, lifetime })
+}
+
+pub fn withhold_passphrases(command: &mut Command) {
+    for (name, _) in std::env::vars_os() {
+        if name.to_str().is_some_and(|it| it.starts_with("SOVR_") && it.contains("PASSPHRASE")) {
+            command.env_remove(name);
+        }
+    }
 }
 
 impl Starter {

@@ -42,7 +42,8 @@ pub(crate) fn launch(tree: &Tree, folders: &Folders) -> Result<Launch> {
         match mount {
             Mount::Link(text) => add(&[&"--symlink", text, &path]),
             Mount::Empty => add(&[&"--tmpfs", &path]),
-            Mount::Masked if !path.exists() => {}
+            Mount::Masked | Mount::StandIn(_) if !path.exists() => {}
+            Mount::StandIn(other) => add(&[&"--ro-bind", other, &path]),
             Mount::Masked => add(&[&"--ro-bind", &"/dev/null", &path]),
             // Another jail could put a link there between our look and bubblewrap's.
             _ if path.parent().is_some_and(|parent| tree.is_writable(parent)) => {

@@ -73,29 +73,31 @@ pub(crate) fn for_client(client: &Path, named: &BTreeSet<String>) -> BTreeMap<Os
         let is_open_mirror = lists(MIRRORS, text) && !value.as_encoded_bytes().contains(&b'@');
         (is_listed || is_open_mirror || named.contains(text)) && !is_own_variable(name)
     };
-    let git = GIT.iter().enumerate().flat_map(|(at, (key, value))| {
+    std::env::vars_os().filter(passes).collect()
+}
+
+/// `included` is a file of further settings.
+pub(crate) fn for_git(included: Option<&str>) -> Vec<(String, String)> {
+    git_variables(
+        &Vec::from_iter(GIT.into_iter().chain(included.map(|it| ("include.path", it)))),
+        0,
+    )
+}
+
+/// Gives git these settings, after as many others as `first` says.
+pub fn git_variables(settings: &[(&str, &str)], first: usize) -> Vec<(String, String)> {
+    let each = (first..).zip(settings).flat_map(|(at, (key, value))| {
         [
             (format!("GIT_CONFIG_KEY_{at}"), key.to_string()),
             (format!("GIT_CONFIG_VALUE_{at}"), value.to_string()),
         ]
     });
-    let git = git.chain([("GIT_CONFIG_COUNT".to_owned(), GIT.len().to_string())]);
-    git.map(|(name, value)| (name.into(), value.into()))
-        .chain(std::env::vars_os().filter(passes))
-        .collect()
+    each.chain([("GIT_CONFIG_COUNT".to_owned(), (first + settings.len()).to_string())]).collect()
 }
 
 pub(crate) fn named_paths() -> impl Iterator<Item = PathBuf> {
     let values = PATHS.split_whitespace().filter_map(std::env::var_os);
     values.map(PathBuf::from).filter(|path| path.is_absolute())
-}
-
-/// In both cases, since tools differ in which they read.
-pub(crate) fn for_proxy(url: &str) -> Vec<(&'static str, &str)> {
-    let through =
-        ["HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy"].map(|name| (name, url));
-    let around = ["NO_PROXY", "no_proxy"].map(|name| (name, "localhost,127.0.0.1,::1"));
-    through.into_iter().chain(around).chain([("NODE_USE_ENV_PROXY", "1")]).collect()
 }
 
 fn lists(list: &str, name: &str) -> bool {

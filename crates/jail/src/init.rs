@@ -3,7 +3,6 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind, Write};
-use std::net::Ipv4Addr;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
@@ -13,11 +12,11 @@ use serde::{Deserialize, Serialize};
 use sovr_core::text::printable;
 use sovr_core::{Error, Result};
 use sovr_home::files;
-use tokio::net::{TcpListener, UnixStream};
+use tokio::net::UnixStream;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::control::{self, Control, Exit, Order, Report};
-use crate::{environment, ports, proxy};
+use crate::{listeners, ports};
 
 /// The hidden command of `sovr` that runs [`run`].
 pub const COMMAND: &str = "jail-init";
@@ -29,8 +28,8 @@ const NOT_EXECUTABLE: u8 = 126;
 pub(crate) struct Setup {
     pub sockets: PathBuf,
     pub ports: Vec<u16>,
-    /// 0 for any.
-    pub proxy_port: u16,
+    /// Those on which the proxy answers.
+    pub proxy_ports: Vec<u16>,
     pub is_supervised: bool,
 }
 
@@ -62,11 +61,10 @@ async fn start(setup: Setup, mut client: Command) -> Result<Exit> {
             tokio::spawn(ports::lead_out(listener, ports::socket(&setup.sockets, port)));
         }
     }
-    let to_proxy = TcpListener::bind((Ipv4Addr::LOCALHOST, setup.proxy_port)).await;
-    let to_proxy = to_proxy.map_err(Error::internal)?;
-    let url = proxy::url(&setup.sockets, to_proxy.local_addr().map_err(Error::internal)?);
-    client.envs(environment::for_proxy(&url));
-    tokio::spawn(ports::lead_out(to_proxy, setup.sockets.join(proxy::SOCKET)));
+    let _while_proxied = match &setup.proxy_ports[..] {
+        [] => None,
+        ports => Some(listeners::hand_over(ports, &setup.sockets).await?),
+    };
 
     let mut children = signal(SignalKind::child()).map_err(Error::internal)?;
     let terminal = if setup.is_supervised { take_terminal() } else { None };

@@ -1,9 +1,8 @@
 //! One run's jail: what it shows, and the commands that start something in it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs::Metadata;
-use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -17,7 +16,9 @@ use sovr_home::files;
 use crate::changes::{Changes, Stamp, Watch};
 use crate::survey::Survey;
 use crate::tree::{Mount, Tree};
-use crate::{Access, Project, bubblewrap, init, programs, project, seatbelt, toolchains};
+use crate::{
+    Access, Project, bubblewrap, environment, init, programs, project, seatbelt, toolchains,
+};
 
 pub const MCP_SOCKET: &str = "mcp.sock";
 /// Names the folder of sockets on macOS. On Linux its place is fixed, since clients filter variables.
@@ -27,7 +28,9 @@ pub const PATH_VAR: &str = "SOVR_JAIL_PATH";
 /// Where a Linux jail has `sovr`, the sockets and the purchases.
 pub(crate) const INSIDE: &str = "/run/sovr-jail";
 /// Whether the jail has its own mounts and loopback.
-pub(crate) const HAS_NAMESPACES: bool = cfg!(target_os = "linux");
+pub const HAS_NAMESPACES: bool = cfg!(target_os = "linux");
+/// Any would do. No common program wants this one.
+const USUAL_PROXY_PORT: u16 = 47813;
 
 /// What a jail is planned from.
 pub struct Plan<'a> {
@@ -48,6 +51,9 @@ pub struct Jail {
     pub(crate) sockets: PathBuf,
     pub(crate) ports: BTreeSet<u16>,
     pub(crate) published: BTreeSet<u16>,
+    /// Those on which the proxy answers.
+    proxy_ports: BTreeSet<u16>,
+    pub(crate) proxy_variables: BTreeMap<String, String>,
     #[serde(skip)]
     watch: Arc<Watch>,
 }
@@ -85,9 +91,8 @@ pub fn probe() -> Result<()> {
     let mut tree = Tree::new(&home, &[])?;
     tree.open(&project, Mount::Write)?;
     project::protect(&mut tree, &project, false);
-    let (ports, published, watch) = Default::default();
-    let jail = Jail { tree, sockets, ports, published, watch };
-    let mut launch = jail.granted(Path::new("/bin/sh"), &project, &[])?;
+    let jail = Jail::new(tree, sockets, &Access::default(), Watch::default());
+    let mut launch = jail.granted(Path::new("/bin/sh"), &project, &[], &[])?;
     let output = launch.command.args(["-c", ":"]).stdin(Stdio::null()).output();
     let output = output.map_err(|cause| not_built(&cause.to_string()))?;
     let said = String::from_utf8_lossy(&output.stderr);
@@ -141,13 +146,58 @@ impl Jail {
             let odd = printable(&odd.unwrap_or(plan.sockets).to_string_lossy(), 500);
             Error::invalid(format!("A jail needs {odd}, whose name is not UTF-8."), "Rename it.")
         })?;
+        Ok(Self::new(tree, plan.sockets.to_owned(), access, watch))
+    }
+
+    fn new(tree: Tree, sockets: PathBuf, access: &Access, watch: Watch) -> Self {
         let (ports, published) = (access.ports.clone(), access.published.clone());
-        Ok(Self { tree, sockets: plan.sockets.to_owned(), ports, published, watch: watch.into() })
+        let (proxy_ports, proxy_variables) = Default::default();
+        Self { tree, sockets, ports, published, proxy_ports, proxy_variables, watch: watch.into() }
+    }
+
+    /// One for the proxy, on a jail's own loopback.
+    pub fn free_port(&self, taken: &BTreeSet<u16>) -> u16 {
+        let is_free =
+            |port: &u16| [&self.ports, &self.published, taken].iter().all(|it| !it.contains(port));
+        (USUAL_PROXY_PORT..).find(is_free).unwrap_or(USUAL_PROXY_PORT)
+    }
+
+    /// `sites` are ports of this machine that the jail reaches through the proxy, unless it publishes them.
+    pub fn use_proxy(
+        &mut self,
+        port: u16,
+        sites: BTreeSet<u16>,
+        variables: BTreeMap<String, String>,
+    ) {
+        let sites = sites.difference(&self.published).copied().filter(|_| HAS_NAMESPACES);
+        (self.proxy_ports, self.proxy_variables) = (sites.chain([port]).collect(), variables);
+        self.ports.retain(|port| !self.proxy_ports.contains(port));
+    }
+
+    pub fn shows(&self, path: &Path) -> bool {
+        self.tree.shows(path)
+    }
+
+    /// The jail sees `stand_in` at `path`, and can neither change nor move it.
+    pub fn show_in_place_of(&mut self, path: &Path, stand_in: PathBuf) {
+        self.tree.protect(path);
+        self.tree.force(path, Mount::StandIn(stand_in));
+    }
+
+    /// Where the jail finds the run's folder.
+    pub fn sockets_inside(&self) -> PathBuf {
+        if HAS_NAMESPACES { Path::new(INSIDE).join("sockets") } else { self.sockets.clone() }
     }
 
     /// A second jail, whose processes and home the agent cannot see, for a command that gets a
-    /// secret. `files` are the mounted secrets that it is passed. Add its arguments and variables.
-    pub fn granted(&self, program: &Path, directory: &Path, files: &[&Path]) -> Result<Launch> {
+    /// secret. `files` are the mounted secrets that it is passed. Add its arguments and its secret.
+    pub fn granted(
+        &self,
+        program: &Path,
+        directory: &Path,
+        search_path: &[PathBuf],
+        files: &[&Path],
+    ) -> Result<Launch> {
         if self.tree.can_replace(program) {
             return Err(Error::new(
                 Code::PolicyDenied,
@@ -157,6 +207,10 @@ impl Jail {
         }
         let mut jail = self.clone();
         jail.published.clear();
+        // The agent could also make one that is missing.
+        let is_safe = |folder: &&PathBuf| folder.is_dir() && !self.tree.can_replace(folder);
+        let search_path = Vec::from_iter(search_path.iter().filter(is_safe).cloned());
+        toolchains::offer_folders(&mut jail.tree, &search_path);
         toolchains::offer_program(&mut jail.tree, program);
         jail.tree.offer(directory);
         files.iter().for_each(|file| jail.tree.force(file, Mount::Read));
@@ -172,6 +226,17 @@ impl Jail {
         let folders =
             Folders { sockets, program: own, directory: &real, home: None, purchases: None };
         let mut launch = jail.launch(&folders, false)?;
+        // An empty `PATH` would mean the folder that it runs in.
+        let path = std::env::join_paths(if search_path.is_empty() {
+            vec!["/usr/bin".into()]
+        } else {
+            search_path
+        });
+        launch.command.env("PATH", path.map_err(Error::internal)?).envs(environment::for_git(None));
+        launch
+            .command
+            .envs(&self.proxy_variables)
+            .envs(HAS_NAMESPACES.then_some(("HOME", &self.tree.user_home)));
         launch.command.arg(program);
         Ok(launch)
     }
@@ -198,18 +263,21 @@ impl Jail {
 
     /// It lacks only the program to start.
     pub(crate) fn launch(&self, folders: &Folders, is_supervised: bool) -> Result<Launch> {
-        let ports = Vec::from_iter(self.ports.iter().copied());
+        let [ports, proxy_ports, published] = [&self.ports, &self.proxy_ports, &self.published]
+            .map(|it| Vec::from_iter(it.iter().copied()));
+        let sockets = self.sockets_inside();
         let (mut launch, setup) = if HAS_NAMESPACES {
-            let sockets = Path::new(INSIDE).join("sockets");
-            let setup = init::Setup { sockets, ports, proxy_port: 0, is_supervised };
-            (bubblewrap::launch(&self.tree, folders)?, setup)
+            (
+                bubblewrap::launch(&self.tree, folders)?,
+                init::Setup { sockets, ports, proxy_ports, is_supervised },
+            )
         } else {
-            let free = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|it| it.local_addr());
-            let (proxy_port, sockets) =
-                (free.map_err(Error::internal)?.port(), self.sockets.clone());
-            let bound = Vec::from_iter(self.published.iter().copied().chain([proxy_port]));
-            let setup = init::Setup { sockets, ports: Vec::new(), proxy_port, is_supervised };
-            (seatbelt::launch(&self.tree, folders, &ports, &bound), setup)
+            let setup =
+                init::Setup { sockets, ports: Vec::new(), proxy_ports: Vec::new(), is_supervised };
+            (
+                seatbelt::launch(&self.tree, folders, &[ports, proxy_ports].concat(), &published),
+                setup,
+            )
         };
         let setup = serde_json::to_string(&setup).map_err(Error::internal)?;
         launch.command.env_clear().args([init::COMMAND, &setup, "--"].map(OsStr::new));

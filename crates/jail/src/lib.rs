@@ -13,24 +13,28 @@ mod filter;
 mod git;
 pub mod init;
 mod jail;
+pub mod listeners;
 mod ports;
 pub mod programs;
 mod project;
-mod proxy;
 mod seatbelt;
 mod supervise;
 mod survey;
 mod terminal;
 mod toolchains;
 mod tree;
+mod unjailed;
 
 pub use access::Access;
 pub use changes::Changes;
 pub use control::Exit;
-pub use environment::{is_listed_variable, is_own_variable};
-pub use jail::{Jail, Launch, MCP_SOCKET, PATH_VAR, Plan, SOCKETS_VAR, probe, sockets_if_inside};
+pub use environment::{git_variables, is_listed_variable, is_own_variable};
+pub use jail::{
+    HAS_NAMESPACES, Jail, Launch, MCP_SOCKET, PATH_VAR, Plan, SOCKETS_VAR, probe, sockets_if_inside,
+};
 pub use project::Project;
-pub use supervise::{Client, Ended, supervise};
+pub use supervise::{Client, supervise};
+pub use unjailed::run_unjailed;
 
 /// Keeps descriptors that this process inherited from passing to its children.
 pub fn withhold_inherited_descriptors() {

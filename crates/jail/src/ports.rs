@@ -3,19 +3,16 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use sovr_core::{Error, Result};
-use tokio::io::{AsyncRead, AsyncWrite, copy_bidirectional_with_sizes};
+use sovr_net::listener::accept;
+use sovr_net::upstream::join;
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::control::Order;
 
 const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
-const BUFFER_BYTES: usize = 64 << 10;
-/// After a failure to accept, such as for lack of descriptors.
-const PAUSE: Duration = Duration::from_millis(100);
 
 pub(crate) fn socket(folder: &Path, port: u16) -> PathBuf {
     folder.join(format!("{port}.sock"))
@@ -80,22 +77,6 @@ pub(crate) async fn publish(
 pub(crate) async fn call_back(socket: PathBuf, port: u16) -> io::Result<()> {
     let outer = UnixStream::connect(socket).await?;
     join(outer, dial(port).await?).await
-}
-
-pub(crate) async fn accept<T, F: Future<Output = io::Result<T>>>(next: impl Fn() -> F) -> T {
-    loop {
-        match next().await {
-            Ok(accepted) => return accepted,
-            Err(_) => tokio::time::sleep(PAUSE).await,
-        }
-    }
-}
-
-pub(crate) async fn join(
-    mut one: impl AsyncRead + AsyncWrite + Unpin,
-    mut other: impl AsyncRead + AsyncWrite + Unpin,
-) -> io::Result<()> {
-    copy_bidirectional_with_sizes(&mut one, &mut other, BUFFER_BYTES, BUFFER_BYTES).await.map(drop)
 }
 
 async fn dial(port: u16) -> io::Result<TcpStream> {

@@ -47,7 +47,7 @@ impl Project {
         Self { main_git: git::repository_of_worktree(root), root: root.to_owned() }
     }
 
-    pub(crate) fn folders(&self) -> impl Iterator<Item = &PathBuf> {
+    pub fn folders(&self) -> impl Iterator<Item = &PathBuf> {
         [&self.root].into_iter().chain(&self.main_git)
     }
 

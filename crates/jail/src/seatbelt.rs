@@ -48,7 +48,9 @@ pub(crate) fn launch(tree: &Tree, folders: &Folders, dialled: &[u16], bound: &[u
         match mount {
             Mount::Read => rule(read, path),
             Mount::Write => rule(write, path),
-            Mount::Empty | Mount::Masked => rule(&["deny file-read-data file-write*"], path),
+            Mount::Empty | Mount::Masked | Mount::StandIn(_) => {
+                rule(&["deny file-read-data file-write*"], path)
+            }
             Mount::Link(_) => {}
         }
     }

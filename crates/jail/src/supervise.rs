@@ -1,21 +1,21 @@
 //! Runs the client in its jail, and stands in for it outside: its terminal, signals and network.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
 use rustix::process::{Signal, getpid, kill_current_process_group, kill_process};
-use sovr_core::{Error, Result, lock};
-use sovr_home::{files, sockets};
+use sovr_core::{Error, Result};
+use sovr_home::sockets;
+use sovr_net::listener::accept;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::JoinSet;
 
 use crate::control::{self, Control, Exit, Order, Report};
 use crate::jail::{Folders, HAS_NAMESPACES, Launch, not_built, own_program};
-use crate::proxy::{self, Proxy};
 use crate::terminal::Terminal;
 use crate::{Access, Jail, PATH_VAR, SOCKETS_VAR, environment, ports, programs};
 
@@ -36,29 +36,20 @@ pub struct Client {
     /// The folder that it gets as its home.
     pub home: PathBuf,
     pub purchases: PathBuf,
-    /// For where the proxy's port is one that other users can dial.
-    pub proxy_password: String,
-}
-
-pub struct Ended {
-    pub exit: Exit,
-    /// Those with private addresses, which the proxy refused.
-    pub refused_hosts: BTreeSet<String>,
+    /// Placeholders and plain values.
+    pub variables: BTreeMap<String, String>,
+    /// Further settings for git, by its path inside.
+    pub git_file: Option<String>,
 }
 
 /// Run it on the main thread: the jail dies with the thread that started it.
-pub async fn supervise(jail: &Jail, access: &Access, client: &Client) -> Result<Ended> {
-    let (mut tasks, (orders, queued)) = (JoinSet::new(), mpsc::unbounded_channel());
-    let proxy = open_network(jail, access, client, &orders, &mut tasks).await?;
-    let socket = jail.sockets.join(control::SOCKET);
-    let listener = sockets::listen(&socket)?;
-    for kind in signals_to_pass_on() {
-        let mut arrivals = signal(SignalKind::from_raw(kind)).map_err(Error::internal)?;
-        let orders = orders.clone();
-        tasks.spawn(async move {
-            while arrivals.recv().await.is_some() && orders.send(Order::Signal(kind)).is_ok() {}
-        });
-    }
+pub async fn supervise(jail: &Jail, access: &Access, client: &Client) -> Result<Exit> {
+    let (orders, queued) = mpsc::unbounded_channel();
+    let _ports = if HAS_NAMESPACES { open_ports(jail, &orders).await? } else { JoinSet::new() };
+    let listener = sockets::listen(&jail.sockets.join(control::SOCKET))?;
+    // With the keyboard relayed, Ctrl-Z reaches the client as a key.
+    let stop = (!io::stdin().is_terminal()).then_some(Signal::TSTP);
+    let _signals = watch_signals(PASSED_ON.into_iter().chain(stop), &orders)?;
 
     crate::withhold_inherited_descriptors();
     let Launch { mut command, descriptors } = launch(jail, access, client)?;
@@ -69,7 +60,7 @@ pub async fn supervise(jail: &Jail, access: &Access, client: &Client) -> Result<
     // The first process dials before it starts the client, so nothing else can be first.
     let control = tokio::select! {
         biased;
-        (stream, _) = ports::accept(|| listener.accept()) => Control::new(stream),
+        (stream, _) = accept(|| listener.accept()) => Control::new(stream),
         _ = builder.wait() => return Err(not_built("the line above has the cause")),
     };
     drop(listener);
@@ -82,32 +73,39 @@ pub async fn supervise(jail: &Jail, access: &Access, client: &Client) -> Result<
         // A script that started us would have had the signal too.
         let _ = kill_current_process_group(Signal::INT);
     }
-    let refused_hosts = lock(&proxy.refused).clone();
-    Ok(Ended { exit, refused_hosts })
+    Ok(exit)
 }
 
-async fn open_network(
-    jail: &Jail,
-    access: &Access,
-    client: &Client,
+/// One that is ignored, as under `nohup`, stays so for the client.
+pub(crate) fn watch_signals(
+    all: impl IntoIterator<Item = Signal>,
     orders: &UnboundedSender<Order>,
-    tasks: &mut JoinSet<()>,
-) -> Result<std::sync::Arc<Proxy>> {
-    let socket_of = |port| sockets::listen(&ports::socket(&jail.sockets, port));
-    if HAS_NAMESPACES {
-        for &port in &jail.ports {
-            tasks.spawn(ports::allow(socket_of(port)?, port));
-        }
-        for &port in &jail.published {
-            let listeners = ports::listen(port).await?;
-            tasks.spawn(ports::publish(listeners, socket_of(port)?, port, orders.clone()));
-        }
-    } else {
-        files::replace(&jail.sockets.join(proxy::PASSWORD_FILE), client.proxy_password.as_bytes())?;
+) -> Result<JoinSet<()>> {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let ignored = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0);
+    let mut tasks = JoinSet::new();
+    for kind in all.into_iter().map(Signal::as_raw).filter(|it| ignored >> (it - 1) & 1 == 0) {
+        let mut arrivals = signal(SignalKind::from_raw(kind)).map_err(Error::internal)?;
+        let orders = orders.clone();
+        tasks.spawn(async move {
+            while arrivals.recv().await.is_some() && orders.send(Order::Signal(kind)).is_ok() {}
+        });
     }
-    let proxy = Proxy::new(&jail.sockets, access.hosts.clone());
-    tasks.spawn(proxy.clone().serve(sockets::listen(&jail.sockets.join(proxy::SOCKET))?));
-    Ok(proxy)
+    Ok(tasks)
+}
+
+async fn open_ports(jail: &Jail, orders: &UnboundedSender<Order>) -> Result<JoinSet<()>> {
+    let (mut tasks, socket_of) =
+        (JoinSet::new(), |port| sockets::listen(&ports::socket(&jail.sockets, port)));
+    for &port in &jail.ports {
+        tasks.spawn(ports::allow(socket_of(port)?, port));
+    }
+    for &port in &jail.published {
+        let listeners = ports::listen(port).await?;
+        tasks.spawn(ports::publish(listeners, socket_of(port)?, port, orders.clone()));
+    }
+    Ok(tasks)
 }
 
 fn launch(jail: &Jail, access: &Access, client: &Client) -> Result<Launch> {
@@ -123,7 +121,10 @@ fn launch(jail: &Jail, access: &Access, client: &Client) -> Result<Launch> {
         own_folder.into_iter().chain(programs::search_path()).chain([installed]),
     );
     let command = &mut launch.command;
-    command.envs(environment::for_client(&client.program, &access.variables));
+    command
+        .envs(environment::for_client(&client.program, &access.variables))
+        .envs(&client.variables);
+    command.envs(environment::for_git(client.git_file.as_deref())).envs(&jail.proxy_variables);
     let path = path.map_err(Error::internal)?;
     command.env("PATH", &path).env(PATH_VAR, &path).env("PWD", directory);
     command.env("HOME", home_inside).envs(for_installers);
@@ -159,20 +160,6 @@ async fn attend(
         // If it has gone, the next report says so.
         let _ = control.send(&order).await;
     }
-}
-
-/// One that is ignored, as under `nohup`, stays so for the client.
-fn signals_to_pass_on() -> impl Iterator<Item = i32> {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    let ignored = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0);
-    // With the keyboard relayed, Ctrl-Z reaches the client as a key.
-    let stop = (!io::stdin().is_terminal()).then_some(Signal::TSTP);
-    PASSED_ON
-        .into_iter()
-        .chain(stop)
-        .map(Signal::as_raw)
-        .filter(move |it| ignored >> (it - 1) & 1 == 0)
 }
 
 /// Returns once this process is continued, or at once if no shell could do that.

@@ -2,7 +2,7 @@
 //! often hold credentials, so each is named.
 
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::git;
 use crate::programs::{is_executable, search_path};
@@ -49,16 +49,21 @@ pub(crate) fn offer_all(tree: &mut Tree) {
         included.concat().iter().filter(|it| it.is_file()).for_each(|it| tree.offer(it));
     }
     crate::environment::named_paths().for_each(|path| tree.offer(&path));
-    for folder in search_path() {
-        let Ok(route) = Route::of(&folder) else { continue };
+    offer_folders(tree, &search_path());
+}
+
+/// Those of a `PATH`, and what their programs were installed with.
+pub(crate) fn offer_folders(tree: &mut Tree, folders: &[PathBuf]) {
+    for folder in folders {
+        let Ok(route) = Route::of(folder) else { continue };
         // Another project's agent may have made a link of a folder on PATH.
         let is_odd_link = !route.links.is_empty() && !is_bin(&route.end) && !tree.shows(&route.end);
-        if is_odd_link || tree.can_replace(&folder) {
+        if is_odd_link || tree.can_replace(folder) {
             continue;
         }
         offer_installation(tree, &route.end);
         let is_covered = tree.shows(&route.end);
-        tree.offer(&folder);
+        tree.offer(folder);
         if !is_covered && tree.shows(&route.end) {
             let entries = route.end.read_dir().into_iter().flatten().flatten();
             let links = entries.filter(|entry| entry.file_type().is_ok_and(|it| it.is_symlink()));

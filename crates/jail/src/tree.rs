@@ -54,6 +54,8 @@ pub(crate) enum Mount {
     Empty,
     /// A socket that must not be dialled.
     Masked,
+    /// This other file, read-only.
+    StandIn(PathBuf),
 }
 
 impl Tree {

@@ -17,6 +17,7 @@ use url::Url;
 pub use self::body::DecodedBody;
 pub use self::resolver::PrivateAddress;
 use self::resolver::PublicOnly;
+use crate::http::unanswered;
 use crate::{Body, http};
 
 /// How long a body may pause, once the request's `wait` is over.
@@ -54,21 +55,21 @@ pub struct Answer {
 }
 
 impl GuardedClient {
-    /// `authorize` is awaited when all else is ready: it gives headers to add, or calls the request
-    /// off. `read` runs on a thread that may block.
+    /// `last_check` is awaited when all else is ready, and can call the request off. `read` runs on a
+    /// thread that may block.
     ///
     /// An error is of the kind `OutcomeUnknown` unless the site has seen nothing of the request.
     pub async fn send<T: Send + 'static>(
         &self,
         Request { method, url, headers, body, wait, time_limit }: Request,
-        authorize: impl Future<Output = Result<HeaderMap>>,
+        last_check: impl Future<Output = Result<()>>,
         read: impl FnOnce(Answer) -> T + Send + 'static,
     ) -> Result<T> {
         let (site, client) = (http::origin(&url), self.client(url.scheme() == "https").await?);
+        last_check.await?;
         let mut request = (client.request(method.clone(), url).timeout(time_limit))
             .header(ACCEPT_ENCODING, "identity")
-            .headers(headers)
-            .headers(authorize.await?);
+            .headers(headers);
         // Some servers refuse a POST that does not state its length.
         if !body.is_empty() || !method.is_safe() {
             request = request.header(CONTENT_LENGTH, body.len()).body(body);
@@ -137,9 +138,4 @@ fn failed(site: &str, error: reqwest::Error) -> Error {
     } else {
         unanswered(format!("{site} gave no answer: {}.", http::cause(error)))
     }
-}
-
-fn unanswered(message: String) -> Error {
-    let hint = "It may have acted on the request. Check that before sending it again.";
-    Error::unavailable(message, hint).with_unknown_outcome()
 }

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use reqwest::{Client, ClientBuilder, redirect};
+use rustls::crypto::CryptoProvider;
+use sovr_core::Error;
 use sovr_core::text::printable;
 use url::{Host, Url};
 
@@ -12,12 +14,16 @@ const SHOWN_CHARS: usize = 200;
 /// The start of every client. It follows no redirect.
 pub(crate) fn builder() -> ClientBuilder {
     // This fails only if a provider is installed already.
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds simply")]
-    rustls::crypto::ring::default_provider().install_default().ok();
+    crypto().install_default().ok();
     Client::builder()
         .user_agent("sovr")
         .redirect(redirect::Policy::none())
         .connect_timeout(CONNECT_LIMIT)
+}
+
+pub fn crypto() -> CryptoProvider {
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds simply")]
+    rustls::crypto::ring::default_provider()
 }
 
 /// A client for `url` alone. On this machine it needs no proxy, and without TLS no roots.
@@ -40,6 +46,11 @@ pub fn origin(url: &Url) -> String {
     url.origin().ascii_serialization()
 }
 
+/// Without the brackets of an IPv6 address.
+pub fn bare_host(url: &Url) -> String {
+    url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned()
+}
+
 pub fn is_loopback(url: &Url) -> bool {
     match url.host() {
         Some(Host::Domain(name)) => name == "localhost",
@@ -57,6 +68,11 @@ pub fn is_exposed(url: &Url) -> bool {
 /// What happened, in words that are safe to show: they hold no URL.
 pub fn cause(error: reqwest::Error) -> String {
     printable(&root_cause(&error.without_url()).to_string(), SHOWN_CHARS)
+}
+
+pub(crate) fn unanswered(message: String) -> Error {
+    let hint = "It may have acted on the request. Check that before sending it again.";
+    Error::unavailable(message, hint).with_unknown_outcome()
 }
 
 /// The innermost error, which is the one that says what happened.

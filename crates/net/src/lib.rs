@@ -7,6 +7,7 @@ pub mod listener;
 pub mod metrics;
 mod node;
 mod rate;
+pub mod upstream;
 
 pub use body::{Body, BodyError};
 pub use node::{DigestEndpoint, Endpoint, Login, NodeUrl, Reply};

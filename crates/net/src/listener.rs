@@ -49,6 +49,16 @@ pub struct Peer {
     _slot: Arc<OwnedSemaphorePermit>,
 }
 
+/// Waits out a failure to accept, such as for lack of descriptors.
+pub async fn accept<T, F: Future<Output = std::io::Result<T>>>(next: impl Fn() -> F) -> T {
+    loop {
+        match next().await {
+            Ok(accepted) => return accepted,
+            Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+        }
+    }
+}
+
 impl Listener {
     pub fn bind(address: SocketAddr) -> Result<Self> {
         let listen = || -> io::Result<_> {

@@ -4,7 +4,9 @@ mod credentials;
 mod document;
 mod entry;
 pub mod seed;
+mod server;
 mod variables;
+pub mod wrap;
 
 use std::path::{Path, PathBuf};
 
@@ -13,6 +15,7 @@ use sovr_home::files;
 
 use self::document::{Document, Json, Toml};
 pub use self::entry::{Entry, Remote};
+pub use self::server::{ServerEntry, WRAP_COMMAND};
 
 /// The names of the files that VS Code shares with Copilot's other programs.
 const PORTABLE_FILES: [&str; 2] = ["mcp-config.json", ".mcp.json"];
@@ -102,16 +105,28 @@ impl Client {
         self.open(&text, name).is_ok_and(|entry| entry.get(&[]) != Some(serde_json::json!({})))
     }
 
+    /// The key under which it keeps its servers.
+    fn list(self) -> &'static str {
+        match self {
+            Self::Codex => "mcp_servers",
+            Self::Vscode => "servers",
+            Self::Opencode => "mcp",
+            _ => "mcpServers",
+        }
+    }
+
     fn open(self, text: &str, name: &str) -> Result<Box<dyn Document>, String> {
-        let (list, comments, trailing_commas) = match self {
-            Self::Codex => return Ok(Box::new(Toml::open(text, ["mcp_servers", name])?)),
-            Self::ClaudeCode | Self::ClaudeDesktop | Self::Cursor => ("mcpServers", false, false),
-            Self::Vscode => ("servers", true, true),
-            Self::VscodePortable => ("mcpServers", true, true),
-            Self::Gemini => ("mcpServers", true, false),
-            Self::Opencode => ("mcp", true, true),
+        self.open_at(text, &[self.list(), name])
+    }
+
+    fn open_at(self, text: &str, at: &[&str]) -> Result<Box<dyn Document>, String> {
+        let (comments, trailing_commas) = match self {
+            Self::Codex => return Ok(Box::new(Toml::open(text, at)?)),
+            Self::ClaudeCode | Self::ClaudeDesktop | Self::Cursor => (false, false),
+            Self::Vscode | Self::VscodePortable | Self::Opencode => (true, true),
+            Self::Gemini => (true, false),
         };
-        Ok(Box::new(Json::open(text, [list, name], comments, trailing_commas)?))
+        Ok(Box::new(Json::open(text, at, comments, trailing_commas)?))
     }
 
     /// How this client's file refers to an environment variable. Codex has separate fields for that.

@@ -1,9 +1,13 @@
 //! The owner's side of the vault: opening it, filling it, and saying who may use what.
 
 pub mod dotenv;
+pub mod exec;
 pub mod grants;
+pub mod imported;
 pub mod items;
 mod program;
+pub mod proposals;
+pub mod services;
 
 use sovr_agent::VaultHandle;
 use sovr_agent::identity::sealing_passphrase;
@@ -12,7 +16,7 @@ use sovr_gate::Freeze;
 use sovr_gate::audit::AUDIT_FILE;
 use sovr_home::Home;
 use sovr_keys::{Custody, Keys, PASSPHRASE_VAR};
-pub use sovr_secrets::{ItemKind, OwnerVault, Stored, Target, VaultAdmin};
+pub use sovr_secrets::{ItemKind, OwnerVault, Stored, Target, UrlSpec, VaultAdmin};
 
 use crate::custody::{self, Prompt};
 

@@ -13,8 +13,10 @@ use sovr_gate::{Admitted, Gate, Permit, Principal, SecretUse};
 use self::admission::{Allowed, Findings, UseSecrets};
 pub use self::once::Claim;
 use crate::item::check_size;
+use crate::scrub::Sources;
+use crate::url_rule::ValueRef;
 use crate::vault::StoreTx;
-use crate::{Content, Grant, Item, Vault, Want, content, denied};
+use crate::{Content, Grant, Item, UrlRule, Vault, Want, content, denied};
 
 const MAX_ACTION_BYTES: usize = 16 << 10;
 const MAX_PURPOSE_BYTES: usize = 256;
@@ -28,7 +30,7 @@ pub struct Caller {
     pub gate: Gate,
     /// False where a caller must not get a shell on the vault's machine.
     pub may_run_any_command: bool,
-    /// `stdio`, `mcp` or `api`, for the log.
+    /// `stdio`, `mcp`, `api` or `proxy`, for the log.
     pub surface: &'static str,
 }
 
@@ -42,6 +44,8 @@ pub struct Request {
     pub approval_id: Option<Id>,
     /// All else that an approval must be bound to, such as headers and a body.
     pub particulars: Vec<u8>,
+    /// The ids of the only grants that may allow it.
+    pub among: Option<Vec<String>>,
 }
 
 /// A secret that may be used once, as `want` says.
@@ -50,8 +54,13 @@ pub struct Access {
     pub item: Item,
     pub grant: Grant,
     pub want: Want,
+    /// The item's further grants that a request is sent under.
+    pub(crate) along: Vec<Grant>,
     content: Content,
-    is_plain: bool,
+    /// By id, the other items that the grants send.
+    companions: Vec<(String, Content)>,
+    /// The ids of those of all these items that are settings.
+    plain: Vec<String>,
     usage: SecretUse,
     caller: Caller,
     vault: Vault,
@@ -150,6 +159,23 @@ impl Vault {
         }
     }
 
+    pub(crate) fn ensure_still_grants<'a>(
+        &self,
+        caller: &Caller,
+        ids: impl IntoIterator<Item = &'a String>,
+    ) -> Result<()> {
+        self.principal(caller)?.ensure_not_frozen()?;
+        for id in ids {
+            if !self.still_grants(id)? {
+                return Err(denied(
+                    "The grant has been revoked, or has expired.",
+                    "Ask the owner.",
+                ));
+            }
+        }
+        Ok(())
+    }
+
     /// The home's log has every use, whichever identity's log has it first.
     fn copy_to_home(&self, caller: &Caller, event: Event) {
         if !caller.gate.dir().is_home() {
@@ -181,10 +207,10 @@ impl Request {
 
 impl Access {
     fn open(permit: Permit<Allowed>, vault: &Vault, caller: &Caller) -> Result<Self> {
-        let content = content::open(&permit)?;
-        let Allowed { item, grant, want, is_plain, usage, .. } = permit.into_inner();
+        let (content, companions) = (content::open(&permit)?, content::open_companions(&permit)?);
+        let Allowed { item, grant, along, want, plain, usage, .. } = permit.into_inner();
         let (caller, vault) = (caller.clone(), vault.clone());
-        Ok(Self { item, grant, want, content, is_plain, usage, caller, vault })
+        Ok(Self { item, grant, along, want, content, companions, plain, usage, caller, vault })
     }
 
     /// The one value that was asked for.
@@ -204,16 +230,50 @@ impl Access {
 
     /// Whether the value is a setting, which scrubbing leaves alone.
     pub(crate) fn is_plain(&self) -> bool {
-        self.is_plain
+        self.plain.contains(&self.item.id)
+    }
+
+    pub(crate) fn grants(&self) -> impl Iterator<Item = &Grant> {
+        [&self.grant].into_iter().chain(&self.along)
+    }
+
+    pub(crate) fn vault(&self) -> &Vault {
+        &self.vault
+    }
+
+    /// One of the values that `grant` sends.
+    pub(crate) fn text_of(&self, grant: &Grant, value: &ValueRef) -> Result<&str> {
+        let (content, field) = match value {
+            ValueRef::Own if grant.id == self.grant.id => (&self.content, self.field()),
+            ValueRef::Own => (&self.content, grant.field.as_deref()),
+            ValueRef::Field(name) => (&self.content, Some(name.as_str())),
+            ValueRef::Item(id) => {
+                let found = self.companions.iter().find(|(it, _)| it == id);
+                (&found.ok_or_else(|| Error::internal("an item was not opened"))?.1, None)
+            }
+        };
+        content.payload()?.value(field)
+    }
+
+    /// Every secret that a request under its grants may get back.
+    pub(crate) fn add_to(&self, sources: &mut Sources) -> Result<()> {
+        for grant in self.grants() {
+            for value in grant.url_rule().into_iter().flat_map(UrlRule::values) {
+                let id = if let ValueRef::Item(id) = value { id } else { &self.item.id };
+                if !self.plain.contains(id) {
+                    sources.add_value(self.text_of(grant, value)?);
+                }
+            }
+        }
+        if !self.is_plain() {
+            sources.add_item(self.content.payload()?);
+        }
+        Ok(())
     }
 
     /// For a use that lasts: fails once there is a freeze, or the grant has gone.
     pub fn ensure_still_allowed(&self) -> Result<()> {
-        self.vault.principal(&self.caller)?.ensure_not_frozen()?;
-        if self.vault.still_grants(&self.grant.id)? {
-            return Ok(());
-        }
-        Err(denied("The grant has been revoked, or has expired.", "Ask the owner."))
+        self.vault.ensure_still_grants(&self.caller, self.grants().map(|grant| &grant.id))
     }
 
     /// Logs how it went, such as a status or an exit code.

@@ -14,32 +14,6 @@ use sovr_core::text::{quoted, shell_word};
 use self::slot::Pattern;
 use crate::invalid;
 
-pub const DEFAULT_VARIABLE: &str = "ABADGE_SECRET";
-/// Variables that change how a program or its loader behaves, and so may not hold a secret.
-const RESERVED: [&str; 20] = [
-    "PATH",
-    "HOME",
-    "USER",
-    "SHELL",
-    "ENV",
-    "BASH_ENV",
-    "IFS",
-    "NODE_OPTIONS",
-    "NODE_PATH",
-    "NODE_EXTRA_CA_CERTS",
-    "BUN_INSTALL",
-    "BUN_CONFIG_REGISTRY",
-    "PYTHONPATH",
-    "PYTHONSTARTUP",
-    "SSL_CERT_FILE",
-    "SSL_CERT_DIR",
-    "HTTP_PROXY",
-    "HTTPS_PROXY",
-    "ALL_PROXY",
-    "NO_PROXY",
-];
-const RESERVED_PREFIXES: [&str; 2] = ["LD_", "DYLD_"];
-
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct CommandRule {
     /// Absolute, so that no `PATH` chooses it.
@@ -56,6 +30,12 @@ pub struct CommandRule {
     /// Whether the owner has accepted the risk of a [`Self::shell_slot`].
     #[serde(default)]
     pub shell_accepted: bool,
+    /// The owner's `PATH` when it was granted.
+    #[serde(default)]
+    pub search_path: Vec<PathBuf>,
+    /// The owner's `HOME` then.
+    #[serde(default)]
+    pub home: Option<PathBuf>,
 }
 
 impl CommandRule {
@@ -112,10 +92,10 @@ impl CommandRule {
         shell::runs_code(&self.program)
     }
 
-    /// Whether two rules differ only in what their slots accept.
+    /// Whether two rules differ only in what their slots accept, and in the owner's variables.
     pub(crate) fn is_same_command(&self, other: &Self) -> bool {
-        let (patterns, shell_accepted) = (other.patterns.clone(), other.shell_accepted);
-        Self { patterns, shell_accepted, ..self.clone() } == *other
+        let Self { patterns, shell_accepted, search_path, home, .. } = other.clone();
+        Self { patterns, shell_accepted, search_path, home, ..self.clone() } == *other
     }
 
     pub(crate) fn ensure_accepted(&self) -> Result<(), String> {
@@ -126,14 +106,15 @@ impl CommandRule {
         ))
     }
 
-    /// An agent may give the path or only the file name. In both cases the granted path is run.
+    /// An agent may give the path, from the command's folder too, or only the file name. In each case
+    /// the granted path is run.
     fn is_named(&self, command: &str) -> bool {
-        self.program.as_os_str() == command
+        self.program == self.directory.join(command)
             || self.program.file_name().is_some_and(|name| name == command)
     }
 
     /// Whether the program and the fixed words match, whatever fills the slots.
-    pub(crate) fn loosely_matches(&self, command: &str, args: &[String]) -> bool {
+    pub fn loosely_matches(&self, command: &str, args: &[String]) -> bool {
         let fits = |(template, given): (&String, &String)| match &Word::parse(template).texts[..] {
             [whole] => given == whole,
             [before, .., after] => given.starts_with(before) && given.ends_with(after),
@@ -144,7 +125,7 @@ impl CommandRule {
             && self.args.iter().zip(args).all(fits)
     }
 
-    pub(crate) fn admits(&self, command: &str, args: &[String]) -> Result<(), String> {
+    pub fn admits(&self, command: &str, args: &[String]) -> Result<(), String> {
         if !self.is_named(command) {
             return Err("is for another program".to_owned());
         }
@@ -179,22 +160,6 @@ impl fmt::Display for CommandRule {
         let mut patterns = self.patterns.iter();
         patterns.try_for_each(|(name, pattern)| write!(f, ", with {{{name}}} matching {pattern}"))
     }
-}
-
-/// Whether a secret may be put in a variable of this name.
-pub fn check_variable(name: &str) -> Result<()> {
-    let well_formed = name.starts_with(|c: char| !c.is_ascii_digit())
-        && name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
-    let why = match well_formed {
-        false => "is not made of capitals, digits and underscores",
-        true if RESERVED.contains(&name)
-            || RESERVED_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) =>
-        {
-            "is reserved"
-        }
-        true => return Ok(()),
-    };
-    Err(invalid(format!("The variable name {} {why}.", quoted(name)), "Use one such as API_TOKEN."))
 }
 
 /// One granted argument: fixed texts, with a slot between each two.

@@ -5,6 +5,9 @@ use sovr_gate::Permit;
 use sovr_home::store::{self, StoreResult};
 use sovr_keys::Keys;
 
+use crate::credential::uncarriable;
+use crate::plain::Plain;
+use crate::scrub::Sources;
 use crate::vault::StoreTx;
 use crate::{Content, Item, OwnerVault};
 
@@ -17,10 +20,21 @@ pub(crate) struct SealedContent {
 /// What a permit for a secret carries. Only the action that has judged the grant can make one.
 pub(crate) trait GrantedContent {
     fn sealed(&self) -> &SealedContent;
+
+    /// By id, the other items that its grant sends along.
+    fn companions(&self) -> &[(String, SealedContent)] {
+        &[]
+    }
 }
 
 pub(crate) fn open(permit: &Permit<impl GrantedContent>) -> Result<Content> {
     permit.sealed().decrypt()
+}
+
+pub(crate) fn open_companions(
+    permit: &Permit<impl GrantedContent>,
+) -> Result<Vec<(String, Content)>> {
+    permit.companions().iter().map(|(id, it)| Ok((id.clone(), it.decrypt()?))).collect()
 }
 
 impl SealedContent {
@@ -31,6 +45,27 @@ impl SealedContent {
     /// Answers a question about the value, such as whether it has a field, without giving it out.
     pub fn inspect(&self, question: impl Fn(&Content) -> Result<bool>) -> Result<bool> {
         question(&self.decrypt()?)
+    }
+
+    pub fn text_fields(&self) -> Result<Vec<String>> {
+        Ok(self.decrypt()?.payload()?.texts().map(|(name, _)| name.to_owned()).collect())
+    }
+
+    /// The name of the field that is meant, if a request can carry its value.
+    pub fn sendable_field(&self, field: Option<&str>) -> Result<String> {
+        let content = self.decrypt()?;
+        let (name, value) = content.payload()?.entry(field)?;
+        if value.contains(char::is_control) { Err(uncarriable()) } else { Ok(name.to_owned()) }
+    }
+
+    pub fn add_to(&self, sources: &mut Sources) -> Result<()> {
+        self.decrypt()?.payload().into_iter().for_each(|payload| sources.add_item(payload));
+        Ok(())
+    }
+
+    /// A setting is no secret.
+    pub fn open_plain(&self, _proof: &Plain) -> Result<String> {
+        Ok(self.decrypt()?.payload()?.value(None)?.to_owned())
     }
 
     /// A keyed digest of each text value, by which equal values are found.

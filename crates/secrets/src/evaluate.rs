@@ -1,6 +1,7 @@
 //! Decides whether a grant allows a use. Listing, explaining and enforcing all ask
 //! [`Grant::judge`], so a use that is listed works, and any other is refused.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use serde::Serialize;
@@ -12,8 +13,9 @@ use sovr_home::store::StoreResult;
 use url::Url;
 
 use crate::items::{ambiguous, no_item};
+use crate::url_rule::Position;
 use crate::vault::StoreTx;
-use crate::{Grant, Item, Refusal, Target, Use, Vault, denied, invalid};
+use crate::{Grant, Item, Refusal, Request, Target, UrlRule, Use, Vault, denied, invalid};
 
 /// The most characters that a refusal quotes of each grant.
 const MAX_USE_CHARS: usize = 300;
@@ -133,7 +135,7 @@ impl StoreTx<'_> {
         }
     }
 
-    fn items_granted_by(&self, grants: Vec<Grant>) -> StoreResult<Vec<Item>> {
+    pub(crate) fn items_granted_by(&self, grants: Vec<Grant>) -> StoreResult<Vec<Item>> {
         let mut items = BTreeMap::new();
         for grant in grants {
             let found = match &grant.target {
@@ -150,27 +152,41 @@ impl StoreTx<'_> {
 
 /// The grant under which a use goes ahead. A grant with `--ask` wins over one without, so that a
 /// wide grant cannot skip the approval of a narrow one, even if the URL is spelled differently.
-/// After that, a grant for one command wins over a grant for any command.
+/// After that, a grant for one command wins over a grant for any command, and a longer prefix over a
+/// shorter one.
 pub(crate) fn decide(
     grants: &[Grant],
     who: &str,
     item: &Item,
-    want: &Want,
-    field: Option<&str>,
+    Request { want, field, among, .. }: &Request,
     now: Moment,
 ) -> Result<Grant> {
-    let mut verdicts: Vec<_> =
-        grants.iter().map(|grant| (grant, grant.judge(item, Some(want), field, now))).collect();
+    let judge = |grant: &Grant| {
+        grant.judge(item, Some(want), field.as_deref(), now)?;
+        if among.as_ref().is_none_or(|ids| ids.contains(&grant.id)) {
+            return Ok(());
+        }
+        let sent_as = grant.url_rule().map(UrlRule::sent_as).unwrap_or_default();
+        Err(Objection::Uncovered(format!(
+            "takes it only as {sent_as}, in the form that the owner gave"
+        )))
+    };
+    let mut verdicts: Vec<_> = grants.iter().map(|grant| (grant, judge(grant))).collect();
     let allowing = verdicts.iter().filter(|(_, verdict)| verdict.is_ok()).map(|(grant, _)| *grant);
-    if let Some(grant) = allowing.min_by_key(|grant| (!grant.ask, grant.usage == Use::AnyCommand)) {
+    let rank = |grant: &&Grant| {
+        let prefix = grant.url_rule().map(|rule| rule.prefix().path().len());
+        (!grant.ask, grant.usage == Use::AnyCommand, Reverse(prefix))
+    };
+    if let Some(grant) = allowing.min_by_key(rank) {
         let ask = grant.ask || grants.iter().any(|other| other.asks_about(want, now));
         return Ok(Grant { ask, ..grant.clone() });
     }
     let label = quoted(&item.label);
     let expired = verdicts.iter().any(|(_, verdict)| matches!(verdict, Err(Objection::Expired)));
-    // Only five are named, so those for the same program come first.
+    // Only five are named, so those for the same program or site come first.
     verdicts.sort_by_key(|(grant, _)| match (&grant.usage, want) {
         (Use::Run(rule), Want::Run { command, .. }) => !rule.program.ends_with(command),
+        (Use::Url(rule), Want::Fetch { url, .. }) => rule.prefix().origin() != url.origin(),
         _ => true,
     });
     let reasons = verdicts.into_iter().filter_map(|(grant, verdict)| {
@@ -188,6 +204,30 @@ pub(crate) fn decide(
     let capability = if matches!(want, Want::Read) { "read" } else { "use" };
     let meta = json!({ "agentId": who, "itemId": item.id, "capability": capability, "action": capability });
     Err(refusal.error(message, hint).with("meta", meta))
+}
+
+/// The item's further grants whose values go into the same request as those of `first`.
+pub(crate) fn along_with(
+    first: &Grant,
+    grants: &[Grant],
+    item: &Item,
+    want: &Want,
+    now: Moment,
+) -> Vec<Grant> {
+    let mut taken = Vec::from_iter(first.url_rule().into_iter().flat_map(UrlRule::positions));
+    let mut along = Vec::new();
+    for grant in grants.iter().filter(|grant| grant.judge(item, Some(want), None, now).is_ok()) {
+        let Some(positions) = grant.url_rule().map(UrlRule::positions) else { continue };
+        // One value that is granted in a header and in the query is meant for either.
+        let is_header = |it: &Position| matches!(it, Position::Header { .. });
+        let adds = grant.field != first.field
+            || positions.iter().chain(taken.iter().copied()).all(is_header);
+        if adds && !positions.iter().any(|it| taken.iter().any(|taken| taken.collides_with(it))) {
+            taken.extend(positions);
+            along.push(grant.clone());
+        }
+    }
+    along
 }
 
 impl Grant {

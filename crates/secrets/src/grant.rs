@@ -54,6 +54,10 @@ impl Grant {
         self.granted_by.as_deref().unwrap_or("owner")
     }
 
+    pub fn url_rule(&self) -> Option<&UrlRule> {
+        if let Use::Url(rule) = &self.usage { Some(rule) } else { None }
+    }
+
     pub fn is_live(&self, now: Moment) -> bool {
         let is_over =
             |end: i64| self.created.possibly_passed(end.saturating_sub(self.created.wall), now);
@@ -66,6 +70,7 @@ impl Use {
     pub(crate) fn replaces(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Run(rule), Self::Run(other)) => rule.is_same_command(other),
+            (Self::Url(rule), Self::Url(other)) => rule.is_same_use(other),
             _ => self == other,
         }
     }

@@ -1,14 +1,24 @@
 //! Storing and revoking grants. None is cached, so a revocation holds from the next use.
 
 use sovr_core::text::quoted;
-use sovr_core::{Result, format_time};
+use sovr_core::{Error, Result, format_time};
 use sovr_gate::audit::Event;
 use sovr_home::clock;
 use sovr_home::store::StoreResult;
 use url::Url;
 
+use crate::url_rule::{Subject, ValueRef};
 use crate::vault::{StoreTx, new_id};
-use crate::{Grant, Item, OwnerVault, Refusal, Target, Use, Vault, VaultAdmin, invalid};
+use crate::{
+    Grant, Item, OwnerVault, Refusal, Target, UrlRule, UrlSpec, Use, Vault, VaultAdmin, invalid,
+};
+
+/// Where one value of a URL grant is stored.
+pub(crate) struct GrantedValue {
+    pub value: ValueRef,
+    pub item: Item,
+    pub field: String,
+}
 
 impl Grant {
     /// Not yet stored. It has no expiry, covers every field, and does not ask.
@@ -62,6 +72,24 @@ impl OwnerVault {
 }
 
 impl VaultAdmin {
+    /// Names in braces are looked up among the item's fields, and then in its profile.
+    pub fn url_rule(&self, spec: &UrlSpec, target: &Target, has_field: bool) -> Result<UrlRule> {
+        let Target::Item(id) = target else { return spec.to_rule() };
+        self.read(|store| {
+            let item = store.item(id)?;
+            let fields = store.content(&item)?.text_fields()?;
+            let names = |name: &str| {
+                if fields.iter().any(|field| field == name) {
+                    return Some(ValueRef::Field(name.to_owned()));
+                }
+                let mut labelled = store.items_called(name).ok()?.into_iter();
+                let other = labelled.find(|other| other.profile_id == item.profile_id)?;
+                Some(if other.id == item.id { ValueRef::Own } else { ValueRef::Item(other.id) })
+            };
+            Ok(spec.to_rule_for(&Subject { label: &item.label, has_field, names: &names })?)
+        })
+    }
+
     /// Newest first, expired ones too.
     pub fn grants(&self) -> Result<Vec<Grant>> {
         self.read(|store| store.select("grants", "ORDER BY seq DESC", ()))
@@ -160,14 +188,16 @@ impl StoreTx<'_> {
             );
             return Err(invalid(message, hint).into());
         }
-        let content = match &grant.target {
+        let item = match &grant.target {
             Target::Profile(id) => return self.profile(id).map(drop),
-            Target::Item(id) => self.content(&self.item(id)?)?,
+            Target::Item(id) => self.item(id)?,
         };
-        content.inspect(|content| {
+        if grant.url_rule().is_some() {
+            return self.check_values(grant, &item, None).map(drop);
+        }
+        self.content(&item)?.inspect(|content| {
             match (&grant.usage, grant.field.as_deref()) {
                 (Use::Read, None) => {}
-                (Use::Url(rule), field) => drop(rule.header(content.payload()?.value(field)?)?),
                 (Use::AnyCommand, None) => drop(content.payload()?),
                 (_, field) => drop(content.payload()?.value(field)?),
             }
@@ -176,7 +206,33 @@ impl StoreTx<'_> {
         Ok(())
     }
 
+    /// The values that a URL grant sends, with the item that has each and its field there.
+    pub(crate) fn check_values(
+        &self,
+        grant: &Grant,
+        item: &Item,
+        field: Option<&str>,
+    ) -> StoreResult<Vec<GrantedValue>> {
+        let locate = |value: &ValueRef| {
+            let (item, field) = match value {
+                ValueRef::Own => (item.clone(), field.or(grant.field.as_deref())),
+                ValueRef::Field(name) => (item.clone(), Some(name.as_str())),
+                ValueRef::Item(id) => (self.get("items", id)?.ok_or_else(companion_gone)?, None),
+            };
+            let field = self.content(&item)?.sendable_field(field)?;
+            Ok(GrantedValue { value: value.clone(), item, field })
+        };
+        grant.url_rule().into_iter().flat_map(UrlRule::values).map(locate).collect()
+    }
+
     fn origin_digest(&self, url: &Url) -> Result<String> {
         self.digest("origin", &url.origin().ascii_serialization())
     }
+}
+
+fn companion_gone() -> Error {
+    invalid(
+        "Another secret that this grant sends has been deleted.",
+        "The owner can store it, and grant again.",
+    )
 }

@@ -123,6 +123,11 @@ impl Payload {
 
     /// The named field, or else the only one that can be meant.
     pub fn value(&self, field: Option<&str>) -> Result<&str> {
+        self.entry(field).map(|(_, value)| value)
+    }
+
+    /// As [`Self::value`], after its name.
+    pub(crate) fn entry(&self, field: Option<&str>) -> Result<(&str, &str)> {
         let among = |names: &[&str]| {
             self.texts().filter(|(name, _)| names.contains(name)).collect::<Vec<_>>()
         };
@@ -133,8 +138,8 @@ impl Payload {
                 .find(|candidates| !candidates.is_empty())
                 .unwrap_or_default(),
         };
-        if let [(_, value)] = candidates[..] {
-            return Ok(value);
+        if let [only] = candidates[..] {
+            return Ok(only);
         }
         let available: Vec<_> =
             self.texts().take(MAX_FIELDS_NAMED).map(|(name, _)| printable(name, 64)).collect();

@@ -117,10 +117,23 @@ impl OwnerVault {
 
     /// Gives values without a grant, and logs that.
     pub fn reveal(&self, selectors: &[&str]) -> Result<Vec<(Item, Content)>> {
+        self.reveal_as(selectors, |item| item.event("item.export"))
+    }
+
+    /// As [`Self::reveal`], for a command of the owner's.
+    pub fn reveal_to(&self, program: &str, selectors: &[&str]) -> Result<Vec<(Item, Content)>> {
+        self.reveal_as(selectors, |item| item.event("item.exec").with("program", program))
+    }
+
+    fn reveal_as(
+        &self,
+        selectors: &[&str],
+        event: impl Fn(&Item) -> Event,
+    ) -> Result<Vec<(Item, Content)>> {
         self.change(|store, events| {
             let reveal = |selector: &&str| {
                 let item = store.item(selector)?;
-                events.push(item.event("item.export"));
+                events.push(event(&item));
                 let content = store.content(&item)?.open_as_owner(self)?;
                 Ok((item, content))
             };

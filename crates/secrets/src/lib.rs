@@ -11,6 +11,7 @@ mod command_rule;
 #[cfg(doctest)]
 mod compile_fail;
 mod content;
+mod credential;
 mod evaluate;
 mod fetch;
 mod grant;
@@ -22,6 +23,7 @@ mod jwk;
 mod outline;
 mod plain;
 mod profiles;
+pub mod proxy;
 mod refusal;
 mod rejections;
 mod remote;
@@ -31,13 +33,14 @@ mod sessions;
 mod tables;
 mod tickets;
 mod url_rule;
+mod variable;
 mod vault;
 
 pub use access::{Access, Caller, Claim, Once, Request};
 pub use admin::{OwnerVault, VaultAdmin};
 pub use agents::{AgentKind, KeypairAgent};
 pub use audit::{AuditPage, AuditQuery, page_size};
-pub use command_rule::{CommandRule, DEFAULT_VARIABLE, check_variable};
+pub use command_rule::CommandRule;
 pub use evaluate::{Explanation, Granted, Want};
 pub use fetch::{
     AnswerName, Download, DownloadEvent, DownloadRequest, FetchRequest, FetchResponse,
@@ -47,6 +50,7 @@ pub use grant::{Grant, Target, Use};
 pub use handover::HandedOver;
 pub use item::{Content, Item, ItemKind, Payload, Profile, Stored};
 pub use jwk::{AgentKey, AgentPublicKey};
+pub use profiles::DEFAULT_PROFILE;
 pub use refusal::Refusal;
 use refusal::{denied, invalid};
 pub use remote::{Delivered, Remote, RemoteReply, RemoteSettings, Source};
@@ -54,9 +58,10 @@ pub use run::{
     MountRequest, Mounted, OutputPage, OutputPortion, Outputs, Place, Ran, Released, RunRequest,
     Runner,
 };
-pub use scrub::{Cut, Scrubber};
+pub use scrub::{Cut, ScrubStream, Scrubber};
 pub use sessions::{Challenge, Proof, SESSION_PREFIX};
 pub use tables::Tables;
 pub use tickets::Token;
-pub use url_rule::{UrlRule, normalise_url};
+pub use url_rule::{UrlRule, UrlSpec, normalise_url};
+pub use variable::{DEFAULT_VARIABLE, check_variable, variable_of};
 pub use vault::Vault;

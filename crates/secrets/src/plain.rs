@@ -17,6 +17,9 @@ const WELL_KNOWN: &str = "APP_DEBUG APP_ENV AWS_DEFAULT_REGION AWS_REGION CI DB_
 /// A longer word under a well-known name may be a key that was put there by mistake.
 const MAX_WORD_BYTES: usize = 15;
 
+/// Proof that an item has been found to be plain.
+pub(crate) struct Plain(());
+
 impl OwnerVault {
     /// Marks all or none as settings.
     pub fn mark_plain(&self, selectors: &[String]) -> Result<Vec<Item>> {
@@ -90,6 +93,15 @@ impl StoreTx<'_> {
             *known = Some(self.plain_items()?);
         }
         Ok(known.as_ref().is_some_and(|plain| plain.contains(&item.id)))
+    }
+
+    /// Each plain item, with its value.
+    pub(crate) fn plain_values(&self) -> StoreResult<Vec<(Item, String)>> {
+        let open = |id: String| {
+            let item = self.item(&id)?;
+            Ok((item.clone(), self.content(&item)?.open_plain(&Plain(()))?))
+        };
+        self.plain_items()?.into_iter().map(open).collect()
     }
 
     /// Empty while any item cannot be read, since that one may be a secret with the same value.

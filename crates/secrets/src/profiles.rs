@@ -9,7 +9,7 @@ use crate::item::check_name;
 use crate::vault::{StoreTx, new_id};
 use crate::{Profile, Refusal, VaultAdmin};
 
-pub(crate) const DEFAULT_PROFILE: &str = "default";
+pub const DEFAULT_PROFILE: &str = "default";
 
 impl VaultAdmin {
     pub fn profiles(&self) -> Result<Vec<Profile>> {

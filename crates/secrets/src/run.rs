@@ -87,6 +87,7 @@ impl Runner {
             purpose: request.purpose,
             approval_id: request.approval_id.map(|id| id.parse()).transpose()?,
             particulars: name.into(),
+            among: None,
         };
         let (vault, asker) = (vault.clone(), caller.clone());
         let access = blocking(move || {
@@ -197,6 +198,7 @@ impl RunRequest {
             purpose: self.purpose.clone(),
             approval_id: self.approval_id.as_ref().map(|id| id.parse()).transpose()?,
             particulars: json!([self.env_var_name, self.profile_id]).to_string().into(),
+            among: None,
         })
     }
 }

@@ -4,6 +4,7 @@
 mod escapes;
 mod needles;
 mod parts;
+mod sources;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -13,15 +14,16 @@ use std::ops::Range;
 
 use memchr::memmem;
 use sovr_keys::Zeroizing;
-use url::Url;
 
-use self::escapes::{ESCAPE_SETS, Unescaped};
+use self::escapes::{Unescaped, without_open_escape};
 use self::needles::{Needle, Needles};
 use self::parts::Parts;
+pub(crate) use self::sources::Sources;
 pub(crate) use self::stream::Copied;
-pub use self::stream::Cut;
-use self::tokens::RouteKind;
-use crate::{Access, Payload};
+pub use self::stream::{Cut, ScrubStream};
+pub(crate) use self::tokens::RouteKind;
+use self::tokens::Withholding;
+use crate::Payload;
 
 const MARK: &[u8] = b"[REDACTED]";
 /// A URL inside JSON, or JSON inside JSON, has two.
@@ -30,8 +32,11 @@ const ESCAPE_LAYERS: usize = 2;
 const MAX_GROWTH: usize = 36;
 /// A shorter line of a value, such as a lone brace, is likely to be ordinary text.
 const MIN_LINE_BYTES: usize = 16;
-/// A shorter part of a secret would match by chance in a large purchase, and corrupt it.
-const MIN_PART_IN_PURCHASE: usize = 8;
+/// A shorter part of a secret would match by chance in a large file, and corrupt it.
+const MIN_PART_IN_FILE: usize = 8;
+/// A run of this length holds a whole word of eight bytes, wherever the words begin.
+const MIN_RUN_BYTES: usize = 15;
+const JOINED_GAP_BYTES: usize = 256;
 /// This many bytes are enough to recognise the start of a secret.
 const START_BYTES: usize = 8;
 
@@ -44,6 +49,7 @@ pub struct Scrubber {
     verbatim: Vec<Zeroizing<Vec<u8>>>,
     /// Set for the reply to a request that carried a secret.
     route: Option<RouteKind>,
+    keeps_length: bool,
 }
 
 /// A stretch of bytes without the values that were in it.
@@ -67,21 +73,6 @@ impl Scrubber {
         Self::build(values, items, 1)
     }
 
-    /// For a site's reply to a request with this method, URL and body. It also withholds new tokens.
-    pub(crate) fn for_reply(
-        access: &Access,
-        (method, url, body): (&str, &Url, Option<&str>),
-        is_purchase: bool,
-    ) -> Self {
-        let secret = Some(access).filter(|access| !access.is_plain());
-        let scrubber = Self::build(
-            secret.and_then(|access| access.value().ok()),
-            secret.and_then(|access| access.content().payload().ok()),
-            if is_purchase { MIN_PART_IN_PURCHASE } else { 1 },
-        );
-        Self { route: RouteKind::of(method, url, body, is_purchase), ..scrubber }
-    }
-
     fn build<'a>(
         values: impl IntoIterator<Item = impl AsRef<str>>,
         items: impl IntoIterator<Item = &'a Payload>,
@@ -97,6 +88,7 @@ impl Scrubber {
                 }
                 needles.extend(Needle::of_value(spelling.as_bytes()));
             }
+            needles.extend(in_latin1(value.as_ref()).iter().flat_map(|it| Needle::of_value(it)));
         }
         for (name, value) in items.into_iter().flat_map(|item| &item.fields) {
             parts.add_field(name, value);
@@ -106,7 +98,7 @@ impl Scrubber {
                 needles.extend(Needle::of_part(spelling.as_bytes()));
             }
         }
-        Self { needles: Needles::new(needles), verbatim, route: None }
+        Self { needles: Needles::new(needles), verbatim, ..Self::default() }
     }
 
     /// How far past a limit to read, so that a value which straddles it is seen whole.
@@ -125,12 +117,12 @@ impl Scrubber {
     }
 
     /// A header's value, and how many tokens were withheld from it.
-    pub(crate) fn header(&self, name: &str, value: Vec<u8>) -> (String, usize) {
+    pub(crate) fn header(&self, name: &str, value: &[u8]) -> (Vec<u8>, usize) {
         let (value, tokens) = match self.route {
-            Some(route) => route.header(name, &value),
-            None => (value, 0),
+            Some(route) => route.header(name, value),
+            None => (value.to_vec(), 0),
         };
-        (self.scrub(value), tokens)
+        (self.redact(&value, 0..value.len()).clean, tokens)
     }
 
     pub fn scrub(&self, text: impl AsRef<[u8]>) -> String {
@@ -153,22 +145,50 @@ impl Scrubber {
         self.needles.longest() == 0 && self.verbatim.is_empty() && self.route.is_none()
     }
 
+    /// Each byte of a secret then becomes `*`, for a body whose length has been promised.
+    pub(crate) fn keeping_length(self) -> Self {
+        Self { keeps_length: true, ..self }
+    }
+
+    /// A whole body or message.
+    pub(crate) fn whole(&self, bytes: &[u8]) -> std::io::Result<Vec<u8>> {
+        let mut shown = Vec::with_capacity(bytes.len());
+        Withholding::new(self.route).feed(bytes, &mut shown)?;
+        Ok(self.redact(&shown, 0..shown.len()).clean)
+    }
+
     fn redact(&self, bytes: &[u8], Range { start, end }: Range<usize>) -> Redacted {
-        let mut spans = if self.is_empty() { Vec::new() } else { self.find(bytes, ESCAPE_LAYERS) };
-        spans.retain(|span| span.end > start && span.start < end);
+        let mut spans = Vec::new();
+        for part in self.worth_searching(bytes) {
+            let found = self.find(&bytes[part.clone()], ESCAPE_LAYERS);
+            spans.extend(found.into_iter().map(|it| part.start + it.start..part.start + it.end));
+        }
+        spans.retain(|span| span.end > start && span.start < end && start < end);
         spans.sort_unstable_by_key(|span| span.start);
         let (mut clean, mut marks) = (Vec::with_capacity(end.saturating_sub(start)), 0);
         let mut done = start;
         for span in spans {
             if span.start >= done || marks == 0 {
                 clean.extend_from_slice(&bytes[done..span.start.max(done)]);
-                clean.extend_from_slice(MARK);
+                clean.extend_from_slice(if self.keeps_length { b"" } else { MARK });
                 marks += 1;
             }
             done = done.max(span.end);
+            if self.keeps_length {
+                clean.resize(done - start, b'*');
+            }
         }
         clean.extend_from_slice(&bytes[done.min(end)..end]);
         Redacted { clean, marks, end: done.max(end) }
+    }
+
+    /// Compressed data has hardly a run of ASCII as long as a key, and so needs almost no search.
+    fn worth_searching(&self, bytes: &[u8]) -> Vec<Range<usize>> {
+        match self.needles.shortest_if_ascii() {
+            _ if self.needles.longest() == 0 && self.verbatim.is_empty() => Vec::new(),
+            Some(least @ MIN_RUN_BYTES..) if self.verbatim.is_empty() => ascii_runs(bytes, least),
+            _ => std::iter::once(0..bytes.len()).collect(),
+        }
     }
 
     fn find(&self, bytes: &[u8], layers: usize) -> Vec<Range<usize>> {
@@ -176,17 +196,55 @@ impl Scrubber {
         for value in &self.verbatim {
             spans.extend(memmem::find_iter(bytes, value.as_slice()).map(|at| at..at + value.len()));
         }
-        let mut seen = Vec::new();
-        for openers in ESCAPE_SETS.iter().filter(|_| layers > 0) {
-            let Some(inner) = Unescaped::new(bytes, openers) else { continue };
-            if !seen.contains(&inner.bytes) {
-                let found = self.find(&inner.bytes, layers - 1);
-                spans.extend(found.into_iter().map(|span| inner.source(span)));
-                seen.push(inner.bytes);
+        for inner in (layers > 0).then(|| Unescaped::all(bytes)).into_iter().flatten() {
+            let found = self.find(&inner.bytes, layers - 1);
+            spans.extend(found.iter().map(|span| inner.source(span.start)..inner.source(span.end)));
+            if !found.is_empty() {
+                drop(Zeroizing::new(inner.bytes));
             }
         }
         spans
     }
+
+    /// Where a secret may have begun that has not ended with `bytes`. With `least`, only one of which
+    /// that many characters are there, and more must follow.
+    fn begun(&self, bytes: &[u8], least: Option<usize>) -> Option<usize> {
+        let from = bytes.len().saturating_sub(self.margin());
+        self.begun_under(&bytes[from..], least, ESCAPE_LAYERS).map(|at| from + at)
+    }
+
+    fn begun_under(&self, bytes: &[u8], least: Option<usize>, layers: usize) -> Option<usize> {
+        let whole = (0..layers).fold(bytes, |bytes, _| without_open_escape(bytes));
+        let open_escape = Some(whole.len()).filter(|at| *at < bytes.len() && least.is_none());
+        let escaped = (layers > 0).then(|| Unescaped::all(whole)).into_iter().flatten();
+        let escaped = escaped
+            .filter_map(|it| Some(it.source(self.begun_under(&it.bytes, least, layers - 1)?)));
+        escaped.chain(open_escape).chain(self.needles.begun(whole, least)).min()
+    }
+}
+
+/// The stretches with every run of at least `least` ASCII bytes. Those that lie close are joined.
+fn ascii_runs(bytes: &[u8], least: usize) -> Vec<Range<usize>> {
+    let (mut runs, mut at) = (Vec::<Range<usize>>::new(), 0);
+    let is_ascii = |word: &[u8; 8]| u64::from_ne_bytes(*word) & 0x8080_8080_8080_8080 == 0;
+    while let Some(skipped) = bytes[at..].as_chunks().0.iter().position(is_ascii) {
+        let word = at + 8 * skipped;
+        let start = bytes[..word].iter().rposition(|it| !it.is_ascii()).map_or(0, |it| it + 1);
+        at = word + 8 * bytes[word..].as_chunks().0.iter().take_while(|it| is_ascii(it)).count();
+        at += bytes[at..].iter().take_while(|it| it.is_ascii()).count();
+        match runs.last_mut() {
+            _ if at - start < least => {}
+            Some(last) if start - last.end < JOINED_GAP_BYTES => last.end = at,
+            _ => runs.push(start..at),
+        }
+    }
+    runs
+}
+
+/// As a page in that character set has it, where that differs.
+fn in_latin1(value: &str) -> Option<Zeroizing<Vec<u8>>> {
+    let bytes = value.chars().map(|c| u8::try_from(c).ok()).collect::<Option<_>>();
+    bytes.map(Zeroizing::new).filter(|_| !value.is_ascii())
 }
 
 /// The value, and what becomes of it when it is trimmed, put in a form or in JSON, or read as

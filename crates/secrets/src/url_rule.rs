@@ -1,28 +1,47 @@
 //! Where a secret may be sent, and how it is attached.
 
+mod position;
+mod spec;
+mod template;
+#[cfg(test)]
+mod tests;
+
 use std::fmt;
 
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
-use sovr_core::text::quoted;
 use sovr_core::{Result, url_prefix};
-use sovr_keys::Zeroizing;
 use url::Url;
 
+pub(crate) use self::position::{AUTHORIZATION, AwsSigning, ClientCredentials, Position};
+pub(crate) use self::spec::Subject;
+pub use self::spec::UrlSpec;
+pub(crate) use self::template::{Template, ValueRef};
 use crate::invalid;
+use crate::scrub::RouteKind;
 
+/// `{}`, as a URL's path spells it.
+pub(crate) const PATH_GAP: &str = "%7B%7D";
 const WHOLE_URL: &str = "Give a whole URL, such as https://api.example.com/v1/items.";
-const DEFAULT_HEADER: &str = "Authorization: Bearer {}";
 /// `TRACE` echoes the request, and `CONNECT` opens a tunnel.
 const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
+const GIT_ROUTES: [&str; 3] = ["/info/refs", "/git-upload-pack", "/git-receive-pack"];
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Stored")]
 pub struct UrlRule {
     prefix: Url,
     methods: Vec<String>,
-    header_name: String,
-    /// With `{}` where the secret goes.
-    header_value: String,
+    positions: Vec<Position>,
+    /// Whether the proxy passes on replies that cannot be scrubbed.
+    archives: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Stored {
+    Current { prefix: Url, methods: Vec<String>, positions: Vec<Position>, archives: bool },
+    Version1 { prefix: Url, methods: Vec<String>, header_name: String, header_value: String },
 }
 
 pub fn normalise_url(text: &str) -> Result<Url> {
@@ -50,74 +69,118 @@ fn overrides_method(url: &Url) -> bool {
     url.query_pairs().any(|(name, _)| name.eq_ignore_ascii_case("_method"))
 }
 
-impl UrlRule {
-    /// An empty `methods` grants all of [`METHODS`].
-    pub fn new(prefix: &str, methods: &[String], header: Option<&str>) -> Result<Self> {
-        let prefix = url_prefix::parse(prefix)
-            .map_err(|why| invalid(format!("The URL {why}."), WHOLE_URL))?;
-        let named: Vec<_> = methods
-            .iter()
-            .flat_map(|list| list.split(','))
-            .map(|method| method.trim().to_ascii_uppercase())
-            .collect();
-        if let Some(unknown) = named.iter().find(|method| !METHODS.contains(&method.as_str())) {
-            return Err(invalid(
-                format!("{} cannot be granted.", quoted(unknown)),
-                format!("Use any of: {}.", METHODS.join(", ")),
-            ));
-        }
-        let methods = METHODS
-            .map(str::to_owned)
-            .into_iter()
-            .filter(|method| named.is_empty() || named.contains(method))
-            .collect();
-        // Not repeated in the error: an owner may have pasted the secret itself.
-        let malformed = || {
-            invalid(
-                "The header needs a name, a colon, and {} once where the secret goes.",
-                "Write it like 'X-Api-Key: {}'.",
-            )
-        };
-        let (name, value) =
-            header.unwrap_or(DEFAULT_HEADER).split_once(':').ok_or_else(malformed)?;
-        let (name, value) = (name.trim(), value.trim());
-        let is_token = !name.is_empty()
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-        if !is_token
-            || name.eq_ignore_ascii_case("host")
-            || value.matches("{}").count() != 1
-            || value.contains(char::is_control)
-        {
-            return Err(malformed());
-        }
-        Ok(Self { prefix, methods, header_name: name.to_owned(), header_value: value.to_owned() })
-    }
+/// Whether it is one of those with which git fetches and pushes.
+pub(crate) fn is_git_route(url: &Url) -> bool {
+    GIT_ROUTES.iter().any(|route| url.path().ends_with(route))
+        || url.path().contains(".git/info/lfs/")
+}
 
+impl UrlRule {
     pub fn prefix(&self) -> &Url {
         &self.prefix
     }
 
+    /// Whether others can read what is sent.
     pub fn is_exposed(&self) -> bool {
-        sovr_net::http::is_exposed(&self.prefix)
+        self.urls().any(sovr_net::http::is_exposed)
     }
 
-    /// The header that carries this secret.
-    pub fn header(&self, secret: &str) -> Result<(&str, Zeroizing<String>)> {
-        if secret.contains(char::is_control) {
-            return Err(invalid(
-                "The secret has a line break or a control character, which no header can carry.",
-                "The owner can store it again without.",
-            ));
+    /// Such as "the header X-Api-Key".
+    pub fn sent_as(&self) -> String {
+        Vec::from_iter(self.positions.iter().map(Position::to_string)).join(" and ")
+    }
+
+    /// Only those that both have. `None` if there are none.
+    pub fn with_methods_of(mut self, other: &Self) -> Option<Self> {
+        self.methods.retain(|method| other.has_method(method));
+        (!self.methods.is_empty()).then_some(self)
+    }
+
+    /// Whether it sends the granted value and no other.
+    pub fn needs_one_value(&self) -> bool {
+        self.values().all(|value| *value == ValueRef::Own)
+    }
+
+    /// S3 cannot echo a key that was never sent, and its clients download in ranges.
+    pub fn passes_archives(&self) -> bool {
+        self.archives || self.aws().is_some_and(AwsSigning::is_s3)
+    }
+
+    /// How new tokens are looked for in a reply, where `usual` is what the request alone suggests.
+    pub(crate) fn tokens_in_reply(&self, usual: Option<RouteKind>) -> Option<RouteKind> {
+        match self.aws().map(|signing| signing.service.as_str()) {
+            Some("s3") => None,
+            Some("iam" | "cognito-identity" | "s3express") => Some(RouteKind::Token),
+            _ => usual,
         }
-        Ok((&self.header_name, Zeroizing::new(self.header_value.replacen("{}", secret, 1))))
     }
 
-    pub(crate) fn admits(&self, method: &str, url: &Url) -> Result<(), String> {
-        url_prefix::covers(&self.prefix, url)?;
+    pub(crate) fn positions(&self) -> &[Position] {
+        &self.positions
+    }
+
+    pub(crate) fn values(&self) -> impl Iterator<Item = &ValueRef> {
+        self.positions.iter().flat_map(Position::values)
+    }
+
+    pub(crate) fn aws(&self) -> Option<&AwsSigning> {
+        self.positions
+            .iter()
+            .find_map(|it| if let Position::SigV4(it) = it { Some(it) } else { None })
+    }
+
+    pub(crate) fn oauth(&self) -> Option<&ClientCredentials> {
+        self.positions
+            .iter()
+            .find_map(|it| if let Position::OAuth(it) = it { Some(it) } else { None })
+    }
+
+    /// The prefix, and any token URL.
+    pub(crate) fn urls(&self) -> impl Iterator<Item = &Url> {
+        [&self.prefix].into_iter().chain(self.oauth().map(|client| &client.token_url))
+    }
+
+    /// The value that git may give as its password. It knows no other way to send one.
+    pub(crate) fn git_password(&self) -> Option<&ValueRef> {
+        match &self.positions[..] {
+            [only @ (Position::Header { .. } | Position::Basic(_))] => only.values().pop(),
+            _ => None,
+        }
+    }
+
+    /// The same repository under git's other name for it.
+    pub(crate) fn git_prefix(&self) -> Url {
+        let (mut prefix, path) = (self.prefix.clone(), self.prefix.path().trim_end_matches('/'));
+        if !path.is_empty() && !path.ends_with(".git") {
+            prefix.set_path(&format!("{path}.git"));
+        }
+        prefix
+    }
+
+    pub(crate) fn limits_methods(&self) -> bool {
+        self.methods.len() < METHODS.len()
+    }
+
+    /// Whether the two differ at most in what they pass on.
+    pub(crate) fn is_same_use(&self, other: &Self) -> bool {
+        Self { archives: other.archives, ..self.clone() } == *other
+    }
+
+    /// Whether [`Self::admits`] would, whatever the method.
+    pub(crate) fn covers(&self, url: &Url) -> Result<(), &'static str> {
+        url_prefix::covers(&self.prefix, url).or_else(|why| match is_git_route(url) {
+            true => url_prefix::covers(&self.git_prefix(), url).map_err(|_| why),
+            false => Err(why),
+        })
+    }
+
+    /// The error ends a sentence about the grant.
+    pub fn admits(&self, method: &str, url: &Url) -> Result<(), String> {
+        self.covers(url)?;
         if !self.has_method(method) {
             return Err("does not cover that method".to_owned());
         }
-        if overrides_method(url) && self.methods.len() < METHODS.len() {
+        if overrides_method(url) && self.limits_methods() {
             return Err("does not cover a method that is set in the query".to_owned());
         }
         Ok(())
@@ -125,7 +188,7 @@ impl UrlRule {
 
     /// Whether some server could read the request as one that this rule covers. It errs towards
     /// yes, so use it only to require an approval, never to allow a request.
-    pub(crate) fn loosely_matches(&self, method: &str, url: &Url) -> bool {
+    pub fn loosely_matches(&self, method: &str, url: &Url) -> bool {
         let by_method = self.has_method(method)
             || (method == "HEAD" && self.has_method("GET"))
             || overrides_method(url);
@@ -150,86 +213,31 @@ impl UrlRule {
 
 impl fmt::Display for UrlRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.methods.len() == METHODS.len() {
-            true => write!(f, "{} with any method", self.prefix),
-            false => write!(f, "{} with {}", self.prefix, self.methods.join(", ")),
+        let prefix = self.prefix.as_str().replace(PATH_GAP, "{}");
+        match self.limits_methods() {
+            false => write!(f, "{prefix} with any method"),
+            true => write!(f, "{prefix} with {}", self.methods.join(", ")),
         }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_what_is_really_below_the_prefix_is_admitted() {
-        let rule = UrlRule::new("https://api.example.com/v1/", &["get".to_owned()], None).unwrap();
-        let admits = |url| normalise_url(url).is_ok_and(|url| rule.admits("GET", &url).is_ok());
-        for url in
-            ["https://API.example.com:443/v1", "https://api.example.com/v2/../v1/a?to=/../b#c"]
-        {
-            assert!(admits(url), "{url}");
+impl From<Stored> for UrlRule {
+    fn from(stored: Stored) -> Self {
+        match stored {
+            Stored::Current { prefix, methods, positions, archives } => {
+                Self { prefix, methods, positions, archives }
+            }
+            Stored::Version1 { prefix, methods, header_name: name, header_value: value } => {
+                let around = |text: &str| {
+                    let (before, after) = text.split_once("{}").unwrap_or((text, ""));
+                    Template::around(before, &ValueRef::Own, after)
+                };
+                let position = match spec::basic_pair(&name, &value) {
+                    Some(pair) => Position::Basic(around(pair)),
+                    None => Position::Header { value: around(&value), name },
+                };
+                Self { prefix, methods, positions: vec![position], archives: false }
+            }
         }
-        for url in [
-            "http://api.example.com/v1/a",
-            "https://api.example.com:8443/v1/a",
-            "https://api.example.com.evil.example/v1/a",
-            "https://api.example.com@evil.example/v1/a",
-            "https://evil.example\\@api.example.com/v1/a",
-            "https://api.example.com/v1x",
-            "https://api.example.com/v1/a?%5Fmethod=DELETE",
-            "https://api.example.com/v1/../admin",
-            "https://api.example.com/v1/%2E%2e/admin",
-            "https://api.example.com/v1/a/..%2F..%2Fadmin",
-            "https://api.example.com/v1/..;/admin",
-            "https://api.example.com/v1/%252e%252e/admin",
-            "https://api.example.com/v1\\..\\admin",
-        ] {
-            assert!(!admits(url), "{url}");
-        }
-        assert!(rule.admits("POST", rule.prefix()).is_err());
-    }
-
-    #[test]
-    fn only_needless_escapes_in_the_path_are_decoded() {
-        let url = normalise_url("https://a.example//%61%7E%2f%25%zz%?q=%61").unwrap();
-        assert_eq!(url.as_str(), "https://a.example//a~%2f%25%zz%?q=%61");
-    }
-
-    #[test]
-    fn every_respelling_resembles_its_rule() {
-        let rule = UrlRule::new("https://a.example/v1/admin", &["GET".to_owned()], None).unwrap();
-        let loosely_matches = |method, path| {
-            rule.loosely_matches(
-                method,
-                &normalise_url(&format!("https://a.example{path}")).unwrap(),
-            )
-        };
-        for path in [
-            "//v1//ADMIN/x",
-            "/v1%2fadmin",
-            "/v1%5Cadmin",
-            "/v1/%2561dmin",
-            "/v1/%25252561dmin",
-            "/v1/%%36%31dmin",
-            "/v1;a/.;/admin;b/x",
-            "/v1;a%2fb/admin",
-            "/v1/open/..;/admin",
-            "/v1/admin.json",
-            "/v1/admin%20",
-        ] {
-            assert!(loosely_matches("GET", path), "{path}");
-        }
-        assert!(
-            loosely_matches("HEAD", "/v1/admin")
-                && loosely_matches("POST", "/v1/admin?_method=GET")
-        );
-        for path in ["/v1", "/v1/administer", "/v1/open/admin", "/v1/open/a%2fb"] {
-            assert!(!loosely_matches("GET", path), "{path}");
-        }
-        assert!(!loosely_matches("POST", "/v1/admin"));
-        assert!(
-            !rule.loosely_matches("GET", &normalise_url("https://b.example/v1/admin").unwrap())
-        );
     }
 }

@@ -10,6 +10,7 @@ use sovr_home::{Home, clock};
 use sovr_keys::Keys;
 use sovr_net::guarded::GuardedClient;
 
+use crate::credential::Tokens;
 use crate::rejections::Rejections;
 use crate::tables::{Params, Store, Tx};
 
@@ -21,6 +22,7 @@ pub struct Vault {
     /// The home's own.
     pub(crate) gate: Gate,
     pub(crate) web: GuardedClient,
+    pub(crate) tokens: Tokens,
     pub(crate) rejections: Rejections,
     store: Store,
     pub(crate) obeys_freeze: bool,
@@ -39,6 +41,7 @@ impl Vault {
             keys,
             gate: Gate::new(home.dir()),
             rejections: Rejections::default(),
+            tokens: Tokens::default(),
             web: GuardedClient::default(),
             store: Store::of(home),
             obeys_freeze: false,

@@ -21,7 +21,7 @@ pub(crate) struct QuotedJson {
 pub(crate) fn schema(params: &[Param]) -> Object {
     let properties = params.iter().map(|param| {
         let mut property = match param.format {
-            Format::Text | Format::Amount => json!({ "type": "string" }),
+            Format::Text | Format::Amount | Format::Body => json!({ "type": "string" }),
             Format::Choice(choices) => json!({ "type": "string", "enum": choices() }),
             Format::Flag => json!({ "type": "boolean" }),
             Format::List => json!({ "type": "array", "items": { "type": "string" } }),
@@ -144,6 +144,8 @@ fn convert(format: Format, value: Value) -> Option<Value> {
             let text = number.as_f64()?.to_string();
             (significant_digits(&text) <= EXACT_DIGITS).then(|| text.into())
         }
+        (Format::Body, text @ Value::String(_)) => Some(text),
+        (Format::Body, json) => Some(json.to_string().into()),
         (Format::Flag, flag @ Value::Bool(_)) => Some(flag),
         (Format::Flag, Value::String(text)) => {
             text.trim().to_ascii_lowercase().parse::<bool>().ok().map(Value::from)
@@ -168,7 +170,7 @@ fn convert(format: Format, value: Value) -> Option<Value> {
 
 fn expected(format: Format) -> &'static str {
     match format {
-        Format::Text | Format::Choice(_) => "a string",
+        Format::Text | Format::Body | Format::Choice(_) => "a string",
         Format::Amount => "a decimal string, such as \"0.01\"",
         Format::List => "a list of strings",
         Format::Vector => "a list of numbers",

@@ -26,6 +26,10 @@ impl ToolGroups {
         self.0.contains(&group)
     }
 
+    pub fn has_secrets(&self) -> bool {
+        self.contains(Group::SECRETS)
+    }
+
     /// Those that are in both.
     pub fn within(mut self, limit: &Self) -> Self {
         self.0.retain(|group| limit.contains(*group));

@@ -80,9 +80,11 @@ pub(crate) enum Command {
     /// Make an identity and a small spending policy
     Init(identity::Init),
     /// Print an MCP client's configuration, or add it to the client's file
-    Setup(setup::Setup),
+    Setup(Box<setup::Setup>),
     /// Start a coding agent in a jail, where its shell cannot reach the keys
     Run(run::Run),
+    /// Run a command of your own with the real values of your secrets
+    Exec(exec::Exec),
     /// Approve, watch and freeze your agents on a web page
     Console(console::Console),
     /// Keep an agent with your shell from approving itself
@@ -90,6 +92,9 @@ pub(crate) enum Command {
     Owner(owner::OwnerCommand),
     /// Serve MCP on stdin and stdout; an MCP client starts this
     Mcp(mcp::Mcp),
+    /// Start another MCP server with placeholders for its keys; `sovr setup --wrap` writes this
+    #[command(name = sovr_owner::clients::WRAP_COMMAND)]
+    Wrap(wrap::Wrap),
     /// Serve MCP, the memory API and the secrets broker over HTTP
     Serve(serve::Serve),
     /// Add, list or revoke the API keys of `sovr serve`
@@ -186,7 +191,15 @@ impl Command {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
         let done = match self {
             Self::Run(command) => return command.run(context),
+            Self::Wrap(command) => return command.run(context),
+            Self::Exec(command) => command.run(context),
             Self::JailInit { setup, command } => {
+                // In a jail, the home is the run's folder.
+                if let Err(error) =
+                    sovr_owner::clients::seed::add_wrapped_servers(context.home.root())
+                {
+                    tracing::warn!("{error}");
+                }
                 return Ok(sovr_jail::init::run(&setup, &command)?.code());
             }
             Self::Holder => sovr_holder::hold(&context.home, &context.program()),
@@ -238,13 +251,17 @@ impl Command {
     pub fn needs_no_home(&self) -> bool {
         matches!(
             self,
-            Self::Mcp(_) | Self::JailInit { .. } | Self::Completions { .. } | Self::Manual { .. }
+            Self::Mcp(_)
+                | Self::Wrap(_)
+                | Self::JailInit { .. }
+                | Self::Completions { .. }
+                | Self::Manual { .. }
         )
     }
 
     /// Whether stdout carries MCP or is a client's, so that errors must go to stderr.
     pub fn owns_stdout(&self) -> bool {
-        matches!(self, Self::Mcp(_) | Self::Run(_))
+        matches!(self, Self::Mcp(_) | Self::Run(_) | Self::Wrap(_) | Self::Exec(_))
     }
 }
 

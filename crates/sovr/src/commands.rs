@@ -7,6 +7,7 @@ pub mod backup;
 pub mod console;
 pub mod contact;
 pub mod doctor;
+pub mod exec;
 pub mod faucet;
 pub mod freeze;
 pub mod guarding;
@@ -31,6 +32,7 @@ pub mod setup;
 pub mod statement;
 pub mod status;
 pub mod unlock;
+pub mod wrap;
 pub mod xmr;
 
 use clap::Args;

@@ -19,6 +19,7 @@ const OWNER_FLAG: &str = "pass --owner-passphrase-file";
 const MAX_WORDS_BYTES: usize = 4096;
 
 static WAS_TYPED: AtomicBool = AtomicBool::new(false);
+static NEVER_ASKS: AtomicBool = AtomicBool::new(false);
 static LAST_TYPED: Mutex<Option<Passphrase>> = Mutex::new(None);
 
 /// Asks for passphrases, unless the environment supplies them.
@@ -146,6 +147,11 @@ pub fn was_passphrase_typed() -> bool {
     WAS_TYPED.load(Ordering::Relaxed)
 }
 
+/// For a command whose terminal is a client's.
+pub fn never_ask() {
+    NEVER_ASKS.store(true, Ordering::Relaxed);
+}
+
 /// For a command that goes on for long after it has asked.
 pub fn forget_typed() {
     *lock(&LAST_TYPED) = None;
@@ -167,7 +173,9 @@ fn yes_or_no(mut input: impl BufRead, usual: bool, ask: impl Fn() -> Result<()>)
 
 fn hidden(question: &str, otherwise: &str) -> Result<Passphrase> {
     // A job whose streams are all redirected must fail, not wait at its parent's terminal.
-    if !io::stdin().is_terminal() && !io::stderr().is_terminal() {
+    if NEVER_ASKS.load(Ordering::Relaxed)
+        || (!io::stdin().is_terminal() && !io::stderr().is_terminal())
+    {
         return Err(Error::new(
             Code::Locked,
             "A passphrase is needed, and there is no terminal to ask on.",

@@ -129,6 +129,8 @@ impl Fetched {
             self.image = media::showable(&start, body.size)
                 .map(|media_type| Image { base64: BASE64_STANDARD.encode(start), media_type });
         }
+        let described = head.clone();
+        let as_text = |bytes: &[u8]| described.as_text(bytes);
         self.answer = Some(head);
         if portion.is_for_model() {
             self.omit_long_headers();
@@ -149,16 +151,16 @@ impl Fetched {
             self.add_note(
                 "It is not UTF-8 text: body is at most a likeness, and pieces come as bodyBase64.",
             );
-            let lossy = FetchResponse::lossy(&body.read(0, room)?);
+            let lossy = as_text(&body.read(0, room)?);
             (0, 0, fitting_start(&lossy, room).to_owned(), None)
         } else {
             self.add_note(AS_BYTES);
             let mut bytes = body.read(offset, portion.max_bytes.unwrap_or(room))?;
             if portion.is_for_model() {
-                bytes.truncate(fitting_bytes(&bytes, room));
+                bytes.truncate(fitting_bytes(&bytes, room, as_text));
             }
             let base64 = BASE64_STANDARD.encode(&bytes);
-            (offset, bytes.len(), FetchResponse::lossy(&bytes), Some(base64))
+            (offset, bytes.len(), as_text(&bytes), Some(base64))
         };
         if let Some(head) = &mut self.answer {
             (head.body, head.body_base64) = (text, base64);
@@ -266,10 +268,10 @@ fn start_of_character(body: &Body, offset: usize) -> Result<usize> {
 }
 
 /// How many of the first bytes fit in `room`, in base64 and as lossy text.
-fn fitting_bytes(bytes: &[u8], room: usize) -> usize {
+fn fitting_bytes(bytes: &[u8], room: usize, as_text: impl Fn(&[u8]) -> String) -> usize {
     let mut count = bytes.len();
     loop {
-        let used = count.div_ceil(3) * 4 + json_bytes(&FetchResponse::lossy(&bytes[..count]));
+        let used = count.div_ceil(3) * 4 + json_bytes(&as_text(&bytes[..count]));
         if used <= room {
             return count;
         }

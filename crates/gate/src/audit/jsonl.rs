@@ -1,8 +1,9 @@
 use std::path::PathBuf;
+use std::sync::Mutex;
 
 use sha2::{Digest, Sha256};
-use sovr_core::{Error, Result};
-use sovr_home::journal::{self, Flaw, Journal, Link, Position};
+use sovr_core::{Error, Result, lock};
+use sovr_home::journal::{self, Flaw, Journal, Link, Position, Stamp};
 use sovr_home::{ScopeDir, hooks};
 
 use super::{AUDIT_FILE, AuditSink, Event, MAX_ENTRY_BYTES};
@@ -15,11 +16,13 @@ const USUAL_ENTRY_BYTES: u64 = 2 << 10;
 /// The hash-chained `audit.jsonl` in an identity's folder.
 pub struct JsonlAuditSink {
     path: PathBuf,
+    /// Where the last append ended. It saves reading the file back while nothing else has changed it.
+    last: Mutex<Option<(Stamp, Position)>>,
 }
 
 impl JsonlAuditSink {
     pub fn new(dir: &ScopeDir) -> Self {
-        Self { path: dir.file(AUDIT_FILE) }
+        Self { path: dir.file(AUDIT_FILE), last: Mutex::default() }
     }
 
     /// Finds where the next entry goes, from the end of the file alone.
@@ -65,7 +68,13 @@ impl AuditSink for JsonlAuditSink {
     fn append(&self, ts: i64, event: &Event) -> Result<()> {
         hooks::point(&format!("audit.{}", event.action))?;
         let log = Journal::open_or_create(&self.path)?;
-        write(&log, &self.head(&log, ts)?, ts, event).map(drop)
+        let head = match lock(&self.last).take() {
+            Some((stamp, head)) if stamp == log.stamp()? => head,
+            _ => self.head(&log, ts)?,
+        };
+        let end = write(&log, &head, ts, event)?;
+        *lock(&self.last) = log.stamp().ok().map(|stamp| (stamp, end));
+        Ok(())
     }
 }
 

@@ -12,6 +12,7 @@ use sovr_home::{FileLock, Home, IdentityDir, files};
 use sovr_jail::Access;
 
 const SAVED: &str = "projects";
+const USED: &str = "used";
 const RUNS: &str = "jails";
 const UNREPORTED: &str = "unreported";
 const LOCK: &str = "lock";
@@ -70,6 +71,19 @@ pub(super) fn save_access(home: &Home, project: &Path, access: &Access) -> Resul
     let access =
         Access { write: real(&access.write)?, read: real(&access.read)?, ..access.clone() };
     files::write_json(&file, &Saved { project: project.to_owned(), access })
+}
+
+/// Notes for good that an agent could write to these.
+pub(super) fn mark_used<'a>(home: &Home, folders: impl Iterator<Item = &'a PathBuf>) -> Result<()> {
+    for folder in folders.filter_map(|it| it.canonicalize().ok()).filter(|it| !was_used(home, it)) {
+        files::create_dir(&home.root().join(SAVED))?;
+        files::touch(&saved_file(home, &folder).with_extension(USED))?;
+    }
+    Ok(())
+}
+
+pub(super) fn was_used(home: &Home, folder: &Path) -> bool {
+    saved_file(home, folder).with_extension(USED).exists()
 }
 
 /// Where every jail's home is. They hold caches and are not sovr's own, so they lie outside its home.

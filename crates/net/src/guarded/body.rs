@@ -4,11 +4,14 @@ use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read};
 
 use bytes::Bytes;
 use flate2::bufread::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
+use futures_util::stream::{self, BoxStream};
+use futures_util::{Stream, StreamExt};
 use reqwest::header::{CONTENT_ENCODING, HeaderMap, TRANSFER_ENCODING};
 use tokio::sync::mpsc;
 
 const MAX_CODINGS: usize = 2;
 const QUEUED_CHUNKS: usize = 4;
+const DECODED_CHUNK_BYTES: usize = 64 << 10;
 const MAX_TRAILING_BYTES: u64 = 4096;
 
 pub struct DecodedBody {
@@ -34,6 +37,49 @@ impl DecodedBody {
         let (sender, queue) = mpsc::channel(QUEUED_CHUNKS);
         let chunks = Chunks { queue, current: Some(Cursor::default()) };
         (sender, Self { codings: Coding::all_in(headers), chunks })
+    }
+
+    /// Whether a body with these headers is compressed. `None` if that cannot be undone.
+    pub fn is_coded(headers: &HeaderMap) -> Option<bool> {
+        Coding::all_in(headers).map(|codings| !codings.is_empty())
+    }
+
+    /// Gives each piece as soon as it can be decoded.
+    pub fn stream(
+        headers: &HeaderMap,
+        encoded: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
+    ) -> BoxStream<'static, io::Result<Bytes>> {
+        let ((chunks, mut body), (decoded, mut queue)) = (Self::channel(headers), mpsc::channel(1));
+        let mut feeding = tokio::task::JoinSet::new();
+        feeding.spawn(async move {
+            let mut encoded = std::pin::pin!(encoded);
+            while let Ok(chunk) = encoded.next().await.transpose() {
+                let is_last = chunk.is_none();
+                if chunks.send(chunk).await.is_err() || is_last {
+                    break;
+                }
+            }
+        });
+        tokio::task::spawn_blocking(move || {
+            let (mut reader, mut buffer) = (body.reader(), vec![0; DECODED_CHUNK_BYTES]);
+            loop {
+                let piece = match reader.read(&mut buffer) {
+                    Ok(0) => break,
+                    read => read.map(|count| Bytes::copy_from_slice(&buffer[..count])),
+                };
+                let has_failed = piece.is_err();
+                if decoded.blocking_send(piece).is_err() || has_failed {
+                    return;
+                }
+            }
+            drop(reader);
+            body.finish();
+        });
+        let pieces = stream::poll_fn(move |context| {
+            let _ends_with_the_stream = &feeding;
+            queue.poll_recv(context)
+        });
+        pieces.boxed()
     }
 
     /// If not, [`Self::reader`] gives the bytes as they were sent.

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sovr_core::{Result, parse_time};
-use sovr_secrets::{Grant, Refusal, Target, UrlRule, Use};
+use sovr_secrets::{Grant, Refusal, Target, UrlRule, UrlSpec, Use};
 use sovr_server::abadge::{ORGANIZATION_ID, bad_body, parse_body, parse_query, time};
 
 use super::Operator;
@@ -24,6 +24,18 @@ struct NewPermission {
     #[serde(default)]
     methods: Vec<String>,
     header: Option<String>,
+    #[serde(default)]
+    headers: Vec<String>,
+    query: Option<String>,
+    basic: Option<String>,
+    oauth: Option<String>,
+    client_id: Option<String>,
+    scope: Option<String>,
+    audience: Option<String>,
+    sigv4: Option<String>,
+    key_id: Option<String>,
+    #[serde(default)]
+    archives: bool,
 }
 
 /// There is none for `--run`, which would give the operator's key a shell on this machine.
@@ -61,7 +73,7 @@ pub(super) fn create(operator: Operator) -> Result<Value> {
     };
     let expires_at = new.expires_at.as_deref().map(parse).transpose()?;
     let mut grants = Vec::new();
-    for usage in new.uses()? {
+    for usage in new.uses(|spec| vault.url_rule(spec, &target, new.field.is_some()))? {
         grants.push(Grant {
             field: new.field.clone(),
             ask: new.ask,
@@ -85,15 +97,26 @@ pub(super) fn list(operator: Operator) -> Result<Value> {
 }
 
 impl NewPermission {
-    fn uses(&self) -> Result<Vec<Use>> {
+    fn uses(&self, url_rule: impl Fn(&UrlSpec) -> Result<UrlRule>) -> Result<Vec<Use>> {
         let has = |capability| self.capabilities.contains(&capability);
         if self.capabilities.is_empty() {
             return Err(bad_body("capabilities is empty."));
         }
         let fetch = match (&self.url, has(Capability::Fetch)) {
-            (Some(url), true) => {
-                Some(Use::Url(UrlRule::new(url, &self.methods, self.header.as_deref())?))
-            }
+            (Some(url), true) => Some(Use::Url(url_rule(&UrlSpec {
+                url: url.clone(),
+                methods: self.methods.clone(),
+                headers: self.header.iter().chain(&self.headers).cloned().collect(),
+                query: Vec::from_iter(self.query.clone()),
+                basic: self.basic.clone(),
+                oauth: self.oauth.clone(),
+                client_id: self.client_id.clone(),
+                scope: self.scope.clone(),
+                audience: self.audience.clone(),
+                sigv4: self.sigv4.clone(),
+                key_id: self.key_id.clone(),
+                archives: self.archives,
+            })?)),
             (None, false) => None,
             _ => return Err(bad_body("The fetch capability and url go together.")),
         };

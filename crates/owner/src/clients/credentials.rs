@@ -9,6 +9,10 @@ use sovr_jail::{is_listed_variable, is_own_variable};
 use super::variables::has_credential;
 
 const WORDS: [&str; 6] = ["token", "password", "secret", "auth", "key", "credential"];
+/// These count only as whole words of a name.
+const SHORT_WORDS: [&str; 8] = ["cookie", "dsn", "jwt", "pass", "passwd", "pat", "pw", "pwd"];
+/// No word or version has this many letters and digits in a row.
+const RANDOM_BYTES: usize = 12;
 /// These only name a variable.
 const HARMLESS: [&str; 2] = ["env_key", "bearer_token_env_var"];
 const VARIABLE_TABLES: [&str; 3] = ["env", "environment", "set"];
@@ -59,9 +63,7 @@ impl LeftOut {
         let mut fields =
             VARIABLE_TABLES.iter().chain(&LOGIN_TABLES).filter_map(|it| server.get(it));
         let has_table = fields.any(|table| table.as_object().is_none_or(|it| !it.is_empty()));
-        let is_login =
-            |word: &String| holds_login(word) || (!word.contains('/') && is_so_named(word));
-        self.keeps(name, !has_table && !words.iter().any(is_login))
+        self.keeps(name, !has_table && !has_key_in_words(words))
     }
 
     fn keeps(&mut self, name: &str, is_clean: bool) -> bool {
@@ -70,6 +72,28 @@ impl LeftOut {
         }
         is_clean
     }
+}
+
+/// For a server's variable or header. It errs towards yes.
+pub(super) fn may_be_key(name: &str, value: &str) -> bool {
+    let lower = name.to_ascii_lowercase();
+    let is_named = is_credential(name, value)
+        || lower.split(['_', '-']).any(|word| SHORT_WORDS.contains(&word));
+    is_named || (!value.starts_with('/') && looks_random(value))
+}
+
+/// In a command line or a URL.
+pub(super) fn has_key_in_words(words: &[String]) -> bool {
+    words.iter().any(|word| {
+        holds_login(word) || (!word.contains('/') && (is_so_named(word) || looks_random(word)))
+    })
+}
+
+fn looks_random(text: &str) -> bool {
+    let is_mixed =
+        |run: &str| run.contains(|c: char| c.is_ascii_digit()) && run.contains(char::is_alphabetic);
+    text.split(|c: char| !c.is_ascii_alphanumeric())
+        .any(|run| run.len() >= RANDOM_BYTES && is_mixed(run))
 }
 
 fn is_credential(name: &str, value: &str) -> bool {

@@ -1,13 +1,24 @@
 //! Edits one server's entry in a JSON or TOML file, and leaves the rest of the text as it is.
 
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
 use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue, CstNode, CstObject, CstRootNode};
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
+use sovr_core::Error;
+use sovr_core::text::printable;
+use sovr_home::files;
 use toml_edit::ser::ValueSerializer;
 use toml_edit::{DocumentMut, Item, Table, TableLike};
+
+/// Claude Code keeps its history in the same file.
+pub(super) const MAX_FILE_BYTES: u64 = 64 << 20;
+const BYTE_ORDER_MARK: &str = "\u{feff}";
 
 /// The error says why a file cannot be edited. It quotes none of the file's values, since one may be a key.
 pub(super) type Edited<T = ()> = Result<T, String>;
@@ -15,7 +26,7 @@ pub(super) type Edited<T = ()> = Result<T, String>;
 /// A file, opened at one entry. Paths start at that entry.
 pub(super) trait Document {
     fn get(&self, path: &[&str]) -> Option<Value>;
-    /// Takes a string, a boolean or a list of them, and makes the tables on the way.
+    /// It makes the tables on the way.
     fn set(&mut self, tables: &[&str], key: &str, new: &Value) -> Edited;
     /// Adds to a list, which is made if need be.
     fn push(&mut self, key: &str, text: &str) -> Edited;
@@ -30,15 +41,38 @@ pub(super) struct Json {
 
 pub(super) struct Toml {
     root: DocumentMut,
-    entry: [String; 2],
+    entry: Vec<String>,
+}
+
+/// Replaces the file with what `edit` makes of its text. `hint` is for when that fails.
+pub(super) fn edit_file(
+    path: &Path,
+    hint: &str,
+    edit: impl FnOnce(&str) -> Edited<String>,
+) -> sovr_core::Result<()> {
+    // Writes through a symbolic link, such as one into a repository of dotfiles.
+    let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let old = files::read_text_up_to(&path, MAX_FILE_BYTES)?.unwrap_or_default();
+    let new = keeping_line_ends(&old, edit).map_err(|why| {
+        Error::invalid(
+            format!("{} was left as it is: {}.", path.display(), printable(&why, 200)),
+            hint,
+        )
+    })?;
+    let mark = if has_byte_order_mark(&path) { BYTE_ORDER_MARK } else { "" };
+    path.parent().into_iter().try_for_each(files::create_dir)?;
+    files::replace(&path, format!("{mark}{new}").as_bytes())
+}
+
+fn has_byte_order_mark(path: &Path) -> bool {
+    let mut start = [0; BYTE_ORDER_MARK.len()];
+    let read = File::open(path).and_then(|mut file| file.read_exact(&mut start));
+    read.is_ok() && start == BYTE_ORDER_MARK.as_bytes()
 }
 
 /// Lets `edit` see LF alone. Each line that it keeps gets its own ending back, and a new line
 /// gets that of the first.
-pub(super) fn keeping_line_ends(
-    old: &str,
-    edit: impl FnOnce(&str) -> Edited<String>,
-) -> Edited<String> {
+fn keeping_line_ends(old: &str, edit: impl FnOnce(&str) -> Edited<String>) -> Edited<String> {
     if !old.contains("\r\n") {
         return edit(old);
     }
@@ -58,7 +92,7 @@ pub(super) fn keeping_line_ends(
 }
 
 impl Json {
-    pub fn open(text: &str, at: [&str; 2], comments: bool, trailing_commas: bool) -> Edited<Self> {
+    pub fn open(text: &str, at: &[&str], comments: bool, trailing_commas: bool) -> Edited<Self> {
         let options = ParseOptions {
             allow_comments: comments,
             allow_trailing_commas: trailing_commas,
@@ -74,7 +108,7 @@ impl Json {
         let text = if text.trim().is_empty() { "{}\n" } else { text };
         let root = CstRootNode::parse(text, &options).map_err(|cause| cause.to_string())?;
         let top = root.object_value_or_create().ok_or("it is not a JSON object")?;
-        Ok(Self { entry: object_at(top, &at)?, root })
+        Ok(Self { entry: object_at(top, at)?, root })
     }
 }
 
@@ -131,19 +165,24 @@ fn json_input(value: &Value) -> CstInputValue {
     match value {
         Value::Array(items) => CstInputValue::Array(items.iter().map(json_input).collect()),
         Value::Bool(flag) => CstInputValue::Bool(*flag),
-        text => CstInputValue::String(text.as_str().unwrap_or_default().to_owned()),
+        Value::Object(fields) => CstInputValue::Object(
+            fields.iter().map(|(key, it)| (key.clone(), json_input(it))).collect(),
+        ),
+        Value::Number(number) => CstInputValue::Number(number.to_string()),
+        Value::String(text) => CstInputValue::String(text.clone()),
+        Value::Null => CstInputValue::Null,
     }
 }
 
 impl Toml {
-    pub fn open(text: &str, entry: [&str; 2]) -> Edited<Self> {
+    pub fn open(text: &str, entry: &[&str]) -> Edited<Self> {
         // The parser's full message quotes the line, which may hold a key.
         let root = text.parse::<DocumentMut>().map_err(|cause| {
             let before = text.bytes().take(cause.span().map_or(0, |span| span.start));
             let line = 1 + before.filter(|byte| *byte == b'\n').count();
             format!("{} in line {line}", cause.message())
         })?;
-        let mut opened = Self { root, entry: entry.map(str::to_owned) };
+        let mut opened = Self { root, entry: entry.iter().map(|key| key.to_string()).collect() };
         opened.table(&[])?;
         Ok(opened)
     }

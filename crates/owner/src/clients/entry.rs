@@ -1,25 +1,20 @@
 //! What a client's file must say for the client to reach sovr.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use serde_json::{Value, json};
-use sovr_core::text::{printable, quoted};
+use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
-use sovr_home::{IdentityDir, files};
+use sovr_home::IdentityDir;
 use sovr_keys::PASSPHRASE_VAR;
 use sovr_net::http::{is_exposed, is_loopback};
 use url::Url;
 
 use super::Client;
-use super::document::{Document, Edited, keeping_line_ends};
+use super::document::{Document, Edited, edit_file};
 use super::variables::{self, Variable, value_of};
 
-/// Claude Code keeps its history in the same file.
-const MAX_FILE_BYTES: u64 = 64 << 20;
-const BYTE_ORDER_MARK: &str = "\u{feff}";
 /// The fields of each transport, in every client's spelling. Some refuse an entry that has both.
 const STDIO_FIELDS: &[&str] = &["command", "args", "env", "environment", "env_vars", "cwd"];
 const HTTP_FIELDS: &[&str] = &[
@@ -150,18 +145,11 @@ impl Entry {
 
     /// Keeps all else, comments too, and what the owner has added to this entry.
     pub fn write(&self, path: &Path) -> Result<()> {
-        // Writes through a symbolic link, such as one into a repository of dotfiles.
-        let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        let old = files::read_text_up_to(&path, MAX_FILE_BYTES)?.unwrap_or_default();
-        let new = keeping_line_ends(&old, |old| self.merged_into(old)).map_err(|why| {
-            Error::invalid(
-                format!("{} was left as it is: {}.", path.display(), printable(&why, 200)),
-                "Correct the file, or leave out --write and add the entry by hand.",
-            )
-        })?;
-        let mark = if has_byte_order_mark(&path) { BYTE_ORDER_MARK } else { "" };
-        path.parent().into_iter().try_for_each(files::create_dir)?;
-        files::replace(&path, format!("{mark}{new}").as_bytes())
+        edit_file(
+            path,
+            "Correct the file, or leave out --write and add the entry by hand.",
+            |old| self.merged_into(old),
+        )
     }
 
     fn new(client: Client, name: &str, server: Server) -> Result<Self> {
@@ -316,13 +304,7 @@ fn put_if_absent(entry: &mut dyn Document, tables: &[&str], key: &str, new: Valu
     }
 }
 
-fn has_byte_order_mark(path: &Path) -> bool {
-    let mut start = [0; BYTE_ORDER_MARK.len()];
-    let read = File::open(path).and_then(|mut file| file.read_exact(&mut start));
-    read.is_ok() && start == BYTE_ORDER_MARK.as_bytes()
-}
-
-fn text_of(path: &Path) -> Result<&str> {
+pub(super) fn text_of(path: &Path) -> Result<&str> {
     path.to_str().ok_or_else(|| {
         Error::invalid(format!("{} is not UTF-8.", path.display()), "Move it to a path that is.")
     })

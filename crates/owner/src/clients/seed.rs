@@ -2,6 +2,7 @@
 //!
 //! They are written only into a new folder. Later the jail may have put links there.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
@@ -10,16 +11,19 @@ use sovr_home::{IdentityDir, files};
 use sovr_jail::{Jail, PATH_VAR, SOCKETS_VAR};
 
 use super::credentials::LeftOut;
+use super::document::{MAX_FILE_BYTES, edit_file};
+use super::server::Fields;
 use super::{Client, Entry};
 
 const NAME: &str = "sovr";
-const MAX_FILE_BYTES: u64 = 64 << 20;
-/// Each client that runs in a terminal, its file in the jail's home, and its list of servers.
-const CLIENTS: [(Client, &str, &str); 4] = [
-    (Client::ClaudeCode, ".claude.json", "mcpServers"),
-    (Client::Codex, ".codex/config.toml", "mcp_servers"),
-    (Client::Gemini, ".gemini/settings.json", "mcpServers"),
-    (Client::Opencode, ".config/opencode/opencode.json", "mcp"),
+/// In a run's folder.
+const WRAPPED_FILE: &str = "wrapped-servers.json";
+/// Each client that runs in a terminal, and its file in the jail's home.
+const CLIENTS: [(Client, &str); 4] = [
+    (Client::ClaudeCode, ".claude.json"),
+    (Client::Codex, ".codex/config.toml"),
+    (Client::Gemini, ".gemini/settings.json"),
+    (Client::Opencode, ".config/opencode/opencode.json"),
 ];
 /// Its file also has its account, and the history of every project.
 const KEPT_OF_CLAUDE: [&str; 6] = [
@@ -51,11 +55,11 @@ pub fn create(home: &Path, dir: &IdentityDir, project: &Path) -> Result<Option<V
     files::create_dir(parent)?;
     let folder = files::private_temp_dir(parent)?;
     let mut draft = Draft { folder: folder.path(), left_out: LeftOut::default() };
-    for (client, name, list) in CLIENTS {
+    for (client, name) in CLIENTS {
         let settings = draft.read(&client.file(NAME)?);
         let mut settings =
             if client == Client::ClaudeCode { for_project(settings, project) } else { settings };
-        let servers = settings.get_mut(list).and_then(Value::as_object_mut);
+        let servers = settings.get_mut(client.list()).and_then(Value::as_object_mut);
         let own = servers.map(|servers| draft.take_servers(servers)).unwrap_or_default();
         own_entry(client, dir, own)?.write(&draft.put_settings(name, settings)?)?;
     }
@@ -82,6 +86,70 @@ pub fn create(home: &Path, dir: &IdentityDir, project: &Path) -> Result<Option<V
         Err(_) if home.exists() => Ok(None),
         renamed => renamed.map(|()| Some(Vec::from_iter(draft.left_out.0))),
     }
+}
+
+/// Puts the owner's wrapped servers into a run's folder, for [`add_wrapped_servers`]. It names what it
+/// has left out of them.
+pub fn offer_wrapped_servers(folder: &Path, project: &Path) -> Result<Vec<String>> {
+    let (mut by_file, mut left_out) = (BTreeMap::<_, Settings>::new(), LeftOut::default());
+    for (client, file) in CLIENTS {
+        let path = client.file(NAME)?;
+        // Claude Code's file can be large, and takes longer to parse than a jail to start.
+        let text = files::read_text_up_to(&path, MAX_FILE_BYTES).ok().flatten();
+        let settings = text
+            .filter(|it| it.contains("--profile"))
+            .and_then(|_| read(&path))
+            .unwrap_or_default();
+        let settings =
+            if client == Client::ClaudeCode { for_project(settings, project) } else { settings };
+        for (name, server) in
+            settings.get(client.list()).and_then(Value::as_object).into_iter().flatten()
+        {
+            let wrapped =
+                server.as_object().cloned().map(Fields).filter(|it| it.profile().is_some());
+            if let Some(Fields(fields)) = wrapped.and_then(|it| it.for_jail(name, &mut left_out)) {
+                by_file.entry(file).or_default().insert(name.clone(), fields.into());
+            }
+        }
+    }
+    if !by_file.is_empty() {
+        files::write_json(&folder.join(WRAPPED_FILE), &json!({ "files": by_file }))?;
+    }
+    Ok(left_out.0.into_iter().collect())
+}
+
+/// Adds those that the jail's home lacks. This runs inside the jail, where a link in that home leads
+/// nowhere else.
+pub fn add_wrapped_servers(folder: &Path) -> Result<()> {
+    let Some(offered) = files::read_json::<Value>(&folder.join(WRAPPED_FILE), "")? else {
+        return Ok(());
+    };
+    let home = std::env::home_dir().unwrap_or_default();
+    for (client, file) in
+        CLIENTS.into_iter().filter(|(_, file)| offered["files"].get(file).is_some())
+    {
+        let path = home.join(file);
+        let Some(present) = read(&path).filter(|_| path.exists()) else { continue };
+        let is_new =
+            |name: &String| present.get(client.list()).and_then(|it| it.get(name)).is_none();
+        for (name, server) in offered["files"][file]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(name, _)| is_new(name))
+        {
+            edit_file(&path, "Add the server by hand.", |old| {
+                let mut entry = client.open(old, name)?;
+                server
+                    .as_object()
+                    .into_iter()
+                    .flatten()
+                    .try_for_each(|(key, it)| entry.set(&[], key, it))?;
+                Ok(entry.text())
+            })?;
+        }
+    }
+    Ok(())
 }
 
 /// The variables in which Codex's own settings say that its model's key is.
@@ -112,9 +180,12 @@ impl Draft<'_> {
                     }
                 });
             let words = Vec::from_iter(words.filter_map(Value::as_str).map(str::to_owned));
-            let is_sovr =
-                |program: &Path| program.ends_with("sovr") || program.ends_with("sovr-mcp");
-            if name != NAME && !words.first().is_some_and(|it| is_sovr(it.as_ref())) {
+            let fields = Fields(server.as_object().cloned().unwrap_or_default());
+            // Every run adds these itself.
+            if fields.profile().is_some() {
+                return false;
+            }
+            if name != NAME && !fields.is_sovr() {
                 return self.left_out.keeps_server(name, server, &words);
             }
             own.push((name.clone(), words));

@@ -129,6 +129,8 @@ impl<'a> Reader<'a> {
     fn quoted(&mut self, quote: char) -> Result<(Zeroizing<String>, bool)> {
         let (first_line, has_escapes) = (self.line, quote == '"');
         self.rest = &self.rest[quote.len_utf8()..];
+        let (line, after_line) =
+            self.rest.split_at(self.rest.find('\n').unwrap_or(self.rest.len()));
         let mut escaped = false;
         let written = self.skip_while(|c| {
             let is_end = c == quote && !escaped;
@@ -139,6 +141,11 @@ impl<'a> Reader<'a> {
             mistake(first_line, "opens a quote that is never closed", "Close it after the value.")
         })?;
         if !before_comment(self.skip_while(|c| c != '\n'), true).is_empty() {
+            if let Some(value) = with_quotes_inside(line, quote).filter(|_| self.line == first_line)
+            {
+                self.rest = after_line;
+                return Ok((value, false));
+            }
             let cause = format!("goes on after closing the quote that line {first_line} opened");
             let hint = "Check for a missing quote, or use a kind that the value does not hold.";
             return Err(mistake(self.line, &cause, hint));
@@ -157,6 +164,28 @@ impl<'a> Reader<'a> {
         self.line += skipped.matches('\n').count();
         skipped
     }
+}
+
+/// A line whose value has its own kind of quote inside, as some tools write it: the last quote closes
+/// it. `line` starts after the first.
+fn with_quotes_inside(line: &str, quote: char) -> Option<Zeroizing<String>> {
+    let is_end = |at: &usize| {
+        !line[..*at].ends_with('\\') && before_comment(&line[at + 1..], false).is_empty()
+    };
+    let written = &line[..line.match_indices(quote).map(|(at, _)| at).find(is_end)?];
+    let is_assignment = |after: &str| {
+        after.starts_with(BLANKS)
+            && after.trim_start().split_once('=').is_some_and(|(name, _)| is_name(name))
+    };
+    if written.split(quote).skip(1).any(is_assignment) {
+        return None;
+    }
+    Some(Zeroizing::new(match quote {
+        // JSON's own escapes must stay.
+        '"' if serde_json::from_str::<serde::de::IgnoredAny>(written).is_ok() => written.to_owned(),
+        '"' => Zeroizing::new(written.replace(r"\n", "\n")).replace(r"\r", "\r"),
+        _ => written.replace(&format!("\\{quote}"), &quote.to_string()),
+    }))
 }
 
 /// A `#` begins a comment only after a blank, so that a password may hold one.
@@ -217,6 +246,8 @@ mod tests {
             ("A=`b'\"`", "b'\""),
             ("# A='\r\n\r\nA=\"b\r\n\r\n#c \r\n\"\r\n", "b\n\n#c \n"),
             ("A=b\rA='b'", "b"),
+            (r#"A="{"b":"c\n"}" # "note""#, r#"{"b":"c\n"}"#),
+            (r"A='it\'s'", "it's"),
         ] {
             assert_eq!(values(text.as_bytes()), [value], "{text}");
         }
@@ -230,6 +261,7 @@ mod tests {
             ("\nA=\"hush\\\"\nB=c", "Line 2 opens a quote"),
             ("A=\"hush\nB=\"hush\"", "Line 2 goes on after closing the quote that line 1"),
             ("hush=a\nhush=b", "Line 2 gives another value to the name of line 1"),
+            ("A=\"hush\" B=\"hush\"", "Line 1 goes on after closing"),
             ("A=“hush”", "curly"),
             ("A\0=\0hush", "UTF-8"),
         ] {

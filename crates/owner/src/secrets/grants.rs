@@ -8,17 +8,24 @@ use sovr_core::text::{printable, quoted, shell_word};
 use sovr_core::{Error, Result, format_time, parse_span, parse_time};
 use sovr_home::{Home, clock, files};
 use sovr_secrets::{
-    CommandRule, DEFAULT_VARIABLE, Grant, OwnerVault, Target, UrlRule, Use, VaultAdmin, Want,
-    check_variable, normalise_url,
+    CommandRule, DEFAULT_VARIABLE, Grant, OwnerVault, Target, UrlRule, UrlSpec, Use, VaultAdmin,
+    Want, check_variable, normalise_url,
 };
 
 use super::program;
+use super::services::Service;
 
 const DEFAULT_TIMEOUT_SECONDS: u64 = 120;
 
 /// A use, as the owner writes it.
 pub enum Usage {
-    Url { url: String, methods: Vec<String>, header: Option<String> },
+    Url(Box<UrlSpec>),
+    /// What a well-known service needs: at `base` if it is hosted elsewhere, and only with `methods` if there are any.
+    Service {
+        name: String,
+        base: Option<String>,
+        methods: Vec<String>,
+    },
     Run(Command),
     AnyCommand,
     Read,
@@ -58,6 +65,10 @@ pub struct Described {
     pub to_name: Option<String>,
     #[serde(rename = "use")]
     pub usage: String,
+    /// Where in a request the secret goes.
+    pub sent_as: Option<String>,
+    /// Whether the proxy passes on replies that cannot be scrubbed.
+    pub archives: bool,
     /// Where a command runs, and the variable in which it gets the secret.
     pub directory: Option<PathBuf>,
     pub variable: Option<String>,
@@ -112,24 +123,29 @@ pub fn grant(
     home: &Home,
     vault: &OwnerVault,
     new: NewGrant,
-    accepts_shell: impl FnOnce(&str) -> Result<bool>,
-) -> Result<Described> {
+    accepts_shell: impl Fn(&str) -> Result<bool>,
+) -> Result<Vec<Described>> {
     let (target, label) = if new.whole_profile {
         vault.profile(&new.selector).map(|it| (Target::Profile(it.id), it.name))?
     } else {
         vault.item(&new.selector).map(|it| (Target::Item(it.id), it.label))?
     };
-    let grant = Grant::new(&new.who, target, new.usage.into_use(&label)?)?;
-    let expires_at = new.expires.map(|text| expiry(&text, grant.created.wall)).transpose()?;
-    let mut grant = Grant { field: new.field, ask: new.ask, expires_at, ..grant };
-    if let Use::Run(rule) = &mut grant.usage
-        && let Some(risk) = shell_risk(rule)
-    {
-        rule.shell_accepted = accepts_shell(&risk)?;
+    let url_rule = |spec: &UrlSpec| vault.url_rule(spec, &target, new.field.is_some());
+    let mut grants = Vec::new();
+    for (mut usage, ask) in new.usage.into_uses(&label, url_rule)? {
+        if let Use::Run(rule) = &mut usage
+            && let Some(risk) = shell_risk(rule)
+        {
+            rule.shell_accepted = accepts_shell(&risk)?;
+        }
+        let grant = Grant::new(&new.who, target.clone(), usage)?;
+        let expires_at =
+            new.expires.as_ref().map(|text| expiry(text, grant.created.wall)).transpose()?;
+        grants.push(Grant { field: new.field.clone(), ask: ask || new.ask, expires_at, ..grant });
     }
     let names = names(home, vault)?;
-    vault.grant(std::slice::from_ref(&grant))?;
-    Ok(Described::of(grant, &names))
+    vault.grant(&grants)?;
+    Ok(grants.into_iter().map(|grant| Described::of(grant, &names)).collect())
 }
 
 /// Newest first: all, or those that reach one item, or one recipient's.
@@ -172,49 +188,71 @@ pub fn explain(
 }
 
 impl Usage {
-    fn into_use(self, label: &str) -> Result<Use> {
-        Ok(match self {
-            Self::Url { url, methods, header } => {
-                Use::Url(UrlRule::new(&url, &methods, header.as_deref())?)
+    /// Each, and whether it asks even if the owner has not said so.
+    fn into_uses(
+        self,
+        label: &str,
+        url_rule: impl Fn(&UrlSpec) -> Result<UrlRule>,
+    ) -> Result<Vec<(Use, bool)>> {
+        let only = match self {
+            Self::Url(spec) => Use::Url(url_rule(&spec)?),
+            Self::Service { name, base, methods } => {
+                let service =
+                    base.iter().try_fold(Service::named(&name)?, |it, base| it.at(base))?;
+                let mut uses = Vec::new();
+                for (spec, ask) in service.grants() {
+                    let narrow = url_rule(&UrlSpec { methods: methods.clone(), ..spec.clone() })?;
+                    uses.extend(
+                        url_rule(&spec)?.with_methods_of(&narrow).map(|it| (Use::Url(it), ask)),
+                    );
+                }
+                return Ok(uses);
             }
-            Self::Run(Command { line, variable, directory, timeout, slots }) => {
-                let given = directory.unwrap_or_else(|| ".".into());
-                let directory =
-                    given.join(".").canonicalize().map_err(files::failed("enter", &given))?;
-                let usual = if check_variable(label).is_ok() { label } else { DEFAULT_VARIABLE };
-                let variable = variable.unwrap_or_else(|| usual.to_owned());
-                check_variable(&variable)?;
-                let (name, args) = program::split(&line)?;
-                let program = program::locate(&name, &directory)?;
-                let rule = CommandRule {
-                    program,
-                    args,
-                    variable,
-                    directory,
-                    timeout_seconds: timeout.unwrap_or(DEFAULT_TIMEOUT_SECONDS),
-                    patterns: patterns(&slots)?,
-                    shell_accepted: false,
-                };
-                rule.check_slots()?;
-                Use::Run(rule)
-            }
+            Self::Run(command) => Use::Run(command.into_rule(label)?),
             Self::AnyCommand => Use::AnyCommand,
             Self::Read => Use::Read,
-        })
+        };
+        Ok(vec![(only, false)])
     }
 
     fn into_want(self) -> Result<Want> {
         Ok(match self {
-            Self::Url { url, methods, .. } => {
-                let method = methods.last().map_or("GET", String::as_str).to_ascii_uppercase();
-                Want::Fetch { method, url: normalise_url(&url)? }
+            Self::Url(spec) => {
+                let method = spec.methods.last().map_or("GET", String::as_str).to_ascii_uppercase();
+                Want::Fetch { method, url: normalise_url(&spec.url)? }
             }
+            Self::Service { .. } => return Err(Error::internal("a service is no one use")),
             Self::Run(Command { line, .. }) => {
                 program::split(&line).map(|(command, args)| Want::Run { command, args })?
             }
             Self::AnyCommand => Want::Deliver { as_file: false },
             Self::Read => Want::Read,
         })
+    }
+}
+
+impl Command {
+    fn into_rule(self, label: &str) -> Result<CommandRule> {
+        let given = self.directory.unwrap_or_else(|| ".".into());
+        let directory = given.join(".").canonicalize().map_err(files::failed("enter", &given))?;
+        let usual = if check_variable(label).is_ok() { label } else { DEFAULT_VARIABLE };
+        let variable = self.variable.unwrap_or_else(|| usual.to_owned());
+        check_variable(&variable)?;
+        let (name, args) = program::split(&self.line)?;
+        // A grant is stored as JSON.
+        let is_text = |path: &PathBuf| path.to_str().is_some();
+        let rule = CommandRule {
+            program: program::locate(&name, &directory)?,
+            args,
+            variable,
+            directory,
+            timeout_seconds: self.timeout.unwrap_or(DEFAULT_TIMEOUT_SECONDS),
+            patterns: patterns(&self.slots)?,
+            shell_accepted: false,
+            search_path: sovr_jail::programs::search_path().into_iter().filter(is_text).collect(),
+            home: std::env::home_dir().filter(is_text),
+        };
+        rule.check_slots().map(|()| rule)
     }
 }
 
@@ -227,6 +265,8 @@ impl Described {
             label: names.get(grant.target.id()).map_or(grant.target.id(), String::as_str).into(),
             to_name: names.get(&grant.who).cloned(),
             usage: grant.usage.to_string(),
+            sent_as: grant.url_rule().map(UrlRule::sent_as),
+            archives: grant.url_rule().is_some_and(UrlRule::passes_archives),
             directory: command.map(|rule| rule.directory.clone()),
             variable: command.map(|rule| rule.variable.clone()),
             slots: command.map(|rule| rule.slots().into_iter().map(str::to_owned).collect()),

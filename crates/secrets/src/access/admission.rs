@@ -14,7 +14,8 @@ use sovr_home::store::StoreResult;
 use super::once::Claim;
 use super::{Caller, Request};
 use crate::content::{GrantedContent, SealedContent};
-use crate::evaluate::decide;
+use crate::evaluate::{along_with, decide};
+use crate::grants::GrantedValue;
 use crate::vault::StoreTx;
 use crate::{Grant, Item, Refusal, Use, Vault, Want, denied};
 
@@ -44,17 +45,24 @@ pub(super) struct Findings {
 pub(super) struct Allowed {
     pub item: Item,
     pub grant: Grant,
+    pub along: Vec<Grant>,
     pub want: Want,
-    pub is_plain: bool,
+    /// The ids of the items that are settings.
+    pub plain: Vec<String>,
     /// As the owner would approve it, with the agent's text sealed.
     pub usage: SecretUse,
     content: SealedContent,
+    companions: Vec<(String, SealedContent)>,
     event: Event,
 }
 
 impl GrantedContent for Allowed {
     fn sealed(&self) -> &SealedContent {
         &self.content
+    }
+
+    fn companions(&self) -> &[(String, SealedContent)] {
+        &self.companions
     }
 }
 
@@ -88,7 +96,9 @@ impl Action for UseSecrets<'_> {
     }
 
     fn approval_request(&self) -> Option<ApprovalRequest> {
-        let ([allowed], [request]) = (&self.allowed[..], self.requests) else { return None };
+        let mut all = self.allowed.iter().zip(self.requests);
+        let only = all.clone().next().filter(|_| self.requests.len() == 1);
+        let (allowed, request) = all.find(|(allowed, _)| allowed.grant.ask).or(only)?;
         let subject = Subject::Secret { secret: allowed.usage.clone() };
         Some(ApprovalRequest { subject, named: request.approval_id, key: None })
     }
@@ -124,17 +134,39 @@ impl UseSecrets<'_> {
         let Request { want, particulars, purpose, .. } = request;
         let (who, keys) = (self.caller.who.as_str(), &self.vault.keys);
         let item = meant.insert(store.meant(who, request.item.as_deref(), want, now)?).clone();
-        let grant = self.grant_for(store, request, &item, now)?;
+        let (grant, along) = self.grants_for(store, request, &item, now)?;
         let (content, field) =
             (store.content(&item)?, request.field.clone().or(grant.field.clone()));
         // Checked now, so that no approval is spent on a use that cannot be made.
-        if field.is_some() || !matches!(want, Want::Read | Want::Deliver { .. }) {
-            content.inspect(|content| content.payload()?.value(field.as_deref()).map(|_| true))?;
+        let mut values = store.check_values(&grant, &item, field.as_deref())?;
+        for grant in &along {
+            values.extend(store.check_values(grant, &item, None)?);
         }
-        self.ensure_needs_no_approval_among_others(&item, &grant)?;
+        if values.is_empty() {
+            if field.is_some() || !matches!(want, Want::Read | Want::Deliver { .. }) {
+                content
+                    .inspect(|content| content.payload()?.value(field.as_deref()).map(|_| true))?;
+            }
+            self.ensure_needs_no_approval_among_others(&item, &grant)?;
+        }
+        let (mut companions, mut labels, mut plain) = (Vec::new(), Vec::new(), Vec::new());
+        for GrantedValue { item: other, .. } in
+            values.into_iter().filter(|it| it.item.id != item.id)
+        {
+            let content = store.content(&other)?;
+            plain.extend(
+                store.is_plain(&other, &content, &mut self.found.plain)?.then(|| other.id.clone()),
+            );
+            companions.push((other.id, content));
+            labels.push(other.label);
+        }
+        plain.extend(
+            store.is_plain(&item, &content, &mut self.found.plain)?.then(|| item.id.clone()),
+        );
 
         let outline = want.outline(Some(&grant.usage));
         let event = self.event(request, Some(&item), &outline)?;
+        let event = event.with("with", Some(labels).filter(|labels| !labels.is_empty()));
         let bound = json!([grant.id, field, keys.digest(particulars)?]).to_string();
         let is_shown = grant.ask && matches!(want, Want::Fetch { .. });
         let usage = SecretUse {
@@ -150,39 +182,46 @@ impl UseSecrets<'_> {
             sealed: None,
         };
         Ok(Allowed {
-            is_plain: store.is_plain(&item, &content, &mut self.found.plain)?,
             event: event.with("result", "allowed").with("permissionId", grant.id.as_str()),
             usage: usage.seal(keys, outline)?,
             want: want.clone(),
             item,
             grant,
+            along,
+            plain,
             content,
+            companions,
         })
     }
 
-    fn grant_for(
+    /// The grant that decides, and any that go along with it.
+    fn grants_for(
         &mut self,
         store: &StoreTx,
-        Request { want, field, .. }: &Request,
+        request: &Request,
         item: &Item,
         now: Moment,
-    ) -> StoreResult<Grant> {
-        let (who, field) = (self.caller.who.as_str(), field.as_deref());
+    ) -> StoreResult<(Grant, Vec<Grant>)> {
+        let (who, want) = (self.caller.who.as_str(), &request.want);
         let mut grants = store.grants_on(who, item)?;
         let lapsed = grants.iter().filter(|grant| !grant.lapsed && !grant.is_live(now));
         self.found.lapsed.extend(lapsed.map(|grant| grant.id.clone()));
-        let grant = decide(&grants, who, item, want, field, now)?;
+        let grant = decide(&grants, who, item, request, now)?;
+        if grant.url_rule().is_some() && request.among.is_none() {
+            let along = along_with(&grant, &grants, item, want, now);
+            return Ok((grant, along));
+        }
         if grant.usage != Use::AnyCommand
             || self.caller.may_run_any_command
             || !matches!(want, Want::Run { .. } | Want::Mount)
         {
-            return Ok(grant);
+            return Ok((grant, Vec::new()));
         }
         grants.retain(|grant| grant.usage != Use::AnyCommand);
-        Ok(decide(&grants, who, item, want, field, now).map_err(|_| no_remote_shell())?)
+        Ok((decide(&grants, who, item, request, now).map_err(|_| no_remote_shell())?, Vec::new()))
     }
 
-    /// An approval covers one item, so it has no place in a use of several.
+    /// An approval covers one item or one HTTP request, so it has no place in another use of several.
     fn ensure_needs_no_approval_among_others(&self, item: &Item, grant: &Grant) -> Result<()> {
         let message = match self.requests {
             [_] => return Ok(()),

@@ -46,7 +46,8 @@ impl Claim {
             return Err(invalid(message, "Use a short random one."));
         }
         let digest = |parts: Value| vault.keys.digest(parts.to_string().as_bytes());
-        let Request { item, field, want, particulars, purpose: _, approval_id: _ } = request;
+        let Request { item, field, want, particulars, purpose: _, approval_id: _, among: _ } =
+            request;
         let arguments = json!([item, field, want.describe(), vault.keys.digest(particulars)?]);
         let record = Record {
             id: digest(json!(["once", caller.who, key]))?,

@@ -1,15 +1,14 @@
 //! Sends a checked request through the guarded client, and reads the answer through a scrubber.
 
 use std::io::Read;
-use std::sync::Arc;
 use std::time::Duration;
 
-use reqwest::header::{CONTENT_ENCODING, HeaderMap, HeaderValue};
+use reqwest::header::{CONTENT_ENCODING, HeaderValue};
 use sovr_core::Result;
 use sovr_net::guarded::{Answer, GuardedClient, PrivateAddress, Request};
 
-use super::outgoing::Outgoing;
 use super::{Download, FetchResponse, MAX_BODY_BYTES};
+use crate::credential::Head;
 use crate::scrub::Copied;
 use crate::{Cut, Scrubber, denied};
 
@@ -18,20 +17,20 @@ const TIME_LIMIT: Duration = Duration::from_secs(30);
 const DROPPED_HEADERS: [&str; 5] =
     ["set-cookie", "set-cookie2", "connection", "keep-alive", "transfer-encoding"];
 
-/// `authorize` is as for [`GuardedClient::send`]. Errors are not yet scrubbed.
+/// `last_check` is awaited when all else is ready. Errors are not yet scrubbed.
 pub(super) async fn exchange(
     client: &GuardedClient,
-    outgoing: &Outgoing,
-    authorize: impl Future<Output = Result<HeaderMap>>,
-    scrubber: Arc<Scrubber>,
+    Head { method, url, headers }: Head,
+    body: Option<&str>,
+    last_check: impl Future<Output = Result<()>>,
+    scrubber: Scrubber,
     download: Option<Download>,
 ) -> Result<FetchResponse> {
-    let Outgoing { method, url, headers, body } = outgoing.clone();
     let (wait, time_limit) =
         download.as_ref().map_or((TIME_LIMIT, TIME_LIMIT), |it| (it.wait, it.time_limit()));
     let request =
-        Request { method, url, headers, body: body.unwrap_or_default(), wait, time_limit };
-    match client.send(request, authorize, move |answer| read(answer, &scrubber, download)).await {
+        Request { method, url, headers, body: body.unwrap_or_default().into(), wait, time_limit };
+    match client.send(request, last_check, move |answer| read(answer, &scrubber, download)).await {
         Err(error) if error.is(PrivateAddress) => Err(denied(error.message, error.hint)),
         outcome => outcome,
     }
@@ -47,9 +46,9 @@ fn read(answer: Answer, scrubber: &Scrubber, download: Option<Download>) -> Fetc
     let mut tokens_in_headers = 0;
     for name in headers.keys().filter(|name| !DROPPED_HEADERS.contains(&name.as_str())) {
         let values: Vec<_> = headers.get_all(name).iter().map(HeaderValue::as_bytes).collect();
-        let (value, tokens) = scrubber.header(name.as_str(), values.join(&b", "[..]));
+        let (value, tokens) = scrubber.header(name.as_str(), &values.join(&b", "[..]));
         tokens_in_headers += tokens;
-        response.headers.insert(scrubber.scrub(name), value);
+        response.headers.insert(scrubber.scrub(name), String::from_utf8_lossy(&value).into_owned());
     }
     let mut bytes = Vec::new();
     let Copied { redacted, tokens, cut } = match download {

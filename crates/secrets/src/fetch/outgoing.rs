@@ -3,35 +3,33 @@
 use std::collections::BTreeMap;
 
 use reqwest::Method;
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use serde::de::IgnoredAny;
 use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
-use url::Url;
 
 use super::{FetchRequest, MAX_BODY_BYTES};
+use crate::credential::{Head, as_servers_read};
+use crate::url_rule::Position;
 use crate::{invalid, normalise_url};
 
 const MAX_HEADERS: usize = 64;
 const MAX_HEADER_BYTES: usize = 16 << 10;
-/// An entry that ends in a dash stands for all that start with it.
+pub(crate) const DIVERTING_HEADERS: [&str; 10] = [
+    "host",
+    "forwarded",
+    "destination",
+    "x-host",
+    "x-forwarded-",
+    "x-original-",
+    "x-rewrite-",
+    "x-envoy-",
+    "x-http-",
+    "x-method-override",
+];
 const RESERVED: [(&str, &[&str]); 4] = [
     ("carries a credential", &["authorization", "cookie", "cookie2", "proxy-"]),
-    (
-        "could send the request somewhere that the grant does not cover",
-        &[
-            "host",
-            "forwarded",
-            "destination",
-            "x-host",
-            "x-forwarded-",
-            "x-original-",
-            "x-rewrite-",
-            "x-envoy-",
-            "x-http-",
-            "x-method-override",
-        ],
-    ),
+    ("could send the request somewhere that the grant does not cover", &DIVERTING_HEADERS),
     (
         "could split or recode the answer, and so hide a secret in it",
         &["range", "if-range", "request-range", "accept-encoding", "accept-charset", "a-im"],
@@ -52,11 +50,8 @@ const RESERVED: [(&str, &[&str]); 4] = [
     ),
 ];
 
-#[derive(Clone)]
 pub(crate) struct Outgoing {
-    pub method: Method,
-    pub url: Url,
-    pub headers: HeaderMap,
+    pub head: Head,
     pub body: Option<String>,
 }
 
@@ -86,25 +81,33 @@ impl Outgoing {
             ));
         }
         let headers = given().map(|(name, value)| header(name, value)).collect::<Result<_>>()?;
-        Ok(Self { method, url, headers, body: request.body.clone() })
+        Ok(Self { head: Head { method, url, headers }, body: request.body.clone() })
     }
 
-    /// All but the method and the URL. No header holds a line break, so no two requests give the same.
-    pub fn particulars(&self) -> Vec<u8> {
-        let mut lines: Vec<_> = (self.headers.iter())
-            .map(|(name, value)| [name.as_ref(), &b":"[..], value.as_bytes(), b"\n"].concat())
-            .collect();
-        lines.sort();
-        [&lines.concat(), &b"\n"[..], self.body.as_deref().unwrap_or("").as_bytes()].concat()
-    }
-
-    /// Fails if the agent has set the header that is to carry the secret.
-    pub fn ensure_lacks(&self, name: &str) -> Result<()> {
-        if self.headers.keys().any(|given| as_servers_read(given.as_str()) == as_servers_read(name))
-        {
-            return Err(reserved(name, "carries the secret, which sovr adds"));
+    /// A body of JSON that has no type is given one.
+    pub fn head_to_send(&self) -> Head {
+        let (mut head, body) = (self.head.clone(), self.body.as_deref().unwrap_or_default());
+        let is_json = || {
+            body.trim_start().starts_with(['{', '['])
+                && serde_json::from_str::<IgnoredAny>(body).is_ok()
+        };
+        if !head.headers.contains_key(CONTENT_TYPE) && is_json() {
+            head.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         }
-        Ok(())
+        head
+    }
+
+    pub fn particulars(&self) -> Vec<u8> {
+        self.head.particulars(|_| true, self.body.as_deref().unwrap_or("").as_bytes())
+    }
+
+    /// Fails if the agent has set what is to carry the secret.
+    pub fn ensure_lacks(&self, position: &Position) -> Result<()> {
+        match position.header() {
+            _ if !self.head.has_filled(position) || position.values().is_empty() => Ok(()),
+            Some(name) => Err(reserved(name, "carries the secret, which sovr adds")),
+            None => Err(invalid(format!("sovr puts the secret in {position}."), "Leave that out.")),
+        }
     }
 }
 
@@ -117,16 +120,14 @@ fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue)> {
             "A name has no space or colon, and a value no line break.",
         ));
     };
-    let read = as_servers_read(name);
-    let covers = |entry: &&str| read == *entry || (entry.ends_with('-') && read.starts_with(entry));
-    match RESERVED.iter().find(|(_, names)| names.iter().any(covers)) {
+    match RESERVED.iter().find(|(_, names)| is_among(names, name)) {
         Some((why, _)) => Err(reserved(name, why)),
         None => Ok((parsed, value)),
     }
 }
 
 /// In a form, a multipart form or a JSON object, whatever the body's stated type.
-fn overrides_method(body: &str) -> bool {
+pub(crate) fn overrides_method(body: &str) -> bool {
     let is_it = |name: &str| name.trim().eq_ignore_ascii_case("_method");
     let names_it = |line: &str| {
         let line = line.to_ascii_lowercase().replace('"', "");
@@ -142,9 +143,10 @@ fn overrides_method(body: &str) -> bool {
     }
 }
 
-/// CGI, and the servers that follow it, read all punctuation in a header's name alike.
-fn as_servers_read(name: &str) -> String {
-    name.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-")
+/// An entry that ends in a dash stands for all that start with it.
+pub(crate) fn is_among(names: &[&str], name: &str) -> bool {
+    let read = as_servers_read(name);
+    names.iter().any(|entry| read == *entry || (entry.ends_with('-') && read.starts_with(entry)))
 }
 
 fn reserved(name: &str, why: &str) -> Error {

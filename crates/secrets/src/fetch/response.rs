@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use serde::{Deserialize, Serialize};
 
 use crate::Cut;
@@ -14,7 +15,7 @@ pub struct FetchResponse {
     pub status: u16,
     pub headers: BTreeMap<String, String>,
     pub body: String,
-    /// The bytes of a body that is not UTF-8. `body` then has only a lossy copy.
+    /// The bytes of a body that is not UTF-8. `body` then has them as text, as far as it can.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub body_base64: Option<String>,
     pub truncated: bool,
@@ -43,16 +44,26 @@ impl FetchResponse {
             read => read,
         };
         (self.body, self.body_base64) = match text {
-            Ok(text) => (text.to_owned(), None),
-            Err(_) => (Self::lossy(bytes), Some(BASE64_STANDARD.encode(bytes))),
+            Ok(text) if !self.charset().is_some_and(|it| it == UTF_16LE || it == UTF_16BE) => {
+                (text.to_owned(), None)
+            }
+            _ => (self.as_text(bytes), Some(BASE64_STANDARD.encode(bytes))),
         };
     }
 
-    /// Text in another character set, with U+FFFD for what is not UTF-8. Nothing for binary data.
-    pub fn lossy(bytes: &[u8]) -> String {
-        match bytes.iter().any(|byte| *byte < b'\t') {
-            true => String::new(),
-            false => String::from_utf8_lossy(bytes).into_owned(),
+    /// Bytes of this body in the character set that it declares, or else with U+FFFD for what is not
+    /// UTF-8. Nothing for binary data.
+    pub fn as_text(&self, bytes: &[u8]) -> String {
+        match self.charset() {
+            Some(charset) if charset != UTF_8 => charset.decode(bytes).0.into_owned(),
+            _ if bytes.iter().any(|byte| *byte < b'\t') => String::new(),
+            _ => String::from_utf8_lossy(bytes).into_owned(),
         }
+    }
+
+    fn charset(&self) -> Option<&'static Encoding> {
+        let declared = self.headers.get("content-type")?.to_ascii_lowercase();
+        let label = declared.split(';').find_map(|it| it.trim().strip_prefix("charset="))?;
+        Encoding::for_label_no_replacement(label.trim_matches(['"', '\'']).as_bytes())
     }
 }

@@ -21,12 +21,12 @@ pub(super) fn authorise(
 ) -> Result<Gated<Job>> {
     files.iter().try_for_each(|file| ensure_may_pass(vault, caller, file, &request))?;
     let items = match request.source()? {
-        Source::Item(item) => vec![item.to_owned()],
+        Source::Item(item) => vec![(item.to_owned(), None)],
         Source::Profile(profile) => items_of(vault, caller, profile, &request.want())?,
     };
     let mut secrets = Vec::new();
-    for item in items {
-        let asked = request.access_to(&item)?;
+    for (item, among) in items {
+        let asked = Request { among, ..request.access_to(&item)? };
         if request.or_deliver {
             refer_to_delivery(vault, caller, &asked)?;
         }
@@ -38,9 +38,15 @@ pub(super) fn authorise(
     Ok(Gated::Done(Job { request, secrets, files }))
 }
 
-/// The ids of a profile's items that fit in one variable each. If one is not granted, it is the
-/// only one, so that its refusal is logged and no other is opened.
-fn items_of(vault: &Vault, caller: &Caller, profile: &str, want: &Want) -> Result<Vec<String>> {
+/// The ids of a profile's items that fit in one variable each, with those of the profile's own grants
+/// for this command, if it has any. If one item is not granted, it is the only one, so that its
+/// refusal is logged and no other is opened.
+fn items_of(
+    vault: &Vault,
+    caller: &Caller,
+    profile: &str,
+    want: &Want,
+) -> Result<Vec<(String, Option<Vec<String>>)>> {
     let refuse = |why: &str| {
         let message = format!("The profile {} {why}.", quoted(profile));
         Err(denied(message, "Name one item as itemId."))
@@ -53,13 +59,16 @@ fn items_of(vault: &Vault, caller: &Caller, profile: &str, want: &Want) -> Resul
     for item in items.into_iter().filter(|item| !item.zero_knowledge) {
         let grants = grants_for(vault, caller, &item.id, want, None)?;
         if grants.is_empty() {
-            return Ok(vec![item.id]);
+            return Ok(vec![(item.id, None)]);
         }
         if grants.iter().any(|grant| grant.ask) {
             return refuse("has an item whose every use needs the owner's approval");
         }
         if vault.read(|store| store.content(&item))?.inspect(|it| Ok(has_one_text(it)))? {
-            ids.push(item.id);
+            let is_shared =
+                |it: &Grant| it.target.id() == item.profile_id && matches!(it.usage, Use::Run(_));
+            let shared = Vec::from_iter(grants.into_iter().filter(is_shared).map(|it| it.id));
+            ids.push((item.id, Some(shared).filter(|ids| !ids.is_empty())));
         }
     }
     // A command runs only by some item's grant.

@@ -13,6 +13,7 @@ use super::mounts::MountedFile;
 use super::place::Place;
 use super::process::{Captured, End, Finished, supervise};
 use super::wire::{Output, PerStream, Ran, RunRequest};
+use crate::variable::variable_for;
 use crate::{CommandRule, DEFAULT_VARIABLE, Scrubber, Use, check_variable, denied, invalid};
 
 const ANY_COMMAND_SECONDS: u64 = 120;
@@ -106,7 +107,11 @@ impl Job {
             _ => None,
         });
         let first = rules.next().flatten();
-        if rules.all(|rule| rule == first) {
+        // Each has admitted these very arguments, and a profile's variables go by their labels.
+        let runs =
+            |rule: Option<&CommandRule>| rule.map(|it| (it.program.clone(), it.directory.clone()));
+        if rules.clone().all(|rule| runs(rule) == runs(first)) {
+            let first = rules.flatten().chain(first).min_by_key(|rule| rule.timeout_seconds);
             return Ok(first);
         }
         Err(denied(
@@ -169,20 +174,6 @@ fn outcome(ran: &Result<Ran>) -> Value {
     }
 }
 
-/// `stripe-live key` gives `STRIPE_LIVE_KEY`.
-fn variable_for(label: &str) -> String {
-    let mut name = String::new();
-    for c in label.chars() {
-        if c.is_ascii_alphanumeric() {
-            name.push(c.to_ascii_uppercase());
-        } else if !name.ends_with('_') {
-            name.push('_');
-        }
-    }
-    let guard = if name.starts_with(|c: char| c.is_ascii_digit()) { "_" } else { "" };
-    format!("{guard}{}", name.trim_end_matches('_'))
-}
-
 fn stopped(error: Error) -> Error {
     Error { message: format!("The command was killed. {}", error.message), ..error }
 }
@@ -193,15 +184,4 @@ fn cannot_start(rule: &CommandRule, cause: &std::io::Error) -> Error {
         format!("Cannot start {program} in {directory}: {cause}."),
         "Ask the owner to check that both are still there.",
     )
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn labels_become_variable_names() {
-        let names = ["stripe-live key", "2fa__code!", "-x", "é"].map(variable_for);
-        assert_eq!(names, ["STRIPE_LIVE_KEY", "_2FA_CODE", "_X", ""]);
-    }
 }

@@ -1,16 +1,17 @@
 //! Where a caller's commands start.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde::{Deserialize, Serialize};
-use sovr_core::Result;
+use sovr_core::{Error, Result};
 use sovr_jail::{Jail, Launch, is_own_variable};
 
 use crate::{CommandRule, denied};
 
-const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+/// For a grant that has none of the owner's.
+const USUAL_PATH: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Place {
@@ -30,16 +31,18 @@ impl Place {
 
     /// `files` are the mounted secrets that it is passed.
     pub(super) fn owners_command(&self, rule: &CommandRule, files: &[&Path]) -> Result<Launch> {
-        let mut launch = match self {
-            Self::Jail(jail) => jail.granted(&rule.program, &rule.directory, files)?,
-            Self::Unjailed { .. } => {
-                let mut command = Command::new(&rule.program);
-                command.current_dir(&rule.directory).env_clear();
-                command.into()
-            }
-        };
-        launch.command.env("PATH", PATH);
-        Ok(launch)
+        let usual = USUAL_PATH.map(PathBuf::from);
+        let search_path = if rule.search_path.is_empty() { &usual } else { &rule.search_path[..] };
+        if let Self::Jail(jail) = self {
+            return jail.granted(&rule.program, &rule.directory, search_path, files);
+        }
+        let mut command = Command::new(&rule.program);
+        command
+            .current_dir(&rule.directory)
+            .env_clear()
+            .envs(rule.home.iter().map(|it| ("HOME", it)));
+        command.env("PATH", std::env::join_paths(search_path).map_err(Error::internal)?);
+        Ok(command.into())
     }
 
     pub(super) fn any_command(&self, program: &str) -> Result<Launch> {

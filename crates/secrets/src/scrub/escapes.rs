@@ -2,52 +2,96 @@
 
 use std::ops::Range;
 
-use sovr_keys::Zeroizing;
+use memchr::memchr3;
 
-/// The escapes to undo together, by their first character. A value may itself hold what looks like
-/// an escape of the kind that was not applied to it, so each kind is also tried alone.
-pub(super) const ESCAPE_SETS: [&[u8]; 4] = [b"%\\&", b"%", b"\\", b"&"];
+const OPENERS: [u8; 3] = *b"%\\&";
 const LONGEST_ENTITY: usize = "&#x10ffff;".len();
+const LONGEST_ESCAPE: usize = r"\ud834\udd1e".len();
 
 pub(super) struct Unescaped {
-    pub bytes: Zeroizing<Vec<u8>>,
-    /// Where each byte starts in the source, and then the source's end.
-    starts: Vec<usize>,
+    pub bytes: Vec<u8>,
+    /// Where each escape is here, and where it was in the source.
+    escapes: Vec<(Range<usize>, Range<usize>)>,
 }
 
 impl Unescaped {
-    /// `None` if there is no such escape.
-    pub fn new(source: &[u8], openers: &[u8]) -> Option<Self> {
-        openers.iter().find_map(|opener| memchr::memchr(*opener, source))?;
-        let mut bytes = Zeroizing::new(Vec::with_capacity(source.len()));
-        let (mut starts, mut at) = (Vec::with_capacity(source.len() + 1), 0);
-        while let rest @ [first, ..] = &source[at..] {
-            let used = match first {
-                b'%' if openers.contains(first) => number(rest.get(1..3), 16).map(|byte| {
-                    bytes.push(byte as u8);
-                    3
-                }),
-                b'\\' | b'&' if openers.contains(first) => {
-                    json(rest).or_else(|| entity(rest)).map(|(character, used)| {
-                        bytes.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
-                        used
-                    })
-                }
-                _ => None,
-            };
-            if used.is_none() {
-                bytes.push(*first);
-            }
-            starts.resize(bytes.len(), at);
-            at += used.unwrap_or(1);
-        }
-        starts.push(at);
-        (bytes.len() < source.len()).then_some(Self { bytes, starts })
+    /// With every kind of escape undone, and with each alone: a value may itself hold what looks like
+    /// an escape of a kind that was not applied to it.
+    pub fn all(source: &[u8]) -> Vec<Self> {
+        let Some(together) = Self::new(source, OPENERS) else { return Vec::new() };
+        let is_met =
+            |opener: &u8| together.escapes.iter().any(|(_, was)| source[was.start] == *opener);
+        let met = Vec::from_iter(OPENERS.into_iter().filter(is_met));
+        let alone =
+            met.iter().filter(|_| met.len() > 1).filter_map(|it| Self::new(source, [*it; 3]));
+        [together].into_iter().chain(alone).collect()
     }
 
-    pub fn source(&self, span: Range<usize>) -> Range<usize> {
-        self.starts[span.start]..self.starts[span.end]
+    /// `openers` are the escapes' first characters. `None` if there is no such escape.
+    pub fn new(source: &[u8], [one, two, three]: [u8; 3]) -> Option<Self> {
+        let (mut bytes, mut escapes, mut copied, mut at) = (Vec::new(), Vec::new(), 0, 0);
+        while let Some(skipped) = memchr3(one, two, three, &source[at..]) {
+            at += skipped;
+            let (rest, mut buffer) = (&source[at..], [0; 4]);
+            let decoded = match rest[0] {
+                b'%' => number(rest.get(1..3), 16).map(|byte| {
+                    buffer[0] = byte as u8;
+                    (1, 3)
+                }),
+                _ => json(rest)
+                    .or_else(|| entity(rest))
+                    .map(|(it, used)| (it.encode_utf8(&mut buffer).len(), used)),
+            };
+            let Some((len, used)) = decoded else {
+                at += 1;
+                continue;
+            };
+            bytes.reserve(source.len() - copied);
+            bytes.extend_from_slice(&source[copied..at]);
+            escapes.push((bytes.len()..bytes.len() + len, at..at + used));
+            bytes.extend_from_slice(&buffer[..len]);
+            at += used;
+            copied = at;
+        }
+        (!escapes.is_empty()).then(|| {
+            bytes.extend_from_slice(&source[copied..]);
+            Self { bytes, escapes }
+        })
     }
+
+    /// Where the byte at this place starts in the source.
+    pub fn source(&self, at: usize) -> usize {
+        match self.escapes[..self.escapes.partition_point(|(here, _)| here.start <= at)].last() {
+            None => at,
+            Some((here, was)) if at < here.end => was.start,
+            Some((here, was)) => was.end + (at - here.end),
+        }
+    }
+}
+
+/// Less an end that more bytes could make an escape of.
+pub(super) fn without_open_escape(bytes: &[u8]) -> &[u8] {
+    let is_hex = |digits: &[u8]| digits.iter().all(u8::is_ascii_hexdigit);
+    let is_open_unit = |text: &[u8]| match text {
+        [b'\\'] => true,
+        [b'\\', b'u', digits @ ..] => digits.len() < 4 && is_hex(digits),
+        _ => false,
+    };
+    let is_open = |rest: &[u8]| match rest {
+        [b'%', digits @ ..] => digits.len() < 2 && is_hex(digits),
+        [b'&', name @ ..] => {
+            name.len() < LONGEST_ENTITY
+                && name.iter().all(|it| it.is_ascii_alphanumeric() || *it == b'#')
+        }
+        // The first half of a surrogate pair.
+        [b'\\', b'u', b'd' | b'D', b'8' | b'9' | b'a' | b'b' | b'A' | b'B', _, _, second @ ..] => {
+            second.is_empty() || is_open_unit(second)
+        }
+        _ => is_open_unit(rest),
+    };
+    let open =
+        (bytes.len().saturating_sub(LONGEST_ESCAPE)..bytes.len()).find(|at| is_open(&bytes[*at..]));
+    &bytes[..open.unwrap_or(bytes.len())]
 }
 
 /// The character that `text` starts with, and the length of its escape.

@@ -17,12 +17,26 @@ const MIN_EMBEDDED_BYTES: usize = 6;
 /// So many of the longest get a pass each, which is quicker than building an automaton of them.
 const SEARCHED_SINGLY: usize = 32;
 
+const FOLDED: [u8; 256] = {
+    let (mut table, mut byte) = ([0; 256], 0);
+    while byte < table.len() {
+        table[byte] = match byte as u8 {
+            b'-' => b'+',
+            b'_' => b'/',
+            other => other.to_ascii_lowercase(),
+        };
+        byte += 1;
+    }
+    table
+};
+
 #[derive(Default)]
 pub(super) struct Needles {
     /// Longest first.
     all: Vec<Needle>,
     /// Of those that are not searched singly.
     automaton: Option<AhoCorasick>,
+    are_ascii: bool,
 }
 
 #[derive(PartialEq)]
@@ -49,11 +63,33 @@ impl Needles {
             let kind = Some(AhoCorasickKind::ContiguousNFA);
             AhoCorasick::builder().kind(kind).prefilter(false).build(forms).ok()
         });
-        Self { all, automaton: rest }
+        Self { are_ascii: all.iter().all(|needle| needle.folded.is_ascii()), all, automaton: rest }
     }
 
     pub fn longest(&self) -> usize {
         self.all.first().map_or(0, |needle| needle.folded.len())
+    }
+
+    pub fn shortest_if_ascii(&self) -> Option<usize> {
+        self.all.last().filter(|_| self.are_ascii).map(|needle| needle.folded.len())
+    }
+
+    /// Where the longest end of `bytes` starts with which some needle begins. With `least`, it has that
+    /// many characters, and is not all of the needle.
+    pub fn begun(&self, bytes: &[u8], least: Option<usize>) -> Option<usize> {
+        let places =
+            (0..bytes.len()).rev().filter(|at| is_visible(bytes[*at])).take(self.longest());
+        let places = Vec::from_iter(places);
+        let end = fold(&bytes[*places.last()?..]);
+        let longest = |needle: &Needle| {
+            let most = end.len().min(needle.folded.len() - usize::from(least.is_some()));
+            let mut starts = memchr::memchr_iter(needle.folded[0], &end[end.len() - most..]);
+            starts.find_map(|at| {
+                needle.folded.starts_with(&end[end.len() - most + at..]).then_some(most - at)
+            })
+        };
+        let len = self.all.iter().filter_map(longest).max().filter(|len| Some(*len) >= least)?;
+        Some(places[len - 1])
     }
 
     /// The first bytes of each that is longer.
@@ -67,6 +103,9 @@ impl Needles {
     }
 
     pub fn find(&self, bytes: &[u8]) -> Vec<Range<usize>> {
+        if self.all.last().is_none_or(|shortest| bytes.len() < shortest.folded.len()) {
+            return Vec::new();
+        }
         let folded = fold(bytes);
         let places =
             LazyCell::new(|| Vec::from_iter((0..bytes.len()).filter(|at| is_visible(bytes[*at]))));
@@ -99,6 +138,9 @@ impl Needles {
                 _ => spans.push(span),
             }
         }
+        if !spans.is_empty() {
+            drop(Zeroizing::new(folded));
+        }
         spans
     }
 }
@@ -116,14 +158,14 @@ impl Needle {
     }
 
     pub fn of_part(part: &[u8]) -> Vec<Self> {
-        match fold(part).len() {
+        match part.iter().filter(|byte| is_visible(**byte)).count() {
             0..MIN_EMBEDDED_BYTES => Vec::from_iter(Self::new(part, Edges::Word, 1)),
             _ => Self::of_value(part),
         }
     }
 
     fn new(form: &[u8], edges: Edges, least: usize) -> Option<Self> {
-        let folded = fold(form);
+        let folded = Zeroizing::new(fold(form));
         (folded.len() >= least).then_some(Self { folded, edges })
     }
 
@@ -141,13 +183,14 @@ impl Needle {
 }
 
 /// Makes one form of both cases, both base64 alphabets, and text that is wrapped or spaced.
-fn fold(bytes: &[u8]) -> Zeroizing<Vec<u8>> {
-    let mut folded = Zeroizing::new(Vec::with_capacity(bytes.len()));
-    folded.extend(bytes.iter().filter(|byte| is_visible(**byte)).map(|byte| match byte {
-        b'-' => b'+',
-        b'_' => b'/',
-        other => other.to_ascii_lowercase(),
-    }));
+fn fold(bytes: &[u8]) -> Vec<u8> {
+    let (mut folded, mut len) = (vec![0; bytes.len() + 1], 0_usize);
+    // Without a branch, which spaces in text would make the processor mispredict.
+    for byte in bytes {
+        folded[len] = FOLDED[usize::from(*byte)];
+        len = len.wrapping_add(usize::from(is_visible(*byte)));
+    }
+    folded.truncate(len);
     folded
 }
 

@@ -1,12 +1,11 @@
 //! Withholds the tokens that a site issues in exchange for a secret. Their values are new, so they
 //! are known only by the names of their fields.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::io::{self, ErrorKind, Read};
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
 
 use percent_encoding::percent_decode_str;
 use serde::de::IgnoredAny;
-use sovr_keys::Zeroizing;
 use url::{Url, form_urlencoded};
 
 use super::escapes::Unescaped;
@@ -22,32 +21,28 @@ const AT_TOKEN_ROUTES: &str = "access accesskey apikey authtoken bearer bearerto
 const TOKEN_SEGMENTS: &str = "accesstoken accesstokens apitoken authtoken generateidtoken gettoken \
     idtoken refreshtoken registrationtoken requesttoken sessiontoken token tokenrefresh";
 const MAX_NAME_BYTES: usize = 128;
+/// An escape of one of the last three letters of a name starts within this many bytes of its end.
+const ESCAPED_ENDING_BYTES: usize = 8;
 /// Nothing is passed on while a token lasts, so no limit on the body would end an endless one.
 const MAX_WITHHELD_BYTES: usize = 16 << 20;
-const CHUNK_BYTES: usize = 16 << 10;
 
 /// Whether a request asks for a token, which decides how much of its reply is withheld.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum RouteKind {
+pub(crate) enum RouteKind {
     /// Tokens are withheld only from a reply that is JSON or a form.
     Other,
     Token,
 }
 
-/// Reads a body with its tokens replaced, however it is split into reads.
-pub(super) struct Withholding<R> {
-    from: R,
-    scanner: Scanner,
-}
-
-struct Scanner {
+/// Replaces the tokens of a body, however it is split.
+pub(super) struct Withholding {
     route: RouteKind,
     state: State,
     is_json: bool,
     /// The last run of a name's characters, and the byte before it.
-    name: Zeroizing<Vec<u8>>,
+    name: Vec<u8>,
     opener: u8,
-    passed: VecDeque<u8>,
+    passed: Vec<u8>,
     tokens: usize,
     withheld_bytes: usize,
 }
@@ -107,13 +102,13 @@ impl RouteKind {
         if self.is_token(name.as_bytes()) {
             return (MARK.to_vec(), 1);
         }
-        let mut scanner = Scanner::new(Some(self), State::Text);
+        let mut scanner = Withholding { state: State::Text, ..Withholding::new(Some(self)) };
         value.iter().for_each(|byte| scanner.take(*byte));
-        (scanner.passed.into(), scanner.tokens)
+        (scanner.passed, scanner.tokens)
     }
 
     fn is_token(self, name: &[u8]) -> bool {
-        let unescaped = Unescaped::new(name, b"%\\");
+        let unescaped = Unescaped::new(name, *b"%%\\");
         let name = unescaped.as_ref().map_or(name, |name| name.bytes.as_slice());
         // The name of a field in JSON that another field only quotes ends in a backslash.
         if name.ends_with(b"\\") && self == Self::Other {
@@ -126,49 +121,71 @@ impl RouteKind {
     }
 }
 
-impl<R> Withholding<R> {
+impl Withholding {
     /// Without a route, nothing is withheld.
-    pub fn new(from: R, route: Option<RouteKind>) -> Self {
-        Self { from, scanner: Scanner::new(route, State::Start) }
-    }
-
-    pub fn tokens(&self) -> usize {
-        self.scanner.tokens
-    }
-}
-
-impl<R: Read> Read for Withholding<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.scanner.passed.is_empty() {
-            if self.scanner.state == State::Ignoring {
-                return self.from.read(buffer);
-            }
-            if self.scanner.withheld_bytes > MAX_WITHHELD_BYTES {
-                return Err(ErrorKind::InvalidData.into());
-            }
-            // The caller's buffer serves as scratch space, and is wiped with it.
-            let room = buffer.len().min(CHUNK_BYTES);
-            match self.from.read(&mut buffer[..room])? {
-                0 => return Ok(0),
-                count => buffer[..count].iter().for_each(|byte| self.scanner.take(*byte)),
-            }
-        }
-        self.scanner.passed.read(buffer)
-    }
-}
-
-impl Scanner {
-    fn new(route: Option<RouteKind>, state: State) -> Self {
+    pub fn new(route: Option<RouteKind>) -> Self {
         Self {
             route: route.unwrap_or(RouteKind::Other),
-            state: route.map_or(State::Ignoring, |_| state),
+            state: route.map_or(State::Ignoring, |_| State::Start),
             is_json: false,
-            name: Zeroizing::new(Vec::with_capacity(MAX_NAME_BYTES)),
+            name: Vec::new(),
             opener: b' ',
-            passed: VecDeque::new(),
+            passed: Vec::new(),
             tokens: 0,
             withheld_bytes: 0,
         }
+    }
+
+    pub fn tokens(&self) -> usize {
+        self.tokens
+    }
+
+    pub fn feed(&mut self, mut bytes: &[u8], to: &mut Vec<u8>) -> io::Result<()> {
+        self.passed = std::mem::take(to);
+        self.passed.reserve(bytes.len());
+        loop {
+            let (harmless, rest) = bytes.split_at(self.harmless_start(bytes));
+            self.passed.extend_from_slice(harmless);
+            let Some((byte, rest)) = rest.split_first() else { break };
+            self.take(*byte);
+            bytes = rest;
+        }
+        *to = std::mem::take(&mut self.passed);
+        if self.withheld_bytes > MAX_WITHHELD_BYTES {
+            Err(ErrorKind::InvalidData.into())
+        } else {
+            Ok(())
+        }
+    }
+
+    /// How many bytes can pass unread and leave the state as it is. In JSON, that is from one quote
+    /// to another, past strings that no token's name ends like.
+    fn harmless_start(&self, bytes: &[u8]) -> usize {
+        if self.state == State::Ignoring {
+            return bytes.len();
+        }
+        if !(self.is_json
+            && self.state == State::Text
+            && self.opener == b'"'
+            && self.name.is_empty())
+        {
+            return 0;
+        }
+        let may_be_name = |text: &[u8]| match text {
+            [.., b'k' | b'K', b'e' | b'E', b'n' | b'N']
+            | [.., b'r' | b'R', b'e' | b'E', b't' | b'T'] => true,
+            [.., b'_' | b'-'] => true,
+            // An escape, or UTF-16.
+            _ => text.iter().any(|byte| matches!(byte, b'%' | b'\\' | 0)),
+        };
+        let mut start = 0;
+        for quote in memchr::memchr_iter(b'"', bytes) {
+            if may_be_name(&bytes[start.max(quote.saturating_sub(ESCAPED_ENDING_BYTES))..quote]) {
+                break;
+            }
+            start = quote + 1;
+        }
+        start
     }
 
     fn take(&mut self, byte: u8) {
@@ -188,9 +205,9 @@ impl Scanner {
                 return;
             }
             // The closing quote's backslash was withheld with the token.
-            self.passed.push_back(b'\\');
+            self.passed.push(b'\\');
         }
-        self.passed.push_back(byte);
+        self.passed.push(byte);
         self.state = match (self.state, byte) {
             (State::Ignoring, _) => State::Ignoring,
             // Every other byte of UTF-16.
@@ -284,8 +301,8 @@ mod tests {
     use super::*;
 
     fn read(route: RouteKind, first: &[u8], second: &[u8]) -> (String, usize) {
-        let (mut body, mut text) = (Withholding::new(first.chain(second), Some(route)), Vec::new());
-        body.read_to_end(&mut text).unwrap();
+        let (mut body, mut text) = (Withholding::new(Some(route)), Vec::new());
+        [first, second].into_iter().for_each(|piece| body.feed(piece, &mut text).unwrap());
         (String::from_utf8_lossy(&text).into_owned(), body.tokens())
     }
 
@@ -357,8 +374,8 @@ mod tests {
     fn a_token_that_breaks_off_or_never_ends_shows_nothing() {
         let start = br#"{"access_token":"NE"#;
         assert_eq!(read(RouteKind::Other, start, b"").0, r#"{"access_token":"[WITHHELD]"#);
-        let mut endless = Withholding::new(start.chain(io::repeat(b'W')), Some(RouteKind::Other));
-        endless.scanner.withheld_bytes = MAX_WITHHELD_BYTES - 100_000;
-        assert!(endless.read_to_end(&mut Vec::new()).is_err());
+        let mut endless = Withholding::new(Some(RouteKind::Other));
+        endless.withheld_bytes = MAX_WITHHELD_BYTES - 100;
+        assert!(endless.feed(&[&start[..], &[b'W'; 200]].concat(), &mut Vec::new()).is_err());
     }
 }

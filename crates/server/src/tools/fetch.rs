@@ -27,7 +27,7 @@ arguments! {
         url: String = "With any query.",
         method: Option<String> = "Default GET.",
         headers: Option<Object> = "Without the credential.",
-        body: Option<String> = "As text.",
+        body: Option<String> as Format::Body = "Text or JSON.",
         secret: Option<String> = "Id or label, if several fit.",
         max_price("maxPrice"): Option<String> as Format::Amount =
             "The most to pay, in USDC. Without it, a price is only reported.",

@@ -8,8 +8,8 @@ use std::process::ExitCode;
 use clap::{Args, value_parser};
 use sovr_core::text::printable;
 use sovr_core::{Error, Result};
-use sovr_holder::run::{self, Options, Outcome};
-use sovr_jail::{Access, Changes};
+use sovr_holder::run::{self, Notice, Options, Outcome, Refused, Target, Unjailed};
+use sovr_jail::{Access, Changes, Exit};
 use sovr_server::ToolGroups;
 
 use crate::output::{Page, note};
@@ -17,6 +17,20 @@ use crate::{Context, notices};
 
 const CHANGED: &str = "sovr: These files changed, and can run outside the jail. Read them before you \
                        run git or an editor:";
+const FOR_JAIL: [&str; 10] = [
+    "tools",
+    "allow",
+    "allow_read",
+    "allow_port",
+    "publish",
+    "allow_host",
+    "allow_git_config",
+    "env",
+    "save",
+    "forget",
+];
+const NO_JAIL: &str = "sovr: There is no jail. The client has placeholders, but it can read your files, .env files and \
+                       sovr's home among them, see your other variables and processes, and go round the proxy.";
 const UNREAD: &str = "sovr: These folders changed and cannot be read, so they may hide such files:";
 
 #[derive(Args)]
@@ -55,6 +69,12 @@ pub struct Run {
     /// Drop what was saved for this project
     #[arg(long)]
     forget: bool,
+    /// Give it only this profile's placeholders and plain values
+    #[arg(long, value_name = "NAME")]
+    profile: Option<String>,
+    /// Give it the proxy alone, where no jail can be built; its shell then has all that you have
+    #[arg(long, conflicts_with_all = FOR_JAIL)]
+    no_jail: bool,
     /// The program to run in the jail, and its arguments
     #[arg(value_name = "CLIENT", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -63,6 +83,16 @@ pub struct Run {
 impl Run {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
         let dir = context.home.find(self.identity.as_deref().filter(|name| !name.is_empty()))?;
+        let (target, program, prompt) =
+            (Target::find(self.command)?, context.program(), context.terminal());
+        if self.no_jail {
+            note(NO_JAIL);
+            let (run, notices) =
+                Unjailed::for_agent(&program, dir, (target, self.profile), &prompt)?;
+            tell(notices);
+            let (exit, refused) = run.start()?;
+            return Ok(finish(exit, &refused));
+        }
         let paths = |all: Vec<PathBuf>| all.iter().map(|it| absolute(it)).collect::<Result<_>>();
         let access = Access {
             write: paths(self.allow)?,
@@ -73,28 +103,68 @@ impl Run {
             variables: self.env.into_iter().collect(),
             git_config: self.allow_git_config,
         };
-        let (mut words, tools) = (self.command.into_iter(), self.tools.unwrap_or_default());
-        let (program, args) = (words.next().unwrap_or_default(), words.collect());
-        let options =
-            Options { program, args, tools, access, forget: self.forget, save: self.save };
-        let mut run = run::Run::plan(&context.program(), dir, options)?;
+        let (tools, profile, forget, save) =
+            (self.tools.unwrap_or_default(), self.profile, self.forget, self.save);
+        let run = run::Run::plan(
+            &program,
+            dir,
+            Options { target, tools, access, profile, forget, save },
+        )?;
         announce(&run);
-        if let Some(frozen) = run.unlock(&context.program(), &context.terminal())? {
-            note(format_args!("sovr: {frozen}"));
-        }
-        crate::terminal::forget_typed();
-        let Outcome { ended, changes, unreported } = run.start(|earlier| _ = report(earlier))?;
-        for host in &ended.refused_hosts {
-            note(format_args!(
-                "sovr: {host} was refused, since its address is private. --allow-host opens it."
-            ));
-        }
+        let (run, notices) = run.unlock(&program, &prompt)?;
+        tell(notices);
+        let Outcome { exit, refused, changes, unreported } =
+            run.start(|earlier| _ = report(earlier))?;
         if report(&changes).is_ok() {
             unreported.clear();
         }
-        notices::finish();
-        Ok(ended.exit.imitate())
+        Ok(finish(exit, &refused))
     }
+}
+
+/// The last step before the client starts.
+fn tell(notices: Vec<Notice>) {
+    crate::terminal::forget_typed();
+    let listed = |names: Vec<String>| printable(&names.join(", "), 2000);
+    for notice in notices {
+        note(match notice {
+            Notice::NoSecrets(cause) => format!("sovr: The client gets no secrets. {cause}"),
+            Notice::Ambiguous(names) => {
+                format!(
+                    "sovr: Several secrets could be {}, so none is. Choose with --profile.",
+                    listed(names)
+                )
+            }
+            Notice::EnvFile(path, names) if names.is_empty() => {
+                format!("sovr: {} is shown with placeholders.", shown(&path))
+            }
+            Notice::EnvFile(path, names) => format!(
+                "sovr: {} is shown with placeholders. These have no URL grant, and so work nowhere: {}. \
+                 `sovr secret plain` shows one that is no secret.",
+                shown(&path),
+                listed(names)
+            ),
+            Notice::LeftOut(names) => format!(
+                "sovr: Of your wrapped MCP servers, these may hold a key, and were left out: {}.",
+                listed(names)
+            ),
+        });
+    }
+}
+
+fn finish(exit: Exit, refused: &Refused) -> ExitCode {
+    for host in &refused.private_hosts {
+        note(format_args!(
+            "sovr: {host} was refused, since its address is private. --allow-host opens it."
+        ));
+    }
+    for host in &refused.grpc_hosts {
+        note(format_args!(
+            "sovr: gRPC to {host} was refused. To a host with a granted secret, the proxy speaks only HTTP/1.1."
+        ));
+    }
+    notices::finish();
+    exit.imitate()
 }
 
 fn announce(run: &run::Run) {

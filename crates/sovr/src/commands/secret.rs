@@ -2,11 +2,15 @@
 
 mod grants;
 mod items;
+mod sent_as;
+mod services;
 
 use clap::Subcommand;
 use sovr_core::Result;
 use sovr_owner::secrets::{self, OwnerVault, VaultAdmin};
 
+pub use self::items::open_to_store;
+pub use self::sent_as::SentAs;
 use crate::Context;
 
 #[derive(Subcommand)]
@@ -29,7 +33,9 @@ pub enum SecretCommand {
         label: String,
     },
     /// Let an identity or agent use a secret in one way
-    Grant(grants::Grant),
+    Grant(Box<grants::Grant>),
+    /// List the services whose grants sovr knows
+    Services,
     /// List the grants
     Grants(grants::List),
     /// End a grant at once
@@ -53,6 +59,7 @@ impl SecretCommand {
             Self::Plain(command) => command.run(context),
             Self::Rm { label } => items::remove(context, &label),
             Self::Grant(command) => command.run(context),
+            Self::Services => services::list(context),
             Self::Grants(command) => command.run(context),
             Self::Revoke { id } => grants::revoke(context, &id),
             Self::Explain(command) => command.run(context),
@@ -64,6 +71,6 @@ fn open(context: &Context) -> Result<VaultAdmin> {
     secrets::open(&context.home, &context.terminal())
 }
 
-fn open_as_owner(context: &Context) -> Result<OwnerVault> {
+pub fn open_as_owner(context: &Context) -> Result<OwnerVault> {
     open(context)?.as_owner(&context.authority()?)
 }

@@ -12,6 +12,7 @@ use sovr_owner::clients::{Client, Entry, Remote};
 use sovr_server::ToolGroups;
 use sovr_server::api_keys::Rights;
 
+use super::wrap::WrapEntry;
 use super::{Who, guarding, one_of};
 use crate::Context;
 use crate::output::{Page, note};
@@ -43,12 +44,20 @@ pub struct Setup {
     /// Dial a running `sovr serve` and start no server [default: http://127.0.0.1:8080/mcp]
     #[arg(long, value_name = "URL", num_args = 0..=1, default_missing_value = DEFAULT_URL)]
     http: Option<String>,
+    #[command(flatten)]
+    other: WrapEntry,
 }
 
 impl Setup {
     pub fn run(self, context: &Context) -> Result<()> {
-        let file = self.file.clone().map_or_else(|| self.client.file(&self.name), Ok)?;
+        let file = self
+            .file
+            .clone()
+            .map_or_else(|| self.client.file(self.other.wrap.as_ref().unwrap_or(&self.name)), Ok)?;
         let client = self.client.reading(&file);
+        if self.other.wrap.is_some() {
+            return self.other.run(context, &self.who.find(context)?, (client, &file), self.write);
+        }
         let mut next = vec![];
         let (entry, label, mut warnings) = match &self.http {
             Some(url) => {

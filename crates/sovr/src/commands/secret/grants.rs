@@ -7,25 +7,27 @@ use serde_json::json;
 use sovr_core::text::printable;
 use sovr_core::{Result, format_time};
 use sovr_owner::secrets::grants::{self, Command, Described, NewGrant, Usage, Verdict};
-use sovr_owner::secrets::{self, Target};
+use sovr_owner::secrets::{self, Target, UrlSpec};
 
-use super::{open, open_as_owner};
+use super::{SentAs, open, open_as_owner};
 use crate::Context;
 use crate::output::Page;
 use crate::terminal::confirm;
 
 const USES: [&str; 4] = ["url", "run", "any_command", "read"];
 const NOT_URL: [&str; 3] = ["run", "any_command", "read"];
-const NOT_RUN: [&str; 3] = ["url", "any_command", "read"];
+const NOT_RUN: [&str; 4] = ["url", "service", "any_command", "read"];
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("use").args(USES).required(true))]
+#[command(group = ArgGroup::new("use").args(USES).arg("service").multiple(true).required(true))]
+#[command(group = ArgGroup::new("one").args(USES))]
+#[command(mut_group("sent_as", |it| it.conflicts_with_all(NOT_URL)))]
 pub struct Grant {
     #[command(flatten)]
     subject: Subject,
-    /// The header that carries it [default: 'Authorization: Bearer {}']
-    #[arg(long, value_name = "NAME: TEXT {}", conflicts_with_all = NOT_URL)]
-    header: Option<String>,
+    /// As this well-known service needs, at --url if it is hosted elsewhere; see `sovr secret services`
+    #[arg(long, value_name = "NAME", conflicts_with_all = NOT_URL, conflicts_with = "sent_as")]
+    service: Option<String>,
     /// The variable in which the command gets it [default: the label, else ABADGE_SECRET]
     #[arg(long, value_name = "NAME", conflicts_with_all = NOT_RUN)]
     env: Option<String>,
@@ -51,6 +53,8 @@ pub struct Grant {
     /// LABEL names a profile: grant every secret in it, later ones too
     #[arg(long)]
     whole_profile: bool,
+    #[command(flatten)]
+    sent_as: SentAs,
 }
 
 #[derive(Args)]
@@ -72,7 +76,7 @@ struct Subject {
     #[arg(long, value_name = "URL")]
     url: Option<String>,
     /// Only with this HTTP method; a grant may have several
-    #[arg(long, value_name = "METHOD", requires = "url", conflicts_with_all = NOT_URL)]
+    #[arg(long, value_name = "METHOD", requires = "use", conflicts_with_all = NOT_URL)]
     method: Vec<String>,
     /// In this one command, of which the agent fills each {slot}
     #[arg(long, value_name = "COMMAND")]
@@ -99,12 +103,25 @@ pub struct List {
 
 impl Grant {
     pub fn run(self, context: &Context) -> Result<()> {
-        let Self { subject, header, env, dir, timeout, slot, yes, expires, ask, whole_profile } =
-            self;
+        let Self {
+            subject,
+            service,
+            sent_as,
+            env,
+            dir,
+            timeout,
+            slot,
+            yes,
+            expires,
+            ask,
+            whole_profile,
+        } = self;
         let Subject { label, to, url, method, run, any_command, field, .. } = subject;
-        let usage = match (url, run) {
-            (Some(url), _) => Usage::Url { url, methods: method, header },
-            (_, Some(line)) => {
+        let is_service = service.is_some();
+        let usage = match (service, url, run) {
+            (Some(name), base, _) => Usage::Service { name, base, methods: method },
+            (_, Some(url), _) => Usage::Url(sent_as.into_spec(url, method).into()),
+            (_, _, Some(line)) => {
                 Usage::Run(Command { line, variable: env, directory: dir, timeout, slots: slot })
             }
             _ if any_command => Usage::AnyCommand,
@@ -118,9 +135,15 @@ impl Grant {
             |risk: &str| Ok(yes || (can_ask && confirm(&format!("{risk}\nGrant it?"))?));
         let granted = grants::grant(&context.home, &vault, new, accepts_shell)?;
         let mut page = Page::default();
-        describe(&mut page, &granted);
-        page.row("To end it", context.command(format_args!("secret revoke {}", granted.id)));
-        context.out.show(&granted, page.warnings(&granted.warnings))
+        for grant in &granted {
+            describe(page.gap(), grant);
+            page.row("To end it", context.command(format_args!("secret revoke {}", grant.id)));
+            page.warnings(&grant.warnings);
+        }
+        context.out.show(
+            &if is_service { json!({ "grants": granted }) } else { json!(granted.first()) },
+            &page,
+        )
     }
 }
 
@@ -128,7 +151,9 @@ impl Explain {
     pub fn run(self, context: &Context) -> Result<()> {
         let Subject { label, to, url, method, run, any_command, read, field } = self.subject;
         let usage = match (url, run) {
-            (Some(url), _) => Some(Usage::Url { url, methods: method, header: None }),
+            (Some(url), _) => {
+                Some(Usage::Url(UrlSpec { url, methods: method, ..UrlSpec::default() }.into()))
+            }
             (_, Some(line)) => Some(Usage::Run(Command { line, ..Command::default() })),
             _ if any_command => Some(Usage::AnyCommand),
             _ => read.then_some(Usage::Read),
@@ -194,7 +219,8 @@ fn describe(page: &mut Page, grant: &Described) {
         Some(name) => page.row("To", format_args!("{} ({})", text(name), grant.to)),
         None => page.row("To", text(&grant.to)),
     };
-    page.row("May", text(&grant.usage));
+    page.row("May", text(&grant.usage)).optional_row("Sent as", grant.sent_as.as_deref().map(text));
+    page.optional_row("Archives", grant.archives.then_some("pass the proxy, unscrubbed"));
     if let (Some(variable), Some(directory)) = (&grant.variable, &grant.directory) {
         page.row("Variable", variable).row("In", text(&directory.to_string_lossy()));
     }

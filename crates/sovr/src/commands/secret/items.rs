@@ -12,9 +12,10 @@ use sovr_core::{Error, Result, format_time};
 use sovr_keys::Custody;
 use sovr_owner::one_passphrase;
 use sovr_owner::secrets::items::{self, Import};
-use sovr_owner::secrets::{self, ItemKind, OwnerVault, Stored, VaultAdmin};
+use sovr_owner::secrets::proposals::propose;
+use sovr_owner::secrets::{self, ItemKind, OwnerVault, Stored, VaultAdmin, imported};
 
-use super::{open, open_as_owner};
+use super::{open, open_as_owner, services};
 use crate::Context;
 use crate::commands::guarding::{Guarding, is_attended};
 use crate::output::{Page, count, print};
@@ -113,11 +114,14 @@ impl Add {
         if plain {
             page.line(format_args!("It is {IS_PLAIN}."));
         }
-        if outcome == Stored::Created {
+        let proposals =
+            if outcome == Stored::Created { propose(&vault, &[&item])? } else { Vec::new() };
+        if outcome == Stored::Created && proposals.is_empty() {
             suggest_grant(&mut page, context, &shell_word(&item.label));
         }
-        let added = json!({"id": item.id, "label": item.label, "outcome": outcome, "plain": plain});
-        context.out.show(&added, &page)
+        let added = json!({"id": item.id, "label": item.label, "outcome": outcome, "plain": plain, "proposals": proposals});
+        context.out.show(&added, &page)?;
+        services::offer(context, &vault, &proposals, profile.as_deref())
     }
 }
 
@@ -158,9 +162,19 @@ impl ImportFile {
             );
         }
         name_plain(page.warnings(&warnings).gap(), context, &plain_labels);
+        imported::remember(&context.home, &self.file, profile.as_deref())?;
         page.line("The file is left as it is. Delete it, or keep it where no agent can read it.");
+        let exec = context.command(format_args!(
+            "exec{} -- COMMAND",
+            String::from_iter(profile.iter().map(|it| format!(" --profile {}", shell_word(it))))
+        ));
+        page.line(format_args!("To give the values to a command of your own: {exec}"));
         suggest_grant(&mut page, context, "LABEL");
-        context.out.show(&json!({"items": stored, "warnings": warnings}), &page)
+        let proposals = propose(&vault, &Vec::from_iter(outcomes.iter().map(|(item, _)| item)))?;
+        context
+            .out
+            .show(&json!({"items": stored, "warnings": warnings, "proposals": proposals}), &page)?;
+        services::offer(context, &vault, &proposals, profile.as_deref())
     }
 }
 
@@ -235,7 +249,7 @@ pub fn remove(context: &Context, label: &str) -> Result<()> {
 }
 
 /// Storing needs the owner key, since an existing grant would cover the new value.
-fn open_to_store(context: &Context, guarding: Guarding) -> Result<OwnerVault> {
+pub fn open_to_store(context: &Context, guarding: Guarding) -> Result<OwnerVault> {
     let (home, prompt) = (&context.home, context.terminal());
     let vault = match secrets::open_existing(home, &prompt)? {
         Some(_) if guarding.custody.is_some_and(|it| VaultHandle::custody(home) != Ok(it)) => {

@@ -1,7 +1,8 @@
-//! Which addresses a jail may reach through the proxy.
+//! The kinds of address that the proxy tells apart.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 
+use serde::{Deserialize, Serialize};
 use sovr_core::net::is_public;
 
 /// Clouds' metadata services that lie within private ranges.
@@ -10,19 +11,24 @@ const METADATA: [IpAddr; 2] = [
     IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254)),
 ];
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Reach {
+/// Each takes in those before it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Reach {
     Public,
-    /// Only for a host that the owner named.
     Private,
-    /// This machine, its link or a reserved range.
-    Never,
+    /// This machine.
+    Own,
+    /// Its link, a metadata service or another reserved range.
+    Reserved,
 }
 
-pub(super) fn reach(ip: IpAddr) -> Reach {
-    // Only an address of this machine can be bound.
-    let is_own = UdpSocket::bind((ip.to_canonical(), 0)).is_ok();
-    if is_own { Reach::Never } else { reach_by_range(ip) }
+impl Reach {
+    pub fn of(ip: IpAddr) -> Self {
+        let ip = ip.to_canonical();
+        // Only an address of this machine can be bound.
+        let is_own = ip.is_loopback() || UdpSocket::bind((ip, 0)).is_ok();
+        if is_own { Self::Own } else { reach_by_range(ip) }
+    }
 }
 
 fn reach_by_range(ip: IpAddr) -> Reach {
@@ -36,7 +42,7 @@ fn reach_by_range(ip: IpAddr) -> Reach {
     match is_private && !METADATA.contains(&ip.to_canonical()) {
         true => Reach::Private,
         false if is_public(ip) => Reach::Public,
-        false => Reach::Never,
+        false => Reach::Reserved,
     }
 }
 
@@ -45,13 +51,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_switch_opens_loopback_the_link_or_a_metadata_service() {
+    fn loopback_the_link_and_metadata_services_are_not_merely_private() {
         let never = "127.0.0.1 0.0.0.0 169.254.169.254 100.100.100.200 168.63.129.16 224.0.0.1 :: ::1 \
             ::ffff:127.0.0.1 ::ffff:100.100.100.200 fe80::1 fd00:ec2::254 64:ff9b::7f00:1";
         for (addresses, expected) in [
             ("1.1.1.1 2606:4700::1", Reach::Public),
             ("10.1.2.3 192.168.0.1 100.64.0.1 198.18.0.1 fd00::1 ::ffff:10.0.0.1", Reach::Private),
-            (never, Reach::Never),
+            (never, Reach::Reserved),
         ] {
             for ip in addresses.split_whitespace() {
                 assert_eq!(reach_by_range(ip.parse().unwrap()), expected, "{ip}");
