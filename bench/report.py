@@ -17,7 +17,8 @@ class Row:
     key: str
     label: str
     at_most: float | None = None
-    """The target for the second column divided by the first."""
+    """The target for the last column divided by the one before it."""
+    at_least: float | None = None
 
 
 def take_turns(runs: int, *subjects: Callable[[], Sample]) -> list[Samples]:
@@ -36,17 +37,20 @@ def take_turns(runs: int, *subjects: Callable[[], Sample]) -> list[Samples]:
 
 def table(rows: Sequence[Row], names: Sequence[str], columns: Sequence[Samples]) -> bool:
     """Prints medians with their ranges, and returns whether every target was met."""
-    print(f"\n| | {' | '.join(names)} | Ratio | Target |\n|---|--:|--:|--:|---|")
+    print(f"\n| | {' | '.join(names)} | Ratio | Target |\n|---|{'--:|' * len(names)}--:|---|")
     all_met = True
     for row in rows:
-        first, second = (column[row.key] for column in columns)
-        ratio = median(second) / median(first)
-        verdict = ""
+        cells = [column[row.key] for column in columns]
+        ratio = median(cells[-1]) / median(cells[-2])
+        met, verdict = True, ""
         if row.at_most is not None:
-            met = ratio <= row.at_most
-            all_met &= met
-            verdict = f"at most {row.at_most:.2f}: {'met' if met else 'MISSED'}"
-        print(f"| {row.label} | {_spread(first)} | {_spread(second)} | {ratio:.3f} | {verdict} |")
+            met, verdict = ratio <= row.at_most, f"at most {row.at_most:.2f}"
+        elif row.at_least is not None:
+            met, verdict = ratio >= row.at_least, f"at least {row.at_least:.2f}"
+        if verdict:
+            verdict += ": met" if met else ": MISSED"
+        all_met &= met
+        print(f"| {row.label} | {' | '.join(map(_spread, cells))} | {ratio:.3f} | {verdict} |")
     return all_met
 
 
@@ -58,6 +62,8 @@ def machine() -> str:
 
 
 def _spread(values: list[float]) -> str:
+    if not values:
+        return ""
     middle = median(values)
     places = 0 if middle >= 100 else 1 if middle >= 10 else 2
     text = f"{middle:,.{places}f}"
