@@ -1,6 +1,6 @@
 #![no_main]
 
-use sovr_secrets::Scrubber;
+use sovr_scrub::Scrubber;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     // The first line is the secret, which is planted in the middle of the rest.

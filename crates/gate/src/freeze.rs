@@ -3,11 +3,14 @@
 //! Under an owner key a scope also needs a run token that the owner has signed. A freeze deletes
 //! that, so deleting `FREEZE.json` does not unfreeze.
 
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
 use serde::{Deserialize, Serialize};
 use sovr_core::text::printable;
-use sovr_core::{Code, Error, Result};
+use sovr_core::{Code, Error, Result, lock};
 use sovr_home::{FileLock, ScopeDir, clock, files};
-use sovr_keys::{OwnerKey, OwnerSignature};
+use sovr_keys::{OwnerKey, OwnerPublicKey, OwnerSignature};
 
 pub(crate) const COMMIT_LOCK: &str = "commit.lock";
 pub const FREEZE_FILE: &str = "FREEZE.json";
@@ -120,6 +123,15 @@ fn has_run_token(dir: &ScopeDir) -> Result<bool> {
         Err(error) if error.is_damage() => None,
         read => read?,
     };
-    Ok(token
-        .is_some_and(|token| owner.has_signed(RUN_TOKEN_FORM, &dir.selector(), &token.signature)))
+    let Some(RunToken { signature }) = token else { return Ok(false) };
+    // Checking a signature takes longer than all the rest of a request to the proxy.
+    static CHECKED: Mutex<BTreeMap<String, (OwnerPublicKey, OwnerSignature)>> =
+        Mutex::new(BTreeMap::new());
+    let (scope, signed) = (dir.selector(), (owner, signature));
+    if lock(&CHECKED).get(scope) == Some(&signed) {
+        return Ok(true);
+    }
+    let is_signed = owner.has_signed(RUN_TOKEN_FORM, &scope, &signed.1);
+    lock(&CHECKED).extend(is_signed.then(|| (scope.to_owned(), signed)));
+    Ok(is_signed)
 }

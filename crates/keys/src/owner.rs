@@ -22,7 +22,7 @@ pub struct OwnerKey(SigningKey);
 #[display("{}", hex::encode(_0))]
 pub struct OwnerPublicKey(#[serde(with = "hex")] [u8; 32]);
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct OwnerSignature(#[serde(with = "hex")] [u8; 64]);
 
 impl OwnerKey {

@@ -13,7 +13,7 @@ use sovr_gate::{Admitted, Gate, Permit, Principal, SecretUse};
 use self::admission::{Allowed, Findings, UseSecrets};
 pub use self::once::Claim;
 use crate::item::check_size;
-use crate::scrub::Sources;
+use crate::sources::Sources;
 use crate::url_rule::ValueRef;
 use crate::vault::StoreTx;
 use crate::{Content, Grant, Item, UrlRule, Vault, Want, content, denied};

@@ -202,7 +202,43 @@ fn name_to<'a>(text: &'a str, close: &str) -> Option<(&'a str, &'a str)> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 512, rng_seed: RngSeed::Fixed(19), failure_persistence: None, ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn what_is_admitted_has_the_owners_words_and_plain_fillings(
+            around in vec(("[a-z=/-]{0,3}", "[a-z.]{0,3}", any::<bool>()), 0..4),
+            fillings in vec(r"(a|7|\.\.|/|-|@|\+|;|\n| |\$){0,4}", 4),
+        ) {
+            let words = |filling: &dyn Fn(usize) -> String| {
+                let word = |(at, (before, after, has_slot)): (usize, &(String, String, bool))| {
+                    format!("{before}{}{after}", if *has_slot { filling(at) } else { String::new() })
+                };
+                Vec::from_iter(around.iter().enumerate().map(word))
+            };
+            let granted = words(&|at| format!("{{s{at}}}"));
+            let rule = stored("/usr/bin/tool", &Vec::from_iter(granted.iter().map(String::as_str)));
+            prop_assert_eq!(rule.admits("tool", &words(&|_| "ok".into())), Ok(()));
+            let mut given = words(&|at| fillings[at].clone());
+            if rule.admits("tool", &given).is_ok() {
+                prop_assert!(rule.loosely_matches("tool", &given));
+                for (filling, _) in fillings.iter().zip(&around).filter(|(_, word)| word.2) {
+                    prop_assert!(!filling.starts_with(['-', '@', '+', '/']) && !filling.contains([';', '\n', '$']));
+                    prop_assert!(filling.split('/').all(|segment| segment != ".."));
+                }
+            }
+            given.push("more".into());
+            prop_assert!(rule.admits("tool", &given).is_err());
+        }
+    }
 
     #[test]
     fn only_a_bare_name_in_single_braces_is_a_slot() {

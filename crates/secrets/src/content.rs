@@ -7,7 +7,7 @@ use sovr_keys::Keys;
 
 use crate::credential::uncarriable;
 use crate::plain::Plain;
-use crate::scrub::Sources;
+use crate::sources::Sources;
 use crate::vault::StoreTx;
 use crate::{Content, Item, OwnerVault};
 

@@ -25,8 +25,9 @@ pub use self::plain::PlainFetcher;
 pub use self::response::FetchResponse;
 pub use self::shared::{AnswerName, MAX_KEPT_ANSWERS_EACH, remove_shared_answers};
 use crate::credential::{Credential, check_aws_request};
-use crate::scrub::{RouteKind, Sources};
+use crate::sources::Sources;
 use crate::{Access, Caller, Claim, Grant, Once, Request, Vault, Want, invalid};
+use sovr_scrub::RouteKind;
 
 pub const MAX_BODY_BYTES: usize = 1 << 20;
 

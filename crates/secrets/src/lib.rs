@@ -28,8 +28,8 @@ mod refusal;
 mod rejections;
 mod remote;
 mod run;
-mod scrub;
 mod sessions;
+mod sources;
 mod tables;
 mod tickets;
 mod url_rule;
@@ -58,8 +58,9 @@ pub use run::{
     MountRequest, Mounted, OutputPage, OutputPortion, Outputs, Place, Ran, Released, RunRequest,
     Runner,
 };
-pub use scrub::{Cut, ScrubStream, Scrubber};
 pub use sessions::{Challenge, Proof, SESSION_PREFIX};
+pub use sovr_scrub::Cut;
+use sovr_scrub::{ScrubStream, Scrubber};
 pub use tables::Tables;
 pub use tickets::Token;
 pub use url_rule::{UrlRule, UrlSpec, normalise_url};

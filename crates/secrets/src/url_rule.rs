@@ -18,7 +18,7 @@ pub(crate) use self::spec::Subject;
 pub use self::spec::UrlSpec;
 pub(crate) use self::template::{Template, ValueRef};
 use crate::invalid;
-use crate::scrub::RouteKind;
+use sovr_scrub::RouteKind;
 
 /// `{}`, as a URL's path spells it.
 pub(crate) const PATH_GAP: &str = "%7B%7D";

@@ -17,7 +17,7 @@ use sovr_net::http::origin;
 use sovr_net::upstream::{Body, Reach, Route, Upstream, to_bytes};
 use url::form_urlencoded;
 
-use crate::scrub::Sources;
+use crate::sources::Sources;
 use crate::url_rule::{ClientCredentials, ValueRef};
 use crate::{Access, Grant, Scrubber};
 

@@ -9,8 +9,8 @@ use sovr_net::guarded::{Answer, GuardedClient, PrivateAddress, Request};
 
 use super::{Download, FetchResponse, MAX_BODY_BYTES};
 use crate::credential::Head;
-use crate::scrub::Copied;
 use crate::{Cut, Scrubber, denied};
+use sovr_scrub::Copied;
 
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 /// Cookies are credentials too. The rest describe the bytes on the wire, not the body that is shown.

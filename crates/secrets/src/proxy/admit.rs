@@ -18,7 +18,7 @@ use crate::credential::{Credential, Head, PAYLOAD_HASH, check_aws_request};
 use crate::evaluate::decide;
 use crate::fetch::{DIVERTING_HEADERS, is_among, overrides_method};
 use crate::grants::GrantedValue;
-use crate::scrub::Sources;
+use crate::sources::Sources;
 use crate::url_rule::{Position, ValueRef};
 use crate::vault::StoreTx;
 use crate::{Access, Caller, Grant, Item, Request, UrlRule, Vault, Want, denied};

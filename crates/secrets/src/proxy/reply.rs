@@ -21,8 +21,9 @@ use sovr_net::upstream::{self, Body};
 use super::admit::Admitted;
 use super::{only_with_archives, websocket};
 use crate::credential::Head;
-use crate::scrub::{RouteKind, Sources};
+use crate::sources::Sources;
 use crate::{ScrubStream, Scrubber};
+use sovr_scrub::RouteKind;
 
 /// A reply of a stated length up to this is read whole, and keeps an exact length.
 const SMALL_REPLY_BYTES: u64 = 256 << 10;

@@ -97,7 +97,11 @@ impl Job {
         let secrets = || all.iter().filter(|lease| !lease.is_plain());
         let mut values = secrets().map(|lease| lease.value()).collect::<Result<Vec<_>>>()?;
         values.extend(self.files.iter().filter_map(MountedFile::folder_name));
-        Ok(Scrubber::of(values, secrets().flat_map(|lease| lease.content().payload())))
+        Ok(Scrubber::of(
+            values,
+            secrets().flat_map(|lease| lease.content().payload()).flat_map(|it| &it.fields),
+            false,
+        ))
     }
 
     /// The owner's command, or `None` under a grant for any.

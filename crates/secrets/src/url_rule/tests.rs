@@ -1,3 +1,7 @@
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
 use super::*;
 
 fn for_get(url: &str) -> UrlRule {
@@ -68,4 +72,66 @@ fn every_respelling_resembles_its_rule() {
     }
     assert!(!loosely_matches("POST", "/v1/admin"));
     assert!(!rule.loosely_matches("GET", &normalise_url("https://b.example/v1/admin").unwrap()));
+}
+
+#[test]
+fn a_rule_of_version_1_keeps_its_header() {
+    let stored = |value: &str| {
+        let rule = serde_json::json!({
+            "prefix": "https://a.example/", "methods": ["GET"], "header_name": "Authorization", "header_value": value,
+        });
+        serde_json::from_value::<UrlRule>(rule).unwrap()
+    };
+    assert_eq!(stored("Bearer {}"), for_get("https://a.example"));
+    let [Position::Header { value, .. }] = &stored("Key {name}={}").positions[..] else { panic!() };
+    assert_eq!(*value.render(|_| Ok::<_, ()>("v")).unwrap(), "Key {name}=v");
+}
+
+/// Where a server ends up that decodes a path so many times, and only then resolves it.
+fn resolved(path: &str, decodings: usize) -> Vec<String> {
+    let decode = |path: String, _| percent_decode_str(&path).decode_utf8_lossy().into_owned();
+    let mut segments = Vec::new();
+    for segment in (0..decodings).fold(path.to_owned(), decode).split(['/', '\\']) {
+        match segment.split(';').next().unwrap() {
+            "" | "." => {}
+            ".." => drop(segments.pop()),
+            name => segments.push(name.to_owned()),
+        }
+    }
+    segments
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 512, rng_seed: RngSeed::Fixed(19), failure_persistence: None, ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn no_reading_of_an_admitted_url_leaves_the_prefix(
+        rest in r"(/|\\|\.\.?|%2[eEfF5]|%5c|%|2e|2f|;|a|api|v4|\.git|/info/refs){0,8}",
+    ) {
+        let (rule, Ok(url)) = (for_get("https://a.example/api/v4"), normalise_url(&format!("https://a.example/api/v4{rest}"))) else { return Ok(()) };
+        for decodings in (0..6).filter(|_| rule.admits("GET", &url).is_ok()) {
+            let segments = resolved(url.path(), decodings);
+            prop_assert!(segments[0] == "api" && ["v4", "v4.git"].contains(&segments[1].as_str()), "{}", url);
+            prop_assert!(rule.loosely_matches("GET", &url), "{}", url);
+        }
+    }
+
+    #[test]
+    fn names_with_encoded_slashes_are_admitted(names in vec("[a-z][a-z.]{0,5}(%2F[a-z]{1,5}){0,2}", 1..4)) {
+        let url = normalise_url(&format!("https://a.example/api/v4/{}", names.join("/"))).unwrap();
+        prop_assert_eq!(for_get("https://a.example/api/v4").admits("GET", &url), Ok(()));
+    }
+
+    #[test]
+    fn a_grant_is_refused_or_sends_its_value_and_is_stored_whole(
+        end in r"(/|\{\}|\{|\?|k=|&|a){0,5}", headers in vec(r"(X-A|Authorization|Host)?:? ?(Basic |\{\}|\{a\}|\{|b){0,3}", 0..3),
+        basic in proptest::option::of(r"(u|:|\{\}){0,3}"),
+    ) {
+        let spec = UrlSpec { url: format!("https://a.example{end}"), headers, basic, ..UrlSpec::default() };
+        let Ok(rule) = spec.to_rule() else { return Ok(()) };
+        prop_assert!(rule.values().next().is_some() && rule.prefix.query().is_none());
+        prop_assert_eq!(serde_json::from_value::<UrlRule>(serde_json::json!(rule)).unwrap(), rule);
+    }
 }

@@ -1,29 +1,30 @@
 //! Takes secrets out of what a site or a command says. This catches echoes and accidents: whoever
 //! holds a secret and means to pass it on can always find another encoding.
 
+mod anchors;
 mod escapes;
 mod needles;
 mod parts;
-mod sources;
 mod stream;
 #[cfg(test)]
 mod tests;
 mod tokens;
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use memchr::memmem;
-use sovr_keys::Zeroizing;
+use serde_json::Value;
+use zeroize::Zeroizing;
 
+use self::anchors::Anchors;
 use self::escapes::{Unescaped, without_open_escape};
 use self::needles::{Needle, Needles};
 use self::parts::Parts;
-pub(crate) use self::sources::Sources;
-pub(crate) use self::stream::Copied;
+pub use self::stream::Copied;
 pub use self::stream::{Cut, ScrubStream};
-pub(crate) use self::tokens::RouteKind;
+pub use self::tokens::RouteKind;
 use self::tokens::Withholding;
-use crate::Payload;
 
 const MARK: &[u8] = b"[REDACTED]";
 /// A URL inside JSON, or JSON inside JSON, has two.
@@ -34,9 +35,8 @@ const MAX_GROWTH: usize = 36;
 const MIN_LINE_BYTES: usize = 16;
 /// A shorter part of a secret would match by chance in a large file, and corrupt it.
 const MIN_PART_IN_FILE: usize = 8;
-/// A run of this length holds a whole word of eight bytes, wherever the words begin.
-const MIN_RUN_BYTES: usize = 15;
-const JOINED_GAP_BYTES: usize = 256;
+/// A shorter text is searched sooner than anchors are chosen.
+const MIN_LOOKED_AT: usize = 2 << 10;
 /// This many bytes are enough to recognise the start of a secret.
 const START_BYTES: usize = 8;
 
@@ -45,6 +45,7 @@ const START_BYTES: usize = 8;
 #[derive(Default)]
 pub struct Scrubber {
     needles: Needles,
+    anchors: OnceLock<Option<Anchors>>,
     /// Spellings with control characters, which folding drops. They are also looked for as they are.
     verbatim: Vec<Zeroizing<Vec<u8>>>,
     /// Set for the reply to a request that carried a secret.
@@ -62,22 +63,17 @@ struct Redacted {
 
 impl Scrubber {
     pub fn new(values: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        Self::build(values, [], 1)
+        Self::of(values, [], false)
     }
 
-    /// For the values that were handed out, and the other fields of their items.
-    pub(crate) fn of<'a>(
-        values: impl IntoIterator<Item = &'a str>,
-        items: impl IntoIterator<Item = &'a Payload>,
-    ) -> Self {
-        Self::build(values, items, 1)
-    }
-
-    fn build<'a>(
+    /// For the values that were handed out, and the other fields of their items. `is_file` is for a
+    /// body that may be large and binary.
+    pub fn of<'a>(
         values: impl IntoIterator<Item = impl AsRef<str>>,
-        items: impl IntoIterator<Item = &'a Payload>,
-        least_part: usize,
+        fields: impl IntoIterator<Item = (&'a String, &'a Value)>,
+        is_file: bool,
     ) -> Self {
+        let least_part = if is_file { MIN_PART_IN_FILE } else { 1 };
         let (mut needles, mut verbatim, mut parts) = (Vec::new(), Vec::new(), Parts::default());
         // A blank value hides nothing, and its form spelling would match every plus sign.
         for value in values.into_iter().filter(|value| !value.as_ref().trim().is_empty()) {
@@ -90,7 +86,7 @@ impl Scrubber {
             }
             needles.extend(in_latin1(value.as_ref()).iter().flat_map(|it| Needle::of_value(it)));
         }
-        for (name, value) in items.into_iter().flat_map(|item| &item.fields) {
+        for (name, value) in fields {
             parts.add_field(name, value);
         }
         for part in parts.iter().filter(|part| part.trim().len() >= least_part) {
@@ -108,7 +104,7 @@ impl Scrubber {
 
     /// How much can be shown of output that was cut off, perhaps halfway through a secret: whole
     /// lines, up to the first on which one may have begun.
-    pub(crate) fn safe_length(&self, bytes: &[u8]) -> usize {
+    pub fn safe_length(&self, bytes: &[u8]) -> usize {
         let from = bytes.len().saturating_sub(self.margin());
         let starts = Self { needles: self.needles.starts(START_BYTES), ..Self::default() };
         let begun = starts.find(&bytes[from..], ESCAPE_LAYERS).iter().map(|span| span.start).min();
@@ -117,7 +113,7 @@ impl Scrubber {
     }
 
     /// A header's value, and how many tokens were withheld from it.
-    pub(crate) fn header(&self, name: &str, value: &[u8]) -> (Vec<u8>, usize) {
+    pub fn header(&self, name: &str, value: &[u8]) -> (Vec<u8>, usize) {
         let (value, tokens) = match self.route {
             Some(route) => route.header(name, value),
             None => (value.to_vec(), 0),
@@ -141,17 +137,22 @@ impl Scrubber {
         (text, truncated)
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.needles.longest() == 0 && self.verbatim.is_empty() && self.route.is_none()
     }
 
+    /// It then also withholds new tokens.
+    pub fn for_route(self, route: Option<RouteKind>) -> Self {
+        Self { route, ..self }
+    }
+
     /// Each byte of a secret then becomes `*`, for a body whose length has been promised.
-    pub(crate) fn keeping_length(self) -> Self {
+    pub fn keeping_length(self) -> Self {
         Self { keeps_length: true, ..self }
     }
 
     /// A whole body or message.
-    pub(crate) fn whole(&self, bytes: &[u8]) -> std::io::Result<Vec<u8>> {
+    pub fn whole(&self, bytes: &[u8]) -> std::io::Result<Vec<u8>> {
         let mut shown = Vec::with_capacity(bytes.len());
         Withholding::new(self.route).feed(bytes, &mut shown)?;
         Ok(self.redact(&shown, 0..shown.len()).clean)
@@ -182,12 +183,12 @@ impl Scrubber {
         Redacted { clean, marks, end: done.max(end) }
     }
 
-    /// Compressed data has hardly a run of ASCII as long as a key, and so needs almost no search.
     fn worth_searching(&self, bytes: &[u8]) -> Vec<Range<usize>> {
-        match self.needles.shortest_if_ascii() {
+        let anchors = || self.anchors.get_or_init(|| self.needles.anchors()).as_ref();
+        match (self.verbatim.is_empty() && bytes.len() >= MIN_LOOKED_AT).then(anchors).flatten() {
             _ if self.needles.longest() == 0 && self.verbatim.is_empty() => Vec::new(),
-            Some(least @ MIN_RUN_BYTES..) if self.verbatim.is_empty() => ascii_runs(bytes, least),
-            _ => std::iter::once(0..bytes.len()).collect(),
+            Some(anchors) => anchors.stretches(bytes, self.margin()),
+            None => std::iter::once(0..bytes.len()).collect(),
         }
     }
 
@@ -221,24 +222,6 @@ impl Scrubber {
             .filter_map(|it| Some(it.source(self.begun_under(&it.bytes, least, layers - 1)?)));
         escaped.chain(open_escape).chain(self.needles.begun(whole, least)).min()
     }
-}
-
-/// The stretches with every run of at least `least` ASCII bytes. Those that lie close are joined.
-fn ascii_runs(bytes: &[u8], least: usize) -> Vec<Range<usize>> {
-    let (mut runs, mut at) = (Vec::<Range<usize>>::new(), 0);
-    let is_ascii = |word: &[u8; 8]| u64::from_ne_bytes(*word) & 0x8080_8080_8080_8080 == 0;
-    while let Some(skipped) = bytes[at..].as_chunks().0.iter().position(is_ascii) {
-        let word = at + 8 * skipped;
-        let start = bytes[..word].iter().rposition(|it| !it.is_ascii()).map_or(0, |it| it + 1);
-        at = word + 8 * bytes[word..].as_chunks().0.iter().take_while(|it| is_ascii(it)).count();
-        at += bytes[at..].iter().take_while(|it| it.is_ascii()).count();
-        match runs.last_mut() {
-            _ if at - start < least => {}
-            Some(last) if start - last.end < JOINED_GAP_BYTES => last.end = at,
-            _ => runs.push(start..at),
-        }
-    }
-    runs
 }
 
 /// As a page in that character set has it, where that differs.

@@ -8,7 +8,8 @@ use percent_encoding::percent_decode_str;
 use serde::de::IgnoredAny;
 use url::{Url, form_urlencoded};
 
-use super::escapes::Unescaped;
+use crate::anchors::{BLOCK, with_block};
+use crate::escapes::Unescaped;
 
 const MARK: &[u8] = b"[WITHHELD]";
 /// A field whose name ends so holds a credential, whatever the route.
@@ -21,21 +22,19 @@ const AT_TOKEN_ROUTES: &str = "access accesskey apikey authtoken bearer bearerto
 const TOKEN_SEGMENTS: &str = "accesstoken accesstokens apitoken authtoken generateidtoken gettoken \
     idtoken refreshtoken registrationtoken requesttoken sessiontoken token tokenrefresh";
 const MAX_NAME_BYTES: usize = 128;
-/// An escape of one of the last three letters of a name starts within this many bytes of its end.
-const ESCAPED_ENDING_BYTES: usize = 8;
 /// Nothing is passed on while a token lasts, so no limit on the body would end an endless one.
 const MAX_WITHHELD_BYTES: usize = 16 << 20;
 
 /// Whether a request asks for a token, which decides how much of its reply is withheld.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum RouteKind {
+pub enum RouteKind {
     /// Tokens are withheld only from a reply that is JSON or a form.
     Other,
     Token,
 }
 
 /// Replaces the tokens of a body, however it is split.
-pub(super) struct Withholding {
+pub(crate) struct Withholding {
     route: RouteKind,
     state: State,
     is_json: bool,
@@ -158,34 +157,22 @@ impl Withholding {
         }
     }
 
-    /// How many bytes can pass unread and leave the state as it is. In JSON, that is from one quote
-    /// to another, past strings that no token's name ends like.
-    fn harmless_start(&self, bytes: &[u8]) -> usize {
+    /// How many bytes can pass unread: up to the last break between names before any that could be a
+    /// token's.
+    fn harmless_start(&mut self, bytes: &[u8]) -> usize {
         if self.state == State::Ignoring {
             return bytes.len();
         }
-        if !(self.is_json
-            && self.state == State::Text
-            && self.opener == b'"'
-            && self.name.is_empty())
-        {
+        if self.state != State::Text || self.route == RouteKind::Token || !self.name.is_empty() {
             return 0;
         }
-        let may_be_name = |text: &[u8]| match text {
-            [.., b'k' | b'K', b'e' | b'E', b'n' | b'N']
-            | [.., b'r' | b'R', b'e' | b'E', b't' | b'T'] => true,
-            [.., b'_' | b'-'] => true,
-            // An escape, or UTF-16.
-            _ => text.iter().any(|byte| matches!(byte, b'%' | b'\\' | 0)),
-        };
-        let mut start = 0;
-        for quote in memchr::memchr_iter(b'"', bytes) {
-            if may_be_name(&bytes[start.max(quote.saturating_sub(ESCAPED_ENDING_BYTES))..quote]) {
-                break;
-            }
-            start = quote + 1;
-        }
-        start
+        let mut blocks = (0..bytes.len()).step_by(BLOCK);
+        let suspect =
+            blocks.find_map(|start| Some(start + with_block(&bytes[start..], first_suspect)?));
+        let before = &bytes[..suspect.unwrap_or(bytes.len()).min(bytes.len())];
+        let Some(last) = before.iter().rposition(|byte| !is_in_name(*byte)) else { return 0 };
+        self.opener = bytes[last];
+        last + 1
     }
 
     fn take(&mut self, byte: u8) {
@@ -266,6 +253,21 @@ impl State {
     }
 }
 
+/// Where a name may end as those in [`ENDINGS`] do, have an escaped letter, or be in UTF-16.
+#[inline]
+fn first_suspect(block: &[u8; BLOCK + 3]) -> Option<usize> {
+    let mut suspects = [0; BLOCK];
+    for at in 0..BLOCK {
+        let is = |offset: usize, letter| block[at + offset] | 0x20 == letter;
+        let ends = is(1, b'e') & ((is(0, b'k') & is(2, b'n')) | (is(0, b'r') & is(2, b't')));
+        let is_last = (block[at + 3] != b' ') & ((block[at + 3] | 0x20).wrapping_sub(b'a') >= 26);
+        let percent = (block[at] == b'%') & (block[at + 1].wrapping_sub(b'4') < 4);
+        let json = (block[at] == b'\\') & is(1, b'u');
+        suspects[at] = u8::from((ends & is_last) | percent | json | (block[at] == 0));
+    }
+    (suspects.iter().fold(0, |any, it| any | it) != 0).then(|| memchr::memchr(1, &suspects))?
+}
+
 /// As a parameter of a query or a form, a key of JSON, or a part of a multipart body.
 fn has_grant_type(text: &str) -> bool {
     let is_it = |name: &str| letters(name.as_bytes()) == "granttype";
@@ -278,7 +280,7 @@ fn has_grant_type(text: &str) -> bool {
     }
 }
 
-pub(super) fn is_among(list: &str, word: &str) -> bool {
+pub(crate) fn is_among(list: &str, word: &str) -> bool {
     list.split(' ').any(|known| known == word)
 }
 
@@ -287,7 +289,7 @@ fn is_in_name(byte: u8) -> bool {
 }
 
 /// One spelling of `access_token`, `accessToken` and `Access-Token`.
-pub(super) fn letters(name: &[u8]) -> String {
+pub(crate) fn letters(name: &[u8]) -> String {
     let kept = name.iter().filter(|byte| byte.is_ascii_alphanumeric());
     kept.map(|byte| char::from(byte.to_ascii_lowercase())).collect()
 }

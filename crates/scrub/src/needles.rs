@@ -8,7 +8,9 @@ use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use memchr::memmem;
-use sovr_keys::Zeroizing;
+use zeroize::Zeroizing;
+
+use crate::anchors::Anchors;
 
 /// Shorter encoded forms of a value would match ordinary text everywhere.
 const MIN_ENCODED_BYTES: usize = 4;
@@ -17,7 +19,7 @@ const MIN_EMBEDDED_BYTES: usize = 6;
 /// So many of the longest get a pass each, which is quicker than building an automaton of them.
 const SEARCHED_SINGLY: usize = 32;
 
-const FOLDED: [u8; 256] = {
+pub(crate) const FOLDED: [u8; 256] = {
     let (mut table, mut byte) = ([0; 256], 0);
     while byte < table.len() {
         table[byte] = match byte as u8 {
@@ -31,16 +33,15 @@ const FOLDED: [u8; 256] = {
 };
 
 #[derive(Default)]
-pub(super) struct Needles {
+pub(crate) struct Needles {
     /// Longest first.
     all: Vec<Needle>,
     /// Of those that are not searched singly.
     automaton: Option<AhoCorasick>,
-    are_ascii: bool,
 }
 
 #[derive(PartialEq)]
-pub(super) struct Needle {
+pub(crate) struct Needle {
     folded: Zeroizing<Vec<u8>>,
     edges: Edges,
 }
@@ -63,15 +64,15 @@ impl Needles {
             let kind = Some(AhoCorasickKind::ContiguousNFA);
             AhoCorasick::builder().kind(kind).prefilter(false).build(forms).ok()
         });
-        Self { are_ascii: all.iter().all(|needle| needle.folded.is_ascii()), all, automaton: rest }
+        Self { all, automaton: rest }
     }
 
     pub fn longest(&self) -> usize {
         self.all.first().map_or(0, |needle| needle.folded.len())
     }
 
-    pub fn shortest_if_ascii(&self) -> Option<usize> {
-        self.all.last().filter(|_| self.are_ascii).map(|needle| needle.folded.len())
+    pub fn anchors(&self) -> Option<Anchors> {
+        Anchors::of(self.all.iter().map(|needle| needle.folded.as_slice()))
     }
 
     /// Where the longest end of `bytes` starts with which some needle begins. With `least`, it has that
@@ -194,6 +195,6 @@ fn fold(bytes: &[u8]) -> Vec<u8> {
     folded
 }
 
-fn is_visible(byte: u8) -> bool {
+pub(crate) fn is_visible(byte: u8) -> bool {
     byte > b' '
 }

@@ -4,14 +4,21 @@ use std::ops::Range;
 
 use memchr::memchr3;
 
-const OPENERS: [u8; 3] = *b"%\\&";
+pub(crate) const OPENERS: [u8; 3] = *b"%\\&";
 const LONGEST_ENTITY: usize = "&#x10ffff;".len();
 const LONGEST_ESCAPE: usize = r"\ud834\udd1e".len();
 
-pub(super) struct Unescaped {
+pub(crate) struct Unescaped {
     pub bytes: Vec<u8>,
     /// Where each escape is here, and where it was in the source.
     escapes: Vec<(Range<usize>, Range<usize>)>,
+}
+
+/// What one escape stands for, which is the first `len` of `bytes`, and its own length.
+pub(crate) struct Escape {
+    pub bytes: [u8; 4],
+    len: usize,
+    pub used: usize,
 }
 
 impl Unescaped {
@@ -32,24 +39,14 @@ impl Unescaped {
         let (mut bytes, mut escapes, mut copied, mut at) = (Vec::new(), Vec::new(), 0, 0);
         while let Some(skipped) = memchr3(one, two, three, &source[at..]) {
             at += skipped;
-            let (rest, mut buffer) = (&source[at..], [0; 4]);
-            let decoded = match rest[0] {
-                b'%' => number(rest.get(1..3), 16).map(|byte| {
-                    buffer[0] = byte as u8;
-                    (1, 3)
-                }),
-                _ => json(rest)
-                    .or_else(|| entity(rest))
-                    .map(|(it, used)| (it.encode_utf8(&mut buffer).len(), used)),
-            };
-            let Some((len, used)) = decoded else {
+            let Some(Escape { bytes: meant, len, used }) = decode(&source[at..]) else {
                 at += 1;
                 continue;
             };
             bytes.reserve(source.len() - copied);
             bytes.extend_from_slice(&source[copied..at]);
             escapes.push((bytes.len()..bytes.len() + len, at..at + used));
-            bytes.extend_from_slice(&buffer[..len]);
+            bytes.extend_from_slice(&meant[..len]);
             at += used;
             copied = at;
         }
@@ -69,8 +66,26 @@ impl Unescaped {
     }
 }
 
+/// The escape that `text` starts with.
+pub(crate) fn decode(text: &[u8]) -> Option<Escape> {
+    let (character, used) = match text.first()? {
+        b'%' => {
+            return number(text.get(1..3), 16).map(|it| Escape {
+                bytes: [it as u8; 4],
+                len: 1,
+                used: 3,
+            });
+        }
+        b'\\' => json(text)?,
+        b'&' => entity(text)?,
+        _ => return None,
+    };
+    let mut bytes = [0; 4];
+    Some(Escape { len: character.encode_utf8(&mut bytes).len(), bytes, used })
+}
+
 /// Less an end that more bytes could make an escape of.
-pub(super) fn without_open_escape(bytes: &[u8]) -> &[u8] {
+pub(crate) fn without_open_escape(bytes: &[u8]) -> &[u8] {
     let is_hex = |digits: &[u8]| digits.iter().all(u8::is_ascii_hexdigit);
     let is_open_unit = |text: &[u8]| match text {
         [b'\\'] => true,

@@ -6,9 +6,9 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
-use sovr_keys::Zeroizing;
+use zeroize::Zeroizing;
 
-use super::tokens::{is_among, letters};
+use crate::tokens::{is_among, letters};
 
 /// Formats within formats, such as a URL in JSON in base64.
 const MAX_DEPTH: usize = 4;
@@ -40,7 +40,7 @@ const PAIR_SYNTAXES: [(&str, &[char]); 6] = [
 ];
 
 #[derive(Default)]
-pub(super) struct Parts {
+pub(crate) struct Parts {
     found: BTreeSet<String>,
     searched: BTreeSet<String>,
 }

@@ -1,9 +1,8 @@
 //! Values that are gathered to be scrubbed. Nothing gives one out again.
 
 use sovr_keys::Zeroizing;
+use sovr_scrub::{RouteKind, Scrubber};
 
-use super::tokens::RouteKind;
-use super::{MIN_PART_IN_FILE, Scrubber};
 use crate::Payload;
 
 #[derive(Clone, Default)]
@@ -30,7 +29,7 @@ impl Sources {
 
     /// With a route it also withholds new tokens. `is_file` is for a body that may be large and binary.
     pub fn scrubber(&self, route: Option<RouteKind>, is_file: bool) -> Scrubber {
-        let least_part = if is_file { MIN_PART_IN_FILE } else { 1 };
-        Scrubber { route, ..Scrubber::build(&self.values, &self.items, least_part) }
+        Scrubber::of(&self.values, self.items.iter().flat_map(|item| &item.fields), is_file)
+            .for_route(route)
     }
 }

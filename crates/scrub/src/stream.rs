@@ -3,12 +3,12 @@
 use std::io::{self, Read, Write};
 
 use serde::{Deserialize, Serialize};
-use sovr_keys::Zeroizing;
+use zeroize::Zeroizing;
 
-use super::Scrubber;
-use super::tokens::Withholding;
+use crate::Scrubber;
+use crate::tokens::Withholding;
 
-pub(super) const WINDOW_BYTES: usize = 256 << 10;
+pub(crate) const WINDOW_BYTES: usize = 256 << 10;
 /// What stays of the text that has been passed on, since an escape is read from its start.
 const CONTEXT_BYTES: usize = 64;
 /// Many lines end as some form of a secret begins. Fewer characters than this do not hold one back.
@@ -26,7 +26,7 @@ pub enum Cut {
 }
 
 #[derive(Default)]
-pub(crate) struct Copied {
+pub struct Copied {
     pub redacted: usize,
     pub tokens: usize,
     pub cut: Option<Cut>,
@@ -52,7 +52,7 @@ impl Scrubber {
     }
 
     /// Writes at most `limit` bytes.
-    pub(crate) fn copy(&self, mut from: impl Read, mut to: impl Write, limit: usize) -> Copied {
+    pub fn copy(&self, mut from: impl Read, mut to: impl Write, limit: usize) -> Copied {
         let (mut stream, mut piece) = (self.stream(), Zeroizing::new(Vec::new()));
         let (wanted, mut room) = (WINDOW_BYTES + self.margin(), limit);
         loop {
@@ -102,7 +102,7 @@ impl ScrubStream {
     }
 
     /// Takes a piece, and gives nothing yet.
-    pub(crate) fn feed(&mut self, piece: &[u8]) -> io::Result<()> {
+    pub fn feed(&mut self, piece: &[u8]) -> io::Result<()> {
         self.withholding.feed(piece, &mut self.window)
     }
 

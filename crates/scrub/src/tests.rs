@@ -21,6 +21,17 @@ fn escaped(text: &str, choices: &[u8]) -> String {
     text.chars().zip(choices.iter().cycle()).map(escape).collect()
 }
 
+/// In pieces of these sizes, in turn.
+fn streamed(scrubber: &Scrubber, mut said: &[u8], sizes: &[usize]) -> Vec<u8> {
+    let (mut stream, mut shown, mut sizes) = (scrubber.stream(), Vec::new(), sizes.iter().cycle());
+    while let Some(piece) =
+        said.split_off(..said.len().min(*sizes.next().unwrap())).filter(|it| !it.is_empty())
+    {
+        shown.extend(stream.push(scrubber, piece).unwrap());
+    }
+    [shown, stream.finish(scrubber)].concat()
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 128, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..ProptestConfig::default()
@@ -88,6 +99,59 @@ proptest! {
     }
 
     #[test]
+    fn the_quick_look_misses_nothing_that_the_exact_search_finds(
+        secret in "[a-zA-Z0-9_-]{12,30}", form in 0..3_usize, lead in 0..200_usize,
+        gaps in vec(r"(| |\n|\\n|%0a|\\\\t)", 1..5), inner in vec(0..4_u8, 1..9), outer in vec(0..4_u8, 1..9),
+        layers in 0..3_usize,
+    ) {
+        let scrubber = Scrubber::new([&secret]);
+        let text = [secret.clone(), hex::encode(&secret), STANDARD.encode(&secret)][form].clone();
+        let spaced = String::from_iter(text.chars().zip(gaps.iter().cycle()).map(|(c, gap)| format!("{c}{gap}")));
+        let text = [spaced, escaped(&text, &inner), escaped(&escaped(&text, &inner), &outer)][layers].clone();
+        let said = format!("{}{text}.", ".".repeat(lead));
+        let found = scrubber.find(said.as_bytes(), ESCAPE_LAYERS);
+        prop_assert!(!found.is_empty());
+        let Some(anchors) = scrubber.needles.anchors() else { return Ok(()) };
+        let near = anchors.stretches(said.as_bytes(), 0);
+        prop_assert!(found.iter().all(|span| near.iter().any(|it| it.start < span.end && span.start < it.end)), "{}", said);
+    }
+
+    #[test]
+    fn a_stream_loses_the_value_and_nothing_else_however_it_is_cut(
+        secret in "[a-z][!-~é𝄞]{8,30}[a-z]", inner in vec(0..4_u8, 1..9), outer in vec(0..4_u8, 1..9),
+        around in r"[%\\&#;u0-9 \n]{0,20}", sizes in vec(1..40_usize, 1..5),
+    ) {
+        let (scrubber, once) = (Scrubber::new([&secret]), escaped(&secret, &inner));
+        for text in [escaped(&once, &outer), once, hex::encode(&secret), secret] {
+            let said = format!("{around}«{text}»{around}");
+            prop_assert_eq!(streamed(&scrubber, said.as_bytes(), &sizes), format!("{around}«[REDACTED]»{around}").into_bytes());
+        }
+    }
+
+    #[test]
+    fn a_stream_without_the_value_passes_byte_for_byte(
+        pieces in vec(prop_oneof![vec(any::<u8>(), 0..3000), (0..SECRET.len()).prop_map(|len| format!("{}.", &SECRET[..len]).into_bytes())], 0..6),
+        sizes in vec(1..4000_usize, 1..5),
+    ) {
+        let said = pieces.concat();
+        prop_assert!(streamed(&Scrubber::new([SECRET]), &said, &sizes) == said);
+    }
+
+    #[test]
+    fn no_event_or_line_is_held_back(text in r"[ -~]{0,30}", begun in 0..SECRET.len()) {
+        let scrubber = Scrubber::new([SECRET]);
+        let mut stream = scrubber.stream();
+        for said in [
+            format!("data: {text}{}\n\n", &SECRET[..begun]),
+            format!("data: {text}{}\r\n\r\n", &SECRET[..begun]),
+            format!("{text}.{}\n", &SECRET[..begun.min(3)]),
+            format!("{text}.{SECRET}\n"),
+        ] {
+            prop_assert_eq!(stream.push(&scrubber, said.as_bytes()).unwrap(), said.replace(SECRET, "[REDACTED]").into_bytes());
+        }
+    }
+
+    #[test]
     fn other_text_is_left_as_it_is(text in r"([%\\&#;ux0-9a-fd ]|\\ud8|\PC){0,80}") {
         prop_assert_eq!(Scrubber::new([SECRET, "", " "]).scrub(&text), text);
     }
@@ -103,6 +167,13 @@ fn a_value_is_found_wherever_a_window_of_a_binary_stream_ends() {
         assert_eq!((copied.redacted, copied.cut), (1, None));
         assert!(clean == around("[REDACTED]"), "{lead}");
     }
+}
+
+#[test]
+fn a_reply_whose_length_is_promised_keeps_it() {
+    let scrubber = Scrubber::new([SECRET]).keeping_length();
+    let shown = streamed(&scrubber, format!("<{SECRET}>").as_bytes(), &[5]);
+    assert_eq!(shown, format!("<{}>", "*".repeat(SECRET.len())).into_bytes());
 }
 
 #[test]
@@ -235,8 +306,13 @@ fn the_secret_parts_of_a_value_go_and_the_rest_stays() {
 
 #[test]
 fn a_field_that_was_not_sent_is_not_replaced_inside_other_words() {
-    let fields = r#"{"fields": {"login_name": "anne", "region": "eu", "password": "hush-77", "more": {"key": "k9"}}}"#;
-    let scrubber = Scrubber::of(["hush-77"], [&serde_json::from_str(fields).unwrap()]);
+    let fields =
+        r#"{"login_name": "anne", "region": "eu", "password": "hush-77", "more": {"key": "k9"}}"#;
+    let scrubber = Scrubber::of(
+        ["hush-77"],
+        &serde_json::from_str::<serde_json::Map<_, _>>(fields).unwrap(),
+        false,
+    );
     assert_eq!(
         scrubber.scrub("anne, channel, eu, queue, xhush-77, k9"),
         "[REDACTED], channel, [REDACTED], queue, x[REDACTED], [REDACTED]"
