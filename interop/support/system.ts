@@ -3,7 +3,7 @@ import { spawn, type ChildProcess } from "node:child_process";
 import { once } from "node:events";
 import { mkdtemp, rm } from "node:fs/promises";
 import { createServer, type RequestListener } from "node:http";
-import type { AddressInfo } from "node:net";
+import type { AddressInfo, Server, Socket } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
@@ -50,13 +50,19 @@ export async function tempDir(name: string): Promise<string> {
 
 /** An HTTP server on a free loopback port. Returns its URL. */
 export async function serve(handler: RequestListener): Promise<string> {
-  const server = createServer(handler).listen(0, "127.0.0.1");
-  await once(server, "listening");
+  return `http://127.0.0.1:${await listen(createServer(handler))}`;
+}
+
+/** Puts any server on a free loopback port. Returns the port. */
+export async function listen(server: Server): Promise<number> {
+  const open = new Set<Socket>();
+  server.on("connection", (socket) => open.add(socket.on("close", () => open.delete(socket))));
+  await once(server.listen(0, "127.0.0.1"), "listening");
   atEnd(() => {
-    server.closeAllConnections();
-    return once(server.close(), "close");
+    for (const socket of open) socket.destroy();
+    return new Promise((closed) => server.close(closed));
   });
-  return `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
+  return (server.address() as AddressInfo).port;
 }
 
 /** For programs that cannot be told to pick their own port. */
