@@ -5,6 +5,7 @@ mod files;
 mod grants;
 mod keys;
 mod network;
+mod placeholders;
 mod private_home;
 mod processes;
 mod refusals;

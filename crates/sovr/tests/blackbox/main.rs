@@ -13,6 +13,7 @@ mod memory;
 mod messaging;
 mod owner;
 mod payments;
+mod proxy;
 mod released;
 mod secrets;
 mod serving;

@@ -10,9 +10,12 @@ pub mod jail;
 pub mod memory;
 pub mod messaging;
 pub mod owner;
+pub mod project;
+pub mod proxied;
 pub mod proxy;
 pub mod relay;
 pub mod secrets;
+pub mod site;
 pub mod terminal;
 
 use std::fs;

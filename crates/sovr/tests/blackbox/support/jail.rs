@@ -1,36 +1,17 @@
-//! A project beside the home, and `sovr run` in it.
+//! `sovr run` in a project beside the home.
 
-use std::fs;
-use std::path::PathBuf;
 use std::process::Command;
 
 use sovr_testkit::{Launch, Ran, TestHome};
 
 use super::empty_home;
-
-pub const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+pub use super::project::{PATH, in_project, plant};
 
 /// Alice unlocks herself, so a run asks for nothing.
 pub fn home_of_alice() -> TestHome {
     let home = empty_home();
     home.init("alice");
     home
-}
-
-/// Writes a file under the user's home, with the folders on its way.
-pub fn plant(home: &TestHome, name: &str, text: &str) -> PathBuf {
-    let path = home.scratch(name);
-    fs::create_dir_all(path.parent().unwrap()).unwrap();
-    fs::write(&path, text).unwrap();
-    path
-}
-
-/// A program, started in the folder `project`.
-pub fn in_project(home: &TestHome, program: &str) -> Command {
-    fs::create_dir_all(home.scratch("project")).unwrap();
-    let mut command = home.command(program);
-    command.current_dir(home.scratch("project")).env("PATH", PATH);
-    command
 }
 
 /// `sovr run` with a shell as its client.

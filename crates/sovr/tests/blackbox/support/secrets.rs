@@ -10,7 +10,7 @@ use sovr_testkit::echo::encodings;
 use sovr_testkit::{Launch, Outcome, Ran, Served, TestHome};
 
 use super::owner::{owner, owner_flag};
-use super::{assert_mentions, text, with};
+use super::{assert_mentions, empty_home, text, with};
 
 /// Every marker has this in it.
 pub const MARK: &str = "marker7731";
@@ -48,6 +48,51 @@ pub fn add_and_grant(home: &TestHome, flags: &[&str]) {
     let added = Ran::of(home.command("sovr").args(add), MARK);
     assert_eq!(added.code, Some(0), "{added:?}");
     owner(home, &[&["secret", "grant", "api"], flags].concat());
+}
+
+/// Alice, who unlocks herself, and a vault with the variables of this `.env` text.
+#[track_caller]
+pub fn home_with(variables: &str) -> TestHome {
+    let home = empty_home();
+    home.init("alice");
+    store(&home, &["import", "-"], variables);
+    home
+}
+
+/// Runs `sovr secret` with this input, and gives its output.
+#[track_caller]
+pub fn store(home: &TestHome, args: &[&str], input: &str) -> String {
+    let ran = Ran::of(home.command("sovr").arg("secret").args(args), input);
+    assert_eq!(ran.code, Some(0), "{ran:?}");
+    ran.stdout
+}
+
+/// Gives the grant's id.
+#[track_caller]
+pub fn grant_url(home: &TestHome, label: &str, url: &str, flags: &[&str]) -> String {
+    let granted = home.json(&[&["secret", "grant", label, "--url", url], flags].concat());
+    text(&granted["id"]).to_owned()
+}
+
+/// Runs `sovr`, which must fail, and gives its reason.
+#[track_caller]
+pub fn reason_of(home: &TestHome, args: &[&str]) -> String {
+    let ran = home.run(args);
+    assert!(matches!(ran.code, Some(1..)), "sovr {args:?}: {ran:?}");
+    ran.stderr
+}
+
+/// The entries with this action, in every log of the home.
+pub fn audited(home: &TestHome, action: &str) -> Vec<Value> {
+    let logs = home.files().into_iter().filter(|(path, _)| path.ends_with("audit.jsonl"));
+    let lines = String::from_iter(logs.map(|(_, log)| String::from_utf8(log).unwrap()));
+    let entries = lines.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    entries.filter(|entry| entry["action"] == action).collect()
+}
+
+/// The header for a `USER:PASSWORD`.
+pub fn basic(pair: &str) -> String {
+    format!("Basic {}", BASE64_STANDARD.encode(pair))
 }
 
 pub fn remote_agent(home: &TestHome, name: &str) -> Value {

@@ -1,0 +1,107 @@
+//! What a jail is shown in place of secrets, and how far that takes it.
+
+use std::fs;
+
+use serde_json::{Value, json};
+use sovr_testkit::TestHome;
+
+use crate::support::assert_mentions;
+use crate::support::jail::{home_of_alice, ok, plant, run};
+use crate::support::proxied::is_placeholder;
+use crate::support::secrets::{MARK, add_and_grant, grant_url};
+use crate::support::site::Site;
+
+/// Its `KEY` is granted for the site. Gives the file's text too.
+fn with_imported_file(site: &Site) -> (TestHome, String) {
+    let (home, text) =
+        (home_of_alice(), format!("# was {MARK}0\nKEY={MARK}1\nPORT=3000\nIDLE={MARK}2\n"));
+    home.ok(&["secret", "import", plant(&home, "project/.env", &text).to_str().unwrap()]);
+    grant_url(&home, "KEY", &site.url("/v1"), &[]);
+    (home, text)
+}
+
+#[track_caller]
+fn assert_has_placeholders(shown: &str) {
+    let value = |name| shown.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+    assert!(is_placeholder(value("KEY=")) && is_placeholder(value("IDLE=")), "{shown}");
+    assert!(value("PORT=") == "3000" && !shown.contains(MARK), "{shown}");
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn an_imported_file_is_shown_with_placeholders_that_work_and_cannot_be_changed() {
+    let site = Site::start();
+    let (home, text) = with_imported_file(&site);
+    let script = format!(
+        r#"cat .env; test "$PORT" = 3000; unset KEY; . ./.env
+        curl -sf -H "Authorization: Bearer $KEY" {}
+        refused tee -a .env < /dev/null; refused rm .env; refused mv .env moved"#,
+        site.url("/v1")
+    );
+    assert_has_placeholders(&ok(&home, &[], &script));
+    assert_eq!(site.last().headers["authorization"], format!("Bearer {MARK}1"));
+    assert_mentions(&run(&home, &[], ":").stderr, "work nowhere: IDLE");
+    assert_eq!(fs::read_to_string(home.scratch("project/.env")).unwrap(), text);
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn an_imported_file_shows_no_value_under_a_freeze_either() {
+    let (home, _) = with_imported_file(&Site::start());
+    home.ok(&["freeze"]);
+    assert_has_placeholders(&ok(&home, &[], "cat .env"));
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn a_granted_loopback_url_is_open_below_its_prefix_only() {
+    let (home, site) = (home_of_alice(), Site::start());
+    add_and_grant(&home, &["--url", &site.url("/v1"), "--method", "GET"]);
+    let script = format!(
+        r#"for way in '--noproxy 127.0.0.1' '--noproxy none' '--noproxy none --proxytunnel'; do
+            ask() {{ curl -s -o /dev/null -w '%{{http_code}} ' --path-as-is $way "$@"; }}
+            ask {url}/v1/a -H "Authorization: Bearer $api"; ask {url}/v1/b
+            ask {url}/admin; ask {url}/v1/../admin; ask {url}/v1 -X DELETE
+        done"#,
+        url = site.url("")
+    );
+    assert_eq!(ok(&home, &[], &script), "200 200 403 403 403 ".repeat(3));
+    let seen =
+        site.seen().into_iter().map(|it| (it.headers.get("authorization").cloned(), it.target));
+    let allowed =
+        [(Some(format!("Bearer {MARK}")), "/v1/a".to_owned()), (None, "/v1/b".to_owned())];
+    assert_eq!(Vec::from_iter(seen), Vec::from_iter(allowed.iter().cycle().take(6).cloned()));
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn a_server_that_is_wrapped_later_joins_the_jails_settings_without_the_keys_that_were_left() {
+    let (home, site) = (home_of_alice(), Site::start());
+    let request =
+        format!(r#"curl -sf -H "Authorization: Bearer $TRACKER_TOKEN" {}"#, site.url("/"));
+    let env =
+        json!({ "TRACKER_TOKEN": MARK, "LEFT_TOKEN": format!("{MARK}-left"), "MODE": "fast" });
+    plant(&home, "project/server.sh", &request);
+    let tracker = json!({ "command": "sh", "args": ["server.sh"], "env": env });
+    plant(&home, ".claude.json", &json!({ "mcpServers": { "tracker": tracker } }).to_string());
+    ok(
+        &home,
+        &[],
+        "refused grep tracker ~/.claude.json; sed -i '1s/{/{\"own\": 1,/' ~/.claude.json",
+    );
+    let how = ["--write", "--key", "TRACKER_TOKEN", "--url", &site.url("/")];
+    home.ok(&[&["setup", "claude-code", "--wrap", "tracker"], &how[..]].concat());
+
+    let ran = run(&home, &[], "cat ~/.claude.json");
+    assert_mentions(&ran.stderr, "LEFT_TOKEN of tracker");
+    let settings: Value = serde_json::from_str(&ran.stdout).unwrap();
+    let entry = &settings["mcpServers"]["tracker"];
+    assert_eq!((&settings["own"], &entry["env"]), (&json!(1), &json!({ "MODE": "fast" })));
+
+    // Some clients pass a server few of their own variables.
+    let words = [&entry["command"]].into_iter().chain(entry["args"].as_array().unwrap());
+    let line = String::from_iter(words.map(|it| format!(" '{}'", it.as_str().unwrap())));
+    let script = format!(r#"refused grep -r {MARK} ~; env -i PATH="$PATH" HOME="$HOME"{line}"#);
+    assert_eq!(ok(&home, &[], &script), "ok");
+    assert_eq!(site.last().headers["authorization"], format!("Bearer {MARK}"));
+}
