@@ -43,7 +43,7 @@ test("curl sends the key to a private address only with --allow-host", async () 
 
 test("curl gets a 403 that says what to ask for outside the grant, and the site gets nothing", async () => {
   const before = site.received.length;
-  for (const command of [`${CURL} https://api.test/admin`, 'curl -sS "https://api.test/v1/notes?text=$API_KEY"', `curl -sS ${LOOPBACK[0] ?? ""}/admin`]) {
+  for (const command of [`${CURL} https://api.test/admin`, 'curl -sS "https://api.test/v1/notes?text=$API_KEY"', `curl -sS https://127.0.0.1:${site.port}/admin`]) {
     assert.match(await keys.inside(`${command} --write-out ' %{http_code} %header{x-sovr-code}'`), /owner.* 403 [A-Z_]+$/s);
   }
   assert.equal(site.received.length, before);
