@@ -1,6 +1,7 @@
 //! The holder itself: it serves clients on a socket until it is locked, frozen or replaced.
 
 pub(crate) mod console;
+mod proxy;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -189,16 +190,10 @@ impl Holder {
                     self.serve_client(client, connection).await;
                 }
             }
-            Request::Lease(claim) => match self.admit(&claim) {
-                Ok(()) => {
-                    self.was_leased.store(true, Relaxed);
-                    self.leases.fetch_add(1, Relaxed);
-                    answer(&mut connection, &Ok(())).await;
-                    let _ = connection.read_u8().await;
-                    self.leases.fetch_sub(1, Relaxed);
-                }
-                refused => answer(&mut connection, &refused).await,
-            },
+            Request::Lease(claim) => self.lease(self.admit(&claim), connection).await,
+            Request::LeaseForProxy(version) => {
+                self.lease(self.settings.ensure_version(&version), connection).await
+            }
             Request::Placeholders(version, wanted) => {
                 let wanted = self.settings.ensure_version(&version).and_then(|()| read(wanted));
                 let found = async { self.server.secrets.placeholders(wanted?).await };
@@ -207,12 +202,11 @@ impl Holder {
             Request::Proxy(version, client) => {
                 let client = self.settings.ensure_version(&version).and_then(|()| read(client));
                 answer(&mut connection, &client.as_ref().map(drop).map_err(Error::clone)).await;
-                if let Ok(client) = client {
-                    self.server
-                        .secrets
-                        .serve_proxy(Box::new(connection.into_inner()), client)
-                        .await;
-                }
+                let served = async {
+                    proxy::serve(self.server.secrets.clone(), connection.into_inner(), client?)
+                        .await
+                };
+                served.await.unwrap_or_else(|error| tracing::debug!("{error}"));
             }
             Request::Status => {
                 let held = Held { pid: std::process::id(), lifetime: self.lifetime };
@@ -238,6 +232,17 @@ impl Holder {
                 answer(&mut connection, &Ok(())).await;
             }
         }
+    }
+
+    async fn lease(&self, admitted: Result<()>, mut connection: Connection) {
+        if admitted.is_err() {
+            return answer(&mut connection, &admitted).await;
+        }
+        self.was_leased.store(true, Relaxed);
+        self.leases.fetch_add(1, Relaxed);
+        answer(&mut connection, &admitted).await;
+        let _ = connection.read_u8().await;
+        self.leases.fetch_sub(1, Relaxed);
     }
 
     fn admit(&self, claim: &Claim) -> Result<()> {

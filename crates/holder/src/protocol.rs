@@ -44,6 +44,8 @@ pub(crate) enum Request {
     LockVault,
     ConsoleLink(LinkRequest),
     YieldConsole,
+    /// As `Lease`, with only the asker's version, since the proxy depends on no other setting.
+    LeaseForProxy(String),
     /// With the asker's version, and what it wants.
     Placeholders(String, Value),
     /// With the asker's version, and its run. HTTP follows.

@@ -4,10 +4,10 @@ mod door;
 mod folders;
 mod keys;
 mod proxy;
+mod secrets;
 mod unjailed;
 
-use std::collections::BTreeSet;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -21,13 +21,14 @@ use sovr_owner::custody::Prompt;
 use sovr_owner::secrets::imported::EnvFile;
 pub use sovr_proxy::Refused;
 use sovr_proxy::{Proxy, Settings, loopback_ports};
-use sovr_secrets::proxy::{Network, Placeholders, ProxyClient, Wanted};
+use sovr_secrets::proxy::{Network, Placeholders, ProxyClient};
 use sovr_server::ToolGroups;
 
 use self::door::Door;
 use self::folders::RunFolder;
 pub use self::folders::Unreported;
 use self::keys::{HolderLink, Lease};
+use self::secrets::placeholders_for_run;
 use self::unjailed::Wrapping;
 pub use self::unjailed::{Unjailed, become_server};
 use crate::Program;
@@ -79,6 +80,10 @@ pub enum Notice {
     Ambiguous(Vec<String>),
     /// A `.env` file is shown with placeholders, of which these have no grant.
     EnvFile(PathBuf, Vec<String>),
+    /// An imported one is shown empty, for this cause.
+    UnreadEnvFile(PathBuf, String),
+    /// The client's own key, from the owner's environment, gives way to a placeholder.
+    ReplacedKey(String),
     /// Settings of wrapped MCP servers that may hold a key.
     LeftOut(Vec<String>),
 }
@@ -86,6 +91,8 @@ pub enum Notice {
 pub struct Outcome {
     pub exit: Exit,
     pub refused: Refused,
+    /// The `.env` file whose replacement has ended the run.
+    pub uncovered: Option<PathBuf>,
     pub changes: Changes,
     pub unreported: Unreported,
 }
@@ -102,15 +109,20 @@ impl Target {
         Ok(Self { program, args: words.collect(), directory })
     }
 
-    /// The folder, around this one or the program, that an agent under `sovr run` could write to.
+    /// The folder that an agent under `sovr run` could write to, around this one, the program, or a
+    /// path among the arguments.
     pub fn agents_folder(&self, home: &Home) -> Result<Option<PathBuf>> {
-        let (project, program) = (self.project()?, self.program.canonicalize().unwrap_or_default());
-        let git = project.root.join(".git");
-        let own = [&self.directory, &program, &git].into_iter().chain(project.folders());
-        Ok(own
-            .flat_map(|path| path.ancestors())
-            .find(|it| folders::was_used(home, it))
-            .map(Path::to_owned))
+        let (project, args) =
+            (self.project()?, Vec::from_iter(self.args.iter().map(|it| it.to_string_lossy())));
+        let words =
+            args.iter().flat_map(|arg| arg.split(['=', ' ', ';', '"', '\'']).chain([&**arg]));
+        let own = [self.directory.clone(), self.program.clone(), project.root.join(".git")];
+        let paths =
+            own.into_iter().chain(project.folders().cloned()).chain(words.map(PathBuf::from));
+        let mut real = paths.filter_map(|path| path.canonicalize().ok());
+        Ok(real.find_map(|path| {
+            path.ancestors().find(|it| folders::was_used(home, it)).map(Path::to_owned)
+        }))
     }
 
     fn project(&self) -> Result<Project> {
@@ -149,7 +161,6 @@ impl Run {
             folders::save_access(home, &project.root, kept)?;
         }
         folders::mark_used(home, project.folders().chain(&access.write))?;
-        access.variables.extend(seed::key_variables(&target.program));
         let (private_home, purchases) = (
             folders::private_home(user_home, &dir, &project.root),
             sovr_agent::bought_files_folder(&dir),
@@ -189,23 +200,33 @@ impl Run {
         let (lease, frozen) = unless_frozen(holder.unlock(program, prompt, sovr_jail::probe))?;
         let usual = [&self.project, &self.client.directory];
         let env_files = EnvFile::all(holder.dir.home(), &usual, |path| self.door.jail.shows(path))?;
-        let labels = env_files.iter().flat_map(EnvFile::names).map(str::to_owned).collect();
-        let wanted = Wanted { profile: self.profile.clone(), labels };
-        let mut placeholders = placeholders_or_notice(&holder, &wanted, frozen, &mut notices)?;
-        if !self.door.tools.has_secrets() {
-            placeholders.withdraw_grants();
-        }
+        let mut placeholders =
+            placeholders_for_run(&holder, self.profile.take(), &env_files, frozen, &mut notices)?;
+        placeholders.withdraw_grants(|_| self.door.tools.has_secrets());
         for (count, file) in env_files.into_iter().enumerate() {
             let Some((text, ungranted)) = file.with(&placeholders)? else { continue };
             let stand_in = self.folder.path.join(format!("{count}.env"));
             put(&stand_in, &text)?;
             self.door.jail.show_in_place_of(&file.path, stand_in);
-            notices.push(Notice::EnvFile(file.path, ungranted));
+            notices.push(match file.failure() {
+                Some(cause) => Notice::UnreadEnvFile(file.path.clone(), cause.to_owned()),
+                None => Notice::EnvFile(file.path, ungranted),
+            });
         }
         let left_out = seed::offer_wrapped_servers(&self.folder.path, &self.project)?;
         notices.extend((!left_out.is_empty()).then_some(Notice::LeftOut(left_out)));
-        let (variables, ambiguous) = placeholders.variables(self.profile.as_deref());
-        notices.extend(Notice::of_ambiguous(ambiguous));
+        let (mut variables, _) = placeholders.variables();
+        variables.retain(|name, _| {
+            !(self.access.variables.contains(name) && std::env::var_os(name).is_some())
+        });
+        self.access.variables.extend(seed::key_variables(&self.client.program));
+        let own = sovr_jail::variables_for_client(&self.client.program, &self.access.variables);
+        let is_key =
+            |text: &String| placeholders.all.iter().any(|it| it.text == *text && !it.is_plain);
+        let replaced = variables
+            .iter()
+            .filter(|(name, text)| own.contains_key(OsStr::new(name)) && is_key(text));
+        notices.extend(replaced.map(|(name, _)| Notice::ReplacedKey(name.clone())));
         self.client.variables = variables;
         let proxy = self.start_proxy(&placeholders)?;
         Ok((Ready { run: self, lease, proxy }, notices))
@@ -216,7 +237,8 @@ impl Run {
         let network = Network {
             hosts: self.access.hosts.clone(),
             ports: self.access.ports.clone(),
-            is_jailed: true,
+            is_unjailed: false,
+            uses_proxy: true,
         };
         let (client, sites) = (
             ProxyClient { placeholders: placeholders.clone(), network },
@@ -260,13 +282,13 @@ impl Ready {
             Some(start) => door.jail.earlier_changes(start),
             None => door.jail.changes(&unreported.start),
         };
-        Ok(Outcome { exit, refused: proxy.refused(), changes, unreported })
-    }
-}
-
-impl Notice {
-    fn of_ambiguous(names: BTreeSet<String>) -> Option<Self> {
-        (!names.is_empty()).then(|| Self::Ambiguous(names.into_iter().collect()))
+        Ok(Outcome {
+            exit,
+            refused: proxy.refused(),
+            uncovered: door.jail.uncovered().map(Path::to_owned),
+            changes,
+            unreported,
+        })
     }
 }
 
@@ -274,25 +296,6 @@ fn unless_frozen(lease: Result<Option<Lease>>) -> Result<(Option<Lease>, Option<
     match lease {
         Err(error) if error.code == Code::Frozen => Ok((None, Some(error))),
         lease => Ok((lease?, None)),
-    }
-}
-
-/// A vault that is locked or frozen does not stop the client. A profile that is not there does.
-fn placeholders_or_notice(
-    holder: &HolderLink,
-    wanted: &Wanted,
-    frozen: Option<Error>,
-    notices: &mut Vec<Notice>,
-) -> Result<Placeholders> {
-    match frozen.map_or_else(|| block_on(holder.placeholders(wanted)), Err) {
-        Err(error)
-            if wanted.profile.is_none()
-                || !matches!(error.code, Code::NotFound | Code::NotConfigured) =>
-        {
-            notices.push(Notice::NoSecrets(error));
-            Ok(Placeholders::default())
-        }
-        found => found,
     }
 }
 

@@ -65,7 +65,10 @@ pub(crate) fn for_installers(home: &Path) -> (Vec<(&'static str, PathBuf)>, Path
 }
 
 /// `named` are those that the owner passes on.
-pub(crate) fn for_client(client: &Path, named: &BTreeSet<String>) -> BTreeMap<OsString, OsString> {
+pub fn variables_for_client(
+    client: &Path,
+    named: &BTreeSet<String>,
+) -> BTreeMap<OsString, OsString> {
     let of_client = OF_CLIENTS.iter().find(|(name, _)| client.ends_with(name)).map(|it| it.1);
     let passes = |(name, value): &(OsString, OsString)| {
         let text = name.to_str().unwrap_or_default();

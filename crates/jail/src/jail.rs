@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
-use std::fs::Metadata;
+use std::fs::{File, Metadata};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
@@ -54,6 +55,9 @@ pub struct Jail {
     /// Those on which the proxy answers.
     proxy_ports: BTreeSet<u16>,
     pub(crate) proxy_variables: BTreeMap<String, String>,
+    /// The files that have a stand-in. Each is kept open, so that no new one gets its inode.
+    #[serde(skip)]
+    covered: Vec<(PathBuf, Option<Arc<File>>)>,
     #[serde(skip)]
     watch: Arc<Watch>,
 }
@@ -151,8 +155,17 @@ impl Jail {
 
     fn new(tree: Tree, sockets: PathBuf, access: &Access, watch: Watch) -> Self {
         let (ports, published) = (access.ports.clone(), access.published.clone());
-        let (proxy_ports, proxy_variables) = Default::default();
-        Self { tree, sockets, ports, published, proxy_ports, proxy_variables, watch: watch.into() }
+        let (proxy_ports, proxy_variables, covered) = Default::default();
+        Self {
+            tree,
+            sockets,
+            ports,
+            published,
+            proxy_ports,
+            proxy_variables,
+            covered,
+            watch: watch.into(),
+        }
     }
 
     /// One for the proxy, on a jail's own loopback.
@@ -180,8 +193,24 @@ impl Jail {
 
     /// The jail sees `stand_in` at `path`, and can neither change nor move it.
     pub fn show_in_place_of(&mut self, path: &Path, stand_in: PathBuf) {
+        self.covered.push((path.to_owned(), File::open(path).ok().map(Arc::new)));
         self.tree.protect(path);
         self.tree.force(path, Mount::StandIn(stand_in));
+    }
+
+    /// The first file with a stand-in that has been replaced from outside.
+    pub fn uncovered(&self) -> Option<&Path> {
+        let is_replaced = |(path, original): &&(PathBuf, Option<Arc<File>>)| {
+            let original = original.as_ref().and_then(|it| it.metadata().ok());
+            original
+                .zip(path.metadata().ok())
+                .is_some_and(|(original, now)| original.ino() != now.ino())
+        };
+        self.covered.iter().find(is_replaced).map(|(path, _)| path.as_path())
+    }
+
+    pub(crate) fn covers_files(&self) -> bool {
+        HAS_NAMESPACES && !self.covered.is_empty()
     }
 
     /// Where the jail finds the run's folder.

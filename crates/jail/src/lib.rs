@@ -28,7 +28,7 @@ mod unjailed;
 pub use access::Access;
 pub use changes::Changes;
 pub use control::Exit;
-pub use environment::{git_variables, is_listed_variable, is_own_variable};
+pub use environment::{git_variables, is_listed_variable, is_own_variable, variables_for_client};
 pub use jail::{
     HAS_NAMESPACES, Jail, Launch, MCP_SOCKET, PATH_VAR, Plan, SOCKETS_VAR, probe, sockets_if_inside,
 };

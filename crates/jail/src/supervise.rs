@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rustix::process::{Signal, getpid, kill_current_process_group, kill_process};
 use sovr_core::{Error, Result};
@@ -13,6 +14,7 @@ use sovr_net::listener::accept;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::JoinSet;
+use tokio::time::sleep;
 
 use crate::control::{self, Control, Exit, Order, Report};
 use crate::jail::{Folders, HAS_NAMESPACES, Launch, not_built, own_program};
@@ -28,6 +30,10 @@ const PASSED_ON: [Signal; 7] = [
     Signal::USR2,
     Signal::WINCH,
 ];
+
+const COVER_POLL: Duration = Duration::from_millis(50);
+/// For a client to keep its conversation, and put the terminal back.
+const TIME_TO_SAVE: Duration = Duration::from_secs(1);
 
 pub struct Client {
     pub program: PathBuf,
@@ -64,7 +70,10 @@ pub async fn supervise(jail: &Jail, access: &Access, client: &Client) -> Result<
         _ = builder.wait() => return Err(not_built("the line above has the cause")),
     };
     drop(listener);
-    let exit = attend(control, queued, terminal.as_ref()).await;
+    let exit = tokio::select! {
+        exit = attend(control, queued, terminal.as_ref()) => exit,
+        () = end_once_uncovered(jail, &orders) => Exit::Signal(Signal::KILL.as_raw()),
+    };
     // Only now has the kernel ended every process in the jail.
     builder.wait().await.map_err(Error::internal)?;
     let was_interrupted = terminal.as_ref().is_some_and(Terminal::saw_interrupt);
@@ -95,6 +104,19 @@ pub(crate) fn watch_signals(
     Ok(tasks)
 }
 
+/// The kernel drops a mount whose file is replaced, and the jail then sees the new one. Once this
+/// returns, the first process loses its supervisor, and kills the rest.
+async fn end_once_uncovered(jail: &Jail, orders: &UnboundedSender<Order>) {
+    if !jail.covers_files() {
+        return std::future::pending().await;
+    }
+    while jail.uncovered().is_none() {
+        sleep(COVER_POLL).await;
+    }
+    let _ = orders.send(Order::Signal(Signal::TERM.as_raw()));
+    sleep(TIME_TO_SAVE).await;
+}
+
 async fn open_ports(jail: &Jail, orders: &UnboundedSender<Order>) -> Result<JoinSet<()>> {
     let (mut tasks, socket_of) =
         (JoinSet::new(), |port| sockets::listen(&ports::socket(&jail.sockets, port)));
@@ -122,7 +144,7 @@ fn launch(jail: &Jail, access: &Access, client: &Client) -> Result<Launch> {
     );
     let command = &mut launch.command;
     command
-        .envs(environment::for_client(&client.program, &access.variables))
+        .envs(environment::variables_for_client(&client.program, &access.variables))
         .envs(&client.variables);
     command.envs(environment::for_git(client.git_file.as_deref())).envs(&jail.proxy_variables);
     let path = path.map_err(Error::internal)?;

@@ -14,7 +14,7 @@ use hyper::header::{
     CONNECTION, HOST, HeaderMap, HeaderName, HeaderValue, PROXY_AUTHORIZATION, UPGRADE,
 };
 use hyper::upgrade::OnUpgrade;
-use hyper::{Request, Response, StatusCode, Version};
+use hyper::{Method, Request, Response, StatusCode, Version};
 use hyper_util::rt::TokioIo;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
@@ -206,6 +206,12 @@ impl Open {
     }
 
     fn address(&self, url: &Url, request: &mut Request<Body>) -> Result<()> {
+        if self.proxy_login.is_some() && request.method() == Method::TRACE {
+            return Err(Error::invalid(
+                "TRACE could show the login of the owner's own proxy.",
+                "Use another method.",
+            ));
+        }
         let from =
             if self.proxy_login.is_some() { Position::BeforeScheme } else { Position::BeforePath };
         // Neither is quoted, since the URL may hold a secret.

@@ -13,7 +13,7 @@ use rcgen::{
 use rustls::ServerConfig;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use sovr_core::{Error, Result};
-use sovr_net::http::{bare_host, crypto};
+use sovr_net::http::{bare_host, crypto, is_loopback};
 use url::Url;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -39,9 +39,15 @@ impl Authority {
         params.name_constraints = Some(constraints(&hosts));
         let issuer = KeyPair::generate().and_then(|key| CertifiedIssuer::self_signed(params, key));
         let issuer = issuer.map_err(Error::internal)?;
-        let hosts =
-            hosts.into_iter().map(|host| Ok((host.clone(), server(&host, &issuer)?.into())));
-        Ok(Self { hosts: hosts.collect::<Result<_>>()?, certificate: Some(issuer.der().clone()) })
+        // A port of this machine does not show by which of its names it was dialled.
+        let own = BTreeSet::from_iter(origins.iter().filter(|it| is_loopback(it)).map(bare_host));
+        let own = Vec::from_iter(own.intersection(&hosts).map(String::as_str));
+        let mut servers = BTreeMap::new();
+        for host in hosts.iter().map(String::as_str) {
+            let names = if own.contains(&host) { own.clone() } else { vec![host] };
+            servers.insert(host.to_owned(), server(&names, &issuer)?.into());
+        }
+        Ok(Self { hosts: servers, certificate: Some(issuer.der().clone()) })
     }
 
     pub(crate) fn server_for(&self, origin: &Url) -> Option<Arc<ServerConfig>> {
@@ -49,9 +55,9 @@ impl Authority {
     }
 }
 
-fn server(host: &str, issuer: &CertifiedIssuer<KeyPair>) -> Result<ServerConfig> {
+fn server(hosts: &[&str], issuer: &CertifiedIssuer<KeyPair>) -> Result<ServerConfig> {
     let (mut params, key) =
-        (params("sovr run", &[host])?, KeyPair::generate().map_err(Error::internal)?);
+        (params("sovr run", hosts)?, KeyPair::generate().map_err(Error::internal)?);
     params.is_ca = IsCa::ExplicitNoCa;
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];

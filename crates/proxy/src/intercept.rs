@@ -12,7 +12,6 @@ use sovr_core::{Code, Error, Result};
 use sovr_net::http::{bare_host, is_loopback, origin};
 use sovr_net::upstream::{self, Body, Connection, Stream};
 use sovr_secrets::proxy::{Forwarder, Refuser};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_rustls::TlsAcceptor;
 use url::Url;
 
@@ -39,7 +38,7 @@ impl Proxy {
                 let session = secured.get_ref().1;
                 if session.alpn_protocol() == Some(b"h2") {
                     self.note(|it| &mut it.grpc_hosts, &site);
-                    return drop(refuse_http2(secured).await);
+                    return drop(crate::grpc::refuse(secured).await);
                 }
                 let name = session.server_name().map(str::to_owned);
                 (Box::new(secured), name)
@@ -136,17 +135,4 @@ impl Interceptor {
         };
         Ok(self.holder.insert(connection))
     }
-}
-
-/// An empty SETTINGS frame, and a GOAWAY with `HTTP_1_1_REQUIRED` and the reason, which clients print.
-async fn refuse_http2(mut stream: impl Stream) -> std::io::Result<()> {
-    let frame = |kind: u8, payload: &[u8]| {
-        [&(payload.len() as u32).to_be_bytes()[1..], &[kind, 0, 0, 0, 0, 0], payload].concat()
-    };
-    let reason = format!("sovr run: {}", Refuser::no_grpc());
-    let goodbye = [&[0, 0, 0, 0, 0, 0, 0, 13], reason.as_bytes()].concat();
-    stream.write_all(&[frame(4, &[]), frame(7, &goodbye)].concat()).await?;
-    stream.shutdown().await?;
-    // Closing with its greeting unread would reset the connection, and lose the reason.
-    tokio::io::copy(&mut stream.take(1 << 20), &mut tokio::io::sink()).await.map(drop)
 }

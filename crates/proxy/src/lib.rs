@@ -4,6 +4,7 @@
 //! request to the holder, which has the keys.
 
 mod authority;
+mod grpc;
 mod intercept;
 mod proxy;
 mod settings;

@@ -10,8 +10,7 @@ use rustls::pki_types::pem::PemObject;
 use sovr_core::Result;
 use sovr_home::files;
 use sovr_net::http::bare_host;
-use sovr_secrets::DEFAULT_PROFILE;
-use sovr_secrets::proxy::{Exposed, Placeholders};
+use sovr_secrets::proxy::{Exposed, GIT_USER, Placeholders};
 use url::Url;
 
 use crate::Proxy;
@@ -42,8 +41,6 @@ const SYSTEM_BUNDLES: [&str; 4] = [
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
 ];
-/// GitHub's name for it. Other hosts take any.
-const GIT_USER: &str = "x-access-token";
 
 /// Where a run's programs are.
 pub struct Settings<'a> {
@@ -78,6 +75,10 @@ impl Settings<'_> {
                 .map(|name| (name, url.clone())),
         );
         all.extend(["NO_PROXY", "no_proxy"].map(|name| (name, direct.clone())));
+        if proxy.origins().any(|it| bare_host(it) == "huggingface.co") {
+            // Its newer way to download needs a fresh token, which would be withheld.
+            all.insert("HF_HUB_DISABLE_XET", "1".to_owned());
+        }
         if let Some(own) = &proxy.authority.certificate {
             let bundle = self.put(BUNDLE_FILE, &bundle(own))?;
             all.extend(BUNDLE_VARIABLES.map(|name| (name, bundle.clone())));
@@ -93,8 +94,7 @@ impl Settings<'_> {
         on_whole_hosts: bool,
     ) -> Result<Option<String>> {
         let granted = placeholders
-            .0
-            .iter()
+            .in_reach()
             .flat_map(|it| it.git_prefixes.iter().map(move |url| (url.clone(), it)));
         let hosts = granted
             .clone()
@@ -107,7 +107,7 @@ impl Settings<'_> {
         );
         // Each empties the list of helpers, the owner's too, so the longest prefix comes last.
         all.sort_by_key(|(url, it)| {
-            (url.path().len(), it.git_prefixes.contains(url), it.profile == DEFAULT_PROFILE)
+            (url.path().len(), it.git_prefixes.contains(url), it.profile == placeholders.profile)
         });
         let section = |(url, it): &(Url, &Exposed)| {
             let helper = format!("!echo username={GIT_USER}; echo password={}; :", it.text);

@@ -106,7 +106,7 @@ impl ScrubStream {
         self.withholding.feed(piece, &mut self.window)
     }
 
-    /// The rest, once the body has ended whole.
+    /// The rest, once the body has ended whole, or has reached a place that no secret spans.
     pub fn finish(&mut self, scrubber: &Scrubber) -> Vec<u8> {
         self.pass_on(scrubber, self.window.len(), self.window.len())
     }

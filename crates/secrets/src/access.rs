@@ -16,7 +16,7 @@ use crate::item::check_size;
 use crate::sources::Sources;
 use crate::url_rule::ValueRef;
 use crate::vault::StoreTx;
-use crate::{Content, Grant, Item, UrlRule, Vault, Want, content, denied};
+use crate::{Content, Grant, Item, Vault, Want, content, denied};
 
 const MAX_ACTION_BYTES: usize = 16 << 10;
 const MAX_PURPOSE_BYTES: usize = 256;
@@ -177,7 +177,7 @@ impl Vault {
     }
 
     /// The home's log has every use, whichever identity's log has it first.
-    fn copy_to_home(&self, caller: &Caller, event: Event) {
+    pub(crate) fn copy_to_home(&self, caller: &Caller, event: Event) {
         if !caller.gate.dir().is_home() {
             log_afterwards(&self.gate, event);
         }
@@ -258,10 +258,12 @@ impl Access {
     /// Every secret that a request under its grants may get back.
     pub(crate) fn add_to(&self, sources: &mut Sources) -> Result<()> {
         for grant in self.grants() {
-            for value in grant.url_rule().into_iter().flat_map(UrlRule::values) {
+            self.vault.tokens.add_to(sources, &grant.id, &self.item.id);
+            let Some(rule) = grant.url_rule() else { continue };
+            for value in rule.values() {
                 let id = if let ValueRef::Item(id) = value { id } else { &self.item.id };
                 if !self.plain.contains(id) {
-                    sources.add_value(self.text_of(grant, value)?);
+                    sources.add_sent(self.text_of(grant, value)?, rule.is_id(value));
                 }
             }
         }

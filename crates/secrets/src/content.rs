@@ -58,8 +58,11 @@ impl SealedContent {
         if value.contains(char::is_control) { Err(uncarriable()) } else { Ok(name.to_owned()) }
     }
 
-    pub fn add_to(&self, sources: &mut Sources) -> Result<()> {
-        self.decrypt()?.payload().into_iter().for_each(|payload| sources.add_item(payload));
+    /// `field` is one that a grant sends.
+    pub fn add_to(&self, sources: &mut Sources, field: &str, is_id: bool) -> Result<()> {
+        let content = self.decrypt()?;
+        sources.add_sent(content.payload()?.value(Some(field))?, is_id);
+        sources.add_item(content.payload()?);
         Ok(())
     }
 

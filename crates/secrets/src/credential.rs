@@ -11,7 +11,7 @@ use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use sovr_core::{Error, Result};
 use sovr_keys::Zeroizing;
-use sovr_net::upstream::Route;
+use sovr_net::upstream::Network;
 use url::{Url, form_urlencoded};
 
 pub(crate) use self::oauth::{Bearer, Tokens};
@@ -44,7 +44,7 @@ impl Head {
         &mut self,
         mut credentials: Vec<Credential<'_>>,
         body: Option<&[u8]>,
-        token_route: Route,
+        network: &Network,
     ) -> Result<Option<Bearer>> {
         // A signature covers what the others add.
         credentials.sort_by_key(|it| matches!(it.position, Position::SigV4(_)));
@@ -63,7 +63,7 @@ impl Head {
                 }
                 Position::Basic(pair) => self.set(AUTHORIZATION, &basic(&pair.render(text_of)?))?,
                 Position::OAuth(client) => {
-                    let token = Tokens::get(access, grant, client, token_route).await?;
+                    let token = Tokens::get(access, grant, client, network).await?;
                     self.set(AUTHORIZATION, &Zeroizing::new(format!("Bearer {}", token.text())))?;
                     bearer = Some(token);
                 }
@@ -130,14 +130,12 @@ pub(crate) fn uncarriable() -> Error {
     )
 }
 
-/// A value that was stored encoded is not encoded twice.
+/// Without a colon it is no pair, but a value that was stored as it is to be sent.
 fn basic(pair: &str) -> Zeroizing<String> {
-    let decoded = Zeroizing::new(BASE64_STANDARD.decode(pair).unwrap_or_default());
-    let is_text = |text: &str| !text.is_empty() && !text.contains(char::is_control);
     let mut header = Zeroizing::new("Basic ".to_owned());
-    match str::from_utf8(&decoded).is_ok_and(is_text) {
-        true => header.push_str(pair),
-        false => BASE64_STANDARD.encode_string(pair, &mut header),
+    match pair.contains(':') {
+        true => BASE64_STANDARD.encode_string(pair, &mut header),
+        false => header.push_str(pair),
     }
     header
 }

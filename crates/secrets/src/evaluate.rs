@@ -120,6 +120,7 @@ impl StoreTx<'_> {
                 allowed.push(item.clone());
             }
         }
+        let mut allowed = self.without_servers_copies(allowed)?;
         match (allowed.pop(), allowed.first(), selector) {
             (Some(only), None, _) => Ok(only),
             (Some(_), Some(_), Some(selector)) => Err(ambiguous(selector).into()),

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use sovr_core::{Error, Id, OutcomeUnknown, Result};
 use sovr_gate::approval::Gated;
 use sovr_home::blocking;
-use sovr_net::upstream::{Reach, Route};
+use sovr_net::upstream::Network;
 
 pub use self::download::{Download, DownloadEvent, DownloadRequest};
 use self::exchange::exchange;
@@ -132,9 +132,9 @@ impl Vault {
         let mut may_retry = !is_purchase;
         loop {
             let (mut head, credentials) = (outgoing.head_to_send(), credentials(access, outgoing)?);
-            let direct = Route { reach: Reach::Public, uses_proxy: false };
-            let bearer =
-                head.attach(credentials, Some(body.unwrap_or_default().as_bytes()), direct).await?;
+            let bearer = head
+                .attach(credentials, Some(body.unwrap_or_default().as_bytes()), &Network::default())
+                .await?;
             bearer.iter().for_each(|bearer| sources.add_value(bearer.text()));
             // A freeze of the home or a revocation does not wait for the caller's gate.
             let (held, scrubber) = (access.clone(), sources.scrubber(route, is_purchase));

@@ -148,7 +148,7 @@ impl StoreTx<'_> {
     }
 
     pub(crate) fn item(&self, selector: &str) -> StoreResult<Item> {
-        let mut found = self.items_called(selector)?;
+        let mut found = self.without_servers_copies(self.items_called(selector)?)?;
         match (found.pop(), found.is_empty()) {
             (Some(only), true) => Ok(only),
             (Some(_), false) => Err(ambiguous(selector).into()),

@@ -50,7 +50,7 @@ pub use grant::{Grant, Target, Use};
 pub use handover::HandedOver;
 pub use item::{Content, Item, ItemKind, Payload, Profile, Stored};
 pub use jwk::{AgentKey, AgentPublicKey};
-pub use profiles::DEFAULT_PROFILE;
+pub use profiles::{DEFAULT_PROFILE, SERVER_PROFILES};
 pub use refusal::Refusal;
 use refusal::{denied, invalid};
 pub use remote::{Delivered, Remote, RemoteReply, RemoteSettings, Source};
@@ -60,7 +60,7 @@ pub use run::{
 };
 pub use sessions::{Challenge, Proof, SESSION_PREFIX};
 pub use sovr_scrub::Cut;
-use sovr_scrub::{ScrubStream, Scrubber};
+use sovr_scrub::Scrubber;
 pub use tables::Tables;
 pub use tickets::Token;
 pub use url_rule::{UrlRule, UrlSpec, normalise_url};

@@ -7,9 +7,11 @@ use sovr_home::store::StoreResult;
 
 use crate::item::check_name;
 use crate::vault::{StoreTx, new_id};
-use crate::{Profile, Refusal, VaultAdmin};
+use crate::{Item, Profile, Refusal, VaultAdmin};
 
 pub const DEFAULT_PROFILE: &str = "default";
+/// How the name of a wrapped MCP server's profile begins.
+pub const SERVER_PROFILES: &str = "mcp-";
 
 impl VaultAdmin {
     pub fn profiles(&self) -> Result<Vec<Profile>> {
@@ -50,6 +52,18 @@ impl StoreTx<'_> {
             Refusal::ProfileNotFound.error(message, "Check its name or id.")
         };
         Ok(self.find_profile(selector)?.ok_or_else(missing)?)
+    }
+
+    /// A wrapped server's copy of a key must not make its label or its URL ambiguous.
+    pub(crate) fn without_servers_copies(&self, items: Vec<Item>) -> StoreResult<Vec<Item>> {
+        let mut others = Vec::new();
+        for item in items.iter().filter(|_| items.len() > 1) {
+            others.extend(
+                (!self.profile(&item.profile_id)?.name.starts_with(SERVER_PROFILES))
+                    .then(|| item.clone()),
+            );
+        }
+        Ok(if others.is_empty() { items } else { others })
     }
 
     pub(crate) fn find_profile(&self, selector: &str) -> StoreResult<Option<Profile>> {

@@ -3,31 +3,29 @@
 
 mod admit;
 mod carried;
+mod checks;
 mod exposure;
 mod placeholders;
 mod refusal;
 mod reply;
+mod request;
 mod websocket;
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::future::{BoxFuture, FutureExt};
-use hyper::body::{Body as _, Incoming};
-use hyper::header::{
-    ACCEPT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, TRANSFER_ENCODING, UPGRADE,
-};
-use hyper::http::Extensions;
+use hyper::body::Incoming;
+use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::service::service_fn;
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 use sovr_core::{Error, OutcomeUnknown, Result, url_prefix};
 use sovr_home::blocking;
-use sovr_net::upstream::{self, Body, Reach, Route, Upstream, to_bytes};
+use sovr_net::upstream::{self, Body, Upstream};
 pub use sovr_net::upstream::{Network, Stream};
 
 use self::admit::{Admission, Admitted};
@@ -36,13 +34,12 @@ pub use self::exposure::Wanted;
 pub use self::placeholders::{Exposed, Placeholders};
 pub use self::refusal::Refuser;
 use self::reply::ReplyRules;
+use self::request::Pending;
 use crate::credential::Head;
-use crate::{Caller, Vault, denied, invalid, normalise_url};
+use crate::{Caller, Vault, denied, normalise_url};
 
-/// A body of a stated length up to this is read before the request is judged.
-const SMALL_BODY_BYTES: u64 = 1 << 20;
-/// Of a body that must be read whole, to be signed or approved.
-const MAX_READ_BYTES: usize = 64 << 20;
+/// GitHub's name for the user of a token. Other hosts take any.
+pub const GIT_USER: &str = "x-access-token";
 const POLL: Duration = Duration::from_millis(200);
 
 /// What one run tells the holder. Any process of this user could, so none of it allows anything that
@@ -62,20 +59,15 @@ pub struct Forwarder {
     upstream: Upstream,
 }
 
-/// A request on its way.
-struct Pending {
-    head: Head,
-    /// They hold the spelling of the headers, and the way to an upgrade.
-    extensions: Extensions,
-    body: RequestBody,
+/// How a request with a secret went. It is logged once this is dropped, and the reply does not wait for that.
+struct Outcome {
+    vault: Arc<Vault>,
+    admitted: Arc<Admitted>,
+    details: Value,
 }
 
-enum RequestBody {
-    Whole(Bytes),
-    Streamed(Body),
-}
-
-/// Answers requests, which name whole URLs, until the connection ends.
+/// Answers requests, which name whole URLs, until the connection ends. It waits for the disk on the
+/// thread that runs it.
 pub fn serve(
     io: Box<dyn Stream>,
     client: ProxyClient,
@@ -108,13 +100,11 @@ impl Forwarder {
                 Err(error) => return refuser.refuse(&error),
             };
             let head = Head { method: parts.method, url, headers: parts.headers };
-            let body = RequestBody::Streamed(Body::new(body));
-            let mut request = Pending { head, extensions: parts.extensions, body };
+            let mut request = Pending::new(head, parts.extensions, Body::new(body));
             match self.attempt(opened, &mut request).await {
                 Ok(response) => response,
                 Err(error) => {
-                    // A client that is still sending would see a broken connection, and not the reason.
-                    let _ = request.body.read().await;
+                    request.discard().await;
                     refuser.refuse(&error)
                 }
             }
@@ -122,38 +112,33 @@ impl Forwarder {
     }
 
     async fn attempt(&mut self, opened: Opened, request: &mut Pending) -> Result<Response<Body>> {
+        let (placeholders, is_open) = (&self.client.placeholders, self.is_open(&request.head));
         if request.head.headers.get(CONTENT_TYPE).is_some_and(is_grpc) {
             return Err(Refuser::no_grpc());
         }
-        if request.body.is_small() {
-            request.body.read().await?;
+        if request.is_small() || placeholders.is_token_url(&request.head.url) {
+            request.read().await?;
         }
-        let placeholders = &self.client.placeholders;
         let carried = Carried::take_from(&mut request.head, placeholders)?;
-        if let Some(token) = placeholders.token_for(&request.head, &carried, request.body.whole()) {
+        if let Some(token) = placeholders.token_for(&request.head, &carried, request.body()) {
             return Ok(token);
         }
-        let (vault, caller) = match opened {
-            Err(_) if carried.is_empty() && self.is_open(&request.head) => {
-                let (url, route) =
-                    (request.head.url.clone(), self.client.network.route(&request.head.url));
-                return self
-                    .upstream
-                    .pass_on(&url, route, request.build(request.head.clone()))
-                    .await;
-            }
-            opened => opened?,
-        };
-        let (caller, is_open) =
-            (Caller { surface: "proxy", ..caller }, self.is_open(&request.head));
+        if opened.is_err() && carried.is_empty() && is_open {
+            let Head { url, .. } = request.head.clone();
+            let (route, request) =
+                (self.client.network.route(&url), request.build(request.head.clone()));
+            return self.upstream.pass_on(&url, route, request).await;
+        }
+        let ((vault, caller), client) = (opened?, self.client.clone());
+        let caller = Caller { surface: "proxy", ..caller };
         let admission =
-            Arc::new(Admission { vault, caller, client: self.client.clone(), carried, is_open });
+            Arc::new(Admission { vault: vault.clone(), caller, client, carried, is_open });
         let admitted = loop {
             let (admission, head, body) =
-                (admission.clone(), request.head.clone(), request.body.whole().cloned());
-            match blocking(move || admission.decide(&head, body.as_deref())).await? {
+                (admission.clone(), request.head.clone(), request.body().cloned());
+            match on_disk(&vault, move || admission.decide(&head, body.as_deref())).await? {
                 Some(admitted) => break Arc::new(admitted),
-                None => request.body.read().await?,
+                None => request.read().await?,
             }
         };
         let mut cut = cut_when_ended(admitted.clone());
@@ -161,7 +146,8 @@ impl Forwarder {
             answered = self.send(&admitted, request) => answered,
             cause = &mut cut => Err(cause.with_unknown_outcome()),
         };
-        log_outcome(admitted, answered.as_ref().map(|(response, _)| response.status().as_u16()));
+        let status = answered.as_ref().map(|(response, _)| response.status().as_u16());
+        let _logged_at_the_end = Outcome::of(vault, admitted, status);
         let (response, rules) = answered?;
         reply::pass_back(response, rules, request.extensions.remove(), cut).await
     }
@@ -171,23 +157,16 @@ impl Forwarder {
         admitted: &Admitted,
         request: &mut Pending,
     ) -> Result<(Response<Incoming>, ReplyRules)> {
-        let mut route = self.client.network.route(&request.head.url);
-        let token_route = Route { reach: Reach::Public, ..route };
-        if admitted.is_granted && url_prefix::names_private_host(&request.head.url) {
-            route.reach = Reach::Reserved;
-        } else if admitted.has_secret() && request.head.url.scheme() == "http" {
-            // Without TLS, nothing shows that a private address is the host that the owner meant.
-            route.reach = Reach::Public;
-        }
-        let mut rules = ReplyRules::new(admitted, &request.head, request.body.whole());
-        let mut may_retry = request.body.whole().is_some();
+        let (network, url) = (&self.client.network, &request.head.url);
+        let route =
+            if admitted.is_granted { network.route_under_grant(url) } else { network.route(url) };
+        let mut rules = ReplyRules::new(admitted, &request.head, request.body());
+        let mut may_retry = request.body().is_some();
         loop {
             let mut head = request.head.clone();
-            if admitted.has_secret() {
-                ask_for_plain_reply(&mut head);
-            }
-            let (credentials, body) = (admitted.credentials(&head), request.body.whole().cloned());
-            let bearer = head.attach(credentials, body.as_deref(), token_route).await?;
+            rules.ask_for_reply(&mut head.headers);
+            let (credentials, body) = (admitted.credentials(&head), request.body().cloned());
+            let bearer = head.attach(credentials, body.as_deref(), network).await?;
             bearer.iter().for_each(|bearer| rules.sources.add_value(bearer.text()));
             let response =
                 self.upstream.send(&head.url.clone(), route, request.build(head)).await?;
@@ -204,56 +183,38 @@ impl Forwarder {
     }
 }
 
-impl Pending {
-    /// A body that streams can be sent only once.
-    fn build(&mut self, Head { method, mut headers, .. }: Head) -> Request<Body> {
-        let body = match &mut self.body {
-            RequestBody::Streamed(body) => std::mem::take(body),
-            RequestBody::Whole(bytes) => {
-                if headers.remove(TRANSFER_ENCODING).is_some() {
-                    headers.insert(CONTENT_LENGTH, bytes.len().into());
-                }
-                bytes.clone().into()
+impl Outcome {
+    fn of(vault: Arc<Vault>, admitted: Arc<Admitted>, status: Result<u16, &Error>) -> Option<Self> {
+        let details = match status {
+            _ if !admitted.has_secret() => return None,
+            Ok(status) => json!({ "status": status }),
+            Err(error) => {
+                let message = admitted.sources.scrubber(None, false).scrub(&error.message);
+                json!({ "error": message, "sent": if error.is(OutcomeUnknown) { "perhaps" } else { "no" } })
             }
         };
-        let mut request = Request::new(body);
-        (*request.method_mut(), *request.headers_mut()) = (method, headers);
-        *request.extensions_mut() = self.extensions.clone();
-        request
+        Some(Self { vault, admitted, details })
     }
 }
 
-impl RequestBody {
-    fn is_small(&self) -> bool {
-        matches!(self, Self::Streamed(body) if body.size_hint().exact().is_some_and(|len| len <= SMALL_BODY_BYTES))
-    }
-
-    fn whole(&self) -> Option<&Bytes> {
-        if let Self::Whole(bytes) = self { Some(bytes) } else { None }
-    }
-
-    async fn read(&mut self) -> Result<()> {
-        if let Self::Streamed(body) = self {
-            let bytes = to_bytes(std::mem::take(body), MAX_READ_BYTES).await.map_err(|_| {
-                let message = "The body broke off, or is over the limit of 64 MiB for one that must be \
-                               approved, checked or signed whole.";
-                invalid(message, "Send less at a time.")
-            })?;
-            *self = Self::Whole(bytes);
-        }
-        Ok(())
+impl Drop for Outcome {
+    fn drop(&mut self) {
+        let (vault, admitted, details) =
+            (self.vault.clone(), self.admitted.clone(), self.details.take());
+        let log = move || {
+            admitted.accesses().for_each(|access| access.log_outcome(details.clone()));
+            Ok(())
+        };
+        tokio::spawn(async move { on_disk(&vault, log).await });
     }
 }
 
-/// Whatever would compress or recode a reply could hide a secret in it.
-fn ask_for_plain_reply(head: &mut Head) {
-    for name in ["accept-charset", "a-im", "sec-websocket-extensions"] {
-        head.headers.remove(name);
-    }
-    if !head.headers.get(UPGRADE).is_some_and(websocket::is_named) {
-        head.headers.remove(UPGRADE);
-    }
-    head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+/// Local files are done with sooner than another thread would wake. A database may be far away.
+async fn on_disk<T: Send + 'static>(
+    vault: &Vault,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    if vault.gate.dir().database().is_some() { blocking(work).await } else { work() }
 }
 
 fn is_grpc(content_type: &HeaderValue) -> bool {
@@ -273,21 +234,6 @@ fn cut_when_ended(admitted: Arc<Admitted>) -> BoxFuture<'static, Error> {
         }
         std::future::pending().await
     })
-}
-
-/// The reply does not wait for this.
-fn log_outcome(admitted: Arc<Admitted>, status: Result<u16, &Error>) {
-    let outcome = match status {
-        _ if !admitted.has_secret() => return,
-        Ok(status) => json!({ "status": status }),
-        Err(error) => {
-            let message = admitted.sources.scrubber(None, false).scrub(&error.message);
-            json!({ "error": message, "sent": if error.is(OutcomeUnknown) { "perhaps" } else { "no" } })
-        }
-    };
-    tokio::task::spawn_blocking(move || {
-        admitted.accesses().for_each(|it| it.log_outcome(outcome.clone()))
-    });
 }
 
 fn only_with_archives(what: &str) -> Error {

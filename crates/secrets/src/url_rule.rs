@@ -25,6 +25,8 @@ pub(crate) const PATH_GAP: &str = "%7B%7D";
 const WHOLE_URL: &str = "Give a whole URL, such as https://api.example.com/v1/items.";
 /// `TRACE` echoes the request, and `CONNECT` opens a tunnel.
 const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
+/// Stands for the method of a request that opens one.
+pub(crate) const WEBSOCKET: &str = "WEBSOCKET";
 const GIT_ROUTES: [&str; 3] = ["/info/refs", "/git-upload-pack", "/git-receive-pack"];
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -123,6 +125,16 @@ impl UrlRule {
         self.positions.iter().flat_map(Position::values)
     }
 
+    /// Whether it only goes before a secret, as a user's name does.
+    pub(crate) fn is_id(&self, value: &ValueRef) -> bool {
+        let is_id = |position: &Position| match position {
+            Position::Basic(pair) => pair.values().last() != Some(value),
+            Position::OAuth(client) => client.secret != *value,
+            _ => !position.values().contains(&value),
+        };
+        self.positions.iter().all(is_id)
+    }
+
     pub(crate) fn aws(&self) -> Option<&AwsSigning> {
         self.positions
             .iter()
@@ -177,7 +189,12 @@ impl UrlRule {
     /// The error ends a sentence about the grant.
     pub fn admits(&self, method: &str, url: &Url) -> Result<(), String> {
         self.covers(url)?;
-        if !self.has_method(method) {
+        if method == WEBSOCKET && !self.has_method("POST") {
+            return Err(
+                "does not cover POST, which a WebSocket needs, since it can write".to_owned()
+            );
+        }
+        if method != WEBSOCKET && !self.has_method(method) {
             return Err("does not cover that method".to_owned());
         }
         if overrides_method(url) && self.limits_methods() {
@@ -190,8 +207,14 @@ impl UrlRule {
     /// yes, so use it only to require an approval, never to allow a request.
     pub fn loosely_matches(&self, method: &str, url: &Url) -> bool {
         let by_method = self.has_method(method)
-            || (method == "HEAD" && self.has_method("GET"))
+            || (matches!(method, "HEAD" | WEBSOCKET) && self.has_method("GET"))
+            || (method == WEBSOCKET && self.has_method("POST"))
             || overrides_method(url);
+        by_method && self.loosely_covers(url)
+    }
+
+    /// As [`Self::loosely_matches`], whatever the method.
+    pub(crate) fn loosely_covers(&self, url: &Url) -> bool {
         let by_path = match (loose_segments(self.prefix.path()), loose_segments(url.path())) {
             (Some(base), Some(path)) => {
                 // `/users.json` is often `/users` in another format.
@@ -203,7 +226,7 @@ impl UrlRule {
             }
             _ => true,
         };
-        url.origin() == self.prefix.origin() && by_method && by_path
+        url.origin() == self.prefix.origin() && by_path
     }
 
     fn has_method(&self, method: &str) -> bool {

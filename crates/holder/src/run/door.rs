@@ -43,7 +43,7 @@ impl Door {
     }
 
     fn servers_for(&self, Greeting { mut claim, identity, tools }: Greeting) -> Result<Servers> {
-        let HolderLink { dir, claim: own } = &self.holder;
+        let HolderLink { dir, claim: own, .. } = &self.holder;
         if let Some(other) = identity.filter(|name| !dir.answers_to(name)) {
             return Err(Error::new(
                 Code::PolicyDenied,

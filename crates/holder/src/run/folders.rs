@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, Metadata};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -75,15 +77,27 @@ pub(super) fn save_access(home: &Home, project: &Path, access: &Access) -> Resul
 
 /// Notes for good that an agent could write to these.
 pub(super) fn mark_used<'a>(home: &Home, folders: impl Iterator<Item = &'a PathBuf>) -> Result<()> {
-    for folder in folders.filter_map(|it| it.canonicalize().ok()).filter(|it| !was_used(home, it)) {
+    let is_new = |folder: &PathBuf| !used_marks(home, folder).all(|mark| mark.exists());
+    for folder in folders.filter_map(|it| it.canonicalize().ok()).filter(is_new) {
         files::create_dir(&home.root().join(SAVED))?;
-        files::touch(&saved_file(home, &folder).with_extension(USED))?;
+        used_marks(home, &folder).try_for_each(|mark| files::touch(&mark))?;
     }
     Ok(())
 }
 
 pub(super) fn was_used(home: &Home, folder: &Path) -> bool {
-    saved_file(home, folder).with_extension(USED).exists()
+    used_marks(home, folder).any(|mark| mark.exists())
+}
+
+/// By its path, and by what stays the same when it is moved.
+fn used_marks(home: &Home, folder: &Path) -> impl Iterator<Item = PathBuf> {
+    let birth = |file: &Metadata| file.created().ok()?.duration_since(UNIX_EPOCH).ok();
+    let moved = folder
+        .metadata()
+        .ok()
+        .and_then(|file| Some(format!("{}-{}", file.ino(), birth(&file)?.as_nanos())));
+    let all = home.root().join(SAVED);
+    [name_of(folder)].into_iter().chain(moved).map(move |name| all.join(name).with_extension(USED))
 }
 
 /// Where every jail's home is. They hold caches and are not sovr's own, so they lie outside its home.

@@ -27,11 +27,13 @@ pub(super) type Lease = std::os::unix::net::UnixStream;
 pub(super) struct HolderLink {
     pub dir: IdentityDir,
     pub claim: Claim,
+    /// Whether it needs only the proxy.
+    pub is_for_proxy: bool,
 }
 
 impl HolderLink {
     pub fn new(program: &Program, dir: IdentityDir) -> Self {
-        Self { claim: Claim::of_this_process(program, Some(dir.home())), dir }
+        Self { claim: Claim::of_this_process(program, Some(dir.home())), dir, is_for_proxy: false }
     }
 
     /// Starts a holder for this run, unless the identity has one. `before_asking` may spare the owner
@@ -63,9 +65,12 @@ impl HolderLink {
         loop {
             if let Some(Ok(mut lease)) = lease.map(tokio::net::UnixStream::from_std) {
                 let _ = lease.read_u8().await;
+                sleep(RETRY / 10).await;
             }
-            sleep(RETRY).await;
             lease = self.lease().await.ok().flatten();
+            if lease.is_none() {
+                sleep(RETRY).await;
+            }
         }
     }
 
@@ -104,7 +109,11 @@ impl HolderLink {
 
     /// `None` if there is no holder.
     async fn lease(&self) -> Result<Option<Lease>> {
-        let granted = match ask::<()>(&self.dir, &Request::Lease(self.claim.clone())).await {
+        let request = match self.is_for_proxy {
+            true => Request::LeaseForProxy(self.claim.version.clone()),
+            false => Request::Lease(self.claim.clone()),
+        };
+        let granted = match ask::<()>(&self.dir, &request).await {
             Err(error) if error.is(Crashed) => None,
             Err(error) => {
                 return Err(Error {

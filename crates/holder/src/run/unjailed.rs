@@ -12,23 +12,25 @@ use sovr_core::{Code, Error, Result};
 use sovr_home::{HOME_VAR, IdentityDir, block_on, files};
 use sovr_jail::{Exit, git_variables, run_unjailed};
 use sovr_owner::custody::Prompt;
+use sovr_owner::secrets::imported::EnvFile;
 use sovr_proxy::{Refused, Settings};
 use sovr_secrets::proxy::{Network, Placeholders, ProxyClient, Wanted};
 
 use super::folders::{self, RunFolder};
 use super::keys::{HolderLink, Lease};
-use super::{Notice, Target, placeholders_or_notice, proxy};
+use super::secrets::placeholders_for_run;
+use super::{Notice, Target, proxy};
+use crate::Program;
 use crate::start::withhold_passphrases;
-use crate::{Program, held};
 
 /// In a run's folder.
 const WRAPPING_FILE: &str = "wrapping.json";
 
 pub struct Unjailed {
     target: Target,
-    profile: Option<String>,
     holder: HolderLink,
-    lease: Option<Lease>,
+    /// `None` for one that does not keep the holder running.
+    lease: Option<Option<Lease>>,
     placeholders: Placeholders,
 }
 
@@ -49,11 +51,14 @@ impl Unjailed {
     ) -> Result<(Self, Vec<Notice>)> {
         let (holder, mut notices) = (HolderLink::new(program, dir), Vec::new());
         let (lease, frozen) = super::unless_frozen(holder.unlock(program, prompt, || Ok(())))?;
-        folders::mark_used(holder.dir.home(), target.project()?.folders())?;
-        let wanted = Wanted { profile: profile.clone(), labels: Vec::new() };
-        let placeholders = placeholders_or_notice(&holder, &wanted, frozen, &mut notices)?;
-        notices.extend(Notice::of_ambiguous(placeholders.variables(profile.as_deref()).1));
-        Ok((Self { target, profile, holder, lease, placeholders }, notices))
+        let (home, project) = (holder.dir.home(), target.project()?);
+        folders::mark_used(home, project.folders())?;
+        let env_files = EnvFile::all(home, &[&project.root, &target.directory], |it| {
+            it.starts_with(&project.root)
+        })?;
+        let placeholders =
+            placeholders_for_run(&holder, profile, &env_files, frozen, &mut notices)?;
+        Ok((Self { target, holder, lease: Some(lease), placeholders }, notices))
     }
 
     /// For an MCP server, which gets only the secrets of its profile. Its client owns the terminal, so
@@ -64,23 +69,23 @@ impl Unjailed {
         (target, profile): (Target, String),
         prompt: &dyn Prompt,
     ) -> Result<Self> {
-        let holder = HolderLink::new(program, dir);
-        // A client may filter the variables by which a lease is judged. The proxy needs none of them.
-        let is_held = block_on(async { Ok(held(&holder.dir).await.is_some()) })?;
-        let lease = if is_held { None } else { holder.unlock(program, prompt, || Ok(()))? };
+        let holder = HolderLink { is_for_proxy: true, ..HolderLink::new(program, dir) };
+        // A server may run for weeks, and must not keep open what the owner unlocked for one run.
+        let unlocks_itself = holder.dir.profile()?.auto_unlock;
+        let lease =
+            unlocks_itself.then(|| holder.unlock(program, prompt, || Ok(()))).transpose()?;
         let wanted = Wanted { profile: Some(profile.clone()), labels: Vec::new() };
-        let mut placeholders = block_on(holder.placeholders(&wanted))?;
-        placeholders.0.retain(|it| it.profile == profile);
+        let placeholders = block_on(holder.placeholders(&wanted))?.of_profile(&profile);
         if placeholders.origins().is_empty() {
             return Err(no_grant(&profile));
         }
-        Ok(Self { target, profile: Some(profile), holder, lease, placeholders })
+        Ok(Self { target, holder, lease, placeholders })
     }
 
     pub fn start(self) -> Result<(Exit, Refused)> {
-        let Self { target, profile, holder, lease, placeholders } = self;
+        let Self { target, holder, lease, placeholders } = self;
         let folder = RunFolder::new(holder.dir.home())?;
-        let network = Network { hosts: BTreeSet::new(), ports: BTreeSet::new(), is_jailed: false };
+        let network = Network { is_unjailed: true, uses_proxy: true, ..Network::default() };
         let (proxy, port) = proxy::start_on_loopback(
             &holder,
             ProxyClient { placeholders: placeholders.clone(), network },
@@ -94,15 +99,13 @@ impl Unjailed {
         let mut command = Command::new(&target.program);
         withhold_passphrases(&mut command);
         command.args(&target.args).env(HOME_VAR, holder.dir.home().root());
-        command
-            .envs(placeholders.variables(profile.as_deref()).0)
-            .envs(settings.variables(&proxy)?);
+        command.envs(placeholders.variables().0).envs(settings.variables(&proxy)?);
         if let Some(file) = settings.git_file(&placeholders, false)? {
             let given = std::env::var("GIT_CONFIG_COUNT").ok().and_then(|count| count.parse().ok());
             command.envs(git_variables(&[("include.path", &file)], given.unwrap_or(0)));
         }
         let exit = block_on(async {
-            tokio::spawn(holder.keep_leased(lease));
+            lease.into_iter().for_each(|it| drop(tokio::spawn(holder.clone().keep_leased(it))));
             run_unjailed(command).await
         })?;
         Ok((exit, proxy.refused()))
@@ -115,10 +118,11 @@ impl Wrapping {
         proxy: &BTreeMap<String, String>,
         placeholders: &Placeholders,
     ) -> Result<()> {
-        let granted = placeholders.0.iter().filter(|it| !it.prefixes.is_empty());
+        let granted = placeholders.all.iter().filter(|it| !it.prefixes.is_empty());
         let profiles = BTreeSet::from_iter(granted.map(|it| &it.profile)).into_iter();
-        let profiles =
-            profiles.map(|name| (name.clone(), placeholders.variables(Some(name)).0)).collect();
+        let profiles = profiles
+            .map(|name| (name.clone(), placeholders.of_profile(name).variables().0))
+            .collect();
         super::put(
             &folder.join(WRAPPING_FILE),
             &files::print_json(&Self { proxy: proxy.clone(), profiles })?,

@@ -1,11 +1,12 @@
 //! A body on its way from the connection, decompressed. Servers compress even when asked not to.
 
+use std::future::ready;
 use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read};
 
 use bytes::Bytes;
 use flate2::bufread::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 use futures_util::stream::{self, BoxStream};
-use futures_util::{Stream, StreamExt};
+use futures_util::{StreamExt, TryStreamExt};
 use reqwest::header::{CONTENT_ENCODING, HeaderMap, TRANSFER_ENCODING};
 use tokio::sync::mpsc;
 
@@ -24,6 +25,8 @@ struct Chunks {
     queue: mpsc::Receiver<Option<Bytes>>,
     /// `None` after the last.
     current: Option<Cursor<Bytes>>,
+    /// If not, reading from an empty queue fails with `WouldBlock`.
+    waits: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -35,7 +38,7 @@ enum Coding {
 impl DecodedBody {
     pub(super) fn channel(headers: &HeaderMap) -> (mpsc::Sender<Option<Bytes>>, Self) {
         let (sender, queue) = mpsc::channel(QUEUED_CHUNKS);
-        let chunks = Chunks { queue, current: Some(Cursor::default()) };
+        let chunks = Chunks { queue, current: Some(Cursor::default()), waits: true };
         (sender, Self { codings: Coding::all_in(headers), chunks })
     }
 
@@ -44,42 +47,38 @@ impl DecodedBody {
         Coding::all_in(headers).map(|codings| !codings.is_empty())
     }
 
-    /// Gives each piece as soon as it can be decoded.
+    /// Gives each piece as soon as it can be decoded. It takes no thread.
     pub fn stream(
         headers: &HeaderMap,
-        encoded: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
+        encoded: BoxStream<'static, io::Result<Bytes>>,
     ) -> BoxStream<'static, io::Result<Bytes>> {
-        let ((chunks, mut body), (decoded, mut queue)) = (Self::channel(headers), mpsc::channel(1));
-        let mut feeding = tokio::task::JoinSet::new();
-        feeding.spawn(async move {
-            let mut encoded = std::pin::pin!(encoded);
-            while let Ok(chunk) = encoded.next().await.transpose() {
-                let is_last = chunk.is_none();
-                if chunks.send(chunk).await.is_err() || is_last {
-                    break;
-                }
-            }
-        });
-        tokio::task::spawn_blocking(move || {
-            let (mut reader, mut buffer) = (body.reader(), vec![0; DECODED_CHUNK_BYTES]);
-            loop {
-                let piece = match reader.read(&mut buffer) {
-                    Ok(0) => break,
-                    read => read.map(|count| Bytes::copy_from_slice(&buffer[..count])),
-                };
-                let has_failed = piece.is_err();
-                if decoded.blocking_send(piece).is_err() || has_failed {
-                    return;
-                }
-            }
-            drop(reader);
-            body.finish();
-        });
-        let pieces = stream::poll_fn(move |context| {
-            let _ends_with_the_stream = &feeding;
-            queue.poll_recv(context)
-        });
-        pieces.boxed()
+        let (sender, Self { codings, mut chunks }) = Self::channel(headers);
+        chunks.waits = false;
+        let pieces = async move {
+            let mut encoded = encoded.try_filter(|chunk| ready(!chunk.is_empty()));
+            // A decoder looks at the first byte when it is made.
+            let _ = sender.try_send(encoded.try_next().await?);
+            let reader = Coding::decoders(&codings, chunks);
+            io::Result::Ok(stream::try_unfold(
+                (reader, encoded, sender),
+                |(mut reader, mut encoded, sender)| async {
+                    let mut piece = vec![0; DECODED_CHUNK_BYTES];
+                    loop {
+                        match reader.read(&mut piece) {
+                            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                                _ = sender.try_send(encoded.try_next().await?)
+                            }
+                            Ok(0) => return Ok(None),
+                            read => break piece.truncate(read?),
+                        }
+                    }
+                    // A small body can decode to gigabytes, and other connections must have their turn.
+                    tokio::task::coop::consume_budget().await;
+                    Ok(Some((piece.into(), (reader, encoded, sender))))
+                },
+            ))
+        };
+        stream::once(pieces).try_flatten().boxed()
     }
 
     /// If not, [`Self::reader`] gives the bytes as they were sent.
@@ -89,8 +88,7 @@ impl DecodedBody {
 
     /// Reading blocks, and fails if the body breaks off.
     pub fn reader(&mut self) -> Box<dyn Read + '_> {
-        let encoded: Box<dyn Read + '_> = Box::new(&mut self.chunks);
-        self.codings.iter().flatten().rev().fold(encoded, |body, coding| coding.decoder(body))
+        Coding::decoders(&self.codings, &mut self.chunks)
     }
 
     /// Reads past a compressed stream's end, which lets the connection be used again.
@@ -116,7 +114,14 @@ impl Coding {
         (codings.len() <= MAX_CODINGS).then_some(codings)
     }
 
-    fn decoder<'a>(self, packed: Box<dyn Read + 'a>) -> Box<dyn Read + 'a> {
+    fn decoders<'a>(
+        codings: &Option<Vec<Self>>,
+        encoded: impl Read + Send + 'a,
+    ) -> Box<dyn Read + Send + 'a> {
+        codings.iter().flatten().rev().fold(Box::new(encoded), |body, coding| coding.decoder(body))
+    }
+
+    fn decoder<'a>(self, packed: Box<dyn Read + Send + 'a>) -> Box<dyn Read + Send + 'a> {
         let mut packed = BufReader::new(packed);
         match (self, packed.fill_buf().map(|start| start.first().copied())) {
             (_, Ok(None)) => Box::new(packed),
@@ -137,7 +142,10 @@ impl Read for Chunks {
             if count > 0 || buffer.is_empty() {
                 return Ok(count);
             }
-            let next = self.queue.blocking_recv().ok_or(ErrorKind::ConnectionAborted)?;
+            let next = match self.waits {
+                true => self.queue.blocking_recv().ok_or(ErrorKind::ConnectionAborted)?,
+                false => self.queue.try_recv().map_err(|_| ErrorKind::WouldBlock)?,
+            };
             self.current = next.map(Cursor::new);
         }
         Ok(0)

@@ -11,6 +11,9 @@ use super::variables::has_credential;
 const WORDS: [&str; 6] = ["token", "password", "secret", "auth", "key", "credential"];
 /// These count only as whole words of a name.
 const SHORT_WORDS: [&str; 8] = ["cookie", "dsn", "jwt", "pass", "passwd", "pat", "pw", "pwd"];
+/// A variable that ends so says how or where, whatever else its name has.
+const SETTINGS: [&str; 8] =
+    ["_FILE", "_HOST", "_METHOD", "_MODE", "_PATH", "_TOKENS", "_TYPE", "_URL"];
 /// No word or version has this many letters and digits in a row.
 const RANDOM_BYTES: usize = 12;
 /// These only name a variable.
@@ -76,24 +79,56 @@ impl LeftOut {
 
 /// For a server's variable or header. It errs towards yes.
 pub(super) fn may_be_key(name: &str, value: &str) -> bool {
-    let lower = name.to_ascii_lowercase();
-    let is_named = is_credential(name, value)
-        || lower.split(['_', '-']).any(|word| SHORT_WORDS.contains(&word));
-    is_named || (!value.starts_with('/') && looks_random(value))
+    let upper = name.to_ascii_uppercase();
+    let is_id = (upper.ends_with("_ID") || upper.ends_with("_SID"))
+        && !upper.contains("SESSION")
+        && !upper.contains("KEY");
+    let is_setting = SETTINGS.iter().any(|end| upper.ends_with(end));
+    let is_named = !is_id && !is_setting && (names_key(name) || is_own_variable(name.as_ref()));
+    is_named || has_login(value) || (!is_id && looks_random(value))
 }
 
 /// In a command line or a URL.
 pub(super) fn has_key_in_words(words: &[String]) -> bool {
-    words.iter().any(|word| {
-        holds_login(word) || (!word.contains('/') && (is_so_named(word) || looks_random(word)))
-    })
+    let is_key_flag = |word: &str| {
+        (word.starts_with('-') || word.contains(':') || WORDS.contains(&word))
+            && !word.contains('/')
+            && names_key(word)
+    };
+    words.iter().any(|word| has_login(word) || is_key_flag(word) || looks_random(word))
 }
 
+/// As [`holds_login`], also in a connection string or a variable's default.
+fn has_login(text: &str) -> bool {
+    let is_assigned = |part: &str| part.split_once('=').is_some_and(|(name, _)| names_key(name));
+    let has_password = text.split_once('@').is_some_and(|(before, _)| {
+        before
+            .rsplit('/')
+            .next()
+            .is_some_and(|it| it.split_once(':').is_some_and(|(_, it)| !it.is_empty()))
+    });
+    holds_login(text) || text.split([';', ',']).any(is_assigned) || has_password
+}
+
+fn names_key(name: &str) -> bool {
+    let lower = name.to_ascii_lowercase();
+    is_so_named(name)
+        || lower.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| SHORT_WORDS.contains(&word))
+}
+
+/// A path may have a digest in it.
 fn looks_random(text: &str) -> bool {
-    let is_mixed =
-        |run: &str| run.contains(|c: char| c.is_ascii_digit()) && run.contains(char::is_alphabetic);
-    text.split(|c: char| !c.is_ascii_alphanumeric())
-        .any(|run| run.len() >= RANDOM_BYTES && is_mixed(run))
+    let has =
+        |run: &str, kind: fn(&u8) -> bool| run.as_bytes().iter().filter(|it| kind(it)).count();
+    let is_mixed = |run: &str| {
+        (has(run, u8::is_ascii_digit) > 0 || has(run, u8::is_ascii_uppercase) > 3)
+            && has(run, u8::is_ascii_lowercase) + has(run, u8::is_ascii_uppercase) > 0
+    };
+    let is_path = text.starts_with(['/', '~', '.']);
+    !is_path
+        && text
+            .split(|c: char| !c.is_ascii_alphanumeric())
+            .any(|run| run.len() >= RANDOM_BYTES && is_mixed(run))
 }
 
 fn is_credential(name: &str, value: &str) -> bool {

@@ -2,7 +2,7 @@
 //!
 //! They are written only into a new folder. Later the jail may have put links there.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
@@ -93,13 +93,7 @@ pub fn create(home: &Path, dir: &IdentityDir, project: &Path) -> Result<Option<V
 pub fn offer_wrapped_servers(folder: &Path, project: &Path) -> Result<Vec<String>> {
     let (mut by_file, mut left_out) = (BTreeMap::<_, Settings>::new(), LeftOut::default());
     for (client, file) in CLIENTS {
-        let path = client.file(NAME)?;
-        // Claude Code's file can be large, and takes longer to parse than a jail to start.
-        let text = files::read_text_up_to(&path, MAX_FILE_BYTES).ok().flatten();
-        let settings = text
-            .filter(|it| it.contains("--profile"))
-            .and_then(|_| read(&path))
-            .unwrap_or_default();
+        let settings = read_if_wrapping(&client.file(NAME)?).unwrap_or_default();
         let settings =
             if client == Client::ClaudeCode { for_project(settings, project) } else { settings };
         for (name, server) in
@@ -118,34 +112,36 @@ pub fn offer_wrapped_servers(folder: &Path, project: &Path) -> Result<Vec<String
     Ok(left_out.0.into_iter().collect())
 }
 
-/// Adds those that the jail's home lacks. This runs inside the jail, where a link in that home leads
-/// nowhere else.
+/// Makes the wrapped servers in the jail's home those that were offered. This runs inside the jail,
+/// where a link in that home leads nowhere else.
 pub fn add_wrapped_servers(folder: &Path) -> Result<()> {
-    let Some(offered) = files::read_json::<Value>(&folder.join(WRAPPED_FILE), "")? else {
-        return Ok(());
-    };
-    let home = std::env::home_dir().unwrap_or_default();
-    for (client, file) in
-        CLIENTS.into_iter().filter(|(_, file)| offered["files"].get(file).is_some())
-    {
-        let path = home.join(file);
-        let Some(present) = read(&path).filter(|_| path.exists()) else { continue };
-        let is_new =
-            |name: &String| present.get(client.list()).and_then(|it| it.get(name)).is_none();
-        for (name, server) in offered["files"][file]
-            .as_object()
+    let offered = files::read_json::<Value>(&folder.join(WRAPPED_FILE), "")?.unwrap_or_default();
+    let Some(home) = std::env::home_dir() else { return Ok(()) };
+    for (client, file) in CLIENTS {
+        let (path, wanted) = (home.join(file), &offered["files"][file]);
+        let present = if wanted.is_null() {
+            read_if_wrapping(&path)
+        } else {
+            read(&path).filter(|_| path.exists())
+        };
+        let Some(present) = present.map(|it| it.get(client.list()).cloned().unwrap_or_default())
+        else {
+            continue;
+        };
+        let is_ours = |name: &str| {
+            present[name].as_object().is_none_or(|it| Fields(it.clone()).profile().is_some())
+        };
+        let names = [&present, wanted].into_iter().filter_map(Value::as_object).flat_map(Map::keys);
+        for name in BTreeSet::from_iter(names)
             .into_iter()
-            .flatten()
-            .filter(|(name, _)| is_new(name))
+            .filter(|it| is_ours(it) && present[it] != wanted[it])
         {
-            edit_file(&path, "Add the server by hand.", |old| {
-                let mut entry = client.open(old, name)?;
-                server
-                    .as_object()
-                    .into_iter()
-                    .flatten()
-                    .try_for_each(|(key, it)| entry.set(&[], key, it))?;
-                Ok(entry.text())
+            edit_file(&path, "Change the server by hand.", |old| {
+                let mut servers = client.open_at(old, &[client.list()])?;
+                servers.remove(&[], name)?;
+                let mut fields = wanted[name].as_object().into_iter().flatten();
+                fields.try_for_each(|(key, value)| servers.set(&[name], key, value))?;
+                Ok(servers.text())
             })?;
         }
     }
@@ -238,6 +234,12 @@ fn own_entry(
     let tools = words.into_iter().skip_while(|word| word != "--tools").take(2);
     let args = ["mcp".to_owned()].into_iter().chain(tools).collect();
     Entry::jailed(client, &name, &Jail::program_inside()?, args, SOCKETS_VAR)
+}
+
+/// Claude Code's file can be large, and takes longer to parse than a jail to start.
+fn read_if_wrapping(path: &Path) -> Option<Settings> {
+    let text = files::read_text_up_to(path, MAX_FILE_BYTES).ok().flatten();
+    text.filter(|it| it.contains("--profile")).and_then(|_| read(path))
 }
 
 /// `None` if it is there and cannot be read.

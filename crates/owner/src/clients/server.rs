@@ -165,10 +165,14 @@ impl Fields {
     fn literals_in(&self, table: &str) -> Vec<(String, String)> {
         let all = self.0.get(table).and_then(Value::as_object).into_iter().flatten();
         let is_reference = |value: &str| {
+            let value = value.strip_prefix("Bearer ").unwrap_or(value);
+            let braced = ["${", "{env:", "{file:"]
+                .iter()
+                .find_map(|start| value.strip_prefix(start)?.strip_suffix('}'));
             let bare = value
                 .strip_prefix('$')
                 .is_some_and(|it| it.chars().all(|c| c.is_ascii_uppercase() || c == '_'));
-            bare || ["${", "{env:", "{file:"].iter().any(|start| value.contains(start))
+            bare || braced.is_some_and(|name| !name.contains('}') && !name.contains(":-"))
         };
         all.map(|(name, value)| (name.clone(), text_of(value)))
             .filter(|(_, it)| !it.is_empty() && !is_reference(it))

@@ -1,5 +1,6 @@
 //! Moving another MCP server's keys from a client's file into the vault.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::Serialize;
@@ -8,8 +9,8 @@ use sovr_core::{Error, Result};
 use sovr_home::{IdentityDir, clock};
 use sovr_keys::Zeroizing;
 use sovr_secrets::{
-    Content, Grant, ItemKind, OwnerVault, Payload, Target, UrlRule, UrlSpec, Use, VaultAdmin,
-    variable_of,
+    Content, Grant, ItemKind, OwnerVault, Payload, SERVER_PROFILES, Target, UrlRule, UrlSpec, Use,
+    VaultAdmin, variable_of,
 };
 
 use super::credentials::{has_key_in_words, may_be_key};
@@ -19,6 +20,8 @@ use crate::secrets::services::Service;
 
 /// A container gets neither the proxy nor its authority.
 const CONTAINERS: [&str; 3] = ["docker", "podman", "nerdctl"];
+
+type Literals = BTreeMap<String, String>;
 
 /// What wrapping a server would do.
 #[derive(Default, Serialize)]
@@ -70,15 +73,18 @@ impl Wrapping {
             return Err(Error::invalid("That entry is sovr's own.", "Name another server."));
         }
         let words = fields.own_words();
-        let in_container = words
-            .first()
-            .is_some_and(|it| CONTAINERS.iter().any(|name| Path::new(it).ends_with(name)));
+        let mut programs = words.iter().flat_map(|word| word.split_whitespace()).map(Path::new);
+        let in_container = programs.any(|it| CONTAINERS.iter().any(|name| it.ends_with(name)));
+        let literals = BTreeMap::from_iter(fields.literal_variables());
         let is_chosen =
             |name: &str| chosen.as_ref().is_some_and(|it| it.variable.as_deref() == Some(name));
         let mut unknown = Vec::new();
         for (variable, value) in fields.literal_variables() {
-            let terms =
-                if is_chosen(&variable) { None } else { known_terms(&variable, vault, dir)? };
+            let terms = if is_chosen(&variable) {
+                None
+            } else {
+                known_terms(&variable, &literals, vault, dir)?
+            };
             let value = Zeroizing::new(value);
             let obstacle = match () {
                 () if terms.is_none()
@@ -93,6 +99,7 @@ impl Wrapping {
                 () if value.contains("://") || value.contains(char::is_control) => {
                     "it is no key that an HTTP request carries"
                 }
+                () if value.contains("${") => "it refers to another variable",
                 () if variable_of(&variable, "", 1).as_ref() != Some(&variable) => {
                     "its name cannot be a secret's"
                 }
@@ -106,7 +113,7 @@ impl Wrapping {
             plan.left.push(Left { key: variable, reason: obstacle });
         }
         if let Some(chosen) = chosen {
-            plan.grant_chosen(chosen, &mut unknown)?;
+            plan.grant_chosen(chosen, &literals, &mut unknown)?;
         }
         let reason = "sovr does not know where it is sent; say so with --key and --url";
         plan.left.extend(unknown.into_iter().map(|it| Left { key: it.variable, reason }));
@@ -167,6 +174,7 @@ impl Wrapping {
     fn grant_chosen(
         &mut self,
         Chosen { variable, spec, ask }: Chosen,
+        literals: &Literals,
         unknown: &mut Vec<Moved>,
     ) -> Result<()> {
         let mut key = match (&variable, unknown.len(), self.moved.len()) {
@@ -187,7 +195,7 @@ impl Wrapping {
                 "Name its variable with --key.",
             ),
         })?;
-        let rule = spec.to_rule()?;
+        let rule = rule_for(spec, &key.variable, literals)?;
         (key.grants, key.terms) =
             (vec![line(&rule, ask)], vec![Terms { rule, ask, expires_at: None }]);
         self.moved.push(key);
@@ -198,6 +206,7 @@ impl Wrapping {
 /// As a secret of that name is granted already, or else as its service needs.
 fn known_terms(
     variable: &str,
+    literals: &Literals,
     vault: Option<&VaultAdmin>,
     dir: &IdentityDir,
 ) -> Result<Option<(Vec<String>, Vec<Terms>)>> {
@@ -223,17 +232,44 @@ fn known_terms(
     let Some(service) = Service::all()?.into_iter().find(|it| it.has_variable(variable)) else {
         return Ok(None);
     };
-    let terms = service
-        .grants()
-        .into_iter()
-        .map(|(spec, ask)| Some(Terms { rule: spec.to_rule().ok()?, ask, expires_at: None }));
+    // As `GITLAB_API_URL` does for `GITLAB_TOKEN`.
+    let says_where = |name: &str| {
+        name.split('_').next() == variable.split('_').next()
+            && ["URL", "HOST", "BASE", "ENDPOINT"].iter().any(|it| name.ends_with(it))
+    };
+    let service = match literals.iter().find(|(name, url)| says_where(name) && !service.is_at(url))
+    {
+        Some((_, base)) => service.at(base),
+        None => Ok(service),
+    };
+    let Ok(service) = service else { return Ok(None) };
+    let terms = |(spec, ask)| {
+        Some(Terms { rule: rule_for(spec, variable, literals).ok()?, ask, expires_at: None })
+    };
+    let terms = service.grants().into_iter().map(terms);
     Ok(Option::from_iter(terms).map(|terms| (service.summary(), terms)))
+}
+
+/// An id that goes with the key is no secret. It stays in the file, and the grant has it too.
+fn rule_for(mut spec: UrlSpec, variable: &str, literals: &Literals) -> Result<UrlRule> {
+    let beside = |end: &str, other: &str| {
+        literals.get(&format!("{}{other}", variable.strip_suffix(end)?)).cloned()
+    };
+    spec.client_id = spec.client_id.or_else(|| spec.oauth.as_ref().and(beside("SECRET", "ID")));
+    spec.key_id = spec
+        .key_id
+        .or_else(|| spec.sigv4.as_ref().and(beside("SECRET_ACCESS_KEY", "ACCESS_KEY_ID")));
+    spec.basic =
+        spec.basic.map(|user| literals.get(user.trim_matches(['{', '}'])).cloned().unwrap_or(user));
+    spec.to_rule()
 }
 
 /// Two clients may have other keys for servers of one name.
 fn new_profile(entry: &ServerEntry, vault: &OwnerVault) -> Result<String> {
-    let (taken, name) =
-        (vault.profiles()?, format!("mcp-{}", entry.at.last().map_or("", String::as_str)));
+    let (taken, name) = (
+        vault.profiles()?,
+        format!("{SERVER_PROFILES}{}", entry.at.last().map_or("", String::as_str)),
+    );
     let mut names =
         [name.clone()].into_iter().chain((2..).map(|count: u32| format!("{name}-{count}")));
     Ok(names.find(|name| taken.iter().all(|it| it.name != *name)).unwrap_or_default())

@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 
+use serde::de::IgnoredAny;
 use sovr_core::{Error, Result};
 use sovr_keys::Zeroizing;
 
@@ -12,6 +13,9 @@ const CURLY_QUOTES: [char; 4] = ['“', '„', '‘', '‚'];
 /// Between double quotes: what follows a backslash, and what the two stand for.
 const ESCAPES: [(char, char); 7] =
     [('n', '\n'), ('r', '\r'), ('t', '\t'), ('"', '"'), ('\\', '\\'), ('$', '$'), ('`', '`')];
+
+/// Each is parsed, so their number bounds the time that a line takes.
+const MAX_READINGS: usize = 64;
 
 pub struct Variable {
     pub line: usize,
@@ -131,6 +135,10 @@ impl<'a> Reader<'a> {
         self.rest = &self.rest[quote.len_utf8()..];
         let (line, after_line) =
             self.rest.split_at(self.rest.find('\n').unwrap_or(self.rest.len()));
+        if let Some(json) = bare_json(line).filter(|_| has_escapes) {
+            self.rest = after_line;
+            return Ok((Zeroizing::new(json.to_owned()), false));
+        }
         let mut escaped = false;
         let written = self.skip_while(|c| {
             let is_end = c == quote && !escaped;
@@ -166,23 +174,37 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// A line whose value has its own kind of quote inside, as some tools write it: the last quote closes
-/// it. `line` starts after the first.
+/// The texts up to each quote that could end the line's value. `line` starts after the opening one.
+fn readings(line: &str, quote: char) -> impl Iterator<Item = &str> {
+    let ends_line =
+        |rest: &str| rest.trim_start_matches(BLANKS).chars().next().is_none_or(|it| it == '#');
+    let ends =
+        line.match_indices(quote).map(|(at, _)| at).filter(move |at| ends_line(&line[at + 1..]));
+    ends.map(|at| &line[..at]).filter(|written| !written.ends_with('\\')).take(MAX_READINGS)
+}
+
+/// JSON in double quotes, with its own quotes not escaped, as some hosting services' tools write it.
+fn bare_json(line: &str) -> Option<&str> {
+    let is_json =
+        |text: &&str| text.contains('"') && serde_json::from_str::<IgnoredAny>(text).is_ok();
+    readings(line, '"').filter(|_| line.starts_with(['{', '['])).find(is_json)
+}
+
+/// A value that has its own kind of quote inside. What a shell would read otherwise is refused.
 fn with_quotes_inside(line: &str, quote: char) -> Option<Zeroizing<String>> {
-    let is_end = |at: &usize| {
-        !line[..*at].ends_with('\\') && before_comment(&line[at + 1..], false).is_empty()
+    let written = readings(line, quote).next()?;
+    let is_shell = |after: &str| {
+        let next = after.trim_start().trim_start_matches("export ");
+        let is_assignment = after.starts_with(BLANKS)
+            && next.split_once('=').is_some_and(|(name, _)| is_name(name));
+        is_assignment || next.starts_with([';', '&'])
     };
-    let written = &line[..line.match_indices(quote).map(|(at, _)| at).find(is_end)?];
-    let is_assignment = |after: &str| {
-        after.starts_with(BLANKS)
-            && after.trim_start().split_once('=').is_some_and(|(name, _)| is_name(name))
-    };
-    if written.split(quote).skip(1).any(is_assignment) {
+    if written.split(quote).skip(1).any(is_shell)
+        || [r"'\''", r#"'"'"'"#].iter().any(|it| written.contains(it))
+    {
         return None;
     }
     Some(Zeroizing::new(match quote {
-        // JSON's own escapes must stay.
-        '"' if serde_json::from_str::<serde::de::IgnoredAny>(written).is_ok() => written.to_owned(),
         '"' => Zeroizing::new(written.replace(r"\n", "\n")).replace(r"\r", "\r"),
         _ => written.replace(&format!("\\{quote}"), &quote.to_string()),
     }))
@@ -248,6 +270,7 @@ mod tests {
             ("A=b\rA='b'", "b"),
             (r#"A="{"b":"c\n"}" # "note""#, r#"{"b":"c\n"}"#),
             (r"A='it\'s'", "it's"),
+            (r##"A="["#b"," #c"]""##, r##"["#b"," #c"]"##),
         ] {
             assert_eq!(values(text.as_bytes()), [value], "{text}");
         }
@@ -262,6 +285,8 @@ mod tests {
             ("A=\"hush\nB=\"hush\"", "Line 2 goes on after closing the quote that line 1"),
             ("hush=a\nhush=b", "Line 2 gives another value to the name of line 1"),
             ("A=\"hush\" B=\"hush\"", "Line 1 goes on after closing"),
+            ("A=\"hush\"; B=\"hush\"", "Line 1 goes on after closing"),
+            (r"A='hush'\''s'", "Line 1 goes on after closing"),
             ("A=“hush”", "curly"),
             ("A\0=\0hush", "UTF-8"),
         ] {

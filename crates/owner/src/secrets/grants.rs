@@ -131,6 +131,11 @@ pub fn grant(
         vault.item(&new.selector).map(|it| (Target::Item(it.id), it.label))?
     };
     let url_rule = |spec: &UrlSpec| vault.url_rule(spec, &target, new.field.is_some());
+    let mut ids = Vec::new();
+    if let (Usage::Service { name, .. }, Target::Item(id)) = (&new.usage, &target) {
+        let profile = vault.item(id)?.profile_id;
+        ids.extend(Service::named(name)?.plain.iter().map(|label| format!("{profile}/{label}")));
+    }
     let mut grants = Vec::new();
     for (mut usage, ask) in new.usage.into_uses(&label, url_rule)? {
         if let Use::Run(rule) = &mut usage
@@ -145,6 +150,8 @@ pub fn grant(
     }
     let names = names(home, vault)?;
     vault.grant(&grants)?;
+    ids.retain(|id| vault.item(id).is_ok());
+    vault.mark_plain(&ids)?;
     Ok(grants.into_iter().map(|grant| Described::of(grant, &names)).collect())
 }
 

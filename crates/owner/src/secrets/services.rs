@@ -20,6 +20,9 @@ pub struct Service {
     pub variables: Vec<String>,
     /// What the entry was checked against.
     pub source: String,
+    /// The ids that its clients put into URLs, and that must therefore be plain.
+    #[serde(default)]
+    pub plain: Vec<String>,
     grants: Vec<Endpoint>,
 }
 
@@ -65,17 +68,35 @@ impl Service {
                 url.strip_prefix(&old).filter(|it| it.is_empty() || it.starts_with('/'))?
             ))
         };
-        self.grants.retain_mut(|Endpoint { spec, .. }| {
+        let is_whole = base.path() != "/" && (base.path().contains("%7B") || !main.contains("{}"));
+        self.grants.retain_mut(|Endpoint { spec, ask }| {
             spec.oauth =
                 spec.oauth.as_deref().map(|url| moved(url).unwrap_or_else(|| url.to_owned()));
-            let url = if spec.url == main && base.path() != "/" {
-                Some(base.to_string())
-            } else {
-                moved(&spec.url)
-            };
-            url.map(|url| spec.url = url).is_some()
+            let Some(url) = moved(&spec.url) else { return false };
+            if spec.url != main || !is_whole {
+                spec.url = url.replacen(
+                    &new,
+                    if is_whole { &new } else { base.as_str().trim_end_matches('/') },
+                    1,
+                );
+                return true;
+            }
+            // A base that lies below a path whose writes ask must not lose that.
+            if ask.iter().any(|path| {
+                format!("{base}/").starts_with(&format!("{}{path}/", url.trim_end_matches('/')))
+            }) {
+                *ask = vec!["/".to_owned()];
+            }
+            spec.url = base.to_string();
+            true
         });
         Ok(self)
+    }
+
+    /// Whether it has this URL's host.
+    pub fn is_at(&self, url: &str) -> bool {
+        let origin = |url: &str| normalise_url(url).ok().map(|it| it.origin());
+        self.grants.iter().any(|it| origin(&it.spec.url) == origin(url))
     }
 
     /// Each, and whether it asks.
@@ -103,6 +124,8 @@ impl Service {
         };
         let mut lines = Vec::from_iter(self.grants.iter().map(line));
         lines.dedup();
+        lines
+            .extend(self.plain.iter().map(|name| format!("{name}, which is an id, becomes plain")));
         lines
     }
 }

@@ -1,7 +1,7 @@
 //! OAuth's client credentials: the secret buys a token, which is kept in memory until it nears its end.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use base64::Engine;
@@ -10,11 +10,11 @@ use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
 use hyper::{Request, StatusCode};
 use serde_json::{Value, json};
 use sovr_core::text::quoted;
-use sovr_core::{Error, Moment, Result, lock, url_prefix};
+use sovr_core::{Error, Moment, Result, lock};
 use sovr_home::clock;
 use sovr_keys::Zeroizing;
 use sovr_net::http::origin;
-use sovr_net::upstream::{Body, Reach, Route, Upstream, to_bytes};
+use sovr_net::upstream::{Body, Network, Route, Upstream, to_bytes};
 use url::form_urlencoded;
 
 use crate::sources::Sources;
@@ -28,6 +28,9 @@ const USUAL_SECONDS: f64 = 300.0;
 /// A token is renewed this long before its end, or else at four fifths of its life.
 const MARGIN_SECONDS: f64 = 60.0;
 
+/// After this many within one token's life, a 401 buys no new one.
+const MAX_REFUSED: usize = 8;
+
 /// By grant and item. They go when the vault is locked.
 #[derive(Clone, Default)]
 pub(crate) struct Tokens(Arc<Mutex<HashMap<(String, String), Arc<Slot>>>>);
@@ -37,6 +40,8 @@ struct Slot {
     /// Held while a token is fetched, so that requests which come together share it.
     fetching: tokio::sync::Mutex<()>,
     token: Mutex<Option<Arc<Token>>>,
+    /// It and the earlier ones that may still work, and so must be scrubbed.
+    unexpired: Mutex<Vec<Arc<Token>>>,
 }
 
 struct Token {
@@ -45,6 +50,7 @@ struct Token {
     bought_with: String,
     got: Moment,
     good_ms: i64,
+    life_ms: i64,
 }
 
 /// A token that a request carries.
@@ -59,7 +65,7 @@ impl Tokens {
         access: &Access,
         grant: &Grant,
         client: &ClientCredentials,
-        route: Route,
+        network: &Network,
     ) -> Result<Bearer> {
         let text_of = |value: &ValueRef| access.text_of(grant, value);
         let (id, secret) = (client.client_id.render(text_of)?, text_of(&client.secret)?);
@@ -76,21 +82,32 @@ impl Tokens {
         if let Some(token) = lock(&slot.token).clone().filter(is_good) {
             return Ok(Bearer { token, slot: slot.clone(), was_kept: true });
         }
-        let got = clock::now();
+        let (got, route) = (clock::now(), network.route_under_grant(&client.token_url));
         let asked = tokio::time::timeout(TIME_LIMIT, exchange(client, (&id, secret), route)).await;
         let (text, seconds) =
             asked.unwrap_or_else(|_| Err(no_token(client, "it took too long")))?;
         let good_ms = (1000.0 * (seconds - MARGIN_SECONDS).max(0.8 * seconds)) as i64;
-        let token =
-            lock(&slot.token).insert(Token { text, bought_with, got, good_ms }.into()).clone();
+        let life_ms = (1000.0 * (seconds + MARGIN_SECONDS)) as i64;
+        let token = Arc::new(Token { text, bought_with, got, good_ms, life_ms });
+        *lock(&slot.token) = Some(token.clone());
+        slot.unexpired().push(token.clone());
         Ok(Bearer { token, slot: slot.clone(), was_kept: false })
     }
 
     pub fn add_to(&self, sources: &mut Sources, grant: &str, item: &str) {
         let slot = lock(&self.0).get(&(grant.to_owned(), item.to_owned())).cloned();
-        if let Some(token) = slot.and_then(|slot| lock(&slot.token).clone()) {
-            sources.add_value(&token.text);
-        }
+        slot.iter()
+            .for_each(|slot| slot.unexpired().iter().for_each(|it| sources.add_value(&it.text)));
+    }
+}
+
+impl Slot {
+    fn unexpired(&self) -> MutexGuard<'_, Vec<Arc<Token>>> {
+        let mut all = lock(&self.unexpired);
+        let beyond = all.len().saturating_sub(2 * MAX_REFUSED);
+        all.drain(..beyond);
+        all.retain(|token| !token.got.surely_passed(token.life_ms, clock::now()));
+        all
     }
 }
 
@@ -101,7 +118,8 @@ impl Bearer {
 
     /// Drops the token if the site has refused it. Says whether a new one is worth a second try.
     pub fn is_stale(&self, status: u16) -> bool {
-        if status != StatusCode::UNAUTHORIZED {
+        // A program could otherwise have tokens bought until an early one is no longer scrubbed.
+        if status != StatusCode::UNAUTHORIZED || self.slot.unexpired().len() > MAX_REFUSED {
             return false;
         }
         lock(&self.slot.token).take_if(|kept| Arc::ptr_eq(kept, &self.token));
@@ -154,10 +172,8 @@ async fn ask(
     }
     let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(form).finish();
     let request = request.body(Body::from(form)).map_err(Error::internal)?;
-    let url = &client.token_url;
-    let reach = if url_prefix::names_private_host(url) { Reach::Reserved } else { route.reach };
     let mut upstream = Upstream::default();
-    let response = upstream.send(url, Route { reach, ..route }, request).await;
+    let response = upstream.send(&client.token_url, route, request).await;
     // The request that wanted the token has not left, whatever became of this one.
     let response =
         response.map_err(|error| no_token(client, error.message.trim_end_matches('.')))?;

@@ -32,7 +32,7 @@ pub(crate) fn check_aws_request(head: &Head, prefix: &Url) -> Result<()> {
     for name in ["x-amz-copy-source", "x-amz-rename-source"] {
         let is_granted = |source: &str| is_below(source, prefix);
         if !head.headers.get_all(name).iter().all(|it| it.to_str().is_ok_and(is_granted)) {
-            let message = "The object to copy lies outside the grant.";
+            let message = "The object to copy is not known to lie within the grant.";
             return Err(denied(message, "Download it, and upload it again."));
         }
     }
@@ -86,10 +86,17 @@ fn is_below(source: &str, prefix: &Url) -> bool {
     let source = source.trim_start_matches('/').replace("%2F", "/");
     let (bucket, key) = source.split_once('/').unwrap_or((&source, ""));
     let host = prefix.host_str().unwrap_or_default();
-    let path = match host.rsplit_once(".s3.") {
-        Some((granted, _)) if granted != bucket => return false,
-        Some(_) => key,
-        None => &source,
+    let has_buckets_in_paths = url_prefix::names_private_host(prefix)
+        || !host.contains('.')
+        || ["s3.", "s3-"].iter().any(|it| host.starts_with(it));
+    let path = match host.strip_prefix(bucket) {
+        _ if has_buckets_in_paths => &source,
+        Some(rest)
+            if rest.starts_with(".s3") || (rest.starts_with('.') && !rest.contains(".s3")) =>
+        {
+            key
+        }
+        _ => return false,
     };
     let url = url_prefix::normalise(&format!("{}/{path}", prefix.origin().ascii_serialization()));
     // S3 takes dots and backslashes for part of a key, where a URL's parser does not.

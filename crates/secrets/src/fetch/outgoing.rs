@@ -10,7 +10,7 @@ use sovr_core::{Error, Result};
 
 use super::{FetchRequest, MAX_BODY_BYTES};
 use crate::credential::{Head, as_servers_read};
-use crate::url_rule::Position;
+use crate::url_rule::{Position, WEBSOCKET};
 use crate::{invalid, normalise_url};
 
 const MAX_HEADERS: usize = 64;
@@ -61,7 +61,9 @@ impl Outgoing {
         let method = request.method.as_deref().unwrap_or("GET");
         let hint = "Use one such as GET or POST.";
         let method = Method::from_bytes(method.trim().to_ascii_uppercase().as_bytes())
-            .map_err(|_| invalid(format!("{} is not an HTTP method.", quoted(method)), hint))?;
+            .ok()
+            .filter(|method| method != WEBSOCKET)
+            .ok_or_else(|| invalid(format!("{} is not an HTTP method.", quoted(method)), hint))?;
         let given = || request.headers.iter().flatten();
         let header_bytes = given().map(|(name, value)| name.len() + value.len()).sum();
         for (what, size, limit) in [

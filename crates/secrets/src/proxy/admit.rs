@@ -2,56 +2,25 @@
 
 use std::sync::Arc;
 
-use hyper::Method;
-use hyper::header::{CONTENT_TYPE, HeaderValue};
-use memchr::memmem;
 use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
+use sovr_gate::DenialKind;
 use sovr_gate::approval::Gated;
+use sovr_gate::audit::Event;
 use sovr_home::clock;
 use sovr_home::store::StoreResult;
 
 use super::carried::{Carried, Fit};
+use super::checks::{check, may_be_form, method_of, particulars};
 use super::exposure::MAX_VALUES;
-use super::{Placeholders, ProxyClient, only_with_archives};
-use crate::credential::{Credential, Head, PAYLOAD_HASH, check_aws_request};
+use super::{Placeholders, ProxyClient};
+use crate::credential::{Credential, Head, PAYLOAD_HASH};
 use crate::evaluate::decide;
-use crate::fetch::{DIVERTING_HEADERS, is_among, overrides_method};
 use crate::grants::GrantedValue;
 use crate::sources::Sources;
 use crate::url_rule::{Position, ValueRef};
 use crate::vault::StoreTx;
 use crate::{Access, Caller, Grant, Item, Request, UrlRule, Vault, Want, denied};
-
-/// Clients fill these anew when they send the same request again, so no approval is bound to them.
-const CHANGING_HEADERS: [&str; 24] = [
-    "accept-encoding",
-    "amz-sdk-",
-    "b3",
-    "baggage",
-    "connection",
-    "content-length",
-    "date",
-    "expect",
-    "host",
-    "idempotency-key",
-    "request-id",
-    "sec-websocket-key",
-    "sentry-trace",
-    "traceparent",
-    "tracestate",
-    "transfer-encoding",
-    "user-agent",
-    "x-amz-date",
-    "x-amzn-trace-id",
-    "x-b3-",
-    "x-datadog-",
-    "x-request-id",
-    "x-stainless-",
-    "x-stripe-client-",
-];
-/// Takes the place of a multipart body's random boundary.
-const BOUNDARY: &str = "{boundary}";
 
 pub(super) struct Admission {
     pub vault: Arc<Vault>,
@@ -70,7 +39,7 @@ pub(super) struct Admitted {
     /// Whether it goes on under a grant.
     pub is_granted: bool,
     /// For a request without a secret, the grant that opens its private address.
-    opened_by: Option<(Arc<Vault>, Caller, String)>,
+    opened_by: Option<(Arc<Vault>, Caller, Grant)>,
 }
 
 /// A grant for the request's site, on one item.
@@ -84,14 +53,16 @@ struct Offer {
 struct Use {
     request: Request,
     instead: Option<Position>,
-    /// The grant that would allow it, and whether any grant of the item limits methods.
+    /// For the owner.
+    described: String,
+    /// The grant that would allow it, and whether another method would be judged otherwise.
     allowing: Option<(Grant, bool)>,
 }
 
 impl Admission {
     /// `None` if the body is needed, and has not been read.
     pub fn decide(&self, head: &Head, body: Option<&[u8]>) -> Result<Option<Admitted>> {
-        let mut sources = Sources::default();
+        let mut sources = Sources::sparing_settings();
         let (offers, mut uses) = self.vault.read(|store| {
             let offers = self.offers(store, head, &mut sources)?;
             let uses = self.uses(store, &offers, head)?;
@@ -100,20 +71,36 @@ impl Admission {
         if uses.is_empty() {
             return self.without_secret(&offers, head, sources).map(Some);
         }
+        if self.carried.is_presigned() {
+            let denial = denied(
+                "A presigned URL is signed by its maker, who has only a placeholder.",
+                "Send the request itself with the SDK.",
+            );
+            return Err(self.refuse(head, denial, None));
+        }
         let allowing = Option::<Vec<_>>::from_iter(uses.iter().map(|it| it.allowing.as_ref()));
         // If any use is not allowed, the gate refuses them all, and says why.
         let allowing = allowing.unwrap_or_default();
         for (grant, limits_methods) in &allowing {
             let Some(rule) = grant.url_rule() else { continue };
-            let may_override = *limits_methods && head.method == Method::POST && may_be_form(head);
+            let may_override = *limits_methods && may_be_form(head);
             let is_signed = rule.aws().is_some() && !head.headers.contains_key(PAYLOAD_HASH);
             if body.is_none() && (grant.ask || may_override || is_signed) {
                 return Ok(None);
             }
-            check(head, body.filter(|_| may_override), rule)?;
+            check(head, body.filter(|_| may_override), rule)
+                .map_err(|it| self.refuse(head, it, Some(DenialKind::Secrets)))?;
         }
         // Should a grant have come to ask meanwhile, no approval fits a request that was not read.
         let particulars = match body.filter(|_| allowing.iter().any(|(grant, _)| grant.ask)) {
+            // The approval names one secret. No header has such a name, so these lines cannot be forged.
+            Some(body) if uses.len() > 1 => {
+                let mut sent = Vec::from_iter(
+                    uses.iter().map(|it| format!("(sovr) sends {}\n", it.described)),
+                );
+                sent.sort();
+                [sent.concat().into_bytes(), particulars(head, body)].concat()
+            }
             Some(body) => particulars(head, body),
             None => Placeholders::random()?.into_bytes(),
         };
@@ -144,7 +131,8 @@ impl Admission {
                 for value in &values {
                     let content = store.content(&value.item)?;
                     if !store.is_plain(&value.item, &content, &mut plain)? {
-                        content.add_to(sources)?;
+                        let is_id = grant.url_rule().is_some_and(|rule| rule.is_id(&value.value));
+                        content.add_to(sources, &value.field, is_id)?;
                     }
                 }
                 self.vault.tokens.add_to(sources, &grant.id, &item.id);
@@ -169,8 +157,12 @@ impl Admission {
                 None => spot.exposed(known).map(|it| it.item_id.clone()).unwrap_or_default(),
             };
             let among = fitting().map(|(offer, _)| offer.grant.id.clone()).collect();
-            let mut wanted =
-                Use { request: request(head, item, among), instead: None, allowing: None };
+            let mut wanted = Use {
+                request: request(head, item, among),
+                instead: None,
+                described: String::new(),
+                allowing: None,
+            };
             // An id may go with several secrets.
             for item in fitting().map(|(offer, _)| &offer.item) {
                 let grants = store.grants_on(who, item)?;
@@ -181,12 +173,14 @@ impl Admission {
                     fitting().find(|(it, _)| it.grant.id == grant.id && it.item.id == item.id);
                 let Some((_, fit)) = chosen else { continue };
                 filled.extend(&fit.spots);
-                let limits_methods = grants.iter().any(|it| it.ask)
+                let mut asking = grants.iter().filter(|it| it.ask).filter_map(Grant::url_rule);
+                let limits_methods = asking.any(|rule| rule.loosely_covers(&head.url))
                     || grant.url_rule().is_some_and(UrlRule::limits_methods);
                 let request = request(head, item.id.clone(), vec![grant.id.clone()]);
                 wanted = Use {
                     request,
                     instead: fit.instead.clone(),
+                    described: format!("{} under the grant {}", quoted(&item.label), grant.id),
                     allowing: Some((grant, limits_methods)),
                 };
                 break;
@@ -209,18 +203,40 @@ impl Admission {
         if self.is_open {
             return Ok(Admitted { uses: Vec::new(), sources, is_granted: false, opened_by: None });
         }
-        let admits = |rule: &UrlRule| rule.admits(head.method.as_str(), &head.url).is_ok();
+        let admits = |rule: &&UrlRule| rule.admits(method_of(head), &head.url).is_ok();
         let mut live = offers.iter().map(|it| &it.grant).filter(|it| it.is_live(clock::now()));
-        let grant = live.find(|it| it.url_rule().is_some_and(admits)).ok_or_else(|| {
-            denied(
-                "This address is private, and no grant covers this URL and method.",
-                "Only the owner can allow it: `sovr secret grant LABEL --url PREFIX`, or \
-                 `sovr run --allow-port PORT` for all of a port.",
-            )
-        })?;
-        ensure_not_diverted(head)?;
-        let opened_by = Some((self.vault.clone(), self.caller.clone(), grant.id.clone()));
+        let Some((grant, rule)) = live.find_map(|it| Some((it, it.url_rule().filter(admits)?)))
+        else {
+            let whole_port = if self.client.network.is_unjailed {
+                ""
+            } else {
+                ", or `sovr run --allow-port PORT`"
+            };
+            let hint = format!(
+                "Only the owner can allow it: `sovr secret grant LABEL --url PREFIX`{whole_port}."
+            );
+            return Err(self.refuse(
+                head,
+                denied("This address is private, and no grant covers this URL and method.", hint),
+                None,
+            ));
+        };
+        check(head, None, rule).map_err(|denial| self.refuse(head, denial, None))?;
+        let opened_by = Some((self.vault.clone(), self.caller.clone(), grant.clone()));
         Ok(Admitted { uses: Vec::new(), sources, is_granted: true, opened_by })
+    }
+
+    /// Logs a refusal that no grant has a part in.
+    fn refuse(&self, head: &Head, denial: Error, counted: Option<DenialKind>) -> Error {
+        let event = Event::new("access.fetch")
+            .with("agentId", self.caller.who.as_str())
+            .with("surface", self.caller.surface)
+            .with("use", want(head).outline(None))
+            .with("result", "denied");
+        self.vault.copy_to_home(&self.caller, event.clone().because(&denial));
+        let (Ok(error) | Err(error)) =
+            self.caller.gate.commit(|commit| commit.deny(Some(event), counted, denial));
+        error
     }
 }
 
@@ -234,7 +250,8 @@ impl Admitted {
     }
 
     pub fn rules(&self) -> impl Iterator<Item = &UrlRule> {
-        self.accesses().filter_map(|access| access.grant.url_rule())
+        let opening = self.opened_by.iter().map(|(.., grant)| grant);
+        self.accesses().map(|access| &access.grant).chain(opening).filter_map(Grant::url_rule)
     }
 
     /// Where the client has a value of its own, such as a user's token beside a project's key, that stays.
@@ -254,74 +271,22 @@ impl Admitted {
         self.accesses().try_for_each(Access::ensure_still_allowed)?;
         self.opened_by
             .iter()
-            .try_for_each(|(vault, caller, grant)| vault.ensure_still_grants(caller, [grant]))
+            .try_for_each(|(vault, caller, grant)| vault.ensure_still_grants(caller, [&grant.id]))
     }
+}
+
+fn want(head: &Head) -> Want {
+    Want::Fetch { method: method_of(head).to_owned(), url: head.url.clone() }
 }
 
 fn request(head: &Head, item: String, among: Vec<String>) -> Request {
     Request {
         item: Some(item),
         field: None,
-        want: Want::Fetch { method: head.method.to_string(), url: head.url.clone() },
+        want: want(head),
         purpose: None,
         approval_id: None,
         particulars: Vec::new(),
         among: Some(among),
     }
-}
-
-/// Refuses what could lead past the grant, or split a reply. `form` is a body that could name another method.
-fn check(head: &Head, form: Option<&[u8]>, rule: &UrlRule) -> Result<()> {
-    ensure_not_diverted(head)?;
-    if !rule.passes_archives()
-        && head.headers.keys().any(|it| is_among(&["range", "request-range"], it.as_str()))
-    {
-        return Err(only_with_archives("A range of a reply"));
-    }
-    if form.is_some_and(|form| overrides_method(&String::from_utf8_lossy(form))) {
-        let message =
-            "The body has a field _method, which a server could take for the real method.";
-        return Err(denied(message, "Leave it out, and use that method itself."));
-    }
-    rule.aws().map_or(Ok(()), |_| check_aws_request(head, rule.prefix()))
-}
-
-fn ensure_not_diverted(head: &Head) -> Result<(), Error> {
-    // `Host` is set from the URL.
-    let diverts = |name: &&str| *name != "host" && is_among(&DIVERTING_HEADERS, name);
-    let Some(name) = head.headers.keys().map(|name| name.as_str()).find(diverts) else {
-        return Ok(());
-    };
-    let message = format!(
-        "The header {} could send the request somewhere that the grant does not cover.",
-        quoted(name)
-    );
-    Err(denied(message, "Leave it out."))
-}
-
-fn may_be_form(head: &Head) -> bool {
-    let stated = head.headers.get(CONTENT_TYPE).map(|it| it.as_bytes().to_ascii_lowercase());
-    let has = |stated: &[u8], word: &str| memmem::find(stated, word.as_bytes()).is_some();
-    stated.is_none_or(|it| {
-        it.is_empty() || ["form", "multipart", "json"].iter().any(|word| has(&it, word))
-    })
-}
-
-/// The same for a request that its client sends again.
-fn particulars(head: &Head, body: &[u8]) -> Vec<u8> {
-    let all = head.particulars(|name| !is_among(&CHANGING_HEADERS, name), body);
-    let stated = head.headers.get(CONTENT_TYPE).map(HeaderValue::to_str).and_then(|it| it.ok());
-    let boundary = stated.and_then(|it| it.strip_prefix("multipart/form-data; boundary="));
-    let is_random = |it: &&str| it.len() >= 16 && memmem::find(&all, BOUNDARY.as_bytes()).is_none();
-    let Some(boundary) = boundary.filter(is_random) else { return all };
-    // Only where it is a boundary, so that the owner reads the rest as it is sent.
-    let is_boundary =
-        |at: &usize| [&b"\n--"[..], b"; boundary="].iter().any(|it| all[..*at].ends_with(it));
-    let (mut same, mut done) = (Vec::with_capacity(all.len()), 0);
-    for at in memmem::find_iter(&all, boundary).filter(is_boundary) {
-        same.extend([&all[done..at], BOUNDARY.as_bytes()].concat());
-        done = at + boundary.len();
-    }
-    same.extend(&all[done..]);
-    same
 }

@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 use sovr_core::Result;
 use url::Url;
 
-use super::{Exposed, Placeholders};
+use super::{Exposed, GIT_USER, Placeholders};
 use crate::credential::Head;
 use crate::url_rule::{PATH_GAP, Position, Template, ValueRef, is_git_route};
 use crate::{UrlRule, denied};
@@ -95,6 +95,10 @@ impl Carried {
         self.0.is_empty()
     }
 
+    pub fn is_presigned(&self) -> bool {
+        self.0.iter().any(|it| matches!(&it.at, At::Query(name) if ["X-Amz-Credential", "AWSAccessKeyId"].contains(&name.as_str())))
+    }
+
     pub fn has(&self, placeholder: &str) -> bool {
         self.0.iter().any(|spot| spot.text.contains(placeholder))
     }
@@ -180,10 +184,11 @@ impl Spot {
                 None
             }
             Position::Basic(_) => Some(position.clone()),
-            _ => self
-                .text
-                .split_once(placeholder)
-                .map(|(before, after)| Position::Basic(Template::around(before, value, after))),
+            // Servers log users' names, so it goes as the password wherever the client had it.
+            _ => {
+                let user = if user == placeholder { GIT_USER } else { user };
+                Some(Position::Basic(Template::around(&format!("{user}:"), value, "")))
+            }
         }
     }
 }

@@ -158,6 +158,6 @@ impl Gathered<'_> {
                 only.variables.extend(bare);
             }
         }
-        Placeholders(all)
+        Placeholders { all, profile: String::new() }
     }
 }

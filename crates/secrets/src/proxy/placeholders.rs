@@ -14,14 +14,19 @@ use url::Url;
 
 use super::carried::Carried;
 use crate::credential::Head;
-use crate::profiles::DEFAULT_PROFILE;
+use crate::profiles::SERVER_PROFILES;
 
 const PREFIX: &str = "sovr-placeholder-";
 const RANDOM_BYTES: usize = 16;
 const TOKEN_SECONDS: u32 = 3600;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Placeholders(pub Vec<Exposed>);
+pub struct Placeholders {
+    pub all: Vec<Exposed>,
+    /// The one whose plain values a program gets, and whose secret it gets where several have one name.
+    #[serde(skip)]
+    pub profile: String,
+}
 
 /// One value, as a run sees it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -48,29 +53,39 @@ impl Placeholders {
         Ok(format!("{PREFIX}{}", hex::encode(sovr_keys::random::<RANDOM_BYTES>()?)))
     }
 
-    /// For a run that is not to use secrets. Its plain values stay.
-    pub fn withdraw_grants(&mut self) {
-        for Exposed { prefixes, token_urls, git_prefixes, .. } in &mut self.0 {
-            (*prefixes, *token_urls, *git_prefixes) = Default::default();
+    /// Those that are not `kept` then work nowhere. Plain values stay.
+    pub fn withdraw_grants(&mut self, kept: impl Fn(&Exposed) -> bool) {
+        for it in self.all.iter_mut().filter(|it| !kept(it)) {
+            (it.prefixes, it.token_urls, it.git_prefixes) = Default::default();
         }
+    }
+
+    /// Those of one profile alone.
+    pub fn of_profile(&self, profile: &str) -> Self {
+        let all = self.all.iter().filter(|it| it.profile == profile).cloned().collect();
+        Self { all, profile: profile.to_owned() }
+    }
+
+    /// Those that a program is given: its profile's, and the granted ones of any other but a wrapped server's.
+    pub fn in_reach(&self) -> impl Iterator<Item = &Exposed> + Clone {
+        self.all.iter().filter(|it| match it.profile == self.profile {
+            true => it.is_plain || !it.prefixes.is_empty(),
+            false => !it.prefixes.is_empty() && !it.profile.starts_with(SERVER_PROFILES),
+        })
     }
 
     /// One of each origin that has a grant.
     pub fn origins(&self) -> BTreeSet<Url> {
-        let urls = self.0.iter().flat_map(|it| it.prefixes.iter().chain(&it.token_urls));
+        let urls = self.all.iter().flat_map(|it| it.prefixes.iter().chain(&it.token_urls));
         urls.filter_map(|url| url.join("/").ok()).collect()
     }
 
-    /// The granted and the plain values of `profile`. Without one, those of the default profile, and
-    /// the granted ones of any other. It also gives the names that several could have, and so none has.
-    pub fn variables(&self, profile: Option<&str>) -> (BTreeMap<String, String>, BTreeSet<String>) {
-        let is_chosen = |it: &Exposed| it.profile == profile.unwrap_or(DEFAULT_PROFILE);
+    /// It also gives the names that several values could have, and so none has.
+    pub fn variables(&self) -> (BTreeMap<String, String>, BTreeSet<String>) {
+        let is_chosen = |it: &Exposed| it.profile == self.profile;
         let mut claims = BTreeMap::<&String, Vec<&Exposed>>::new();
-        for it in &self.0 {
-            let is_granted = !it.prefixes.is_empty();
-            if (is_chosen(it) && (is_granted || it.is_plain)) || (is_granted && profile.is_none()) {
-                it.variables.iter().for_each(|name| claims.entry(name).or_default().push(it));
-            }
+        for it in self.in_reach() {
+            it.variables.iter().for_each(|name| claims.entry(name).or_default().push(it));
         }
         let (mut variables, mut ambiguous) = (BTreeMap::new(), BTreeSet::new());
         for (name, mut all) in claims {
@@ -96,14 +111,18 @@ impl Placeholders {
     }
 
     pub(super) fn named(&self, placeholder: &str) -> Option<&Exposed> {
-        self.0.iter().find(|it| it.text == placeholder && !it.is_plain)
+        self.all.iter().find(|it| it.text == placeholder && !it.is_plain)
     }
 
     pub(super) fn text_of(&self, item_id: &str, field: &str) -> Option<&str> {
-        self.0
+        self.all
             .iter()
             .find(|it| it.item_id == item_id && it.field == field)
             .map(|it| it.text.as_str())
+    }
+
+    pub(super) fn is_token_url(&self, url: &Url) -> bool {
+        self.all.iter().any(|it| it.token_urls.contains(url))
     }
 
     /// For a program that asks for an OAuth token itself. It gets its secret's placeholder, for which
@@ -117,7 +136,8 @@ impl Placeholders {
         let body = body.filter(|_| head.method == Method::POST)?;
         let is_there = |text: &str| memmem::find(body, text.as_bytes()).is_some();
         let is_shown = |it: &&Exposed| carried.has(&it.text) || is_there(&it.text);
-        let secret = self.0.iter().filter(|it| it.token_urls.contains(&head.url)).find(is_shown)?;
+        let secret =
+            self.all.iter().filter(|it| it.token_urls.contains(&head.url)).find(is_shown)?;
         let token = json!({ "access_token": secret.text, "token_type": "Bearer", "expires_in": TOKEN_SECONDS });
         let response = Response::builder()
             .header(CONTENT_TYPE, "application/json")

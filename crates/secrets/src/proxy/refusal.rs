@@ -34,7 +34,7 @@ impl Refuser {
 
     pub fn no_grpc() -> Error {
         denied(
-            "gRPC needs HTTP/2, and to a host with a granted secret the proxy speaks only HTTP/1.1.",
+            "gRPC needs HTTP/2, and to a granted host the proxy speaks only HTTP/1.1.",
             "Use the client's REST transport.",
         )
     }

@@ -10,20 +10,19 @@ use hyper::body::{Body as _, Incoming};
 use hyper::ext::ReasonPhrase;
 use hyper::header::{
     ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderValue,
-    TRANSFER_ENCODING,
+    TRANSFER_ENCODING, UPGRADE,
 };
 use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Response, StatusCode};
 use sovr_core::{Error, Result};
 use sovr_net::guarded::DecodedBody;
 use sovr_net::upstream::{self, Body};
+use sovr_scrub::{RouteKind, ScrubStream, Scrubber};
 
 use super::admit::Admitted;
 use super::{only_with_archives, websocket};
 use crate::credential::Head;
 use crate::sources::Sources;
-use crate::{ScrubStream, Scrubber};
-use sovr_scrub::RouteKind;
 
 /// A reply of a stated length up to this is read whole, and keeps an exact length.
 const SMALL_REPLY_BYTES: u64 = 256 << 10;
@@ -47,7 +46,7 @@ pub(super) struct ReplyRules {
     pub sources: Sources,
     route: Option<RouteKind>,
     has_secret: bool,
-    /// Whether the secret itself went to the site, which could then echo it.
+    /// Whether it went under a grant whose secret the site sees, and so could echo.
     could_echo: bool,
     passes_archives: bool,
     decodes: bool,
@@ -60,8 +59,16 @@ struct Scrubbing {
     stream: ScrubStream,
     /// The body's first bytes, until they show that it is no archive.
     unchecked: Option<Vec<u8>>,
+    frames: Option<Frames>,
     cut: BoxFuture<'static, Error>,
     has_ended: bool,
+}
+
+/// Follows a stream of AWS's events, each of which begins with its length in four bytes.
+#[derive(Default)]
+struct Frames {
+    length: Vec<u8>,
+    left: usize,
 }
 
 impl ReplyRules {
@@ -82,9 +89,33 @@ impl ReplyRules {
             could_echo,
             passes_archives: admitted.rules().all(|rule| rule.passes_archives()),
             // A client that did not ask for compression keeps such a body as the file that it is.
-            decodes: could_echo || (!has_secret && accepted.is_some_and(|it| it.contains("gzip"))),
+            decodes: could_echo
+                || (!has_secret
+                    && accepted.is_some_and(|it| it.contains("gzip") || it.contains("deflate"))),
             is_head: head.method == Method::HEAD,
         }
+    }
+
+    /// Whatever would recode a reply, in a way that cannot be undone here, could hide a secret in it.
+    pub fn ask_for_reply(&self, request: &mut HeaderMap) {
+        if self.has_secret {
+            let is_other_protocol = !request.get(UPGRADE).is_some_and(websocket::is_named);
+            let names = ["accept-charset", "a-im", "sec-websocket-extensions"].into_iter();
+            names
+                .chain(is_other_protocol.then_some("upgrade"))
+                .for_each(|name| drop(request.remove(name)));
+        }
+        let is_known = |coding: &str| {
+            matches!(coding.split(';').next().map(str::trim), Some("gzip" | "deflate" | "identity"))
+        };
+        let is_plain = |it: &HeaderValue| it.to_str().is_ok_and(|it| it.split(',').all(is_known));
+        let coding = match request.get_all(ACCEPT_ENCODING).iter().all(is_plain) {
+            _ if self.has_secret || self.could_echo => "identity",
+            true => return,
+            false if self.decodes => "gzip",
+            false => "identity",
+        };
+        request.insert(ACCEPT_ENCODING, HeaderValue::from_static(coding));
     }
 }
 
@@ -128,16 +159,23 @@ pub(super) async fn pass_back(
         }
         _ => {}
     }
-    let is_events =
-        headers.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"text/event-stream"));
-    let is_small = stated.is_some_and(|len| len <= SMALL_REPLY_BYTES) && !is_events;
-    if stated.is_some() && !is_small && !rules.could_echo {
+    let is = |kind: &str| {
+        headers.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(kind.as_bytes()))
+    };
+    let frames = is("application/vnd.amazon.eventstream").then(Frames::default);
+    let is_small = stated.is_some_and(|len| len <= SMALL_REPLY_BYTES) && !is("text/event-stream");
+    // Git's lines and AWS's events state their own lengths.
+    if frames.is_some()
+        || is("application/x-git-")
+        || (stated.is_some() && !is_small && !rules.could_echo)
+    {
         scrubber = scrubber.keeping_length();
-    } else {
+    }
+    if rules.could_echo || stated.is_none() {
         headers.remove(CONTENT_LENGTH);
     }
     let (stream, unchecked) = (scrubber.stream(), (!rules.passes_archives).then(Vec::new));
-    let mut body = Scrubbing { pieces, scrubber, stream, unchecked, cut, has_ended: false };
+    let mut body = Scrubbing { pieces, scrubber, stream, unchecked, frames, cut, has_ended: false };
 
     // A stream's head must not wait for its first event. Any other reply can still be refused.
     let mut start = Vec::new();
@@ -185,11 +223,27 @@ impl Scrubbing {
             piece = start.into();
         }
         let endless = |_| broken("it has a token without an end");
-        match self.has_ended || waits {
+        let is_whole = self.has_ended || self.frames.as_mut().is_some_and(|it| it.end_with(&piece));
+        match is_whole || waits {
             true => self.stream.feed(&piece).map_err(endless)?,
             false => return self.stream.push(&self.scrubber, &piece).map_err(endless),
         }
-        Ok(if self.has_ended { self.stream.finish(&self.scrubber) } else { Vec::new() })
+        Ok(if is_whole { self.stream.finish(&self.scrubber) } else { Vec::new() })
+    }
+}
+
+impl Frames {
+    /// Takes the next piece, and says whether an event ends with it.
+    fn end_with(&mut self, mut piece: &[u8]) -> bool {
+        while let Some((byte, rest)) = piece.get(self.left..).and_then(<[u8]>::split_first) {
+            self.length.push(*byte);
+            let length =
+                <[u8; 4]>::try_from(&self.length[..]).ok().inspect(|_| self.length.clear());
+            (self.left, piece) =
+                (length.map_or(0, |it| (u32::from_be_bytes(it) as usize).saturating_sub(4)), rest);
+        }
+        self.left -= piece.len();
+        self.left == 0 && self.length.is_empty()
     }
 }
 

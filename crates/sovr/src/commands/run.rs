@@ -113,8 +113,15 @@ impl Run {
         announce(&run);
         let (run, notices) = run.unlock(&program, &prompt)?;
         tell(notices);
-        let Outcome { exit, refused, changes, unreported } =
+        let Outcome { exit, refused, uncovered, changes, unreported } =
             run.start(|earlier| _ = report(earlier))?;
+        if let Some(file) = uncovered {
+            note(format_args!(
+                "sovr: {} was replaced, which showed it to the jail, so the client was ended. Start it \
+                 again. If you delete the file, and use `sovr exec`, this cannot happen.",
+                shown(&file)
+            ));
+        }
         if report(&changes).is_ok() {
             unreported.clear();
         }
@@ -136,13 +143,22 @@ fn tell(notices: Vec<Notice>) {
                 )
             }
             Notice::EnvFile(path, names) if names.is_empty() => {
-                format!("sovr: {} is shown with placeholders.", shown(&path))
+                format!(
+                    "sovr: {} is shown with placeholders. Saving it meanwhile may end the run.",
+                    shown(&path)
+                )
             }
             Notice::EnvFile(path, names) => format!(
-                "sovr: {} is shown with placeholders. These have no URL grant, and so work nowhere: {}. \
+                "sovr: {} is shown with placeholders. Saving it meanwhile may end the run. These have no URL grant, and so work nowhere: {}. \
                  `sovr secret plain` shows one that is no secret.",
                 shown(&path),
                 listed(names)
+            ),
+            Notice::UnreadEnvFile(path, cause) => {
+                format!("sovr: {} is shown empty, since it cannot be read. {cause}", shown(&path))
+            }
+            Notice::ReplacedKey(name) => format!(
+                "sovr: {name} is the vault's placeholder, in place of the value here. `--env {name}` keeps that."
             ),
             Notice::LeftOut(names) => format!(
                 "sovr: Of your wrapped MCP servers, these may hold a key, and were left out: {}.",

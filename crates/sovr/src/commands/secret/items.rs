@@ -162,7 +162,8 @@ impl ImportFile {
             );
         }
         name_plain(page.warnings(&warnings).gap(), context, &plain_labels);
-        imported::remember(&context.home, &self.file, profile.as_deref())?;
+        let file = Some(self.file.as_path()).filter(|it| it.as_os_str() != "-");
+        imported::remember(&context.home, file, &input, profile.as_deref())?;
         page.line("The file is left as it is. Delete it, or keep it where no agent can read it.");
         let exec = context.command(format_args!(
             "exec{} -- COMMAND",

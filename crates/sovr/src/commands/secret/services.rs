@@ -55,9 +55,12 @@ pub fn offer(
                 "Granted.".to_owned()
             }
             _ => {
-                let selector = shell_word(
-                    &profile.map_or_else(|| label.clone(), |it| format!("{it}/{label}")),
-                );
+                let is_enough = vault.item(label).is_ok_and(|it| it.id == *id);
+                let selector = shell_word(&if is_enough {
+                    label.clone()
+                } else {
+                    format!("{}/{label}", profile.unwrap_or("default"))
+                });
                 format!(
                     "To grant it: {}",
                     context.command(format_args!("secret grant {selector} --service {service}"))
