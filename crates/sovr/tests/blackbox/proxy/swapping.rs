@@ -202,7 +202,7 @@ fn an_aws_request_is_signed_afresh_and_reaches_no_further_than_its_grant() {
     let copy =
         |source| run.send("PUT", &url, &[&signed, &format!("x-amz-copy-source: {source}")], "");
 
-    assert_mentions(&copy("private/original").refused(DENIED), "outside the grant");
+    assert_mentions(&copy("private/original").refused(DENIED), "The object to copy");
     run.get(&format!("{url}?X-Amz-Credential={scope}"), &[]).refused(DENIED);
     assert!(site.seen().is_empty());
     copy("bucket/original").ok();

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use sovr_testkit::echo::encodings;
 use sovr_testkit::{Client, Form, LEGACY, MODERN, Ran, Served, TestHome};
 
+use crate::support::project::PATH;
 use crate::support::{assert_mentions, empty_home, eventually, has_ended, text, with};
 
 const USE: &str = "use_secret";
@@ -143,7 +144,7 @@ fn a_secret_across_the_output_limit_is_not_halved() {
 }
 
 #[test]
-fn only_the_owners_command_starts_and_it_inherits_nothing() {
+fn only_the_owners_command_starts_and_it_inherits_nothing_from_the_server() {
     let home = home();
     for rule in ["/usr/bin/env", "/bin/cat"] {
         grant(&home, "api", &["--run", rule, "--env", "TOKEN"]);
@@ -154,7 +155,7 @@ fn only_the_owners_command_starts_and_it_inherits_nothing() {
         |client: &mut Client, call| text(&client.call(USE, call).ok()["stdout"]).to_owned();
     assert_eq!(
         stdout(&mut client, run("env", &[])),
-        "PATH=/usr/local/bin:/usr/bin:/bin\nTOKEN=[REDACTED]\n"
+        format!("HOME={}\nPATH={PATH}\nTOKEN=[REDACTED]\n", home.scratch("").display())
     );
     // With the server's input, this would never end.
     assert_eq!(stdout(&mut client, run("cat", &[])), "");

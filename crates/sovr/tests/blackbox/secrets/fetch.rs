@@ -89,7 +89,7 @@ fn a_body_that_is_cut_or_unreadable_shows_no_part_of_the_secret() {
         let path = format!("/v1/{path}?{}", LIMIT - 20);
         let answer = fixture.call(&path, json!({ "maxBytes": LIMIT })).ok();
         assert_eq!(answer["truncated"], true);
-        assert_eq!(text(&answer["body"]).split_at(LIMIT - 21).1, ".[REDACTED]");
+        assert_eq!(text(&answer["body"]).split_at(LIMIT - 21).1, ".[REDACTED]..........");
     }
     for path in ["/v1/broken", "/v1/br"] {
         let answer = fixture.get(path);

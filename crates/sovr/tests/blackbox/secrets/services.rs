@@ -32,14 +32,14 @@ fn proposed(printed: &str) -> Vec<String> {
 #[test]
 fn without_a_terminal_a_proposal_is_a_command_and_grants_nothing() {
     let home = home_with("FIRST=planted-first");
-    let printed = store(&home, &["import", "-", "--profile", "dev"], VARIABLES);
-    assert_mentions(&printed, "secret grant dev/OPENAI_API_KEY --service openai");
-    assert_mentions(&printed, "https://api.stripe.com, where each write asks you");
-    assert!(!printed.contains("planted"), "{printed}");
     assert_eq!(
         proposed(&store(&home, &["import", "-", "--json"], VARIABLES)),
         ["openai", "stripe"]
     );
+    let printed = store(&home, &["import", "-", "--profile", "dev"], VARIABLES);
+    assert_mentions(&printed, "secret grant dev/OPENAI_API_KEY --service openai");
+    assert_mentions(&printed, "https://api.stripe.com, where each write asks you");
+    assert!(!printed.contains("planted"), "{printed}");
     let added = store(&home, &["add", "ANTHROPIC_API_KEY", "--json"], "planted-anthropic");
     assert_eq!(proposed(&added), ["anthropic"]);
     assert_eq!(home.json(&["secret", "grants"])["grants"], json!([]));
