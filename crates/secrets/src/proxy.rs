@@ -224,15 +224,17 @@ fn is_grpc(content_type: &HeaderValue) -> bool {
 
 /// Ends at a freeze, a lock, or the end of a grant.
 fn cut_when_ended(admitted: Arc<Admitted>) -> BoxFuture<'static, Error> {
+    if !admitted.is_granted {
+        return std::future::pending().boxed();
+    }
     Box::pin(async move {
-        while admitted.is_granted {
+        loop {
             tokio::time::sleep(POLL).await;
             let admitted = admitted.clone();
             if let Err(cause) = blocking(move || admitted.ensure_still_allowed()).await {
                 return cause;
             }
         }
-        std::future::pending().await
     })
 }
 

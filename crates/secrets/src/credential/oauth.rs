@@ -31,9 +31,11 @@ const MARGIN_SECONDS: f64 = 60.0;
 /// After this many within one token's life, a 401 buys no new one.
 const MAX_REFUSED: usize = 8;
 
-/// By grant and item. They go when the vault is locked.
+/// They go when the vault is locked.
 #[derive(Clone, Default)]
-pub(crate) struct Tokens(Arc<Mutex<HashMap<(String, String), Arc<Slot>>>>);
+pub(crate) struct Tokens(Arc<Mutex<HashMap<GrantAndItem, Arc<Slot>>>>);
+
+type GrantAndItem = (String, String);
 
 #[derive(Default)]
 struct Slot {

@@ -7,7 +7,8 @@ use sovr_testkit::TestHome;
 
 use crate::support::assert_mentions;
 use crate::support::jail::{home_of_alice, ok, plant, run};
-use crate::support::proxied::is_placeholder;
+use crate::support::project::in_project;
+use crate::support::proxied::{Proxied, is_placeholder};
 use crate::support::secrets::{MARK, add_and_grant, grant_url};
 use crate::support::site::Site;
 
@@ -104,4 +105,26 @@ fn a_server_that_is_wrapped_later_joins_the_jails_settings_without_the_keys_that
     let script = format!(r#"refused grep -r {MARK} ~; env -i PATH="$PATH" HOME="$HOME"{line}"#);
     assert_eq!(ok(&home, &[], &script), "ok");
     assert_eq!(site.last().headers["authorization"], format!("Bearer {MARK}"));
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn a_copy_of_an_imported_file_is_known_by_its_keys() {
+    let (home, key) = (home_of_alice(), "k3Jq8Zp1Xw7Lm4Vb9Tn2Ry6C");
+    let file = plant(&home, "elsewhere/keys", &format!("KEY={key}\n"));
+    home.ok(&["secret", "import", file.to_str().unwrap()]);
+    plant(&home, "project/.env.backup", &format!("KEY={key}\nNEW=1\n"));
+    let shown = ok(&home, &[], "cat .env.backup");
+    assert!(shown.contains("KEY=sovr-placeholder-") && !shown.contains(key), "{shown}");
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn replacing_an_imported_file_uncovers_it_and_so_ends_the_run() {
+    let (home, text) = with_imported_file(&Site::start());
+    let mut command = in_project(&home, "sovr");
+    let script = "/usr/bin/env; echo ready; exec sleep 80";
+    let run = Proxied::of(command.args(["run", "--", "sh", "-c", script]));
+    fs::rename(plant(&home, "project/saved", &text), home.scratch("project/.env")).unwrap();
+    assert_mentions(&run.finish(), "replaced");
 }

@@ -7,7 +7,7 @@ use sovr_testkit::{PASSPHRASE, Ran};
 
 use super::{BEARER, DENIED, Fixture, SECRET};
 use crate::support::assert_mentions;
-use crate::support::project::in_project;
+use crate::support::project::{in_project, plant};
 use crate::support::proxied::{Proxied, is_placeholder};
 use crate::support::secrets::{MARK, basic, grant_url, home_with, store};
 use crate::support::site::{Message, Site};
@@ -97,4 +97,19 @@ fn without_a_jail_the_proxy_wants_the_runs_password() {
     assert!(site.seen().is_empty());
     fixture.get("").ok();
     assert!(!site.last().headers.contains_key("proxy-authorization"));
+}
+
+#[test]
+fn a_run_takes_the_profile_of_the_projects_file_and_a_wrapped_servers_keys_stay_out() {
+    let (home, site) = (home_with("KEY=key-of-default"), Site::start());
+    let file = plant(&home, "project/.env", "KEY=key-of-shop");
+    home.ok(&["secret", "import", file.to_str().unwrap(), "--profile", "shop"]);
+    store(&home, &["add", "TRACKER", "--profile", "mcp-tracker"], "key-of-tracker");
+    for label in ["default/KEY", "shop/KEY", "mcp-tracker/TRACKER"] {
+        grant_url(&home, label, &site.url("/"), &[]);
+    }
+    let run = Proxied::start(&home, &[]);
+    run.get(&site.url("/"), &[BEARER]).ok();
+    assert_eq!(site.last().headers["authorization"], "Bearer key-of-shop");
+    assert!(!run.env.contains_key("TRACKER"));
 }

@@ -4,7 +4,8 @@ use std::io::ErrorKind::{ConnectionReset, UnexpectedEof};
 
 use super::{BEARER, DENIED, Fixture, SECRET};
 use crate::support::holder::unlock;
-use crate::support::secrets::{assert_nowhere, audited, grant_url};
+use crate::support::proxied::Proxied;
+use crate::support::secrets::{assert_nowhere, audited, grant_url, home_with};
 use crate::support::site::{Message, Site};
 use crate::support::{assert_mentions, eventually, text};
 
@@ -117,4 +118,43 @@ fn without_a_holder_a_granted_site_is_refused_until_the_next_unlock() {
     unlock(&fixture.home, &[]);
     fixture.get("").ok();
     assert_eq!(site.last().headers["authorization"], format!("Bearer {SECRET}"));
+}
+
+#[test]
+fn an_approval_for_one_secret_does_not_send_a_second_along() {
+    let (home, site) = (home_with(&format!("KEY={SECRET}\nADMIN={SECRET}-admin")), Site::start());
+    grant_url(&home, "KEY", &site.url("/"), &["--ask"]);
+    grant_url(&home, "ADMIN", &site.url("/"), &["--ask", "--header", "X-Admin: {}"]);
+    let run = Proxied::start(&home, &[]);
+    let mut asked = run.get(&site.url("/"), &[BEARER]);
+    asked.refused(ASKS);
+    home.ok(&["approve", &asked.headers["x-sovr-approval-id"]]);
+
+    run.get(&site.url("/"), &[BEARER, "X-Admin: $ADMIN"]).refused(ASKS);
+    assert!(site.seen().is_empty());
+    run.get(&site.url("/"), &[BEARER]).ok();
+}
+
+#[test]
+fn a_websocket_can_write_and_so_needs_what_a_post_needs() {
+    let site = Site::start();
+    let upgrade = [BEARER, "Connection: Upgrade", "Upgrade: websocket"];
+    let reading = Fixture::new(site.url("/v1"), &["--method", "GET"]);
+    reading.run.get(&reading.url, &upgrade).refused(DENIED);
+
+    let asking = Fixture::new(site.url("/v1"), &[]);
+    grant_url(&asking.home, "KEY", &asking.url, &["--method", "POST", "--ask"]);
+    asking.run.get(&asking.url, &upgrade).refused(ASKS);
+    assert!(site.seen().is_empty());
+    asking.get("").ok();
+}
+
+#[test]
+fn a_form_cannot_name_a_method_that_the_grant_leaves_out() {
+    let site = Site::start();
+    let Fixture { run, url, .. } = &Fixture::new(site.url("/v1"), &["--method", "POST"]);
+    let form = [BEARER, "Content-Type: application/x-www-form-urlencoded"];
+    assert_mentions(&run.send("POST", url, &form, "a=1&_method=DELETE").refused(DENIED), "_method");
+    assert!(site.seen().is_empty());
+    run.send("POST", url, &form, "payment_method=card").ok();
 }

@@ -152,3 +152,23 @@ fn a_site_that_hangs_up_is_a_bad_gateway_whose_text_has_no_secret() {
     let said = Message::read(pending).unwrap().with_status(502);
     assert!(said.starts_with("sovr run: ") && !said.contains(SECRET), "{said}");
 }
+
+#[test]
+fn leaving_the_placeholder_out_gets_no_reply_that_hides_the_secret() {
+    let site = Site::answering(|seen| match seen.target.as_str() {
+        "/v1/zip" => reply("200 OK", ZIP),
+        _ => reply("200 OK", &seen.headers["accept-encoding"]),
+    });
+    let Fixture { run, url, .. } = &Fixture::new(site.url("/v1"), &[]);
+    assert_eq!(run.get(url, &["Accept-Encoding: br, zstd"]).ok(), "identity");
+    run.get(url, &["Range: bytes=0-3"]).refused(DENIED);
+    run.get(&site.url("/v1/zip"), &[]).refused(DENIED);
+}
+
+#[test]
+fn gits_lines_keep_the_lengths_that_they_state() {
+    let head = "200 OK\ncontent-type: application/x-git-receive-pack-result";
+    let site = Site::answering(|_| reply(head, format!("0024ng {SECRET}\n0000")));
+    let expected = format!("0024ng {}\n0000", "*".repeat(SECRET.len()));
+    assert_eq!(Fixture::new(site.url("/v1"), &[]).get("").ok(), expected);
+}

@@ -100,3 +100,13 @@ fn where_an_agent_has_run_it_needs_reveal() {
         assert_eq!(exec_in(&home, folder, flags, "echo $KEY").stdout, format!("{MARK}\n"));
     }
 }
+
+#[test]
+fn a_project_is_known_as_an_argument_and_after_a_move() {
+    let home = home_with(&format!("KEY={MARK}"));
+    let program = plant_script(&home, "project/show", "echo $KEY");
+    Proxied::start(&home, &[]).finish();
+    assert_refused(&home.run(&["exec", "--", "/bin/sh", program.to_str().unwrap()]), "--reveal");
+    fs::rename(home.scratch("project"), home.scratch("renamed")).unwrap();
+    assert_refused(&exec_in(&home, "renamed", &[], "echo $KEY"), "--reveal");
+}
