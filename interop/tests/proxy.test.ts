@@ -184,7 +184,7 @@ test("boto3", async (t) => {
     verified();
     const { presigned, bucket, copy } = await keys.json<{ presigned: number; bucket: string; copy: string }>(python("boto3", "refused"));
     assert.match(bucket, /^403 .*owner/s);
-    assert.match(copy, /^403 .*outside the grant/s);
+    assert.match(copy, /^403 .*not known to lie within the grant/s);
     assert.deepEqual([presigned, verified()], [403, []]);
   });
 
