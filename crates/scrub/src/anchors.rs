@@ -3,11 +3,13 @@
 //! Each needle has an anchor: a few of its letters in a row. Wherever the needle is, the anchor's first
 //! letter is there as itself, or else an escape stands for a letter, which no usual encoder writes.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
+use pulp::Arch;
 use zeroize::Zeroizing;
 
-use crate::escapes::{OPENERS, decode};
+use crate::escapes::{LONGEST_ESCAPE, OPENERS, decode};
 use crate::needles::{FOLDED, is_visible};
 
 /// The compiler turns a loop over this many bytes, if it has no branch, into vector instructions.
@@ -39,6 +41,15 @@ impl Anchors {
 
     /// The stretches that may hold a needle, if none takes more than `margin` bytes.
     pub fn stretches(&self, bytes: &[u8], margin: usize) -> Vec<Range<usize>> {
+        Arch::new().dispatch(
+            #[inline(always)]
+            || self.scan(bytes, margin),
+        )
+    }
+
+    /// Inlined, like all that it calls for each block, so that it gets the processor's widest vectors.
+    #[inline(always)]
+    fn scan(&self, bytes: &[u8], margin: usize) -> Vec<Range<usize>> {
         let mut found = Vec::<Range<usize>>::new();
         let mut add = |at: usize| {
             let around = at.saturating_sub(margin)..bytes.len().min(at + margin + 1);
@@ -48,12 +59,15 @@ impl Anchors {
             }
         };
         for start in (0..bytes.len()).step_by(BLOCK) {
-            let suspects = with_block(&bytes[start..], |block| self.suspects(block));
+            let suspects = self.suspects(&block_of(&bytes[start..]));
             for (word, flags) in suspects.as_chunks().0.iter().enumerate() {
                 let mut flags = u64::from_le_bytes(*flags);
                 while flags != 0 {
                     let at = start + 8 * word + flags.trailing_zeros() as usize / 8;
-                    if bytes.get(at..).is_some_and(|rest| self.may_start(rest)) {
+                    if bytes
+                        .split_at_checked(at)
+                        .is_some_and(|(before, rest)| self.may_start(before, rest))
+                    {
                         add(at);
                     }
                     flags &= flags - 1;
@@ -64,7 +78,7 @@ impl Anchors {
     }
 
     /// 1 where an anchor or an escape of a letter may start, judged by three bytes.
-    #[inline]
+    #[inline(always)]
     fn suspects(&self, block: &[u8; BLOCK + 3]) -> [u8; BLOCK] {
         let parts = |byte: u8| (byte <= b' ') | (byte == b'%') | (byte == b'\\') | (byte == b'&');
         let mut suspects = [0; BLOCK];
@@ -86,15 +100,16 @@ impl Anchors {
         suspects
     }
 
-    fn may_start(&self, text: &[u8]) -> bool {
-        let Some((first, rest)) = text.split_first() else { return false };
-        let Some((meant, used)) = decode(text).map(|it| (it.bytes[0], it.used)) else {
-            let first = FOLDED[usize::from(*first)];
-            return self
-                .0
-                .iter()
-                .any(|anchor| anchor[0] == first && may_follow(&anchor[1..], rest));
+    fn may_start(&self, before: &[u8], text: &[u8]) -> bool {
+        let starts_anchor = |first: u8, rest: &[u8]| {
+            let first = FOLDED[usize::from(first)];
+            self.0.iter().any(|anchor| anchor[0] == first && may_follow(&anchor[1..], rest))
         };
+        let Some((meant, used)) = decode(text).map(|it| (it.bytes[0], it.used)) else {
+            return text.split_first().is_some_and(|(first, rest)| starts_anchor(*first, rest));
+        };
+        let follows_opener =
+            || before.iter().rev().take(2 * LONGEST_ESCAPE).any(|it| OPENERS.contains(it));
         // It may also be a part of another escape, which stands for the letter.
         match (meant, text.get(used)) {
             (b'%' | b'\\' | b'&', Some(next)) if OPENERS.contains(next) => true,
@@ -102,30 +117,30 @@ impl Anchors {
             | (b'\\', Some(b'u'))
             | (b'&', Some(b'#'))
             | (b'#' | b';', _) => true,
-            _ => meant.is_ascii_alphanumeric(),
+            _ => {
+                meant.is_ascii_alphanumeric()
+                    && (follows_opener() || starts_anchor(meant, &text[used..]))
+            }
         }
     }
 }
 
-/// Gives `look` the next block and three bytes more. Past the end of `bytes` are bytes of no meaning.
-#[inline]
-pub(crate) fn with_block<T>(bytes: &[u8], look: impl Fn(&[u8; BLOCK + 3]) -> T) -> T {
-    let mut padded;
-    look(match bytes.first_chunk() {
-        Some(block) => block,
-        None => {
-            padded = [0xff; BLOCK + 3];
-            padded[..bytes.len()].copy_from_slice(bytes);
-            &padded
-        }
-    })
+/// The next block and three bytes more. Past the end of `bytes` are bytes of no meaning.
+#[inline(always)]
+pub(crate) fn block_of(bytes: &[u8]) -> Cow<'_, [u8; BLOCK + 3]> {
+    match bytes.first_chunk() {
+        Some(block) => Cow::Borrowed(block),
+        None => Cow::Owned(std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0xff))),
+    }
 }
 
 /// Whether `text` could begin with these folded letters. It errs towards yes.
 fn may_follow(mut letters: &[u8], mut text: &[u8]) -> bool {
     while let (Some(letter), Some(first)) = (letters.first(), text.first()) {
         let (byte, used) = decode(text).map_or((*first, 1), |it| (it.bytes[0], it.used));
-        if OPENERS.contains(&byte) {
+        // An opener that opens nothing yet may do so once an escape in it is undone.
+        let has_escape = || (0..LONGEST_ESCAPE).any(|at| text.get(at..).and_then(decode).is_some());
+        if OPENERS.contains(&byte) && has_escape() {
             return true;
         }
         if is_visible(byte) && FOLDED[usize::from(byte)] != *letter {

@@ -6,7 +6,7 @@ use memchr::memchr3;
 
 pub(crate) const OPENERS: [u8; 3] = *b"%\\&";
 const LONGEST_ENTITY: usize = "&#x10ffff;".len();
-const LONGEST_ESCAPE: usize = r"\ud834\udd1e".len();
+pub(crate) const LONGEST_ESCAPE: usize = r"\ud834\udd1e".len();
 
 pub(crate) struct Unescaped {
     pub bytes: Vec<u8>,

@@ -3,7 +3,7 @@ use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
+use proptest::test_runner::{RngAlgorithm, RngSeed, TestRng};
 
 use super::*;
 
@@ -167,6 +167,14 @@ fn a_value_is_found_wherever_a_window_of_a_binary_stream_ends() {
         assert_eq!((copied.redacted, copied.cut), (1, None));
         assert!(clean == around("[REDACTED]"), "{lead}");
     }
+}
+
+#[test]
+fn the_quick_look_rules_out_nearly_all_of_a_binary_file() {
+    let mut bytes = vec![0; 4 << 20];
+    TestRng::from_seed(RngAlgorithm::ChaCha, &[7; 32]).fill_bytes(&mut bytes);
+    let left: usize = Scrubber::new([SECRET]).worth_searching(&bytes).iter().map(Range::len).sum();
+    assert!(left < bytes.len() / 50, "{left}");
 }
 
 #[test]

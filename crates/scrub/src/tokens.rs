@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 
 use percent_encoding::percent_decode_str;
+use pulp::Arch;
 use serde::de::IgnoredAny;
 use url::{Url, form_urlencoded};
 
-use crate::anchors::{BLOCK, with_block};
+use crate::anchors::{BLOCK, block_of};
 use crate::escapes::Unescaped;
 
 const MARK: &[u8] = b"[WITHHELD]";
@@ -166,9 +167,10 @@ impl Withholding {
         if self.state != State::Text || self.route == RouteKind::Token || !self.name.is_empty() {
             return 0;
         }
-        let mut blocks = (0..bytes.len()).step_by(BLOCK);
-        let suspect =
-            blocks.find_map(|start| Some(start + with_block(&bytes[start..], first_suspect)?));
+        let suspect = Arch::new().dispatch(
+            #[inline(always)]
+            || first_suspect(bytes),
+        );
         let before = &bytes[..suspect.unwrap_or(bytes.len()).min(bytes.len())];
         let Some(last) = before.iter().rposition(|byte| !is_in_name(*byte)) else { return 0 };
         self.opener = bytes[last];
@@ -254,8 +256,18 @@ impl State {
 }
 
 /// Where a name may end as those in [`ENDINGS`] do, have an escaped letter, or be in UTF-16.
-#[inline]
-fn first_suspect(block: &[u8; BLOCK + 3]) -> Option<usize> {
+#[inline(always)]
+fn first_suspect(bytes: &[u8]) -> Option<usize> {
+    for start in (0..bytes.len()).step_by(BLOCK) {
+        if let Some(at) = suspect_in(&block_of(&bytes[start..])) {
+            return Some(start + at);
+        }
+    }
+    None
+}
+
+#[inline(always)]
+fn suspect_in(block: &[u8; BLOCK + 3]) -> Option<usize> {
     let mut suspects = [0; BLOCK];
     for at in 0..BLOCK {
         let is = |offset: usize, letter| block[at + offset] | 0x20 == letter;

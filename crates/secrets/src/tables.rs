@@ -5,6 +5,7 @@ mod copy;
 mod schema;
 
 pub use copy::Tables;
+use rusqlite::config::DbConfig;
 use rusqlite::types::{ToSqlOutput, ValueRef};
 use rusqlite::{Transaction, params_from_iter};
 use sovr_core::Result;
@@ -87,10 +88,14 @@ impl Tx<'_> {
     pub fn sealed(self, sql: &str, params: impl Params) -> StoreResult<Vec<(String, Vec<u8>)>> {
         let params = params.list();
         Ok(match self {
-            Self::Sqlite(tx) => tx
-                .prepare_cached(sql)?
-                .query_map(params_from_iter(params), |row| row.try_into())?
-                .collect::<Result<_, _>>()?,
+            Self::Sqlite(tx) => {
+                // Otherwise SQLite plans a statement anew for each value that is bound.
+                tx.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
+                let mut select = tx.prepare_cached(sql)?;
+                select
+                    .query_map(params_from_iter(params), |row| row.try_into())?
+                    .collect::<Result<_, _>>()?
+            }
             // PostgreSQL refuses such text, so no row has it.
             Self::Postgres(_) if params.iter().copied().any(has_nul) => Vec::new(),
             Self::Postgres(session) => session.pairs(sql, &for_postgres(params))?,
