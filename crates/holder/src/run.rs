@@ -18,7 +18,7 @@ use sovr_home::{Home, IdentityDir, block_on, files, sockets};
 use sovr_jail::{Access, Changes, Exit, HAS_NAMESPACES, Jail, Plan, Project, programs};
 use sovr_owner::clients::seed;
 use sovr_owner::custody::Prompt;
-use sovr_owner::secrets::imported::EnvFile;
+use sovr_owner::secrets::imported::{EnvFile, profiles_of_project};
 pub use sovr_proxy::Refused;
 use sovr_proxy::{Proxy, Settings, loopback_ports};
 use sovr_secrets::proxy::{Network, Placeholders, ProxyClient};
@@ -78,8 +78,8 @@ pub enum Notice {
     NoSecrets(Error),
     /// Variables that several profiles could fill.
     Ambiguous(Vec<String>),
-    /// A `.env` file is shown with placeholders, of which these have no grant.
-    EnvFile(PathBuf, Vec<String>),
+    /// A `.env` file is shown with placeholders. Some have no grant, or stand for no value in the vault.
+    EnvFile { path: PathBuf, ungranted: Vec<String>, unknown: Vec<String> },
     /// An imported one is shown empty, for this cause.
     UnreadEnvFile(PathBuf, String),
     /// The client's own key, from the owner's environment, gives way to a placeholder.
@@ -200,17 +200,33 @@ impl Run {
         let (lease, frozen) = unless_frozen(holder.unlock(program, prompt, sovr_jail::probe))?;
         let usual = [&self.project, &self.client.directory];
         let env_files = EnvFile::all(holder.dir.home(), &usual, |path| self.door.jail.shows(path))?;
-        let mut placeholders =
-            placeholders_for_run(&holder, self.profile.take(), &env_files, frozen, &mut notices)?;
+        let imported = profiles_of_project(
+            holder.dir.home(),
+            (&self.project, &self.client.directory),
+            &env_files,
+        )?;
+        let mut placeholders = placeholders_for_run(
+            &holder,
+            self.profile.take(),
+            (&env_files, imported),
+            frozen,
+            &mut notices,
+        )?;
+        let has_vault = !notices.iter().any(|it| matches!(it, Notice::NoSecrets(_)));
         placeholders.withdraw_grants(|_| self.door.tools.has_secrets());
         for (count, file) in env_files.into_iter().enumerate() {
-            let Some((text, ungranted)) = file.with(&placeholders)? else { continue };
+            let Some(mut shown) = file.with(&placeholders)? else { continue };
             let stand_in = self.folder.path.join(format!("{count}.env"));
-            put(&stand_in, &text)?;
+            put(&stand_in, &shown.text)?;
+            shown.unknown.retain(|_| has_vault);
             self.door.jail.show_in_place_of(&file.path, stand_in);
             notices.push(match file.failure() {
                 Some(cause) => Notice::UnreadEnvFile(file.path.clone(), cause.to_owned()),
-                None => Notice::EnvFile(file.path, ungranted),
+                None => Notice::EnvFile {
+                    path: file.path,
+                    ungranted: shown.ungranted,
+                    unknown: shown.unknown,
+                },
             });
         }
         let left_out = seed::offer_wrapped_servers(&self.folder.path, &self.project)?;

@@ -184,6 +184,16 @@ pub(crate) fn decide(
     }
     let label = quoted(&item.label);
     let expired = verdicts.iter().any(|(_, verdict)| matches!(verdict, Err(Objection::Expired)));
+    // A grant that only adds `--ask` to a part of another has no cause of its own.
+    let is_part = |grant: &Grant| {
+        let mut wider =
+            grants.iter().filter(|it| !it.ask && it.is_live(now)).filter_map(Grant::url_rule);
+        let has_all = |wider: &UrlRule, part: &UrlRule| {
+            !wider.limits_methods() && wider.covers(part.prefix()).is_ok()
+        };
+        grant.ask && grant.url_rule().is_some_and(|part| wider.any(|it| has_all(it, part)))
+    };
+    verdicts.retain(|(grant, _)| !is_part(grant));
     // Only five are named, so those for the same program or site come first.
     verdicts.sort_by_key(|(grant, _)| match (&grant.usage, want) {
         (Use::Run(rule), Want::Run { command, .. }) => !rule.program.ends_with(command),

@@ -12,10 +12,11 @@ use super::Notice;
 use super::keys::HolderLink;
 
 /// A vault that is locked or frozen does not stop the client. A `profile` that is not there does.
+/// `imported` are the profiles of the project's own files.
 pub(super) fn placeholders_for_run(
     holder: &HolderLink,
     profile: Option<String>,
-    env_files: &[EnvFile],
+    (env_files, imported): (&[EnvFile], BTreeSet<String>),
     frozen: Option<Error>,
     notices: &mut Vec<Notice>,
 ) -> Result<Placeholders> {
@@ -36,9 +37,14 @@ pub(super) fn placeholders_for_run(
             .withdraw_grants(|it| it.profile == *only || it.profile.starts_with(SERVER_PROFILES));
     }
     // The environment must not give a project another key than its own `.env` file does.
-    let imported = BTreeSet::from_iter(env_files.iter().filter_map(EnvFile::profile));
-    let usual = imported.first().filter(|_| imported.len() == 1).unwrap_or(&DEFAULT_PROFILE);
-    placeholders.profile = profile.unwrap_or_else(|| usual.to_string());
+    placeholders.all.retain(|it| !env_files.iter().any(|file| file.has_replaced(it)));
+    placeholders.profile = profile.unwrap_or_else(|| match Vec::from_iter(&imported)[..] {
+        [only] => only.clone(),
+        _ if imported.is_empty() || imported.contains(DEFAULT_PROFILE) => {
+            DEFAULT_PROFILE.to_owned()
+        }
+        _ => String::new(),
+    });
     let (_, ambiguous) = placeholders.variables();
     notices.extend(
         (!ambiguous.is_empty()).then(|| Notice::Ambiguous(ambiguous.into_iter().collect())),

@@ -12,7 +12,7 @@ use sovr_core::{Code, Error, Result};
 use sovr_home::{HOME_VAR, IdentityDir, block_on, files};
 use sovr_jail::{Exit, git_variables, run_unjailed};
 use sovr_owner::custody::Prompt;
-use sovr_owner::secrets::imported::EnvFile;
+use sovr_owner::secrets::imported::{EnvFile, profiles_of_project};
 use sovr_proxy::{Refused, Settings};
 use sovr_secrets::proxy::{Network, Placeholders, ProxyClient, Wanted};
 
@@ -52,12 +52,15 @@ impl Unjailed {
         let (holder, mut notices) = (HolderLink::new(program, dir), Vec::new());
         let (lease, frozen) = super::unless_frozen(holder.unlock(program, prompt, || Ok(())))?;
         let (home, project) = (holder.dir.home(), target.project()?);
-        folders::mark_used(home, project.folders())?;
+        // Such a mark would count for every project of the owner's, and so warn of none.
+        let user_home = super::user_home()?;
+        folders::mark_used(home, project.folders().filter(|it| !user_home.starts_with(it)))?;
         let env_files = EnvFile::all(home, &[&project.root, &target.directory], |it| {
             it.starts_with(&project.root)
         })?;
+        let imported = profiles_of_project(home, (&project.root, &target.directory), &env_files)?;
         let placeholders =
-            placeholders_for_run(&holder, profile, &env_files, frozen, &mut notices)?;
+            placeholders_for_run(&holder, profile, (&env_files, imported), frozen, &mut notices)?;
         Ok((Self { target, holder, lease: Some(lease), placeholders }, notices))
     }
 

@@ -13,7 +13,7 @@ const WORDS: [&str; 6] = ["token", "password", "secret", "auth", "key", "credent
 const SHORT_WORDS: [&str; 8] = ["cookie", "dsn", "jwt", "pass", "passwd", "pat", "pw", "pwd"];
 /// A variable that ends so says how or where, whatever else its name has.
 const SETTINGS: [&str; 8] =
-    ["_FILE", "_HOST", "_METHOD", "_MODE", "_PATH", "_TOKENS", "_TYPE", "_URL"];
+    ["_FILE", "_HOST", "_METHOD", "_MODE", "_PATH", "_TIMEOUT", "_TYPE", "_URL"];
 /// No word or version has this many letters and digits in a row.
 const RANDOM_BYTES: usize = 12;
 /// These only name a variable.
@@ -83,19 +83,33 @@ pub(super) fn may_be_key(name: &str, value: &str) -> bool {
     let is_id = (upper.ends_with("_ID") || upper.ends_with("_SID"))
         && !upper.contains("SESSION")
         && !upper.contains("KEY");
-    let is_setting = SETTINGS.iter().any(|end| upper.ends_with(end));
-    let is_named = !is_id && !is_setting && (names_key(name) || is_own_variable(name.as_ref()));
-    is_named || has_login(value) || (!is_id && looks_random(value))
+    let is_named =
+        !is_id && !is_setting(name, value) && (names_key(name) || is_own_variable(name.as_ref()));
+    let is_hook = upper.contains("HOOK") && value.contains("://");
+    is_named || is_hook || has_login(value) || (!is_id && looks_random(value))
+}
+
+/// Of a variable or a flag.
+fn is_setting(name: &str, value: &str) -> bool {
+    let upper = name.to_ascii_uppercase().replace('-', "_");
+    SETTINGS.iter().any(|end| upper.ends_with(end)) || is_count(&upper, value)
+}
+
+fn is_count(name: &str, value: &str) -> bool {
+    name.ends_with("_TOKENS") && value.parse::<u32>().is_ok()
 }
 
 /// In a command line or a URL.
 pub(super) fn has_key_in_words(words: &[String]) -> bool {
-    let is_key_flag = |word: &str| {
+    let is_key_flag = |word: &str, next: &str| {
         (word.starts_with('-') || word.contains(':') || WORDS.contains(&word))
             && !word.contains('/')
             && names_key(word)
+            && !(word.starts_with("--") && is_setting(word, next))
     };
-    words.iter().any(|word| has_login(word) || is_key_flag(word) || looks_random(word))
+    let nexts = words.iter().skip(1).map(String::as_str).chain([""]);
+    (words.iter().zip(nexts))
+        .any(|(word, next)| has_login(word) || is_key_flag(word, next) || looks_random(word))
 }
 
 /// As [`holds_login`], also in a connection string or a variable's default.
@@ -132,7 +146,7 @@ fn looks_random(text: &str) -> bool {
 }
 
 fn is_credential(name: &str, value: &str) -> bool {
-    let is_named = is_so_named(name) && !HARMLESS.contains(&name) && !name.ends_with("_TOKENS");
+    let is_named = is_so_named(name) && !HARMLESS.contains(&name) && !is_count(name, value);
     is_named || is_own_variable(name.as_ref()) || (holds_login(value) && name != "$schema")
 }
 
@@ -156,6 +170,15 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_count_or_a_timeout_is_no_key_but_a_list_of_tokens_or_a_hook_is() {
+        assert!(may_be_key("API_TOKENS", "one,two") && !may_be_key("MAX_TOKENS", "4096"));
+        assert!(may_be_key("HOOK_URL", "https://chat.example/a/b"));
+        let has_key =
+            |line: &str| has_key_in_words(&Vec::from_iter(line.split(' ').map(Into::into)));
+        assert!(!has_key("--auth-timeout 30 --max-tokens 100") && has_key("--api-tokens a,b"));
+    }
 
     #[test]
     fn credentials_go_at_any_depth_and_the_rest_stays() {

@@ -139,7 +139,7 @@ impl Fields {
     /// A wrapped server for a jail, less whatever may be a key. `None` if its command may have one.
     pub fn for_jail(mut self, name: &str, left_out: &mut LeftOut) -> Option<Self> {
         if has_key_in_words(&self.own_words()) {
-            left_out.0.insert(printable(name, 64));
+            left_out.0.insert(format!("the whole server {}", printable(name, 64)));
             return None;
         }
         let (table, literals) = (self.variable_table(), self.literal_variables());

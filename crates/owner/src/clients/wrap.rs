@@ -124,7 +124,7 @@ impl Wrapping {
                 .into_iter()
                 .map(|name| Left { key: format!("the header {name}"), reason }),
         );
-        let reason = "only a variable can hold a placeholder";
+        let reason = "only a variable can hold a placeholder. `sovr run` leaves such a server out";
         plan.left.extend(
             has_key_in_words(&words)
                 .then(|| Left { key: "what looks like a key among its arguments".into(), reason }),

@@ -20,6 +20,8 @@ const REPAIR: &str = "Delete it, and import each .env file that you have kept ag
 const USUAL_NAMES: [&str; 2] = [".env", ".env.local"];
 /// A value with this many letters and digits in a row cannot be guessed from its digest.
 const UNGUESSABLE_BYTES: usize = 20;
+/// Two bytes of a digest would give away too much of a shorter value.
+const CHECKED_BYTES: usize = 16;
 /// One is enough to know it by.
 const MAX_KEYS_OF_A_FILE: usize = 32;
 /// Such a file is in the repository, and may share an id with the real one.
@@ -32,6 +34,8 @@ struct Imported {
     files: BTreeMap<String, String>,
     /// By digest. A file that was copied or moved is known by them, even while the vault is locked.
     keys: BTreeMap<String, String>,
+    /// By profile and name, the checksum of the value that was imported last.
+    checksums: BTreeMap<String, BTreeMap<String, String>>,
 }
 
 pub struct EnvFile {
@@ -39,6 +43,18 @@ pub struct EnvFile {
     /// `None` for one that is only named like an imported one.
     profile: Option<String>,
     variables: Result<Vec<Variable>>,
+    is_recorded: bool,
+    /// By profile, the variables whose value here is not the one that was imported.
+    changed: BTreeMap<String, BTreeSet<String>>,
+}
+
+/// What a jail has in place of a file.
+pub struct StandIn {
+    pub text: String,
+    /// Variables whose secret has no URL grant.
+    pub ungranted: Vec<String>,
+    /// Variables whose value in this file the vault does not have.
+    pub unknown: Vec<String>,
 }
 
 /// `file` is `None` for a pipe.
@@ -50,13 +66,49 @@ pub fn remember(
 ) -> Result<()> {
     let (record, profile) = (home.root().join(FILE), profile.unwrap_or(DEFAULT_PROFILE));
     let _one_at_a_time = FileLock::acquire(&record.with_extension("lock"))?;
-    let mut all: Imported = files::read_json(&record, REPAIR)?.unwrap_or_default();
+    let mut all = read(home)?;
     let path = file.and_then(|it| it.canonicalize().ok()).filter(|it| it.is_file());
     all.files.extend(path.map(|it| (it.to_string_lossy().into_owned(), profile.to_owned())));
     all.keys.extend(
         key_digests(bytes).take(MAX_KEYS_OF_A_FILE).map(|digest| (digest, profile.to_owned())),
     );
+    let checksums =
+        dotenv::parse(bytes)?.into_iter().map(|it| (it.name.clone(), checksum(&it.value)));
+    all.checksums.entry(profile.to_owned()).or_default().extend(checksums);
     files::write_json(&record, &all)
+}
+
+/// The profiles that a project's files went into, even if they have been deleted since. Those of the
+/// nearest folder count, and of them `.env` alone if it is one.
+pub fn profiles_of_project(
+    home: &Home,
+    (root, directory): (&Path, &Path),
+    copies: &[EnvFile],
+) -> Result<BTreeSet<String>> {
+    let recorded = read(home)?.files.into_iter().map(|(path, it)| (PathBuf::from(path), it));
+    let copies = copies.iter().filter(|it| !it.is_recorded);
+    let copies = copies.filter_map(|it| Some((it.path.clone(), it.profile.clone()?)));
+    let all = recorded.map(|it| (it, false)).chain(copies.map(|it| (it, true)));
+    let mut by_rank = BTreeMap::<_, BTreeSet<_>>::new();
+    for ((path, profile), is_copy) in all.filter(|((path, _), _)| path.starts_with(root)) {
+        let up = directory.ancestors().position(|it| Some(it) == path.parent());
+        // A folder that is no repository may hold many projects.
+        if up.is_some() || root.join(".git").exists() {
+            let rank = (up.unwrap_or(usize::MAX), is_copy, name_of(&path) != ".env");
+            by_rank.entry(rank).or_default().insert(profile);
+        }
+    }
+    Ok(by_rank.into_values().next().unwrap_or_default())
+}
+
+fn read(home: &Home) -> Result<Imported> {
+    Ok(files::read_json(&home.root().join(FILE), REPAIR)?.unwrap_or_default())
+}
+
+/// Enough to notice another value, and too little to confirm a guess. Empty for a short value.
+fn checksum(value: &str) -> String {
+    let kept = if value.len() < CHECKED_BYTES { 0 } else { 2 };
+    hex::encode(&Sha256::digest(value)[..kept])
 }
 
 fn key_digests(bytes: &[u8]) -> impl Iterator<Item = String> {
@@ -79,8 +131,7 @@ impl EnvFile {
         folders: &[&PathBuf],
         is_shown: impl Fn(&Path) -> bool,
     ) -> Result<Vec<Self>> {
-        let imported: Imported =
-            files::read_json(&home.root().join(FILE), REPAIR)?.unwrap_or_default();
+        let imported = read(home)?;
         let entries = folders.iter().flat_map(|it| it.read_dir().into_iter().flatten().flatten());
         let named = entries
             .map(|it| it.path())
@@ -99,20 +150,38 @@ impl EnvFile {
                 key_digests(bytes.as_ref().ok().filter(|_| !is_example)?)
                     .find_map(|it| imported.keys.get(&it).cloned())
             };
-            let profile = profile.or_else(by_key);
-            (profile.is_some() || USUAL_NAMES.contains(&name_of(&path))).then_some(Self {
-                variables,
-                path,
-                profile,
-            })
+            let (is_recorded, profile) = (profile.is_some(), profile.or_else(by_key));
+            let is_original = is_recorded || USUAL_NAMES.contains(&name_of(&path));
+            // Another file, such as `.env.test`, must never get the key of the one that was imported.
+            let differs = |it: &Variable, then: &String| {
+                checksum(&it.value) != *then || (then.is_empty() && !is_original)
+            };
+            let changed = BTreeMap::from_iter(imported.checksums.iter().map(|(profile, then)| {
+                let all = variables.iter().flatten().filter(|it| !it.value.is_empty());
+                let changed = all
+                    .filter(|it| then.get(&it.name).map_or(!is_original, |then| differs(it, then)));
+                (profile.clone(), changed.map(|it| it.name.clone()).collect())
+            }));
+            let is_kept = profile.is_some() || is_original;
+            is_kept.then_some(Self { variables, path, profile, is_recorded, changed })
         };
         let found = BTreeMap::from_iter(real.filter(|(path, _)| path.is_file() && is_shown(path)));
         Ok(found.into_iter().filter_map(read).collect())
     }
 
-    /// The one that it is known to have gone into.
-    pub fn profile(&self) -> Option<&str> {
-        self.profile.as_deref()
+    /// Whether this is the file that the value came from, and has another now.
+    pub fn has_replaced(&self, Exposed { profile, label, text, is_plain, .. }: &Exposed) -> bool {
+        let mut here = self.variables.iter().flatten().filter(|it| it.name == *label);
+        let differs = if *is_plain {
+            here.any(|it| *it.value != *text)
+        } else {
+            self.differs(profile, label)
+        };
+        self.is_recorded && self.profile.as_ref() == Some(profile) && differs
+    }
+
+    fn differs(&self, profile: &str, name: &str) -> bool {
+        self.changed.get(profile).is_some_and(|names| names.contains(name))
     }
 
     /// Why it cannot be read.
@@ -128,9 +197,9 @@ impl EnvFile {
         self.variables.iter().flatten().filter(|it| !it.value.is_empty()).map(|it| it.name.as_str())
     }
 
-    /// Its text with a placeholder for each value that is not plain, and the names of those that have
-    /// no grant. `None` if it was not imported. Comments go, since they often hold old keys.
-    pub fn with(&self, known: &Placeholders) -> Result<Option<(String, Vec<String>)>> {
+    /// Its text with a placeholder for each value that is not plain. `None` if it was not imported.
+    /// Comments go, since they often hold old keys.
+    pub fn with(&self, known: &Placeholders) -> Result<Option<StandIn>> {
         let find = |profile: &str, name: &str| {
             known.all.iter().find(|it| it.profile == profile && it.label == name)
         };
@@ -146,12 +215,12 @@ impl EnvFile {
             return Ok(None);
         };
 
-        let (mut text, mut ungranted) = (HEADING.to_owned(), Vec::new());
+        let (mut text, mut ungranted, mut unknown) = (HEADING.to_owned(), Vec::new(), Vec::new());
         for Variable { name, value, .. } in self.variables.iter().flatten() {
             let content = Content::ServerManaged(Payload::single(ItemKind::Opaque, "value", value));
             let shown = match find(profile, name) {
                 Some(it) if it.is_plain && it.text == **value => value.to_string(),
-                Some(it) if !it.is_plain && !value.is_empty() => {
+                Some(it) if !it.is_plain && !value.is_empty() && !self.differs(profile, name) => {
                     ungranted.extend(it.prefixes.is_empty().then(|| name.clone()));
                     it.text.clone()
                 }
@@ -159,7 +228,7 @@ impl EnvFile {
                     value.to_string()
                 }
                 _ => {
-                    ungranted.push(name.clone());
+                    unknown.push(name.clone());
                     Placeholders::random()?
                 }
             };
@@ -169,7 +238,7 @@ impl EnvFile {
                 false => text.extend(dotenv::write(name, &shown).iter().map(|line| line.as_str())),
             }
         }
-        Ok(Some((text, ungranted)))
+        Ok(Some(StandIn { text, ungranted, unknown }))
     }
 }
 

@@ -62,7 +62,7 @@ pub fn approve(context: &Context, id: Id) -> Result<()> {
     approvals::approve(home, id, &view.fingerprint, &authority, Route::Command)?;
     let request = Request::from(ApprovalView { status: Status::Approved, ..view });
     let page = Page::of(format_args!(
-        "Approved. It goes ahead once the agent repeats its call with approvalId {id}."
+        "Approved. It goes ahead once the agent repeats its call with approvalId {id}, or a program under `sovr run` repeats its request."
     ));
     context.out.show(&request, &page)
 }

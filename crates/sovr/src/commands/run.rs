@@ -142,18 +142,25 @@ fn tell(notices: Vec<Notice>) {
                     listed(names)
                 )
             }
-            Notice::EnvFile(path, names) if names.is_empty() => {
-                format!(
+            Notice::EnvFile { path, ungranted, unknown } => {
+                let mut text = format!(
                     "sovr: {} is shown with placeholders. Saving it meanwhile may end the run.",
                     shown(&path)
-                )
+                );
+                if !ungranted.is_empty() {
+                    text += &format!(
+                        " These have no URL grant, and so work nowhere: {}. `sovr secret plain` shows one that is no secret.",
+                        listed(ungranted)
+                    );
+                }
+                if !unknown.is_empty() {
+                    text += &format!(
+                        " These work nowhere, since their values in it were not imported: {}. `sovr secret import` takes them.",
+                        listed(unknown)
+                    );
+                }
+                text
             }
-            Notice::EnvFile(path, names) => format!(
-                "sovr: {} is shown with placeholders. Saving it meanwhile may end the run. These have no URL grant, and so work nowhere: {}. \
-                 `sovr secret plain` shows one that is no secret.",
-                shown(&path),
-                listed(names)
-            ),
             Notice::UnreadEnvFile(path, cause) => {
                 format!("sovr: {} is shown empty, since it cannot be read. {cause}", shown(&path))
             }

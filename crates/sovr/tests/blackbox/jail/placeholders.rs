@@ -128,3 +128,23 @@ fn replacing_an_imported_file_uncovers_it_and_so_ends_the_run() {
     fs::rename(plant(&home, "project/saved", &text), home.scratch("project/.env")).unwrap();
     assert_mentions(&run.finish(), "replaced");
 }
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn a_file_with_another_value_never_sends_the_imported_one() {
+    let (home, site) = (home_of_alice(), Site::start());
+    let text = |key| format!("SHARED=k3Jq8Zp1Xw7Lm4Vb9Tn2Ry6C\nKEY=sk_{key}_5521aaaabbbb\n");
+    home.ok(&["secret", "import", plant(&home, "project/.env", &text("live")).to_str().unwrap()]);
+    grant_url(&home, "KEY", &site.url("/"), &[]);
+    let send = format!(r#"curl -sf -H "Authorization: Bearer $KEY" {}"#, site.url("/"));
+
+    plant(&home, "project/.env.test", &text("test"));
+    let ran = run(&home, &[], &format!(". ./.env.test; {send}"));
+    assert_mentions(&ran.stderr, "were not imported: KEY.");
+    assert!(ran.code != Some(0) && site.seen().is_empty(), "{ran:?}");
+    ok(&home, &[], &format!(". ./.env; {send}"));
+
+    plant(&home, "project/.env", &text("test"));
+    ok(&home, &[], &format!(r#"test -z "$KEY"; . ./.env; refused {send}"#));
+    assert_eq!(site.seen().len(), 1);
+}

@@ -108,8 +108,13 @@ fn a_run_takes_the_profile_of_the_projects_file_and_a_wrapped_servers_keys_stay_
     for label in ["default/KEY", "shop/KEY", "mcp-tracker/TRACKER"] {
         grant_url(&home, label, &site.url("/"), &[]);
     }
-    let run = Proxied::start(&home, &[]);
-    run.get(&site.url("/"), &[BEARER]).ok();
-    assert_eq!(site.last().headers["authorization"], "Bearer key-of-shop");
-    assert!(!run.env.contains_key("TRACKER"));
+    let check = || {
+        let run = Proxied::start(&home, &[]);
+        run.get(&site.url("/"), &[BEARER]).ok();
+        assert_eq!(site.last().headers["authorization"], "Bearer key-of-shop");
+        assert!(!run.env.contains_key("TRACKER"));
+    };
+    check();
+    std::fs::remove_file(file).unwrap();
+    check();
 }

@@ -110,3 +110,12 @@ fn a_project_is_known_as_an_argument_and_after_a_move() {
     fs::rename(home.scratch("project"), home.scratch("renamed")).unwrap();
     assert_refused(&exec_in(&home, "renamed", &[], "echo $KEY"), "--reveal");
 }
+
+#[test]
+fn a_run_in_the_users_home_does_not_count_for_every_project() {
+    let home = home_with(&format!("KEY={MARK}"));
+    let mut command = in_project(&home, "sovr");
+    command.current_dir(home.scratch("")).args(["run", "--no-jail", "--", "true"]);
+    assert_eq!(Ran::of(&mut command, "").code, Some(0));
+    assert_eq!(exec(&home, &[], "echo $KEY").stdout, format!("{MARK}\n"));
+}
