@@ -41,13 +41,12 @@ impl Anchors {
 
     /// The stretches that may hold a needle, if none takes more than `margin` bytes.
     pub fn stretches(&self, bytes: &[u8], margin: usize) -> Vec<Range<usize>> {
-        Arch::new().dispatch(
+        with_wide_vectors(
             #[inline(always)]
             || self.scan(bytes, margin),
         )
     }
 
-    /// Inlined, like all that it calls for each block, so that it gets the processor's widest vectors.
     #[inline(always)]
     fn scan(&self, bytes: &[u8], margin: usize) -> Vec<Range<usize>> {
         let mut found = Vec::<Range<usize>>::new();
@@ -123,6 +122,13 @@ impl Anchors {
             }
         }
     }
+}
+
+/// `work` must be inlined always, like all that it calls for each block. Without the bound, a shim
+/// that has only the baseline's instructions would call it.
+#[inline(always)]
+pub(crate) fn with_wide_vectors<T>(work: impl FnOnce() -> T) -> T {
+    Arch::new().dispatch(work)
 }
 
 /// The next block and three bytes more. Past the end of `bytes` are bytes of no meaning.

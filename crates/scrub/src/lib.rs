@@ -217,7 +217,9 @@ impl Scrubber {
     fn begun_under(&self, bytes: &[u8], least: Option<usize>, layers: usize) -> Option<usize> {
         let whole = (0..layers).fold(bytes, |bytes, _| without_open_escape(bytes));
         let open_escape = Some(whole.len()).filter(|at| *at < bytes.len() && least.is_none());
-        let escaped = (layers > 0).then(|| Unescaped::all(whole)).into_iter().flatten();
+        // The inner layer's open escape is left for that layer, since it may end in a whole outer one.
+        let escaped = (layers > 0).then(|| Unescaped::all(without_open_escape(bytes)));
+        let escaped = escaped.into_iter().flatten();
         let escaped = escaped
             .filter_map(|it| Some(it.source(self.begun_under(&it.bytes, least, layers - 1)?)));
         escaped.chain(open_escape).chain(self.needles.begun(whole, least)).min()

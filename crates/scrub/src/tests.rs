@@ -178,6 +178,12 @@ fn the_quick_look_rules_out_nearly_all_of_a_binary_file() {
 }
 
 #[test]
+fn a_begun_value_waits_while_an_escape_inside_another_is_open() {
+    let said = br"<a\\\u00750030-hush-77>";
+    assert_eq!(streamed(&Scrubber::new(["a0-hush-77"]), said, &[1]), b"<[REDACTED]>");
+}
+
+#[test]
 fn a_reply_whose_length_is_promised_keeps_it() {
     let scrubber = Scrubber::new([SECRET]).keeping_length();
     let shown = streamed(&scrubber, format!("<{SECRET}>").as_bytes(), &[5]);

@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 
 use percent_encoding::percent_decode_str;
-use pulp::Arch;
 use serde::de::IgnoredAny;
 use url::{Url, form_urlencoded};
 
-use crate::anchors::{BLOCK, block_of};
+use crate::anchors::{BLOCK, block_of, with_wide_vectors};
 use crate::escapes::Unescaped;
 
 const MARK: &[u8] = b"[WITHHELD]";
@@ -167,7 +166,7 @@ impl Withholding {
         if self.state != State::Text || self.route == RouteKind::Token || !self.name.is_empty() {
             return 0;
         }
-        let suspect = Arch::new().dispatch(
+        let suspect = with_wide_vectors(
             #[inline(always)]
             || first_suspect(bytes),
         );
