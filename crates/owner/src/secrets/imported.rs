@@ -1,8 +1,9 @@
 //! The `.env` files that were imported, and how a jail shows one that is still there.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -26,6 +27,9 @@ const CHECKED_BYTES: usize = 16;
 const MAX_KEYS_OF_A_FILE: usize = 32;
 /// Such a file is in the repository, and may share an id with the real one.
 const EXAMPLES: [&str; 4] = ["example", "sample", "template", "dist"];
+/// Copies are looked for in so many folders, nearest first, so that a large project starts quickly.
+const MAX_FOLDERS: usize = 2000;
+const BUILD_FOLDERS: [&str; 5] = [".git", ".venv", "node_modules", "target", "vendor"];
 const HEADING: &str = "# sovr shows this file with placeholders. The owner has the real one.\n";
 
 /// The profile that each went into.
@@ -36,6 +40,8 @@ struct Imported {
     keys: BTreeMap<String, String>,
     /// By profile and name, the checksum of the value that was imported last.
     checksums: BTreeMap<String, BTreeMap<String, String>>,
+    /// By path, as it was at the import. A short value has no checksum, so any edit may have changed it.
+    modified: BTreeMap<String, SystemTime>,
 }
 
 pub struct EnvFile {
@@ -68,7 +74,11 @@ pub fn remember(
     let _one_at_a_time = FileLock::acquire(&record.with_extension("lock"))?;
     let mut all = read(home)?;
     let path = file.and_then(|it| it.canonicalize().ok()).filter(|it| it.is_file());
-    all.files.extend(path.map(|it| (it.to_string_lossy().into_owned(), profile.to_owned())));
+    if let Some(path) = path {
+        let name = path.to_string_lossy().into_owned();
+        all.modified.extend(modified(&path).map(|time| (name.clone(), time)));
+        all.files.insert(name, profile.to_owned());
+    }
     all.keys.extend(
         key_digests(bytes).take(MAX_KEYS_OF_A_FILE).map(|digest| (digest, profile.to_owned())),
     );
@@ -101,6 +111,29 @@ pub fn profiles_of_project(
     Ok(by_rank.into_values().next().unwrap_or_default())
 }
 
+fn modified(path: &Path) -> Option<SystemTime> {
+    path.metadata().and_then(|it| it.modified()).ok()
+}
+
+/// The files in and below `folders` that are named as `.env` files are. Links to folders are not followed.
+fn env_files_below(folders: &[&PathBuf], most_folders: usize) -> Vec<PathBuf> {
+    let (mut queue, mut found) =
+        (VecDeque::from_iter(folders.iter().copied().cloned()), Vec::new());
+    for _ in 0..most_folders {
+        let Some(folder) = queue.pop_front() else { break };
+        for entry in folder.read_dir().into_iter().flatten().flatten() {
+            let path = entry.path();
+            if !entry.file_type().is_ok_and(|it| it.is_dir()) {
+                let is_named = name_of(&path).split('.').skip(1).any(|part| part == "env");
+                found.extend(is_named.then_some(path));
+            } else if !BUILD_FOLDERS.contains(&name_of(&path)) && !folders.contains(&&path) {
+                queue.push_back(path);
+            }
+        }
+    }
+    found
+}
+
 fn read(home: &Home) -> Result<Imported> {
     Ok(files::read_json(&home.root().join(FILE), REPAIR)?.unwrap_or_default())
 }
@@ -125,18 +158,17 @@ fn key_digests(bytes: &[u8]) -> impl Iterator<Item = String> {
 }
 
 impl EnvFile {
-    /// Of those that `is_shown`: the imported files, and those in `folders` that may be copies of one.
+    /// Of those that `is_shown`: the imported files, and those below `folders` that may be copies of one.
     pub fn all(
         home: &Home,
         folders: &[&PathBuf],
         is_shown: impl Fn(&Path) -> bool,
     ) -> Result<Vec<Self>> {
         let imported = read(home)?;
-        let entries = folders.iter().flat_map(|it| it.read_dir().into_iter().flatten().flatten());
-        let named = entries
-            .map(|it| it.path())
-            .filter(|it| name_of(it).split('.').skip(1).any(|part| part == "env"))
-            .map(|path| (path, None));
+        let most_folders = if imported.keys.is_empty() { folders.len() } else { MAX_FOLDERS };
+        let named = env_files_below(folders, most_folders).into_iter().map(|path| (path, None));
+        let usual = folders.iter().flat_map(|folder| USUAL_NAMES.map(|name| folder.join(name)));
+        let usual = BTreeSet::from_iter(usual.filter_map(|it| it.canonicalize().ok()));
         let recorded =
             imported.files.iter().map(|(path, profile)| (path.into(), Some(profile.clone())));
         let real =
@@ -152,9 +184,11 @@ impl EnvFile {
             };
             let (is_recorded, profile) = (profile.is_some(), profile.or_else(by_key));
             let is_original = is_recorded || USUAL_NAMES.contains(&name_of(&path));
+            let then = imported.modified.get(&*path.to_string_lossy());
+            let is_untouched = then.is_some_and(|it| Some(*it) == modified(&path));
             // Another file, such as `.env.test`, must never get the key of the one that was imported.
             let differs = |it: &Variable, then: &String| {
-                checksum(&it.value) != *then || (then.is_empty() && !is_original)
+                checksum(&it.value) != *then || (then.is_empty() && !is_untouched)
             };
             let changed = BTreeMap::from_iter(imported.checksums.iter().map(|(profile, then)| {
                 let all = variables.iter().flatten().filter(|it| !it.value.is_empty());
@@ -162,7 +196,7 @@ impl EnvFile {
                     .filter(|it| then.get(&it.name).map_or(!is_original, |then| differs(it, then)));
                 (profile.clone(), changed.map(|it| it.name.clone()).collect())
             }));
-            let is_kept = profile.is_some() || is_original;
+            let is_kept = profile.is_some() || usual.contains(&path);
             is_kept.then_some(Self { variables, path, profile, is_recorded, changed })
         };
         let found = BTreeMap::from_iter(real.filter(|(path, _)| path.is_file() && is_shown(path)));

@@ -155,7 +155,7 @@ fn tell(notices: Vec<Notice>) {
                 }
                 if !unknown.is_empty() {
                     text += &format!(
-                        " These work nowhere, since their values in it were not imported: {}. `sovr secret import` takes them.",
+                        " These work nowhere, since their values in it are not known to be in the vault: {}. `sovr secret import` takes them.",
                         listed(unknown)
                     );
                 }

@@ -114,8 +114,11 @@ fn a_copy_of_an_imported_file_is_known_by_its_keys() {
     let file = plant(&home, "elsewhere/keys", &format!("KEY={key}\n"));
     home.ok(&["secret", "import", file.to_str().unwrap()]);
     plant(&home, "project/.env.backup", &format!("KEY={key}\nNEW=1\n"));
-    let shown = ok(&home, &[], "cat .env.backup");
-    assert!(shown.contains("KEY=sovr-placeholder-") && !shown.contains(key), "{shown}");
+    plant(&home, "project/apps/web/.env", &format!("KEY={key}\n"));
+    for copy in [".env.backup", "apps/web/.env"] {
+        let shown = ok(&home, &[], &format!("cat {copy}"));
+        assert!(shown.contains("KEY=sovr-placeholder-") && !shown.contains(key), "{shown}");
+    }
 }
 
 #[test]
@@ -140,11 +143,26 @@ fn a_file_with_another_value_never_sends_the_imported_one() {
 
     plant(&home, "project/.env.test", &text("test"));
     let ran = run(&home, &[], &format!(". ./.env.test; {send}"));
-    assert_mentions(&ran.stderr, "were not imported: KEY.");
+    assert_mentions(&ran.stderr, "known to be in the vault: KEY.");
     assert!(ran.code != Some(0) && site.seen().is_empty(), "{ran:?}");
     ok(&home, &[], &format!(". ./.env; {send}"));
 
     plant(&home, "project/.env", &text("test"));
+    ok(&home, &[], &format!(r#"test -z "$KEY"; . ./.env; refused {send}"#));
+    assert_eq!(site.seen().len(), 1);
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn a_short_value_of_an_edited_file_is_not_taken_for_the_imported_one() {
+    let (home, site) = (home_of_alice(), Site::start());
+    let file = plant(&home, "project/.env", "KEY=live-5521\n");
+    home.ok(&["secret", "import", file.to_str().unwrap()]);
+    grant_url(&home, "KEY", &site.url("/"), &[]);
+    let send = format!(r#"curl -sf -H "Authorization: Bearer $KEY" {}"#, site.url("/"));
+    ok(&home, &[], &format!(". ./.env; {send}"));
+
+    plant(&home, "project/.env", "KEY=test-5521\n");
     ok(&home, &[], &format!(r#"test -z "$KEY"; . ./.env; refused {send}"#));
     assert_eq!(site.seen().len(), 1);
 }
