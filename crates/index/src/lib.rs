@@ -7,6 +7,7 @@ mod bits;
 mod churn;
 mod dense;
 mod kernels;
+mod passages;
 #[cfg(test)]
 mod scalar;
 mod selection;
@@ -28,6 +29,7 @@ use crate::best::Best;
 use crate::bits::Bits;
 use crate::dense::{Dense, Element, squared_norm};
 use crate::kernels::{Kernels, prefetch};
+pub use crate::passages::{LEAD_WEIGHT, Similarity, cosine};
 pub use crate::selection::Selection;
 use crate::sparse::Sparse;
 
