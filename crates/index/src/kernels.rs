@@ -1,9 +1,10 @@
-//! The approximate search's two inner loops, for each instruction set.
+//! The approximate search's two inner loops, and the encoder's, for each instruction set.
 
 #![allow(unsafe_code, reason = "calling a function that needs instructions found at run time")]
 
 #[cfg(target_arch = "aarch64")]
 mod neon;
+pub mod products;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 

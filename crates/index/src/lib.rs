@@ -28,6 +28,7 @@ pub use crate::approximate::Layout;
 use crate::best::Best;
 use crate::bits::Bits;
 use crate::dense::{Dense, Element, squared_norm};
+pub use crate::kernels::products;
 use crate::kernels::{Kernels, prefetch};
 pub use crate::passages::{LEAD_WEIGHT, Similarity, cosine};
 pub use crate::selection::Selection;
