@@ -68,16 +68,18 @@ class Session:
                 raise RuntimeError(f"{method}: {reply['error']}")
             result: Json = reply["result"]
             return result
-        raise RuntimeError(f"{method}: the server exited, or ran for over {SESSION_LIMIT_S} s")
+        raise RuntimeError(f"{method}: the server exited, or ran past its time limit")
 
 
 @contextmanager
-def connect(command: list[str], env: dict[str, str]) -> Iterator[Session]:
+def connect(
+    command: list[str], env: dict[str, str], limit_s: float = SESSION_LIMIT_S
+) -> Iterator[Session]:
     """Spawns a server and lists its tools. On leaving, waits for it to exit."""
     pipe = subprocess.PIPE
     spawned = time.perf_counter()
     process = subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
-    watchdog = Timer(SESSION_LIMIT_S, process.kill)
+    watchdog = Timer(limit_s, process.kill)
     watchdog.start()
     try:
         with process:
