@@ -38,6 +38,8 @@ pub enum Fault {
     Flood,
     /// Takes the request, and answers once it is healed.
     Stalled,
+    /// Answers with this status to a request of more than this many texts.
+    Limited { texts: usize, status: u16 },
 }
 
 type Shared = Arc<Mutex<Seen>>;
@@ -45,6 +47,7 @@ type Shared = Arc<Mutex<Seen>>;
 #[derive(Default)]
 struct Seen {
     texts: Vec<String>,
+    requests: usize,
     fault: Option<Fault>,
     /// Each stalled request holds a clone, until it is answered or its client hangs up.
     waiting: Arc<()>,
@@ -66,6 +69,11 @@ impl MockEmbeddings {
     /// Every text that it was asked to embed, oldest first.
     pub fn texts(&self) -> Vec<String> {
         self.state.lock().unwrap().texts.clone()
+    }
+
+    /// How many requests it has had, refused ones included.
+    pub fn requests(&self) -> usize {
+        self.state.lock().unwrap().requests
     }
 
     /// How many requests are stalled now.
@@ -109,6 +117,7 @@ async fn answer(state: State<Shared>, headers: HeaderMap, Json(body): Json<Value
     let refuse = |status: StatusCode, message: &str| {
         (status, Json(json!({"error": {"message": message}}))).into_response()
     };
+    state.lock().unwrap().requests += 1;
     let offered = headers.get(AUTHORIZATION).map_or("", |value| value.to_str().unwrap());
     if offered.strip_prefix("Bearer ") != Some(KEY) {
         return refuse(StatusCode::UNAUTHORIZED, &format!("Incorrect API key: {offered}"));
@@ -120,6 +129,12 @@ async fn answer(state: State<Shared>, headers: HeaderMap, Json(body): Json<Value
     if !(1..=MAX_INPUTS).contains(&texts.len()) || texts.iter().any(String::is_empty) {
         return refuse(StatusCode::BAD_REQUEST, "The input is invalid.");
     }
+    let fault = || state.lock().unwrap().fault;
+    if let Some(Fault::Limited { texts: limit, status }) = fault()
+        && texts.len() > limit
+    {
+        return refuse(StatusCode::from_u16(status).unwrap(), "There are too many inputs.");
+    }
     // Backwards, since only `index` ties a vector to its text.
     let mut data: Vec<_> = (texts.iter().enumerate().rev())
         .map(|(at, text)| json!({"object": "embedding", "index": at, "embedding": vector(text)}))
@@ -129,7 +144,6 @@ async fn answer(state: State<Shared>, headers: HeaderMap, Json(body): Json<Value
         seen.texts.extend(texts);
         seen.waiting.clone()
     };
-    let fault = || state.lock().unwrap().fault;
     while fault() == Some(Fault::Stalled) {
         tokio::time::sleep(std::time::Duration::from_millis(5)).await;
     }
@@ -140,7 +154,7 @@ async fn answer(state: State<Shared>, headers: HeaderMap, Json(body): Json<Value
         }
         Some(Fault::MissingVector) => drop(data.pop()),
         Some(Fault::Flood) => data[0]["padding"] = " ".repeat(2 << 20).into(),
-        Some(Fault::Stalled) | None => {}
+        Some(Fault::Stalled | Fault::Limited { .. }) | None => {}
     }
     Json(json!({"object": "list", "model": MODEL, "data": data})).into_response()
 }

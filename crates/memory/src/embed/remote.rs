@@ -1,6 +1,7 @@
 //! Embedding by an OpenAI-compatible endpoint. It gets no redirects, and its replies are bounded.
 
 use std::fmt::Display;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -17,7 +18,7 @@ use tokio::sync::OnceCell;
 use super::settings::Endpoint;
 use super::{Embedder, MAX_QUERY_TOKENS, Model, http, passages};
 
-/// The most that Text Embeddings Inference takes by default, and less than others do.
+/// The most that Text Embeddings Inference takes by default. A service that takes fewer refuses.
 const BATCH: usize = 32;
 const TIME_LIMIT: Duration = Duration::from_secs(40);
 /// Room for one number, pretty-printed on a line of its own.
@@ -27,7 +28,13 @@ const ENVELOPE_BYTES: usize = 64 << 10;
 pub struct Remote {
     endpoint: Endpoint,
     client: OnceCell<Client>,
+    /// How many texts a request may have, as far as is known.
+    batch: AtomicUsize,
 }
+
+/// The kind of a refusal that a request with fewer texts may not meet.
+#[derive(PartialEq)]
+struct MayBeTooLarge;
 
 #[derive(Deserialize)]
 struct Reply {
@@ -50,11 +57,7 @@ impl Embedder for Remote {
 
     async fn embed_documents(&self, documents: Vec<String>) -> Result<Vec<Vec<Vec<f32>>>> {
         let split: Vec<_> = documents.iter().map(|text| passages::of_words(text)).collect();
-        let mut vectors = Vec::new();
-        for batch in split.concat().chunks(BATCH) {
-            vectors.extend(self.embed(batch).await?);
-        }
-        let mut vectors = vectors.into_iter();
+        let mut vectors = self.embed(&split.concat()).await?.into_iter();
         Ok(split.iter().map(|passages| vectors.by_ref().take(passages.len()).collect()).collect())
     }
 
@@ -70,10 +73,30 @@ impl Remote {
             let origin = origin(&endpoint.url);
             tracing::warn!("{origin} is plain HTTP: anyone on the way can read the text and key.");
         }
-        Self { endpoint, client: OnceCell::new() }
+        Self { endpoint, client: OnceCell::new(), batch: BATCH.into() }
     }
 
-    async fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>> {
+    /// Any number of texts, in batches that are halved until the endpoint takes them.
+    async fn embed(&self, mut texts: &[&str]) -> Result<Vec<Vec<f32>>> {
+        let (mut vectors, mut size) = (Vec::new(), self.batch.load(Ordering::Relaxed));
+        while !texts.is_empty() {
+            let (batch, rest) = texts.split_at(size.min(texts.len()));
+            match self.embed_batch(batch).await {
+                Err(error) if batch.len() > 1 && error.is(MayBeTooLarge) => {
+                    size = batch.len().div_ceil(2);
+                }
+                embedded => {
+                    vectors.extend(embedded?);
+                    texts = rest;
+                }
+            }
+        }
+        // Not before now, or one text that is always refused would shrink every later batch.
+        self.batch.fetch_min(size, Ordering::Relaxed);
+        Ok(vectors)
+    }
+
+    async fn embed_batch(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>> {
         let body = self.post(texts).await?;
         let Reply { mut data } = serde_json::from_slice(&body)
             .map_err(|_| self.failure("sent no list of embeddings"))?;
@@ -102,7 +125,7 @@ impl Remote {
             request = request.bearer_auth(key.expose_secret());
         }
         let request = request.header(CONTENT_TYPE, "application/json").body(body.to_string());
-        let silent = |cause| self.failure(format!("gave no answer: {cause}"));
+        let silent = |cause| passing(self.failure(format!("gave no answer: {cause}")));
         let response = request.send().await.map_err(cause).map_err(silent)?;
         if !response.status().is_success() {
             return Err(self.refusal(response.status()));
@@ -118,21 +141,34 @@ impl Remote {
 
     /// The endpoint's own words are left out: they echo the key, whole or in part.
     fn refusal(&self, status: StatusCode) -> Error {
-        let meaning = match status.as_u16() {
-            300..=399 => "a redirect, which is not followed",
-            401 | 403 => "the key is missing or wrong",
-            404 => "the URL or the model is unknown",
-            429 => "a rate limit or a quota is used up",
-            _ => "it did not embed the text",
-        };
-        self.failure(format!("answered {}: {meaning}", status.as_u16()))
+        let code = status.as_u16();
+        let failure = |meaning| self.failure(format!("answered {code}: {meaning}"));
+        match code {
+            300..=399 => failure("a redirect, which is not followed"),
+            401 | 403 => failure("the key is missing or wrong"),
+            402 => failure("the account has no credit"),
+            404 | 405 => failure("the URL or the model is unknown"),
+            429 => passing(failure("a rate limit or a quota is used up")),
+            408 | 500.. => passing(failure("it did not embed the text")),
+            _ => failure("it refuses the text, or the model's name").with_kind(MayBeTooLarge),
+        }
     }
 
     fn failure(&self, fault: impl Display) -> Error {
         Error::unavailable(
             format!("The embedding endpoint at {} {fault}.", origin(&self.endpoint.url)),
-            "Try again later. If it lasts, the owner can check sovr-embedding.json and the \
-             SOVR_EMBED_ variables.",
+            "The owner can check sovr-embedding.json and the SOVR_EMBED_ variables.",
         )
     }
 }
+
+/// Marks a failure that may pass by itself.
+fn passing(mut failure: Error) -> Error {
+    failure.hint = "Try again later. If it lasts, the owner can check sovr-embedding.json and the \
+                    SOVR_EMBED_ variables."
+        .to_owned();
+    failure.with("retryable", true)
+}
+
+#[cfg(test)]
+mod tests;
