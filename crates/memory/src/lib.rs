@@ -10,6 +10,8 @@ mod attribute;
 mod backing;
 mod call;
 mod collection;
+#[allow(dead_code)]
+mod dates;
 pub mod embed;
 mod embedding_jobs;
 mod error;
