@@ -1,21 +1,29 @@
 //! Typed attribute values, and the shorthands that stand for them.
 
+mod given;
+mod number;
+
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use alloy_primitives::utils::{ParseUnits, Unit};
 use alloy_primitives::{Address, B256, I256, U256};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use sovr_core::text::quoted;
 use utoipa::ToSchema;
 
-const MAX_STR_BYTES: usize = 128;
-const DECIMALS: u8 = 18;
-/// The longest number that any type holds, with room for padding.
-const MAX_DIGITS: usize = 120;
+pub(crate) use self::given::Given;
+pub(crate) use self::number::{Interval, NUMERIC_TYPES, Number};
+
+/// Of a `str`, and of a list's items together.
+const MAX_STR_BYTES: usize = 8192;
+/// The longest `str` that the Arkiv chain holds.
+pub(crate) const SHORT_STR_BYTES: usize = 128;
+/// What a number or a boolean in a list counts for.
+const ITEM_BYTES: usize = 32;
 const KEYWORDS: [&str; 13] = [
     "AND",
     "OR",
@@ -48,6 +56,7 @@ pub enum AttributeType {
     Addr,
     Key,
     Bytes,
+    List,
 }
 
 /// In JSON, `{type, value}`.
@@ -64,6 +73,8 @@ pub enum Scalar {
     Addr(Address),
     Key(B256),
     Bytes(Vec<u8>),
+    /// Of strings, numbers and booleans.
+    List(Vec<Scalar>),
 }
 
 impl AttributeType {
@@ -73,19 +84,14 @@ impl AttributeType {
 
     /// Reads a value of this type from its text.
     pub fn parse(self, text: &str) -> Parsed<Scalar> {
-        let digits = !text.is_empty()
-            && text.len() <= MAX_DIGITS
-            && text.bytes().all(|byte| byte.is_ascii_digit());
+        let number = || Number::parse(text)?.typed(self);
         let hex =
             text.get(..2).filter(|prefix| prefix.eq_ignore_ascii_case("0x")).map(|_| &text[2..]);
         let scalar = match self {
             Self::Bool => text.to_ascii_lowercase().parse().ok().map(Scalar::Bool),
-            Self::I32 => text.parse().ok().map(Scalar::I32),
-            Self::U64 => text.parse().ok().map(Scalar::U64),
-            Self::U256 => {
-                digits.then(|| U256::from_str_radix(text, 10).ok()).flatten().map(Scalar::U256)
-            }
-            Self::Dec => decimal(text).map(Scalar::Dec),
+            Self::I32 => text.parse().ok().map(Scalar::I32).or_else(number),
+            Self::U64 => text.parse().ok().map(Scalar::U64).or_else(number),
+            Self::U256 | Self::Dec => number(),
             Self::Str => (text.len() <= MAX_STR_BYTES).then(|| Scalar::Str(text.to_owned())),
             Self::Addr => {
                 hex.filter(|hex| hex.len() == 40).and_then(|hex| hex.parse().ok()).map(Scalar::Addr)
@@ -94,6 +100,7 @@ impl AttributeType {
                 hex.filter(|hex| hex.len() == 64).and_then(|hex| hex.parse().ok()).map(Scalar::Key)
             }
             Self::Bytes => BASE64_STANDARD.decode(text).ok().map(Scalar::Bytes),
+            Self::List => return given::parse_list(text),
         };
         scalar.ok_or_else(|| format!("{} is not {}", quoted(text), self.expected()))
     }
@@ -105,44 +112,19 @@ impl AttributeType {
             Self::U64 => "a u64, a whole number from 0 to 2^64 - 1",
             Self::U256 => "a u256, a whole number from 0 to 2^256 - 1",
             Self::Dec => "a dec, a decimal number with at most 18 places",
-            Self::Str => "a str of at most 128 bytes",
+            Self::Str => "a str of at most 8192 bytes",
             Self::Addr => "an addr, 0x and 40 hex digits",
             Self::Key => "a key, 0x and 64 hex digits",
             Self::Bytes => "bytes in base64",
+            Self::List => "a list",
         }
     }
 }
 
 impl Scalar {
     /// Reads `{type, value}`, or a bare value, which takes the declared type if there is one.
-    pub(crate) fn read(value: &Value, declared: Option<AttributeType>) -> Parsed<Self> {
-        use AttributeType::{Bool, Dec, I32, Str, U64, U256};
-        match (value, declared) {
-            (Value::String(text), kind) => kind.unwrap_or(Str).parse(text),
-            (Value::Bool(flag), None | Some(Bool)) => Ok(Self::Bool(*flag)),
-            (Value::Number(number), _) if number.is_f64() => Err(format!(
-                "{number} is a JSON float, which may have been rounded; write {{\"type\": \"dec\", \"value\": \"{number}\"}}"
-            )),
-            (Value::Number(number), None | Some(I32 | U64 | U256 | Dec)) => {
-                declared.unwrap_or(I32).parse(&number.to_string())
-            }
-            (Value::Bool(_) | Value::Number(_), Some(kind)) => {
-                Err(format!("{value} is not {}", kind.expected()))
-            }
-            (Value::Object(fields), _) => {
-                match (fields.get("type").and_then(Value::as_str), fields.get("value")) {
-                    (Some(name), Some(inner)) if fields.len() == 2 && !inner.is_object() => {
-                        let kind = AttributeType::named(name)
-                            .ok_or_else(|| format!("{} is not a type", quoted(name)))?;
-                        Self::read(inner, Some(kind))
-                    }
-                    _ => Err("an object must have just a type and a value".to_owned()),
-                }
-            }
-            (Value::Null | Value::Array(_), _) => {
-                Err("a list or a null cannot be an attribute's value".to_owned())
-            }
-        }
+    pub(crate) fn from_json(json: &RawValue, declared: Option<AttributeType>) -> Parsed<Self> {
+        Given::read(json)?.scalar(declared)
     }
 
     pub fn kind(&self) -> AttributeType {
@@ -156,24 +138,20 @@ impl Scalar {
             Self::Addr(_) => AttributeType::Addr,
             Self::Key(_) => AttributeType::Key,
             Self::Bytes(_) => AttributeType::Bytes,
+            Self::List(_) => AttributeType::List,
         }
     }
 
-    /// Zero, unless it is of type `bytes`.
+    /// What it counts for in limits on size: zero, unless it is `bytes`, a list or a long `str`.
     pub(crate) fn blob_len(&self) -> usize {
-        if let Self::Bytes(bytes) = self { bytes.len() } else { 0 }
-    }
-
-    pub(crate) fn as_decimal(&self) -> Option<Self> {
-        let scale = I256::exp10(DECIMALS.into());
-        let whole = match self {
-            Self::Dec(_) => return Some(self.clone()),
-            Self::I32(number) => I256::try_from(*number).ok(),
-            Self::U64(number) => I256::try_from(*number).ok(),
-            Self::U256(number) => I256::try_from(*number).ok(),
-            _ => None,
-        };
-        whole.map(|whole| Self::Dec(whole.saturating_mul(scale)))
+        let item_len =
+            |item: &Self| if let Self::Str(text) = item { text.len() } else { ITEM_BYTES };
+        match self {
+            Self::Bytes(bytes) => bytes.len(),
+            Self::Str(text) if text.len() > SHORT_STR_BYTES => text.len(),
+            Self::List(items) => items.iter().map(item_len).sum(),
+            _ => 0,
+        }
     }
 
     /// Values of different types have no order.
@@ -188,14 +166,12 @@ impl Scalar {
             Self::I32(number) => json!(number),
             Self::U64(number) => json!(number.to_string()),
             Self::U256(number) => json!(number.to_string()),
-            Self::Dec(scaled) => {
-                let text = ParseUnits::I256(*scaled).format_units(Unit::ETHER);
-                json!(text.trim_end_matches('0').trim_end_matches('.'))
-            }
+            Self::Dec(_) => json!(Number::of(self).map(|number| number.to_string())),
             Self::Str(text) => json!(text),
             Self::Addr(address) => json!(address.to_checksum(None)),
             Self::Key(key) => json!(key.to_string()),
             Self::Bytes(bytes) => json!(BASE64_STANDARD.encode(bytes)),
+            Self::List(items) => items.iter().map(given::item_json).collect(),
         }
     }
 }
@@ -210,7 +186,7 @@ impl TryFrom<Value> for Scalar {
     type Error = String;
 
     fn try_from(value: Value) -> Parsed<Self> {
-        Self::read(&value, None)
+        Given::try_from(value)?.scalar(None)
     }
 }
 
@@ -236,23 +212,13 @@ pub(crate) fn check_name(name: &str) -> Parsed<()> {
             quoted(name)
         ));
     }
+    // The names of the chain's types are reserved, and `list` is not one of them.
     if name.starts_with("av.")
         || name == "arkiv.schema"
         || is_keyword(name)
-        || AttributeType::named(name).is_some()
+        || AttributeType::named(name).is_some_and(|kind| kind != AttributeType::List)
     {
         return Err(format!("the name {} is reserved", quoted(name)));
     }
     Ok(())
-}
-
-fn decimal(text: &str) -> Option<I256> {
-    let (sign, unsigned) = text.strip_prefix('-').map_or(("", text), |rest| ("-", rest));
-    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-    let plain = text.len() <= MAX_DIGITS
-        && whole.len() + fraction.len() > 0
-        && whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());
-    let (fraction, places) = (fraction.trim_end_matches('0'), usize::from(DECIMALS));
-    (plain && fraction.len() <= places)
-        .then(|| I256::from_dec_str(&format!("{sign}{whole}{fraction:0<places$}")).ok())?
 }

@@ -2,6 +2,7 @@
 
 mod clause;
 mod json;
+mod literal;
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
@@ -10,7 +11,7 @@ use serde_json::value::RawValue;
 use sovr_core::Result;
 use sovr_core::text::quoted;
 
-use crate::attribute::{Parsed, check_name};
+use crate::attribute::{Interval, Number, Parsed, check_name};
 use crate::error::invalid;
 use crate::store::Record;
 use crate::{AttributeType, Definition, Scalar};
@@ -36,7 +37,8 @@ pub(crate) enum Field {
     Key,
 }
 
-/// A test against a literal is false where the field has another type.
+/// A test against a literal is false where the field has another type. A list passes if any of its
+/// items does, and `!=` if none is equal.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Test {
     Compare(Comparison, Scalar),
@@ -44,8 +46,10 @@ pub(crate) enum Test {
     StartsWith(String),
     Exists,
     HasType(AttributeType),
-    /// A test against decimals, for which whole numbers are converted.
-    Numeric(Box<Test>),
+    /// By value, whichever numeric type the field has.
+    Within(Box<Interval>),
+    /// `!=`, by value.
+    OtherNumber(Number),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -118,6 +122,30 @@ impl Field {
 
 impl Test {
     pub fn passes(&self, value: &Scalar) -> bool {
+        let Scalar::List(items) = value else { return self.passes_whole(value) };
+        match self.opposite() {
+            Some(equal) => !equal.passes(value),
+            None if self.looks_at_items() => items.iter().any(|item| self.passes_whole(item)),
+            None => self.passes_whole(value),
+        }
+    }
+
+    /// For a `!=`, the `=`.
+    pub fn opposite(&self) -> Option<Self> {
+        match self {
+            Self::Compare(Comparison::Ne, literal) => {
+                Some(Self::Compare(Comparison::Eq, literal.clone()))
+            }
+            Self::OtherNumber(number) => Some(Self::Within(Box::new(Interval::only(*number)))),
+            _ => None,
+        }
+    }
+
+    pub fn looks_at_items(&self) -> bool {
+        !matches!(self, Self::Exists | Self::HasType(_))
+    }
+
+    fn passes_whole(&self, value: &Scalar) -> bool {
         match self {
             Self::Compare(comparison, literal) => {
                 value.compare(literal).is_some_and(|order| comparison.admits(order))
@@ -129,25 +157,10 @@ impl Test {
             Self::StartsWith(prefix) => {
                 matches!(value, Scalar::Str(text) if text.starts_with(prefix))
             }
-            Self::Numeric(test) => value.as_decimal().is_some_and(|value| test.passes(&value)),
+            Self::Within(interval) => Number::of(value).is_some_and(|it| interval.contains(it)),
+            Self::OtherNumber(number) => Number::of(value).is_some_and(|it| it != *number),
             Self::Exists => true,
             Self::HasType(kind) => value.kind() == *kind,
-        }
-    }
-
-    fn compare(comparison: Comparison, literal: Scalar) -> Parsed<Self> {
-        Ok(Self::Compare(comparison, filterable(literal)?))
-    }
-
-    fn between(low: Scalar, high: Scalar) -> Parsed<Self> {
-        low.compare(&high).ok_or("the two ends of a range have different types")?;
-        Ok(Self::Between(filterable(low)?, high))
-    }
-
-    fn starts_with(prefix: Scalar) -> Parsed<Self> {
-        match prefix {
-            Scalar::Str(prefix) => Ok(Self::StartsWith(prefix)),
-            _ => Err("a prefix must be a str".to_owned()),
         }
     }
 
@@ -185,7 +198,11 @@ impl Context<'_> {
             "$key" => (Field::Key, Some(AttributeType::Key)),
             _ => {
                 check_name(name)?;
-                (Field::Attribute(name.to_owned()), self.definition.attributes.get(name).copied())
+                let declared = self.definition.attributes.get(name).copied();
+                (
+                    Field::Attribute(name.to_owned()),
+                    declared.filter(|it| *it != AttributeType::List),
+                )
             }
         })
     }
@@ -195,11 +212,4 @@ fn deeper(depth: usize) -> Parsed<usize> {
     (depth < MAX_DEPTH)
         .then_some(depth + 1)
         .ok_or_else(|| format!("it is more than {MAX_DEPTH} levels deep"))
-}
-
-fn filterable(literal: Scalar) -> Parsed<Scalar> {
-    match literal {
-        Scalar::Bytes(_) => Err("bytes cannot be filtered".to_owned()),
-        literal => Ok(literal),
-    }
 }

@@ -3,7 +3,7 @@
 use serde_json::value::RawValue;
 
 use crate::filter::Filter;
-use crate::{AttributeType, Column, Definition, VectorType, vector_bytes};
+use crate::{AttributeType, Column, Definition, Scalar, VectorType, vector_bytes};
 
 pub fn filter(text: &str) {
     let column = Column { kind: VectorType::Vector, dimensions: 2 };
@@ -14,7 +14,13 @@ pub fn filter(text: &str) {
     {
         assert!(text.is_char_boundary(position as usize));
     }
-    let _ = Filter::read(serde_json::from_str::<&RawValue>(text).ok(), None, &definition);
+    let json = serde_json::from_str::<&RawValue>(text).ok();
+    let _ = Filter::read(json, None, &definition);
+    // Whatever is accepted as an attribute's value comes back from storage the same.
+    if let Some(Ok(value)) = json.map(|json| Scalar::from_json(json, None)) {
+        let stored = serde_json::to_string(&value).unwrap_or_default();
+        assert_eq!(serde_json::from_str(&stored).ok(), Some(value));
+    }
 }
 
 /// Whatever is accepted, in any form, fits its column and can be read back from storage.

@@ -54,8 +54,7 @@ impl Patch {
             let declared = definition.attributes.get(&name).copied();
             let read = || {
                 check_name(&name)?;
-                let value = serde_json::from_str(json.get()).map_err(|it| it.to_string())?;
-                Scalar::read(&value, declared)
+                Scalar::from_json(&json, declared)
             };
             let scalar = read().map_err(|why| {
                 bad_attribute(&name, format!("In an attribute, {why}."), "Correct it.")

@@ -8,6 +8,7 @@ use sovr_evm::Log;
 
 use self::solidity::Arkiv;
 use crate::Scalar;
+use crate::attribute::SHORT_STR_BYTES;
 
 /// The node itself answers here; there is no contract.
 pub(crate) const ARKIV: Address = address!("0x4400000000000000000000000000000000000044");
@@ -97,8 +98,9 @@ pub(crate) struct Revert {
 }
 
 impl Attribute {
-    /// Every type but `bytes` is indexed. A name has at most 32 bytes.
-    pub(crate) fn new(name: &str, value: &Scalar) -> Self {
+    /// Every type but `bytes` is indexed. A name has at most 32 bytes. `None` for a value that
+    /// the chain cannot hold.
+    pub(crate) fn new(name: &str, value: &Scalar) -> Option<Self> {
         let (code, value) = match value {
             Scalar::Bool(flag) => (1, flag.abi_encode()),
             Scalar::I32(number) => (2, number.abi_encode()),
@@ -106,12 +108,15 @@ impl Attribute {
             Scalar::U256(number) => (4, number.abi_encode()),
             Scalar::Dec(scaled) => (5, I256::abi_encode(scaled)),
             Scalar::Bytes(bytes) => (7, bytes.clone()),
+            Scalar::Str(text) if text.len() > SHORT_STR_BYTES => return None,
             Scalar::Str(text) => (8, text.as_bytes().to_vec()),
             Scalar::Addr(address) => (9, address.abi_encode()),
             Scalar::Key(key) => (10, key.abi_encode()),
+            Scalar::List(_) => return None,
         };
         let name = B256::right_padding_from(&name.as_bytes()[..name.len().min(32)]);
-        Self { name, typeId: if code == 7 { code } else { code | INDEXED }, value: value.into() }
+        let code = if code == 7 { code } else { code | INDEXED };
+        Some(Self { name, typeId: code, value: value.into() })
     }
 }
 

@@ -3,11 +3,13 @@
 use alloy_primitives::{Address, B256, U64, U256, hex};
 use serde::Deserialize;
 use serde_json::Value;
+use sovr_core::Result;
 use sovr_core::text::quoted;
 use sovr_index::Vector;
 
 use super::abi::Attribute;
-use crate::attribute::{Attributes, Parsed};
+use crate::attribute::{Attributes, Given, Parsed, SHORT_STR_BYTES};
+use crate::error::bad_attribute;
 use crate::{AttributeType, Column, Scalar, vector_bytes};
 
 pub(crate) const TAG: &str = "arkiv.schema";
@@ -93,14 +95,19 @@ impl Cell {
             (AttributeType::Bytes, text) => hex::decode(text?).ok().map(Scalar::Bytes),
             (AttributeType::U64, Some(text)) => Some(Scalar::U64(text.parse::<U64>().ok()?.to())),
             (AttributeType::U256, Some(text)) => text.parse::<U256>().ok().map(Scalar::U256),
-            _ => Scalar::read(&self.value, Some(kind)).ok().filter(|value| value.kind() == kind),
+            _ if self.value.is_f64() => None,
+            _ => {
+                let value = Given::try_from(self.value.clone()).ok()?.scalar(Some(kind)).ok()?;
+                (value.kind() == kind && Attribute::new(&self.name, &value).is_some())
+                    .then_some(value)
+            }
         }
     }
 }
 
 impl Contents {
     /// What to create it with.
-    pub fn lay_out(&self, tag: &str) -> Vec<Attribute> {
+    pub fn lay_out(&self, tag: &str) -> Result<Vec<Attribute>> {
         let Self { id, vector, document, attributes } = self;
         let own = [
             (TAG, Some(Scalar::Str(tag.to_owned()))),
@@ -108,7 +115,17 @@ impl Contents {
             (VECTOR, Some(Scalar::Bytes(vector_bytes::encode(vector)))),
             (DOCUMENT, document.clone().map(|text| Scalar::Bytes(text.into_bytes()))),
         ];
-        let own = own.into_iter().filter_map(|(name, value)| Some(Attribute::new(name, &value?)));
-        own.chain(attributes.iter().map(|(name, value)| Attribute::new(name, value))).collect()
+        let own = own.iter().filter_map(|(name, value)| Some((*name, value.as_ref()?)));
+        let all = own.chain(attributes.iter().map(|(name, value)| (name.as_str(), value)));
+        all.map(|(name, value)| Attribute::new(name, value).ok_or_else(|| unfit(name))).collect()
     }
+}
+
+fn unfit(name: &str) -> sovr_core::Error {
+    let detail = format!(
+        "The Arkiv chain cannot hold the attribute {}: it has no lists, and no str of more than {SHORT_STR_BYTES} bytes.",
+        quoted(name)
+    );
+    let hint = "Put the value in the document, or in several attributes. Nothing was sent.";
+    bad_attribute(name, detail, hint)
 }

@@ -23,10 +23,11 @@ const KEY: B256 = b256!("0x6afd99587e4e7e4b5b9bc1bd433ae23c30894c7781443f1e7a00e
 
 fn typed(name: &str, kind: &str, value: Value) -> Attribute {
     Attribute::new(name, &Scalar::try_from(json!({ "type": kind, "value": value })).unwrap())
+        .unwrap()
 }
 
 fn raw(name: &str, bytes: &[u8]) -> Attribute {
-    Attribute::new(name, &Scalar::Bytes(bytes.to_vec()))
+    Attribute::new(name, &Scalar::Bytes(bytes.to_vec())).unwrap()
 }
 
 fn digest(call: &[u8]) -> String {
@@ -56,7 +57,7 @@ fn reported(extra: Option<Value>) -> Entity {
 /// The call that would create what was read.
 fn create_reported() -> Bytes {
     let entity = reported(None);
-    let attributes = entity.contents(NOTES).unwrap().lay_out(&entity.text(TAG).unwrap());
+    let attributes = entity.contents(NOTES).unwrap().lay_out(&entity.text(TAG).unwrap()).unwrap();
     let life = Life { until: 0, blocks: 1_296_000 };
     abi::execute(&[Operation::Create { salt: SALT, life, flags: 0, attributes }])
 }

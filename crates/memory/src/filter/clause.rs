@@ -3,9 +3,10 @@
 use sovr_core::Result;
 use sovr_core::text::quoted;
 
+use super::literal::Literal;
 use super::{Comparison, Context, Filter, Test, deeper};
-use crate::attribute::{Parsed, is_keyword};
-use crate::{AttributeType, Fault, Scalar};
+use crate::attribute::{Given, NUMERIC_TYPES, Number, Parsed, is_keyword};
+use crate::{AttributeType, Fault};
 
 const MAX_BYTES: usize = 8192;
 const HINT: &str = "Write it like: year >= 2020 AND (lang = 'en' OR NOT EXISTS(lang)).";
@@ -27,12 +28,6 @@ struct Reader<'a> {
     /// Where the token that was last looked at begins, which is where an error lies.
     position: usize,
     context: Context<'a>,
-}
-
-/// A value as it is written.
-enum Literal {
-    Typed(Scalar),
-    Bare(AttributeType, String),
 }
 
 pub(super) fn read<'a>(text: &'a str, context: Context<'a>) -> Result<Filter> {
@@ -102,29 +97,19 @@ impl<'a> Reader<'a> {
 
     fn condition(&mut self) -> Parsed<Filter> {
         let (field, declared) = self.field()?;
-        let numeric = |test| Test::Numeric(Box::new(test));
         let test = if self.keyword("BETWEEN") {
-            let low = self.literal()?;
+            let low = self.literal(declared)?;
             if !self.keyword("AND") {
                 return Err(self.expected("AND"));
             }
-            let high = self.literal()?;
-            if declared.is_none() && (low.is_bare_decimal() || high.is_bare_decimal()) {
-                let decimal = Some(AttributeType::Dec);
-                Test::between(low.typed(decimal)?, high.typed(decimal)?).map(numeric)
-            } else {
-                Test::between(low.typed(declared)?, high.typed(declared)?)
-            }
+            Test::between(low, self.literal(declared)?)
         } else if self.keyword("STARTSWITH") {
-            Test::starts_with(self.literal()?.typed(Some(AttributeType::Str))?)
+            Test::starts_with(self.literal(Some(AttributeType::Str))?)
         } else {
             let found = COMPARISONS.iter().find(|(symbol, _)| self.symbol(symbol));
             let (_, comparison) =
                 found.ok_or_else(|| self.expected("a comparison, BETWEEN or STARTSWITH"))?;
-            let literal = self.literal()?;
-            let by_value = declared.is_none() && literal.is_bare_decimal();
-            let test = Test::compare(*comparison, literal.typed(declared)?);
-            if by_value { test.map(numeric) } else { test }
+            Test::compare(*comparison, self.literal(declared)?)
         };
         Ok(Filter::Leaf(field, test?))
     }
@@ -136,9 +121,9 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn literal(&mut self) -> Parsed<Literal> {
+    fn literal(&mut self, declared: Option<AttributeType>) -> Parsed<Literal> {
         if let Some(text) = self.string()? {
-            return Ok(Literal::Bare(AttributeType::Str, text));
+            return Literal::new(Given::Text(text), declared);
         }
         let (word, start) = (self.word(), self.position);
         if let Some(kind) = AttributeType::named(word)
@@ -151,15 +136,18 @@ impl<'a> Reader<'a> {
         self.position = start;
         let numeric =
             word.trim_start_matches(['-', '+']).chars().all(|c| c.is_ascii_digit() || c == '.');
-        let kind = match word.to_ascii_lowercase().as_str() {
+        let given = match word.to_ascii_lowercase().as_str() {
             "" => return Err(self.expected("a value")),
-            "true" | "false" => AttributeType::Bool,
+            flag @ ("true" | "false") if declared.is_none() => Given::Bool(flag == "true"),
+            "true" | "false" => Given::Text(word.to_owned()),
             _ if is_keyword(word) => return Err(format!("a value is expected before {word}")),
-            _ if numeric && word.contains('.') => AttributeType::Dec,
-            _ if numeric => AttributeType::I32,
-            _ => AttributeType::Str,
+            _ if declared.is_some_and(|kind| !NUMERIC_TYPES.contains(&kind)) => {
+                Given::Text(word.to_owned())
+            }
+            _ if numeric || Number::parse(word).is_some() => Given::Number(word.to_owned()),
+            _ => Given::Text(word.to_owned()),
         };
-        Ok(Literal::Bare(kind, word.to_owned()))
+        Literal::new(given, declared)
     }
 
     /// In single or double quotes, with the quote doubled inside.
@@ -220,20 +208,6 @@ impl<'a> Reader<'a> {
         match self.rest.split_whitespace().next() {
             Some(found) => format!("{what} is expected, not {}", quoted(found)),
             None => format!("{what} is expected, not the end"),
-        }
-    }
-}
-
-impl Literal {
-    fn is_bare_decimal(&self) -> bool {
-        matches!(self, Self::Bare(AttributeType::Dec, _))
-    }
-
-    /// A bare value takes the declared type, as it does when it is stored.
-    fn typed(self, declared: Option<AttributeType>) -> Parsed<Scalar> {
-        match self {
-            Self::Typed(scalar) => Ok(scalar),
-            Self::Bare(apparent, text) => declared.unwrap_or(apparent).parse(&text),
         }
     }
 }

@@ -2,18 +2,21 @@
 //!
 //! An entity's `facets` map each attribute's name to `{TYPE: text}`, so a test for another type
 //! meets a null. Nulls count as false all the way up, because negation is `IS NOT TRUE`.
+//! A list is `{list: [{TYPE: text}]}`, where every text sorts as its value does.
 
-use alloy_primitives::Address;
+use alloy_primitives::{Address, I256};
 use serde_json::{Value, json};
 
 use super::connection::Param;
 use super::wire::Wire;
-use crate::attribute::Attributes;
+use crate::attribute::{Attributes, Interval, Number};
 use crate::filter::{Comparison, Field, Filter, Test};
 use crate::{AttributeType, Scalar};
 
-/// Beside its type, a number is also kept under this name, for tests that go by value.
+/// Beside its type, a number is also kept under this name, for tests that go by value. In rows
+/// that 0.1 wrote, a u256 above every dec has the greatest dec here, or nothing.
 const NUMBER: &str = "number";
+const LIST: &str = "list";
 
 /// The parameters of one statement.
 #[derive(Default)]
@@ -44,13 +47,25 @@ impl Bindings {
             Filter::All(parts) => self.joined(parts, " AND ", "TRUE"),
             Filter::Any(parts) => self.joined(parts, " OR ", "FALSE"),
             Filter::Not(part) => format!("({} IS NOT TRUE)", self.filter(part)),
-            // The form that the index on facets serves.
-            Filter::Leaf(Field::Attribute(name), Test::Compare(Comparison::Eq, value)) => {
-                format!("(facets @> {})", self.bind(Wire::jsonb(&json!({ name: facet(value) }))))
+            Filter::Leaf(field @ Field::Attribute(name), test) => {
+                // The form that the index on facets serves.
+                if let Some(facets) = equal_facets(test) {
+                    let [whole, item] =
+                        facets.map(|facet| self.bind(Wire::jsonb(&json!({ name: facet }))));
+                    return format!("(facets @> {whole} OR facets @> {item})");
+                }
+                let facet = self.field(field);
+                let whole = self.test(&facet, test);
+                let equal = test.opposite();
+                let Some(path) = item_path(equal.as_ref().unwrap_or(test)) else {
+                    return format!("({whole})");
+                };
+                let (not, path) = (equal.map_or("", |_| "NOT "), self.bind(Wire::text(&path)));
+                format!("({whole} OR {not}({facet} -> '{LIST}') @? {path}::text::jsonpath)")
             }
             Filter::Leaf(field, test) => {
                 let facet = self.field(field);
-                format!("({})", self.test(&facet, test, None))
+                format!("({})", self.test(&facet, test))
             }
         }
     }
@@ -73,23 +88,27 @@ impl Bindings {
         }
     }
 
-    /// `member` is the part of the facet to look at, if not the literal's type.
-    fn test(&mut self, facet: &str, test: &Test, member: Option<&str>) -> String {
-        let mut compare = |operator: &str, literal: &Scalar| {
-            let member = member.map_or_else(|| type_name(literal.kind()), str::to_owned);
-            let order = if is_number(literal) { "::numeric" } else { r#" COLLATE "C""# };
-            let literal = self.bind(Wire::text(&sortable(literal)));
-            format!("({facet} ->> '{member}'){order} {operator} {literal}::text{order}")
+    /// For a value that is no list.
+    fn test(&mut self, facet: &str, test: &Test) -> String {
+        let compare = |(operator, literal): (&str, Operand)| {
+            let (value, order, literal) = match literal {
+                Operand::Typed(literal) => {
+                    let is_number = Number::of(&literal).is_some();
+                    let order = if is_number { "::numeric" } else { r#" COLLATE "C""# };
+                    let value = format!("({facet} ->> '{}')", type_name(literal.kind()));
+                    (value, order, sortable(&literal))
+                }
+                Operand::Number(number) => {
+                    let value = format!("COALESCE({facet} ->> 'u256', {facet} ->> '{NUMBER}')");
+                    (value, "::numeric", number.to_string())
+                }
+            };
+            format!("{value}{order} {operator} {}::text{order}", self.bind(Wire::text(&literal)))
         };
         match test {
-            Test::Compare(comparison, literal) => compare(operator(*comparison), literal),
-            Test::Between(low, high) => {
-                format!("{} AND {}", compare(">=", low), compare("<=", high))
-            }
-            Test::StartsWith(prefix) => compare("^@", &Scalar::Str(prefix.clone())),
             Test::Exists => format!("{facet} IS NOT NULL"),
             Test::HasType(kind) => format!("{facet} ? '{}'", type_name(*kind)),
-            Test::Numeric(test) => self.test(facet, test, Some(NUMBER)),
+            _ => Vec::from_iter(comparisons(test).into_iter().map(compare)).join(" AND "),
         }
     }
 }
@@ -98,9 +117,85 @@ pub(super) fn facets(attributes: &Attributes) -> Value {
     attributes.iter().map(|(name, value)| (name.clone(), facet(value))).collect()
 }
 
+enum Operand {
+    Typed(Scalar),
+    Number(Number),
+}
+
+impl Operand {
+    /// Its member in the facet of a list's item, and its text there.
+    fn as_item(&self) -> (String, String) {
+        match self {
+            Self::Typed(value) => {
+                let text = Number::of(value).map_or_else(|| sortable(value), Number::sort_key);
+                (type_name(value.kind()), text)
+            }
+            Self::Number(number) => (NUMBER.to_owned(), number.sort_key()),
+        }
+    }
+}
+
+/// All that a value must meet, with SQL's operators.
+fn comparisons(test: &Test) -> Vec<(&'static str, Operand)> {
+    let typed = |literal: &Scalar| Operand::Typed(literal.clone());
+    match test {
+        Test::Compare(comparison, literal) => vec![(operator(*comparison), typed(literal))],
+        Test::Between(low, high) => vec![(">=", typed(low)), ("<=", typed(high))],
+        Test::StartsWith(prefix) => vec![("^@", Operand::Typed(Scalar::Str(prefix.clone())))],
+        Test::Within(interval) => [(">=", interval.low), ("<=", interval.high)]
+            .into_iter()
+            .filter_map(|(operator, end)| Some((operator, Operand::Number(end?))))
+            .collect(),
+        Test::OtherNumber(number) => vec![("<>", Operand::Number(*number))],
+        Test::Exists | Test::HasType(_) => Vec::new(),
+    }
+}
+
+/// A JSON path to the items of a list that pass. A subquery would make every plan look costly.
+fn item_path(test: &Test) -> Option<String> {
+    let compare = |(operator, literal): (&str, Operand)| {
+        let operator = match operator {
+            "=" => "==",
+            "^@" => "starts with",
+            same => same,
+        };
+        let (member, text) = literal.as_item();
+        format!(r#"@."{member}" {operator} "{text}""#)
+    };
+    let all = Vec::from_iter(comparisons(test).into_iter().map(compare)).join(" && ");
+    test.looks_at_items().then(|| format!("$[*] ? ({all})"))
+}
+
+/// For an `=`, what the facet of an equal value contains, and that of a list with such an item.
+fn equal_facets(test: &Test) -> Option<[Value; 2]> {
+    let (whole, item) = match test {
+        Test::Compare(Comparison::Eq, value) => {
+            (json!({ type_name(value.kind()): sortable(value) }), Operand::Typed(value.clone()))
+        }
+        Test::Within(interval) => {
+            let number = interval.low.filter(|low| **interval == Interval::only(*low))?;
+            let member = match number.typed(AttributeType::Dec) {
+                Some(Scalar::Dec(I256::MAX)) => "dec",
+                Some(_) => NUMBER,
+                None => "u256",
+            };
+            (json!({ member: number.to_string() }), Operand::Number(number))
+        }
+        _ => return None,
+    };
+    Some([whole, json!({ LIST: [Value::from_iter([item.as_item()])] })])
+}
+
 fn facet(value: &Scalar) -> Value {
+    let item = |item: &Scalar| -> Value {
+        let by_value = Number::of(item).map(Operand::Number);
+        [Operand::Typed(item.clone())].iter().chain(&by_value).map(Operand::as_item).collect()
+    };
+    if let Scalar::List(items) = value {
+        return json!({ LIST: Value::from_iter(items.iter().map(item)) });
+    }
     let own = (type_name(value.kind()), sortable(value));
-    let by_value = value.as_decimal().map(|number| (NUMBER.to_owned(), sortable(&number)));
+    let by_value = Number::of(value).map(|number| (NUMBER.to_owned(), number.to_string()));
     [own].into_iter().chain(by_value).collect()
 }
 
@@ -116,10 +211,6 @@ fn sortable(value: &Scalar) -> String {
             plain => plain.to_string(),
         },
     }
-}
-
-fn is_number(value: &Scalar) -> bool {
-    matches!(value, Scalar::I32(_) | Scalar::U64(_) | Scalar::U256(_) | Scalar::Dec(_))
 }
 
 fn type_name(kind: AttributeType) -> String {

@@ -52,7 +52,7 @@ fn no_name_or_value_of_a_filter_reaches_the_sql() {
     for foreign in ["zebra", &hex::encode("zebra"), "4711", ";"] {
         assert!(!sql.contains(foreign), "{sql}");
     }
-    assert_eq!(bindings.params().len(), 7);
+    assert_eq!(bindings.params().len(), 10);
 }
 
 #[test]

@@ -54,14 +54,13 @@ async fn both_forms_agree_with_an_oracle() {
 }
 
 #[tokio::test]
-async fn a_bare_decimal_is_compared_with_whole_numbers_too() {
+async fn a_bare_number_goes_by_value_whatever_type_is_declared() {
     let fixture = Fixture::new("vector", 2, "l2").await;
-    fixture
-        .upsert(json!([{ "id": "a", "vector": [0, 0], "attributes": { "p": 5 } }]))
-        .await
-        .unwrap();
+    let prices = [json!(4.5), json!({ "type": "i32", "value": 5 }), json!([1, 7])];
+    let entity = |(n, price)| json!({ "id": format!("{n}"), "vector": [0, 0], "attributes": { "price": price } });
+    fixture.upsert(prices.into_iter().enumerate().map(entity).collect()).await.unwrap();
     for (clause, count) in
-        [("p > 4.5", 1), ("NOT p > 4.5", 0), ("p BETWEEN 1 AND 5.0", 1), ("p > dec(4.5)", 0)]
+        [("price > 4", 3), ("price = 5.0", 1), ("price = '5'", 1), ("price > dec(4)", 2)]
     {
         let counted = fixture.memory.count(NAME.into(), body(json!({ "where": clause }))).await;
         assert_eq!(counted.unwrap().count, count, "{clause}");
@@ -71,13 +70,11 @@ async fn a_bare_decimal_is_compared_with_whole_numbers_too() {
 #[test]
 fn a_clause_reads_as_models_write_it() {
     let same = |one, other| assert_eq!(read(one).unwrap(), read(other).unwrap(), "{one}");
-    same("a = 1 or b = 2 And not c = 3", "a = i32(1) OR (b = 2 AND (NOT c = 3))");
+    same("a = 1 or b = 2 And not c = 3", "a = 1.0 OR (b = 2 AND (NOT c = 3))");
     same("lang == \"en\" -- comment\n AND x<>4.50", "lang = str('en') AND x != 4.5");
-    same(
-        "lang = en AND price BETWEEN 1 AND 2.5",
-        "lang = 'en' AND price BETWEEN dec(1) AND dec(2.5)",
-    );
-    same("$expiresAt > 7", "$expiresAt > u64(7)");
+    same("lang = en AND price BETWEEN 1 AND 2.5", "lang = 'en' AND price BETWEEN '1' AND 25e-1");
+    same("n BETWEEN u64(1) AND 7.5", "n BETWEEN u64(1) AND u64(7)");
+    same("list = list", "list = 'list'");
 }
 
 #[test]
@@ -90,7 +87,8 @@ fn a_broken_clause_gives_its_position() {
         ("year ~ 1", 5),
         ("(a = 1", 6),
         ("a = 'open", 4),
-        ("a = 99999999999", 4),
+        ("a = 0.0000000000000000001", 4),
+        ("a BETWEEN 1 AND 'b'", 16),
         ("a = 1 AND AND", 10),
         ("a = bytes('AA==')", 16),
         (&deep, 16),
@@ -108,7 +106,7 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
     #[test]
-    fn any_text_is_a_filter_or_has_a_position(clause in "(a|é|1|\\.|-|'|\\(|\\)|=| |NOT|AND|dec|BETWEEN|EXISTS|\\$key){0,12}") {
+    fn any_text_is_a_filter_or_has_a_position(clause in "(a|é|1|e|list|\\.|-|'|\\(|\\)|=| |NOT|AND|dec|BETWEEN|EXISTS|\\$key){0,12}") {
         if let Err(error) = read(&clause) {
             prop_assert!(clause.is_char_boundary(error.details["position"].as_u64().unwrap() as usize));
         }

@@ -6,7 +6,7 @@ use sovr_core::Result;
 
 use super::refusal;
 use crate::vector_bytes::{decode, encode};
-use crate::{Column, Fault, Scalar, VectorType};
+use crate::{AttributeType, Column, Fault, Scalar, VectorType};
 
 const GOLDEN: [(VectorType, i64, &[&str], &str); 4] = [
     (
@@ -89,18 +89,78 @@ fn attributes_come_back_in_one_spelling() {
             shown
         );
     }
-    for bad in [
-        json!(4.5),
-        json!(1u64 << 31),
-        json!({ "type": "dec", "value": "1e3" }),
-        json!({ "type": "u64", "value": -1 }),
+}
+
+#[test]
+fn a_bare_value_takes_a_type_that_holds_it_exactly() {
+    use AttributeType::{Dec, I32, List, Str, U64};
+    let url = format!("https://example.com/{}", "a".repeat(8172));
+    let typed = |kind: &str, value: &str| json!({ "type": kind, "value": value });
+    for (given, declared, kind, value) in [
+        ("0.8", None, "dec", json!("0.8")),
+        ("2020.0", None, "dec", json!("2020")),
+        ("-1.5E-7", None, "dec", json!("-0.00000015")),
+        ("123456789.123456789012345678", None, "dec", json!("123456789.123456789012345678")),
+        ("2147483647", None, "i32", json!(i32::MAX)),
+        ("1700000000000", None, "u64", json!("1700000000000")),
+        ("18446744073709551616", None, "u256", json!("18446744073709551616")),
+        ("-2147483649", None, "dec", json!("-2147483649")),
+        ("4.5", Some(Dec), "dec", json!("4.5")),
+        ("2020.0", Some(I32), "i32", json!(2020)),
+        ("\"2020.0\"", Some(I32), "i32", json!(2020)),
+        ("1.7e+12", Some(U64), "u64", json!("1700000000000")),
+        (r#"{"type": "dec", "value": 1e3}"#, None, "dec", json!("1000")),
+        (&format!("\"{url}\""), None, "str", json!(url)),
+        ("[]", None, "list", json!([])),
+        (r#"[ "a", "7", 7, 0.8, true ]"#, None, "list", json!(["a", "7", 7, 0.8, true])),
+        ("[1700000000000, 2.0]", None, "list", json!([1_700_000_000_000_u64, 2.0])),
+        ("[0.30000000000000004]", None, "list", json!([typed("dec", "0.30000000000000004")])),
+        ("[7]", Some(U64), "list", json!([typed("u64", "7")])),
+        (r#"["a"]"#, Some(Str), "list", json!(["a"])),
+        (r#""a""#, Some(List), "list", json!(["a"])),
+        (r#""[\"a\", 1]""#, Some(List), "list", json!(["a", 1])),
     ] {
-        assert!(Scalar::try_from(bad.clone()).is_err(), "{bad}");
+        let (read, shown) =
+            (scalar(given, declared).unwrap(), json!({"type": kind, "value": value}));
+        assert_eq!(json!(read), shown, "{given}");
+        assert_eq!(serde_json::from_str::<Scalar>(&shown.to_string()).unwrap(), read, "{given}");
+    }
+    for (given, declared, named) in [
+        ("1e-19", None, "18 decimal places"),
+        ("0.1234567890123456789", Some(Dec), "18 places"),
+        ("1e78", None, "too large"),
+        ("1e999999999999", None, "too large"),
+        ("2020.5", Some(I32), "whole number"),
+        ("7", Some(Str), "not a str"),
+        (r#"{"type": "u64", "value": -1}"#, None, "not a u64"),
+        (r#"{"type": "str", "value": ["a"]}"#, None, "not a str"),
+        (&format!("\"{url}a\""), None, "8192"),
+        (&json!([url, "a"]).to_string(), None, "8192"),
+        (&json!(vec![1; 257]).to_string(), None, "256"),
+        ("[[1]]", None, "only strings"),
+        (&("[".repeat(5000) + &"]".repeat(5000)), None, "only strings"),
+        ("[null]", None, "null"),
+    ] {
+        let why = scalar(given, declared).unwrap_err();
+        assert!(why.contains(named), "{why}");
     }
 }
 
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn a_number_keeps_its_value_alone_and_in_a_list(digits: i64, exponent in -18..40_i32) {
+        let (text, list) = (format!("{digits}e{exponent}"), format!("[{digits}e{exponent}, {digits}]"));
+        let shown = scalar(&text, None).unwrap().bare();
+        prop_assert_eq!(shown.as_str().unwrap().parse::<f64>(), text.parse::<f64>());
+        let bare = |text: &str| text.replace(['-', '.'], "").trim_matches('0').to_owned();
+        prop_assert_eq!(bare(shown.as_str().unwrap()), bare(&digits.to_string()));
+        for list in [list, format!("[{}e{}]", digits % 100_000, exponent / 2)] {
+            let list = scalar(&list, None).unwrap();
+            prop_assert_eq!(serde_json::from_str::<Scalar>(&json!(list).to_string()).unwrap(), list);
+        }
+    }
 
     #[test]
     fn damaged_bytes_are_refused_or_mean_themselves(case in 0..4usize, at in 0..40usize, byte: u8, cut in 0..3usize) {
@@ -113,6 +173,10 @@ proptest! {
             Err(code) => prop_assert!(code.starts_with("VB_")),
         }
     }
+}
+
+fn scalar(json: &str, declared: Option<AttributeType>) -> Result<Scalar, String> {
+    Scalar::from_json(serde_json::from_str(json).unwrap(), declared)
 }
 
 fn bytes_of(kind: VectorType, dimensions: i64, json: &str) -> Result<Vec<u8>> {

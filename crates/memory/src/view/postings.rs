@@ -9,6 +9,7 @@ use roaring::{MultiOps, RoaringBitmap};
 
 use super::View;
 use crate::Scalar;
+use crate::attribute::NUMERIC_TYPES;
 use crate::filter::{Comparison, Field, Filter, Test};
 use crate::store::Record;
 
@@ -22,7 +23,14 @@ pub(super) struct Postings {
 }
 
 #[derive(Default)]
-struct ByValue(BTreeMap<Scalar, RoaringBitmap>);
+struct ByValue {
+    values: Sorted,
+    /// The items of the values that are lists.
+    items: Sorted,
+}
+
+#[derive(Default)]
+struct Sorted(BTreeMap<Scalar, RoaringBitmap>);
 
 impl View {
     pub(super) fn entries_matching(&self, filter: &Filter) -> RoaringBitmap {
@@ -91,6 +99,32 @@ impl Postings {
 
 impl ByValue {
     fn add(&mut self, value: &Scalar, at: u32) {
+        self.values.add(value, at);
+        if let Scalar::List(items) = value {
+            items.iter().for_each(|item| self.items.add(item, at));
+        }
+    }
+
+    fn remove(&mut self, value: &Scalar, at: u32) {
+        self.values.remove(value, at);
+        if let Scalar::List(items) = value {
+            items.iter().for_each(|item| self.items.remove(item, at));
+        }
+    }
+
+    fn passing(&self, test: &Test) -> RoaringBitmap {
+        let values = self.values.passing(test);
+        match test.opposite() {
+            // Every list is among the values as an empty one, which passes a `!=`.
+            Some(equal) => values - self.items.passing(&equal),
+            None if test.looks_at_items() => values | self.items.passing(test),
+            None => values,
+        }
+    }
+}
+
+impl Sorted {
+    fn add(&mut self, value: &Scalar, at: u32) {
         self.0.entry(key(value).into_owned()).or_default().insert(at);
     }
 
@@ -118,16 +152,21 @@ impl ByValue {
                 upwards(Included(low))
             }
             Test::StartsWith(prefix) => upwards(Included(&Scalar::Str(prefix.clone()))),
+            Test::Within(interval) => {
+                let ends = NUMERIC_TYPES.into_iter().filter_map(|kind| interval.ends(kind));
+                ends.flat_map(|(low, high)| self.0.range(low..=high)).collect()
+            }
             _ => self.0.iter().filter(passes).collect(),
         };
         runs.into_iter().map(|(_, entries)| entries).union()
     }
 }
 
-/// No test looks inside bytes, so they all count as one value.
+/// No test looks inside bytes, so they all count as one value. So do lists, apart from their items.
 fn key(value: &Scalar) -> Cow<'_, Scalar> {
     match value {
         Scalar::Bytes(_) => Cow::Owned(Scalar::Bytes(Vec::new())),
+        Scalar::List(_) => Cow::Owned(Scalar::List(Vec::new())),
         _ => Cow::Borrowed(value),
     }
 }

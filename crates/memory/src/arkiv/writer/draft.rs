@@ -132,7 +132,7 @@ mod tests {
         for largest in [1, 3000, 131_072] {
             let change = |_| {
                 let value = Scalar::Bytes(vec![0; random.usize(..largest)]);
-                let attributes = vec![Attribute::new("a", &value)];
+                let attributes = vec![Attribute::new("a", &value).unwrap()];
                 let mut operations = vec![Operation::Patch { key: B256::ZERO, attributes }];
                 operations.extend(random.bool().then_some(Operation::Delete { key: B256::ZERO }));
                 Change { operations, subjects: Vec::new() }

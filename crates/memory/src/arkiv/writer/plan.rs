@@ -101,7 +101,7 @@ impl Planner<'_> {
     fn upsert(&mut self, patch: &Patch) -> Result<(Op, B256, Vec<Operation>)> {
         let tag = tag_of(self.definition);
         let Some(Member { entity, contents: old }) = self.own(&patch.id)? else {
-            let attributes = self.merge(patch, None)?.lay_out(tag);
+            let attributes = self.merge(patch, None)?.lay_out(tag)?;
             let ttl = patch.ttl.or(self.definition.default_ttl).ok_or_else(|| {
                 let hint = "Give a ttl, or follow the collection with a default_ttl.";
                 invalid("/ttl", "Every entity on the chain must expire.", hint)
@@ -113,7 +113,7 @@ impl Planner<'_> {
             return Ok((Op::Create, key, vec![create]));
         };
         let (mut attributes, before) =
-            (self.merge(patch, Some(old))?.lay_out(tag), old.lay_out(tag));
+            (self.merge(patch, Some(old))?.lay_out(tag)?, old.lay_out(tag)?);
         attributes.retain(|attribute| !before.contains(attribute));
         let differs = !attributes.is_empty();
         let mut operations =
