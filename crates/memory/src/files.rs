@@ -1,21 +1,43 @@
-//! Import from JSON Lines, CSV, text and Markdown, and export to JSON Lines.
+//! Import from lists of entities, documents and folders; export to JSON Lines; and removal.
 
+mod adoption;
+mod batch;
+mod catalog;
+mod content;
+mod credentials;
+mod documents;
+mod entities;
 mod export;
+pub mod extract;
+mod ids;
 mod import;
 mod jsonl;
 mod lines;
-mod source;
+mod parts;
+mod removal;
+mod skipped;
+mod spelling;
+mod stamp;
 mod table;
+mod walk;
 
 use std::path::Path;
 use std::sync::Arc;
 
-pub use import::{Imported, Progress};
+pub use batch::{Imported, Renamed};
+pub use import::{Import, Progress};
+pub use skipped::{Reason, Skipped};
 use sovr_core::text::printable;
 use sovr_core::{Error, Result};
 
 use crate::Definition;
 use crate::api::EntityInput;
+
+/// When the file was last modified, in milliseconds.
+const AT: &str = "at";
+/// Where in its file a part begins, and under which heading.
+const FIRST_LINE: &str = "first_line";
+const HEADING: &str = "heading";
 
 type Entries = Box<dyn Iterator<Item = Result<(Location, EntityInput)>>>;
 
@@ -62,6 +84,11 @@ impl Field {
             (_, None) => Self::Attribute(name),
         }
     }
+}
+
+/// In lower case, and empty if there is none.
+fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
 fn shown(path: &Path) -> String {

@@ -4,7 +4,7 @@ use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
 use sovr_gate::Gate;
 use sovr_gate::audit::Event;
-use sovr_home::Home;
+use sovr_home::{Home, IdentityDir};
 use sovr_keys::Keys;
 use sovr_memory::{Memory, PRIVATE_COLLECTION, embed};
 
@@ -16,6 +16,14 @@ pub enum Purpose {
     Import,
     Export,
     Search,
+    /// The audit entry waits for [`record_removal`], since the owner may still say no.
+    Remove,
+}
+
+#[derive(Clone, Copy)]
+pub enum Removal {
+    Entities(usize),
+    Everything,
 }
 
 pub fn of_home(home: &Home) -> Memory {
@@ -44,14 +52,36 @@ pub fn open(
     if matches!(purpose, Purpose::Export) {
         prompt.authority(home)?;
     }
-    let event = Event::new(match purpose {
-        Purpose::Import => "owner.memory_import",
-        Purpose::Export => "owner.memory_export",
-        Purpose::Search => "owner.memory_search",
-    });
+    let action = match purpose {
+        Purpose::Import => Some("owner.memory_import"),
+        Purpose::Export => Some("owner.memory_export"),
+        Purpose::Search => Some("owner.memory_search"),
+        Purpose::Remove => None,
+    };
+    admit(&dir, action.map(Event::new))?;
+    Ok(of_home(home).private(&dir, &keys))
+}
+
+/// Comes just before entities leave a private collection. A freeze since it was opened stops that.
+pub fn record_removal(
+    home: &Home,
+    name: &str,
+    identity: Option<&str>,
+    removal: Removal,
+) -> Result<()> {
+    if name != PRIVATE_COLLECTION {
+        return Ok(());
+    }
+    let event = match removal {
+        Removal::Entities(count) => Event::new("owner.memory_rm").with("entities", count),
+        Removal::Everything => Event::new("owner.memory_drop"),
+    };
+    admit(&home.find(identity)?, Some(event))
+}
+
+fn admit(dir: &IdentityDir, event: Option<Event>) -> Result<()> {
     Gate::new(dir.clone()).commit(|commit| {
         commit.ensure_not_frozen()?;
-        commit.audit(event)
-    })?;
-    Ok(of_home(home).private(&dir, &keys))
+        event.map_or(Ok(()), |event| commit.audit(event))
+    })
 }

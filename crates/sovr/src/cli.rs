@@ -173,6 +173,9 @@ pub(crate) enum Command {
     Holder,
     #[command(hide = true, name = sovr_jail::init::COMMAND)]
     JailInit { setup: String, command: Vec<OsString> },
+    #[cfg(feature = "memory")]
+    #[command(hide = true, name = sovr_memory::files::extract::COMMAND)]
+    ExtractText { format: String, seconds: u64 },
 }
 
 #[derive(Subcommand)]
@@ -202,6 +205,8 @@ impl Command {
                 }
                 return Ok(sovr_jail::init::run(&setup, &command)?.code());
             }
+            #[cfg(feature = "memory")]
+            Self::ExtractText { .. } => Err(sovr_core::Error::internal("it runs without a home")),
             Self::Holder => sovr_holder::hold(&context.home, &context.program()),
             Self::Demo => demo::run(context.out),
             Self::Init(command) => command.run(context),

@@ -38,6 +38,11 @@ pub fn run<P: Program>() -> ExitCode {
         Ok(line) => line,
         Err(problem) => return usage(&problem),
     };
+    // It has no environment, so no home can be found for it.
+    #[cfg(feature = "memory")]
+    if let Command::ExtractText { format, seconds } = &command {
+        return sovr_memory::files::extract::serve(format, *seconds);
+    }
     let out = Output::new(globals.json && !command.owns_stdout());
     let outcome = protected.and_then(|()| {
         logging::start();

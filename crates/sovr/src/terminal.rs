@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use sovr_core::text::printable;
 use sovr_core::{Code, Error, Result, lock};
 use sovr_home::{ScopeDir, files};
 use sovr_keys::{Custody, PASSPHRASE_VAR, Passphrase, Phrase, Zeroizing};
@@ -126,6 +127,19 @@ pub fn read_value() -> Result<Zeroizing<Vec<u8>>> {
 /// Asks until the answer is yes or no. An empty line and the end of input are no.
 pub fn confirm(question: &str) -> Result<bool> {
     yes_or_no(io::stdin().lock(), false, || crate::output::print(format_args!("{question} [y/N] ")))
+}
+
+/// Asks before something that cannot be undone, and fails unless the answer is yes.
+pub fn confirm_or_stop(question: &str) -> Result<()> {
+    let question = printable(question, usize::MAX);
+    if !io::stdin().is_terminal() {
+        let message = format!("This cannot be undone, and there is no terminal to ask: {question}");
+        return Err(Error::invalid(message, "Nothing was changed. To go ahead, add --yes."));
+    }
+    if !confirm(&question)? {
+        return Err(Error::invalid("Nothing was changed.", "To go ahead, answer y."));
+    }
+    Ok(())
 }
 
 /// Shows a page and asks on the controlling terminal, even if the standard streams are redirected.

@@ -1,6 +1,6 @@
 //! CSV. The header is the first line that names an id and some content; it shows the separator.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::{self, Cursor, Read};
 
 use csv::{Reader, ReaderBuilder, StringRecord};
@@ -9,6 +9,7 @@ use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
 
 use super::lines::{Lines, MAX_LINE_BYTES};
+use super::spelling::Spelling;
 use super::{Entries, Field, Location};
 use crate::Definition;
 use crate::api::EntityInput;
@@ -24,6 +25,8 @@ struct Table {
     header: Location,
     /// `None` for a column without a heading.
     fields: Vec<Option<Field>>,
+    /// For the attributes that have a declared type.
+    spellings: HashMap<String, Spelling>,
 }
 
 /// Gives `csv` checked lines that all end in a line feed, which is what it counts.
@@ -40,7 +43,9 @@ pub(super) fn entries(mut lines: Lines, definition: &Definition) -> Result<Entri
     let header = lines.place.clone();
     let feed =
         LineReader { lines, pending: Cursor::default(), ended: false, row_bytes: 0, failure: None };
-    let mut table = Table { reader: reader(separator, feed), header, fields };
+    let declared = definition.attributes.iter();
+    let spellings = declared.map(|(name, kind)| (name.clone(), Spelling::new(*kind))).collect();
+    let mut table = Table { reader: reader(separator, feed), header, fields, spellings };
     Ok(Box::new(std::iter::from_fn(move || table.next_entry().transpose())))
 }
 
@@ -97,17 +102,21 @@ impl Table {
         Ok(Some((place, entity)))
     }
 
-    fn entity(&self, row: &StringRecord) -> Result<EntityInput> {
+    fn entity(&mut self, row: &StringRecord) -> Result<EntityInput> {
         let mut entity = EntityInput::default();
         for (at, cell) in row.iter().map(str::trim).enumerate().filter(|(_, cell)| !cell.is_empty())
         {
-            let json = || to_raw_value(cell).map_err(Error::internal);
+            let json = |text: &str| to_raw_value(text).map_err(Error::internal);
             match self.fields.get(at).and_then(Option::as_ref) {
                 Some(Field::Id) => entity.id = cell.to_owned(),
                 Some(Field::Document) => entity.document = Some(cell.to_owned()),
-                Some(Field::Vector) => entity.vector = Some(json()?),
+                Some(Field::Vector) => entity.vector = Some(json(cell)?),
                 Some(Field::VectorBytes) => entity.vector_bytes = Some(cell.to_owned()),
-                Some(Field::Attribute(name)) => entity.attributes.extend([(name.clone(), json()?)]),
+                Some(Field::Attribute(name)) => {
+                    let plain = self.spellings.get_mut(name).map(|it| it.plain(name, cell));
+                    let plain = plain.transpose()?.flatten();
+                    entity.attributes.insert(name.clone(), json(plain.as_deref().unwrap_or(cell))?);
+                }
                 None => {
                     return Err(Error::invalid(
                         format!("Column {} holds {}, and has no heading.", at + 1, quoted(cell)),

@@ -2,6 +2,7 @@
 
 mod collections;
 mod files;
+mod removal;
 mod search;
 
 use std::path::PathBuf;
@@ -27,10 +28,14 @@ pub enum MemoryCommand {
     Follow(collections::Follow),
     /// List the home's collections
     List,
-    /// Add or update entities from JSON Lines, CSV, text or Markdown
+    /// Add or update entities from documents, folders, JSON or CSV
     Import(files::Import),
     /// Write a collection as JSON Lines
     Export(files::Export),
+    /// Remove entities, by their ids or by a filter
+    Rm(removal::Remove),
+    /// Delete a collection with all that it holds
+    Drop(removal::DropCollection),
     /// Show the entities nearest to a text or a vector
     Search(search::Search),
     /// Download and check the built-in embedding model
@@ -61,6 +66,8 @@ impl MemoryCommand {
             Self::List => collections::list(context),
             Self::Import(command) => command.run(context),
             Self::Export(command) => command.run(context),
+            Self::Rm(command) => command.run(context),
+            Self::Drop(command) => command.run(context),
             Self::Search(command) => command.run(context),
             Self::Setup { from } => set_up(context, from),
         }

@@ -1,18 +1,17 @@
 //! `sovr send` and `sovr payment`.
 
-use std::io::{self, IsTerminal};
-
 use clap::{ArgGroup, Args, Subcommand};
 use serde_json::json;
 use sovr_core::text::{one_of, printable};
-use sovr_core::{Asset, Error, Result, format_time};
+use sovr_core::{Asset, Result, format_time};
 use sovr_gate::ledger::Receipt;
 use sovr_gate::{Amendment, Assent, Quote, Quoted};
 use sovr_owner::payments::{self, Listed, OwnerWallets};
 
 use super::Who;
 use crate::output::{Page, note};
-use crate::{Context, block_on, terminal};
+use crate::terminal::confirm_or_stop;
+use crate::{Context, block_on};
 
 #[derive(Args)]
 pub struct Send {
@@ -104,7 +103,7 @@ impl PaymentCommand {
                 let (dir, payment) = payments::find(&context.home, &which.payment)?;
                 let word = if paid { "paid" } else { "never paid" };
                 if !which.yes {
-                    ask(&format!("Record {} as {word}?", payment.transfer.summary()))?;
+                    confirm_or_stop(&format!("Record {} as {word}?", payment.transfer.summary()))?;
                 }
                 let closed = payments::close(&dir, payment.id, paid, &context.terminal())?;
                 show(context, "Closed.", &closed)
@@ -151,22 +150,10 @@ fn with_agreed_fee(
             if matches!(assent, Assent::FeeUpTo(_)) {
                 note("The fee has risen meanwhile.");
             }
-            ask(&question(&quote))?;
+            confirm_or_stop(&question(&quote))?;
             assent = Assent::FeeUpTo(quote.ceiling());
         }
     })
-}
-
-fn ask(question: &str) -> Result<()> {
-    let question = printable(question, usize::MAX);
-    if !io::stdin().is_terminal() {
-        let message = format!("This cannot be undone, and there is no terminal to ask: {question}");
-        return Err(Error::invalid(message, "Nothing was changed. To go ahead, add --yes."));
-    }
-    if !terminal::confirm(&question)? {
-        return Err(Error::invalid("Nothing was changed.", "To go ahead, answer y."));
-    }
-    Ok(())
 }
 
 fn fee_of(quote: &Quote) -> String {

@@ -3,6 +3,9 @@
 mod arkiv;
 mod backings;
 mod cli;
+mod documents;
+mod folders;
+mod removal;
 mod rest;
 mod sizes;
 mod stopping;

@@ -9,6 +9,7 @@ pub mod holder;
 pub mod jail;
 pub mod memory;
 pub mod messaging;
+pub mod notes;
 pub mod owner;
 pub mod project;
 pub mod proxied;

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use serde_json::json;
+use sovr_core::text::printable;
 use sovr_core::{Error, Result};
 use sovr_home::files::failed;
-use sovr_memory::files::Progress;
+use sovr_memory::files::{self, Imported, Progress, Renamed, Skipped};
 use sovr_owner::memory::Purpose;
 use tempfile::NamedTempFile;
 
@@ -15,13 +16,19 @@ use super::{CollectionArgs, ProgressNotes};
 use crate::output::{Page, count, print};
 use crate::{Context, block_on};
 
+const MAX_LISTED: usize = 5;
+const MAX_PATH_CHARS: usize = 200;
+
 #[derive(Args)]
 pub struct Import {
     #[command(flatten)]
     collection: CollectionArgs,
-    /// .jsonl, .csv, .tsv, .txt or .md files, or folders of .txt and .md files
+    /// Folders; text, code, HTML, PDF or docx files; or entities in .jsonl, .json, .csv or .tsv
     #[arg(value_name = "PATH", required = true)]
     paths: Vec<PathBuf>,
+    /// Also remove what came from these folders and is now deleted or ignored
+    #[arg(long)]
+    sync: bool,
 }
 
 #[derive(Args)]
@@ -41,15 +48,37 @@ impl Import {
             Progress::Written { done, total } => {
                 notes.print(format_args!("Imported {done} of {total}…"));
             }
+            Progress::Files { done, total, entities } => {
+                notes.print(format_args!(
+                    "Read {done} of {total} files; {entities} entities are in…"
+                ));
+            }
         };
-        let imported = block_on(memory.import(&self.collection.name, &self.paths, progress))?;
-        let mut page = Page::of(format_args!("Imported into {}.", self.collection.name));
-        page.row("New", imported.created).row("Changed", imported.changed);
-        page.row("Unchanged", imported.unchanged);
-        if imported.expired > 0 {
-            page.row("Expired, and left out", imported.expired);
+        let request =
+            files::Import { paths: &self.paths, sync: self.sync, home: context.home.root() };
+        let name = &self.collection.name;
+        let imported = block_on(memory.import(name, request, progress))?;
+
+        let mut page = Page::default();
+        let failure = (imported.done() == 0 && !self.sync).then(|| {
+            let hint = "Give a file that holds text or entities, or a folder that has such files.";
+            let Some(Skipped { path, reason }) = imported.skipped.first() else {
+                return Error::invalid("There is no entity to import.", hint);
+            };
+            let path = printable(path, MAX_PATH_CHARS);
+            Error::invalid(format!("There is no entity to import. Skipped {path}: {reason}."), hint)
+        });
+        if failure.is_none() {
+            page.line(format_args!("Imported into {name}."));
+            page.row("New", imported.created).row("Changed", imported.changed);
+            page.row("Unchanged", imported.unchanged);
+            let unless_zero = |count: usize| (count > 0).then_some(count);
+            page.optional_row("Removed", unless_zero(imported.removed));
+            page.optional_row("Expired, and left out", unless_zero(imported.expired));
+            page.optional_row("Skipped", unless_zero(imported.skipped.len()));
         }
-        context.out.show(&imported, page.warnings(&imported.warnings))
+        add_details(&mut page, &imported);
+        context.out.conclude(json!(imported), &page, failure)
     }
 }
 
@@ -87,5 +116,32 @@ impl Export {
             notes.print(format_args!("Exported {done}…"));
             sink(lines)
         }))
+    }
+}
+
+fn add_details(page: &mut Page, Imported { skipped, renamed, warnings, .. }: &Imported) {
+    let shown = |path: &str| printable(path, MAX_PATH_CHARS);
+    for alike in skipped.chunk_by(|a, b| a.reason == b.reason) {
+        let title = format!("Skipped {} ({}):", alike.len(), alike[0].reason);
+        add_list(page, &title, alike.iter().map(|skipped| shown(&skipped.path)));
+    }
+    let with_id = |Renamed { path, id }: &Renamed| format!("{} is {}", shown(path), shown(id));
+    add_list(page, "Given a longer id, since the usual one is taken:", renamed.iter().map(with_id));
+    let (first, others) = warnings.split_at(warnings.len().min(MAX_LISTED));
+    page.warnings(first);
+    add_remainder(page, others.len());
+}
+
+fn add_list(page: &mut Page, title: &str, lines: impl ExactSizeIterator<Item = String>) {
+    let total = lines.len();
+    if total > 0 {
+        lines.take(MAX_LISTED).fold(page.gap().line(title), |page, line| page.indented(&line));
+        add_remainder(page, total.saturating_sub(MAX_LISTED));
+    }
+}
+
+fn add_remainder(page: &mut Page, left_out: usize) {
+    if left_out > 0 {
+        page.indented(&format!("and {left_out} more, which --json lists"));
     }
 }

@@ -1,43 +1,12 @@
 //! `sovr memory`: files go in whole or not at all, and come back out the same.
 
-use std::fs;
-
-use serde_json::json;
+use serde_json::{Value, json};
 use sovr_testkit::TestHome;
-use sovr_testkit::embeddings::MockEmbeddings;
 
 use crate::support::assert_mentions;
+use crate::support::notes::Notes;
 
 const CSV: &str = "id,text,year\ncat,\"Cats purr,\nand nap\",2020\ncafe,Café au lait,2024\n";
-
-struct Notes {
-    home: TestHome,
-    _embeddings: MockEmbeddings,
-}
-
-impl Notes {
-    fn new() -> Self {
-        let (mut home, embeddings) =
-            (TestHome::new(env!("CARGO_BIN_EXE_sovr")), MockEmbeddings::start());
-        home.use_embeddings(&embeddings);
-        home.ok(&["memory", "create", "notes", "--attribute", "year:i32"]);
-        Self { home, _embeddings: embeddings }
-    }
-
-    fn file(&self, name: &str, contents: impl AsRef<[u8]>) -> String {
-        let path = self.home.scratch(name);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(&path, contents).unwrap();
-        path.display().to_string()
-    }
-
-    fn export(&self, name: &str) -> Vec<String> {
-        let mut lines: Vec<_> =
-            self.home.ok(&["memory", "export", name]).lines().map(String::from).collect();
-        lines.sort();
-        lines
-    }
-}
 
 #[test]
 fn a_file_as_a_spreadsheet_or_windows_saves_it_gives_the_same_entities() {
@@ -48,6 +17,10 @@ fn a_file_as_a_spreadsheet_or_windows_saves_it_gives_the_same_entities() {
     let sheet = "Notes;;\n\nYear; TEXT ;ID;\n2020;\"Cats purr,\nand nap\";cat;\n;;;\n2024;Café au lait;cafe";
     let lines = "\u{feff}{\"ID\":\"cat\",\"text\":\"Cats purr,\\nand nap\",\"year\":2020}\r\n\r\n\
         {\"id\":\"cafe\",\"document\":\"Café au lait\",\"vector\":null,\"attributes\":{\"year\":2024}}";
+    let array = json!([
+        { "id": "cat", "text": "Cats purr,\nand nap", "year": 2020 },
+        { "id": "cafe", "text": "Café au lait", "year": 2024 },
+    ]);
     for (name, bytes) in [
         ("windows.CSV", format!("\u{feff}{}", CSV.replace('\n', "\r\n")).into_bytes()),
         ("mac.csv", CSV.replace('\n', "\r").into_bytes()),
@@ -55,6 +28,10 @@ fn a_file_as_a_spreadsheet_or_windows_saves_it_gives_the_same_entities() {
         ("semicolons.csv", sheet.into()),
         ("tabs.tsv", sheet.replace(';', "\t").into()),
         ("lines.jsonl", lines.into()),
+        ("lines.json", lines.into()),
+        ("array.json", array.to_string().into()),
+        ("array.jsonl", format!("\u{feff} {array:#}\n").replace('\n', "\r\n").into()),
+        ("floats.csv", CSV.replace("2020", "2020.0").replace("2024", "\"2,024.00\"").into()),
     ] {
         assert_eq!(import(notes.file(name, bytes))["unchanged"], 2, "{name}");
     }
@@ -71,6 +48,12 @@ fn a_bad_file_is_refused_with_its_line_and_nothing_is_written() {
         ("twice.csv", after_good("n0,again,1"), 1504, "line 3"),
         ("quote.csv", after_good("x,\"open,1"), 1504, "never closed"),
         ("wide.csv", after_good("x,a,1,b"), 1504, "no heading"),
+        ("comma.csv", after_good("x,a,\"1,234\""), 1504, "ambiguous"),
+        ("open.json", b"\n[{\"id\":\"x\",\"text\":\"y\"}\n".into(), 2, "never closed"),
+        ("idless.json", b"[{\"id\":1,\r\n\"text\":\"y\"},\r\n{}]".into(), 3, "no id"),
+        ("broken.json", b"[\n{\"id\":1,\ntext}]".into(), 3, "malformed"),
+        ("words.json", b"[\"x\"]".into(), 1, "an object is expected"),
+        ("latin.json", b"[{\"id\":\"caf\xe9\"}]".into(), 1, "not UTF-8"),
         ("latin.csv", b"id,text\nx,caf\xe9\n".into(), 2, "not UTF-8"),
         ("headless.csv", b"a,b\n".into(), 1, "header"),
         ("short.jsonl", b"\n{\"id\":\"x\",\"vector\":[1]}".into(), 2, "1 dimensions"),
@@ -83,6 +66,19 @@ fn a_bad_file_is_refused_with_its_line_and_nothing_is_written() {
     }
     let listed = notes.home.json(&["memory", "list"]);
     assert_eq!(listed["collections"][0]["stats"]["live_entities"], 0);
+}
+
+#[test]
+fn a_declared_decimal_is_read_as_people_write_it() {
+    let notes = Notes::new();
+    notes.home.ok(&["memory", "create", "rated", "--attribute", "stars:dec"]);
+    let csv = notes.file("a.csv", "id;text;stars\na;Good;4,5\nb;Fair;3.0\n");
+    let lines = notes.file("b.jsonl", r#"{"id": "c", "text": "Good", "stars": 4.5}"#);
+    notes.home.ok(&["memory", "import", "rated", &csv, &lines]);
+    let stars = |line: &String| {
+        serde_json::from_str::<Value>(line).unwrap()["attributes"]["stars"]["value"].clone()
+    };
+    assert_eq!(Vec::from_iter(notes.export("rated").iter().map(stars)), ["4.5", "3", "4.5"]);
 }
 
 #[test]
@@ -119,7 +115,7 @@ fn a_folder_is_searched_by_text_and_shown_printably() {
     let table = notes.home.ok(&["memory", "search", "notes", "cats", "-k", "1"]);
     assert_mentions(&table, "docs/pets/cats.md");
     assert_mentions(&table, r"Cats purr \u{1b}[2J");
-    assert_eq!(notes.export("notes")[1], r#"{"id":"docs/tea.txt","document":"Green tea"}"#);
+    assert_eq!(notes.entities()["docs/tea.txt"]["document"], "Green tea");
 }
 
 #[test]
