@@ -17,6 +17,7 @@ const YEARS_AHEAD: i16 = 10;
 const DOUBTFUL_MONTHS: &str = "march april may june august";
 const WITHIN: &str = "in during throughout";
 const LIMITS: &str = "since before after until till through";
+const LOOSE: &str = "from for by of around";
 /// "In" after these is about a person.
 const TAKES_A_PERSON: &str = "confide confided believe believed interested trust faith confidence";
 /// What follows these is a name, whatever it looks like.
@@ -40,6 +41,7 @@ impl Reader<'_> {
         self.attempt(Self::in_digits)
             .or_else(|| self.attempt(Self::day_then_month))
             .or_else(|| self.attempt(Self::month_then_day))
+            .or_else(|| self.attempt(Self::year_first))
     }
 
     /// Such as `8` or `the 8th`.
@@ -132,6 +134,21 @@ impl Reader<'_> {
         self.calendar.day(year, month, day)
     }
 
+    /// "2023 May 8" in an argument, or the form of Chinese and Japanese, whose day is optional.
+    fn year_first(&mut self) -> Option<Period> {
+        let year = self.year_number()?;
+        if self.word("年").is_none() {
+            let month = self.month_name().filter(|_| self.is_argument)?;
+            return self.calendar.day(year, month, self.day_number()?);
+        }
+        let month = self.take(|word| digits(word, 1..=2))?;
+        self.word("月")?;
+        match self.attempt(|it| it.day_number().filter(|_| it.word("日 号").is_some())) {
+            Some(day) => self.calendar.day(year, month, day),
+            None => self.calendar.months(year, month, 1),
+        }
+    }
+
     fn month(&mut self) -> Option<Period> {
         let (before, name) = (*self, self.tokens.get(self.at)?);
         let month = self.month_name()?;
@@ -139,7 +156,11 @@ impl Reader<'_> {
         // "What did April say in 2023" has a year, but it is not April's.
         let is_cued = before.expects_date
             || before.follows(WITHIN) && !among(TAKES_A_PERSON, before.peek(-2))
-            || before.follows(LIMITS) && self.is_at_break();
+            || before.follows(LIMITS) && self.is_at_break()
+            || before.follows("and or") && before.is_after_month(-2) && self.is_at_break()
+            // People take no article, and few are called March or August.
+            || name.is_capital && before.follows("the") && !self.is_at_break()
+            || name.is_capital && among("march august", &name.text) && before.follows(LOOSE);
         if (is_cued || !is_doubtful || among(", of", self.peek(0)) || is_digits(self.peek(0)))
             && let Some(year) = self.year_after()
         {
@@ -149,6 +170,11 @@ impl Reader<'_> {
             return None;
         }
         self.calendar.months(self.assumed_year(), month, 1)
+    }
+
+    /// Whether "in" and a month end at this offset.
+    fn is_after_month(&self, offset: isize) -> bool {
+        tokens::month(self.peek(offset)).is_some() && among(WITHIN, self.peek(offset - 1))
     }
 
     fn month_name(&mut self) -> Option<i8> {
@@ -185,7 +211,8 @@ impl Reader<'_> {
         let is_cued = self.expects_date
             || self.follows(WITHIN)
             || self.follows(LIMITS)
-            || self.follows("from") && !among(LABELS, self.peek(-2));
+            || self.follows("from") && !among(LABELS, self.peek(-2))
+            || (self.peek(-2), self.peek(-1)) == ("as", "of");
         let is_called_so = self.attempt(|it| it.word("the").and(it.word("year"))).is_some();
         let year = self.year_number().filter(|_| is_cued || is_called_so)?;
         let is_near = self.is_argument || year <= self.calendar.0.year() + YEARS_AHEAD;

@@ -49,7 +49,19 @@ fn exact(text: &str, calendar: Calendar) -> Option<Period> {
     if let Ok(at) = zoned().or_else(|_| text.parse::<Timestamp>()) {
         return Some(Period::instant(at.as_millisecond()));
     }
+    // Programs write the calendar's last day for "never", and not every zone reaches its end.
+    if text.starts_with("9999-12-31") {
+        return Some(Period { start: Timestamp::MAX.as_millisecond(), end: i64::MAX });
+    }
     let (whole, fraction) = text.split_once('.').unwrap_or((text, "0"));
+    if !text.contains(':')
+        && text.contains('T')
+        && let Ok(time) = text.parse::<DateTime>()
+    {
+        return Some(Period::instant(
+            calendar.0.time_zone().to_timestamp(time).ok()?.as_millisecond(),
+        ));
+    }
     if !is_digits(whole) || !is_digits(fraction) {
         return from_now(&text.to_ascii_lowercase(), calendar).map(Period::instant);
     }
@@ -146,7 +158,9 @@ fn date(text: &str, calendar: Calendar) -> Result<Period, &'static str> {
 
 /// Sets a time apart from its date and its zone, and drops commas and a remark in brackets.
 fn spaced(text: &str) -> String {
-    let text = text.rsplit_once('(').filter(|_| text.ends_with(')')).map_or(text, |(rest, _)| rest);
+    let (before, remark) = text.split_once('(').unwrap_or((text, ")"));
+    let text =
+        remark.split_once(')').map_or(text.to_owned(), |(_, after)| format!("{before} {after}"));
     let (mut spaced, mut is_in_time) = (String::new(), false);
     for c in text.chars() {
         let after_digit = spaced.ends_with(|last: char| last.is_ascii_digit());

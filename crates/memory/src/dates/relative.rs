@@ -9,8 +9,8 @@ use super::reader::Reader;
 use super::tokens::{self, among, position};
 
 const NUMBERS: &str = "zero one two three four five six seven eight nine ten eleven twelve thirteen \
-    fourteen fifteen sixteen seventeen eighteen nineteen twenty";
-const TENS: &str = "thirty forty fifty sixty seventy eighty ninety";
+    fourteen fifteen sixteen seventeen eighteen nineteen";
+const TENS: &str = "twenty thirty forty fifty sixty seventy eighty ninety";
 
 /// Such as "three days". "A few days" has room between its least and its most.
 pub(super) struct Length {
@@ -35,12 +35,15 @@ impl Reader<'_> {
 
     pub fn length(&mut self) -> Option<Length> {
         self.attempt(|it| {
+            if let Some(half) = it.attempt(Self::half) {
+                return Some(half);
+            }
             let article = it.word("a an");
             let (least, most) = match it.word("couple few several") {
                 Some("couple") => (2, 3),
                 Some(_) => (2, 6),
                 None if article.is_some() => (1, 1),
-                None => it.take(count).map(|count| (count, count))?,
+                None => it.count().map(|count| (count, count))?,
             };
             if least != most {
                 it.word("of");
@@ -55,6 +58,8 @@ impl Reader<'_> {
         let around = |count: i64| {
             let at = calendar.shift(from, sign * count, unit)?;
             let half = (calendar.shift(at, 1, unit)? - at) / 2;
+            // Seconds and minutes are often round figures.
+            let half = if unit < Unit::Hour { half * count.max(1) } else { half };
             let near = Period { start: at - half, end: at + half };
             match (unit, self.is_argument) {
                 (Unit::Second | Unit::Minute | Unit::Hour, true) => Some(Period::instant(at)),
@@ -72,6 +77,31 @@ impl Reader<'_> {
         self.take(|word| match word {
             "weekend" => Some((Weekday::Saturday, 2)),
             _ => Some((tokens::weekday(word).filter(|_| is_argument || word.ends_with("day"))?, 1)),
+        })
+    }
+
+    fn half(&mut self) -> Option<Length> {
+        self.word("half").and(self.word("a an"))?;
+        let (count, unit) = match self.take(Unit::named)? {
+            Unit::Hour => (30, Unit::Minute),
+            Unit::Day => (12, Unit::Hour),
+            Unit::Month => (2, Unit::Week),
+            Unit::Year => (6, Unit::Month),
+            _ => return None,
+        };
+        Some(Length { least: count, most: count, unit })
+    }
+
+    /// In digits, or in words below a hundred.
+    fn count(&mut self) -> Option<i64> {
+        let tens = |word| position(TENS, word).map(|at| 20 + 10 * at as i64);
+        let small = |word| position(NUMBERS, word).map(|at| at as i64);
+        if let Some(tens) = self.take(tens) {
+            return Some(tens + self.take(small).unwrap_or(0));
+        }
+        self.take(|word| match word.split_once('-') {
+            Some((first, second)) => Some(tens(first)? + small(second)?),
+            None => small(word).or_else(|| digits(word, 1..=6)),
         })
     }
 
@@ -182,9 +212,4 @@ impl Reader<'_> {
         });
         in_week.or_else(|| calendar.weekday(tomorrow, -1, weekday, days).filter(|_| is_cued))
     }
-}
-
-fn count(word: &str) -> Option<i64> {
-    let spelled = position(NUMBERS, word).or_else(|| Some(30 + 10 * position(TENS, word)?));
-    digits(word, 1..=6).or(spelled.map(|count| count as i64))
 }

@@ -7,7 +7,7 @@ use super::{Period, named, parse};
 
 const WORDS: &str = "in|on|the|of|last|this|next|past|before|after|since|between|and|from|to|ago|a|few|\
     early|mid|end|first|half|May|may|Feb|winter|Q4|Friday|weekend|week|days|years|hours|yesterday|night|\
-    0|8|29|31st|999999|2023|9999|0000|2023-05-08|5/8/2023|1:56|pm|T|Z|\\+02:00|é|İ|五|'s|-|/|\\.|,|\\(|\\)";
+    0|8|29|31st|999999|2023|9999|0000|2023-05-08|5/8/2023|1:56|pm|T|Z|\\+02:00|é|İ|五|年|月|'s|-|/|\\.|,|\\(|\\)";
 
 /// A Wednesday, in a zone with summer time.
 fn now() -> ZonedDateTime {
@@ -40,7 +40,7 @@ fn an_argument_is_read_as_people_and_programs_write_it() {
         (
             "2023-05-08..2023-05-09",
             "2023-05-08|2023/05/08|2023-5-8|20230508|8 May 2023|May 8th, 2023|08.05.2023|8.5.2023|\
-             Monday, the 8th of May 2023|8-May-2023| may 8 |on 8 May",
+             Monday, the 8th of May 2023|8-May-2023|2023-May-08|2023年5月8日| may 8 |on 8 May",
         ),
         (
             "2023-05-08T13:56:00",
@@ -48,7 +48,8 @@ fn an_argument_is_read_as_people_and_programs_write_it() {
              2023-05-08T06:56:00-05:00|2023-05-08 17:26:00 +0530|2023/05/08 11:56Z|20230508T115600Z|\
              Mon, 08 May 2023 11:56:00 GMT|1:56 pm on 8 May, 2023|May 8, 2023 at 1:56PM|\
              8 May 2023, 7:56 a.m. EDT|Mon May  8 11:56:00 UTC 2023|1683546960|1683546960000|\
-             Mon May 08 2023 14:56:00 GMT+0300 (Eastern European Summer Time)|20230508135600",
+             Mon May 08 2023 14:56:00 GMT+0300 (Eastern European Summer Time)|20230508135600|\
+             20230508T135600|2023/05/08 (Mon) 13:56",
         ),
         ("2023-05-08T13:56:00.25", "1683546960.25|2023-05-08 13:56:00.250999"),
         ("2023-05-13..2023-05-14", "5/13/2023|13/5/2023|13-05-2023"),
@@ -73,6 +74,7 @@ fn an_argument_is_read_as_people_and_programs_write_it() {
             assert_eq!(parse(text, &now()).map(shown).as_deref(), Ok(wanted), "{text}");
         }
     }
+    assert_eq!(parse("9999-12-31", &now()).unwrap().end, i64::MAX);
     let short_day = parse("2024-03-31", &now()).unwrap();
     assert_eq!(short_day.end - short_day.start, 23 * 3_600_000);
 }
@@ -95,6 +97,14 @@ fn a_question_names_its_periods() {
         ("what did i buy in may", "2023-05-01..2023-06-01 2022-05-01..2022-06-01"),
         ("the October meeting", "2023-10-01..2023-11-01 2022-10-01..2022-11-01"),
         ("Who rang on Feb. 29th?", "2024-02-29..2024-03-01"),
+        ("the June invoice", "2023-06-01..2023-07-01 2022-06-01..2022-07-01"),
+        ("notes from March", "2024-03-01..2024-04-01 2023-03-01..2023-04-01"),
+        (
+            "in March and April",
+            "2024-03-01..2024-04-01 2023-03-01..2023-04-01 2023-04-01..2023-05-01 2022-04-01..2022-05-01",
+        ),
+        ("as of 2022", "2022-01-01..2023-01-01"),
+        ("2023年5月做了什么", "2023-05-01..2023-06-01"),
         ("May 2023 invoices", "2023-05-01..2023-06-01"),
         ("in May of last year", "2023-05-01..2023-06-01"),
         ("Who rang on 8 May 2023 at 2 pm?", "2023-05-08..2023-05-09"),
@@ -115,6 +125,9 @@ fn a_question_names_its_periods() {
         ("on Tuesday last week", "2024-03-05..2024-03-06"),
         ("last weekend", "2024-03-09..2024-03-11"),
         ("two months ago", "2023-12-29T03:30:00..2024-02-01"),
+        ("twenty five days ago", "2024-02-17..2024-02-18"),
+        ("twenty-five days ago", "2024-02-17..2024-02-18"),
+        ("half an hour ago", "2024-03-13T14:45:00..2024-03-13T15:15:00"),
         ("a few days ago", "2024-03-07..2024-03-12"),
         ("in the past 10 days", "2024-03-03..2024-03-13T15:30:00.001"),
         ("last summer", "2023-06-01..2023-09-01"),
@@ -149,7 +162,7 @@ fn a_question_names_its_periods() {
 #[test]
 fn verbs_names_and_numbers_are_not_dates() {
     let questions = "May I see what this may mean?|The log in may fail|The top 5 may change|\
-        this may or may not work|Did they march 5 miles?|the protest march|What did April tell June?|\
+        this may or may not work|Did they march 5 miles?|the protest march|the March on Rome|What did April tell June?|\
         a letter from April|in June's car|after April left|Who confided in June?|I owe May 20 dollars|\
         Jan said so|port 2020|listens on 2020|move the port from 2020 to 2022|#2023|in #2023|ticket 2023|\
         ABC-2023|CVE-2023-12-01|invoice 2023-05|version 2023-06-01|v2023.05.08|2023.5.8|in 2023.1|\
