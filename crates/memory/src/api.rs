@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use alloy_primitives::Address;
 use serde::{Deserialize, Serialize, Serializer};
+use serde_json::Value;
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
@@ -60,8 +61,15 @@ pub struct Search {
     #[schema(value_type = Option<Value>)]
     pub vector: Option<Raw>,
     pub vector_bytes: Option<String>,
-    /// Embedded with the collection's model.
     pub text: Option<String>,
+    /// How `text` is matched. The default is `hybrid`, or `vector` with `operator` or `max_distance`.
+    pub mode: Option<Mode>,
+    /// A date or a time, as text or as milliseconds since 1970.
+    #[schema(value_type = Option<String>)]
+    pub since: Option<Value>,
+    /// The same. A day or a month counts to its end.
+    #[schema(value_type = Option<String>)]
+    pub until: Option<Value>,
     #[schema(value_type = Option<Object>)]
     pub filter: Option<Raw>,
     #[serde(rename = "where")]
@@ -78,6 +86,14 @@ pub struct Search {
     pub explain: Option<bool>,
     pub include: Option<Vec<String>>,
     pub consistency: Option<Consistency>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    Hybrid,
+    Vector,
+    Keyword,
 }
 
 #[derive(Debug, Deserialize, ToSchema)]
@@ -159,11 +175,14 @@ pub struct SyncStatus {
     pub last_error: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Upserted {
     pub results: Vec<Written>,
     pub tx_hashes: Vec<String>,
     pub block_number: u64,
+    /// Says so, if documents were stored whose vectors will come later.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub notice: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -228,6 +247,23 @@ pub struct Hit {
     pub entity: Entity,
     pub distance: f32,
     pub score: f32,
+    /// In a search by text, the part of the document that matched.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub passage: Option<Passage>,
+    /// With a passage, the size of the whole document.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub document_bytes: Option<usize>,
+}
+
+#[derive(Debug, Default, Serialize, ToSchema)]
+pub struct Passage {
+    pub text: String,
+    /// The byte of the document at which it starts.
+    pub offset: usize,
+    /// From 1. For a part of a large file, the line of the file.
+    pub line: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub heading: Option<String>,
 }
 
 #[derive(Debug, Default, Serialize, ToSchema)]
@@ -235,6 +271,9 @@ pub struct Hits {
     pub results: Vec<Hit>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan: Option<Plan>,
+    /// Says so, if the search had to do without some or all vectors.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notice: Option<String>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]

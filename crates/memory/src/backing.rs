@@ -3,12 +3,14 @@
 
 use std::time::Duration;
 
+use alloy_primitives::B256;
 use async_trait::async_trait;
 use sovr_core::Result;
 use tokio::time::{Instant, sleep};
 
 use crate::Definition;
 use crate::api::{self, Collection, Counted, Found, Scrolled, SearchedBatch};
+use crate::backfill::Filling;
 use crate::call::Call;
 use crate::error::block_late;
 use crate::filter::FilterInput;
@@ -62,6 +64,11 @@ pub(crate) trait Storage: Backing {
 
     /// Fails unless the configured model may embed text for this collection.
     async fn check_model(&self, name: &str) -> Result<()>;
+
+    /// Up to `most` of the live entities that wait for their vectors, with their documents.
+    async fn unembedded(&self, name: &str, most: usize) -> Result<Vec<(B256, String)>>;
+
+    async fn fill(&self, call: &Call, name: String, fillings: Vec<Filling>) -> Result<()>;
 
     async fn get(&self, name: String, reference: String, include: Include) -> Result<Found>;
 

@@ -10,7 +10,7 @@ use sovr_home::ScopeDir;
 use sovr_home::store::StoreResult;
 use tokio::time::Instant;
 
-use crate::embed::Embedder;
+use crate::embed::{Embedder, Patience, is_away};
 use crate::embedding_jobs::EmbeddingJobs;
 use crate::patch::Patch;
 use crate::store::{Store, StoreTx};
@@ -24,6 +24,7 @@ pub(crate) struct Call {
     pub deadline: Option<Instant>,
     pub idempotency: Option<Idempotency>,
     pub embedder: Arc<dyn Embedder>,
+    pub patience: Patience,
     jobs: Arc<EmbeddingJobs>,
     /// The folder of the home or the identity that the collections belong to.
     dir: Arc<ScopeDir>,
@@ -32,7 +33,13 @@ pub(crate) struct Call {
 impl Call {
     pub fn new(dir: ScopeDir, embedder: Arc<dyn Embedder>) -> Self {
         let (caller, jobs) = (GasCaller::default(), Arc::default());
-        Self { caller, deadline: None, idempotency: None, embedder, jobs, dir: Arc::new(dir) }
+        let (patience, dir) = (Patience::Brief, Arc::new(dir));
+        Self { caller, deadline: None, idempotency: None, embedder, patience, jobs, dir }
+    }
+
+    /// For work in the background, which is no caller's.
+    pub fn unattended(&self) -> Self {
+        Self::new((*self.dir).clone(), self.embedder.clone())
     }
 
     pub fn guard(&self) -> WriteGuard {
@@ -49,19 +56,36 @@ impl Call {
         self.guard().write(store, |tx| tx.once(self.idempotency.as_ref(), || work(tx)))
     }
 
-    /// Gives vectors to the patches that have only a document, and says whether there were any.
-    pub async fn embed(&self, column: Column, patches: &mut [Patch]) -> Result<bool> {
-        let patches = Vec::from_iter(patches.iter_mut().filter(|patch| patch.embedded));
+    /// Gives vectors to the patches that need them.
+    pub async fn embed(&self, column: Column, patches: &mut [Patch]) -> Result<()> {
+        let patches = Vec::from_iter(patches.iter_mut().filter(|patch| patch.needs_embedding));
         if patches.is_empty() {
-            return Ok(false);
+            return Ok(());
         }
         let documents = patches.iter().filter_map(|patch| patch.document.clone()).collect();
         let caller = self.caller.identity.as_ref().map_or("", |address| address.as_str());
         let job = self.jobs.run(&self.embedder, self.guard(), caller, documents, self.deadline);
-        for (patch, passages) in patches.into_iter().zip(job.await?) {
-            patch.vectors =
-                passages.into_iter().map(|values| column.cast(values)).collect::<Result<_>>()?;
+        for (patch, embedded) in patches.into_iter().zip(job.await?) {
+            (patch.vectors, patch.passages) = embedded.cast(column)?;
         }
-        Ok(true)
+        Ok(())
+    }
+
+    /// The same, unless the embedder is away. Then it gives a notice for the caller.
+    pub async fn embed_or_defer(&self, column: Column, patches: &mut [Patch]) -> Result<Option<String>> {
+        if !patches.iter().any(|patch| patch.needs_embedding) {
+            return Ok(None);
+        }
+        let outcome = match self.embedder.ready(self.patience).await {
+            Ok(()) => self.embed(column, patches).await,
+            away => away,
+        };
+        match outcome {
+            Err(error) if is_away(&error) => Ok(Some(format!(
+                "It is stored, and can be found by its words. Search by meaning follows by itself. {}",
+                error.message
+            ))),
+            outcome => outcome.map(|()| None),
+        }
     }
 }

@@ -153,7 +153,8 @@ impl Definition {
             }
             _ => return Ok(model),
         };
-        let hint = "Embed the text yourself with that collection's model, and pass vector.";
+        let hint = "Embed the text yourself with that collection's model, and pass vector. A search \
+            with mode keyword needs no model.";
         Err(Fault::InvalidArgument.error(detail, hint))
     }
 

@@ -9,17 +9,20 @@ mod local;
 mod minilm;
 #[cfg(feature = "local-embedding")]
 mod model_files;
-mod passages;
+pub(crate) mod passages;
 mod remote;
 mod settings;
 #[cfg(test)]
 mod tests;
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
-use sovr_core::Result;
+use sovr_core::{Error, Result};
+use sovr_index::Vector;
+use crate::Column;
 use sovr_home::Home;
 
 use self::local::Local;
@@ -36,10 +39,37 @@ pub trait Embedder: Send + Sync {
     /// Known without loading anything. A collection records it, and refuses any other.
     fn model(&self) -> Result<Model>;
 
-    /// For each document, a vector for each of its passages, and at least one.
-    async fn embed_documents(&self, documents: Vec<String>) -> Result<Vec<Vec<Vec<f32>>>>;
+    /// Gets what it needs to embed, or fails sooner than embedding would.
+    async fn ready(&self, _: Patience) -> Result<()> {
+        Ok(())
+    }
+
+    async fn embed_documents(&self, documents: Vec<String>) -> Result<Vec<Embedded>>;
 
     async fn embed_query(&self, text: String) -> Result<Vec<f32>>;
+
+    /// The bytes of each passage of a document. Ask only once something has been embedded.
+    fn passages(&self, document: &str) -> Vec<Range<usize>> {
+        passages::word_passages(document)
+    }
+
+    /// From 0 to 1, how many of a text's words the model can read. The same holds.
+    fn known_share(&self, _: &str) -> f32 {
+        1.0
+    }
+}
+
+/// A document's passages, of which there is at least one: the bytes of each, and its vector.
+#[derive(Debug, PartialEq)]
+pub struct Embedded(pub Vec<(Range<usize>, Vec<f32>)>);
+
+/// How long to wait for the model's download.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Patience {
+    /// It goes on in the background, and one that failed is soon tried again.
+    Brief,
+    /// To its end, and once.
+    Whole,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -66,6 +96,21 @@ pub struct Installed {
 /// Each one loads a model of its own, so a process should share one.
 pub fn configured(home: &Home) -> Arc<dyn Embedder> {
     Arc::new(Configured { home: home.clone(), chosen: OnceLock::new() })
+}
+
+/// Whether the embedder failed in a way that may pass by itself.
+pub(crate) fn is_away(error: &Error) -> bool {
+    error.details.get("retryable").is_some_and(|it| *it == true)
+}
+
+impl Embedded {
+    /// The vectors in a column's type, and their places if there are several.
+    pub(crate) fn cast(self, column: Column) -> Result<(Vec<Vector>, Vec<[u32; 2]>)> {
+        let place = |(span, _): &(Range<usize>, _)| [span.start as u32, span.end as u32];
+        let places = self.0.iter().filter(|_| self.0.len() > 1).map(place).collect();
+        let vectors = self.0.into_iter().map(|(_, values)| column.cast(values));
+        Ok((vectors.collect::<Result<_>>()?, places))
+    }
 }
 
 impl Model {
@@ -102,11 +147,23 @@ impl Embedder for Configured {
         self.chosen()?.model()
     }
 
-    async fn embed_documents(&self, documents: Vec<String>) -> Result<Vec<Vec<Vec<f32>>>> {
+    async fn ready(&self, patience: Patience) -> Result<()> {
+        self.chosen()?.ready(patience).await
+    }
+
+    async fn embed_documents(&self, documents: Vec<String>) -> Result<Vec<Embedded>> {
         self.chosen()?.embed_documents(documents).await
     }
 
     async fn embed_query(&self, text: String) -> Result<Vec<f32>> {
         self.chosen()?.embed_query(text).await
+    }
+
+    fn passages(&self, document: &str) -> Vec<Range<usize>> {
+        self.chosen().map(|chosen| chosen.passages(document)).unwrap_or_default()
+    }
+
+    fn known_share(&self, text: &str) -> f32 {
+        self.chosen().map_or(0.0, |chosen| chosen.known_share(text))
     }
 }

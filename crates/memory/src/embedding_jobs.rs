@@ -13,7 +13,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::Fault;
-use crate::embed::Embedder;
+use crate::embed::{Embedded, Embedder};
 use crate::write_guard::WriteGuard;
 
 const KEPT_FOR: Duration = Duration::from_secs(600);
@@ -21,8 +21,7 @@ const MAX_KEPT: usize = 4;
 /// Progress is counted, and a freeze noticed, after about this much text.
 const GROUP_BYTES: usize = 32 << 10;
 
-/// For each document, a vector for each of its passages.
-type Embeddings = Vec<Vec<Vec<f32>>>;
+type Embeddings = Vec<Embedded>;
 type JobName = [u8; 32];
 
 /// The jobs that no call is waiting for, oldest first.

@@ -31,6 +31,8 @@ pub(crate) struct Page {
 }
 
 impl Include {
+    pub const WHOLE: Self = Self { attributes: true, document: true, vector: true };
+
     pub fn read(names: Option<Vec<String>>) -> Result<Self> {
         let names = names.unwrap_or_else(|| vec!["attributes".to_owned()]);
         names

@@ -1,4 +1,4 @@
-//! Collections of vectors, with attributes, filters and local embedding.
+//! Collections of text and vectors, with attributes, filters, hybrid search and local embedding.
 //!
 //! [`Memory`] has the operations, and `backing.rs` the traits behind which SQLite, PostgreSQL and
 //! the Arkiv chain carry them out.
@@ -7,6 +7,7 @@ pub mod api;
 #[cfg_attr(not(feature = "arkiv"), path = "arkiv/absent.rs")]
 mod arkiv;
 mod attribute;
+mod backfill;
 mod backing;
 mod call;
 mod collection;
@@ -20,20 +21,26 @@ mod filter;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod include;
+mod labels;
 mod memory;
+pub mod notes;
+mod passage;
 mod patch;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod query;
+mod ranking;
 mod selection;
 mod sqlite;
 mod store;
 #[cfg(test)]
 mod tests;
+mod text_search;
 mod ttl;
 mod vector;
 mod vector_bytes;
 mod view;
+mod words;
 mod write_guard;
 
 pub use arkiv::{Arkiv, ArkivSettings};

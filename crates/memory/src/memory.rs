@@ -13,14 +13,15 @@ use tokio::time::Instant;
 use crate::api::{self, Collection, Consistency, Searched, SearchedBatch};
 use crate::arkiv::{Arkiv, ArkivSettings, LazyChain};
 use crate::attribute::as_key;
+use crate::backfill::Backfills;
 use crate::backing::{Backing, Storage, await_block};
 use crate::call::Call;
-use crate::embed::Embedder;
+use crate::embed::{Embedder, Patience};
 use crate::error::{counted, invalid, ranged};
 use crate::filter::FilterInput;
 use crate::include::{Include, Page};
 use crate::patch::{MAX_ENTITIES, check_waiting};
-use crate::query::{SearchRequest, in_batch};
+use crate::query::in_batch;
 use crate::sqlite::Sqlite;
 use crate::ttl::block_now;
 use crate::{Definition, Fault, Idempotency};
@@ -35,7 +36,10 @@ const MAX_SEARCHES: usize = 64;
 pub struct Memory {
     pub(crate) storage: Arc<dyn Storage>,
     chain: Arc<LazyChain>,
-    call: Call,
+    pub(crate) call: Call,
+    /// The same as `storage`, if it is an identity's.
+    pub(crate) private: Option<Sqlite>,
+    pub(crate) backfills: Arc<Backfills>,
 }
 
 impl Memory {
@@ -53,7 +57,8 @@ impl Memory {
         let storage = home.database().map_or(storage, |database| {
             Arc::new(crate::postgres::PgVector::new(database, embedder.clone()))
         });
-        Self { storage, chain, call: Call::new(home.dir(), embedder) }
+        let call = Call::new(home.dir(), embedder);
+        Self { storage, chain, call, private: None, backfills: Arc::default() }
     }
 
     /// An identity's memory, which is sealed, has only [`crate::PRIVATE_COLLECTION`], and shares
@@ -61,8 +66,22 @@ impl Memory {
     #[must_use]
     pub fn private(&self, dir: &ScopeDir, keys: &Keys) -> Self {
         let embedder = self.call.embedder.clone();
-        let storage = Arc::new(Sqlite::new(dir, Some(keys.clone()), embedder.clone()));
-        Self { storage, chain: Arc::default(), call: Call::new(dir.clone(), embedder) }
+        let sqlite = Sqlite::new(dir, Some(keys.clone()), embedder.clone());
+        Self {
+            storage: Arc::new(sqlite.clone()),
+            chain: Arc::default(),
+            call: Call::new(dir.clone(), embedder),
+            private: Some(sqlite),
+            backfills: Arc::default(),
+        }
+    }
+
+    /// The same collections, for a command, which waits for the model's download because none
+    /// goes on after it.
+    #[must_use]
+    pub fn for_command(mut self) -> Self {
+        self.call.patience = Patience::Whole;
+        self
     }
 
     /// The same collections, for a caller whose freeze stops its writes.
@@ -142,7 +161,7 @@ impl Memory {
 
     pub async fn search(&self, name: String, request: api::Search) -> Result<Searched> {
         self.await_consistency(&name, request.consistency).await?;
-        let search = self.embed(&name, request, None).await?;
+        let search = self.prepare_search(&name, request, None).await?;
         let SearchedBatch { as_of_block, sync_state, open_collection, mut responses } =
             self.storage.search(name, vec![search]).await?;
         let hits = responses.pop().unwrap_or_default();
@@ -159,7 +178,7 @@ impl Memory {
         self.await_consistency(&name, batch.consistency).await?;
         let mut searches = Vec::new();
         for (at, search) in batch.searches.into_iter().enumerate() {
-            searches.push(self.embed(&name, search, Some(at)).await.map_err(in_batch(Some(at)))?);
+            searches.push(self.prepare_search(&name, search, Some(at)).await.map_err(in_batch(Some(at)))?);
         }
         self.storage.search(name, searches).await
     }
@@ -233,20 +252,6 @@ impl Memory {
             return Ok(());
         }
         await_block(&*self.storage, name, wanted, deadline, || self.start_following()).await
-    }
-
-    async fn embed(
-        &self,
-        name: &str,
-        request: api::Search,
-        batch_index: Option<usize>,
-    ) -> Result<SearchRequest> {
-        let mut embedded = None;
-        if let Some(text) = request.checked_text()? {
-            self.storage.check_model(name).await?;
-            embedded = Some(self.call.embedder.embed_query(text).await?);
-        }
-        Ok(SearchRequest { request, embedded, batch_index })
     }
 }
 

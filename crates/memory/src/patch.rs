@@ -26,6 +26,9 @@ pub(crate) struct Patch {
     pub vectors: Vec<Vector>,
     /// Whether its vectors come from its document.
     pub embedded: bool,
+    /// False if the entity is known to have this document embedded already.
+    pub needs_embedding: bool,
+    pub passages: Vec<[u32; 2]>,
     pub document: Option<String>,
     pub attributes: Attributes,
     pub ttl: Option<Ttl>,
@@ -64,7 +67,13 @@ impl Patch {
         let attributes = attributes.into_iter().map(attribute).collect::<Result<_>>()?;
         check_payload(vectors.first(), document.as_deref(), &attributes)?;
         ttl.map(|ttl| ttl.expiry(block)).transpose().map_err(inside("/ttl"))?;
-        Ok(Self { id, vectors, embedded, document, attributes, ttl })
+        let (needs_embedding, passages) = (embedded, Vec::new());
+        Ok(Self { id, vectors, embedded, needs_embedding, passages, document, attributes, ttl })
+    }
+
+    /// Whether `old` has its vectors from the very document that this would embed.
+    pub fn repeats(&self, old: &Stored) -> bool {
+        self.embedded && old.record.embedded && self.document == old.document
     }
 
     /// What the write does to `old`, and the entity to store unless it does nothing.
@@ -75,7 +84,8 @@ impl Patch {
         definition: &Definition,
         block: u64,
     ) -> Result<(Written, Option<Stored>)> {
-        let Self { id, vectors, embedded, document, attributes, ttl } = self;
+        let keeps_vectors = old.as_ref().is_some_and(|old| self.repeats(old) && !old.vectors.is_empty());
+        let Self { id, vectors, embedded, passages, document, attributes, ttl, .. } = self;
         let ttl = ttl.or(definition.default_ttl.filter(|_| old.is_none()));
         let expiry = ttl.map(|ttl| ttl.expiry(block)).transpose().map_err(inside("/ttl"))?;
         let mut new = old.clone().unwrap_or_else(|| {
@@ -83,17 +93,21 @@ impl Patch {
             let record = Record { key, id, created_at: block, expires_at, ..Record::default() };
             Stored { record, ..Stored::default() }
         });
-        if !vectors.is_empty() {
-            (new.vectors, new.record.embedded) = (vectors, embedded);
+        if (embedded || !vectors.is_empty()) && !keeps_vectors {
+            (new.vectors, new.record.embedded, new.record.passages) = (vectors, embedded, passages);
         }
-        if new.vectors.is_empty() {
+        if new.vectors.is_empty() && !new.record.embedded {
             return Err(missing_vector());
         }
         new.document = document.or(new.document);
         new.record.attributes.extend(attributes);
         new.record.expires_at = new.record.expires_at.max(expiry.unwrap_or(0));
         check_count(new.record.attributes.len(), new.document.is_some())?;
-        check_payload(new.vectors.first(), new.document.as_deref(), &new.record.attributes)?;
+        let column = definition.column;
+        let to_come = new.vectors.is_empty().then(|| column.cast(vec![0.0; column.dimensions as usize]));
+        let to_come = to_come.transpose()?;
+        let vector = new.vectors.first().or(to_come.as_ref());
+        check_payload(vector, new.document.as_deref(), &new.record.attributes)?;
 
         let op = old.map_or(Op::Create, |old| if old == new { Op::Noop } else { Op::Patch });
         new.record.updated_at = block;

@@ -9,6 +9,7 @@ mod condition;
 mod connection;
 mod copy;
 mod entities;
+mod hybrid;
 mod search;
 mod storage;
 #[cfg(test)]
@@ -40,6 +41,19 @@ const SCHEMA: Schema = Schema {
             key bytea PRIMARY KEY, request bytea NOT NULL, at bigint NOT NULL, reply bytea NOT NULL
         );
         CREATE INDEX ON memory_replies (at);
+    "#,
+    r#"
+        DO $$ DECLARE entities text; BEGIN
+            FOR entities IN SELECT 'memory_entities_' || id FROM memory_collections ORDER BY id LOOP
+                EXECUTE format('
+                    ALTER TABLE %1$I ADD terms jsonb, ADD length integer, ADD at bigint,
+                        ADD unembedded boolean NOT NULL DEFAULT false;
+                    CREATE INDEX ON %1$I USING gin (terms);
+                    CREATE INDEX ON %1$I (length, expires_at);
+                    CREATE INDEX ON %1$I (at);
+                    CREATE INDEX ON %1$I (key) WHERE unembedded', entities);
+            END LOOP;
+        END $$;
     "#],
 };
 /// How long a cached row is used. A replaced collection is noticed at once anyway, so this only

@@ -1,17 +1,19 @@
 //! Collections in the SQLite file of the home or of an identity. Filters and searches run on a view
 //! in memory, and everything else on the store.
 
-mod writes;
+pub(crate) mod writes;
 
 use std::sync::Arc;
 
+use alloy_primitives::B256;
 use async_trait::async_trait;
 use sovr_core::Result;
 use sovr_home::store::StoreResult;
 use sovr_home::{ScopeDir, blocking};
 use sovr_keys::Keys;
 
-use crate::api::{Collection, Counted, Found, Scrolled, SearchedBatch};
+use crate::api::{Collection, Counted, Found, Mode, Scrolled, SearchedBatch};
+use crate::backfill::Filling;
 use crate::backing::{Position, Storage};
 use crate::call::Call;
 use crate::embed::{Embedder, Model};
@@ -62,7 +64,16 @@ impl Sqlite {
         name: String,
         work: impl Fn(Snapshot) -> StoreResult<T> + Send + 'static,
     ) -> Result<T> {
-        self.run(move |sqlite| sqlite.views.read(&name, work)).await
+        self.run(move |sqlite| sqlite.views.read(&name, false, work)).await
+    }
+
+    /// The same, with the keyword index up to date.
+    pub async fn view_with_words<T: Send + 'static>(
+        &self,
+        name: String,
+        work: impl Fn(Snapshot) -> StoreResult<T> + Send + 'static,
+    ) -> Result<T> {
+        self.run(move |sqlite| sqlite.views.read(&name, true, work)).await
     }
 
     /// The model with which text may be embedded for this collection. An empty collection that
@@ -144,6 +155,28 @@ impl Storage for Sqlite {
         self.read(move |tx| sqlite.model_for(tx, &tx.collection(&name)?).map(drop)).await
     }
 
+    async fn unembedded(&self, name: &str, most: usize) -> Result<Vec<(B256, String)>> {
+        let name = name.to_owned();
+        self.read(move |tx| tx.unembedded(&tx.collection(&name)?, most)).await
+    }
+
+    async fn fill(&self, call: &Call, name: String, fillings: Vec<Filling>) -> Result<()> {
+        let (guard, sqlite) = (call.guard(), self.clone());
+        let fill = move |tx: &StoreTx| {
+            let mut collection = tx.collection(&name)?;
+            sqlite.model_for(tx, &collection)?;
+            for filling in fillings {
+                if let Some(stored) = tx.entity(&collection, filling.key)?
+                    && let Some(filled) = filling.apply(stored, collection.definition.column)?
+                {
+                    tx.put(&mut collection, filled)?;
+                }
+            }
+            tx.finish(&mut collection)
+        };
+        self.run(move |sqlite| guard.write(&sqlite.store, fill)).await
+    }
+
     async fn get(&self, name: String, reference: String, include: Include) -> Result<Found> {
         let get = move |tx: &StoreTx| {
             let collection = tx.readable(&name)?;
@@ -162,7 +195,8 @@ impl Storage for Sqlite {
     }
 
     async fn search(&self, name: String, searches: Vec<SearchRequest>) -> Result<SearchedBatch> {
-        self.view(name, move |snapshot| snapshot.search(&searches)).await
+        let needs_words = searches.iter().any(|search| search.mode != Mode::Vector);
+        self.run(move |sqlite| sqlite.views.read(&name, needs_words, |it| it.search(&searches))).await
     }
 }
 

@@ -47,6 +47,10 @@ const MIGRATIONS: &[&str] = &[
     CREATE INDEX reply_times ON replies (at);
 ",
     sync_state::TABLES,
+    "
+    ALTER TABLE entities ADD COLUMN unembedded INTEGER;
+    CREATE INDEX unembedded ON entities (collection, change) WHERE unembedded;
+",
 ];
 const MAX_IDLE_CONNECTIONS: usize = 8;
 

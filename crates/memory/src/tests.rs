@@ -14,7 +14,7 @@ use sovr_core::Result;
 use sovr_home::Home;
 use tempfile::TempDir;
 
-use crate::embed::{Embedder, Model};
+use crate::embed::{Embedded, Embedder, Model};
 use crate::{Fault, Memory, api};
 
 const NAME: &str = "things";
@@ -33,9 +33,9 @@ impl Embedder for Literal {
         Ok(Model { name: "literal".to_owned(), dimensions: 2 })
     }
 
-    async fn embed_documents(&self, documents: Vec<String>) -> Result<Vec<Vec<Vec<f32>>>> {
+    async fn embed_documents(&self, documents: Vec<String>) -> Result<Vec<Embedded>> {
         let passages =
-            |text: &String| text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+            |text: &String| Embedded(text.lines().map(|line| (0..text.len(), serde_json::from_str(line).unwrap())).collect());
         Ok(documents.iter().map(passages).collect())
     }
 

@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use crate::Fault;
 
-const BLOCK_MS: i64 = 2000;
+pub(crate) const BLOCK_MS: i64 = 2000;
 const MAX_TTL_BLOCKS: u64 = 7_884_000;
 const BLOCKS_PER_DAY: f64 = 43_200.0;
 

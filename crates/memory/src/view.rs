@@ -1,12 +1,15 @@
 //! A collection in memory, for filters and searches. It can always be rebuilt from the store.
 
 mod cache;
+mod hybrid;
 mod nearest;
 mod postings;
 mod snapshot;
+mod timeline;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Bound, Range};
+use std::sync::OnceLock;
 
 use alloy_primitives::B256;
 use roaring::RoaringBitmap;
@@ -14,6 +17,11 @@ use sovr_home::store::StoreResult;
 use sovr_index::{Index, Vector};
 
 pub(crate) use self::cache::{Views, exclusive};
+pub(crate) use self::hybrid::{Hybrid, Reach};
+pub(crate) use self::timeline::Moment;
+use self::timeline::Timeline;
+use crate::ttl::BLOCK_MS;
+use crate::words::WordIndex;
 use self::postings::Postings;
 pub(crate) use self::snapshot::Snapshot;
 use crate::collection::NEVER;
@@ -39,7 +47,14 @@ pub(crate) struct View {
     by_key: BTreeMap<B256, u32>,
     expiries: BTreeSet<(u64, B256)>,
     postings: Postings,
+    timeline: OnceLock<Timeline>,
+    /// The time of block 0. A chain's blocks do not start in 1970.
+    block_zero: i64,
+    /// Made at the first search by words.
+    words: Option<WordIndex>,
     index: Index,
+    /// Whether some entry has had no row, or several. If not, an entry and its row have one number.
+    has_passages: bool,
     /// Whether the approximate index has every row.
     is_indexed: bool,
     /// The number of live rows when the index's lists were made, if it has lists.
@@ -69,6 +84,9 @@ impl View {
             *self = Self {
                 collection_id: collection.id,
                 begun_at: collection.changes,
+                block_zero: collection.following.as_ref().map_or(0, |following| {
+                    tx.now.saturating_sub(following.head.cast_signed().saturating_mul(BLOCK_MS))
+                }),
                 index,
                 ..Self::default()
             };
@@ -95,7 +113,8 @@ impl View {
 
     fn has_dead_rows(&self, times: u64) -> bool {
         let (all, live) = (self.row_ends.last().copied().unwrap_or(0), self.index.live().len());
-        u64::from(all) - live > times * MAX_DEAD_ROWS.max(live)
+        let is_mostly_dead = |all: u64, live: u64| all - live > times * MAX_DEAD_ROWS.max(live);
+        is_mostly_dead(all.into(), live) || is_mostly_dead(self.entries.len() as u64, self.live.len())
     }
 
     pub fn len(&self) -> usize {
@@ -115,7 +134,7 @@ impl View {
         self.by_key.range((from, Bound::Unbounded)).filter_map(|(_, at)| self.record(*at))
     }
 
-    fn record(&self, at: u32) -> Option<&Record> {
+    pub fn record(&self, at: u32) -> Option<&Record> {
         self.entries.get(at as usize)?.as_ref()
     }
 
@@ -125,17 +144,17 @@ impl View {
     }
 
     fn add(&mut self, record: Record, vectors: Vec<Vector>) {
-        let Some(last_row) = vectors.into_iter().map(|vector| self.index.push(vector)).max() else {
-            return;
-        };
+        self.has_passages |= vectors.len() != 1;
+        let row_end = vectors.into_iter().map(|vector| self.index.push(vector) + 1).max();
         let at = self.entries.len() as u32;
-        self.row_ends.push(last_row + 1);
+        self.row_ends.push(row_end.or(self.row_ends.last().copied()).unwrap_or(0));
         self.live.insert(at);
         self.by_key.insert(record.key, at);
         if record.expires_at != NEVER {
             self.expiries.insert((record.expires_at, record.key));
         }
         self.postings.add(at, &record);
+        self.timeline.get_mut().into_iter().for_each(|timeline| timeline.add(at, &record));
         self.entries.push(Some(record));
     }
 
@@ -145,6 +164,8 @@ impl View {
         self.live.remove(at);
         self.expiries.remove(&(record.expires_at, key));
         self.postings.remove(at, &record);
+        self.timeline.get_mut().into_iter().for_each(|timeline| timeline.remove(at, &record));
+        self.words.iter_mut().for_each(|words| words.remove(at));
         self.rows_of(at).for_each(|row| self.index.remove(row));
     }
 }

@@ -131,6 +131,7 @@ pub(super) fn read_member(entity: &Entity, column: Column) -> Member {
             expires_at,
             attributes,
             embedded: false,
+            passages: Vec::new(),
             parties: Some(Box::new(Parties { owner: entity.owner, creator: entity.creator })),
         },
         vectors: vec![vector],

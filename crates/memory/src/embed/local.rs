@@ -1,5 +1,6 @@
 //! The built-in model: installed and loaded at its first use.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
@@ -9,20 +10,31 @@ use async_trait::async_trait;
 use sovr_core::{Error, Result, lock};
 use sovr_home::{FileLock, Home, blocking, files};
 use tokio::sync::SetOnce;
+use tokio::time::{Instant, timeout_at};
 
 use super::download::Hub;
 use super::minilm::MiniLm;
-use super::{Embedder, Installed, Model, Progress, model_files};
+use super::{Embedded, Embedder, Installed, Model, Patience, Progress, model_files};
 
 /// MCP clients commonly give up on a call after a minute.
 const LOAD_WAIT: Duration = Duration::from_secs(40);
+/// How long a download may hold up a call that can do without the model.
+const BRIEF_WAIT: Duration = Duration::from_secs(3);
+/// Such a call does not start another download sooner than this after one has failed.
+const RETRY_PAUSE: Duration = Duration::from_secs(5);
+const LOG_INTERVAL: Duration = Duration::from_secs(5);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
-type Attempt = Arc<SetOnce<Result<Arc<MiniLm>>>>;
+/// One try at downloading and loading the model. It outlives its callers.
+struct Attempt {
+    begun: Instant,
+    /// With the time at which it ended.
+    outcome: SetOnce<(Result<Arc<MiniLm>>, Instant)>,
+}
 
 pub struct Local {
     folder: PathBuf,
-    attempt: Mutex<Option<Attempt>>,
+    attempt: Mutex<Option<Arc<Attempt>>>,
 }
 
 /// Installs or repairs the built-in model, from the folder `source` or else by download.
@@ -64,18 +76,37 @@ impl Embedder for Local {
         Ok(Model::built_in())
     }
 
-    async fn embed_documents(&self, documents: Vec<String>) -> Result<Vec<Vec<Vec<f32>>>> {
-        let mut embedded = Vec::with_capacity(documents.len());
-        for document in documents {
-            let model = self.loaded().await?;
-            embedded.push(blocking(move || model.embed_document(&document)).await?);
+    async fn ready(&self, patience: Patience) -> Result<()> {
+        let attempt = self.attempt(if patience == Patience::Brief { RETRY_PAUSE } else { Duration::MAX });
+        if patience == Patience::Brief {
+            let early = self.wait(&attempt, attempt.begun + BRIEF_WAIT).await;
+            let is_loading = !attempt.outcome.initialized() && is_installed(&self.folder);
+            return if is_loading { self.loaded().await } else { early }.map(drop);
         }
-        Ok(embedded)
+        loop {
+            match self.wait(&attempt, Instant::now() + LOG_INTERVAL).await {
+                Err(error) if !attempt.outcome.initialized() => tracing::warn!("{}", error.message),
+                outcome => return outcome.map(drop),
+            }
+        }
+    }
+
+    async fn embed_documents(&self, documents: Vec<String>) -> Result<Vec<Embedded>> {
+        let model = self.loaded().await?;
+        blocking(move || model.embed_documents(&documents)).await
     }
 
     async fn embed_query(&self, text: String) -> Result<Vec<f32>> {
         let model = self.loaded().await?;
         blocking(move || model.embed_query(&text)).await
+    }
+
+    fn passages(&self, document: &str) -> Vec<Range<usize>> {
+        self.if_loaded().and_then(|model| model.passages(document).ok()).unwrap_or_default()
+    }
+
+    fn known_share(&self, text: &str) -> f32 {
+        self.if_loaded().and_then(|model| model.known_share(text).ok()).unwrap_or(0.0)
     }
 }
 
@@ -85,33 +116,47 @@ impl Local {
     }
 
     async fn loaded(&self) -> Result<Arc<MiniLm>> {
-        match tokio::time::timeout(LOAD_WAIT, self.attempt().wait()).await {
-            Ok(outcome) => outcome.clone(),
+        self.wait(&self.attempt(Duration::ZERO), Instant::now() + LOAD_WAIT).await
+    }
+
+    fn if_loaded(&self) -> Option<Arc<MiniLm>> {
+        lock(&self.attempt).as_ref()?.outcome.get()?.0.as_ref().ok().cloned()
+    }
+
+    async fn wait(&self, attempt: &Attempt, deadline: Instant) -> Result<Arc<MiniLm>> {
+        match timeout_at(deadline, attempt.outcome.wait()).await {
+            Ok((outcome, _)) => outcome.clone(),
             Err(_) => Err(not_ready(model_files::progress(&self.folder))),
         }
     }
 
-    /// The attempt that is running or has succeeded, or else a new one. It outlives its callers.
-    fn attempt(&self) -> Attempt {
+    /// The latest attempt, or a new one if that failed more than `pause` ago, or the model has
+    /// been installed since.
+    fn attempt(&self, pause: Duration) -> Arc<Attempt> {
         let mut latest = lock(&self.attempt);
-        if let Some(attempt) = &*latest
-            && !matches!(attempt.get(), Some(Err(_)))
-        {
+        let is_spent = |attempt: &Attempt| {
+            matches!(attempt.outcome.get(), Some((Err(_), ended)) if ended.elapsed() >= pause || is_installed(&self.folder))
+        };
+        if let Some(attempt) = latest.as_ref().filter(|attempt| !is_spent(attempt)) {
             return Arc::clone(attempt);
         }
-        let (attempt, folder) = (Attempt::default(), self.folder.clone());
-        let outcome = Arc::clone(latest.insert(Arc::clone(&attempt)));
-        tokio::spawn(async move { outcome.set(load(folder).await).ok() });
+        let attempt = Arc::new(Attempt { begun: Instant::now(), outcome: SetOnce::new() });
+        let (running, folder) = (Arc::clone(latest.insert(Arc::clone(&attempt))), self.folder.clone());
+        tokio::spawn(async move { running.outcome.set((load(folder).await, Instant::now())).ok() });
         attempt
     }
 }
 
 async fn load(folder: PathBuf) -> Result<Arc<MiniLm>> {
-    if !model_files::ALL.iter().all(|file| folder.join(file.name).exists()) {
+    if !is_installed(&folder) {
         tracing::warn!("Downloading the embedding model, once, into {}.", folder.display());
-        install(&folder, None).await?;
+        install(&folder, None).await.map_err(|error| error.with("retryable", true))?;
     }
     blocking(move || MiniLm::load(&folder).map(Arc::new)).await
+}
+
+fn is_installed(folder: &Path) -> bool {
+    model_files::ALL.iter().all(|file| folder.join(file.name).exists())
 }
 
 fn not_ready(Progress { done, total }: Progress) -> Error {

@@ -32,14 +32,15 @@ pub fn split(text: &str, tokens: &[Span]) -> Vec<Range<usize>> {
     passages
 }
 
-/// Passages for a model whose tokenizer is unknown.
-pub fn of_words(text: &str) -> Vec<&str> {
+/// The bytes of each passage, for a model whose tokenizer is unknown.
+pub fn word_passages(text: &str) -> Vec<Range<usize>> {
     let words = words(text);
-    if words.is_empty() {
-        return vec![text];
-    }
-    let passages = split(text, &words).into_iter();
-    passages.map(|passage| &text[words[passage.start].0..words[passage.end - 1].1]).collect()
+    split(text, &words).into_iter().map(|passage| bytes(text, &words[passage])).collect()
+}
+
+/// From the first of the tokens to the last. Without any, all of the text.
+pub fn bytes(text: &str, tokens: &[Span]) -> Range<usize> {
+    tokens.first().zip(tokens.last()).map_or(0..text.len(), |(first, last)| first.0..last.1)
 }
 
 pub fn words(text: &str) -> Vec<Span> {
@@ -94,6 +95,10 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+
+    fn of_words(text: &str) -> Vec<&str> {
+        word_passages(text).into_iter().map(|span| &text[span]).collect()
+    }
 
     #[test]
     fn prose_is_cut_between_sentences() {

@@ -124,8 +124,13 @@ impl CollectionRow {
         format!(
             "CREATE TABLE {entities} (
                 key bytea PRIMARY KEY, expires_at bigint NOT NULL, facets jsonb NOT NULL,
-                record text NOT NULL, document bytea
+                record text NOT NULL, document bytea,
+                terms jsonb, length integer, at bigint, unembedded boolean NOT NULL DEFAULT false
             );
+            CREATE INDEX ON {entities} USING gin (terms);
+            CREATE INDEX ON {entities} (length, expires_at);
+            CREATE INDEX ON {entities} (at);
+            CREATE INDEX ON {entities} (key) WHERE unembedded;
             CREATE INDEX ON {entities} (expires_at);
             CREATE INDEX ON {entities} USING gin (facets jsonb_path_ops);
             CREATE TABLE {passages} (

@@ -11,7 +11,7 @@ use sovr_home::store::StoreResult;
 
 use super::catalog::CollectionRow;
 use super::connection::Connection;
-use super::entities::WHOLE;
+use crate::include::Include;
 use crate::backing::{Position, Storage};
 use crate::embed;
 use crate::sqlite::Sqlite;
@@ -95,7 +95,7 @@ async fn copy_one(
         if is_new {
             tx.put(&mut collection, &page).await?;
         }
-        let found = tx.entities(&collection, keys, WHOLE).await?;
+        let found = tx.entities(&collection, keys, Include::WHOLE).await?;
         if !page.iter().all(|stored| found.get(&stored.record.key) == Some(stored)) {
             return Ok(false);
         }

@@ -10,7 +10,10 @@ use sovr_home::postgres::tokio_postgres::Row;
 
 use super::catalog::CollectionRow;
 use super::condition::{Bindings, facets};
-use super::connection::{Connection, cell};
+use super::connection::{Connection, Param, cell};
+use super::hybrid::terms_and_lengths;
+use crate::labels;
+use sovr_home::blocking;
 use super::wire::Wire;
 use crate::attribute::as_key;
 use crate::filter::Filter;
@@ -21,8 +24,6 @@ use crate::store::{Record, Stored};
 const SWEEP_BATCH: usize = 2000;
 /// Adding to an HNSW index is slow, and a statement has a time limit.
 const VECTORS_PER_STATEMENT: usize = 100;
-
-pub(super) const WHOLE: Include = Include { attributes: true, document: true, vector: true };
 
 impl CollectionRow {
     /// `reference` is an id or a key.
@@ -44,6 +45,11 @@ impl CollectionRow {
             false => "NULL::bytea[]".to_owned(),
         };
         format!("e.key, e.expires_at, e.record, {document}, {vectors}")
+    }
+
+    /// Of a row whose first column is one.
+    pub fn key(&self, row: &Row) -> Result<B256> {
+        B256::try_from(cell::<&[u8]>(row, 0)?).map_err(|_| self.damaged())
     }
 
     pub fn stored(&self, row: &Row) -> Result<Stored> {
@@ -103,13 +109,32 @@ impl<C: GenericClient> Connection<C> {
         let select =
             format!("SELECT key FROM {} WHERE {condition} LIMIT {most}", collection.entities());
         let rows = self.query(&select, &bindings.params()).await?;
-        rows.iter()
-            .map(|row| B256::try_from(cell::<&[u8]>(row, 0)?).map_err(|_| collection.damaged()))
-            .collect()
+        rows.iter().map(|row| collection.key(row)).collect()
     }
 
-    /// An entity that comes without vectors keeps those that it has.
+    pub async fn unembedded(&self, collection: &CollectionRow, most: usize) -> Result<Vec<(B256, String)>> {
+        let select = format!(
+            "SELECT key, document FROM {} WHERE unembedded AND expires_at > $1 LIMIT {most}",
+            collection.entities()
+        );
+        let rows = self.query(&select, &[&collection.block.cast_signed()]).await?;
+        let read = |row: &Row| {
+            let document = String::from_utf8(cell(row, 1)?).map_err(|_| collection.damaged())?;
+            Ok((collection.key(row)?, document))
+        };
+        rows.iter().map(read).collect()
+    }
+
     pub async fn put(&self, collection: &mut CollectionRow, all: &[Stored]) -> Result<()> {
+        self.put_rows(collection, all).await?;
+        self.put_vectors(collection, &Vec::from_iter(all)).await
+    }
+
+    /// All of each entity but its vectors.
+    pub async fn put_rows(&self, collection: &CollectionRow, all: &[Stored]) -> Result<()> {
+        let texts = Vec::from_iter(all.iter().map(|it| (it.record.clone(), it.document.clone())));
+        let (terms, lengths) = blocking(move || Ok(terms_and_lengths(texts))).await?;
+        let unembedded: Vec<_> = all.iter().map(|stored| stored.vectors.is_empty()).collect();
         let records = || all.iter().map(|stored| &stored.record);
         let keys: Vec<_> = records().map(|record| record.key.as_slice()).collect();
         let expiries: Vec<_> = records().map(|record| record.expires_at.cast_signed()).collect();
@@ -119,17 +144,20 @@ impl<C: GenericClient> Connection<C> {
         let json = json.map_err(Error::internal)?;
         let documents: Vec<_> =
             all.iter().map(|stored| stored.document.as_deref().map(str::as_bytes)).collect();
+        let times: Vec<_> = records().map(|record| labels::time(record, 0)).collect();
         let upsert = format!(
-            "INSERT INTO {} SELECT * FROM unnest($1::bytea[], $2::bigint[], $3::jsonb[], $4::text[], $5::bytea[])
-            ON CONFLICT (key) DO UPDATE SET (expires_at, facets, record, document) =
-                (excluded.expires_at, excluded.facets, excluded.record, excluded.document)",
+            "INSERT INTO {} SELECT * FROM unnest($1::bytea[], $2::bigint[], $3::jsonb[], $4::text[], $5::bytea[],
+                $6::jsonb[], $7::integer[], $8::bigint[], $9::boolean[])
+            ON CONFLICT (key) DO UPDATE SET (expires_at, facets, record, document, terms, length, at, unembedded) =
+                (excluded.expires_at, excluded.facets, excluded.record, excluded.document, excluded.terms,
+                excluded.length, excluded.at, excluded.unembedded)",
             collection.entities()
         );
-        self.execute(&upsert, &[&keys, &expiries, &facets, &json, &documents]).await?;
-        self.put_vectors(collection, all).await
+        let params: [Param; 9] = [&keys, &expiries, &facets, &json, &documents, &terms, &lengths, &times, &unembedded];
+        self.execute(&upsert, &params).await.map(drop)
     }
 
-    async fn put_vectors(&self, collection: &mut CollectionRow, all: &[Stored]) -> Result<()> {
+    pub async fn put_vectors(&self, collection: &mut CollectionRow, all: &[&Stored]) -> Result<()> {
         let (mut keys, mut positions, mut vectors) = (Vec::new(), Vec::new(), Vec::new());
         for stored in all {
             for (position, vector) in (0_i32..).zip(&stored.vectors) {
@@ -139,8 +167,9 @@ impl<C: GenericClient> Connection<C> {
             }
         }
         let (passages, vector) = (collection.passages(), collection.definition.column);
+        let owners: Vec<_> = all.iter().map(|stored| stored.record.key.as_slice()).collect();
         let removed =
-            self.execute(&format!("DELETE FROM {passages} WHERE key = ANY($1)"), &[&keys]).await?;
+            self.execute(&format!("DELETE FROM {passages} WHERE key = ANY($1)"), &[&owners]).await?;
         collection.vectors = collection.vectors.saturating_sub(removed);
         let insert = format!(
             "INSERT INTO {passages} SELECT * FROM unnest($1::bytea[], $2::integer[], $3::{vector}[])"
@@ -184,6 +213,6 @@ impl<C: GenericClient> Connection<C> {
     }
 }
 
-fn slices(keys: &[B256]) -> Vec<&[u8]> {
+pub(super) fn slices(keys: &[B256]) -> Vec<&[u8]> {
     keys.iter().map(B256::as_slice).collect()
 }

@@ -1,5 +1,6 @@
 //! Listing, making, dropping and reading collections.
 
+use alloy_primitives::B256;
 use async_trait::async_trait;
 use sovr_core::Result;
 
@@ -8,7 +9,8 @@ use super::catalog::CollectionRow;
 use super::condition::Bindings;
 use super::wire::Wire;
 use crate::Definition;
-use crate::api::{Collection, Counted, Found, Scrolled, SearchedBatch};
+use crate::api::{Collection, Counted, Found, Mode, Scrolled, SearchedBatch};
+use crate::backfill::Filling;
 use crate::backing::{Position, Storage};
 use crate::call::Call;
 use crate::error::no_entity;
@@ -83,6 +85,28 @@ impl Storage for PgVector {
         db.model_for(&*self.fresh_row(&db, name).await?, &*self.embedder).await.map(drop)
     }
 
+    async fn unembedded(&self, name: &str, most: usize) -> Result<Vec<(B256, String)>> {
+        let db = self.connect().await?;
+        db.unembedded(&db.collection(name).await?, most).await
+    }
+
+    async fn fill(&self, call: &Call, name: String, fillings: Vec<Filling>) -> Result<()> {
+        let mut db = self.connect().await?;
+        let tx = db.begin().await?;
+        let mut collection = tx.lock_collection(&name).await?;
+        tx.model_for(&collection, &*self.embedder).await?;
+        let keys = Vec::from_iter(fillings.iter().map(|filling| filling.key));
+        let (mut existing, mut filled) = (tx.entities(&collection, &keys, Include::WHOLE).await?, Vec::new());
+        for filling in fillings {
+            if let Some(stored) = existing.remove(&filling.key) {
+                filled.extend(filling.apply(stored, collection.definition.column)?);
+            }
+        }
+        tx.put(&mut collection, &filled).await?;
+        tx.finish(&mut collection, &[]).await?;
+        tx.commit_for(call, ()).await
+    }
+
     async fn get(&self, name: String, reference: String, include: Include) -> Result<Found> {
         let db = self.connect().await?;
         let collection = db.collection(&name).await?;
@@ -119,7 +143,14 @@ impl Storage for PgVector {
 
     async fn search(&self, name: String, searches: Vec<SearchRequest>) -> Result<SearchedBatch> {
         let mut db = self.connect().await?;
-        if searches.iter().any(|search| search.batch_index.is_some()) {
+        let needs_words = searches.iter().any(|SearchRequest { mode, request, .. }| {
+            *mode != Mode::Vector || request.since.is_some() || request.until.is_some()
+        });
+        if needs_words {
+            let collection = db.collection(&name).await?;
+            db.index_words(&collection).await?;
+        }
+        if needs_words || searches.iter().any(|search| search.batch_index.is_some()) {
             let tx = db.snapshot().await?;
             let found = tx.search(&tx.collection(&name).await?, &searches).await?;
             return tx.commit().await.map(|()| found);

@@ -9,7 +9,6 @@ use sovr_home::{blocking, hooks};
 use super::PgVector;
 use super::catalog::CollectionRow;
 use super::connection::Connection;
-use super::entities::WHOLE;
 use crate::api::{Affected, Selection, Upsert, Upserted, Written};
 use crate::backing::Backing;
 use crate::call::Call;
@@ -17,6 +16,7 @@ use crate::error::{inside, no_entity, replaced};
 use crate::include::Include;
 use crate::patch::{Patch, read_patches};
 use crate::selection::{MAX_MATCHES, Selected, check_matches};
+use crate::store::Stored;
 
 #[async_trait]
 impl Backing for PgVector {
@@ -29,12 +29,18 @@ impl Backing for PgVector {
         let (definition, block) = (before.definition.clone(), before.block);
         let mut patches =
             blocking(move || read_patches(request.entities, &definition, block)).await?;
-        if patches.iter().any(|patch| patch.embedded) {
+        let embeds = patches.iter().any(|patch| patch.embedded);
+        if embeds {
             db.model_for(&before, &*self.embedder).await?;
+            let keys: Vec<_> = patches.iter().map(|patch| before.key_of(&patch.id)).collect();
+            let old = db.entities(&before, &keys, Include { vector: false, ..Include::WHOLE }).await?;
+            for (patch, key) in patches.iter_mut().zip(keys) {
+                patch.needs_embedding &= !old.get(&key).is_some_and(|old| patch.repeats(old));
+            }
         }
         // Embedding is slow, so no connection is held meanwhile.
         drop(db);
-        let embeds = call.embed(before.definition.column, &mut patches).await?;
+        let notice = call.embed_or_defer(before.definition.column, &mut patches).await?;
 
         let mut db = self.connect().await?;
         let tx = db.begin().await?;
@@ -53,7 +59,7 @@ impl Backing for PgVector {
         tx.finish(&mut collection, &[]).await?;
         // On another thread, so that a paused call still hears its client hang up.
         blocking(|| hooks::point("memory.written")).await?;
-        let reply = Upserted { results, tx_hashes: Vec::new(), block_number: collection.block };
+        let reply = Upserted { results, block_number: collection.block, notice, ..Upserted::default() };
         tx.commit_for(call, reply).await.inspect(|_| drop(self.cache_row(collection)))
     }
 
@@ -84,24 +90,21 @@ impl Connection<Transaction<'_>> {
         patches: Vec<Patch>,
     ) -> Result<Vec<Written>> {
         let keys: Vec<_> = patches.iter().map(|patch| collection.key_of(&patch.id)).collect();
-        let mut existing = self.entities(collection, &keys, WHOLE).await?;
+        let existing = self.entities(collection, &keys, Include::WHOLE).await?;
         let (mut results, mut changed) = (Vec::new(), Vec::new());
         for (at, (patch, key)) in patches.into_iter().zip(keys).enumerate() {
-            let old = existing.remove(&key);
-            let old_vectors = old.as_ref().map(|old| old.vectors.clone());
+            let old = existing.get(&key).cloned();
             let (written, new) = patch
                 .merge(key, old, &collection.definition, collection.block)
                 .map_err(inside(format!("/entities/{at}")))?;
             results.push(written);
-            if let Some(mut new) = new {
-                // Vectors that stay are not written again, which spares the index.
-                if old_vectors.as_ref() == Some(&new.vectors) {
-                    new.vectors.clear();
-                }
-                changed.push(new);
-            }
+            changed.extend(new);
         }
-        self.put(collection, &changed).await.map(|()| results)
+        self.put_rows(collection, &changed).await?;
+        // Vectors that stay are not written again, which spares the index.
+        let differs = |new: &&Stored| existing.get(&new.record.key).is_none_or(|old| old.vectors != new.vectors);
+        self.put_vectors(collection, &Vec::from_iter(changed.iter().filter(differs))).await?;
+        Ok(results)
     }
 
     async fn selected(
@@ -117,7 +120,7 @@ impl Connection<Transaction<'_>> {
             }
         };
         let keys: Vec<_> = refs.iter().map(|reference| collection.key_of(reference)).collect();
-        let bare = Include { document: false, vector: false, ..WHOLE };
+        let bare = Include { document: false, vector: false, ..Include::WHOLE };
         let found = self.entities(collection, &keys, bare).await?;
         let Some(at) = keys.iter().position(|key| !found.contains_key(key)) else {
             return Ok(found.into_keys().collect());

@@ -28,9 +28,13 @@ impl Backing for Sqlite {
                 return Ok(Break(reply));
             }
             let collection = tx.collection(&wanted)?;
-            let patches = read_patches(request.entities, &collection.definition, collection.block)?;
+            let mut patches = read_patches(request.entities, &collection.definition, collection.block)?;
             if patches.iter().any(|patch| patch.embedded) {
                 sqlite.model_for(tx, &collection)?;
+            }
+            for patch in patches.iter_mut().filter(|patch| patch.embedded) {
+                let old = tx.entity(&collection, tx.key_of(&collection, &patch.id)?)?;
+                patch.needs_embedding = !old.is_some_and(|old| patch.repeats(&old));
             }
             Ok(Continue((collection.definition.column, patches)))
         };
@@ -40,7 +44,8 @@ impl Backing for Sqlite {
         };
 
         // Embedding is slow, so no lock is held meanwhile.
-        let (embeds, call) = (call.embed(column, &mut patches).await?, call.clone());
+        let notice = call.embed_or_defer(column, &mut patches).await?;
+        let (embeds, call) = (patches.iter().any(|patch| patch.embedded), call.clone());
 
         self.run(move |sqlite| {
             let write = |tx: &StoreTx| {
@@ -58,7 +63,7 @@ impl Backing for Sqlite {
                 }
                 tx.finish(&mut collection)?;
                 hooks::point("memory.written")?;
-                Ok(Upserted { results, tx_hashes: Vec::new(), block_number: collection.block })
+                Ok(Upserted { results, block_number: collection.block, notice, ..Upserted::default() })
             };
             call.write_once(&sqlite.store, write)
         })
@@ -78,7 +83,7 @@ impl Backing for Sqlite {
     }
 }
 
-fn apply(tx: &StoreTx, collection: &mut CollectionRow, patch: Patch) -> StoreResult<Written> {
+pub(crate) fn apply(tx: &StoreTx, collection: &mut CollectionRow, patch: Patch) -> StoreResult<Written> {
     let key = tx.key_of(collection, &patch.id)?;
     let old = tx.entity(collection, key)?;
     let (written, new) = patch.merge(key, old, &collection.definition, collection.block)?;

@@ -30,6 +30,9 @@ pub(crate) struct Record {
     pub attributes: Attributes,
     /// Whether its vectors were made from its document.
     pub embedded: bool,
+    /// If it has several, where each vector's passage starts and ends in the document.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub passages: Vec<[u32; 2]>,
     /// Only on Arkiv. Boxed, since every record is held in memory.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parties: Option<Box<Parties>>,
@@ -44,7 +47,7 @@ pub(crate) struct Parties {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Stored {
     pub record: Record,
-    /// One, or one for each passage of an embedded document.
+    /// One, or one for each passage of an embedded document. None while that waits for the embedder.
     pub vectors: Vec<Vector>,
     pub document: Option<String>,
 }
@@ -80,11 +83,23 @@ impl StoreTx<'_> {
             return Ok(None);
         };
         let (record, vectors) = self.decode(collection, key, record, vectors)?;
-        let read = |sealed| {
-            let bytes = unseal(self.keys, place(collection.id, key, "document"), sealed)?;
-            String::from_utf8(bytes).map_err(|_| damaged(&collection.definition.name))
-        };
+        let read = |sealed| self.open_document(collection, key, sealed);
         Ok(Some(Stored { record, vectors, document: Option::map(document, read).transpose()? }))
+    }
+
+    pub fn document(&self, collection: &CollectionRow, key: B256) -> StoreResult<Option<String>> {
+        let select = "SELECT document FROM entities WHERE collection = ? AND key = ?";
+        let sealed = self.rows(select, (collection.id, key.0))?.pop().and_then(|(sealed,)| sealed);
+        Ok(Option::map(sealed, |sealed| self.open_document(collection, key, sealed)).transpose()?)
+    }
+
+    /// Oldest first, with their documents.
+    pub fn unembedded(&self, collection: &CollectionRow, most: usize) -> StoreResult<Vec<(B256, String)>> {
+        let select = "SELECT key, document FROM entities INDEXED BY unembedded
+            WHERE collection = ? AND unembedded AND expires_at > ? ORDER BY change LIMIT ?";
+        let rows = self.rows(select, [collection.id, collection.block.cast_signed(), most as i64])?;
+        let open = |(key, sealed): ([u8; 32], _)| Ok((key.into(), self.open_document(collection, key.into(), sealed)?));
+        rows.into_iter().map(open).collect()
     }
 
     pub fn put(&self, collection: &mut CollectionRow, stored: Stored) -> StoreResult<()> {
@@ -92,13 +107,14 @@ impl StoreTx<'_> {
         let (id, key, expires_at) = (collection.id, record.key, record.expires_at.cast_signed());
         let seal = |column, bytes| super::seal(self.keys, place(id, key, column), bytes);
         let record = seal("record", serde_json::to_vec(&record).map_err(Error::internal)?)?;
+        let unembedded = vectors.is_empty().then_some(true);
         let mut packed = (vectors.len() as u32).to_le_bytes().to_vec();
         packed.extend(vectors.iter().flat_map(vector_bytes::encode));
         let vectors = seal("vectors", packed)?;
         let document = document.map(|text| seal("document", text.into_bytes())).transpose()?;
         collection.changes += 1;
-        let row = (id, key.0, collection.changes, expires_at, record, vectors, document);
-        self.run("INSERT OR REPLACE INTO entities VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        let row = (id, key.0, collection.changes, expires_at, record, vectors, document, unembedded);
+        self.run("INSERT OR REPLACE INTO entities VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
     }
 
     pub fn remove(&self, collection: &mut CollectionRow, key: B256) -> StoreResult<()> {
@@ -111,7 +127,7 @@ impl StoreTx<'_> {
     pub fn finish(&self, collection: &mut CollectionRow) -> StoreResult<()> {
         // An expired row becomes a tombstone under its old change number. A view that saw that change
         // drops the entity by the clock, and one that did not may still hold an older version.
-        let sweep = "UPDATE entities SET expires_at = NULL, record = NULL, vectors = NULL, document = NULL
+        let sweep = "UPDATE entities SET expires_at = NULL, record = NULL, vectors = NULL, document = NULL, unembedded = NULL
             WHERE rowid IN (SELECT rowid FROM entities WHERE collection = ? AND expires_at <= ? LIMIT ?)";
         self.run(sweep, (collection.id, collection.block.cast_signed(), SWEEP_BATCH))?;
         collection.forgotten = collection.forgotten.max(collection.changes - CHANGES_REMEMBERED);
@@ -152,6 +168,11 @@ impl StoreTx<'_> {
         Ok(())
     }
 
+    fn open_document(&self, collection: &CollectionRow, key: B256, sealed: Vec<u8>) -> Result<String> {
+        let bytes = unseal(self.keys, place(collection.id, key, "document"), sealed)?;
+        String::from_utf8(bytes).map_err(|_| damaged(&collection.definition.name))
+    }
+
     fn decode(
         &self,
         collection: &CollectionRow,
@@ -164,7 +185,7 @@ impl StoreTx<'_> {
         let decode = || {
             let (count, bytes) = packed.split_first_chunk()?;
             let count = u32::from_le_bytes(*count) as usize;
-            let size = bytes.len().checked_div(count).filter(|size| *size > 0)?;
+            let size = bytes.len().checked_div(count).or(bytes.is_empty().then_some(1)).filter(|size| *size > 0)?;
             let fits = |vector: &Vector| collection.definition.column.holds(vector);
             let read = |bytes| vector_bytes::decode(bytes).ok().filter(fits);
             let vectors = bytes.chunks(size).map(read).collect::<Option<_>>()?;

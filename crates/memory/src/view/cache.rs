@@ -24,13 +24,14 @@ impl Views {
     }
 
     /// Reads a snapshot of the store together with a view that reflects exactly it.
-    pub fn read<T>(&self, name: &str, work: impl Fn(Snapshot) -> StoreResult<T>) -> Result<T> {
+    pub fn read<T>(&self, name: &str, needs_words: bool, work: impl Fn(Snapshot) -> StoreResult<T>) -> Result<T> {
         let lock = self.get(name)?;
         if let Ok(view) = lock.read() {
             let if_current = |tx: &StoreTx| {
                 let collection = &tx.readable(name)?;
                 let snapshot = Snapshot { tx, collection, view: &view };
-                view.reflects(collection).then(|| work(snapshot)).transpose()
+                let is_current = view.reflects(collection) && (!needs_words || view.has_all_words());
+                is_current.then(|| work(snapshot)).transpose()
             };
             if let Some(done) = self.store.read(if_current)? {
                 return Ok(done);
@@ -41,8 +42,11 @@ impl Views {
             let collection = tx.readable(name)?;
             view.catch_up(tx, &collection)?;
             view.update_index(&self.store, || self.store.layout(collection.id));
+            if needs_words {
+                view.index_words(tx, &collection)?;
+            }
             if view.needs_rebuild() {
-                self.rebuild(name, lock.clone());
+                self.rebuild(name, lock.clone(), view.words.is_some());
             }
             work(Snapshot { tx, collection: &collection, view: &RwLockWriteGuard::downgrade(view) })
         })
@@ -63,12 +67,17 @@ impl Views {
     }
 
     /// The new view may be behind when it takes the old one's place. Its first reader catches it up.
-    fn rebuild(&self, name: &str, lock: Arc<RwLock<View>>) {
+    fn rebuild(&self, name: &str, lock: Arc<RwLock<View>>, with_words: bool) {
         let Ok(permit) = self.rebuilds.clone().try_acquire_owned() else { return };
         let (store, name) = (self.store.clone(), name.to_owned());
         let work = move || {
             let mut fresh = View::default();
-            match store.read(|tx| fresh.catch_up(tx, &tx.readable(&name)?)) {
+            let load = |tx: &StoreTx| {
+                let collection = tx.readable(&name)?;
+                fresh.catch_up(tx, &collection)?;
+                if with_words { fresh.index_words(tx, &collection) } else { Ok(()) }
+            };
+            match store.read(load) {
                 Ok(()) => {
                     fresh.update_index(&store, || None);
                     let is_gone = |tx: &StoreTx| {

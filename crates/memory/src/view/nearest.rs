@@ -1,31 +1,26 @@
 //! From the index's nearest rows to the nearest entities.
 
 use roaring::RoaringBitmap;
-use sovr_index::{SearchOptions, Selection, Strategy};
+use sovr_index::{SearchOptions, Selection, Strategy, Vector};
 
 use super::View;
 use crate::query::Query;
 use crate::store::Record;
 
-pub(crate) struct Nearest<'a> {
-    /// By distance and then key. An entity with several passages is as near as its nearest.
-    pub found: Vec<(&'a Record, f32)>,
-    /// How many entities there were to choose from.
-    pub candidates: usize,
-    pub strategy: Strategy,
-}
-
 impl View {
-    pub fn nearest(&self, query: &Query) -> Nearest<'_> {
+    /// By distance and then key. An entity with several passages is as near as its nearest.
+    pub fn nearest(
+        &self,
+        query: &Query,
+        vector: &Vector,
+        among: Option<&RoaringBitmap>,
+    ) -> (Vec<(&Record, f32)>, Strategy) {
         let (count, metric, effort) = (query.offset + query.k, query.metric, query.effort);
-        let matching = query.filter.as_ref().map(|filter| self.entries_matching(filter));
-        let candidates = matching.as_ref().map_or(self.len(), |entries| entries.len() as usize);
-        let among =
-            matching.filter(|_| candidates < self.len()).map(|entries| self.selection(&entries));
-        let mut wanted = if self.has_passages() { 2 * count + 8 } else { count + 1 };
+        let among = among.filter(|it| it.len() < self.live.len()).map(|it| self.selection(it));
+        let mut wanted = if self.has_passages { 2 * count + 8 } else { count + 1 };
         loop {
             let options = SearchOptions { metric, count: wanted, among: among.as_ref(), effort };
-            let (neighbours, strategy) = self.index.search(&query.vector, options);
+            let (neighbours, strategy) = self.index.search(vector, options);
             let mut seen = RoaringBitmap::new();
             let owned = neighbours.iter().map(|near| (self.entry_of(near.row), near.distance));
             let distinct = owned.filter(|(at, _)| seen.insert(*at));
@@ -39,28 +34,23 @@ impl View {
             let is_complete =
                 found.len() == count && found.last().map(|(_, distance)| *distance) < horizon;
             if is_complete || neighbours.len() < wanted {
-                return Nearest { found, candidates, strategy };
+                return (found, strategy);
             }
             wanted *= 8;
         }
     }
 
-    /// Without passages, an entry and its row have the same number.
-    fn has_passages(&self) -> bool {
-        self.row_ends.last().is_some_and(|end| *end as usize > self.entries.len())
-    }
-
-    fn entry_of(&self, row: u32) -> u32 {
-        if self.has_passages() {
+    pub(super) fn entry_of(&self, row: u32) -> u32 {
+        if self.has_passages {
             self.row_ends.partition_point(|end| *end <= row) as u32
         } else {
             row
         }
     }
 
-    fn selection(&self, entries: &RoaringBitmap) -> Selection {
+    pub(super) fn selection(&self, entries: &RoaringBitmap) -> Selection {
         let mut rows = Vec::with_capacity(entries.len() as usize);
-        match self.has_passages() {
+        match self.has_passages {
             true => entries.iter().for_each(|at| rows.extend(self.rows_of(at))),
             false => entries.iter().for_each(|at| rows.push(at)),
         }

@@ -7,18 +7,18 @@ use sovr_home::Cancellation;
 use sovr_home::store::StoreResult;
 use sovr_index::Strategy;
 
-use super::View;
-use super::nearest::Nearest;
+use super::{Reach, View};
+use crate::ranking::Weights;
 use crate::api::{Counted, Hit, Hits, Plan, Scrolled, SearchedBatch};
 use crate::filter::FilterInput;
 use crate::include::{Include, Page};
-use crate::query::{Query, SearchRequest};
+use crate::query::{KEYWORDS_ONLY, Query, Rank, SearchRequest};
 use crate::store::{CollectionRow, Record, StoreTx, Stored};
 
 /// A read transaction, with a view that reflects exactly what it sees.
 pub(crate) struct Snapshot<'a> {
     pub(super) tx: &'a StoreTx<'a>,
-    pub(super) collection: &'a CollectionRow,
+    pub collection: &'a CollectionRow,
     pub view: &'a View,
 }
 
@@ -50,14 +50,34 @@ impl Snapshot<'_> {
     fn answer(&self, query: &Query, reply_bytes: &mut usize) -> StoreResult<Hits> {
         Cancellation::ensure_wanted()?;
         let started = Instant::now();
-        let Nearest { found, candidates, strategy } = self.view.nearest(query);
+        let (view, count) = (self.view, query.offset + query.k);
+        let filtered = query.filter.as_ref().map(|filter| view.entries_matching(filter));
+        let dated = query.period.map(|period| view.timeline().entries_within(period));
+        let among = filtered.into_iter().chain(dated).reduce(|a, b| a & b);
+        let candidates = among.as_ref().map_or(view.len(), |entries| entries.len() as usize);
+        let (found, strategy, weights) = match (query.keywords(), &query.vector) {
+            (Some(text), _) => {
+                let reach = Reach { wanted: count, effort: query.effort };
+                let hybrid = view.hybrid(&self.collection.definition, text, among.as_ref(), reach)?;
+                let ranked = hybrid.ranked().into_iter().take(count);
+                let found = ranked.filter_map(|(at, score)| Some((view.record(at)?, Rank::fused(score))));
+                (Vec::from_iter(found), hybrid.strategy, hybrid.weights().clone())
+            }
+            (None, Some(vector)) => {
+                let (found, strategy) = view.nearest(query, vector, among.as_ref());
+                let found = found.into_iter().map(|(record, it)| (record, query.by_distance(it)));
+                (found.collect(), Some(strategy), Weights::default())
+            }
+            (None, None) => Default::default(),
+        };
         let plan = query.request.explain.unwrap_or(false).then(|| Plan {
             strategy: match strategy {
-                Strategy::Exact => "exact_flat",
-                Strategy::Bytes => "int8_scan",
-                Strategy::Lists => "bit_lists",
+                None => KEYWORDS_ONLY,
+                Some(Strategy::Exact) => "exact_flat",
+                Some(Strategy::Bytes) => "int8_scan",
+                Some(Strategy::Lists) => "bit_lists",
             },
-            exact: strategy == Strategy::Exact,
+            exact: strategy.is_none_or(|it| it == Strategy::Exact),
             elapsed_ms: started.elapsed().as_secs_f64() * 1000.0,
             candidates: candidates as u64,
             selectivity: candidates as f64 / self.view.len().max(1) as f64,
@@ -65,13 +85,16 @@ impl Snapshot<'_> {
             sql: None,
         });
         let mut results = Vec::new();
-        for (record, distance) in found.into_iter().skip(query.offset) {
-            if let Some(score) = query.score(distance) {
-                let entity = query.include.add(self.load(record, query.include)?, reply_bytes)?;
-                results.push(Hit { entity, distance, score });
-            }
+        for (record, rank) in found.into_iter().skip(query.offset).filter(|it| query.admits(it.1)) {
+            results.push(query.hit(self.load(record, query.needs())?, rank, &weights, reply_bytes)?);
         }
-        Ok(Hits { results, plan })
+        Ok(Hits { results, plan, notice: query.notice.clone() })
+    }
+
+    /// All of a live entry.
+    pub fn stored(&self, at: u32) -> StoreResult<Stored> {
+        let record = self.view.record(at).ok_or_else(|| Error::internal("an entry is gone"))?;
+        self.load(record, Include::WHOLE)
     }
 
     /// Goes to the store only for what the view does not hold.

@@ -48,7 +48,7 @@ impl Backing for Arkiv {
         let created = write.results.iter_mut().filter(|written| written.op == Op::Create);
         created.zip(&mined.created).for_each(|(written, key)| written.key = key.to_string());
         let (results, tx_hashes) = (write.results, to_strings(&mined.hashes));
-        Ok(Upserted { results, tx_hashes, block_number: mined.block })
+        Ok(Upserted { results, tx_hashes, block_number: mined.block, notice: None })
     }
 
     async fn change(&self, call: &Call, name: String, selection: Selection) -> Result<Affected> {

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use sovr_core::{Error, Result};
 use sovr_home::Home;
 
-use super::{Embedder, Installed, Model, Progress};
+use super::{Embedded, Embedder, Installed, Model, Patience, Progress};
 
 pub struct Local;
 
@@ -27,7 +27,12 @@ impl Embedder for Local {
         Ok(Model::built_in())
     }
 
-    async fn embed_documents(&self, _: Vec<String>) -> Result<Vec<Vec<Vec<f32>>>> {
+    /// Text is stored all the same, for a build or an endpoint that can embed it.
+    async fn ready(&self, _: Patience) -> Result<()> {
+        Err(not_built().with("retryable", true))
+    }
+
+    async fn embed_documents(&self, _: Vec<String>) -> Result<Vec<Embedded>> {
         Err(not_built())
     }
 

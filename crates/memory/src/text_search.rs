@@ -1,0 +1,79 @@
+//! Preparing a search by text: its mode, its terms and, if the embedder is there, its vector.
+
+use std::time::Duration;
+
+use sovr_core::{Error, Result};
+
+use crate::api::{Mode, Search};
+use crate::embed::{Patience, is_away};
+use crate::query::SearchRequest;
+use crate::ranking::{QueryEmbedding, TextQuery};
+use crate::Memory;
+
+/// After this, a search goes on by its words alone.
+const EMBEDDING_WAIT: Duration = Duration::from_secs(20);
+const STILL_FILLING: &str =
+    "Some documents have no vector yet, and are found only by their words. That passes by itself.";
+
+/// A text's vector, and what to tell the caller if a search with it is less than whole.
+#[derive(Default)]
+pub(crate) struct Embedding {
+    pub found: Option<QueryEmbedding>,
+    pub notice: Option<String>,
+}
+
+impl Memory {
+    pub(crate) async fn prepare_search(
+        &self,
+        name: &str,
+        request: Search,
+        batch_index: Option<usize>,
+    ) -> Result<SearchRequest> {
+        let mode = request.checked_mode()?;
+        let Some(text) = request.checked_text()? else {
+            return Ok(SearchRequest { request, mode, text: None, notice: None, batch_index });
+        };
+        if mode != Mode::Keyword {
+            self.storage.check_model(name).await?;
+        }
+        let Embedding { found, notice } = match mode {
+            Mode::Keyword => Embedding::default(),
+            Mode::Hybrid => self.embed_if_possible(name, text).await?,
+            Mode::Vector => {
+                let vector = self.call.embedder.embed_query(text.to_owned()).await?;
+                let embedder = self.call.embedder.clone();
+                self.with_backfill(name, QueryEmbedding { vector, trust: 1.0, embedder }).await?
+            }
+        };
+        let text = Some(TextQuery::new(text, &[], found));
+        Ok(SearchRequest { request, mode, text, notice, batch_index })
+    }
+
+    /// The caller has checked that the collection is of this embedder's model.
+    pub(crate) async fn embed_if_possible(&self, name: &str, text: &str) -> Result<Embedding> {
+        let (embedder, patience) = (&self.call.embedder, self.call.patience);
+        let embedding = async {
+            embedder.ready(patience).await?;
+            embedder.embed_query(text.to_owned()).await
+        };
+        let limit = if patience == Patience::Brief { EMBEDDING_WAIT } else { Duration::MAX };
+        match tokio::time::timeout(limit, embedding).await {
+            Ok(Ok(vector)) => self.with_backfill(name, QueryEmbedding::new(text, vector, embedder)).await,
+            Ok(Err(error)) if is_away(&error) => Ok(Embedding::missing(&error)),
+            Ok(Err(error)) => Err(error),
+            Err(_) => Ok(Embedding::missing(&Error::unavailable("The embedder is slow to answer.", ""))),
+        }
+    }
+
+    async fn with_backfill(&self, name: &str, found: QueryEmbedding) -> Result<Embedding> {
+        let notice = self.backfill(name).await?.then(|| STILL_FILLING.to_owned());
+        Ok(Embedding { found: Some(found), notice })
+    }
+}
+
+impl Embedding {
+    pub fn missing(cause: &Error) -> Self {
+        let notice = format!("Only words were matched, not meaning. {}", cause.message);
+        Self { found: None, notice: Some(notice) }
+    }
+}
