@@ -8,7 +8,7 @@ use sovr_gate::audit::Event;
 use sovr_home::Home;
 use sovr_memory::{ArkivSettings, embed};
 pub use sovr_memory::{Definition, Fault, Idempotency, Memory, PRIVATE_COLLECTION};
-pub use sovr_memory::{api, kernel, pointer_step};
+pub use sovr_memory::{api, kernel, notes, pointer_step};
 
 use crate::{Agent, Session};
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use sovr_agent::arguments::{Format, Object, Param};
-use sovr_core::text::quoted;
+use sovr_core::text::{printable, quoted};
 use sovr_core::{Error, Result};
 
 use crate::json_size::{JsonSize, MAX_DEPTH, MAX_VALUES};
@@ -73,6 +73,16 @@ pub(crate) fn check(
         Some(param) => Err(refuse(format!("The argument {} is missing.", param.name))),
         None => Ok(checked),
     }
+}
+
+/// The first few arguments that the caller meant, and the tool does not have.
+pub(crate) fn unknown(params: &[Param], given: &Object) -> Vec<String> {
+    let is_unknown = |(name, value): &(&String, &Value)| {
+        !value.is_null()
+            && !is_added_by_a_client(name, value)
+            && params.iter().all(|param| param.name != *name)
+    };
+    given.iter().filter(is_unknown).take(3).map(|(name, _)| printable(name, 32)).collect()
 }
 
 impl QuotedJson {

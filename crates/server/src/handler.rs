@@ -66,7 +66,7 @@ impl Server {
                 Some(reason) => format!("{name} is off: {reason}."),
                 None => return Ok(tool),
             },
-            None if cfg!(not(feature = "memory")) && name.starts_with("arkivector_") => {
+            None if cfg!(not(feature = "memory")) && ["arkivector_", "sovr_memory_"].iter().any(|start| name.starts_with(start)) => {
                 Error::missing_feature("memory", quoted(name)).to_string()
             }
             None => format!("There is no tool {}.", quoted(name)),
@@ -80,8 +80,9 @@ impl Server {
         }
         let (handler, mut json) = (entry.tool.handler, QuotedJson::default());
         let ignore_unknown = entry.dialect == Dialect::Arkivector;
+        let ignored = args::unknown(handler.params(), &arguments);
         let checked = args::check(handler.params(), ignore_unknown, arguments, &mut json)?;
-        handler.run(Call { connection: Arc::clone(&self.connection), client, json }, checked).await
+        handler.run(Call { connection: Arc::clone(&self.connection), client, json, ignored }, checked).await
     }
 
     /// A result rather than a protocol error, because clients show only results to the model.

@@ -8,6 +8,8 @@ mod invoices;
 mod memory;
 mod messaging;
 mod names;
+#[cfg_attr(not(feature = "memory"), path = "tools/notes/absent.rs")]
+mod notes;
 mod secrets;
 mod shorten;
 mod wallet;
@@ -34,6 +36,7 @@ const TABLE: &[(Group, Dialect, &[Tool])] = &[
     (Group::WALLET, Dialect::Sovr, names::TOOLS),
     (Group::SECRETS, Dialect::Sovr, fetch::TOOLS),
     (Group::SECRETS, Dialect::Abadge, secrets::TOOLS),
+    (Group::MEMORY, Dialect::Sovr, notes::TOOLS),
     (Group::MEMORY, Dialect::Arkivector, memory::TOOLS),
 ];
 
@@ -50,7 +53,7 @@ pub(crate) struct Entry {
 pub(crate) enum Dialect {
     Sovr,
     Abadge,
-    /// It also ignores unknown arguments, which the others refuse.
+    /// It also passes over unknown arguments, which the others refuse.
     Arkivector,
 }
 
@@ -76,6 +79,8 @@ pub(crate) struct Call {
     pub(crate) client: Client,
     /// For a tool that finds more JSON in strings inside its arguments.
     pub(crate) json: QuotedJson,
+    /// The names of the arguments that the tool does not have, if its dialect lets them pass.
+    pub(crate) ignored: Vec<String>,
 }
 
 /// What a call does, which clients use to decide when to ask their user.
@@ -120,7 +125,7 @@ impl Entry {
     pub(crate) fn listing(self, has_chain: bool) -> model::Tool {
         let Tool { name, description, effect, handler } = *self.tool;
         let schema = args::schema(handler.params());
-        if has_chain && self.writes_memory() {
+        if has_chain && self.writes_memory() && self.dialect == Dialect::Arkivector {
             return model::Tool::new(name, [description, memory::PUBLIC_WARNING].concat(), schema)
                 .with_annotations(effect.annotations().open_world(true));
         }

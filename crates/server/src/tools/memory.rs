@@ -1,4 +1,4 @@
-//! Vector memory. The tools call the same methods as the REST routes.
+//! Arkivector's tools. They call the same methods as the REST routes.
 
 mod portion;
 
@@ -27,6 +27,7 @@ const READ_TIME_LIMIT: Duration = Duration::from_secs(48);
 const COLLECTION: &str = "\"memory\" is your own.";
 const WHERE: &str = "Such as year >= 2020 AND lang = 'en'";
 const FILTER: &str = "Or: {\"gte\":{\"year\":2020}}";
+const MODE: Format = Format::Choice(|| vec!["hybrid", "vector", "keyword"]);
 const WAIT: Format = Format::Choice(|| vec!["none", "receipt", "indexed"]);
 
 /// Ends the description of each tool that writes, where a chain is set up.
@@ -42,7 +43,7 @@ pub(super) const TOOLS: &[Tool] = &[
     },
     Tool {
         name: "arkivector_search",
-        description: "Recall the entities nearest in meaning to a text, or to a vector.",
+        description: "Find entities by the words and meaning of a text, or by a vector.",
         effect: Effect::Reads,
         handler: &Run(|call, args| reading(search(call, args))),
     },
@@ -85,7 +86,10 @@ arguments! {
         k: Option<usize> = "1 to 50; default 10.",
         condition("where"): Option<String> = WHERE,
         filter: Option<Object> = FILTER,
-        include_document: Option<bool> = "True: whole. Default for text: the start.",
+        mode: Option<String> as MODE = "For text.",
+        since: Option<String> = "A date or time.",
+        until: Option<String> = "Inclusive.",
+        include_document: Option<bool> = "True: whole. Default for text: the passage.",
     }
 
     struct Get {
@@ -115,7 +119,7 @@ arguments! {
 }
 
 /// A read has no effect, so it can be dropped at any point. What it has loaded stays loaded.
-async fn reading(read: impl Future<Output = Reply>) -> Reply {
+pub(super) async fn reading(read: impl Future<Output = Reply>) -> Reply {
     let read = Cancellation::unless_cancelled(read);
     tokio::time::timeout(READ_TIME_LIMIT, read).await.map_err(|_| {
         let detail = format!("There is no answer yet, after {} s.", READ_TIME_LIMIT.as_secs());
@@ -150,13 +154,19 @@ async fn list(Call { connection, .. }: Call, List { cursor }: List) -> Reply {
 }
 
 async fn search(call: Call, args: Search) -> Reply {
-    let Search { collection: name, text, vector, k, condition, filter, include_document } = args;
+    let Search { collection: name, text, vector, k, condition, filter, include_document, .. } = args;
     let memory = call.open(&name, Purpose::Read).await?;
     k.map_or(Ok(()), |k| ensure_within("/k", k, MAX_HITS))?;
     let vector = raw_json("vector", vector)?;
     let text = non_blank(text).filter(|_| vector.is_none());
+    let mut parts = include(include_document == Some(true));
+    parts.extend((include_document.is_none() && text.is_some()).then(|| "passage".to_owned()));
+    let mode = non_blank(args.mode).filter(|_| text.is_some());
     let request = api::Search {
-        include: Some(include(include_document.unwrap_or(text.is_some()))),
+        include: Some(parts),
+        mode: mode.map(|mode| parse_argument("mode", mode.trim().to_lowercase().into())).transpose()?,
+        since: non_blank(args.since).map(Value::from),
+        until: non_blank(args.until).map(Value::from),
         vector,
         text,
         k: k.map(|k| k as i64),
@@ -164,9 +174,10 @@ async fn search(call: Call, args: Search) -> Reply {
         filter: raw_json("filter", filter.map(Value::Object))?,
         ..api::Search::default()
     };
-    let mut found = recalled(&name, memory.search(name.clone(), request).await?);
+    let mut found = call.result(recalled(&name, memory.search(name.clone(), request).await?));
     for hit in found["results"].as_array_mut().into_iter().flatten() {
         ["distance", "score"].into_iter().for_each(|field| round_to_f32(&mut hit[field]));
+        portion::unwrap_whole_passage(hit);
     }
     if include_document != Some(true) {
         portion::shorten_hits(&mut found);
@@ -180,7 +191,7 @@ async fn get(call: Call, args: Get) -> Reply {
     let whole = include_document == Some(true);
     let include = include(whole || offset.is_some());
     let mut found =
-        recalled(&name, memory.get(name.clone(), reference, Some(include), None).await?);
+        call.result(recalled(&name, memory.get(name.clone(), reference, Some(include), None).await?));
     if !whole || offset.is_some() {
         portion::shorten_entity(&mut found, offset.unwrap_or(0))?;
     }
@@ -191,7 +202,7 @@ async fn count(call: Call, Count { collection, condition, filter }: Count) -> Re
     let memory = call.open(&collection, Purpose::Read).await?;
     let filter = raw_json("filter", filter.map(Value::Object))?;
     let request = api::Count { filter, clause: non_blank(condition), consistency: None };
-    reply(memory.count(collection, request).await?)
+    reply(call.result(memory.count(collection, request).await?))
 }
 
 async fn upsert(mut call: Call, args: Upsert) -> Reply {
@@ -202,7 +213,7 @@ async fn upsert(mut call: Call, args: Upsert) -> Reply {
     let entities = parse_argument("entities", entities.into())?;
     let wait = non_blank(wait).or_else(|| Some(INDEXED.into()));
     let request = api::Upsert { entities, wait, timeout_ms: None };
-    let mut written = json!(memory.for_tool_call().upsert(name, request).await?);
+    let mut written = call.result(memory.for_tool_call().upsert(name, request).await?);
     portion::shorten_written(&mut written);
     reply(written)
 }
@@ -211,12 +222,21 @@ async fn delete(call: Call, Delete { collection: name, refs }: Delete) -> Reply 
     let memory = call.open(&name, Purpose::Delete { entities: refs.len() }).await?;
     let selection =
         Selection { refs: Some(refs), wait: Some(INDEXED.into()), ..Selection::default() };
-    reply(memory.for_tool_call().delete(name, selection).await?)
+    reply(call.result(memory.for_tool_call().delete(name, selection).await?))
 }
 
 impl Call {
+    /// Names the arguments that had no effect, since the caller meant them to have one.
+    fn result(&self, result: impl Serialize) -> Value {
+        let mut result = json!(result);
+        if !self.ignored.is_empty() {
+            result["ignored_arguments"] = json!(self.ignored);
+        }
+        result
+    }
+
     /// The memory that holds the collection.
-    async fn open(&self, name: &str, purpose: Purpose) -> Result<Memory> {
+    pub(super) async fn open(&self, name: &str, purpose: Purpose) -> Result<Memory> {
         let service = self.connection.memory();
         let key = self.connection.caller().and_then(|caller| caller.key_id());
         match (self.connection.agent()?, name == PRIVATE_COLLECTION) {

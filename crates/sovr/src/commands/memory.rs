@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use clap::{Args, Subcommand};
 use serde_json::json;
-use sovr_core::Result;
+use sovr_core::{Code, Result};
 use sovr_memory::{Memory, embed};
 use sovr_owner::memory::{self, Purpose};
 
@@ -36,7 +36,7 @@ pub enum MemoryCommand {
     Rm(removal::Remove),
     /// Delete a collection with all that it holds
     Drop(removal::DropCollection),
-    /// Show the entities nearest to a text or a vector
+    /// Show the entities that best match a text or a vector
     Search(search::Search),
     /// Download and check the built-in embedding model
     Setup {
@@ -88,10 +88,20 @@ fn set_up(context: &Context, from: Option<PathBuf>) -> Result<()> {
     context.out.show(&result, &page)
 }
 
+/// Embeds what was stored while the model was away, since no server may be there to do it.
+fn fill_vectors(memory: &Memory, name: &str) -> Result<()> {
+    let mut notes = ProgressNotes::start();
+    match block_on(memory.fill_vectors(name, |done| notes.print(format_args!("Embedded {done}…")))) {
+        // A frozen home's collections can still be read.
+        Err(error) if error.code == Code::Frozen => Ok(()),
+        outcome => outcome.map(drop),
+    }
+}
+
 impl CollectionArgs {
     fn open(&self, context: &Context, purpose: Purpose) -> Result<Memory> {
         let (identity, prompt) = (self.identity.as_deref(), context.terminal());
-        let memory = memory::open(&context.home, &self.name, identity, purpose, &prompt)?;
+        let memory = memory::open(&context.home, &self.name, identity, purpose, &prompt)?.for_command();
         block_on(refresh(&memory, &self.name))?;
         Ok(memory)
     }

@@ -24,6 +24,16 @@ pub(super) fn first_page(collections: &mut Vec<Collection>) -> Option<String> {
     collections.last().filter(|_| has_more).map(|last| last.definition.name.clone())
 }
 
+/// A passage that is all of its document is given as `document`.
+pub(super) fn unwrap_whole_passage(hit: &mut Value) {
+    let size = hit["passage"]["text"].as_str().map(str::len);
+    let is_whole = size.is_some_and(|size| hit["document_bytes"] == size);
+    let Some(fields) = hit.as_object_mut().filter(|_| is_whole) else { return };
+    fields.shift_remove("document_bytes");
+    let mut passage = fields.shift_remove("passage").unwrap_or_default();
+    fields.insert("document".into(), passage["text"].take());
+}
+
 /// Every hit stays. Short ones stay whole, and the others share the room that is left.
 pub(super) fn shorten_hits(found: &mut Value) {
     let count = found["results"].as_array().map_or(0, Vec::len);
@@ -38,6 +48,7 @@ pub(super) fn shorten_hits(found: &mut Value) {
     hits.sort_by_cached_key(json_bytes);
     for (place, hit) in hits.into_iter().enumerate() {
         shorten(hit, 0, room / (count - place));
+        shorten_passage(hit, room / (count - place));
         room = room.saturating_sub(json_bytes(hit));
     }
 }
@@ -110,6 +121,15 @@ fn shorten(entity: &mut Value, offset: usize, room: usize) {
     }
     if part.len() < rest.len() {
         fields.insert("next_offset".into(), (offset + part.len()).into());
+    }
+}
+
+/// It is still a passage, whose `offset` leads to the rest.
+fn shorten_passage(hit: &mut Value, room: usize) {
+    let excess = json_bytes(hit).saturating_sub(room);
+    if let Some(Value::String(text)) = hit.pointer_mut("/passage/text") {
+        let kept = fitting_start(text, json_bytes(text).saturating_sub(excess + 2)).len();
+        text.truncate(kept);
     }
 }
 

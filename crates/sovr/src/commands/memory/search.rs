@@ -4,10 +4,10 @@ use clap::{ArgGroup, Args};
 use serde_json::value::to_raw_value;
 use sovr_core::text::printable;
 use sovr_core::{Error, Result};
-use sovr_memory::api::{self, Hit};
+use sovr_memory::api::{self, Hit, Mode};
 use sovr_owner::memory::Purpose;
 
-use super::{CollectionArgs, table};
+use super::{CollectionArgs, fill_vectors, table};
 use crate::output::Page;
 use crate::{Context, block_on};
 
@@ -26,6 +26,15 @@ pub struct Search {
     /// Only entities that match, such as "year >= 2020"
     #[arg(long = "where", value_name = "CLAUSE")]
     clause: Option<String>,
+    /// How the text is matched [default: hybrid]
+    #[arg(long, value_name = "hybrid|vector|keyword", value_parser = mode, conflicts_with = "vector")]
+    mode: Option<Mode>,
+    /// Only entities from this date or time on
+    #[arg(long, value_name = "TIME")]
+    since: Option<String>,
+    /// Only entities up to the end of this date or time
+    #[arg(long, value_name = "TIME")]
+    until: Option<String>,
     /// How many to show
     #[arg(short, value_name = "N", default_value_t = 10)]
     k: i64,
@@ -33,36 +42,48 @@ pub struct Search {
 
 impl Search {
     pub fn run(self, context: &Context) -> Result<()> {
-        let Self { collection, text, vector, clause, k } = self;
+        let Self { collection, text, vector, clause, mode, since, until, k } = self;
         let request = api::Search {
             text,
             vector: vector.as_ref().map(to_raw_value).transpose().map_err(Error::internal)?,
             clause,
+            mode,
+            since: since.map(Into::into),
+            until: until.map(Into::into),
             k: Some(k),
             include: Some(["attributes", "document"].map(String::from).into()),
             ..api::Search::default()
         };
         let memory = collection.open(context, Purpose::Search)?;
+        if request.text.is_some() && mode != Some(Mode::Keyword) {
+            fill_vectors(&memory, &collection.name)?;
+        }
         let found = block_on(memory.search(collection.name, request))?;
         let (hits, mut page) = (&found.hits.results, Page::default());
         if hits.is_empty() {
             page.line("Nothing matches.");
         } else {
-            let headings = ["Score", "Id", "Attributes", "Document"];
+            let headings = ["Score", "Id", "Attributes", "Line", "Text"];
             table(&mut page, headings, hits.iter().map(cells).collect());
         }
-        context.out.show(&found, &page)
+        context.out.show(&found, page.warnings(found.hits.notice.as_slice()))
     }
 }
 
-fn cells(Hit { entity, score, .. }: &Hit) -> [String; 4] {
+fn mode(text: &str) -> Result<Mode, &'static str> {
+    serde_json::from_value(text.to_lowercase().into()).map_err(|_| "use hybrid, vector or keyword")
+}
+
+fn cells(Hit { entity, score, passage, .. }: &Hit) -> [String; 5] {
     let pairs =
         entity.attributes.iter().flatten().map(|(name, value)| format!("{name}={}", value.bare()));
-    let words = entity.document.iter().flat_map(|text| text.split_whitespace());
+    let text = passage.as_ref().map(|passage| &passage.text).or(entity.document.as_ref());
+    let words = text.into_iter().flat_map(|text| text.split_whitespace());
     [
         format!("{score:.4}"),
         printable(entity.id.as_ref().unwrap_or(&entity.key), 128),
         printable(&pairs.collect::<Vec<_>>().join(" "), 40),
-        printable(&words.collect::<Vec<_>>().join(" "), 70),
+        passage.as_ref().map(|passage| passage.line.to_string()).unwrap_or_default(),
+        printable(&words.collect::<Vec<_>>().join(" "), 200),
     ]
 }
