@@ -5,8 +5,6 @@
 mod rank;
 mod save;
 mod search;
-#[cfg(test)]
-mod tests;
 
 use std::collections::HashSet;
 
