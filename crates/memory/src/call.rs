@@ -72,7 +72,11 @@ impl Call {
     }
 
     /// The same, unless the embedder is away. Then it gives a notice for the caller.
-    pub async fn embed_or_defer(&self, column: Column, patches: &mut [Patch]) -> Result<Option<String>> {
+    pub async fn embed_or_defer(
+        &self,
+        column: Column,
+        patches: &mut [Patch],
+    ) -> Result<Option<String>> {
         if !patches.iter().any(|patch| patch.needs_embedding) {
             return Ok(None);
         }

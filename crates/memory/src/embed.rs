@@ -19,11 +19,11 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
+use crate::Column;
 use async_trait::async_trait;
 use sovr_core::{Error, Result};
-use sovr_index::Vector;
-use crate::Column;
 use sovr_home::Home;
+use sovr_index::Vector;
 
 use self::local::Local;
 pub use self::local::setup;

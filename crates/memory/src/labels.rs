@@ -25,7 +25,7 @@ pub(crate) fn time(record: &Record, block_zero: i64) -> i64 {
     let given = match record.attributes.get(AT) {
         Some(Scalar::Str(text)) => Timestamp::from_millisecond(written)
             .ok()
-            .and_then(|then| dates::parse(text, &then.to_zoned(TimeZone::system())).ok())
+            .and_then(|then| dates::parse(text, &then.to_zoned_datetime(TimeZone::system())).ok())
             .map(|period| period.start),
         other => other.and_then(number_as_time),
     };

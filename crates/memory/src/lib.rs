@@ -11,7 +11,6 @@ mod backfill;
 mod backing;
 mod call;
 mod collection;
-#[allow(dead_code)]
 mod dates;
 pub mod embed;
 mod embedding_jobs;

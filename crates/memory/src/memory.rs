@@ -178,7 +178,9 @@ impl Memory {
         self.await_consistency(&name, batch.consistency).await?;
         let mut searches = Vec::new();
         for (at, search) in batch.searches.into_iter().enumerate() {
-            searches.push(self.prepare_search(&name, search, Some(at)).await.map_err(in_batch(Some(at)))?);
+            searches.push(
+                self.prepare_search(&name, search, Some(at)).await.map_err(in_batch(Some(at)))?,
+            );
         }
         self.storage.search(name, searches).await
     }

@@ -9,7 +9,7 @@ mod search;
 use std::collections::HashSet;
 
 use jiff::tz::TimeZone;
-use jiff::{Timestamp, Zoned};
+use jiff::{Timestamp, ZonedDateTime};
 use serde::Serialize;
 use sovr_core::text::quoted;
 use sovr_core::{Error, Result};
@@ -74,7 +74,8 @@ impl Memory {
         ids.retain(|id| seen.insert(id.clone()));
         let guard = self.call.guard();
         let forget = |tx: &StoreTx| {
-            let (mut collection, mut outcome) = (tx.collection(PRIVATE_COLLECTION)?, Forgotten::default());
+            let (mut collection, mut outcome) =
+                (tx.collection(PRIVATE_COLLECTION)?, Forgotten::default());
             for id in ids {
                 let key = as_key(&id).map_or_else(|| tx.key_of(&collection, &id), Ok)?;
                 if tx.entity(&collection, key)?.is_none() {
@@ -96,10 +97,17 @@ impl Memory {
 
 impl Snapshot<'_> {
     /// With the passage that suits `query`. For an empty one, that is the start.
-    fn note(&self, at: u32, score: Option<f32>, query: &TextQuery, weights: &Weights) -> StoreResult<Note> {
+    fn note(
+        &self,
+        at: u32,
+        score: Option<f32>,
+        query: &TextQuery,
+        weights: &Weights,
+    ) -> StoreResult<Note> {
         let stored = self.stored(at)?;
         let document_bytes = stored.document.as_ref().map_or(0, String::len);
-        let Passage { text, offset, line, heading } = passage::best(&stored, query, weights).unwrap_or_default();
+        let Passage { text, offset, line, heading } =
+            passage::best(&stored, query, weights).unwrap_or_default();
         let (time, _) = self.view.timeline().times(at);
         Ok(Note {
             at: time,
@@ -107,26 +115,32 @@ impl Snapshot<'_> {
             tags: labels::tags(&stored.record).map(str::to_owned).collect(),
             thread: labels::thread(&stored.record).map(str::to_owned),
             score: score.map(|score| (f64::from(score) * 1e4).floor() / 1e4),
-            passage: (text.len() < document_bytes).then_some(Place { offset, line, heading, document_bytes }),
+            passage: (text.len() < document_bytes).then_some(Place {
+                offset,
+                line,
+                heading,
+                document_bytes,
+            }),
             id: stored.record.id,
             text,
         })
     }
 }
 
-pub(crate) fn now() -> Zoned {
+pub(crate) fn now() -> ZonedDateTime {
     local(clock::now().wall)
 }
 
-fn local(ms: i64) -> Zoned {
-    Timestamp::from_millisecond(ms).unwrap_or_default().to_zoned(TimeZone::system())
+fn local(ms: i64) -> ZonedDateTime {
+    Timestamp::from_millisecond(ms).unwrap_or_default().to_zoned_datetime(TimeZone::system())
 }
 
 /// Trimmed, and each once. `a, b` is two tags.
 fn checked_tags(given: &[String]) -> Result<Vec<String>> {
     let mut seen = HashSet::new();
     let tags = given.iter().flat_map(|tag| tag.split(',')).map(str::trim);
-    let tags = Vec::from_iter(tags.filter(|tag| !tag.is_empty() && seen.insert(tag.to_lowercase())));
+    let tags =
+        Vec::from_iter(tags.filter(|tag| !tag.is_empty() && seen.insert(tag.to_lowercase())));
     if tags.len() > MAX_TAGS {
         let message = format!("There are {} tags, and the limit is {MAX_TAGS}.", tags.len());
         return Err(Error::invalid(message, "Give fewer."));

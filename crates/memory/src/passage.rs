@@ -63,7 +63,8 @@ fn best_window(
     }
     let possible: f32 = weights.terms.iter().map(|term| term.bm25).sum();
     let words_in = |span: &Range<usize>| {
-        let [from, to] = [span.start, span.end].map(|end| uses.partition_point(|(at, _)| *at < end));
+        let [from, to] =
+            [span.start, span.end].map(|end| uses.partition_point(|(at, _)| *at < end));
         let mut present = Vec::from_iter(uses[from..to].iter().map(|(_, place)| *place));
         present.sort_unstable();
         present.dedup();
@@ -80,18 +81,25 @@ fn best_window(
 
 /// Each passage, with what its vector earns if it has one of its own.
 fn candidates(stored: &Stored, document: &str, query: &TextQuery) -> Vec<(Range<usize>, f32)> {
-    let by_vector = query.embedding.as_ref().filter(|_| stored.vectors.len() > 1).and_then(|query| {
-        let spans = match stored.record.passages.is_empty() {
-            // Version 0.1 did not record them.
-            true => query.embedder.passages(document),
-            false => stored.record.passages.iter().map(|[start, end]| *start as usize..*end as usize).collect(),
-        };
-        let fits = spans.len() == stored.vectors.len()
-            && spans.iter().all(|span| document.get(span.clone()).is_some());
-        let earned = |vector: &Vector| query.trust * cosine(&query.vector, &dense(vector));
-        fits.then(|| spans.into_iter().zip(stored.vectors.iter().map(earned)).collect())
-    });
-    by_vector.unwrap_or_else(|| word_passages(document).into_iter().map(|span| (span, 0.0)).collect())
+    let by_vector =
+        query.embedding.as_ref().filter(|_| stored.vectors.len() > 1).and_then(|query| {
+            let spans = match stored.record.passages.is_empty() {
+                // Version 0.1 did not record them.
+                true => query.embedder.passages(document),
+                false => stored
+                    .record
+                    .passages
+                    .iter()
+                    .map(|[start, end]| *start as usize..*end as usize)
+                    .collect(),
+            };
+            let fits = spans.len() == stored.vectors.len()
+                && spans.iter().all(|span| document.get(span.clone()).is_some());
+            let earned = |vector: &Vector| query.trust * cosine(&query.vector, &dense(vector));
+            fits.then(|| spans.into_iter().zip(stored.vectors.iter().map(earned)).collect())
+        });
+    by_vector
+        .unwrap_or_else(|| word_passages(document).into_iter().map(|span| (span, 0.0)).collect())
 }
 
 pub(crate) fn dense(vector: &Vector) -> Vec<f32> {
@@ -112,7 +120,8 @@ fn widened(document: &str, span: Range<usize>) -> Range<usize> {
     let least = document.ceil_char_boundary(span.start.saturating_sub(room / 2));
     let before = &document[least..span.start];
     let after_break = |mark: &&str| before.find(mark).map(|at| at + mark.len());
-    let paragraph = ["\n\n", "\n\r\n"].iter().filter_map(|gap| Some(before.rfind(gap)? + gap.len()));
+    let paragraph =
+        ["\n\n", "\n\r\n"].iter().filter_map(|gap| Some(before.rfind(gap)? + gap.len()));
     let start = least
         + (paragraph.max().or((least == 0).then_some(0)))
             .or_else(|| BREAKS.iter().find_map(after_break))
@@ -175,10 +184,15 @@ mod tests {
         let filler = "Nothing of note is said in this paragraph at all.\n\n".repeat(30);
         let fact = "The spare key is under the blue flowerpot.\nAsk the neighbour first.";
         let code = "```sh\n# not a heading, though it looks much like one\n```";
-        let document = format!("# House\n\n{filler}Keys\n----\n\n{filler}{code}\n\n{fact}\n\n## Rent\n\n{filler}");
+        let document = format!(
+            "# House\n\n{filler}Keys\n----\n\n{filler}{code}\n\n{fact}\n\n## Rent\n\n{filler}"
+        );
         for document in [document.replace('\n', "\r\n"), document] {
             let Passage { text, offset, line, heading } = shown(&document, "spare keys");
-            assert_eq!((text.replace('\r', ""), line, heading.as_deref()), (fact.to_owned(), 130, Some("Keys")));
+            assert_eq!(
+                (text.replace('\r', ""), line, heading.as_deref()),
+                (fact.to_owned(), 130, Some("Keys"))
+            );
             assert!(document[offset..].starts_with(&text));
             assert_eq!(shown(&document, "rent").heading.as_deref(), Some("Rent"));
         }

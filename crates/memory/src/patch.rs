@@ -84,7 +84,8 @@ impl Patch {
         definition: &Definition,
         block: u64,
     ) -> Result<(Written, Option<Stored>)> {
-        let keeps_vectors = old.as_ref().is_some_and(|old| self.repeats(old) && !old.vectors.is_empty());
+        let keeps_vectors =
+            old.as_ref().is_some_and(|old| self.repeats(old) && !old.vectors.is_empty());
         let Self { id, vectors, embedded, passages, document, attributes, ttl, .. } = self;
         let ttl = ttl.or(definition.default_ttl.filter(|_| old.is_none()));
         let expiry = ttl.map(|ttl| ttl.expiry(block)).transpose().map_err(inside("/ttl"))?;
@@ -104,7 +105,8 @@ impl Patch {
         new.record.expires_at = new.record.expires_at.max(expiry.unwrap_or(0));
         check_count(new.record.attributes.len(), new.document.is_some())?;
         let column = definition.column;
-        let to_come = new.vectors.is_empty().then(|| column.cast(vec![0.0; column.dimensions as usize]));
+        let to_come =
+            new.vectors.is_empty().then(|| column.cast(vec![0.0; column.dimensions as usize]));
         let to_come = to_come.transpose()?;
         let vector = new.vectors.first().or(to_come.as_ref());
         check_payload(vector, new.document.as_deref(), &new.record.attributes)?;

@@ -31,7 +31,8 @@ use crate::embed::Embedder;
 
 const SCHEMA: Schema = Schema {
     name: "memory",
-    migrations: &[r#"
+    migrations: &[
+        r#"
         CREATE EXTENSION IF NOT EXISTS vector;
         CREATE TABLE memory_collections (
             id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, name text COLLATE "C" NOT NULL UNIQUE,
@@ -42,7 +43,7 @@ const SCHEMA: Schema = Schema {
         );
         CREATE INDEX ON memory_replies (at);
     "#,
-    r#"
+        r#"
         DO $$ DECLARE entities text; BEGIN
             FOR entities IN SELECT 'memory_entities_' || id FROM memory_collections ORDER BY id LOOP
                 EXECUTE format('
@@ -54,7 +55,8 @@ const SCHEMA: Schema = Schema {
                     CREATE INDEX ON %1$I (key) WHERE unembedded', entities);
             END LOOP;
         END $$;
-    "#],
+    "#,
+    ],
 };
 /// How long a cached row is used. A replaced collection is noticed at once anyway, so this only
 /// bounds how outdated the size is by which a search is planned.

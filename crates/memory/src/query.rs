@@ -6,14 +6,14 @@ use sovr_index::{Metric, Vector};
 
 use crate::Definition;
 use crate::api::{Hit, Mode, Search};
-use crate::dates::{self, Period};
-use crate::ranking::{TextQuery, Weights};
-use crate::store::Stored;
-use crate::{notes, passage};
 use crate::collection::one_of;
+use crate::dates::{self, Period};
 use crate::error::{inside, invalid, ranged};
 use crate::filter::Filter;
 use crate::include::Include;
+use crate::ranking::{TextQuery, Weights};
+use crate::store::Stored;
+use crate::{notes, passage};
 
 /// The plan's name for a search that uses no vector.
 pub(crate) const KEYWORDS_ONLY: &str = "keywords";
@@ -118,7 +118,13 @@ impl<'a> Query<'a> {
             && self.request.min_score.is_none_or(|least| score >= least as f32)
     }
 
-    pub fn hit(&self, stored: Stored, rank: Rank, weights: &Weights, reply_bytes: &mut usize) -> Result<Hit> {
+    pub fn hit(
+        &self,
+        stored: Stored,
+        rank: Rank,
+        weights: &Weights,
+        reply_bytes: &mut usize,
+    ) -> Result<Hit> {
         let text = self.text.filter(|_| self.shows_passages);
         let passage = text.and_then(|text| passage::best(&stored, text, weights));
         let document_bytes = passage.as_ref().and(stored.document.as_ref()).map(String::len);
@@ -131,8 +137,12 @@ impl<'a> Query<'a> {
         let SearchRequest { request, mode, text, notice, .. } = search;
         let (column, json) = (definition.column, request.vector.as_deref());
         let vector = match text {
-            Some(text) => text.embedding.as_ref().map(|it| column.cast(it.vector.clone())).transpose()?,
-            None => Some(column.given(json, request.vector_bytes.as_deref())?.ok_or_else(not_one_query)?),
+            Some(text) => {
+                text.embedding.as_ref().map(|it| column.cast(it.vector.clone())).transpose()?
+            }
+            None => Some(
+                column.given(json, request.vector_bytes.as_deref())?.ok_or_else(not_one_query)?,
+            ),
         };
         let k = ranged("/k", request.k, 1..=MAX_RESULTS, 10)?;
         let effort = ranged("/ef_search", request.ef_search, 1..=1000, DEFAULT_EFFORT as i64)?;
@@ -144,7 +154,8 @@ impl<'a> Query<'a> {
         let written = |time: &Value| time.as_str().map_or_else(|| time.to_string(), str::to_owned);
         let [since, until] = [&request.since, &request.until].map(|it| it.as_ref().map(written));
         let mut parts = request.include.clone();
-        let has_text = |parts: &Vec<String>| parts.iter().any(|it| it == PASSAGE || it == "document");
+        let has_text =
+            |parts: &Vec<String>| parts.iter().any(|it| it == PASSAGE || it == "document");
         let shows_passages = text.is_some() && parts.as_ref().is_none_or(has_text);
         parts.iter_mut().for_each(|parts| parts.retain(|part| part != PASSAGE));
         Ok(Self {

@@ -95,7 +95,8 @@ impl Weights {
     /// `frequencies` say, for each term, how many of the `documents` have it.
     pub fn new(query: &TextQuery, documents: u64, frequencies: impl Iterator<Item = u64>) -> Self {
         let rarity = |frequency: u64| {
-            let (all, having) = (documents.max(1) as f32, frequency.clamp(1, documents.max(1)) as f32);
+            let (all, having) =
+                (documents.max(1) as f32, frequency.clamp(1, documents.max(1)) as f32);
             ((all - having + 0.5) / (having + 0.5)).ln_1p()
         };
         let (mut terms, mut strongest) = (Vec::new(), 0.0_f32);

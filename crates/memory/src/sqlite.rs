@@ -196,7 +196,8 @@ impl Storage for Sqlite {
 
     async fn search(&self, name: String, searches: Vec<SearchRequest>) -> Result<SearchedBatch> {
         let needs_words = searches.iter().any(|search| search.mode != Mode::Vector);
-        self.run(move |sqlite| sqlite.views.read(&name, needs_words, |it| it.search(&searches))).await
+        self.run(move |sqlite| sqlite.views.read(&name, needs_words, |it| it.search(&searches)))
+            .await
     }
 }
 

@@ -34,8 +34,13 @@ impl Embedder for Literal {
     }
 
     async fn embed_documents(&self, documents: Vec<String>) -> Result<Vec<Embedded>> {
-        let passages =
-            |text: &String| Embedded(text.lines().map(|line| (0..text.len(), serde_json::from_str(line).unwrap())).collect());
+        let passages = |text: &String| {
+            Embedded(
+                text.lines()
+                    .map(|line| (0..text.len(), serde_json::from_str(line).unwrap()))
+                    .collect(),
+            )
+        };
         Ok(documents.iter().map(passages).collect())
     }
 

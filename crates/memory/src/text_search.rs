@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use sovr_core::{Error, Result};
 
+use crate::Memory;
 use crate::api::{Mode, Search};
 use crate::embed::{Patience, is_away};
 use crate::query::SearchRequest;
 use crate::ranking::{QueryEmbedding, TextQuery};
-use crate::Memory;
 
 /// After this, a search goes on by its words alone.
 const EMBEDDING_WAIT: Duration = Duration::from_secs(20);
@@ -58,10 +58,14 @@ impl Memory {
         };
         let limit = if patience == Patience::Brief { EMBEDDING_WAIT } else { Duration::MAX };
         match tokio::time::timeout(limit, embedding).await {
-            Ok(Ok(vector)) => self.with_backfill(name, QueryEmbedding::new(text, vector, embedder)).await,
+            Ok(Ok(vector)) => {
+                self.with_backfill(name, QueryEmbedding::new(text, vector, embedder)).await
+            }
             Ok(Err(error)) if is_away(&error) => Ok(Embedding::missing(&error)),
             Ok(Err(error)) => Err(error),
-            Err(_) => Ok(Embedding::missing(&Error::unavailable("The embedder is slow to answer.", ""))),
+            Err(_) => {
+                Ok(Embedding::missing(&Error::unavailable("The embedder is slow to answer.", "")))
+            }
         }
     }
 

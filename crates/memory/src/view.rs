@@ -18,15 +18,15 @@ use sovr_index::{Index, Vector};
 
 pub(crate) use self::cache::{Views, exclusive};
 pub(crate) use self::hybrid::{Hybrid, Reach};
-pub(crate) use self::timeline::Moment;
-use self::timeline::Timeline;
-use crate::ttl::BLOCK_MS;
-use crate::words::WordIndex;
 use self::postings::Postings;
 pub(crate) use self::snapshot::Snapshot;
+pub(crate) use self::timeline::Moment;
+use self::timeline::Timeline;
 use crate::collection::NEVER;
 use crate::filter::Filter;
 use crate::store::{CollectionRow, Record, StoreTx};
+use crate::ttl::BLOCK_MS;
+use crate::words::WordIndex;
 
 /// Dead rows below this number are not worth a rebuild.
 const MAX_DEAD_ROWS: u64 = 10_000;
@@ -114,7 +114,8 @@ impl View {
     fn has_dead_rows(&self, times: u64) -> bool {
         let (all, live) = (self.row_ends.last().copied().unwrap_or(0), self.index.live().len());
         let is_mostly_dead = |all: u64, live: u64| all - live > times * MAX_DEAD_ROWS.max(live);
-        is_mostly_dead(all.into(), live) || is_mostly_dead(self.entries.len() as u64, self.live.len())
+        is_mostly_dead(all.into(), live)
+            || is_mostly_dead(self.entries.len() as u64, self.live.len())
     }
 
     pub fn len(&self) -> usize {

@@ -208,7 +208,8 @@ fn humps(word: &str) -> impl Iterator<Item = usize> {
     let bytes = word.as_bytes();
     let is_lower = |at: usize| bytes.get(at).is_some_and(u8::is_ascii_lowercase);
     (1..bytes.len().min(MAX_TERM_BYTES)).filter(move |&at| {
-        let ends_acronym = bytes[at - 1].is_ascii_alphanumeric() && is_lower(at + 1) && is_lower(at + 2);
+        let ends_acronym =
+            bytes[at - 1].is_ascii_alphanumeric() && is_lower(at + 1) && is_lower(at + 2);
         bytes[at].is_ascii_uppercase() && (is_lower(at - 1) || ends_acronym)
     })
 }
@@ -229,7 +230,9 @@ fn fold(word: &str, folded: &mut String) {
             'ß' => folded.push_str("ss"),
             'ё' => folded.push('е'),
             'ς' => folded.push('σ'),
-            ..='\u{3ff}' | '\u{1e00}'..='\u{1fff}' => folded.extend(c.nfd().filter(|c| !is_combining_mark(*c))),
+            ..='\u{3ff}' | '\u{1e00}'..='\u{1fff}' => {
+                folded.extend(c.nfd().filter(|c| !is_combining_mark(*c)))
+            }
             _ => folded.push(c),
         }
     }

@@ -66,7 +66,9 @@ impl Server {
                 Some(reason) => format!("{name} is off: {reason}."),
                 None => return Ok(tool),
             },
-            None if cfg!(not(feature = "memory")) && ["arkivector_", "sovr_memory_"].iter().any(|start| name.starts_with(start)) => {
+            None if cfg!(not(feature = "memory"))
+                && ["arkivector_", "sovr_memory_"].iter().any(|start| name.starts_with(start)) =>
+            {
                 Error::missing_feature("memory", quoted(name)).to_string()
             }
             None => format!("There is no tool {}.", quoted(name)),
@@ -82,7 +84,9 @@ impl Server {
         let ignore_unknown = entry.dialect == Dialect::Arkivector;
         let ignored = args::unknown(handler.params(), &arguments);
         let checked = args::check(handler.params(), ignore_unknown, arguments, &mut json)?;
-        handler.run(Call { connection: Arc::clone(&self.connection), client, json, ignored }, checked).await
+        handler
+            .run(Call { connection: Arc::clone(&self.connection), client, json, ignored }, checked)
+            .await
     }
 
     /// A result rather than a protocol error, because clients show only results to the model.

@@ -77,7 +77,8 @@ impl Embedder for Local {
     }
 
     async fn ready(&self, patience: Patience) -> Result<()> {
-        let attempt = self.attempt(if patience == Patience::Brief { RETRY_PAUSE } else { Duration::MAX });
+        let attempt =
+            self.attempt(if patience == Patience::Brief { RETRY_PAUSE } else { Duration::MAX });
         if patience == Patience::Brief {
             let early = self.wait(&attempt, attempt.begun + BRIEF_WAIT).await;
             let is_loading = !attempt.outcome.initialized() && is_installed(&self.folder);
@@ -134,14 +135,13 @@ impl Local {
     /// been installed since.
     fn attempt(&self, pause: Duration) -> Arc<Attempt> {
         let mut latest = lock(&self.attempt);
-        let is_spent = |attempt: &Attempt| {
-            matches!(attempt.outcome.get(), Some((Err(_), ended)) if ended.elapsed() >= pause || is_installed(&self.folder))
-        };
+        let is_spent = |attempt: &Attempt| matches!(attempt.outcome.get(), Some((Err(_), ended)) if ended.elapsed() >= pause || is_installed(&self.folder));
         if let Some(attempt) = latest.as_ref().filter(|attempt| !is_spent(attempt)) {
             return Arc::clone(attempt);
         }
         let attempt = Arc::new(Attempt { begun: Instant::now(), outcome: SetOnce::new() });
-        let (running, folder) = (Arc::clone(latest.insert(Arc::clone(&attempt))), self.folder.clone());
+        let (running, folder) =
+            (Arc::clone(latest.insert(Arc::clone(&attempt))), self.folder.clone());
         tokio::spawn(async move { running.outcome.set((load(folder).await, Instant::now())).ok() });
         attempt
     }

@@ -39,7 +39,11 @@ impl MiniLm {
         let network = Encoder::load(WEIGHTS.read(folder)?);
         let threads = settings::variable("RTEN_NUM_THREADS").and_then(|count| count.parse().ok());
         let threads = ThreadPoolBuilder::new().num_threads(threads.unwrap_or(0)).build();
-        Ok(Self { tokenizer, network: network.map_err(Error::internal)?, threads: threads.map_err(Error::internal)? })
+        Ok(Self {
+            tokenizer,
+            network: network.map_err(Error::internal)?,
+            threads: threads.map_err(Error::internal)?,
+        })
     }
 
     pub fn embed_documents(&self, documents: &[String]) -> Result<Vec<Embedded>> {
@@ -48,7 +52,8 @@ impl MiniLm {
             let split = documents.par_iter().map(|text| self.split(text));
             let split = split.collect::<Result<Vec<_>>>()?;
             let all = Vec::from_iter(split.iter().flatten().map(|(_, tokens)| tokens.as_slice()));
-            let embed = |batch| if call.is_cancelled() { Vec::new() } else { self.network.embed(batch) };
+            let embed =
+                |batch| if call.is_cancelled() { Vec::new() } else { self.network.embed(batch) };
             let vectors: Vec<_> = all.par_chunks(BATCH).flat_map_iter(embed).collect();
             Ok::<_, Error>((split, vectors))
         })?;
@@ -78,14 +83,19 @@ impl MiniLm {
             let range = start..start + pieces.len();
             start = range.end;
             let word = text.get(passages::bytes(text, &tokens.get_offsets()[range.clone()]));
-            let Some(word) = word.filter(|it| it.contains(char::is_alphabetic) && !it.contains(char::is_numeric)) else {
+            let Some(word) = word
+                .filter(|it| it.contains(char::is_alphabetic) && !it.contains(char::is_numeric))
+            else {
                 continue;
             };
-            if tokens.get_ids()[range.start] == UNKNOWN || !tokens.get_tokens()[range.start].is_ascii() {
+            if tokens.get_ids()[range.start] == UNKNOWN
+                || !tokens.get_tokens()[range.start].is_ascii()
+            {
                 all += (word.chars().count() as f32 / WORD_CHARS).max(1.0);
                 continue;
             }
-            let is_known = pieces.len() == 1 || word.len() as f32 >= KNOWN_PIECE_BYTES * pieces.len() as f32;
+            let is_known =
+                pieces.len() == 1 || word.len() as f32 >= KNOWN_PIECE_BYTES * pieces.len() as f32;
             known += if is_known { 1.0 } else { FRAGMENTED };
             all += 1.0;
         }
@@ -96,7 +106,9 @@ impl MiniLm {
     fn split(&self, text: &str) -> Result<Vec<(Range<usize>, Vec<u32>)>> {
         let tokens = self.tokenize(text)?;
         let (offsets, ids) = (tokens.get_offsets(), tokens.get_ids());
-        let passage = |range: Range<usize>| (passages::bytes(text, &offsets[range.clone()]), ids[range].to_vec());
+        let passage = |range: Range<usize>| {
+            (passages::bytes(text, &offsets[range.clone()]), ids[range].to_vec())
+        };
         Ok(passages::split(text, offsets).into_iter().map(passage).collect())
     }
 

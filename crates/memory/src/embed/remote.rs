@@ -16,7 +16,7 @@ use sovr_net::{Body, BodyError};
 use tokio::sync::OnceCell;
 
 use super::settings::Endpoint;
-use super::{Embedder, MAX_QUERY_TOKENS, Model, http, passages};
+use super::{Embedded, Embedder, MAX_QUERY_TOKENS, Model, http, passages};
 
 /// The most that Text Embeddings Inference takes by default. A service that takes fewer refuses.
 const BATCH: usize = 32;
@@ -55,10 +55,14 @@ impl Embedder for Remote {
         Ok(self.endpoint.model.clone())
     }
 
-    async fn embed_documents(&self, documents: Vec<String>) -> Result<Vec<Vec<Vec<f32>>>> {
-        let split: Vec<_> = documents.iter().map(|text| passages::of_words(text)).collect();
-        let mut vectors = self.embed(&split.concat()).await?.into_iter();
-        Ok(split.iter().map(|passages| vectors.by_ref().take(passages.len()).collect()).collect())
+    async fn embed_documents(&self, documents: Vec<String>) -> Result<Vec<Embedded>> {
+        let split = Vec::from_iter(documents.iter().map(|text| self.passages(text)));
+        let texts = documents.iter().zip(&split);
+        let texts = texts.flat_map(|(text, spans)| spans.iter().map(|span| &text[span.clone()]));
+        let texts = Vec::from_iter(texts);
+        let mut vectors = self.embed(&texts).await?.into_iter();
+        let embedded = |spans: Vec<_>| Embedded(spans.into_iter().zip(vectors.by_ref()).collect());
+        Ok(split.into_iter().map(embedded).collect())
     }
 
     async fn embed_query(&self, text: String) -> Result<Vec<f32>> {

@@ -17,9 +17,11 @@ async fn each_passage_gets_its_own_vector_across_batches() {
     let endpoint = MockEmbeddings::start();
     let long: String = (0..600).map(|at| format!("Sentence number {at} is here. ")).collect();
     let documents = vec!["first".to_owned(), long, "last".to_owned()];
-    let wanted: Vec<Vec<_>> = (documents.iter())
-        .map(|text| passages::of_words(text).into_iter().map(vector).collect())
-        .collect();
+    let embedded = |text: &String| {
+        let spans = passages::word_passages(text).into_iter();
+        Embedded(spans.map(|span| (span.clone(), vector(&text[span]))).collect())
+    };
+    let wanted = Vec::from_iter(documents.iter().map(embedded));
     let client = client(&endpoint, KEY, DIMENSIONS);
     assert!(client.embed_documents(documents).await.unwrap() == wanted);
     assert!(endpoint.texts().len() > 64);

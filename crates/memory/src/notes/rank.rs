@@ -37,7 +37,12 @@ const LOOK_AHEAD: usize = 10;
 const COMPARED_BYTES: usize = 1000;
 
 /// Makes candidates of the best notes in and around the periods, which may not be the best of all.
-pub(super) fn gather_dated(view: &View, hybrid: &mut Hybrid, periods: &[Period], among: Option<&RoaringBitmap>) {
+pub(super) fn gather_dated(
+    view: &View,
+    hybrid: &mut Hybrid,
+    periods: &[Period],
+    among: Option<&RoaringBitmap>,
+) {
     if periods.is_empty() {
         return;
     }
@@ -45,7 +50,8 @@ pub(super) fn gather_dated(view: &View, hybrid: &mut Hybrid, periods: &[Period],
         start: period.start.saturating_sub(HALF_LIFE_BEFORE),
         end: period.end.saturating_add(HALF_LIFE_AFTER),
     };
-    let mut dated = periods.iter().map(|period| view.timeline().entries_within(around(period))).union();
+    let mut dated =
+        periods.iter().map(|period| view.timeline().entries_within(around(period))).union();
     among.into_iter().for_each(|among| dated &= among);
     hybrid.gather(Some(&dated));
 }
@@ -53,7 +59,8 @@ pub(super) fn gather_dated(view: &View, hybrid: &mut Hybrid, periods: &[Period],
 pub(super) fn favour_dated(view: &View, hybrid: &mut Hybrid, periods: &[Period]) {
     for note in &mut hybrid.scored {
         let (time, _) = view.timeline().times(note.at);
-        let fading = |gap: i64, half_life: i64| JUST_OUTSIDE * 0.5_f32.powf(gap as f32 / half_life as f32);
+        let fading =
+            |gap: i64, half_life: i64| JUST_OUTSIDE * 0.5_f32.powf(gap as f32 / half_life as f32);
         let closeness = |period: &Period| match time {
             _ if time < period.start => fading(period.start.saturating_sub(time), HALF_LIFE_BEFORE),
             _ if time >= period.end => fading(time.saturating_sub(period.end), HALF_LIFE_AFTER),
@@ -66,7 +73,8 @@ pub(super) fn favour_dated(view: &View, hybrid: &mut Hybrid, periods: &[Period])
 pub(super) fn favour_neighbours(view: &View, hybrid: &mut Hybrid, among: Option<&RoaringBitmap>) {
     let floor = GIVING_FLOOR * hybrid.scored.iter().map(|note| note.relevance).fold(0.0, f32::max);
     for giver in hybrid.scored.clone().into_iter().filter(|note| note.relevance > floor) {
-        let around = view.record(giver.at).and_then(|record| view.timeline().neighbours(giver.at, record));
+        let around =
+            view.record(giver.at).and_then(|record| view.timeline().neighbours(giver.at, record));
         let Some((earlier, later)) = around else { continue };
         for (at, share) in earlier.zip(TO_EARLIER).chain(later.zip(TO_LATER)) {
             if among.is_none_or(|among| among.contains(at)) {

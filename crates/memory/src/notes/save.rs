@@ -56,7 +56,10 @@ struct Given {
 }
 
 impl Memory {
-    pub async fn save_note(&self, NewNote { text, id, tags, at, thread }: NewNote) -> Result<Saved> {
+    pub async fn save_note(
+        &self,
+        NewNote { text, id, tags, at, thread }: NewNote,
+    ) -> Result<Saved> {
         if text.trim().is_empty() {
             return Err(Error::invalid("The text is blank.", "Give what is to be remembered."));
         }
@@ -66,13 +69,24 @@ impl Memory {
             tags: tags.as_deref().map(checked_tags).transpose()?,
             thread: thread.map(|thread| checked_label("thread", thread.trim())).transpose()?,
         };
-        let (sqlite, start) = (self.notes()?, text[..text.floor_char_boundary(NEAR_QUERY_BYTES)].to_owned());
+        let (sqlite, start) =
+            (self.notes()?, text[..text.floor_char_boundary(NEAR_QUERY_BYTES)].to_owned());
         let CollectionRow { definition, block, .. } = sqlite.row(PRIVATE_COLLECTION).await?;
-        let input = EntityInput { id: id.unwrap_or_else(new_id), document: Some(text), ..EntityInput::default() };
+        let input = EntityInput {
+            id: id.unwrap_or_else(new_id),
+            document: Some(text),
+            ..EntityInput::default()
+        };
         let mut patch = Patch::read(input, &definition, block)?;
         let notice = match self.storage.check_model(PRIVATE_COLLECTION).await {
-            Ok(()) => self.call.embed_or_defer(definition.column, std::slice::from_mut(&mut patch)).await?,
-            Err(other_model) => Some(format!("It is found only by its words. {}", other_model.message)),
+            Ok(()) => {
+                self.call
+                    .embed_or_defer(definition.column, std::slice::from_mut(&mut patch))
+                    .await?
+            }
+            Err(other_model) => {
+                Some(format!("It is found only by its words. {}", other_model.message))
+            }
         };
         let near = self.near(&start, &patch).await?;
 
@@ -102,13 +116,17 @@ impl Memory {
     /// One more than is shown, since the note itself may be among them.
     async fn near(&self, start: &str, patch: &Patch) -> Result<Vec<Note>> {
         let embedder = &self.call.embedder;
-        let embedding = patch.vectors.first().map(|it| QueryEmbedding::new(start, passage::dense(it), embedder));
+        let embedding = patch
+            .vectors
+            .first()
+            .map(|it| QueryEmbedding::new(start, passage::dense(it), embedder));
         let mut query = TextQuery::new(start, &[], embedding);
         // A stale note often differs in just a number.
         query.terms.iter_mut().for_each(|term| term.identifier = 0.0);
         let find = move |snapshot: Snapshot| {
             let reach = Reach { wanted: MAX_NEAR + 1, effort: Some(crate::query::DEFAULT_EFFORT) };
-            let hybrid = snapshot.view.hybrid(&snapshot.collection.definition, &query, None, reach)?;
+            let hybrid =
+                snapshot.view.hybrid(&snapshot.collection.definition, &query, None, reach)?;
             let best = hybrid.ranked().into_iter().take(reach.wanted);
             best.filter(|(_, score)| *score >= LEAST_NEAR_SCORE)
                 .map(|(at, score)| snapshot.note(at, Some(score), &query, hybrid.weights()))
@@ -119,7 +137,13 @@ impl Memory {
 }
 
 impl Given {
-    fn write(self, tx: &StoreTx, collection: &mut CollectionRow, view: &View, mut patch: Patch) -> StoreResult<Saved> {
+    fn write(
+        self,
+        tx: &StoreTx,
+        collection: &mut CollectionRow,
+        view: &View,
+        mut patch: Patch,
+    ) -> StoreResult<Saved> {
         let (timeline, same) = (view.timeline(), self.same_note(tx, collection, view, &patch)?);
         let mut saved = Saved { duplicate: same.is_some(), ..Saved::default() };
         let mut tags = self.tags;
@@ -138,7 +162,9 @@ impl Given {
             patch = Patch { id, embedded, document: None, vectors: Vec::new(), ..patch };
         } else {
             saved.at = self.at.unwrap_or(tx.now);
-            while !self.has_id && tx.entity(collection, tx.key_of(collection, &patch.id)?)?.is_some() {
+            while !self.has_id
+                && tx.entity(collection, tx.key_of(collection, &patch.id)?)?.is_some()
+            {
                 patch.id = new_id();
             }
             // Notes of one millisecond keep their order, but a clock that was wrong is not followed.
@@ -147,7 +173,9 @@ impl Given {
             patch.attributes.insert(labels::SAVED_AT.to_owned(), labels::time_value(saved_at));
         }
         patch.attributes.insert(labels::AT.to_owned(), labels::time_value(saved.at));
-        patch.attributes.extend(self.thread.map(|name| (labels::THREAD.to_owned(), Scalar::Str(name))));
+        patch
+            .attributes
+            .extend(self.thread.map(|name| (labels::THREAD.to_owned(), Scalar::Str(name))));
         let list = |tags: Vec<String>| Scalar::List(tags.into_iter().map(Scalar::Str).collect());
         patch.attributes.extend(tags.map(|tags| (labels::TAGS.to_owned(), list(tags))));
         let written = apply(tx, collection, patch)?;

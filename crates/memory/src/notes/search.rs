@@ -53,17 +53,21 @@ impl Memory {
         };
         let (sqlite, name) = (self.notes()?, PRIVATE_COLLECTION.to_owned());
         let Some(text) = query.filter(|text| !["", "*"].contains(&text.trim())) else {
-            let before = cursor.map(|cursor| read_moment(&cursor).ok_or_else(bad_cursor)).transpose()?;
+            let before =
+                cursor.map(|cursor| read_moment(&cursor).ok_or_else(bad_cursor)).transpose()?;
             return sqlite.view(name, move |snapshot| scope.list(&snapshot, before)).await;
         };
         sovr_core::text::within("query", Some(&text), MAX_TEXT_BYTES)?;
-        let offset = cursor.map(|cursor| cursor.parse().ok().filter(|at| *at < MAX_RESULTS).ok_or_else(bad_cursor));
+        let offset = cursor.map(|cursor| {
+            cursor.parse().ok().filter(|at| *at < MAX_RESULTS).ok_or_else(bad_cursor)
+        });
         let offset = offset.transpose()?.unwrap_or(0);
         let Embedding { found, notice } = match self.storage.check_model(&name).await {
             Ok(()) => self.embed_if_possible(&name, &text).await?,
             Err(other_model) => Embedding::missing(&other_model),
         };
-        let search = move |snapshot: Snapshot| scope.search(&snapshot, &text, found.clone(), offset);
+        let search =
+            move |snapshot: Snapshot| scope.search(&snapshot, &text, found.clone(), offset);
         Ok(NotesFound { notice, ..sqlite.view_with_words(name, search).await? })
     }
 }
@@ -97,7 +101,8 @@ impl Scope {
         let query = TextQuery::new(text, &spans, embedding);
         let end = MAX_RESULTS.min(offset + self.limit);
         let reach = Reach { wanted: end, effort: Some(DEFAULT_EFFORT) };
-        let mut hybrid = view.hybrid(&snapshot.collection.definition, &query, among.as_ref(), reach)?;
+        let mut hybrid =
+            view.hybrid(&snapshot.collection.definition, &query, among.as_ref(), reach)?;
 
         rank::gather_dated(view, &mut hybrid, &periods, among.as_ref());
         rank::favour_neighbours(view, &mut hybrid, among.as_ref());
@@ -117,7 +122,10 @@ impl Scope {
     fn entries(&self, snapshot: &Snapshot) -> Option<RoaringBitmap> {
         let timeline = snapshot.view.timeline();
         let tagged = (!self.tags.is_empty()).then(|| timeline.tagged(&self.tags));
-        tagged.into_iter().chain(self.period.map(|it| timeline.entries_within(it))).reduce(|a, b| a & b)
+        tagged
+            .into_iter()
+            .chain(self.period.map(|it| timeline.entries_within(it)))
+            .reduce(|a, b| a & b)
     }
 }
 

@@ -11,9 +11,9 @@ use sovr_home::store::StoreResult;
 
 use super::catalog::CollectionRow;
 use super::connection::Connection;
-use crate::include::Include;
 use crate::backing::{Position, Storage};
 use crate::embed;
+use crate::include::Include;
 use crate::sqlite::Sqlite;
 use crate::store::{self, StoreTx, Stored};
 

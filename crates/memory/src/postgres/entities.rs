@@ -12,13 +12,13 @@ use super::catalog::CollectionRow;
 use super::condition::{Bindings, facets};
 use super::connection::{Connection, Param, cell};
 use super::hybrid::terms_and_lengths;
-use crate::labels;
-use sovr_home::blocking;
 use super::wire::Wire;
 use crate::attribute::as_key;
 use crate::filter::Filter;
 use crate::include::Include;
+use crate::labels;
 use crate::store::{Record, Stored};
+use sovr_home::blocking;
 
 /// Keeps a write quick when much expires at once.
 const SWEEP_BATCH: usize = 2000;
@@ -112,7 +112,11 @@ impl<C: GenericClient> Connection<C> {
         rows.iter().map(|row| collection.key(row)).collect()
     }
 
-    pub async fn unembedded(&self, collection: &CollectionRow, most: usize) -> Result<Vec<(B256, String)>> {
+    pub async fn unembedded(
+        &self,
+        collection: &CollectionRow,
+        most: usize,
+    ) -> Result<Vec<(B256, String)>> {
         let select = format!(
             "SELECT key, document FROM {} WHERE unembedded AND expires_at > $1 LIMIT {most}",
             collection.entities()
@@ -153,7 +157,8 @@ impl<C: GenericClient> Connection<C> {
                 excluded.length, excluded.at, excluded.unembedded)",
             collection.entities()
         );
-        let params: [Param; 9] = [&keys, &expiries, &facets, &json, &documents, &terms, &lengths, &times, &unembedded];
+        let params: [Param; 9] =
+            [&keys, &expiries, &facets, &json, &documents, &terms, &lengths, &times, &unembedded];
         self.execute(&upsert, &params).await.map(drop)
     }
 
@@ -168,8 +173,9 @@ impl<C: GenericClient> Connection<C> {
         }
         let (passages, vector) = (collection.passages(), collection.definition.column);
         let owners: Vec<_> = all.iter().map(|stored| stored.record.key.as_slice()).collect();
-        let removed =
-            self.execute(&format!("DELETE FROM {passages} WHERE key = ANY($1)"), &[&owners]).await?;
+        let removed = self
+            .execute(&format!("DELETE FROM {passages} WHERE key = ANY($1)"), &[&owners])
+            .await?;
         collection.vectors = collection.vectors.saturating_sub(removed);
         let insert = format!(
             "INSERT INTO {passages} SELECT * FROM unnest($1::bytea[], $2::integer[], $3::{vector}[])"

@@ -8,8 +8,8 @@ use std::collections::HashMap;
 use alloy_primitives::B256;
 use serde_json::json;
 use sovr_core::Result;
-use sovr_home::postgres::{Client, GenericClient};
 use sovr_home::postgres::tokio_postgres::Row;
+use sovr_home::postgres::{Client, GenericClient};
 use sovr_index::{LEAD_WEIGHT, Similarity, Vector};
 
 use super::catalog::CollectionRow;
@@ -19,9 +19,9 @@ use super::entities::slices;
 use super::search::Task;
 use super::wire::Wire;
 use crate::include::Include;
+use crate::ranking::{B, Fusion, K1, Keywords, TextQuery, Weights, depth};
 use crate::store::Record;
 use crate::words::Analyzer;
-use crate::ranking::{B, Fusion, K1, Keywords, TextQuery, Weights, depth};
 
 /// Entities of version 0.1 are given their terms this many at a time.
 const INDEXING_BATCH: usize = 100;
@@ -34,7 +34,9 @@ impl Connection<Client> {
         while !self.query(&format!("SELECT 1 {lacking} LIMIT 1"), &[]).await?.is_empty() {
             let tx = self.begin().await?;
             tx.lock_collection(&collection.definition.name).await?;
-            let rows = tx.query(&format!("SELECT {columns} {lacking} LIMIT {INDEXING_BATCH}"), &[]).await?;
+            let rows = tx
+                .query(&format!("SELECT {columns} {lacking} LIMIT {INDEXING_BATCH}"), &[])
+                .await?;
             let all = rows.iter().map(|row| collection.stored(row)).collect::<Result<Vec<_>>>()?;
             tx.put_rows(collection, &all).await?;
             tx.commit().await?;
@@ -55,8 +57,8 @@ impl<C: GenericClient> Connection<C> {
         let mut keywords = self.keywords(task, text, &weights, mean_length, &nearest).await?;
         let fusion = Fusion::new(text, &weights, keywords.values().copied());
         for key in nearest {
- keywords.entry(key).or_default();
-}
+            keywords.entry(key).or_default();
+        }
         let keys = Vec::from_iter(keywords.keys().copied());
         let similarities = match &text.embedding {
             Some(embedding) => self.similarities(task.collection, &embedding.vector, &keys).await?,
@@ -129,7 +131,8 @@ impl<C: GenericClient> Connection<C> {
         query: &[f32],
         keys: &[B256],
     ) -> Result<HashMap<B256, Similarity>> {
-        let lead = " + sum(embedding::vector) FILTER (WHERE position = 0)".repeat(usize::from(LEAD_WEIGHT - 1));
+        let lead = " + sum(embedding::vector) FILTER (WHERE position = 0)"
+            .repeat(usize::from(LEAD_WEIGHT - 1));
         let select = format!(
             "SELECT key, min(embedding::vector <=> $1), (sum(embedding::vector){lead}) <=> $1
             FROM {} WHERE key = ANY($2) GROUP BY key",

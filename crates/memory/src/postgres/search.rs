@@ -92,10 +92,13 @@ impl<C: GenericClient> Connection<C> {
         let (entities, allowed) = (task.collection.entities(), task.allowed(&mut bindings));
         let count = format!("SELECT count(*) FROM {entities} WHERE {allowed}");
         let counted = self.query(&count, &bindings.params()).await?;
-        let candidates = counted.first().map_or(Ok(0), |row| cell(row, 0)).map(i64::unsigned_abs)?;
+        let candidates =
+            counted.first().map_or(Ok(0), |row| cell(row, 0)).map(i64::unsigned_abs)?;
         let total = self.count(task.collection, task.block, None).await?;
         let plan = Plan {
-            strategy: nearest.as_ref().map_or(KEYWORDS_ONLY, |it| if it.exact { "exact_flat" } else { "hnsw" }),
+            strategy: nearest
+                .as_ref()
+                .map_or(KEYWORDS_ONLY, |it| if it.exact { "exact_flat" } else { "hnsw" }),
             exact: nearest.as_ref().is_none_or(|nearest| nearest.exact),
             elapsed_ms,
             candidates,
@@ -135,7 +138,9 @@ impl<C: GenericClient> Connection<C> {
         for some in page.chunks(HITS_PER_STATEMENT) {
             let keys = Vec::from_iter(some.iter().map(|(key, _)| *key));
             let mut found = self.entities(collection, &keys, query.needs()).await?;
-            for (stored, score) in some.iter().filter_map(|(key, it)| Some((found.remove(key)?, *it))) {
+            for (stored, score) in
+                some.iter().filter_map(|(key, it)| Some((found.remove(key)?, *it)))
+            {
                 hits.push(query.hit(stored, Rank::fused(score), &weights, reply_bytes)?);
             }
         }
@@ -148,7 +153,8 @@ impl Task<'_> {
     pub fn allowed(&self, bindings: &mut Bindings) -> String {
         let live = bindings.live(self.block, self.query.filter.as_ref());
         let Some(Period { start, end }) = self.query.period else { return live };
-        let [start, end] = [start, end].map(|time| bindings.bind(Wire::bigint(time.cast_unsigned())));
+        let [start, end] =
+            [start, end].map(|time| bindings.bind(Wire::bigint(time.cast_unsigned())));
         format!("{live} AND at >= {start} AND at < {end}")
     }
 
@@ -168,10 +174,8 @@ impl Task<'_> {
         let mut bindings = Bindings::default();
         let distance =
             format!("embedding {} {}", spellings(*metric).1, bindings.bind(Wire::vector(vector)));
-        let source = format!(
-            "{entities} JOIN {passages} USING (key) WHERE {}",
-            self.allowed(&mut bindings)
-        );
+        let source =
+            format!("{entities} JOIN {passages} USING (key) WHERE {}", self.allowed(&mut bindings));
         let candidates = match exact {
             // pgvector's cosine distance from a zero vector is NaN, and ours is 1.
             true if *metric == Metric::Cosine => format!(
@@ -179,7 +183,10 @@ impl Task<'_> {
             ),
             true => format!("SELECT key, {distance} AS distance FROM {source}"),
             false => {
-                format!("SELECT key, {distance} AS distance FROM {source} {}", self.graph_clauses(offset + count))
+                format!(
+                    "SELECT key, {distance} AS distance FROM {source} {}",
+                    self.graph_clauses(offset + count)
+                )
             }
         };
         let sql = format!(

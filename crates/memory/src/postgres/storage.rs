@@ -96,7 +96,8 @@ impl Storage for PgVector {
         let mut collection = tx.lock_collection(&name).await?;
         tx.model_for(&collection, &*self.embedder).await?;
         let keys = Vec::from_iter(fillings.iter().map(|filling| filling.key));
-        let (mut existing, mut filled) = (tx.entities(&collection, &keys, Include::WHOLE).await?, Vec::new());
+        let (mut existing, mut filled) =
+            (tx.entities(&collection, &keys, Include::WHOLE).await?, Vec::new());
         for filling in fillings {
             if let Some(stored) = existing.remove(&filling.key) {
                 filled.extend(filling.apply(stored, collection.definition.column)?);

@@ -33,7 +33,8 @@ impl Backing for PgVector {
         if embeds {
             db.model_for(&before, &*self.embedder).await?;
             let keys: Vec<_> = patches.iter().map(|patch| before.key_of(&patch.id)).collect();
-            let old = db.entities(&before, &keys, Include { vector: false, ..Include::WHOLE }).await?;
+            let old =
+                db.entities(&before, &keys, Include { vector: false, ..Include::WHOLE }).await?;
             for (patch, key) in patches.iter_mut().zip(keys) {
                 patch.needs_embedding &= !old.get(&key).is_some_and(|old| patch.repeats(old));
             }
@@ -59,7 +60,8 @@ impl Backing for PgVector {
         tx.finish(&mut collection, &[]).await?;
         // On another thread, so that a paused call still hears its client hang up.
         blocking(|| hooks::point("memory.written")).await?;
-        let reply = Upserted { results, block_number: collection.block, notice, ..Upserted::default() };
+        let reply =
+            Upserted { results, block_number: collection.block, notice, ..Upserted::default() };
         tx.commit_for(call, reply).await.inspect(|_| drop(self.cache_row(collection)))
     }
 
@@ -102,7 +104,9 @@ impl Connection<Transaction<'_>> {
         }
         self.put_rows(collection, &changed).await?;
         // Vectors that stay are not written again, which spares the index.
-        let differs = |new: &&Stored| existing.get(&new.record.key).is_none_or(|old| old.vectors != new.vectors);
+        let differs = |new: &&Stored| {
+            existing.get(&new.record.key).is_none_or(|old| old.vectors != new.vectors)
+        };
         self.put_vectors(collection, &Vec::from_iter(changed.iter().filter(differs))).await?;
         Ok(results)
     }

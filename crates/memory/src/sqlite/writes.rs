@@ -28,7 +28,8 @@ impl Backing for Sqlite {
                 return Ok(Break(reply));
             }
             let collection = tx.collection(&wanted)?;
-            let mut patches = read_patches(request.entities, &collection.definition, collection.block)?;
+            let mut patches =
+                read_patches(request.entities, &collection.definition, collection.block)?;
             if patches.iter().any(|patch| patch.embedded) {
                 sqlite.model_for(tx, &collection)?;
             }
@@ -63,7 +64,12 @@ impl Backing for Sqlite {
                 }
                 tx.finish(&mut collection)?;
                 hooks::point("memory.written")?;
-                Ok(Upserted { results, block_number: collection.block, notice, ..Upserted::default() })
+                Ok(Upserted {
+                    results,
+                    block_number: collection.block,
+                    notice,
+                    ..Upserted::default()
+                })
             };
             call.write_once(&sqlite.store, write)
         })
@@ -83,7 +89,11 @@ impl Backing for Sqlite {
     }
 }
 
-pub(crate) fn apply(tx: &StoreTx, collection: &mut CollectionRow, patch: Patch) -> StoreResult<Written> {
+pub(crate) fn apply(
+    tx: &StoreTx,
+    collection: &mut CollectionRow,
+    patch: Patch,
+) -> StoreResult<Written> {
     let key = tx.key_of(collection, &patch.id)?;
     let old = tx.entity(collection, key)?;
     let (written, new) = patch.merge(key, old, &collection.definition, collection.block)?;

@@ -94,11 +94,18 @@ impl StoreTx<'_> {
     }
 
     /// Oldest first, with their documents.
-    pub fn unembedded(&self, collection: &CollectionRow, most: usize) -> StoreResult<Vec<(B256, String)>> {
+    pub fn unembedded(
+        &self,
+        collection: &CollectionRow,
+        most: usize,
+    ) -> StoreResult<Vec<(B256, String)>> {
         let select = "SELECT key, document FROM entities INDEXED BY unembedded
             WHERE collection = ? AND unembedded AND expires_at > ? ORDER BY change LIMIT ?";
-        let rows = self.rows(select, [collection.id, collection.block.cast_signed(), most as i64])?;
-        let open = |(key, sealed): ([u8; 32], _)| Ok((key.into(), self.open_document(collection, key.into(), sealed)?));
+        let rows =
+            self.rows(select, [collection.id, collection.block.cast_signed(), most as i64])?;
+        let open = |(key, sealed): ([u8; 32], _)| {
+            Ok((key.into(), self.open_document(collection, key.into(), sealed)?))
+        };
         rows.into_iter().map(open).collect()
     }
 
@@ -113,7 +120,8 @@ impl StoreTx<'_> {
         let vectors = seal("vectors", packed)?;
         let document = document.map(|text| seal("document", text.into_bytes())).transpose()?;
         collection.changes += 1;
-        let row = (id, key.0, collection.changes, expires_at, record, vectors, document, unembedded);
+        let row =
+            (id, key.0, collection.changes, expires_at, record, vectors, document, unembedded);
         self.run("INSERT OR REPLACE INTO entities VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
     }
 
@@ -168,7 +176,12 @@ impl StoreTx<'_> {
         Ok(())
     }
 
-    fn open_document(&self, collection: &CollectionRow, key: B256, sealed: Vec<u8>) -> Result<String> {
+    fn open_document(
+        &self,
+        collection: &CollectionRow,
+        key: B256,
+        sealed: Vec<u8>,
+    ) -> Result<String> {
         let bytes = unseal(self.keys, place(collection.id, key, "document"), sealed)?;
         String::from_utf8(bytes).map_err(|_| damaged(&collection.definition.name))
     }
@@ -185,7 +198,11 @@ impl StoreTx<'_> {
         let decode = || {
             let (count, bytes) = packed.split_first_chunk()?;
             let count = u32::from_le_bytes(*count) as usize;
-            let size = bytes.len().checked_div(count).or(bytes.is_empty().then_some(1)).filter(|size| *size > 0)?;
+            let size = bytes
+                .len()
+                .checked_div(count)
+                .or(bytes.is_empty().then_some(1))
+                .filter(|size| *size > 0)?;
             let fits = |vector: &Vector| collection.definition.column.holds(vector);
             let read = |bytes| vector_bytes::decode(bytes).ok().filter(fits);
             let vectors = bytes.chunks(size).map(read).collect::<Option<_>>()?;

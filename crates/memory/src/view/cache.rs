@@ -24,13 +24,19 @@ impl Views {
     }
 
     /// Reads a snapshot of the store together with a view that reflects exactly it.
-    pub fn read<T>(&self, name: &str, needs_words: bool, work: impl Fn(Snapshot) -> StoreResult<T>) -> Result<T> {
+    pub fn read<T>(
+        &self,
+        name: &str,
+        needs_words: bool,
+        work: impl Fn(Snapshot) -> StoreResult<T>,
+    ) -> Result<T> {
         let lock = self.get(name)?;
         if let Ok(view) = lock.read() {
             let if_current = |tx: &StoreTx| {
                 let collection = &tx.readable(name)?;
                 let snapshot = Snapshot { tx, collection, view: &view };
-                let is_current = view.reflects(collection) && (!needs_words || view.has_all_words());
+                let is_current =
+                    view.reflects(collection) && (!needs_words || view.has_all_words());
                 is_current.then(|| work(snapshot)).transpose()
             };
             if let Some(done) = self.store.read(if_current)? {

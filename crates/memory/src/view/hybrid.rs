@@ -117,7 +117,8 @@ impl Hybrid<'_> {
         let place = *self.places.entry(at).or_insert_with(|| {
             let (view, keywords) = (self.view, self.matches.of(at));
             let embedding = self.query.embedding.as_ref();
-            let similarity = embedding.and_then(|it| view.index.similarity(&it.vector, view.rows_of(at)));
+            let similarity =
+                embedding.and_then(|it| view.index.similarity(&it.vector, view.rows_of(at)));
             let relevance = self.fusion.relevance(keywords, similarity);
             self.scored.push(Scored { at, relevance, bonus: keywords.identifiers });
             self.scored.len() - 1
@@ -135,9 +136,11 @@ impl Hybrid<'_> {
     }
 
     fn best_by_words(&self, among: Option<&RoaringBitmap>) -> Vec<u32> {
-        let allowed = self.matches.entries.iter().filter(|at| among.is_none_or(|it| it.contains(**at)));
+        let allowed =
+            self.matches.entries.iter().filter(|at| among.is_none_or(|it| it.contains(**at)));
         // No rank is negative, so its bits sort as it does. Of equals, the later written is kept.
-        let rank = |at: &u32| !(u64::from(self.matches.of(*at).rank().to_bits()) << 32 | u64::from(*at));
+        let rank =
+            |at: &u32| !(u64::from(self.matches.of(*at).rank().to_bits()) << 32 | u64::from(*at));
         let mut ranks = Vec::from_iter(allowed.map(rank));
         if ranks.len() > self.options.count {
             ranks.select_nth_unstable(self.options.count);

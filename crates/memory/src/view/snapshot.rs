@@ -8,11 +8,11 @@ use sovr_home::store::StoreResult;
 use sovr_index::Strategy;
 
 use super::{Reach, View};
-use crate::ranking::Weights;
-use crate::api::{Counted, Hit, Hits, Plan, Scrolled, SearchedBatch};
+use crate::api::{Counted, Hits, Plan, Scrolled, SearchedBatch};
 use crate::filter::FilterInput;
 use crate::include::{Include, Page};
 use crate::query::{KEYWORDS_ONLY, Query, Rank, SearchRequest};
+use crate::ranking::Weights;
 use crate::store::{CollectionRow, Record, StoreTx, Stored};
 
 /// A read transaction, with a view that reflects exactly what it sees.
@@ -58,9 +58,11 @@ impl Snapshot<'_> {
         let (found, strategy, weights) = match (query.keywords(), &query.vector) {
             (Some(text), _) => {
                 let reach = Reach { wanted: count, effort: query.effort };
-                let hybrid = view.hybrid(&self.collection.definition, text, among.as_ref(), reach)?;
+                let hybrid =
+                    view.hybrid(&self.collection.definition, text, among.as_ref(), reach)?;
                 let ranked = hybrid.ranked().into_iter().take(count);
-                let found = ranked.filter_map(|(at, score)| Some((view.record(at)?, Rank::fused(score))));
+                let found =
+                    ranked.filter_map(|(at, score)| Some((view.record(at)?, Rank::fused(score))));
                 (Vec::from_iter(found), hybrid.strategy, hybrid.weights().clone())
             }
             (None, Some(vector)) => {
@@ -86,7 +88,12 @@ impl Snapshot<'_> {
         });
         let mut results = Vec::new();
         for (record, rank) in found.into_iter().skip(query.offset).filter(|it| query.admits(it.1)) {
-            results.push(query.hit(self.load(record, query.needs())?, rank, &weights, reply_bytes)?);
+            results.push(query.hit(
+                self.load(record, query.needs())?,
+                rank,
+                &weights,
+                reply_bytes,
+            )?);
         }
         Ok(Hits { results, plan, notice: query.notice.clone() })
     }

@@ -19,13 +19,15 @@ pub(crate) struct Moment {
     pub key: B256,
 }
 
+/// An entry's time, and when it was saved. A newer entry compares greater.
+type Times = (i64, i64);
+
 #[derive(Default)]
 pub(crate) struct Timeline {
     block_zero: i64,
-    /// For each entry, its time and when it was saved.
-    times: Vec<(i64, i64)>,
+    times: Vec<Times>,
     by_time: BTreeMap<Moment, u32>,
-    threads: HashMap<String, BTreeSet<((i64, i64), u32)>>,
+    threads: HashMap<String, BTreeSet<(Times, u32)>>,
     /// In small letters.
     tags: HashMap<String, RoaringBitmap>,
     pub last_saved_at: i64,
@@ -44,8 +46,7 @@ impl View {
 }
 
 impl Timeline {
-    /// The entry's time and when it was saved. A later one compares greater.
-    pub fn times(&self, at: u32) -> (i64, i64) {
+    pub fn times(&self, at: u32) -> Times {
         self.times.get(at as usize).copied().unwrap_or_default()
     }
 
@@ -91,7 +92,8 @@ impl Timeline {
     }
 
     pub(super) fn add(&mut self, at: u32, record: &Record) {
-        let times = (labels::time(record, self.block_zero), labels::saved_at(record, self.block_zero));
+        let times =
+            (labels::time(record, self.block_zero), labels::saved_at(record, self.block_zero));
         self.times.resize(at as usize, (0, 0));
         self.times.push(times);
         self.by_time.insert(Moment { at: times.0, saved_at: times.1, key: record.key }, at);

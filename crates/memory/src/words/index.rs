@@ -73,7 +73,9 @@ impl WordIndex {
         let list = |text: &str| self.postings.get(text).map_or(&[][..], Vec::as_slice);
         let lists = Vec::from_iter(query.terms.iter().map(|term| list(&term.text)));
         let frequency = |list: &&[(u32, u32)]| match self.has_removed {
-            true => list.iter().filter(|(at, _)| self.lengths[*at as usize].is_some()).count() as u64,
+            true => {
+                list.iter().filter(|(at, _)| self.lengths[*at as usize].is_some()).count() as u64
+            }
             false => list.len() as u64,
         };
         let weights = Weights::new(query, self.documents, lists.iter().map(frequency));

@@ -54,9 +54,17 @@ fn identifier(term: &Term, is_alone: bool) -> f32 {
         Kind::Word if has_digit && is_alone => 1.0,
         Kind::Word if has_digit => numbered_word(source),
         Kind::Word => f32::from(super::humps(source).next().is_some()),
-        Kind::Whole if is_alone || source.starts_with('#') || source.contains(['_', '@', ':']) => 1.0,
+        Kind::Whole if is_alone || source.starts_with('#') || source.contains(['_', '@', ':']) => {
+            1.0
+        }
         // `2.5` and `1-2` are quantities.
-        Kind::Whole if has_digit => if source.len() > 4 || source.contains(char::is_alphabetic) { 1.0 } else { 0.25 },
+        Kind::Whole if has_digit => {
+            if source.len() > 4 || source.contains(char::is_alphabetic) {
+                1.0
+            } else {
+                0.25
+            }
+        }
         Kind::Whole => joined_words(source),
     }
 }

@@ -43,7 +43,11 @@ fn a_word_is_found_in_its_other_forms_and_scripts() {
 #[test]
 fn an_identifier_comes_before_its_near_misses() {
     for (query, right, near) in [
-        ("What happened with #1611?", "Closed PR#1611 today, after a long wait", "What happened: 1611 rows"),
+        (
+            "What happened with #1611?",
+            "Closed PR#1611 today, after a long wait",
+            "What happened: 1611 rows",
+        ),
         ("3fa9c2d", "Reverted 3fa9c2d81b7e4406a1c0ffee", "3fa9c2e 3fa9c2"),
         ("3fa9c2d81b7e4406a1c0ffee", "Reverted 3fa9c2d.", "3fa9c2e81b7e4406a1c0ffee"),
         ("who owns OPS-12", "It is in (ops-12), as far as anyone knows", "ops owns 12 and OPS-123"),
@@ -70,7 +74,10 @@ fn a_removed_entry_counts_for_nothing() {
     let query = TextQuery::new("red hen", &[], None);
     assert_eq!(index.matches(&query).entries, [0]);
     assert_eq!(index.matches(&query).of(0).bm25, fresh.matches(&query).of(0).bm25);
-    assert_eq!((index.with_text(" red fox\n").count(), index.with_text("red red hen").count()), (1, 0));
+    assert_eq!(
+        (index.with_text(" red fox\n").count(), index.with_text("red red hen").count()),
+        (1, 0)
+    );
 }
 
 proptest! {

@@ -154,7 +154,8 @@ async fn list(Call { connection, .. }: Call, List { cursor }: List) -> Reply {
 }
 
 async fn search(call: Call, args: Search) -> Reply {
-    let Search { collection: name, text, vector, k, condition, filter, include_document, .. } = args;
+    let Search { collection: name, text, vector, k, condition, filter, include_document, .. } =
+        args;
     let memory = call.open(&name, Purpose::Read).await?;
     k.map_or(Ok(()), |k| ensure_within("/k", k, MAX_HITS))?;
     let vector = raw_json("vector", vector)?;
@@ -164,7 +165,9 @@ async fn search(call: Call, args: Search) -> Reply {
     let mode = non_blank(args.mode).filter(|_| text.is_some());
     let request = api::Search {
         include: Some(parts),
-        mode: mode.map(|mode| parse_argument("mode", mode.trim().to_lowercase().into())).transpose()?,
+        mode: mode
+            .map(|mode| parse_argument("mode", mode.trim().to_lowercase().into()))
+            .transpose()?,
         since: non_blank(args.since).map(Value::from),
         until: non_blank(args.until).map(Value::from),
         vector,
@@ -190,8 +193,8 @@ async fn get(call: Call, args: Get) -> Reply {
     let memory = call.open(&name, Purpose::Read).await?;
     let whole = include_document == Some(true);
     let include = include(whole || offset.is_some());
-    let mut found =
-        call.result(recalled(&name, memory.get(name.clone(), reference, Some(include), None).await?));
+    let mut found = call
+        .result(recalled(&name, memory.get(name.clone(), reference, Some(include), None).await?));
     if !whole || offset.is_some() {
         portion::shorten_entity(&mut found, offset.unwrap_or(0))?;
     }

@@ -65,7 +65,8 @@ arguments! {
 
 async fn save(call: Call, Save { text, id, tags, at, thread }: Save) -> Reply {
     let memory = call.open(PRIVATE_COLLECTION, Purpose::Write { entities: 1 }).await?;
-    let note = NewNote { text, id: non_blank(id), tags, at: non_blank(at), thread: non_blank(thread) };
+    let note =
+        NewNote { text, id: non_blank(id), tags, at: non_blank(at), thread: non_blank(thread) };
     let mut saved = memory.for_tool_call().save_note(note).await?;
     saved.near.truncate(fitting(&saved.near, RESULT_BYTES / 2));
     let mut result = json!(saved);

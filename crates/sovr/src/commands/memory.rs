@@ -91,7 +91,8 @@ fn set_up(context: &Context, from: Option<PathBuf>) -> Result<()> {
 /// Embeds what was stored while the model was away, since no server may be there to do it.
 fn fill_vectors(memory: &Memory, name: &str) -> Result<()> {
     let mut notes = ProgressNotes::start();
-    match block_on(memory.fill_vectors(name, |done| notes.print(format_args!("Embedded {done}…")))) {
+    match block_on(memory.fill_vectors(name, |done| notes.print(format_args!("Embedded {done}…"))))
+    {
         // A frozen home's collections can still be read.
         Err(error) if error.code == Code::Frozen => Ok(()),
         outcome => outcome.map(drop),
@@ -101,7 +102,8 @@ fn fill_vectors(memory: &Memory, name: &str) -> Result<()> {
 impl CollectionArgs {
     fn open(&self, context: &Context, purpose: Purpose) -> Result<Memory> {
         let (identity, prompt) = (self.identity.as_deref(), context.terminal());
-        let memory = memory::open(&context.home, &self.name, identity, purpose, &prompt)?.for_command();
+        let memory =
+            memory::open(&context.home, &self.name, identity, purpose, &prompt)?.for_command();
         block_on(refresh(&memory, &self.name))?;
         Ok(memory)
     }
