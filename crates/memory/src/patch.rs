@@ -172,7 +172,7 @@ pub(crate) fn missing_vector() -> Error {
 
 fn too_large(size: usize) -> Error {
     let detail = format!(
-        "The entity has {size} bytes; vector, document and bytes values share {MAX_PAYLOAD_BYTES}."
+        "The entity has {size} bytes; vector, document and long attributes share {MAX_PAYLOAD_BYTES}."
     );
     Fault::PayloadTooLarge.error(detail, "Split the document into several entities.")
 }

@@ -29,7 +29,7 @@ const SHORT_HASH_BYTES: usize = 7;
 const MAX_PATH_SUFFIXES: usize = 4;
 const MAX_CACHED_STEMS: usize = 200_000;
 /// What joins words into an identifier, loosest first.
-const JOINERS: [&[char]; 4] = [&['/', '\\', ':', '@', '=', '#'], &['.'], &['-', '+'], &['_']];
+const JOINERS: [&[char]; 5] = [&[':', '@', '=', '#'], &['/', '\\'], &['.'], &['-', '+'], &['_']];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -99,7 +99,8 @@ impl Analyzer {
             return self.word(text, run, visit);
         };
         self.emit(text, run, Kind::Whole, visit);
-        for (at, _) in run.rmatch_indices('/').skip(1).take(MAX_PATH_SUFFIXES) {
+        let is_path = JOINERS[level].contains(&'/');
+        for (at, _) in run.rmatch_indices('/').skip(1).take(MAX_PATH_SUFFIXES).filter(|_| is_path) {
             self.emit(text, &run[at + 1..], Kind::Whole, visit);
         }
         for (at, _) in run.rmatch_indices('#').take(1).filter(|(at, _)| *at > 0) {

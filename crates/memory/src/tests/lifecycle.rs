@@ -44,7 +44,7 @@ async fn a_long_document_is_one_hit_by_its_nearest_passage() {
     let entities =
         json!([{ "id": "long", "document": long }, { "id": "far", "document": "[99,500]" }]);
     fixture.upsert(entities).await.unwrap();
-    let hits = found(&fixture.memory, json!({ "text": "[99,0]", "k": 2 })).await;
+    let hits = found(&fixture.memory, json!({ "mode": "vector", "text": "[99,0]", "k": 2 })).await;
     assert_eq!(hits, [("long".to_owned(), 0.0), ("far".to_owned(), 500.0)]);
     assert_eq!(
         fixture.memory.collection(NAME.into()).await.unwrap().definition.model.unwrap(),
