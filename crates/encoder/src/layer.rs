@@ -7,7 +7,7 @@ use crate::floats::Aligned;
 use crate::linear::{Linear, Output, Rounded};
 use crate::norm::Norm;
 use crate::onnx::{LoadError, Weights};
-use crate::{Processor, Shape};
+use crate::{MAX_TOKENS, Processor, Shape};
 
 /// The tokens that are multiplied at once. Their inner states stay in the cache.
 const BLOCK: usize = 66;
@@ -86,12 +86,13 @@ impl Layer {
 }
 
 impl Scratch {
-    pub fn new(tokens: usize, Shape { width, inner }: Shape) -> Self {
+    pub fn new(Shape { width, inner }: Shape) -> Self {
+        let tokens = MAX_TOKENS + 2;
         Self {
             projected: Aligned::new(tokens * 3 * width),
             mixed: Aligned::new(tokens * width),
-            inner: Aligned::new(tokens.min(BLOCK) * inner),
-            rounded: Rounded::new(tokens.min(BLOCK), inner.max(width)),
+            inner: Aligned::new(BLOCK * inner),
+            rounded: Rounded::new(BLOCK, inner.max(width)),
         }
     }
 }

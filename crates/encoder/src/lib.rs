@@ -15,6 +15,8 @@ mod reference;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Mutex;
+
 use pulp::Arch;
 use sovr_index::products::{Multiplier, PANEL_COLUMNS};
 
@@ -36,6 +38,8 @@ pub struct Encoder {
     embeddings: Embeddings,
     layers: Vec<Layer>,
     shape: Shape,
+    /// States and working memory of calls that have ended. Fresh pages would slow each call.
+    spare: Mutex<Vec<(Aligned, Scratch)>>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -65,7 +69,7 @@ impl Encoder {
             .map(|name| Layer::load(processor.arch, &weights, &name, shape));
         let layers = layers.collect::<Result<_, _>>()?;
         let embeddings = Embeddings::load(processor.arch, &weights, shape.width)?;
-        Ok(Self { processor, embeddings, layers, shape })
+        Ok(Self { processor, embeddings, layers, shape, spare: Mutex::default() })
     }
 
     /// For each text, the mean of its tokens' states, at unit length. A text is token ids without
@@ -73,14 +77,14 @@ impl Encoder {
     pub fn embed(&self, texts: &[&[u32]]) -> Vec<Vec<f32>> {
         let width = self.shape.width;
         let lengths = Vec::from_iter(texts.iter().map(|text| text.len().min(MAX_TOKENS) + 2));
-        let longest = lengths.iter().copied().max().unwrap_or(0);
-        let room = lengths.iter().sum::<usize>().min(STACKED_TOKENS).max(longest);
-        let (mut states, mut scratch) =
-            (Aligned::new(room * width), Scratch::new(room, self.shape));
+        let spare = self.spare.lock().ok().and_then(|mut spare| spare.pop());
+        let (mut states, mut scratch) = spare
+            .unwrap_or_else(|| (Aligned::new((MAX_TOKENS + 2) * width), Scratch::new(self.shape)));
 
         let mut vectors = Vec::with_capacity(texts.len());
         while vectors.len() < texts.len() {
             let (texts, lengths) = (&texts[vectors.len()..], &lengths[vectors.len()..]);
+            let room = lengths[0].max(STACKED_TOKENS);
             let (mut count, mut tokens) = (0, 0);
             while let Some(length) = lengths.get(count).filter(|length| tokens + *length <= room) {
                 let states = &mut states[tokens * width..][..length * width];
@@ -95,6 +99,9 @@ impl Encoder {
                 vectors.push(unit_mean(&states[..length * width], width));
                 states = &mut states[length * width..];
             }
+        }
+        if let Ok(mut spare) = self.spare.lock() {
+            spare.push((states, scratch));
         }
         vectors
     }

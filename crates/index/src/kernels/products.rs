@@ -37,6 +37,8 @@ enum Set {
     AvxVnni,
     #[cfg(target_arch = "x86_64")]
     Avx2,
+    #[cfg(target_arch = "x86_64")]
+    Ssse3,
     #[cfg(target_arch = "aarch64")]
     NeonDot,
     #[cfg(target_arch = "aarch64")]
@@ -46,7 +48,7 @@ enum Set {
 
 impl Panel {
     /// The rows come in fours. No weight may be -128, and in each column the sum of an even row
-    /// and the next must be within ±128: AVX2 adds their products in 16 bits.
+    /// and the next must be within ±128: AVX2 and SSSE3 add their products in 16 bits.
     pub fn new(rows: &[[i8; PANEL_COLUMNS]]) -> Self {
         let mut lines = Vec::with_capacity(rows.len());
         for first in (0..PANEL_COLUMNS).step_by(LANES) {
@@ -77,6 +79,8 @@ impl Multiplier {
             is_x86_feature_detected!("avxvnni").then_some(Set::AvxVnni),
             #[cfg(target_arch = "x86_64")]
             is_x86_feature_detected!("avx2").then_some(Set::Avx2),
+            #[cfg(target_arch = "x86_64")]
+            is_x86_feature_detected!("ssse3").then_some(Set::Ssse3),
             #[cfg(target_arch = "aarch64")]
             std::arch::is_aarch64_feature_detected!("dotprod").then_some(Set::NeonDot),
             #[cfg(target_arch = "aarch64")]
@@ -99,6 +103,9 @@ impl Multiplier {
             // SAFETY: as above.
             #[cfg(target_arch = "x86_64")]
             Set::Avx2 => unsafe { x86::multiply_256(rows, lines, sums) },
+            // SAFETY: as above.
+            #[cfg(target_arch = "x86_64")]
+            Set::Ssse3 => unsafe { x86::multiply_128(rows, lines, sums) },
             // SAFETY: `available` found these instructions.
             #[cfg(target_arch = "aarch64")]
             Set::NeonDot => unsafe { neon::multiply_by_dots(rows, panel, sums) },

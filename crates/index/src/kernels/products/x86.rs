@@ -1,4 +1,4 @@
-//! AVX-512, AVX-VNNI and AVX2. Loads are casts of whole values, so no pointer is ever read here.
+//! From AVX-512 down to SSSE3. Loads are casts of whole values, so no pointer is ever read here.
 
 use std::arch::x86_64::*;
 
@@ -30,5 +30,18 @@ pub fn multiply_256(rows: &[[u8; 4]], lines: &[Line], sums: &mut [Sums]) {
             _mm256_add_epi32(totals, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
         };
         [add(first, low), add(second, high)]
+    });
+}
+
+/// Virtual machines often hide anything newer.
+#[target_feature(enable = "ssse3")]
+pub fn multiply_128(rows: &[[u8; 4]], lines: &[Line], sums: &mut [Sums]) {
+    in_tiles::<[__m128i; 4], 2, 1>(rows, lines, sums, |mut totals, four, line| {
+        let four = _mm_set1_epi32(cast(four));
+        for (total, weights) in totals.iter_mut().zip(cast::<_, [__m128i; 4]>(line)) {
+            let pairs = _mm_maddubs_epi16(four, weights);
+            *total = _mm_add_epi32(*total, _mm_madd_epi16(pairs, _mm_set1_epi16(1)));
+        }
+        totals
     });
 }
