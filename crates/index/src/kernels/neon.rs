@@ -29,15 +29,18 @@ pub fn level_sums(query: &[Tables], blocks: &[Signs], sums: &mut Vec<[u32; LANES
     in_runs(query, blocks, sums, |tables, run| {
         let [mut first, mut second] = [vdupq_n_u16(0); 2];
         for (tables, signs) in tables.iter().zip(run) {
-            let mut bytes = vdupq_n_u8(0);
-            for at in 0..4 {
-                let bits = cast(signs.0[at]);
-                let low = vqtbl1q_u8(cast(tables.low[at]), vandq_u8(bits, vdupq_n_u8(15)));
-                let high = vqtbl1q_u8(cast(tables.high[at]), vshrq_n_u8::<4>(bits));
-                bytes = vaddq_u8(bytes, vaddq_u8(low, high));
+            // Only four entries fit in a byte.
+            for pair in [[0, 1], [2, 3]] {
+                let mut bytes = vdupq_n_u8(0);
+                for at in pair {
+                    let bits = cast(signs.0[at]);
+                    let low = vqtbl1q_u8(cast(tables.low[at]), vandq_u8(bits, vdupq_n_u8(15)));
+                    let high = vqtbl1q_u8(cast(tables.high[at]), vshrq_n_u8::<4>(bits));
+                    bytes = vaddq_u8(bytes, vaddq_u8(low, high));
+                }
+                first = vaddw_u8(first, vget_low_u8(bytes));
+                second = vaddw_high_u8(second, bytes);
             }
-            first = vaddw_u8(first, vget_low_u8(bytes));
-            second = vaddw_high_u8(second, bytes);
         }
         cast([first, second])
     });
