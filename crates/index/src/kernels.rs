@@ -64,14 +64,11 @@ impl Kernels {
         sets.into_iter().flatten().map(Self).collect()
     }
 
+    #[cfg(target_arch = "x86_64")]
     pub fn name(self) -> &'static str {
         match self.0 {
-            #[cfg(target_arch = "x86_64")]
             Set::Avx512 => "avx512",
-            #[cfg(target_arch = "x86_64")]
             Set::Avx2 => "avx2",
-            #[cfg(target_arch = "aarch64")]
-            Set::Neon => "neon",
             Set::Portable => "portable",
         }
     }
