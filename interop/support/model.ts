@@ -18,6 +18,8 @@ export interface Hub {
   url: string;
   /** Each download: the file's name, and the byte that it started from. */
   downloads: string[];
+  /** While this is set, every request gets a 503. */
+  down: boolean;
 }
 
 /**
@@ -25,20 +27,24 @@ export interface Hub {
  * Only `revision` has the files, as if the main branch had moved on.
  */
 export async function startHub(deliver = (body: Buffer) => Promise.resolve(body), revision = COMMIT): Promise<Hub> {
-  const downloads: string[] = [];
-  const url = await serve(({ url = "", headers }, response) => {
+  const hub: Hub = { url: "", downloads: [], down: false };
+  hub.url = await serve(({ url = "", headers }, response) => {
+    if (hub.down) {
+      response.writeHead(503).end();
+      return;
+    }
     const name = basename(url);
     if (!url.startsWith("/storage/")) {
       response.writeHead(url.includes(`/resolve/${revision}/`) ? 302 : 404, { location: `/storage/${name}` }).end();
       return;
     }
     const from = Number(/\d+/.exec(headers.range ?? "")?.[0] ?? 0);
-    downloads.push(`${name} ${from}`);
+    hub.downloads.push(`${name} ${from}`);
     void readFile(join(modelFolder(), name)).then(async (whole) => {
       const body = await deliver(whole.subarray(from));
       const head = { "content-length": whole.length - from, connection: "close" };
       response.writeHead(from > 0 ? 206 : 200, head).end(body);
     });
   });
-  return { url, downloads };
+  return hub;
 }

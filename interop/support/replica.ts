@@ -62,9 +62,9 @@ export class Replica {
     };
   }
 
-  async delete(path: string, key: string): Promise<void> {
+  async delete(path: string, key: string, expected = 204): Promise<void> {
     const { status } = await fetch(this.#origin + path, { method: "DELETE", headers: { Authorization: `Bearer ${key}` } });
-    assert.equal(status, 204);
+    assert.equal(status, expected);
   }
 
   async ok<T>(path: string, key?: string, body?: object, more?: Record<string, string>): Promise<T> {

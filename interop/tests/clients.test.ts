@@ -10,6 +10,8 @@ import { test } from "node:test";
 import { PNG } from "pngjs";
 import { programPath } from "../support/home.ts";
 import type { Refusal } from "../support/mcp.ts";
+import { modelFolder } from "../support/model.ts";
+import type { Found, Saved } from "../support/notes.ts";
 import type { ScriptedModel } from "../support/scripted-model.ts";
 import { atEnd, daemon, freePort, serve } from "../support/system.ts";
 import type { Payment } from "../support/wallet.ts";
@@ -73,6 +75,18 @@ async function seesTheLongestResultWhole(model: ScriptedModel): Promise<void> {
   assert.equal(JSON.stringify(longest).length, RESULT_BYTES);
 }
 
+async function keepsNotes(model: ScriptedModel): Promise<void> {
+  const save = async (note: object) => (await model.call<Saved>("sovr_memory_save", note)).body.id;
+  const search = async (args: object) => (await model.call<Found>("sovr_memory_search", args)).body.results.map(({ id }) => id);
+  const allergy = await save({ text: "Priya cannot eat peanuts.", tags: ["people"], at: "2024-05-03" });
+  const rent = await save({ text: "Rent is due on the first of each month." });
+
+  assert.equal((await search({ query: "who has a food allergy?" }))[0], allergy);
+  assert.deepEqual(await search({}), [rent, allergy]);
+  const { body } = await model.call("sovr_memory_forget", { ids: [allergy] });
+  assert.deepEqual([body.forgotten, await search({})], [[allergy], [rent]]);
+}
+
 for (const client of [CLAUDE_CODE, CODEX, GEMINI, OPENCODE]) {
   test(`${client.name} starts sovr`, async (t) => {
     const proxy = await startProxy();
@@ -88,6 +102,13 @@ for (const client of [CLAUDE_CODE, CODEX, GEMINI, OPENCODE]) {
         assert.equal(proxy.logins[0], PROXY_LOGIN, text);
       });
     });
+  });
+
+  test(`${client.name} saves, recalls, lists and forgets`, async () => {
+    const user = await User.create(client);
+    await user.home.run("sovr", ["memory", "setup", "--from", modelFolder()]);
+    await user.setup();
+    await user.headless(keepsNotes);
   });
 
   test(`${client.name} dials sovr serve with a key from its environment`, async () => {

@@ -5,6 +5,7 @@ import { generateKeyPairSync, sign } from "node:crypto";
 import { join } from "node:path";
 import { test } from "node:test";
 import { Home } from "../support/home.ts";
+import { modelFolder } from "../support/model.ts";
 import { startPgBouncer } from "../support/pgbouncer.ts";
 import { PASSWORD, Postgres } from "../support/postgres.ts";
 import { Replica } from "../support/replica.ts";
@@ -271,6 +272,36 @@ test("a large collection is searched through its graph, and a narrow filter stil
   assert.ok(walked.results.filter(({ id }) => nearest.has(id)).length >= 95);
   const narrow = await search({ where: "n >= 2997", max_scan_tuples: 100 });
   assert.deepEqual(narrow.results.map(({ id }) => id).sort(), ["2997", "2998", "2999"]);
+});
+
+test("text is found by its words and by its meaning, within a filter, whichever replica wrote it", async () => {
+  const start = async (database: string) => {
+    const home = await machine(database);
+    await home.run("sovr", ["memory", "setup", "--from", modelFolder()]);
+    return Replica.start(home);
+  };
+  const [writer, reader] = [await start(url), await start(pooled(url))];
+  await owner.run("sovr", ["memory", "create", "tickets"]);
+  const path = `${COLLECTIONS}/tickets`;
+  const write = (id: string, year: number, document: string) => writer.ok(`${path}/entities`, key, { entities: [{ id, document, attributes: { year } }] });
+  const search = async (text: string, more: object = {}) => (await reader.ok<Hits>(`${path}/search`, key, { text, ...more })).results.map(({ id }) => id);
+  await write("old", 2023, "OPS-412: the database ran out of disk space.");
+  await write("new", 2025, "After the upgrade the login page was blank again, which reopens OPS-412.");
+  await write("near", 2025, "OPS-4120: the database ran out of disk space.");
+  await write("pet", 2025, "The dog must see the vet on Thursday.");
+
+  const recent = { where: "year >= 2024" };
+  const found = await search("What happened with OPS-412?", recent);
+  assert.ok(found[0] === "new" && !found.includes("old"), found.join());
+  assert.deepEqual(await search("OPS-412", { filter: { lt: { year: 2024 } } }), ["old"]);
+  assert.equal((await search("my pet's medical appointment", recent))[0], "pet");
+  assert.deepEqual(await search("disks", { ...recent, mode: "keyword" }), ["near"]);
+
+  await write("near", 2025, "OPS-4120: a certificate expired.");
+  await writer.delete(`${path}/entities/old`, key, 200);
+  assert.deepEqual(await search("disks", { mode: "keyword" }), []);
+  assert.deepEqual(await search("certificates", { mode: "keyword" }), ["near"]);
+  await Promise.all([writer.kill(), reader.kill()]);
 });
 
 test("a collection that one replica replaces is the new one on the other", async () => {
