@@ -124,8 +124,9 @@ def at_scale(setup: Setup, keep: Path) -> list[Timing]:
                 if not tool(session, query):
                     raise RuntimeError(f"{name} finds nothing for '{query}'")
                 times.append(session.last_call - embed(query)[0])
-            # Noise must not make a ratio negative, and so within its target.
-            sample[name] = max(median(times), 0.01)
+            sample[name] = median(times)
+            if sample[name] <= 0 and not setup.smoke:
+                raise RuntimeError("embedding took longer than searching; is the example stale?")
         return sample
 
     # On one core, no part of a search can hide behind the embedding that is subtracted.
