@@ -4,14 +4,17 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
-use sovr_core::Result;
+use serde_json::value::to_raw_value;
+use sovr_core::{Error, Result};
 
+use super::batch::{Batch, Imported};
 use super::catalog::{Catalog, Held};
 use super::content::Content;
 use super::stamp::{STAMP, Stamp, fingerprint, is_note};
 use super::walk::{Root, Source};
 use super::{extension, ids};
 use crate::Memory;
+use crate::api::EntityInput;
 
 /// The files that were imported before entities had a stamp.
 const UNSTAMPED_KINDS: [&str; 3] = ["txt", "md", "markdown"];
@@ -87,12 +90,26 @@ pub(super) async fn claim_unstamped(
             rewritten.push(claim);
         }
     }
-    // Several files of which none is alike are those of another folder with the same name.
-    if !alike.is_empty() || rewritten.len() == 1 {
+    // Several files of which none is alike are those of another folder with the same name. And a
+    // folder that has been imported with stamps has claimed its entities already.
+    let is_known = root.files.iter().any(|source| catalog.files.contains_key(&source.tag));
+    if !is_known && (!alike.is_empty() || rewritten.len() == 1) {
+        record_claims(memory, name, &rewritten).await?;
         alike.append(&mut rewritten);
     }
     alike.into_iter().for_each(|(tag, held)| catalog.add(tag, held));
     Ok(())
+}
+
+/// An import that is interrupted would not find the evidence for these again.
+async fn record_claims(memory: &Memory, name: &str, claims: &[(String, Held)]) -> Result<()> {
+    let mut batch = Batch::new(memory, name, Imported::default());
+    for (tag, Held { id, stamp, .. }) in claims {
+        let stamp = Stamp { path: tag.clone(), ..stamp.clone() }.to_string();
+        let attributes = [(STAMP.into(), to_raw_value(&stamp).map_err(Error::internal)?)].into();
+        batch.add(EntityInput { id: id.clone(), attributes, ..EntityInput::default() }).await?;
+    }
+    batch.write().await
 }
 
 fn has_content(source: &Source, fingerprint: &str) -> bool {

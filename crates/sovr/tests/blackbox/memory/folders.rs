@@ -4,8 +4,9 @@ use std::fs::{self, File};
 use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::json;
-use sovr_testkit::Ran;
+use sovr_testkit::arkiv::Signer;
 use sovr_testkit::embeddings::Fault;
+use sovr_testkit::{MockArkiv, Ran};
 
 use crate::support::assert_mentions;
 use crate::support::notes::{Notes, counts, reason};
@@ -175,6 +176,7 @@ fn an_entity_without_a_source_is_updated_only_if_it_came_from_the_file() {
     let earlier = json!([
         { "id": "d/same.md", "text": "The same" },
         { "id": "d/new.md", "text": "Rewritten since" },
+        { "id": "d/later.md", "text": "Stored by the agent" },
         { "id": "TODO.md", "text": "Buy more tea" },
         { "id": "README.md", "text": "Another project" },
     ]);
@@ -183,8 +185,33 @@ fn an_entity_without_a_source_is_updated_only_if_it_came_from_the_file() {
     notes.file("d/same.md", "The same\n");
     notes.file("d/new.md", "Nothing in common");
     assert_eq!(counts(&notes.sync("d")), [0, 1, 1, 0]);
+    notes.file("d/later.md", "A file of the same name");
+    assert_eq!(counts(&notes.sync("d")), [1, 0, 2, 0]);
     notes.file("p/TODO.md", "Buy more tea and milk");
     assert_eq!(counts(&notes.import("p/TODO.md")), [0, 1, 0, 0]);
     notes.file("p/README.md", "This project");
     assert_eq!(notes.import("p/README.md")["renamed"][0]["id"], "p/README.md");
+}
+
+#[test]
+fn a_collection_on_arkiv_is_kept_in_step_and_learns_no_whole_path() {
+    let (mut notes, node) = (Notes::new(), MockArkiv::start());
+    notes.home.use_arkiv(&node);
+    notes.home.use_arkiv_signer(Signer(1));
+    notes.home.ok(&["memory", "drop", "notes", "--yes"]);
+    notes.home.ok(&["memory", "create", "notes", "--arkiv", "--ttl", "1h"]);
+    let gone = notes.file("d/gone.md", "Gone");
+    assert_eq!(counts(&notes.import("d")), [1, 0, 0, 0]);
+    assert_eq!(counts(&notes.import("d")), [0, 0, 1, 0]);
+    fs::remove_file(gone).unwrap();
+    assert_eq!(counts(&notes.sync("d")), [0, 0, 0, 1]);
+
+    for private in ["first", "second", "private"] {
+        notes.file(&format!("{private}/p/a.md"), private);
+        notes.import(&format!("{private}/p/a.md"));
+    }
+    let ids = notes.ids();
+    assert!(ids[0] == "a.md" && ids[1].starts_with("a.md~") && ids[2] == "p/a.md", "{ids:?}");
+    assert_eq!(notes.home.json(&["memory", "rm", "notes", "a.md", "--yes"])["removed"], 1);
+    assert_mentions(&notes.home.ok(&["memory", "drop", "notes", "--yes"]), "on the chain");
 }
