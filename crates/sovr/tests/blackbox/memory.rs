@@ -5,6 +5,7 @@ mod backings;
 mod cli;
 mod documents;
 mod folders;
+mod notes;
 mod removal;
 mod rest;
 mod sizes;

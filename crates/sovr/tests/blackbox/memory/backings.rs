@@ -19,9 +19,11 @@ macro_rules! on_every_backing {
     };
 }
 
+mod deferred;
 mod entities;
 mod filters;
 mod search;
+mod text;
 
 use serde_json::{Value, json};
 use sovr_testkit::TestHome;

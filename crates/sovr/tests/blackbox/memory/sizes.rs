@@ -12,7 +12,7 @@ const GET: &str = "arkivector_get";
 const UPSERT: &str = "arkivector_upsert";
 
 #[test]
-fn long_documents_come_as_their_starts_and_can_be_read_to_the_end() {
+fn long_documents_come_as_passages_and_can_be_read_to_the_end() {
     let (home, _embedder) = with_embedder();
     home.init("alice");
     let mut client = home.mcp().start();
@@ -24,13 +24,12 @@ fn long_documents_come_as_their_starts_and_can_be_read_to_the_end() {
 
     let ask = json!({ "collection": "memory", "text": "walrus" });
     let found = small(&mut client, SEARCH, ask.clone());
-    assert!(json_bytes(&found) > RESULT_BYTES * 3 / 4);
-    assert_mentions(&found["hint"], GET);
     let (short, cut) = (&found["results"][0], &found["results"][9]);
-    assert_eq!((&short["document"], short.get("next_offset")), (&json!("walrus"), None));
+    assert_eq!((&short["document"], short.get("passage")), (&json!("walrus"), None));
     assert_eq!(cut["document_bytes"], long.len());
+    assert!(cut.get("document").is_none() && text(&cut["passage"]["text"]).starts_with("walrus"));
 
-    let (mut read, mut part) = (String::new(), cut.clone());
+    let (mut read, mut part) = (String::new(), json!({ "document": "", "next_offset": 0 }));
     loop {
         read += text(&part["document"]);
         let Some(offset) = part.get("next_offset") else { break };
@@ -49,6 +48,28 @@ fn long_documents_come_as_their_starts_and_can_be_read_to_the_end() {
     assert!(
         client.call(GET, with(one, "include_document", true)).ok()["entity"]["document"] == long
     );
+}
+
+#[test]
+fn a_search_over_ten_notes_of_12_kb_gives_the_passages_that_matched() {
+    let (home, _embedder) = with_embedder();
+    home.init("alice");
+    let mut client = home.mcp().start();
+    let filler = "Plain remarks about other matters fill this page. ".repeat(120);
+    let long = format!("{filler}The walrus has tusks. {filler}");
+    let entities =
+        Vec::from_iter((0..10).map(|n| json!({ "id": format!("n{n}"), "document": long })));
+    client.call(UPSERT, json!({ "collection": "memory", "entities": entities })).ok();
+    for (tool, ask, place) in [
+        (SEARCH, json!({ "collection": "memory", "text": "walrus tusks" }), "/passage/text"),
+        ("sovr_memory_search", json!({ "query": "walrus tusks" }), "/text"),
+    ] {
+        let hits = small(&mut client, tool, ask)["results"].take();
+        assert_eq!(ids(&hits).len(), 10);
+        for hit in hits.as_array().unwrap() {
+            assert_mentions(hit.pointer(place).unwrap(), "The walrus has tusks.");
+        }
+    }
 }
 
 #[test]

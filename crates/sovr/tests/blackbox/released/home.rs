@@ -90,6 +90,13 @@ fn assert_whole(home: &TestHome, facts: &Value) {
     let recalled =
         alice.call("arkivector_search", json!({ "collection": "memory", "text": "tea" })).ok();
     assert_eq!(recalled["results"][0]["document"], "Bob likes tea");
+    for request in [json!({ "query": "Who liked teas?" }), json!({})] {
+        let note = &alice.call("sovr_memory_search", request).ok()["results"][0];
+        assert_eq!((text(&note["id"]), text(&note["text"])), ("b", "Bob likes tea"));
+        assert!(note["at"].as_i64().unwrap().abs_diff(facts["at"].as_i64().unwrap()) < 60_000);
+    }
+    let by_words = json!({ "collection": "memory", "text": "liked", "mode": "keyword" });
+    assert_eq!(alice.call("arkivector_search", by_words).ok()["results"][0]["id"], "b");
 
     for name in ["alice", "bob", "@home"] {
         home.ok(&["audit", "verify", name]);
