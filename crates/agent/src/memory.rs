@@ -55,19 +55,36 @@ impl MemoryService {
     /// The private collection, once the freeze is checked and the use is logged. Hold it for one
     /// call only, so that what is decrypted goes when the session does.
     pub async fn private(&self, session: &Session, purpose: Purpose) -> Result<Memory> {
-        let event = match purpose {
-            Purpose::Read => Event::routine("memory.read"),
-            Purpose::Write { entities } => Event::routine("memory.write").with("count", entities),
-            Purpose::Delete { entities } => Event::routine("memory.delete").with("count", entities),
-        };
-        let admit = session.gate.commit_async(|commit| {
-            commit.ensure_not_frozen()?;
-            commit.audit(event)
-        });
-        admit.await?;
-        let open = || self.home.private(session.dir(), &session.keys);
-        Ok(session.memory.get_or_init(open).clone())
+        admit(session, purpose).await.map(|()| self.opened(session))
     }
+
+    /// Reads the private collection while the log reaches the disk. The answer waits for both.
+    pub async fn read_private<T, F: Future<Output = Result<T>>>(
+        &self,
+        session: &Session,
+        read: impl FnOnce(Memory) -> F,
+    ) -> Result<T> {
+        let (admitted, answer) =
+            tokio::join!(admit(session, Purpose::Read), read(self.opened(session)));
+        admitted.and(answer)
+    }
+
+    fn opened(&self, session: &Session) -> Memory {
+        session.memory.get_or_init(|| self.home.private(session.dir(), &session.keys)).clone()
+    }
+}
+
+async fn admit(session: &Session, purpose: Purpose) -> Result<()> {
+    let event = match purpose {
+        Purpose::Read => Event::routine("memory.read"),
+        Purpose::Write { entities } => Event::routine("memory.write").with("count", entities),
+        Purpose::Delete { entities } => Event::routine("memory.delete").with("count", entities),
+    };
+    let admit = session.gate.commit_async(|commit| {
+        commit.ensure_not_frozen()?;
+        commit.audit(event)
+    });
+    admit.await.map(drop)
 }
 
 impl Agent {

@@ -49,9 +49,6 @@ impl Memory {
 
     /// Starts to fill in the background, and waits a moment. Says whether vectors are still missing.
     pub(crate) async fn backfill(&self, name: &str) -> Result<bool> {
-        if self.storage.unembedded(name, 1).await?.is_empty() {
-            return Ok(false);
-        }
         let mut running = self.backfills.start(&self.storage, &self.call, name);
         tokio::time::timeout(SEARCH_WAIT, running.changed()).await.ok();
         Ok(!self.storage.unembedded(name, 1).await?.is_empty())

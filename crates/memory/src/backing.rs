@@ -63,7 +63,7 @@ pub(crate) trait Storage: Backing {
     async fn is_followed(&self, name: &str) -> Result<bool>;
 
     /// Fails unless the configured model may embed text for this collection.
-    async fn check_model(&self, name: &str) -> Result<()>;
+    async fn check_model(&self, name: &str) -> Result<Coverage>;
 
     /// Up to `most` of the live entities that wait for their vectors, with their documents.
     async fn unembedded(&self, name: &str, most: usize) -> Result<Vec<(B256, String)>>;
@@ -78,6 +78,13 @@ pub(crate) trait Storage: Backing {
 
     /// Answers all from one snapshot, or none.
     async fn search(&self, name: String, searches: Vec<SearchRequest>) -> Result<SearchedBatch>;
+}
+
+/// Whether all of a collection's documents have their vectors.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Coverage {
+    Whole,
+    Partial,
 }
 
 /// How far a collection has come. A local one is always live, and its blocks pass with the clock.

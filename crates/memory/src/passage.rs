@@ -53,6 +53,11 @@ fn best_window(
     query: &TextQuery,
     weights: &Weights,
 ) -> Option<Range<usize>> {
+    let by_vector = with_vectors(stored, document, query);
+    // Without a vector for each passage, words have to choose, even in a search by vector.
+    let even = (by_vector.is_none() && weights.terms.is_empty())
+        .then(|| Weights::new(query, 1, std::iter::repeat(1)));
+    let weights = even.as_ref().unwrap_or(weights);
     let mut uses = Vec::new();
     if !weights.terms.is_empty() {
         Analyzer::default().each(document, &mut |term| {
@@ -71,7 +76,8 @@ fn best_window(
         let worth = present.into_iter().map(|place| weights.terms[place]);
         worth.map(|term| WORDS_SHARE * term.bm25 / possible + term.identifiers).sum::<f32>()
     };
-    let scored = candidates(stored, document, query).into_iter().map(|(span, meaning)| {
+    let by_words = || word_passages(document).into_iter().map(|span| (span, 0.0)).collect();
+    let scored = by_vector.unwrap_or_else(by_words).into_iter().map(|(span, meaning)| {
         let window = widened(document, span.clone());
         (meaning + (words_in(&span) + words_in(&window)) / 2.0, window)
     });
@@ -79,27 +85,23 @@ fn best_window(
     scored.rev().max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, window)| window)
 }
 
-/// Each passage, with what its vector earns if it has one of its own.
-fn candidates(stored: &Stored, document: &str, query: &TextQuery) -> Vec<(Range<usize>, f32)> {
-    let by_vector =
-        query.embedding.as_ref().filter(|_| stored.vectors.len() > 1).and_then(|query| {
-            let spans = match stored.record.passages.is_empty() {
-                // Version 0.1 did not record them.
-                true => query.embedder.passages(document),
-                false => stored
-                    .record
-                    .passages
-                    .iter()
-                    .map(|[start, end]| *start as usize..*end as usize)
-                    .collect(),
-            };
-            let fits = spans.len() == stored.vectors.len()
-                && spans.iter().all(|span| document.get(span.clone()).is_some());
-            let earned = |vector: &Vector| query.trust * cosine(&query.vector, &dense(vector));
-            fits.then(|| spans.into_iter().zip(stored.vectors.iter().map(earned)).collect())
-        });
-    by_vector
-        .unwrap_or_else(|| word_passages(document).into_iter().map(|span| (span, 0.0)).collect())
+/// Each passage with what its vector earns, if each has one of its own.
+fn with_vectors(
+    stored: &Stored,
+    document: &str,
+    query: &TextQuery,
+) -> Option<Vec<(Range<usize>, f32)>> {
+    let query = query.embedding.as_ref().filter(|_| stored.vectors.len() > 1)?;
+    let recorded = stored.record.passages.iter().map(|[start, end]| *start as usize..*end as usize);
+    let spans = match recorded.len() {
+        // Version 0.1 did not record them.
+        0 => query.embedder.passages(document),
+        _ => recorded.collect(),
+    };
+    let fits = spans.len() == stored.vectors.len()
+        && spans.iter().all(|span| document.get(span.clone()).is_some());
+    let earned = |vector: &Vector| query.trust * cosine(&query.vector, &dense(vector));
+    fits.then(|| spans.into_iter().zip(stored.vectors.iter().map(earned)).collect())
 }
 
 pub(crate) fn dense(vector: &Vector) -> Vec<f32> {

@@ -18,7 +18,9 @@ const WELL_READ: f32 = 0.9;
 /// The whole document's part of the vector's score. The rest is for its best passage.
 const WHOLE_SHARE: f32 = 0.6;
 /// What a rare identifier adds. It outweighs any difference in meaning.
-const IDENTIFIER_BONUS: f32 = 0.8;
+const IDENTIFIER_BONUS: f32 = 1.25;
+/// What a piece of an identifier counts for, beside the whole.
+const PIECE_SHARE: f32 = 0.2;
 /// How many of the best by words, and as many by vector, are scored by both. There are only two
 /// depths, so that the pages of one search agree.
 const DEPTHS: [usize; 2] = [100, 1100];
@@ -45,6 +47,8 @@ pub(crate) struct Keywords {
     pub bm25: f32,
     /// Its part of the bonus for identifiers.
     pub identifiers: f32,
+    /// The worth of the terms that it has, however often and however long it is.
+    pub matched: f32,
 }
 
 /// A query's terms as one collection values them.
@@ -102,9 +106,12 @@ impl Weights {
         let (mut terms, mut strongest) = (Vec::new(), 0.0_f32);
         for (term, frequency) in query.terms.iter().zip(frequencies) {
             let share = if term.is_prefix { 1.0 - query.trust() } else { 1.0 };
-            let identifiers = term.identifier * rarity(frequency) / rarity(1);
-            strongest = strongest.max(identifiers);
-            terms.push(Keywords { bm25: share * rarity(frequency), identifiers });
+            let strength =
+                f32::from(frequency > 0) * term.identifier * rarity(frequency) / rarity(1);
+            strongest = strongest.max(strength);
+            let identifiers = if term.is_piece { PIECE_SHARE * strength } else { strength };
+            let bm25 = share * rarity(frequency);
+            terms.push(Keywords { bm25, identifiers, matched: bm25 });
         }
         let total: f32 = terms.iter().map(|term| term.identifiers).sum();
         for term in &mut terms {
@@ -119,11 +126,12 @@ impl Fusion {
         let best = all.fold(Keywords::default(), |best, one| Keywords {
             bm25: best.bm25.max(one.bm25),
             identifiers: best.identifiers.max(one.identifiers),
+            matched: best.matched.max(one.matched),
         });
         let vector_share = VECTOR_SHARE * query.trust();
         // The best match of words may still be a poor one, and then no score should be high.
         let possible: f32 = weights.terms.iter().map(|term| term.bm25).sum();
-        let coverage = 1.0 - (-2.0 * best.bm25 / possible.max(f32::EPSILON)).exp();
+        let coverage = 1.0 - (-2.0 * best.matched / possible.max(f32::EPSILON)).exp();
         let scale = match best.bm25 > 0.0 {
             true => (vector_share + (1.0 - vector_share) * coverage) / (1.0 + best.identifiers),
             false => 1.0,

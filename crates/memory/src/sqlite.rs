@@ -14,7 +14,7 @@ use sovr_keys::Keys;
 
 use crate::api::{Collection, Counted, Found, Mode, Scrolled, SearchedBatch};
 use crate::backfill::Filling;
-use crate::backing::{Position, Storage};
+use crate::backing::{Coverage, Position, Storage};
 use crate::call::Call;
 use crate::embed::{Embedder, Model};
 use crate::filter::FilterInput;
@@ -150,9 +150,15 @@ impl Storage for Sqlite {
         Ok(!self.store.is_sealed() && self.row(name).await?.following.is_some())
     }
 
-    async fn check_model(&self, name: &str) -> Result<()> {
+    async fn check_model(&self, name: &str) -> Result<Coverage> {
         let (sqlite, name) = (self.clone(), name.to_owned());
-        self.read(move |tx| sqlite.model_for(tx, &tx.collection(&name)?).map(drop)).await
+        let check = move |tx: &StoreTx| {
+            let collection = tx.collection(&name)?;
+            sqlite.model_for(tx, &collection)?;
+            let is_whole = tx.unembedded(&collection, 1)?.is_empty();
+            Ok(if is_whole { Coverage::Whole } else { Coverage::Partial })
+        };
+        self.read(check).await
     }
 
     async fn unembedded(&self, name: &str, most: usize) -> Result<Vec<(B256, String)>> {

@@ -6,6 +6,7 @@ use sovr_core::{Error, Result};
 
 use crate::Memory;
 use crate::api::{Mode, Search};
+use crate::backing::Coverage;
 use crate::embed::{Patience, is_away};
 use crate::query::SearchRequest;
 use crate::ranking::{QueryEmbedding, TextQuery};
@@ -33,24 +34,29 @@ impl Memory {
         let Some(text) = request.checked_text()? else {
             return Ok(SearchRequest { request, mode, text: None, notice: None, batch_index });
         };
-        if mode != Mode::Keyword {
-            self.storage.check_model(name).await?;
-        }
         let Embedding { found, notice } = match mode {
             Mode::Keyword => Embedding::default(),
-            Mode::Hybrid => self.embed_if_possible(name, text).await?,
+            Mode::Hybrid => {
+                self.embed_if_possible(name, text, self.storage.check_model(name).await?).await?
+            }
             Mode::Vector => {
+                let coverage = self.storage.check_model(name).await?;
                 let vector = self.call.embedder.embed_query(text.to_owned()).await?;
                 let embedder = self.call.embedder.clone();
-                self.with_backfill(name, QueryEmbedding { vector, trust: 1.0, embedder }).await?
+                self.with_backfill(name, coverage, QueryEmbedding { vector, trust: 1.0, embedder })
+                    .await?
             }
         };
         let text = Some(TextQuery::new(text, &[], found));
         Ok(SearchRequest { request, mode, text, notice, batch_index })
     }
 
-    /// The caller has checked that the collection is of this embedder's model.
-    pub(crate) async fn embed_if_possible(&self, name: &str, text: &str) -> Result<Embedding> {
+    pub(crate) async fn embed_if_possible(
+        &self,
+        name: &str,
+        text: &str,
+        coverage: Coverage,
+    ) -> Result<Embedding> {
         let (embedder, patience) = (&self.call.embedder, self.call.patience);
         let embedding = async {
             embedder.ready(patience).await?;
@@ -59,7 +65,8 @@ impl Memory {
         let limit = if patience == Patience::Brief { EMBEDDING_WAIT } else { Duration::MAX };
         match tokio::time::timeout(limit, embedding).await {
             Ok(Ok(vector)) => {
-                self.with_backfill(name, QueryEmbedding::new(text, vector, embedder)).await
+                self.with_backfill(name, coverage, QueryEmbedding::new(text, vector, embedder))
+                    .await
             }
             Ok(Err(error)) if is_away(&error) => Ok(Embedding::missing(&error)),
             Ok(Err(error)) => Err(error),
@@ -69,8 +76,14 @@ impl Memory {
         }
     }
 
-    async fn with_backfill(&self, name: &str, found: QueryEmbedding) -> Result<Embedding> {
-        let notice = self.backfill(name).await?.then(|| STILL_FILLING.to_owned());
+    async fn with_backfill(
+        &self,
+        name: &str,
+        coverage: Coverage,
+        found: QueryEmbedding,
+    ) -> Result<Embedding> {
+        let is_filling = coverage == Coverage::Partial && self.backfill(name).await?;
+        let notice = is_filling.then(|| STILL_FILLING.to_owned());
         Ok(Embedding { found: Some(found), notice })
     }
 }

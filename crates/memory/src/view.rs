@@ -139,6 +139,11 @@ impl View {
         self.entries.get(at as usize)?.as_ref()
     }
 
+    fn has_several_rows(&self, record: &Record) -> bool {
+        self.has_passages
+            && self.by_key.get(&record.key).is_some_and(|at| self.rows_of(*at).len() > 1)
+    }
+
     fn rows_of(&self, at: u32) -> Range<u32> {
         at.checked_sub(1).map_or(0, |before| self.row_ends[before as usize])
             ..self.row_ends[at as usize]

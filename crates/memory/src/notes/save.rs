@@ -79,7 +79,7 @@ impl Memory {
         };
         let mut patch = Patch::read(input, &definition, block)?;
         let notice = match self.storage.check_model(PRIVATE_COLLECTION).await {
-            Ok(()) => {
+            Ok(_) => {
                 self.call
                     .embed_or_defer(definition.column, std::slice::from_mut(&mut patch))
                     .await?

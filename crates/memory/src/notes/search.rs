@@ -63,7 +63,7 @@ impl Memory {
         });
         let offset = offset.transpose()?.unwrap_or(0);
         let Embedding { found, notice } = match self.storage.check_model(&name).await {
-            Ok(()) => self.embed_if_possible(&name, &text).await?,
+            Ok(coverage) => self.embed_if_possible(&name, &text, coverage).await?,
             Err(other_model) => Embedding::missing(&other_model),
         };
         let search =

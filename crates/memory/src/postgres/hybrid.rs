@@ -105,7 +105,7 @@ impl<C: GenericClient> Connection<C> {
         let also = bindings.bind(Wire::jsonb(&nearest.iter().map(hex::encode).collect()));
         let select = format!(
             "WITH scored AS (
-                SELECT key, sum(identifiers)::real AS identifiers,
+                SELECT key, sum(identifiers)::real AS identifiers, sum(bm25)::real AS matched,
                     sum(bm25 * uses * ({K1} + 1) / (uses + {K1} * (1 - {B} + {B} * length / {mean}::real)))::real AS bm25
                 FROM jsonb_to_recordset({wanted}::jsonb) wanted (term text, bm25 real, identifiers real),
                 LATERAL (SELECT key, length, (terms -> term)::real AS uses FROM {entities}
@@ -119,7 +119,11 @@ impl<C: GenericClient> Connection<C> {
             depth = depth(task.query.offset + task.query.k),
         );
         let read = |row: &Row| {
-            let keywords = Keywords { identifiers: cell(row, 1)?, bm25: cell(row, 2)? };
+            let keywords = Keywords {
+                identifiers: cell(row, 1)?,
+                matched: cell(row, 2)?,
+                bm25: cell(row, 3)?,
+            };
             Ok((task.collection.key(row)?, keywords))
         };
         self.query(&select, &bindings.params()).await?.iter().map(read).collect()

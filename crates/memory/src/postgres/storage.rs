@@ -11,7 +11,7 @@ use super::wire::Wire;
 use crate::Definition;
 use crate::api::{Collection, Counted, Found, Mode, Scrolled, SearchedBatch};
 use crate::backfill::Filling;
-use crate::backing::{Position, Storage};
+use crate::backing::{Coverage, Position, Storage};
 use crate::call::Call;
 use crate::error::no_entity;
 use crate::filter::FilterInput;
@@ -80,9 +80,12 @@ impl Storage for PgVector {
         Ok(false)
     }
 
-    async fn check_model(&self, name: &str) -> Result<()> {
+    async fn check_model(&self, name: &str) -> Result<Coverage> {
         let db = self.connect().await?;
-        db.model_for(&*self.fresh_row(&db, name).await?, &*self.embedder).await.map(drop)
+        let collection = self.fresh_row(&db, name).await?;
+        db.model_for(&collection, &*self.embedder).await?;
+        let is_whole = db.unembedded(&collection, 1).await?.is_empty();
+        Ok(if is_whole { Coverage::Whole } else { Coverage::Partial })
     }
 
     async fn unembedded(&self, name: &str, most: usize) -> Result<Vec<(B256, String)>> {

@@ -8,7 +8,7 @@ use sovr_index::{SearchOptions, Strategy, Vector};
 
 use super::View;
 use crate::Definition;
-use crate::ranking::{Fusion, TextQuery, Weights};
+use crate::ranking::{Fusion, Keywords, TextQuery, Weights};
 use crate::store::{CollectionRow, StoreTx};
 use crate::words::Matches;
 
@@ -74,8 +74,7 @@ impl View {
         Reach { wanted, effort }: Reach,
     ) -> Result<Hybrid<'a>> {
         let matches = self.words.as_ref().map(|words| words.matches(query)).unwrap_or_default();
-        let allowed = matches.entries.iter().filter(|at| among.is_none_or(|it| it.contains(**at)));
-        let fusion = Fusion::new(query, &matches.weights, allowed.map(|at| matches.of(*at)));
+        let fusion = Fusion::new(query, &matches.weights, matches.within(among).map(|it| it.1));
         let vector = query.embedding.as_ref().map(|it| definition.column.cast(it.vector.clone()));
         let (metric, count) = (definition.metric()?, crate::ranking::depth(wanted));
         let mut hybrid = Hybrid {
@@ -136,12 +135,11 @@ impl Hybrid<'_> {
     }
 
     fn best_by_words(&self, among: Option<&RoaringBitmap>) -> Vec<u32> {
-        let allowed =
-            self.matches.entries.iter().filter(|at| among.is_none_or(|it| it.contains(**at)));
         // No rank is negative, so its bits sort as it does. Of equals, the later written is kept.
-        let rank =
-            |at: &u32| !(u64::from(self.matches.of(*at).rank().to_bits()) << 32 | u64::from(*at));
-        let mut ranks = Vec::from_iter(allowed.map(rank));
+        let rank = |(at, words): (u32, Keywords)| {
+            !(u64::from(words.rank().to_bits()) << 32 | u64::from(at))
+        };
+        let mut ranks = Vec::from_iter(self.matches.within(among).map(rank));
         if ranks.len() > self.options.count {
             ranks.select_nth_unstable(self.options.count);
             ranks.truncate(self.options.count);

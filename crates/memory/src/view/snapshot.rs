@@ -88,26 +88,25 @@ impl Snapshot<'_> {
         });
         let mut results = Vec::new();
         for (record, rank) in found.into_iter().skip(query.offset).filter(|it| query.admits(it.1)) {
-            results.push(query.hit(
-                self.load(record, query.needs())?,
-                rank,
-                &weights,
-                reply_bytes,
-            )?);
+            let mut needs = query.needs();
+            needs.vector &= query.include.vector || view.has_several_rows(record);
+            results.push(query.hit(self.load(record, needs)?, rank, &weights, reply_bytes)?);
         }
         Ok(Hits { results, plan, notice: query.notice.clone() })
     }
 
-    /// All of a live entry.
+    /// A live entry, with what it takes to choose its passage.
     pub fn stored(&self, at: u32) -> StoreResult<Stored> {
         let record = self.view.record(at).ok_or_else(|| Error::internal("an entry is gone"))?;
-        self.load(record, Include::WHOLE)
+        self.load(record, Include { vector: self.view.has_several_rows(record), ..Include::WHOLE })
     }
 
     /// Goes to the store only for what the view does not hold.
     fn load(&self, record: &Record, include: Include) -> StoreResult<Stored> {
-        if !include.document && !include.vector {
-            return Ok(Stored { record: record.clone(), ..Stored::default() });
+        if !include.vector {
+            let document = include.document.then(|| self.tx.document(self.collection, record.key));
+            let document = document.transpose()?.flatten();
+            return Ok(Stored { record: record.clone(), document, vectors: Vec::new() });
         }
         let stored = self.tx.entity(self.collection, record.key)?;
         Ok(stored.ok_or_else(|| Error::internal("a view is ahead of its store"))?)

@@ -4,6 +4,7 @@
 use std::hash::BuildHasher;
 
 use foldhash::HashMap;
+use roaring::RoaringBitmap;
 
 use super::Analyzer;
 use crate::ranking::{Keywords, TextQuery, Weights, saturation};
@@ -26,9 +27,8 @@ pub(crate) struct WordIndex {
 #[derive(Default)]
 pub(crate) struct Matches {
     pub weights: Weights,
-    /// Those with any of its terms.
-    pub entries: Vec<u32>,
-    scores: Vec<Keywords>,
+    /// Those with any of its terms, in order.
+    entries: Vec<(u32, Keywords)>,
 }
 
 impl WordIndex {
@@ -81,19 +81,26 @@ impl WordIndex {
         let weights = Weights::new(query, self.documents, lists.iter().map(frequency));
         let mean_length = self.total_length as f32 / self.documents.max(1) as f32;
 
-        let (mut entries, mut scores) = (Vec::new(), vec![Keywords::default(); self.lengths.len()]);
-        for (list, weight) in lists.into_iter().zip(&weights.terms) {
+        // Shortest first, so that the merged list stays short for as long as it can.
+        let mut weighted = Vec::from_iter(lists.into_iter().zip(&weights.terms));
+        weighted.sort_by_key(|(list, _)| list.len());
+        let mut entries = Vec::<(u32, Keywords)>::new();
+        for (list, weight) in weighted {
+            let mut merged = Vec::with_capacity(entries.len() + list.len());
+            let mut earlier = entries.into_iter().peekable();
             for &(at, count) in list {
                 let Some(length) = self.lengths[at as usize] else { continue };
-                let score = &mut scores[at as usize];
-                if score.bm25 == 0.0 {
-                    entries.push(at);
-                }
+                merged.extend(std::iter::from_fn(|| earlier.next_if(|(entry, _)| *entry < at)));
+                let (_, mut score) = earlier.next_if(|(entry, _)| *entry == at).unwrap_or_default();
                 score.bm25 += weight.bm25 * saturation(count as f32, length as f32, mean_length);
                 score.identifiers += weight.identifiers;
+                score.matched += weight.matched;
+                merged.push((at, score));
             }
+            merged.extend(earlier);
+            entries = merged;
         }
-        Matches { weights, entries, scores }
+        Matches { weights, entries }
     }
 
     fn hash(&self, text: &str) -> u64 {
@@ -102,7 +109,13 @@ impl WordIndex {
 }
 
 impl Matches {
+    /// Those of `among`, or all.
+    pub fn within(&self, among: Option<&RoaringBitmap>) -> impl Iterator<Item = (u32, Keywords)> {
+        self.entries.iter().copied().filter(move |(at, _)| among.is_none_or(|it| it.contains(*at)))
+    }
+
     pub fn of(&self, at: u32) -> Keywords {
-        self.scores.get(at as usize).copied().unwrap_or_default()
+        let place = self.entries.binary_search_by_key(&at, |(entry, _)| *entry);
+        place.map(|place| self.entries[place].1).unwrap_or_default()
     }
 }

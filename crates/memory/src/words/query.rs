@@ -7,10 +7,15 @@ use super::{Analyzer, Kind, Term};
 /// A longer query is read by its first terms.
 const MAX_TERMS: usize = 256;
 /// They say how an English question is put, and not what it is about.
-const STOP_WORDS: &str = "a about am an and any are as at be been being but by can could d did do \
-    does doing for from had has have he her hers him his how i if in into is it its ll m me my of on \
-    or our ours re s shall she should so t than that the their them then there these they this those \
-    to us ve was we were what when where which who whom whose why will with would you your";
+const STOP_WORDS: &[&str] = &[
+    "a", "about", "am", "an", "and", "any", "are", "as", "at", "be", "been", "being", "but", "by",
+    "can", "could", "d", "did", "do", "does", "doing", "for", "from", "had", "has", "have", "he",
+    "her", "hers", "him", "his", "how", "i", "if", "in", "into", "is", "it", "its", "ll", "m",
+    "me", "my", "of", "on", "or", "our", "ours", "re", "s", "shall", "she", "should", "so", "t",
+    "than", "that", "the", "their", "them", "then", "there", "these", "they", "this", "those",
+    "to", "us", "ve", "was", "we", "were", "what", "when", "where", "which", "who", "whom",
+    "whose", "why", "will", "with", "would", "you", "your",
+];
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct QueryTerm {
@@ -18,13 +23,22 @@ pub(crate) struct QueryTerm {
     pub is_prefix: bool,
     /// How sure it is, from 0 to 1, that only a text with this very term will do.
     pub identifier: f32,
+    /// Whether it is only a piece of a longer identifier.
+    pub is_piece: bool,
 }
 
 /// Each term once. Nothing inside the spans of `dates` is taken for an identifier.
 pub(crate) fn query_terms(query: &str, dates: &[Range<usize>]) -> Vec<QueryTerm> {
-    let is_alone = !query.trim().contains(char::is_whitespace);
+    let (mut whole, is_one_word) = (0..0, !query.trim().contains(char::is_whitespace));
     let (mut terms, mut stop_words) = (Vec::<QueryTerm>::new(), Vec::new());
     Analyzer::default().each(query, &mut |term| {
+        // A whole comes before its pieces.
+        let span = term.offset..term.offset + term.source.len();
+        let is_piece = span != whole && whole.start <= span.start && span.end <= whole.end;
+        if !is_piece {
+            whole = span;
+        }
+        let is_alone = is_one_word && !is_piece;
         let list = if is_stop_word(term.source) { &mut stop_words } else { &mut terms };
         if list.len() < MAX_TERMS && !list.iter().any(|known| known.text == term.text) {
             let is_date = dates.iter().any(|span| span.contains(&term.offset));
@@ -32,17 +46,22 @@ pub(crate) fn query_terms(query: &str, dates: &[Range<usize>]) -> Vec<QueryTerm>
                 text: term.text.to_owned(),
                 is_prefix: term.kind == Kind::Prefix,
                 identifier: if is_date { 0.0 } else { identifier(&term, is_alone) },
+                is_piece: is_piece || (term.kind == Kind::ShortHash && is_long_number(term.source)),
             });
         }
     });
     if terms.is_empty() { stop_words } else { terms }
 }
 
+/// Many of these share their first digits.
+fn is_long_number(word: &str) -> bool {
+    word.len() > super::SHORT_HASH_BYTES && word.bytes().all(|byte| byte.is_ascii_digit())
+}
+
 /// `IT` and `US` are not.
 fn is_stop_word(word: &str) -> bool {
     let is_acronym = word.len() > 1 && word.bytes().all(|byte| byte.is_ascii_uppercase());
-    !(is_acronym && word.len() < 4)
-        && STOP_WORDS.split(' ').any(|stop| stop.eq_ignore_ascii_case(word))
+    !(is_acronym && word.len() < 4) && STOP_WORDS.iter().any(|stop| stop.eq_ignore_ascii_case(word))
 }
 
 fn identifier(term: &Term, is_alone: bool) -> f32 {

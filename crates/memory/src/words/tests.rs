@@ -13,9 +13,9 @@ fn index_of(texts: &[&str]) -> WordIndex {
 /// The texts that match, best first.
 fn found<'a>(texts: &[&'a str], query: &str) -> Vec<&'a str> {
     let matches = index_of(texts).matches(&TextQuery::new(query, &[], None));
-    let mut entries = matches.entries.clone();
-    entries.sort_by(|a, b| matches.of(*b).rank().total_cmp(&matches.of(*a).rank()));
-    entries.into_iter().map(|at| texts[at as usize]).collect()
+    let mut entries = Vec::from_iter(matches.within(None));
+    entries.sort_by(|a, b| b.1.rank().total_cmp(&a.1.rank()));
+    entries.into_iter().map(|(at, _)| texts[at as usize]).collect()
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn a_removed_entry_counts_for_nothing() {
     let (mut index, fresh) = (index_of(&["red fox", "red red hen"]), index_of(&["red fox"]));
     index.remove(1);
     let query = TextQuery::new("red hen", &[], None);
-    assert_eq!(index.matches(&query).entries, [0]);
+    assert_eq!(index.matches(&query).within(None).count(), 1);
     assert_eq!(index.matches(&query).of(0).bm25, fresh.matches(&query).of(0).bm25);
     assert_eq!(
         (index.with_text(" red fox\n").count(), index.with_text("red red hen").count()),

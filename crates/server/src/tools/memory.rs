@@ -156,7 +156,6 @@ async fn list(Call { connection, .. }: Call, List { cursor }: List) -> Reply {
 async fn search(call: Call, args: Search) -> Reply {
     let Search { collection: name, text, vector, k, condition, filter, include_document, .. } =
         args;
-    let memory = call.open(&name, Purpose::Read).await?;
     k.map_or(Ok(()), |k| ensure_within("/k", k, MAX_HITS))?;
     let vector = raw_json("vector", vector)?;
     let text = non_blank(text).filter(|_| vector.is_none());
@@ -177,7 +176,10 @@ async fn search(call: Call, args: Search) -> Reply {
         filter: raw_json("filter", filter.map(Value::Object))?,
         ..api::Search::default()
     };
-    let mut found = call.result(recalled(&name, memory.search(name.clone(), request).await?));
+    let collection = name.clone();
+    let searched =
+        call.read(&name, |memory| async move { memory.search(collection, request).await });
+    let mut found = call.result(recalled(&name, searched.await?));
     for hit in found["results"].as_array_mut().into_iter().flatten() {
         ["distance", "score"].into_iter().for_each(|field| round_to_f32(&mut hit[field]));
         portion::unwrap_whole_passage(hit);
@@ -236,6 +238,20 @@ impl Call {
             result["ignored_arguments"] = json!(self.ignored);
         }
         result
+    }
+
+    /// For a read that is slow enough to be worth running while it is logged.
+    pub(super) async fn read<T, F: Future<Output = Result<T>>>(
+        &self,
+        name: &str,
+        read: impl FnOnce(Memory) -> F,
+    ) -> Result<T> {
+        match self.connection.agent()?.filter(|_| name == PRIVATE_COLLECTION) {
+            Some(agent) => {
+                self.connection.memory().read_private(&*agent.session().await?, read).await
+            }
+            None => read(self.open(name, Purpose::Read).await?).await,
+        }
     }
 
     /// The memory that holds the collection.

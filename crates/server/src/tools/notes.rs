@@ -3,7 +3,7 @@
 use serde_json::json;
 use sovr_agent::arguments;
 use sovr_agent::memory::notes::{NewNote, NoteQuery, NotesFound};
-use sovr_agent::memory::{PRIVATE_COLLECTION, Purpose};
+use sovr_agent::memory::{Memory, PRIVATE_COLLECTION, Purpose};
 use sovr_core::result_size::{RESULT_BYTES, fitting, json_bytes};
 
 use super::memory::reading;
@@ -77,10 +77,10 @@ async fn save(call: Call, Save { text, id, tags, at, thread }: Save) -> Reply {
 }
 
 async fn search(call: Call, Search { query, limit, since, until, tags, cursor }: Search) -> Reply {
-    let memory = call.open(PRIVATE_COLLECTION, Purpose::Read).await?;
     let [since, until, cursor] = [since, until, cursor].map(non_blank);
     let request = NoteQuery { query, limit, since, until, tags: tags.unwrap_or_default(), cursor };
-    let NotesFound { notes, has_more, notice } = memory.search_notes(request).await?;
+    let search = |memory: Memory| async move { memory.search_notes(request).await };
+    let NotesFound { notes, has_more, notice } = call.read(PRIVATE_COLLECTION, search).await?;
     let (mut notes, cursors): (Vec<_>, Vec<_>) = notes.into_iter().unzip();
 
     let room = RESULT_BYTES * notes.len().max(DEFAULT_LIMIT) / DEFAULT_LIMIT;

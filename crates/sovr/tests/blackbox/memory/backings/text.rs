@@ -51,12 +51,13 @@ fn an_identifier_comes_first(backing: Backing) {
         ("OPS-12", "OPS-12", "OPS-13 or DEV-12"),
         ("parse_config", "parse_config", "parse the config"),
         ("getUser", "getUser", "get a user"),
+        ("v1.2.3", "v1.2.3", "v1.3.2"),
         ("src/view.rs", "src/view.rs", "src/main.rs or view.py"),
         (&hash[..7], hash, "9fceb12"),
     ];
     let filler = "Plain remarks about other matters fill this page. ".repeat(40);
     fixture.write(cases.iter().flat_map(|(asked, held, alike)| {
-        let like_the_question = format!("Something happened with {alike}.");
+        let like_the_question = format!("What happened with {alike}?");
         [document(asked, &format!("{filler}See {held}.")), document(alike, &like_the_question)]
     }));
     for (asked, ..) in cases {
@@ -119,9 +120,7 @@ fn a_hit_has_its_passage_with_offset_line_and_heading(backing: Backing) {
         "# Guide\n\n{filler}## Keys\n\n{filler}Rotate signing keys yearly.\n\n{filler}## End"
     );
     fixture.write([document("guide.md", &long)]);
-    // On the chain a document has one vector, which cannot pick a passage.
-    let has_passage = |mode: &&str| matches!(backing, Backing::Home) || *mode != "vector";
-    for mode in MODES.into_iter().filter(has_passage) {
+    for mode in MODES {
         let hits = fixture.search(json!({ "text": "rotate signing keys", "mode": mode }));
         let passage = &hits[0]["passage"];
         let (shown, offset) =
