@@ -86,7 +86,7 @@ impl Call {
         };
         match outcome {
             Err(error) if is_away(&error) => Ok(Some(format!(
-                "It is stored, and can be found by its words. Search by meaning follows by itself. {}",
+                "The text is stored, and found by its words. Its meaning will count once it can be embedded. {}",
                 error.message
             ))),
             outcome => outcome.map(|()| None),

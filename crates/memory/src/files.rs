@@ -33,12 +33,6 @@ use sovr_core::{Error, Result};
 use crate::Definition;
 use crate::api::EntityInput;
 
-/// When the file was last modified, in milliseconds.
-const AT: &str = "at";
-/// Where in its file a part begins, and under which heading.
-const FIRST_LINE: &str = "first_line";
-const HEADING: &str = "heading";
-
 type Entries = Box<dyn Iterator<Item = Result<(Location, EntityInput)>>>;
 
 /// Where an entity was read.

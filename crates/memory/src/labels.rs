@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
+use crate::collection::NEVER;
 use crate::store::Record;
 use crate::ttl::BLOCK_MS;
 use crate::{Scalar, dates};
@@ -10,8 +11,13 @@ use crate::{Scalar, dates};
 pub(crate) const AT: &str = "at";
 pub(crate) const TAGS: &str = "tags";
 pub(crate) const THREAD: &str = "thread";
-/// When a note was saved, which orders those of one `at`.
+/// When a note was saved, which orders those of one `at`. It also tells a note from a file.
 pub(crate) const SAVED_AT: &str = "saved_at";
+/// Ties an entity to the file that it was imported from.
+pub(crate) const STAMP: &str = "sovr.file";
+/// Where a part of a large file begins in that file, and under which heading.
+pub(crate) const FIRST_LINE: &str = "first_line";
+pub(crate) const HEADING: &str = "heading";
 
 /// A number from here on is milliseconds since 1970, and not seconds.
 const LEAST_MS: i64 = 100_000_000_000;
@@ -45,12 +51,21 @@ pub(crate) fn time_value(ms: i64) -> Scalar {
     }
 }
 
+/// A string may hold several, between commas.
 pub(crate) fn tags(record: &Record) -> impl Iterator<Item = &str> {
     let values = match record.attributes.get(TAGS) {
         Some(Scalar::List(items)) => items.as_slice(),
         single => single.map_or(&[][..], std::slice::from_ref),
     };
-    values.iter().filter_map(|value| if let Scalar::Str(tag) = value { Some(&**tag) } else { None })
+    let texts =
+        values.iter().filter_map(|it| if let Scalar::Str(text) = it { Some(text) } else { None });
+    texts.flat_map(|text| text.split(',')).map(str::trim).filter(|tag| !tag.is_empty())
+}
+
+/// Whether it will go with its file, or expire.
+pub(crate) fn is_passing(record: &Record) -> bool {
+    let has = |name: &str| record.attributes.contains_key(name);
+    record.expires_at != NEVER || (has(STAMP) && !has(SAVED_AT))
 }
 
 pub(crate) fn thread(record: &Record) -> Option<&str> {

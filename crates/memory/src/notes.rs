@@ -67,27 +67,27 @@ pub struct Forgotten {
 }
 
 impl Memory {
-    /// An id that names nothing is reported, and does not stop the others.
+    /// An id that names nothing is reported, and does not stop the others. A file's id takes all its parts.
     pub async fn forget_notes(&self, mut ids: Vec<String>) -> Result<Forgotten> {
         counted("/ids", ids.len(), MAX_ENTITIES)?;
+        ids.iter().try_for_each(|id| checked_label("id", id).map(drop))?;
         let mut seen = HashSet::new();
         ids.retain(|id| seen.insert(id.clone()));
-        let guard = self.call.guard();
-        let forget = |tx: &StoreTx| {
-            let (mut collection, mut outcome) =
+        let sort = |tx: &StoreTx| {
+            let (collection, mut outcome) =
                 (tx.collection(PRIVATE_COLLECTION)?, Forgotten::default());
             for id in ids {
                 let key = as_key(&id).map_or_else(|| tx.key_of(&collection, &id), Ok)?;
-                if tx.entity(&collection, key)?.is_none() {
-                    outcome.not_found.push(id);
-                    continue;
+                match tx.entity(&collection, key)? {
+                    Some(_) => outcome.forgotten.push(id),
+                    None => outcome.not_found.push(id),
                 }
-                tx.remove(&mut collection, key)?;
-                outcome.forgotten.push(id);
             }
-            tx.finish(&mut collection).map(|()| outcome)
+            Ok(outcome)
         };
-        self.notes()?.run(move |sqlite| guard.write(&sqlite.store, forget)).await
+        let outcome = self.notes()?.read(sort).await?;
+        let parts = self.with_parts(PRIVATE_COLLECTION, &outcome.forgotten).await?;
+        self.remove_all(PRIVATE_COLLECTION, &parts).await.map(|_| outcome)
     }
 
     fn notes(&self) -> Result<&Sqlite> {

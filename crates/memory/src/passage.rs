@@ -7,6 +7,7 @@ use sovr_index::{Vector, cosine};
 use crate::Scalar;
 use crate::api::Passage;
 use crate::embed::passages::word_passages;
+use crate::labels::{FIRST_LINE, HEADING};
 use crate::ranking::{TextQuery, Weights};
 use crate::store::Stored;
 use crate::words::Analyzer;
@@ -32,8 +33,7 @@ pub(crate) fn best(stored: &Stored, query: &TextQuery, weights: &Weights) -> Opt
         _ => best_window(stored, document, query, weights)?,
     };
     let attribute = |name: &str| stored.record.attributes.get(name);
-    // A part of a large file says where in the file it begins.
-    let (first_line, inherited) = match (attribute("first_line"), attribute("heading")) {
+    let (first_line, inherited) = match (attribute(FIRST_LINE), attribute(HEADING)) {
         (Some(Scalar::I32(line @ 1..)), Some(Scalar::Str(heading))) => (*line, Some(&**heading)),
         (Some(Scalar::I32(line @ 1..)), _) => (*line, None),
         _ => (1, None),

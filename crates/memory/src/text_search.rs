@@ -13,8 +13,8 @@ use crate::ranking::{QueryEmbedding, TextQuery};
 
 /// After this, a search goes on by its words alone.
 const EMBEDDING_WAIT: Duration = Duration::from_secs(20);
-const STILL_FILLING: &str =
-    "Some documents have no vector yet, and are found only by their words. That passes by itself.";
+const STILL_FILLING: &str = "Some documents have no vector, and are found only by their words. They \
+    get one in the background, unless the embedder refuses their text.";
 
 /// A text's vector, and what to tell the caller if a search with it is less than whole.
 #[derive(Default)]

@@ -38,6 +38,8 @@ pub enum Fault {
     Flood,
     /// Takes the request, and answers once it is healed.
     Stalled,
+    /// Answers with 400 to a request that holds this word.
+    Refusing(&'static str),
     /// Answers with this status to a request of more than this many texts.
     Limited { texts: usize, status: u16 },
 }
@@ -135,6 +137,11 @@ async fn answer(state: State<Shared>, headers: HeaderMap, Json(body): Json<Value
     {
         return refuse(StatusCode::from_u16(status).unwrap(), "There are too many inputs.");
     }
+    if let Some(Fault::Refusing(word)) = fault()
+        && texts.iter().any(|text| text.contains(word))
+    {
+        return refuse(StatusCode::BAD_REQUEST, "The input was flagged.");
+    }
     // Backwards, since only `index` ties a vector to its text.
     let mut data: Vec<_> = (texts.iter().enumerate().rev())
         .map(|(at, text)| json!({"object": "embedding", "index": at, "embedding": vector(text)}))
@@ -154,7 +161,7 @@ async fn answer(state: State<Shared>, headers: HeaderMap, Json(body): Json<Value
         }
         Some(Fault::MissingVector) => drop(data.pop()),
         Some(Fault::Flood) => data[0]["padding"] = " ".repeat(2 << 20).into(),
-        Some(Fault::Stalled | Fault::Limited { .. }) | None => {}
+        Some(Fault::Stalled | Fault::Limited { .. } | Fault::Refusing(_)) | None => {}
     }
     Json(json!({"object": "list", "model": MODEL, "data": data})).into_response()
 }

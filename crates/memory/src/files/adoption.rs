@@ -10,11 +10,12 @@ use sovr_core::{Error, Result};
 use super::batch::{Batch, Imported};
 use super::catalog::{Catalog, Held};
 use super::content::Content;
-use super::stamp::{STAMP, Stamp, fingerprint, is_note};
+use super::stamp::{Stamp, fingerprint, is_note};
 use super::walk::{Root, Source};
 use super::{extension, ids};
 use crate::Memory;
 use crate::api::EntityInput;
+use crate::labels::STAMP;
 
 /// The files that were imported before entities had a stamp.
 const UNSTAMPED_KINDS: [&str; 3] = ["txt", "md", "markdown"];

@@ -79,6 +79,8 @@ impl<'a> Batch<'a> {
             let only_stamps = Vec::from_iter(entities.iter().map(has_no_content));
             let request = Upsert { entities, ..Upsert::default() };
             let upserted = self.memory.upsert(self.name.to_owned(), request).await?;
+            let warnings = &mut self.imported.warnings;
+            warnings.extend(upserted.notice.filter(|notice| !warnings.contains(notice)));
             for (written, only_stamp) in upserted.results.iter().zip(only_stamps) {
                 match written.op {
                     Op::Create => self.imported.created += 1,

@@ -5,11 +5,13 @@ use std::collections::{HashMap, HashSet};
 use sovr_core::Result;
 
 use super::ids;
-use super::stamp::{FolderTag, STAMP, Stamp};
+use super::stamp;
+use super::stamp::{FolderTag, Stamp};
 use super::walk::Root;
-use super::{HEADING, stamp};
 use crate::Memory;
 use crate::api::Entity;
+use crate::labels::HEADING;
+use crate::labels::STAMP;
 
 #[derive(Default)]
 pub(super) struct Catalog {

@@ -26,8 +26,34 @@ const EXTENSIONS: [&str; 12] = [
     "env", "jks", "kdbx", "key", "keystore", "p12", "p8", "pem", "pfx", "ppk", "tfstate", "tfvars",
 ];
 /// These count only for data: `secrets.md` and `credentials.py` are about keys, and hold none.
-const DATA_STEMS: [&str; 5] = ["credentials", "keystore", "passwords", "secret", "secrets"];
-const DATA_EXTENSIONS: [&str; 7] = ["csv", "ini", "json", "toml", "txt", "yaml", "yml"];
+const DATA_STEMS: [&str; 9] = [
+    "credential",
+    "credentials",
+    "keystore",
+    "password",
+    "passwords",
+    "secret",
+    "secrets",
+    "token",
+    "tokens",
+];
+const DATA_EXTENSIONS: [&str; 13] = [
+    "",
+    "cfg",
+    "conf",
+    "csv",
+    "ini",
+    "json",
+    "local",
+    "properties",
+    "toml",
+    "txt",
+    "xml",
+    "yaml",
+    "yml",
+];
+/// What a copy adds to a name, as in `terraform.tfstate.backup`.
+const COPY_EXTENSIONS: [&str; 4] = ["backup", "bak", "old", "orig"];
 
 const KEY_OPENINGS: [&str; 3] = ["PRIVATE KEY-----", "PRIVATE KEY BLOCK-----", "AGE-SECRET-KEY-"];
 /// Leaves room for the headers of an encrypted key.
@@ -36,9 +62,17 @@ const MIN_KEY_CHARS: usize = 48;
 
 pub(super) fn is_named_as_keys(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    let (stem, extension) = name.rsplit_once('.').unwrap_or((&name, ""));
-    let is_data_name = DATA_STEMS.contains(&stem) || stem.starts_with("client_secret");
-    NAMES.contains(&name.as_str())
+    let mut parts = Vec::from_iter(name.split('.'));
+    while parts.len() > 1 && parts.last().is_some_and(|last| COPY_EXTENSIONS.contains(last)) {
+        parts.pop();
+    }
+    let extension = parts[1..].last().copied().unwrap_or_default();
+    let folder = path.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
+    let names_keys = |part: &&str| DATA_STEMS.contains(part) || part.starts_with("client_secret");
+    let is_data_name = parts.iter().any(names_keys)
+        || parts[1..].iter().any(|part| EXTENSIONS.contains(part))
+        || ["secrets", "credentials"].iter().any(|it| folder.eq_ignore_ascii_case(it));
+    NAMES.contains(&parts.join(".").as_str())
         || name.starts_with(".env.")
         || EXTENSIONS.contains(&extension)
         || (is_data_name && DATA_EXTENSIONS.contains(&extension))

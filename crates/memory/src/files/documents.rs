@@ -11,10 +11,12 @@ use super::content::Content;
 use super::import::Progress;
 use super::parts::{Part, split};
 use super::skipped::{Reason, Skipped};
-use super::stamp::{FolderTag, STAMP, Stamp};
+use super::stamp::{FolderTag, Stamp};
 use super::walk::{Root, Source};
-use super::{AT, FIRST_LINE, HEADING, adoption, ids, shown};
+use super::{adoption, ids, shown};
 use crate::api::{Collection, EntityInput, Raw};
+use crate::labels::STAMP;
+use crate::labels::{AT, FIRST_LINE, HEADING};
 use crate::patch::MAX_PAYLOAD_BYTES;
 use crate::{Scalar, vector_bytes};
 

@@ -13,10 +13,7 @@ use sha2::{Digest, Sha256};
 
 use crate::Scalar;
 use crate::api::Entity;
-
-pub(super) const STAMP: &str = "sovr.file";
-/// The attribute of a note that the agent saved.
-const SAVED_AT: &str = "saved_at";
+use crate::labels::{SAVED_AT, STAMP};
 
 /// As text, its fields with dots between them. The last two are left out of a whole file's.
 #[derive(Debug, Clone, Default, PartialEq)]

@@ -51,7 +51,9 @@ impl Root {
         let folder = kind.is_dir().then(|| FolderTag::of(&path, &kind));
         let root = Self { path: path.clone(), folder, ..Self::default() };
         let mut walk = Walk { root, home: fs::canonicalize(home).ok(), skipped };
-        if kind.is_dir() {
+        if walk.home.as_ref().is_some_and(|home| is_own_file(home, &path)) {
+            walk.skip(given, Reason::Home);
+        } else if kind.is_dir() {
             walk.folder(&path, given, &file_name(&path), &rules_above(&path));
         } else if is_named_as_keys(given) || is_named_as_keys(&path) {
             walk.skip(given, Reason::Credentials);
@@ -102,6 +104,16 @@ impl Walk<'_> {
     fn skip(&mut self, shown: &Path, reason: Reason) {
         self.skipped.push(Skipped::new(shown, reason));
     }
+}
+
+/// Whether sovr keeps it in the home. What the owner has put there beside these may be imported.
+fn is_own_file(home: &Path, path: &Path) -> bool {
+    const FOLDERS: [&str; 8] =
+        ["identities", "models", "pending-approvals", "projects", "relay", "run", "store", "vault"];
+    const FILES: [&str; 7] =
+        ["api-keys.", "audit.", "database.", "imported.", "owner-key.", "sovr-", "spend-ledger."];
+    let first = path.strip_prefix(home).ok().and_then(|inside| inside.iter().next()?.to_str());
+    first.is_some_and(|name| FOLDERS.contains(&name) || FILES.iter().any(|it| name.starts_with(it)))
 }
 
 fn list(folder: &Path) -> io::Result<Vec<(PathBuf, fs::FileType)>> {

@@ -8,7 +8,6 @@ use sovr_home::store::StoreResult;
 use sovr_index::cosine;
 
 use crate::dates::Period;
-use crate::ranking::TextQuery;
 use crate::view::{Hybrid, Snapshot, View};
 use crate::words::query_terms;
 
@@ -19,6 +18,7 @@ const TO_LATER: [f32; 2] = [0.5, 0.3];
 /// A note gives only of what it has above this share of the best relevance.
 const GIVING_FLOOR: f32 = 0.4;
 
+const NEWEST_DATED: usize = 100;
 const DATE_BONUS: f32 = 0.3;
 /// The share of it for a note just outside the period, which halves with distance. Things are more
 /// often noted after they happen than before.
@@ -29,6 +29,7 @@ const HALF_LIFE_AFTER: i64 = 5 * DAY_MS;
 /// Any two notes are near-equal if the lower has this share of the higher score.
 const TIED: f32 = 0.99;
 /// The same, for two that say nearly the same, by the cosine of their vectors or else their words.
+/// The newer must also have the query's words: "staging" is not replaced by "production".
 const CLOSE: f32 = 0.88;
 const ALIKE_BY_VECTOR: f32 = 0.8;
 const ALIKE_BY_WORDS: f32 = 0.6;
@@ -54,6 +55,11 @@ pub(super) fn gather_dated(
         periods.iter().map(|period| view.timeline().entries_within(around(period))).union();
     among.into_iter().for_each(|among| dated &= among);
     hybrid.gather(Some(&dated));
+    // The question may have nothing but the date to go by.
+    let newest = periods.iter().flat_map(|period| view.timeline().within(*period, None).rev());
+    for (_, at) in newest.filter(|(_, at)| dated.contains(*at)).take(NEWEST_DATED) {
+        hybrid.score(at);
+    }
 }
 
 pub(super) fn favour_dated(view: &View, hybrid: &mut Hybrid, periods: &[Period]) {
@@ -89,12 +95,13 @@ pub(super) fn favour_neighbours(view: &View, hybrid: &mut Hybrid, among: Option<
 /// time, for then the older may be the one that is meant.
 pub(super) fn newer_first(
     snapshot: &Snapshot,
-    query: &TextQuery,
+    hybrid: &Hybrid,
     ranked: &mut [(u32, f32)],
     count: usize,
     by_likeness: bool,
 ) -> StoreResult<()> {
-    let mut likeness = Likeness { snapshot, by_vector: query.trust() > 0.5, words: HashMap::new() };
+    let mut likeness =
+        Likeness { snapshot, by_vector: hybrid.query.trust() > 0.5, words: HashMap::new() };
     let (timeline, mut order) = (snapshot.view.timeline(), ranked.to_vec());
     for place in 0..count.min(order.len()) {
         let ((best, best_score), mut newest) = (order[place], place);
@@ -102,7 +109,10 @@ pub(super) fn newer_first(
             let is_newer = timeline.times(at) > timeline.times(order[newest].0);
             if is_newer
                 && (score >= TIED * best_score
-                    || (by_likeness && score >= CLOSE * best_score && likeness.holds(best, at)?))
+                    || (by_likeness
+                        && score >= CLOSE * best_score
+                        && hybrid.matched(at) >= hybrid.matched(best)
+                        && likeness.holds(best, at)?))
             {
                 newest = other;
             }

@@ -7,6 +7,7 @@ use sovr_home::store::StoreResult;
 
 use super::{Note, checked_label, checked_tags};
 use crate::api::EntityInput;
+use crate::collection::NEVER;
 use crate::patch::Patch;
 use crate::query::read_time;
 use crate::ranking::{QueryEmbedding, TextQuery};
@@ -172,7 +173,16 @@ impl Given {
             let saved_at = if (tx.now..tx.now + 60_000).contains(&next) { next } else { tx.now };
             patch.attributes.insert(labels::SAVED_AT.to_owned(), labels::time_value(saved_at));
         }
-        patch.attributes.insert(labels::AT.to_owned(), labels::time_value(saved.at));
+        if same.is_none_or(|(_, record)| !record.attributes.contains_key(labels::AT)) {
+            patch.attributes.insert(labels::AT.to_owned(), labels::time_value(saved.at));
+        }
+        // A note stays until it is forgotten, even in the place of an entity with a ttl.
+        if let Some(mut old) = tx.entity(collection, tx.key_of(collection, &patch.id)?)?
+            && old.record.expires_at != NEVER
+        {
+            old.record.expires_at = NEVER;
+            tx.put(collection, old)?;
+        }
         patch
             .attributes
             .extend(self.thread.map(|name| (labels::THREAD.to_owned(), Scalar::Str(name))));
@@ -183,7 +193,7 @@ impl Given {
         Ok(Saved { id: written.id, replaced, ..saved })
     }
 
-    /// A note with this text that differs in nothing that the caller has named.
+    /// A lasting note with this text, which differs in nothing that the caller has named.
     fn same_note<'a>(
         &self,
         tx: &StoreTx,
@@ -193,7 +203,8 @@ impl Given {
     ) -> StoreResult<Option<(u32, &'a Record)>> {
         let text = patch.document.as_deref().unwrap_or_default().trim();
         for (at, record) in view.with_text(text).filter_map(|at| Some((at, view.record(at)?))) {
-            let agrees = (!self.has_id || record.id == patch.id)
+            let agrees = !labels::is_passing(record)
+                && (!self.has_id || record.id == patch.id)
                 && self.at.is_none_or(|time| time == view.timeline().times(at).0)
                 && self.thread.as_deref().is_none_or(|name| labels::thread(record) == Some(name));
             if agrees && tx.document(collection, record.key)?.is_some_and(|it| it.trim() == text) {

@@ -15,6 +15,7 @@ use crate::{Memory, PRIVATE_COLLECTION};
 
 const DEFAULT_LIMIT: usize = 10;
 const MAX_LIMIT: usize = 100;
+const MAX_PERIODS: usize = 64;
 /// The pages of a search end here.
 const MAX_RESULTS: usize = 1000;
 
@@ -96,7 +97,7 @@ impl Scope {
     ) -> StoreResult<NotesFound> {
         let (view, among) = (snapshot.view, self.entries(snapshot));
         let (earliest, latest) = view.timeline().extent();
-        let named = dates::named(text, &now(), earliest, latest).into_iter();
+        let named = dates::named(text, &now(), earliest, latest).into_iter().take(MAX_PERIODS);
         let (periods, spans): (Vec<_>, Vec<_>) = named.map(|it| (it.period, it.span)).unzip();
         let query = TextQuery::new(text, &spans, embedding);
         let end = MAX_RESULTS.min(offset + self.limit);
@@ -108,7 +109,7 @@ impl Scope {
         rank::favour_neighbours(view, &mut hybrid, among.as_ref());
         rank::favour_dated(view, &mut hybrid, &periods);
         let mut ranked = hybrid.ranked();
-        rank::newer_first(snapshot, &query, &mut ranked, end, periods.is_empty())?;
+        rank::newer_first(snapshot, &hybrid, &mut ranked, end, periods.is_empty())?;
 
         let mut notes = Vec::new();
         for (place, (at, score)) in ranked.iter().enumerate().take(end).skip(offset) {

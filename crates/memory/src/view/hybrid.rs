@@ -24,7 +24,7 @@ pub(crate) struct Reach {
 /// One search, with the candidates that it has scored so far.
 pub(crate) struct Hybrid<'a> {
     view: &'a View,
-    query: &'a TextQuery,
+    pub query: &'a TextQuery,
     /// The query's vector in the collection's type.
     vector: Option<Vector>,
     options: SearchOptions<'static>,
@@ -102,6 +102,11 @@ impl View {
 impl Hybrid<'_> {
     pub fn weights(&self) -> &Weights {
         &self.matches.weights
+    }
+
+    /// The worth of the query's terms that the entry has.
+    pub fn matched(&self, at: u32) -> f32 {
+        self.matches.of(at).matched
     }
 
     /// Scores the best of these entries by words, and the best by vector.

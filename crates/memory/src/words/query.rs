@@ -17,6 +17,23 @@ const STOP_WORDS: &[&str] = &[
     "whose", "why", "will", "with", "would", "you", "your",
 ];
 
+/// In a note, these mean another time than in the question.
+const RELATIVE: &[&str] = &[
+    "ago",
+    "day",
+    "days",
+    "last",
+    "month",
+    "months",
+    "past",
+    "today",
+    "week",
+    "weeks",
+    "year",
+    "years",
+    "yesterday",
+];
+
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct QueryTerm {
     pub text: String,
@@ -38,10 +55,13 @@ pub(crate) fn query_terms(query: &str, dates: &[Range<usize>]) -> Vec<QueryTerm>
         if !is_piece {
             whole = span;
         }
+        let is_date = dates.iter().any(|span| span.contains(&term.offset));
+        if is_date && (is_piece || RELATIVE.iter().any(|it| it.eq_ignore_ascii_case(term.source))) {
+            return;
+        }
         let is_alone = is_one_word && !is_piece;
         let list = if is_stop_word(term.source) { &mut stop_words } else { &mut terms };
         if list.len() < MAX_TERMS && !list.iter().any(|known| known.text == term.text) {
-            let is_date = dates.iter().any(|span| span.contains(&term.offset));
             list.push(QueryTerm {
                 text: term.text.to_owned(),
                 is_prefix: term.kind == Kind::Prefix,
@@ -50,7 +70,7 @@ pub(crate) fn query_terms(query: &str, dates: &[Range<usize>]) -> Vec<QueryTerm>
             });
         }
     });
-    if terms.is_empty() { stop_words } else { terms }
+    if terms.is_empty() && dates.is_empty() { stop_words } else { terms }
 }
 
 /// Many of these share their first digits.

@@ -101,5 +101,17 @@ async fn search(call: Call, Search { query, limit, since, until, tags, cursor }:
 
 async fn forget(call: Call, Forget { ids }: Forget) -> Reply {
     let memory = call.open(PRIVATE_COLLECTION, Purpose::Delete { entities: ids.len() }).await?;
-    reply(memory.forget_notes(ids).await?)
+    let mut outcome = memory.forget_notes(ids).await?;
+    if json_bytes(&outcome) <= RESULT_BYTES {
+        return reply(outcome);
+    }
+    let counts =
+        json!({ "forgotten": outcome.forgotten.len(), "notFound": outcome.not_found.len() });
+    for ids in [&mut outcome.forgotten, &mut outcome.not_found] {
+        ids.truncate(fitting(ids.iter(), RESULT_BYTES / 2 - ENVELOPE_BYTES));
+    }
+    let mut result = json!(outcome);
+    (result["counts"], result["hint"]) =
+        (counts, "The lists are cut. counts has their lengths.".into());
+    reply(result)
 }

@@ -1,6 +1,7 @@
 //! The everyday tools: saving, listing and forgetting notes.
 
 mod access;
+mod others;
 mod recall;
 
 use serde_json::{Value, json};

@@ -59,6 +59,17 @@ mod home {
     }
 
     #[test]
+    fn a_text_that_the_embedder_refuses_holds_up_no_other() {
+        let (fixture, embedder) = for_text(Backing::Home);
+        embedder.inject(Fault::Down);
+        fixture.write([document("a", "flagged otter"), document("b", "tax forms")]);
+        embedder.inject(Fault::Refusing("flagged"));
+        let by_vector = || fixture.search(json!({ "text": "forms", "mode": "vector" }));
+        eventually("the other has its vector", || ids(&by_vector()) == ["b"]);
+        assert_eq!(ids(&fixture.search(json!({ "text": "otter" })))[0], "a");
+    }
+
+    #[test]
     fn an_unchanged_document_is_not_embedded_again() {
         let (fixture, embedder) = for_text(Backing::Home);
         fixture.write([document("a", "grey walrus"), document("b", "tax forms")]);
