@@ -55,6 +55,15 @@ for (const flavour of [SDK, MODERN]) {
   });
 }
 
+test("a newer fact comes before the one that it replaces, but not before another fact", async () => {
+  const agent = await Agent.connect(await homeWithModel());
+  const pool = (stage: string) => `The connection pool size for the ${stage} database is 10`;
+  await save(agent, "The office is in Lisbon.", "The office is now in Porto.", pool("staging"), pool("production"));
+  assert.equal((await recall(agent, "where is the office?")).results[0]?.text, "The office is now in Porto.");
+  const asked = "what is the connection pool size for the staging database";
+  assert.equal((await recall(agent, asked)).results[0]?.text, pool("staging"));
+});
+
 test("an identifier ranks first among its near misses, alone or in a question", async () => {
   const agent = await Agent.connect(await homeWithModel());
   const names = [

@@ -139,7 +139,7 @@ impl View {
         self.entries.get(at as usize)?.as_ref()
     }
 
-    fn has_several_rows(&self, record: &Record) -> bool {
+    pub fn has_several_rows(&self, record: &Record) -> bool {
         self.has_passages
             && self.by_key.get(&record.key).is_some_and(|at| self.rows_of(*at).len() > 1)
     }

@@ -8,13 +8,17 @@ use sovr_home::store::StoreResult;
 use sovr_index::cosine;
 
 use crate::dates::Period;
+use crate::labels;
 use crate::view::{Hybrid, Snapshot, View};
 use crate::words::query_terms;
 
-/// What a note gives to the two before it and the two after it, nearest first. An answer often
-/// lacks the words of the question that it follows.
+/// What a note gives to the two before it and the two after it, nearest first.
 const TO_EARLIER: [f32; 2] = [0.15, 0.3];
-const TO_LATER: [f32; 2] = [0.5, 0.3];
+const TO_LATER: [f32; 2] = [0.3, 0.3];
+/// An answer often lacks the words of the question that it follows.
+const TO_LATER_IF_ASKING: [f32; 2] = [0.65, 0.3];
+/// What a thread's best note gives to every candidate in it.
+const TO_THREAD: f32 = 0.2;
 /// A note gives only of what it has above this share of the best relevance.
 const GIVING_FLOOR: f32 = 0.4;
 
@@ -32,6 +36,8 @@ const TIED: f32 = 0.99;
 /// The newer must also have the query's words: "staging" is not replaced by "production".
 const CLOSE: f32 = 0.88;
 const ALIKE_BY_VECTOR: f32 = 0.8;
+/// Two short notes that stand alone are facts, where one changed word moves the vector far.
+const ALIKE_AS_FACTS: f32 = 0.6;
 const ALIKE_BY_WORDS: f32 = 0.6;
 /// How far down a newer note is looked for.
 const LOOK_AHEAD: usize = 10;
@@ -78,15 +84,22 @@ pub(super) fn favour_dated(view: &View, hybrid: &mut Hybrid, periods: &[Period])
 
 pub(super) fn favour_neighbours(view: &View, hybrid: &mut Hybrid, among: Option<&RoaringBitmap>) {
     let floor = GIVING_FLOOR * hybrid.scored.iter().map(|note| note.relevance).fold(0.0, f32::max);
+    let mut best_of_thread = HashMap::<&str, f32>::new();
     for giver in hybrid.scored.clone().into_iter().filter(|note| note.relevance > floor) {
-        let around =
-            view.record(giver.at).and_then(|record| view.timeline().neighbours(giver.at, record));
-        let Some((earlier, later)) = around else { continue };
-        for (at, share) in earlier.zip(TO_EARLIER).chain(later.zip(TO_LATER)) {
+        let Some(thread) = view.record(giver.at).and_then(labels::thread) else { continue };
+        let (surplus, best) = (giver.relevance - floor, best_of_thread.entry(thread).or_default());
+        *best = best.max(surplus);
+        let Some((earlier, later)) = view.timeline().neighbours(giver.at, thread) else { continue };
+        let to_later = if view.is_asking(giver.at) { TO_LATER_IF_ASKING } else { TO_LATER };
+        for (at, share) in earlier.zip(TO_EARLIER).chain(later.zip(to_later)) {
             if among.is_none_or(|among| among.contains(at)) {
-                hybrid.score(at).bonus += share * (giver.relevance - floor);
+                hybrid.score(at).bonus += share * surplus;
             }
         }
+    }
+    for note in &mut hybrid.scored {
+        let thread = view.record(note.at).and_then(labels::thread);
+        note.bonus += TO_THREAD * thread.and_then(|name| best_of_thread.get(name)).unwrap_or(&0.0);
     }
 }
 
@@ -132,8 +145,15 @@ struct Likeness<'a> {
 impl Likeness<'_> {
     fn holds(&mut self, first: u32, second: u32) -> StoreResult<bool> {
         let vector = |at| self.by_vector.then(|| self.snapshot.view.document_vector(at)).flatten();
-        if let (Some(first), Some(second)) = (vector(first), vector(second)) {
-            return Ok(cosine(&first, &second) >= ALIKE_BY_VECTOR);
+        if let (Some(one), Some(other)) = (vector(first), vector(second)) {
+            let view = self.snapshot.view;
+            let is_fact = |at| {
+                view.record(at)
+                    .is_some_and(|it| labels::thread(it).is_none() && !view.has_several_rows(it))
+            };
+            let least =
+                if is_fact(first) && is_fact(second) { ALIKE_AS_FACTS } else { ALIKE_BY_VECTOR };
+            return Ok(cosine(&one, &other) >= least);
         }
         for at in [first, second] {
             if !self.words.contains_key(&at) {

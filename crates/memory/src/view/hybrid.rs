@@ -65,6 +65,11 @@ impl View {
         self.words.iter().flat_map(|words| words.with_text(text))
     }
 
+    /// Whether the entry's document has a question in it. [`Self::index_words`] has run.
+    pub fn is_asking(&self, at: u32) -> bool {
+        self.words.as_ref().is_some_and(|words| words.asking.contains(at))
+    }
+
     /// Scores the best of `among`, or of all. [`Self::index_words`] has run.
     pub fn hybrid<'a>(
         &'a self,

@@ -84,9 +84,9 @@ impl Timeline {
     pub fn neighbours(
         &self,
         at: u32,
-        record: &Record,
+        thread: &str,
     ) -> Option<(impl Iterator<Item = u32>, impl Iterator<Item = u32>)> {
-        let (thread, place) = (self.threads.get(labels::thread(record)?)?, (self.times(at), at));
+        let (thread, place) = (self.threads.get(thread)?, (self.times(at), at));
         let after = thread.range((Excluded(place), Unbounded));
         Some((thread.range(..place).rev().map(|(_, at)| *at), after.map(|(_, at)| *at)))
     }

@@ -21,6 +21,8 @@ pub(crate) struct WordIndex {
     total_length: u64,
     has_removed: bool,
     by_text: HashMap<u64, Vec<u32>>,
+    /// The entries with a question mark.
+    pub asking: RoaringBitmap,
 }
 
 /// How well each entry's words match a query.
@@ -49,6 +51,9 @@ impl WordIndex {
             None => drop(postings.insert(term.into(), vec![(at, 1)])),
         });
         self.lengths.push(Some(length));
+        if document.contains(['?', '？', '؟']) {
+            self.asking.insert(at);
+        }
         self.documents += 1;
         self.total_length += u64::from(length);
         let hash = self.hash(document);
