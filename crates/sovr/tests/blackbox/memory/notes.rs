@@ -245,7 +245,7 @@ fn bad_input_is_refused_with_its_cause_and_stores_nothing() {
 fn an_export_keeps_times_tags_and_the_order_of_a_thread() {
     let (mut alice, mut other) = (Alice::start(), Alice::start());
     for n in 0..8 {
-        let turn = dated(&format!("n{n}"), &format!("Turn word{n}."), "2024-05-08");
+        let turn = dated(&format!("n{n}"), &format!("Turn word{n}?"), "2024-05-08");
         alice.save(with(with(turn, "thread", "talk"), "tags", ["log", "May"]));
     }
     alice.save(dated("early", "The moon landing.", "1969-07-20T20:17:00Z"));

@@ -96,8 +96,9 @@ fn read_only_hides_the_writing_tools() {
     let home = empty_home();
     let server = home.serve(&["--read-only"]);
     let names = tool_names(&server.client());
-    assert_eq!(names.len(), 4, "{names:?}");
-    for name in ["arkivector_upsert", "arkivector_delete"] {
+    assert_eq!(names.len(), 5, "{names:?}");
+    for name in ["arkivector_upsert", "arkivector_delete", "sovr_memory_save", "sovr_memory_forget"]
+    {
         let reply = server.client().rpc("tools/call", json!({ "name": name }));
         assert_eq!(reply.json()["error"]["code"], -32602);
     }
@@ -180,6 +181,8 @@ fn scope_of_tool(name: &str) -> &'static str {
     match name.split('_').collect::<Vec<_>>()[..2] {
         ["arkivector", "upsert" | "delete"] => "write",
         ["arkivector", _] => "read",
+        ["sovr", "memory"] if name.ends_with("_search") => "read",
+        ["sovr", "memory"] => "write",
         ["sovr", "identity"] => "identity",
         ["sovr", "contact"] => "contacts",
         ["sovr", "message" | "group" | "thread"] => "messaging",
