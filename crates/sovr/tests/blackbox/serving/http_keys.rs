@@ -26,14 +26,17 @@ fn every_tool_needs_its_scope() {
     home.init("alice");
     let tools = home.mcp().start().tools();
     let server = home.serve(&[]);
-    let try_all = |client: HttpClient, held: &str| {
+    let try_all = |client: HttpClient, held: &str, names_identity: bool| {
         let listed = tool_names(&client);
         for name in tools.iter().map(|tool| text(&tool["name"])) {
             let arguments =
                 if name.ends_with("_wait") { json!({ "timeoutMs": 0 }) } else { json!({}) };
             let refused = client.call(name, arguments).body.to_string().contains("sovr key add");
             let needed = scope_of_tool(name);
-            assert_eq!(!refused, covers(held, needed), "{name} under {held}");
+            // An identity's own notes also need a key that names it, which is tested below.
+            if names_identity || !name.starts_with("sovr_memory_") {
+                assert_eq!(!refused, covers(held, needed), "{name} under {held}");
+            }
             let shown = covers(held, if needed == "write" { "read" } else { needed });
             assert_eq!(listed.iter().any(|other| other == name), shown, "{name} under {held}");
         }
@@ -41,13 +44,13 @@ fn every_tool_needs_its_scope() {
         assert_eq!(inbox.get("result").is_some(), held == "messaging", "{inbox}");
     };
     // With no key at all, memory is open and nothing else is.
-    try_all(server.client(), "admin");
+    try_all(server.client(), "admin", false);
     for scope in SCOPES {
         home.init(scope);
         let client = server.with_key(&home.key(scope, scope, &["--identity", scope]));
         match scope {
             "operator" => drop(client.rpc("ping", json!({})).problem(403, "forbidden")),
-            _ => try_all(client, scope),
+            _ => try_all(client, scope, true),
         }
     }
     server.client().rpc("ping", json!({})).problem(401, "unauthorized");
@@ -86,6 +89,13 @@ fn the_private_collection_needs_a_key_that_names_its_identity() {
     let count =
         |client: HttpClient| client.call("arkivector_count", json!({ "collection": "memory" }));
     assert!(count(server.client()).is_error);
+    for (tool, arguments) in [
+        ("sovr_memory_save", json!({ "text": "a note" })),
+        ("sovr_memory_search", json!({})),
+        ("sovr_memory_forget", json!({ "ids": ["a"] })),
+    ] {
+        assert!(server.client().call(tool, arguments).body.to_string().contains("sovr key add"));
+    }
     assert!(count(server.with_key(&home.key("all", "admin", &[]))).is_error);
     let own = server.with_key(&home.key("own", "read", &["--identity", "alice"]));
     assert_eq!(count(own).ok()["count"], 0);
