@@ -26,8 +26,8 @@ export class Esplora {
   url = "";
   /** Regtest has no estimates, and Esplora then answers `{}`. */
   feeEstimates: Record<string, number> = {};
-  /** `swallow` hangs up before the node sees a broadcast; `lose-reply` hangs up after. */
-  fault: "none" | "swallow" | "lose-reply" = "none";
+  /** `swallow` hangs up before the node sees a broadcast; `lose-reply` hangs up after; `down` answers nothing. */
+  fault: "none" | "swallow" | "lose-reply" | "down" = "none";
   /** Every transaction that was posted, whatever became of it. */
   readonly broadcasts: string[] = [];
 
@@ -60,6 +60,7 @@ export class Esplora {
 
   /** `undefined` means: hang up. */
   async #answer(request: IncomingMessage): Promise<string | object | undefined> {
+    if (this.fault === "down") return undefined;
     const path = request.url ?? "";
     if (request.method === "POST" && path === "/tx") return this.#broadcast(await text(request));
     if (request.method === "POST" && path === "/txs/package") {

@@ -107,11 +107,13 @@ test("payments that a full mempool evicts are raised: one alone, and a parent th
   const [{ agent: single }, { agent: chained }] = [await funded(), await funded()];
   await node.mine(40);
   const [alone, parent, child] = [await paid(single), await paid(chained), await paid(chained)];
+  // This can take longer than a server's round, which must not see the evictions before the new estimate.
+  esplora.fault = "down";
   await node.overflowMempool(20);
   const left = await node.mempool();
   assert.ok([alone, parent, child].every(([, { txid }]) => !left.includes(txid)));
 
-  esplora.feeEstimates = { 6: 30 };
+  [esplora.feeEstimates, esplora.fault] = [{ 6: 30 }, "none"];
   const repeatAll = async () => [
     await pay(single, alone[0]),
     await pay(chained, parent[0]),
