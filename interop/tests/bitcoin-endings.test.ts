@@ -119,7 +119,11 @@ test("payments that a full mempool evicts are raised: one alone, and a parent th
     await pay(chained, parent[0]),
     await pay(chained, child[0]),
   ];
-  await repeatAll();
+  // A call follows its payment for ten seconds, which indexing a full mempool can use up.
+  for (let tries = 0; tries < 5; tries += 1) {
+    const [raised, mempool] = [await repeatAll(), await node.mempool()];
+    if (raised.every(({ txid }) => mempool.includes(txid))) break;
+  }
   await node.mine();
   const ends = await repeatAll();
   assert.deepEqual(ends.map(({ state }) => state), ["confirmed", "confirmed", "confirmed"]);

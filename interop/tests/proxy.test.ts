@@ -60,8 +60,8 @@ test("curl's request under --ask passes once after approval", async () => {
 });
 
 test("no process or file of the jail holds a key, and each run has new placeholders", async () => {
-  // The jail shows this suite's own folder, which may lie below these.
-  const files = `find ~/ /run /tmp -path '${join(PROGRAMS, "../..")}' -prune -o -type f -size -2048k -exec cat {} +`;
+  // The jail shows parts of the checkout, which may lie below these.
+  const files = `find ~/ /run /tmp -path '${join(PROGRAMS, "../../..")}' -prune -o -type f -size -2048k -exec cat {} +`;
   const show = `echo $API_KEY; cat /proc/[0-9]*/{environ,cmdline} 2>/dev/null; ${files} 2>/dev/null; true`;
   const [first = "", second = ""] = await Promise.all([1, 2].map(() => keys.inside(`${CURL} --fail -o /dev/null https://api.test/v1 && { ${show}; }`)));
   assert.match(first, /HTTPS_PROXY=.*BEGIN CERTIFICATE/s);
