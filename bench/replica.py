@@ -36,7 +36,8 @@ CASES: dict[str, tuple[Json, list[bytes]]] = {
     "HNSW": ({}, []),
     "HNSW, 10% of the entities match": (
         {"where": "tenth = 3"},
-        [b'\x01{"tenth": {"i32": "3", "number": "3"}}'],
+        # The value itself, and as an item of a list, which no entity here has.
+        [b'\x01{"tenth": {"i32": "3"}}', b'\x01{"tenth": {"list": [{"i32": "3"}]}}'],
     ),
     "Exact": ({"exact": True}, []),
 }
